@@ -1,0 +1,49 @@
+"""Multivariate Gaussians and Gaussian mixtures: fit, score, condition, sample and impute.
+
+>>> import numpy as np, gaussmix as gx
+>>> rows = np.random.default_rng(0).normal(size=(400, 2)) + np.repeat([[0], [8]], 200, axis=0)
+>>> gx.fit(rows, k=2).model.weights.round(2)
+array([0.5, 0.5])
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Each name loads on first use, so that importing the package and `gaussmix --help` stay quick.
+_HOMES = {
+    "CollapseWarning": "errors",
+    "ConvergenceWarning": "errors",
+    "InputWarning": "errors",
+    "Conditional": "distributions",
+    "Gaussian": "distributions",
+    "Mixture": "distributions",
+    "load": "distributions",
+    "Fit": "fitting.result",
+    "fit": "fitting.api",
+}
+
+if TYPE_CHECKING:
+    from gaussmix.distributions import Conditional as Conditional
+    from gaussmix.distributions import Gaussian as Gaussian
+    from gaussmix.distributions import Mixture as Mixture
+    from gaussmix.distributions import load as load
+    from gaussmix.errors import CollapseWarning as CollapseWarning
+    from gaussmix.errors import ConvergenceWarning as ConvergenceWarning
+    from gaussmix.errors import InputWarning as InputWarning
+    from gaussmix.fitting.api import fit as fit
+    from gaussmix.fitting.result import Fit as Fit
+else:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name in ("plot", "sklearn"):
+            return import_module(f"gaussmix.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'gaussmix' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"gaussmix.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,16 @@
+"""Type aliases shared by every layer."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Mask: TypeAlias = NDArray[np.bool_]
+# An (n, d) float32 or float64 array in any layout, with NaN for a gap.
+Rows: TypeAlias = NDArray[np.floating[Any]]
+Names: TypeAlias = tuple[str, ...] | None
+Column: TypeAlias = str | int
+# Quoted, because numpy.random is slow to import.
+Seed: TypeAlias = "int | np.random.Generator | None"

@@ -1,0 +1,128 @@
+"""The algorithm in plain NumPy: slow, readable, and the oracle that other back ends are tested against."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints, Rows
+from gaussmix.linalg import LOG_2PI, Form, dense, diagonals, form_of
+from gaussmix.stats import Components, Request, Scores, Stats, Survey
+
+
+class _Completion(NamedTuple):
+    """The rows as one component sees them."""
+
+    score: Floats  # (n,) log of weight × density of the observed cells
+    rows: Floats  # (n, d) with conditional means in the gaps
+    gaps: list[tuple[Ints, Ints, Floats]]  # for each pattern: its rows, its columns and Λmm⁻¹
+
+
+def _complete(rows: Floats, log_weight: float, mean: Floats, factor: Floats) -> _Completion:
+    missing = np.isnan(rows)
+    deviations = np.where(missing, 0.0, rows - mean)
+    score = np.full(len(rows), log_weight + np.log(factor.diagonal()).sum() - len(mean) / 2 * LOG_2PI)
+    gaps = []
+    for pattern in np.unique(missing[missing.any(axis=1)], axis=0):
+        members, columns = np.flatnonzero((missing == pattern).all(axis=1)), np.flatnonzero(pattern)
+        precision = factor[columns] @ factor.T
+        block = precision[:, columns]
+        deviations[np.ix_(members, columns)] = -np.linalg.solve(block, precision @ deviations[members].T).T
+        score[members] += (len(columns) * LOG_2PI - np.linalg.slogdet(block)[1]) / 2
+        gaps.append((members, columns, np.linalg.inv(block)))
+    with np.errstate(over="ignore", invalid="ignore"):
+        score -= np.square(deviations @ factor).sum(axis=1) / 2
+    score[missing.all(axis=1)] = log_weight
+    return _Completion(score, np.where(missing, mean + deviations, rows), gaps)
+
+
+def _expect(rows: Rows, components: Components, model: int) -> tuple[list[_Completion], Floats, Floats]:
+    """The E-step of one model: each component's completion, the log densities, the responsibilities."""
+    log_weights, means = components.log_weights[model], components.means[model]
+    factors = dense(components.factors[[model]], len(means))[0]
+    exact = rows.astype(np.float64)
+    completions = [_complete(exact, *component) for component in zip(log_weights, means, factors, strict=True)]
+    scores = np.stack([completion.score for completion in completions], axis=1)
+    with np.errstate(invalid="ignore"):
+        top = scores.max(axis=1, keepdims=True)
+        shares = np.exp(scores - top)
+        total = shares.sum(axis=1, keepdims=True)
+        return completions, (top + np.log(total))[:, 0], shares / total
+
+
+def _row_weights(rows: Rows, weights: Floats | None) -> Floats:
+    return np.where(np.isnan(rows).all(axis=1), 0.0, 1.0 if weights is None else weights)
+
+
+class ReferenceBackend:
+    def accumulate(self, rows: Rows, weights: Floats | None, request: Request) -> Stats:
+        components, centres, labels = request
+        centres = components.means if centres is None else centres
+        m, k, d = centres.shape
+        weights = _row_weights(rows, weights)
+        stats = Stats(centres, *map(np.zeros, [(m, k), (m, k, d), (m, k, d, d), (m,), (m,)]))
+        for model in range(m):
+            completions, logpdf, posterior = _expect(rows, components, model)
+            if labels is None:
+                stats.loglik[model] = weights @ logpdf
+                stats.log_certainty[model] = weights @ np.log(posterior.max(axis=1))
+            else:
+                posterior = np.eye(k)[labels[model]]
+            for j, completion in enumerate(completions):
+                shares = weights * posterior[:, j]
+                deviations = completion.rows - centres[model, j]
+                stats.counts[model, j] = shares.sum()
+                stats.first[model, j] = shares @ deviations
+                stats.scatter[model, j] = (shares * deviations.T) @ deviations
+                for members, columns, cov in completion.gaps:
+                    stats.scatter[model, j][np.ix_(columns, columns)] += shares[members].sum() * cov
+        if form_of(components.factors) is Form.DIAGONAL:
+            stats.scatter = diagonals(stats.scatter).copy()
+        elif form_of(components.factors) is Form.TIED:
+            stats.scatter = stats.scatter.sum(axis=1, keepdims=True)
+        return stats
+
+    def evaluate(
+        self,
+        rows: Rows,
+        components: Components,
+        *,
+        labels: bool = False,
+        posterior: bool = False,
+        fill: bool = False,
+    ) -> Scores:
+        completions, logpdf, shares = _expect(rows, components, 0)
+        scores = Scores(logpdf, posterior=shares if posterior else None)
+        if labels:
+            scores = scores._replace(labels=shares.argmax(axis=1), certainty=shares.max(axis=1))
+        if not fill:
+            return scores
+        pairs = list(zip(shares.T[:, :, None], completions, strict=True))
+        filled = np.where(np.isnan(rows), sum(share * completion.rows for share, completion in pairs), rows)
+        variances = np.zeros(rows.shape)
+        for share, completion in pairs:
+            variances += share * (completion.rows - filled) ** 2
+            for members, columns, cov in completion.gaps:
+                variances[np.ix_(members, columns)] += share[members] * cov.diagonal()
+        return scores._replace(filled=filled, variances=variances)
+
+    def survey(self, rows: Rows, weights: Floats | None) -> Survey:
+        weights = _row_weights(rows, weights)
+        missing = np.isnan(rows)
+        cell_weights = weights[:, None] * ~missing
+        values = np.where(np.isfinite(rows), rows, 0).astype(np.float64)
+        observed = cell_weights.sum(axis=0)
+        mean = (cell_weights * values).sum(axis=0) / np.where(observed > 0, observed, 1)
+        infinite = np.argwhere(np.isinf(rows))
+        return Survey(
+            length=len(rows),
+            n_rows=int(np.count_nonzero(weights)),
+            n_missing=int(missing[weights > 0].sum()),
+            total=float(weights.sum()),
+            observed=observed,
+            mean=mean,
+            squares=(cell_weights * (values - mean) ** 2).sum(axis=0),
+            infinite=(int(infinite[0, 0]), int(infinite[0, 1])) if len(infinite) else None,
+        )
+
+    def take(self, rows: Rows, positions: Ints) -> Rows:
+        return rows[positions]

@@ -1,0 +1,1 @@
+"""Fitting: one EM loop, and the rules, starts and searches around it."""

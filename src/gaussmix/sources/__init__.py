@@ -1,0 +1,1 @@
+"""Sources feed rows to the EM loop."""
