@@ -1,0 +1,19 @@
+"""Users' in-memory data to rows, and back."""
+
+from gaussmix.tables.arrays import as_weights, on_device
+from gaussmix.tables.columns import checked_names, positions
+from gaussmix.tables.reading import Table, as_table, column_names, matched
+from gaussmix.tables.writing import shaped_like, with_gaps_filled
+
+__all__ = [
+    "Table",
+    "as_table",
+    "as_weights",
+    "checked_names",
+    "column_names",
+    "matched",
+    "on_device",
+    "positions",
+    "shaped_like",
+    "with_gaps_filled",
+]

@@ -1,0 +1,102 @@
+"""Anything array-like to real floating-point numbers, with NaN for each kind of gap."""
+
+import sys
+from collections.abc import Callable, Iterator
+from numbers import Complex, Number, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gaussmix._types import Floats, Rows
+
+# These compare equal to native byte order only.
+FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
+_GAP_TYPES = ("NoneType", "NAType", "MaskedConstant")
+_KINDS = {"c": "complex numbers", "U": "text", "S": "text", "T": "text", "M": "dates", "m": "durations"}
+_DEVICE_ARRAYS = (("torch", "Tensor"), ("cupy", "ndarray"))
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """Test for a class of another library, without importing that library."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def on_device(data: object) -> bool:
+    """Say whether this is a torch or CuPy array, which its own back end reads where it lies."""
+    return type(data) is not np.ndarray and any(is_instance(data, *kind) for kind in _DEVICE_ARRAYS)
+
+
+def as_array(data: Any, what: str) -> NDArray[Any]:
+    """Return a NumPy array of any type, in which masked entries have become gaps."""
+    if hasattr(data, "nnz") and hasattr(data, "todense"):
+        raise ValueError(f"{what} is a sparse matrix, and Gaussians are dense. Pass its .toarray().")
+    if isinstance(data, Iterator):
+        raise ValueError(f"{what} is an iterator, which can be read only once. Collect it in an array.")
+    if is_instance(data, "numpy.ma", "MaskedArray"):
+        values = np.asarray(data.data)
+        return np.where(np.ma.getmaskarray(data), np.nan, values) if values.dtype.kind in "fiubO" else values
+    if isinstance(data, list | tuple) and "numpy.ma" in sys.modules:
+        masked = np.ma.MaskedArray
+        if any(issubclass(kind, masked) for kind in set(map(type, data))):
+            data = [as_array(row, what) for row in data]
+    try:
+        return np.asarray(data)
+    except ValueError:
+        raise ValueError(f"{what} has rows of unequal length. Mark each gap with NaN.") from None
+
+
+def as_floats(values: NDArray[Any], refusal: Callable[[str, tuple[int, ...]], str]) -> Rows:
+    """Return float32 or float64 as it is, and other real numbers as float64.
+
+    ``refusal`` words the error, from what was found and its index (empty if it is everywhere).
+    """
+    if values.dtype in FLOAT_TYPES:
+        return values if values.flags.aligned else values.copy()
+    kind = values.dtype.kind
+    if kind in "fiub":
+        with np.errstate(over="ignore"):
+            return values.astype(np.float64)
+    if kind != "O":
+        raise ValueError(refusal(_KINDS.get(kind, f"values of type {values.dtype}"), ()))
+    kinds = set(map(type, values.flat))
+    gaps = {kind for kind in kinds if kind.__name__ in _GAP_TYPES}
+    if strays := {kind for kind in kinds - gaps if not _is_real(kind)}:
+        index, stray = next(cell for cell in np.ndenumerate(values) if type(cell[1]) in strays)
+        raise ValueError(refusal(f"{stray!r:.40} ({type(stray).__name__})", index))
+    cells = (np.nan if type(cell) in gaps else cell for cell in values.flat)
+    try:
+        return np.fromiter(cells, np.float64, values.size).reshape(values.shape)
+    except OverflowError:
+        raise ValueError(refusal("an integer too large for float64", ())) from None
+
+
+def _is_real(kind: type) -> bool:
+    if issubclass(kind, np.timedelta64):
+        return False
+    # Decimal is a Number, but neither Real nor Complex.
+    return issubclass(kind, Real | np.bool_) or (issubclass(kind, Number) and not issubclass(kind, Complex))
+
+
+def as_numbers(data: object, what: str) -> Floats:
+    """Return an argument as float64 of any shape. It may share memory with the argument."""
+    if on_device(data):
+        data = data.tolist()  # type: ignore[attr-defined]
+    values = as_floats(as_array(data, what), lambda found, _: f"{what} holds {found}. Pass real numbers.")
+    return values.astype(np.float64, copy=False)
+
+
+def as_weights(sample_weight: object, n: int) -> Floats | None:
+    """Return n finite, non-negative frequencies as contiguous float64, or None for None."""
+    if sample_weight is None:
+        return None
+    weights = as_numbers(sample_weight, "sample_weight")
+    if weights.shape not in ((n,), (n, 1), ()):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}. Give one weight for each of the {n} rows."
+        )
+    weights = np.full(n, weights) if weights.ndim == 0 else np.ascontiguousarray(weights.reshape(n))
+    if n and not 0 <= weights.min() <= weights.max() < np.inf:
+        row = int((np.isfinite(weights) & (weights >= 0)).argmin())
+        raise ValueError(f"sample_weight is {weights[row]} in row {row}. Make it finite and not negative.")
+    return weights

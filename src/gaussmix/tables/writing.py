@@ -1,0 +1,49 @@
+"""Putting results back into the kind of thing that the user gave."""
+
+from typing import Any
+
+import numpy as np
+
+from gaussmix._types import Names
+from gaussmix.tables.arrays import is_instance, on_device
+from gaussmix.tables.reading import frame_for, places
+
+
+def with_gaps_filled(data: Any, names: Names, rows: Any, filled: Any) -> Any:
+    """Return a copy of ``data`` whose gaps, the NaN of its matched ``rows``, are taken from ``filled``.
+
+    Columns without gaps keep their type, and so do floating-point columns with them.
+    """
+    return _restored(data, names, filled, rows)
+
+
+def shaped_like(data: Any, names: Names, values: Any) -> Any:
+    """Return (n, d) values, in the model's column order, labelled and laid out as ``data`` is."""
+    return _restored(data, names, values, None)
+
+
+def _restored(data: Any, names: Names, values: Any, rows: Any) -> Any:
+    if on_device(data):
+        return _like_device_array(data, values)
+    d = values.shape[1]
+    frame = frame_for(data, names, d)
+    if frame is None:
+        single = rows is not None and rows.dtype == np.float32
+        result = values.astype(np.float32 if single else np.float64, copy=False).reshape(np.shape(data))
+        return _like_series(data, result) if is_instance(data, "pandas", "Series") else result
+    changed = np.ones(d, bool) if rows is None else np.isnan(rows).any(axis=0)
+    columns = {place: values[:, j] for j, place in enumerate(places(frame, names, d)) if changed[j]}
+    result = frame.replaced(columns, keep_others=rows is not None)
+    was_a_row = is_instance(data, "pandas", "Series") and not frame.is_series
+    return result.iloc[0].rename(data.name) if was_a_row else result
+
+
+def _like_series(series: Any, values: Any) -> Any:
+    return type(series)(values, index=series.index, name=series.name)
+
+
+def _like_device_array(data: Any, values: Any) -> Any:
+    values = values.reshape(data.shape)
+    if is_instance(data, "torch", "Tensor"):
+        return values.to(data.dtype) if data.is_floating_point() else values
+    return values.astype(data.dtype) if data.dtype.kind == "f" else values
