@@ -1,0 +1,66 @@
+"""How the fused kernels cut up their work: one configuration for each form, width and arithmetic."""
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+# "split" is float32 with each product made of TF32 halves; "tf32" keeps only the leading halves.
+Products: TypeAlias = Literal["float64", "split", "tf32"]
+
+
+class Tiling(NamedTuple):
+    """The kernels' compile-time constants.
+
+    Attributes:
+        width: Columns in a tile. A full matrix must fit in it; diagonal ones go a tile at a time.
+        score_rows: Rows scored at once.
+        moment_rows: Rows added to the moments at once.
+        group: Components that share one read of those rows.
+        residents: Programs launched for each multiprocessor.
+        span: Rows whose moments are summed before they are added into float64.
+    """
+
+    diagonal: bool
+    products: Products
+    width: int
+    score_rows: int
+    moment_rows: int
+    group: int
+    residents: int
+    warps: int = 4
+    stages: int = 2
+    span: int = 512
+    registers: int = 255
+
+    @property
+    def constants(self) -> dict[str, Any]:
+        names = "diagonal", "products", "width", "score_rows", "moment_rows", "group", "span"
+        return {name.upper(): getattr(self, name) for name in names}
+
+    @property
+    def options(self) -> dict[str, int]:
+        return {"num_warps": self.warps, "num_stages": self.stages, "maxnreg": self.registers}
+
+
+_FLOAT32 = [
+    Tiling(False, "split", 16, 128, 32, 4, 4),
+    Tiling(False, "split", 32, 128, 32, 4, 2),
+    Tiling(False, "split", 64, 64, 32, 1, 2),
+]
+TILINGS = [
+    *_FLOAT32,
+    *(tiling._replace(products="tf32") for tiling in _FLOAT32),
+    Tiling(False, "float64", 16, 64, 16, 4, 4),
+    Tiling(False, "float64", 32, 64, 16, 4, 2),
+    Tiling(False, "float64", 64, 32, 16, 1, 2),
+    Tiling(True, "split", 8, 128, 64, 4, 4),
+    Tiling(True, "split", 32, 64, 16, 4, 4),
+    Tiling(True, "float64", 8, 64, 32, 4, 4),
+    Tiling(True, "float64", 32, 32, 8, 4, 4),
+]
+
+
+def tiling_for(d: int, diagonal: bool, products: Products) -> Tiling | None:
+    """Return the narrowest tiling that serves, or None for full matrices wider than any."""
+    if diagonal and products == "tf32":
+        products = "split"  # The diagonal form has no matrix product to economise on.
+    candidates = [tiling for tiling in TILINGS if (tiling.diagonal, tiling.products) == (diagonal, products)]
+    return next((tiling for tiling in candidates if d <= tiling.width), candidates[-1] if diagonal else None)
