@@ -1,0 +1,149 @@
+"""Rows that are read afresh for each pass, a chunk at a time, while the last chunk is being computed."""
+
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import reduce
+from operator import add
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gaussmix._types import Column, Floats, Names, Rows
+from gaussmix.backends import Backend
+from gaussmix.sources.base import Block, Source, Sum
+from gaussmix.tables import as_table, as_weights, column_names, matched, positions
+
+Chunk = tuple[Rows, Floats | None]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_AHEAD = 3  # chunks, which evens out the reader's pauses
+_BLOCK_CELLS = 1 << 21
+
+
+def overlapped(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """``map``, with the work on a second thread.
+
+    The items are fetched on the caller's thread, which a database cursor may insist on.
+    """
+    worker = ThreadPoolExecutor(1, "gaussmix")
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(worker.submit(work, item))
+            while pending and (len(pending) > _AHEAD or pending[0].done()):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        worker.shutdown(cancel_futures=True)
+
+
+class RereadSource(Source):
+    """A subclass supplies ``chunks``. Only a few of them are in memory at once."""
+
+    backend: Backend
+
+    @abstractmethod
+    def chunks(self) -> Iterator[Chunk]:
+        """Yield at least one chunk of rows and weights, in arrays that nobody will write to."""
+
+    def reduce(self, task: Callable[[Block], Sum]) -> Sum:
+        return reduce(add, overlapped(task, self._blocks()))
+
+    def _blocks(self) -> Iterator[Block]:
+        start = 0
+        for rows, weights in self.chunks():
+            yield Block(rows, weights, start, self.backend)
+            start += len(rows)
+
+
+class ChunkSource(RereadSource):
+    """Any re-iterable of arrays or frames. Frames are matched to the first one by name."""
+
+    def __init__(
+        self,
+        chunks: Iterable[Any],
+        *,
+        columns: Column | Iterable[Column] | None = None,
+        weight_column: Column | None = None,
+        backend: Backend,
+    ) -> None:
+        if isinstance(chunks, Iterator):
+            raise ValueError(
+                "The data is an iterator, which can be read only once, and a fit reads its rows many times. "
+                "Pass a list, or an object whose __iter__ starts again. To learn in one pass, use a "
+                "streaming fit, such as gaussmix.sklearn.GaussianMixture.partial_fit."
+            )
+        self.backend, self._chunks = backend, chunks
+        self._columns = list(columns) if isinstance(columns, Iterator) else columns
+        self._weight_column = weight_column
+        self._fingerprint: tuple[int, int] | None = None
+        first = next(filter(_has_rows, chunks), None)
+        if first is None:
+            raise ValueError("The data has no rows. Pass at least one chunk that has some.")
+        rows, self.names = self._chosen(first)
+        self._width = rows.shape[1]
+
+    def chunks(self) -> Iterator[Chunk]:
+        length = checksum = 0
+        step = max(_BLOCK_CELLS // self._width, 256)
+        for number, chunk in enumerate(self._chunks):
+            if not _has_rows(chunk):
+                continue
+            try:
+                rows, weights = self._rows(chunk), self._weights(chunk)
+            except ValueError as error:
+                raise ValueError(f"Chunk {number}: {error}") from None
+            length += len(rows)
+            for start in range(0, len(rows), step):
+                # The iterable may refill its array while this part is still being computed.
+                part = rows[start : start + step].copy("K")
+                part_weights = None if weights is None else weights[start : start + step].copy()
+                checksum += _checksum(part) + (0 if part_weights is None else _checksum(part_weights))
+                yield part, part_weights
+        self._require_same(length, checksum % 2**64)
+
+    def _chosen(self, chunk: Any) -> tuple[Any, Names]:
+        columns = self._columns
+        if self._weight_column is not None and columns is None:
+            labels = column_names(chunk)
+            width = len(labels) if labels else as_table(chunk).rows.shape[1]
+            weight = positions(self._weight_column, labels, width)
+            columns = [j for j in range(width) if j not in weight]
+        return as_table(chunk, columns)
+
+    def _rows(self, chunk: Any) -> Rows:
+        by_name = self.names and column_names(chunk)
+        rows = matched(chunk, self.names, self._width) if by_name else self._chosen(chunk)[0]
+        if rows.shape[1] != self._width:
+            raise ValueError(
+                f"it has {rows.shape[1]} columns, and the first has {self._width}. Give all the same columns."
+            )
+        return np.asarray(rows)
+
+    def _weights(self, chunk: Any) -> Floats | None:
+        if self._weight_column is None:
+            return None
+        column = as_table(chunk, self._weight_column).rows
+        return as_weights(column, len(column))
+
+    def _require_same(self, length: int, checksum: int) -> None:
+        before = self._fingerprint = self._fingerprint or (length, checksum)
+        if not length or before != (length, checksum):
+            change = "other values" if length and length == before[0] else f"{length:,} rows"
+            raise ValueError(
+                f"The chunks changed between passes: this one gave {change}. Make each iteration give "
+                "the same rows, or use a streaming fit, such as GaussianMixture.partial_fit."
+            )
+
+
+def _has_rows(chunk: Any) -> bool:
+    return not hasattr(chunk, "__len__") or len(chunk) > 0
+
+
+def _checksum(values: Rows) -> int:
+    """The same for any order of the rows, and for any way of cutting them into chunks."""
+    return int(values.view(f"u{values.itemsize}").sum(dtype=np.uint64))

@@ -1,0 +1,114 @@
+"""Which of a table's columns are fitted, and what to say about the others."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from gaussmix._types import Column, Names, Rows
+from gaussmix.sources.files.table import Kind, Table
+from gaussmix.tables import positions
+from gaussmix.tables.columns import listing
+
+Columns = Column | Iterable[Column]
+
+
+def locate(table: Table, columns: Columns) -> list[int]:
+    """Return the positions of some columns. A column with no name also answers to ``x3``."""
+    names = table.names()
+    wanted = [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else list(columns)
+    asked = set(wanted)
+    require_distinct(table, [j for j, name in enumerate(names) if name in asked])
+    try:
+        return positions(wanted, names, len(names))
+    except ValueError as error:
+        raise ValueError(f"{table.label}: {error}") from None
+
+
+def require_distinct(table: Table, chosen: Sequence[int]) -> None:
+    first: dict[str, int] = {}
+    for j in chosen:
+        if first.setdefault(name := table.name(j), j) != j:
+            line = f", {table.place} {table.header_line}" if table.header_line else ""
+            raise ValueError(
+                f"{table.label}{line}: columns {first[name]} and {j} (counting from 0) are both named "
+                f"{name!r}. Rename one, or give its position to --exclude."
+            )
+
+
+class Choice:
+    """The columns that were asked for, or else all the numeric ones.
+
+    Attributes:
+        weight: The position of the column of weights, if there is one.
+    """
+
+    def __init__(
+        self, table: Table, columns: Columns | None, exclude: Columns, weight: Column | None
+    ) -> None:
+        self._table, self._asked = table, columns is not None
+        self.weight = None if weight is None else locate(table, weight)[0]
+        out = {*locate(table, exclude), self.weight}
+        offered = range(len(table.kinds)) if columns is None else locate(table, columns)
+        self.candidates = [j for j in offered if j not in out]
+        self._vacant: set[int] = set()
+        # pandas and R write their row labels first, under no name.
+        if (
+            not self._asked
+            and table.header
+            and table.header[0] in ("", "Unnamed: 0")
+            and any(table.header[1:])
+        ):
+            table.kinds[0] = Kind.INDEX
+
+    def columns(self) -> list[int]:
+        """Their positions, as far as the table has been read: a column that began empty may join later."""
+        if self._asked:
+            return self.candidates
+        kinds = self._table.kinds
+        return [j for j in self.candidates if kinds[j] is Kind.NUMERIC and j not in self._vacant]
+
+    def drop_empty(self, empty: Iterable[int]) -> None:
+        self._vacant.update(j for j in empty if self._table.kinds[j] is Kind.NUMERIC)
+
+    def names(self) -> Names:
+        """The chosen columns' names. A choice that cannot be fitted is refused here."""
+        table, chosen = self._table, self.columns()
+        if not chosen:
+            raise ValueError(
+                f"{table.label} has no numeric column left to fit; its columns are {listing(table.names())}. "
+                "If it was misread, pass --delimiter or --skip-rows. --columns shows why a column is not numeric."
+            )
+        require_distinct(table, chosen)
+        # Part of a table without a header needs names too, to be found again among the other columns.
+        return tuple(map(table.name, chosen)) if table.header or len(chosen) < len(table.kinds) else None
+
+    def notes(self, first_rows: Rows) -> list[str]:
+        """What was left out unasked, and which of the chosen columns may not be measurements."""
+        table, chosen, notes = self._table, self.columns(), []
+        left_out: dict[Kind, list[str]] = {}
+        for j in sorted(set(self.candidates) - set(chosen)):
+            kind = Kind.EMPTY if j in self._vacant else table.kinds[j]
+            # A delimiter at the end of each line leaves a column that nobody meant.
+            if kind is not Kind.EMPTY or not table.header or table.header[j]:
+                left_out.setdefault(kind, []).append(table.name(j))
+        for kind, names in left_out.items():
+            notes.append(f"Left out {listing(names)} ({kind.value}).")
+        if not self._asked:
+            for j, values in zip(chosen[:1000], first_rows[:10_000].T, strict=False):
+                if guess := _looks_like(table.name(j), values[~np.isnan(values)]):
+                    notes.append(
+                        f"Used {table.column_label(j)}, which looks like {guess}. "
+                        "If it is not a measurement, leave it out with --exclude."
+                    )
+        return notes
+
+
+def _looks_like(name: str, values: Rows) -> str | None:
+    if len(values) < 5 or (values != np.round(values)).any():
+        return None
+    if values.min() >= 1900 and values.max() <= 2100:
+        return "a year"
+    steps = np.diff(values)
+    is_identifier = re.search(r"(?i)(^|[ _.])(id|index|row|no|nr|#)$", name)
+    return "a row number" if (steps == 1).all() or (is_identifier and (steps > 0).all()) else None

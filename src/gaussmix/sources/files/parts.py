@@ -1,0 +1,86 @@
+"""Several files that hold one table."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from gaussmix.sources.files.dialect import Dialect
+from gaussmix.sources.files.layout import quoted
+from gaussmix.sources.files.table import Batch, Kind, Table
+
+
+class Parts(Table):
+    """Files with the same columns, one after another. Folders called ``key=value`` add a column each."""
+
+    def __init__(
+        self, label: str, paths: list[str], dialect: Dialect, open_file: Callable[[str, Dialect], Table]
+    ) -> None:
+        super().__init__(label, dialect)
+        self.paths, self._open_file = paths, open_file
+        self._root = label if os.path.isdir(label) else os.path.commonpath(list(map(os.path.abspath, paths)))
+        with self._open_file(paths[0], dialect) as first:
+            self._first, self.notation, self.is_text = first, first.notation, first.is_text
+        self._width = len(first.kinds)
+        self._keys = [key for key in self._partition(paths[0]) if first.header and key not in first.header]
+        self.header = first.header and (*first.header, *self._keys)
+        self.kinds = first.kinds + [Kind.OTHER] * len(self._keys)
+        self._narrow = np.zeros(len(self.kinds), bool)
+        if first.n_rows is not None:
+            self.n_rows, self._narrow[: self._width] = 0, True
+            for part, order in self._parts():
+                self.n_rows += part.n_rows or 0
+                self._narrow[: self._width] &= [part.precision([j]) is np.float32 for j in order]
+                self._learn_kinds(part, order)
+
+    def close(self) -> None:
+        """Each part is open only while it is being read."""
+
+    def precision(self, positions: Sequence[int]) -> type[np.floating[Any]]:
+        return np.float32 if self._narrow[list(positions)].all() else np.float64
+
+    def batches(self, positions: Sequence[int] | None = None) -> Iterator[Batch]:
+        stored = [j for j in (range(self._width) if positions is None else positions) if j < self._width]
+        for part, order in self._parts():
+            values = self._partition(part.label)
+            for batch in part.batches([order[j] for j in stored] or None):
+                columns = {j: batch.columns[order[j]] for j in stored}
+                for j, key in enumerate(self._keys, self._width):
+                    if positions is None or j in positions:
+                        columns[j] = pa.chunked_array(
+                            [pa.repeat(pa.scalar(values.get(key), pa.string()), len(batch))]
+                        )
+                self._learn_kinds(part, order)
+                part.header = self.header  # messages name columns by their position in the first file
+                yield Batch(part, columns, batch.places)
+            self.notes += [note for note in part.notes if note not in self.notes]
+
+    def _learn_kinds(self, part: Table, order: Sequence[int]) -> None:
+        for j, there in enumerate(order):
+            if self.kinds[j] is Kind.EMPTY:
+                self.kinds[j] = part.kinds[there]
+
+    def _parts(self) -> Iterator[tuple[Table, Sequence[int]]]:
+        """Open each file in turn, and say where it keeps the first file's columns."""
+        expected = self._first.header
+        for path in self.paths:
+            with self._open_file(path, self.dialect) as part:
+                if part.header == expected and len(part.kinds) == self._width:
+                    yield part, range(self._width)
+                elif part.header and expected and sorted(part.header) == sorted(set(expected)):
+                    yield part, [part.header.index(name) for name in expected]
+                else:
+                    odd = sorted(set(part.header or ()) ^ set(expected or ()))
+                    raise ValueError(
+                        f"{path} and {self.paths[0]} have different columns"
+                        f"{f', such as {quoted(odd[0])}' if odd else ''}. Give only files of one table."
+                    )
+
+    def _partition(self, path: str) -> dict[str, str]:
+        folders = Path(os.path.relpath(path, self._root)).parent.parts
+        pairs = (unquote(folder).partition("=") for folder in folders if "=" in folder)
+        return {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, _, value in pairs}

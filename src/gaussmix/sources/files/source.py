@@ -1,0 +1,127 @@
+"""From a table to a source: held in memory, spooled to disk, or read again for each pass."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+
+import numpy as np
+
+from gaussmix._types import Rows
+from gaussmix.backends import Backend
+from gaussmix.sources.base import Source
+from gaussmix.sources.chunks import Chunk, RereadSource
+from gaussmix.sources.files import spool
+from gaussmix.sources.files.choice import Choice
+from gaussmix.sources.files.table import Table
+from gaussmix.sources.files.totals import TotalsWatch
+from gaussmix.sources.memory import ArraySource
+
+_WEIGHTS = "Give each row a weight that is finite and not negative."
+
+
+class FileSource(RereadSource):
+    """``read`` yields the rows. If they are ``weighted``, their last column holds the weights."""
+
+    def __init__(
+        self,
+        read: Callable[[], Iterator[Rows]],
+        release: Callable[[], None],
+        weighted: bool,
+        backend: Backend,
+    ) -> None:
+        self._read, self._release, self._weighted, self.backend = read, release, weighted, backend
+
+    def chunks(self) -> Iterator[Chunk]:
+        return (_split(rows, self._weighted) for rows in self._read())
+
+    def close(self) -> None:
+        self._release()
+
+
+def as_source(table: Table, choice: Choice, backend: Backend, on_rows: Callable[[int], None]) -> Source:
+    """The source takes the table over. ``on_rows`` hears how many rows have been parsed so far."""
+    weight = [] if choice.weight is None else [choice.weight]
+    cells = (table.n_rows or 0) * len(choice.columns() + weight)
+    if cells and cells * np.dtype(table.precision(choice.columns() + weight)).itemsize > spool.IN_MEMORY:
+        return _reread(table, choice, weight, backend)
+    return _parsed_once(table, choice, weight, backend, on_rows)
+
+
+def _parsed_once(
+    table: Table, choice: Choice, weight: list[int], backend: Backend, on_rows: Callable[[int], None]
+) -> Source:
+    with ExitStack() as unless_kept:
+        dtype = table.precision(choice.columns() + weight)
+        store = spool.Spool(table.label, dtype)
+        unless_kept.callback(store.close)
+        totals = TotalsWatch() if table.is_text and not table.dialect.keep_totals else None
+        observed, length = np.zeros(len(table.kinds), bool), 0
+        for batch in table.batches(None if table.is_text else choice.columns() + weight):
+            positions = choice.columns() + weight
+            rows = batch.numbers(positions, dtype)
+            if weight and (row := _bad_weight(rows)) is not None:
+                raise ValueError(f"{batch.where(row, weight[0])} is empty or negative. {_WEIGHTS}")
+            if totals:
+                totals.see(batch, positions, rows)
+            observed[positions] |= ~np.isnan(rows).all(axis=0)
+            store.add(positions, rows)
+            on_rows(length := length + len(rows))
+        table.close()
+        if totals:
+            totals.finish()
+        if not length:
+            raise ValueError(f"{table.label} has no rows under its header. Check the export that wrote it.")
+        choice.drop_empty(np.flatnonzero(~observed).tolist())
+        names, positions = choice.names(), choice.columns() + weight
+        source: Source
+        if store.on_disk:
+            source = FileSource(lambda: store.read(positions), store.close, bool(weight), backend)
+        else:
+            source = ArraySource(*_split(np.concatenate(list(store.read(positions))), bool(weight)), backend)
+        source.names, source.notes = names, (*table.notes, *choice.notes(next(store.read(positions))))
+        if store.on_disk:
+            unless_kept.pop_all()
+        return source
+
+
+def _reread(table: Table, choice: Choice, weight: list[int], backend: Backend) -> Source:
+    names, positions = choice.names(), choice.columns() + weight
+    stamps = _stamps(table.paths)
+
+    def require_unchanged() -> None:
+        for path, before, now in zip(table.paths, stamps, _stamps(table.paths), strict=True):
+            if before != now:
+                raise ValueError(f"{path} changed during the fit. Fit it once it is complete, or fit a copy.")
+
+    def read() -> Iterator[Rows]:
+        require_unchanged()
+        done = 0
+        try:
+            for rows in table.arrays(positions):
+                if weight and (row := _bad_weight(rows)) is not None:
+                    where = f"{table.label}, row {done + row + 1}, {table.column_label(weight[0])}"
+                    raise ValueError(f"{where} is {rows[row, -1]}. {_WEIGHTS}")
+                done += len(rows)
+                yield rows
+        except ValueError:
+            require_unchanged()  # the likelier cause
+            raise
+        require_unchanged()
+
+    source = FileSource(read, table.close, bool(weight), backend)
+    source.names, source.notes = names, (*table.notes, *choice.notes(next(read())))
+    return source
+
+
+def _stamps(paths: Sequence[str]) -> list[tuple[int, int, int] | None]:
+    found = (os.stat(path) if os.path.exists(path) else None for path in paths)
+    return [status and (status.st_ino, status.st_size, status.st_mtime_ns) for status in found]
+
+
+def _bad_weight(rows: Rows) -> int | None:
+    good = np.isfinite(rows[:, -1]) & (rows[:, -1] >= 0)
+    return None if good.all() else int(good.argmin())
+
+
+def _split(rows: Rows, weighted: bool) -> Chunk:
+    return (rows[:, :-1], np.ascontiguousarray(rows[:, -1], np.float64)) if weighted else (rows, None)

@@ -1,0 +1,135 @@
+"""Delimited and space-aligned text."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from gaussmix.sources.files.delimiters import DELIMITERS, guess_delimiter, separator, split, tidy
+from gaussmix.sources.files.dialect import Dialect
+from gaussmix.sources.files.grid import HEAD_RECORDS, Grid
+from gaussmix.sources.files.layout import Record
+from gaussmix.sources.files.streams import Bytes, Lines, guess_encoding
+from gaussmix.sources.files.table import Batch
+
+FIRST_BLOCK = 1 << 20  # characters; the kinds of the columns are judged on these
+BLOCK = 1 << 22
+_HEAD = 1 << 16  # characters in which the delimiter and the header are looked for
+_NO_DELIMITER = "\x1f"
+
+
+class TextTable(Grid):
+    def __init__(self, source: Bytes, dialect: Dialect) -> None:
+        super().__init__(source.label, dialect)
+        self._source = source
+        encoding = dialect.encoding or guess_encoding(source)
+        if not dialect.encoding and encoding != "utf_8":
+            self.notes.append(f"Read the text as {encoding.replace('_', '-')}; --encoding names another.")
+        self._lines = Lines(source, encoding)
+        self._first = self._lines.block(FIRST_BLOCK)
+        while self._lines.count < (dialect.skip_rows or 0) + 8 and (more := self._lines.block(FIRST_BLOCK)):
+            self._first += more
+        self._spans_lines = False
+        head = self._head(dialect)
+        self._delimiter = dialect.delimiter or self._choose_delimiter(head)
+        try:
+            records = [r for r in split(head, self._delimiter, 1) if "".join(r.cells).strip()]
+        except csv.Error:
+            raise self._runaway(1) from None
+        self._begin(records)
+
+    def close(self) -> None:
+        self._source.close()
+
+    def _head(self, dialect: Dialect) -> list[str]:
+        """The first lines. Skipped ones are blanked, so that the others keep their numbers."""
+        head: list[str] = []
+        size = filled = 0
+        for number, line in enumerate(_each_line(self._first), 1):
+            head.append("\n" if dialect.skips(number) else line)
+            size, filled = size + len(head[-1]), filled + bool(head[-1].strip())
+            if filled >= HEAD_RECORDS or (size > _HEAD and filled >= 8):
+                break
+        return head
+
+    def _choose_delimiter(self, head: list[str]) -> str:
+        declared = re.fullmatch("sep=([!#-~\t])\n", head[0]) if head else None
+        if declared:
+            head[0] = "\n"
+        delimiter = declared[1] if declared else guess_delimiter(head)
+        if delimiter not in (",", None):
+            self.notes.append(f"Split the cells at {DELIMITERS.get(delimiter, repr(delimiter))}.")
+        return delimiter or _NO_DELIMITER
+
+    def _read(self) -> Iterator[Batch]:
+        size = min(max(BLOCK, 2000 * len(self.kinds)), 16 * BLOCK)
+        *_, block = self._first.split("\n", self._start - 1)
+        first = self._start
+        while True:
+            yield self._regular(block, first) or self._batch_of(self._records(block, first))
+            first = self._lines.count + 1
+            if not (block := self._lines.block(size)):
+                return
+
+    def _regular(self, block: str, first: int) -> Batch | None:
+        """Split a block at Arrow's speed, provided that each of its lines is exactly one row."""
+        last, between = self._lines.count, separator(self._delimiter)
+        if self._delimiter.startswith(" "):
+            block = "".join(tidy(line, self._delimiter) for line in _each_line(block))
+        has_quotes = '"' in block
+        if (has_quotes and f'{between} "' in block) or any(
+            first <= n <= last for n in self.dialect.skip_lines
+        ):
+            return None
+        if len(self.kinds) == 1 and ("#" in block or "`" in block):
+            return None
+        names, data = [str(j) for j in range(len(self.kinds))], block.encode()
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(data),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                pyarrow.csv.ParseOptions(delimiter=between),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if len(table) != last + 1 - first or (has_quotes and "\n" in table.columns[-1][-1].as_py()):
+            return None
+        return Batch(self, dict(enumerate(table.columns)), np.arange(first, last + 1))
+
+    def _records(self, block: str, first: int) -> Iterator[Record]:
+        """Split a block line by line, and read on where it ends inside a quoted cell."""
+        done = first - 1
+
+        def lines() -> Iterator[str]:
+            nonlocal done
+            for line in chain(_each_line(block), iter(lambda: self._lines.block(0), "")):
+                done += 1
+                yield "\n" if done == start and self.dialect.skips(done) else line
+            raise csv.Error
+
+        records = split(lines(), self._delimiter, first)
+        while done < self._lines.count:
+            start = done + 1
+            try:
+                yield from islice(records, 1)
+            except csv.Error:
+                raise self._runaway(start) from None
+            if done > start and not self._spans_lines:
+                self._spans_lines = True
+                self.notes.append(f"Lines {start} to {done} are one row, because a quoted cell spans them.")
+
+    def _runaway(self, line: int) -> ValueError:
+        return ValueError(
+            f"{self.label}, from line {line}: a quote is never closed, or a cell has over "
+            f"{csv.field_size_limit():,} characters. Close or remove the quote, or pass --delimiter."
+        )
+
+
+def _each_line(block: str) -> Iterator[str]:
+    # str.splitlines would also split at form feeds and other codes that may stand in a cell.
+    return (match[0] for match in re.finditer(".*\n", block))
