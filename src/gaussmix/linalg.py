@@ -2,8 +2,10 @@
 
 import math
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gaussmix._types import Floats
 
@@ -40,7 +42,7 @@ def outer(vectors: Floats, like: Floats) -> Floats:
     return vectors * vectors if like.ndim == 3 else vectors[..., :, None] * vectors[..., None, :]
 
 
-def per_matrix(values: Floats, like: Floats) -> Floats:
+def per_matrix(values: NDArray[Any], like: Floats) -> NDArray[Any]:
     """Shape (m, k) values so that they broadcast over a stack."""
     return values[..., None] if like.ndim == 3 else values[..., None, None]
 
@@ -54,3 +56,34 @@ def log_root_det(factors: Floats) -> Floats:
 def precisions(factors: Floats) -> Floats:
     """Return U Uᵀ in the form of the factors."""
     return factors * factors if factors.ndim == 3 else factors @ factors.swapaxes(-1, -2)
+
+
+def as_form(stack: Floats, form: Form, k: int) -> Floats:
+    """Return a contiguous stack in a form at least as general as its own.
+
+    Diagonals that differ between components cannot be tied, and become full.
+    """
+    if form is Form.DIAGONAL or form is form_of(stack):
+        return stack
+    return np.ascontiguousarray(dense(stack, k))
+
+
+def pooled(stack: Floats, counts: Floats) -> Floats:
+    """Return the average of each model's matrices, weighted by (m, k) counts, as a stack with k = 1."""
+    if stack.shape[1] == 1:
+        return stack
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    return (shares[:, None] @ stack.reshape(*counts.shape, -1)).reshape(len(stack), 1, *stack.shape[2:])
+
+
+def trace_of_product(a: Floats, b: Floats) -> Floats:
+    """Return tr(A B) for two stacks of symmetric matrices, both diagonal or both not: (m, k)."""
+    traces: Floats = np.einsum("mki,mki->mk" if a.ndim == 3 else "mkij,mkij->mk", a, b)
+    return traces
+
+
+def log_weights(weights: Floats) -> Floats:
+    """Return the logs, with −inf and no warning for 0."""
+    if weights.all():
+        return np.log(weights)
+    return np.log(weights, out=np.full(weights.shape, -np.inf), where=weights > 0)

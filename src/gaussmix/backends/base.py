@@ -13,6 +13,10 @@ class Backend(Protocol):
     any sum, and scores as the weights alone.
     """
 
+    def place(self, rows: Any, weights: Any) -> tuple[Any, Any]:
+        """Move rows and weights to where many passes over them are quickest."""
+        return rows, weights
+
     def accumulate(self, rows: Any, weights: Any, request: Request) -> Stats:
         """Turn a batch of models into sufficient statistics."""
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Rows
+from gaussmix.backends.base import Backend
 from gaussmix.linalg import LOG_2PI, Form, dense, diagonals, form_of
 from gaussmix.stats import Components, Request, Scores, Stats, Survey
 
@@ -40,7 +41,9 @@ def _expect(rows: Rows, components: Components, model: int) -> tuple[list[_Compl
     log_weights, means = components.log_weights[model], components.means[model]
     factors = dense(components.factors[[model]], len(means))[0]
     exact = rows.astype(np.float64)
-    completions = [_complete(exact, *component) for component in zip(log_weights, means, factors, strict=True)]
+    completions = [
+        _complete(exact, *component) for component in zip(log_weights, means, factors, strict=True)
+    ]
     scores = np.stack([completion.score for completion in completions], axis=1)
     with np.errstate(invalid="ignore"):
         top = scores.max(axis=1, keepdims=True)
@@ -53,7 +56,7 @@ def _row_weights(rows: Rows, weights: Floats | None) -> Floats:
     return np.where(np.isnan(rows).all(axis=1), 0.0, 1.0 if weights is None else weights)
 
 
-class ReferenceBackend:
+class ReferenceBackend(Backend):
     def accumulate(self, rows: Rows, weights: Floats | None, request: Request) -> Stats:
         components, centres, labels = request
         centres = components.means if centres is None else centres

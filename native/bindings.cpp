@@ -1,0 +1,212 @@
+// The one file that sees Python. It checks shapes, since the kernels trust them; callers allocate the
+// results.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "dispatch.hpp"
+#include "kmeans.hpp"
+#include "passes.hpp"
+
+namespace nb = nanobind;
+using namespace gaussmix;
+
+namespace {
+
+using RowArray = nb::ndarray<nb::ro, nb::ndim<2>, nb::device::cpu>;
+template <class T>
+using Dense = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
+using In = Dense<const double>;
+using Out = Dense<double>;
+template <class T>
+using Maybe = std::optional<T>;
+
+void require(bool holds, const char* message) {
+  if (!holds) throw nb::value_error(message);
+}
+
+template <class T>
+T* sized(const Dense<T>& array, size_t size) {
+  require(array.size() == size, "An array passed to the kernel has the wrong size.");
+  return array.data();
+}
+
+template <class T>
+T* sized(const Maybe<Dense<T>>& array, size_t size) {
+  return array ? sized(*array, size) : nullptr;
+}
+
+template <class T>
+void require_below(const T* values, size_t count, size_t limit) {
+  require(!values || std::all_of(values, values + count, [&](T value) { return size_t(value) < limit; }),
+          "An index passed to the kernel is out of range.");
+}
+
+Rows view(const RowArray& array, const Maybe<In>& weights) {
+  const bool single = array.dtype() == nb::dtype<float>();
+  require((single || array.dtype() == nb::dtype<double>()) && array.shape(1) > 0,
+          "Rows must be float32 or float64, with at least one column.");
+  const ptrdiff_t size = single ? 4 : 8;
+  return {static_cast<const char*>(array.data()),
+          ptrdiff_t(array.stride(0)) * size,
+          ptrdiff_t(array.stride(1)) * size,
+          array.shape(0),
+          array.shape(1),
+          single,
+          sized(weights, array.shape(0))};
+}
+
+size_t stack_size(const Model& model) {
+  return model.d * (model.form == Form::diagonal ? model.k
+                    : model.form == Form::tied   ? model.d
+                                                 : model.k * model.d);
+}
+
+std::vector<Model> models_of(const Rows& rows, const In& log_weights, const In& means, const In& factors) {
+  require(log_weights.ndim() == 2 && log_weights.shape(1) > 0 && factors.ndim() >= 3,
+          "Components come in batches.");
+  const size_t m = log_weights.shape(0), k = log_weights.shape(1), d = rows.d;
+  const Form form = factors.ndim() == 3 ? Form::diagonal : factors.shape(1) == k ? Form::full : Form::tied;
+  std::vector<Model> models(m, Model{k, d, form, nullptr, nullptr, nullptr, nullptr, nullptr});
+  for (size_t i = 0; i < m; ++i) {
+    models[i].log_weights = log_weights.data() + i * k;
+    models[i].means = sized(means, m * k * d) + i * k * d;
+    models[i].factors = sized(factors, m * stack_size(models[i])) + i * stack_size(models[i]);
+  }
+  return models;
+}
+
+bool signalled() {
+  nb::gil_scoped_acquire gil;
+  return PyErr_CheckSignals() != 0;
+}
+
+// An instruction set and a number of threads.
+struct Engine {
+  const Kernels* kernels = nullptr;
+  size_t threads;
+
+  Engine(const std::string& name, size_t most_threads) : threads(std::max<size_t>(most_threads, 1)) {
+    for (const Target& target : available_targets()) {
+      if (target.name == name) kernels = target.kernels;
+    }
+    require(kernels, "This machine does not have that instruction set.");
+  }
+
+  // Runs body(job) without the GIL.
+  template <class Body>
+  auto run(Body body) const {
+    try {
+      nb::gil_scoped_release released;
+      Job job(*kernels, threads, signalled);
+      return body(job);
+    } catch (Interrupted) {
+      throw nb::python_error();
+    }
+  }
+
+  void accumulate(RowArray array, Maybe<In> weights, In log_weights, In means, In factors, Maybe<In> centres,
+                  Maybe<Dense<const int32_t>> labels, bool single, Out counts, Out first, Out scatter,
+                  Out loglik, Out log_certainty) const {
+    const Rows rows = view(array, weights);
+    auto models = models_of(rows, log_weights, means, factors);
+    const size_t m = models.size(), k = log_weights.shape(1), d = rows.d;
+    require_below(sized(labels, m * rows.n), m * rows.n, k);
+    std::vector<Stats> out(m);
+    for (size_t i = 0; i < m; ++i) {
+      if (centres) models[i].centres = sized(centres, m * k * d) + i * k * d;
+      if (labels) models[i].labels = labels->data() + i * rows.n;
+      out[i] = {sized(counts, m * k) + i * k, sized(first, m * k * d) + i * k * d,
+                sized(scatter, factors.size()) + i * stack_size(models[i]), sized(loglik, m) + i,
+                sized(log_certainty, m) + i};
+    }
+    run([&](Job& job) { gaussmix::accumulate(job, rows, models, single && rows.single, out); });
+  }
+
+  void evaluate(RowArray array, In log_weights, In means, In factors, Out logpdf,
+                Maybe<Dense<int64_t>> labels, Maybe<Out> certainty, Maybe<Out> posterior, Maybe<Out> filled,
+                Maybe<Out> variances) const {
+    const Rows rows = view(array, {});
+    const auto models = models_of(rows, log_weights, means, factors);
+    require(models.size() == 1 && bool(filled) == bool(variances), "Rows are scored by one model at a time.");
+    require(std::any_of(log_weights.data(), log_weights.data() + models[0].k,
+                        [](double w) { return w > -1e308; }),
+            "Every component is absent.");
+    const size_t n = rows.n;
+    const Scores out{sized(logpdf, n),          sized(labels, n),
+                     sized(certainty, n),       sized(posterior, n * models[0].k),
+                     sized(filled, n * rows.d), sized(variances, n * rows.d)};
+    run([&](Job& job) { gaussmix::evaluate(job, rows, models[0], out); });
+  }
+
+  std::tuple<double, double, double> survey(RowArray array, Maybe<In> weights, Out columns) const {
+    const Rows rows = view(array, weights);
+    double* out = sized(columns, 3 * rows.d);
+    const Survey totals =
+        run([&](Job& job) { return gaussmix::survey(job, rows, out, out + rows.d, out + 2 * rows.d); });
+    return {totals.n_rows, totals.n_missing, totals.total};
+  }
+
+  void factorize(Out covs, Maybe<In> floor, Out factors, Dense<int8_t> status) const {
+    require(covs.ndim() == 3 || (covs.ndim() == 4 && covs.shape(2) == covs.shape(3)),
+            "Covariances come in stacks.");
+    const size_t count = covs.shape(0) * covs.shape(1), d = covs.shape(2);
+    const double* least = sized(floor, d);
+    double* to = sized(factors, covs.size());
+    int8_t* outcome = sized(status, count);
+    run([&](Job& job) {
+      gaussmix::factorize(job, covs.data(), count, d, covs.ndim() == 3, least, to, outcome);
+    });
+  }
+
+  void seed_centres(RowArray array, Maybe<In> weights, In uniforms, Dense<int64_t> chosen) const {
+    const Rows rows = view(array, weights);
+    require(uniforms.ndim() == 2 && uniforms.shape(1) > 0, "Seeding needs draws for each centre.");
+    const size_t k = uniforms.shape(0) + 1;
+    require_below(sized(chosen, k), 1, rows.n);
+    run([&](Job& job) {
+      gaussmix::seed_centres(job, rows, k, uniforms.shape(1), uniforms.data(), chosen.data());
+    });
+  }
+
+  void lloyd(RowArray array, Maybe<In> weights, Dense<const int64_t> chosen, size_t max_steps,
+             double tolerance, Dense<int32_t> labels) const {
+    const Rows rows = view(array, weights);
+    require(chosen.size() > 0, "k-means needs a centre.");
+    require_below(chosen.data(), chosen.size(), rows.n);
+    int32_t* out = sized(labels, rows.n);
+    run([&](Job& job) {
+      gaussmix::lloyd(job, rows, chosen.size(), chosen.data(), max_steps, tolerance, out);
+    });
+  }
+};
+
+}  // namespace
+
+NB_MODULE(_native, module) {
+  module.def("targets", [] {
+    std::vector<std::string> names;
+    for (const Target& target : available_targets()) names.push_back(target.name);
+    return names;
+  });
+  // A result must never be converted, since the kernel would then write into a copy.
+  const auto in = nb::arg();
+  const auto maybe = nb::arg().none();
+  const auto out = nb::arg().noconvert();
+  const auto maybe_out = nb::arg().noconvert().none();
+  nb::class_<Engine>(module, "Engine")
+      .def(nb::init<const std::string&, size_t>())
+      .def("accumulate", &Engine::accumulate, in, maybe, in, in, in, maybe, maybe, in, out, out, out, out,
+           out)
+      .def("evaluate", &Engine::evaluate, in, in, in, in, out, maybe_out, maybe_out, maybe_out, maybe_out,
+           maybe_out)
+      .def("survey", &Engine::survey, in, maybe, out)
+      .def("factorize", &Engine::factorize, out, maybe, out, out)
+      .def("seed_centres", &Engine::seed_centres, in, maybe, in, out)
+      .def("lloyd", &Engine::lloyd, in, maybe, in, in, in, out);
+}

@@ -1,0 +1,92 @@
+// What each instruction set provides. Plain data only: an inline function here would be compiled for
+// every target, and the linker would keep an arbitrary one.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+namespace gaussmix {
+
+struct Rows {
+  const char* data;
+  ptrdiff_t row_stride, column_stride;  // in bytes
+  size_t n, d;
+  bool single;            // float32, or else float64
+  const double* weights;  // null for all ones
+};
+
+struct Range {
+  size_t begin, end;
+};
+
+enum class Form { diagonal, tied, full };
+
+// One mixture. The arrays are those of gaussmix.stats.Components and Request.
+struct Model {
+  size_t k, d;
+  Form form;
+  const double *log_weights, *means, *factors;
+  const double* centres;  // null for the means
+  const int32_t* labels;  // null for responsibilities
+};
+
+// Ways of going about a pass. The slower ones are taken only once the faster have proved unfit.
+struct Route {
+  bool single;   // float32 lanes
+  bool gaps;     // rows may hold NaN
+  bool pooling;  // a tied scatter may be taken once, about a common origin
+};
+
+// One model's gaussmix.stats.Stats, zero on entry.
+struct Stats {
+  double *counts, *first, *scatter, *loglik, *log_certainty;
+};
+
+// gaussmix.stats.Scores, with null for what is not wanted.
+struct Scores {
+  double* logpdf;
+  int64_t* labels;
+  double *certainty, *posterior, *filled, *variances;
+};
+
+// The public head of a plan, which is a model laid out for one target's lanes.
+struct Plan {
+  size_t tile;           // rows taken at a time
+  size_t sums;           // doubles that accumulate adds into
+  size_t scratch_bytes;  // for each thread
+};
+
+struct Mixture {
+  size_t (*plan_bytes)(const Model&, Route);
+  const Plan* (*plan)(const Model&, Route, void* memory);
+  // False where a row has a gap that the route did not allow for.
+  bool (*accumulate)(const Plan*, const Rows&, Range, void* scratch, double* sums);
+  // False where pooling has cancelled too many digits.
+  bool (*unpack)(const Plan*, const double* sums, const Stats&);
+};
+
+struct Centres {
+  const double* points;  // k × d
+  size_t k;
+};
+
+struct Kernels {
+  Mixture doubles, singles;
+  bool (*evaluate)(const Plan*, const Rows&, Range, void* scratch, const Scores&);
+
+  // The passes below need this much scratch for each of d + k + 2 columns.
+  size_t column_bytes, tile;
+  // Adds rows used, gaps and weight, then each column's weight, sum and squares about the centre.
+  void (*survey)(const Rows&, Range, const double* centre, void* scratch, double* sums);
+  // Adds, for each candidate, Σ weight × min(closest, squared distance); `keep` stores the minima.
+  void (*potentials)(const Rows&, Range, Centres, double* closest, bool keep, void* scratch, double* sums);
+  // Relabels rows. Adds the number moved, then each cluster's change in rows, weight and Σ (x − origin).
+  void (*assign)(const Rows&, Range, Centres, const double* origin, int32_t* labels, void* scratch,
+                 double* sums);
+
+  // Writes the upper-triangular U with cov⁻¹ = U Uᵀ. With a floor, a pivot below it is raised, in cov too.
+  // Returns 0, or 1 where a pivot was raised, or 2 where cov is not positive definite. Work holds d.
+  int (*factorize)(double* cov, size_t d, const double* floor, double* factor, double* work);
+};
+
+}  // namespace gaussmix

@@ -1,0 +1,207 @@
+// The fused pass: each tile is read, scored, normalised and accumulated while it is in cache.
+#pragma once
+
+#include "plan.hpp"
+
+namespace gaussmix {
+namespace {
+
+// A responsibility below exp(cutoff) times its row's largest cannot change a sum's last digit.
+template <class T>
+constexpr T kNegligible = sizeof(T) == 8 ? -50 : -25;
+// Reported probabilities keep the whole range of normal numbers.
+constexpr double kUnderflow = -707;
+
+template <class T>
+class Pass {
+ public:
+  Pass(const Packed<T>& packed, Arena& arena)
+      : p(packed),
+        d(p.model.d),
+        k(p.k),
+        tile(arena, d),
+        top(arena.take<Column<T>>(1)),
+        sum(arena.take<Column<T>>(1)),
+        shares(arena.take<Column<T>>(k)),
+        work(arena.take<Column<T>>(d + kScatterWidth)),
+        few(arena.take<Column<T>>(d + 1)),
+        kept(arena.take<Vec<T>>(d * kGroup)),
+        members(arena.take<uint16_t>(p.tile)),
+        gaps(arena, p.tables, p.gaps ? p.tile : 0) {}
+
+  bool accumulate(const Rows& rows, Range range, double* sums) {
+    for (size_t begin = range.begin; begin < range.end; begin += p.tile) {
+      if (!read(rows, begin, range.end)) return false;
+      if constexpr (kDoubles) gaps.drop_empty_rows(tile);
+      add_moments(p.model.labels ? follow_labels() : expect(sums), sums);
+    }
+    return true;
+  }
+
+  bool evaluate(const Rows& rows, Range range, const Scores& out) {
+    for (size_t begin = range.begin; begin < range.end; begin += p.tile) {
+      if (!read(rows, begin, range.end)) return false;
+      score();
+      if (out.labels) write_labels(out.labels + begin);
+      normalise<T>(shares, k, tile, kUnderflow, top, sum);
+      for (size_t v = 0; v < tile.vectors; ++v) top->v[v] += log_of<T>(sum->v[v]);
+      for (size_t i = 0; i < tile.rows; ++i) out.logpdf[begin + i] = top->at[i];
+      for (size_t i = 0; out.certainty && i < tile.rows; ++i) out.certainty[begin + i] = 1 / sum->at[i];
+      if (out.posterior) write_posterior(out.posterior + begin * p.model.k);
+      if (out.filled && gaps.any())
+        gaps.impute(shares, tile.rows, out.filled + begin * d, out.variances + begin * d);
+    }
+    return true;
+  }
+
+ private:
+  static constexpr bool kDoubles = sizeof(T) == 8;
+
+  const Packed<T>& p;
+  const size_t d, k;
+  Tile<T> tile;
+  Column<T>*top, *sum, *shares, *work, *few;
+  Vec<T>* kept;
+  uint16_t* members;
+  Gaps gaps;
+
+  bool read(const Rows& rows, size_t begin, size_t end) {
+    gaps.clear();
+    if (!tile.read(rows, begin, lesser(p.tile, end - begin), p.origin == p.zeros ? nullptr : p.origin))
+      return true;
+    if constexpr (kDoubles) {
+      if (p.gaps) gaps.find(tile);
+    }
+    return p.gaps;
+  }
+
+  void patch(size_t c) {
+    if constexpr (kDoubles) gaps.patch(tile, c);
+  }
+
+  void score() {
+    const bool diagonal = p.model.form == Form::diagonal;
+    if (p.whitened) {
+      whiten(tile, d, p.zeros, p.factors, kept, work);
+      return score_diagonal<T, false>(work, tile.vectors, d, k, p.means, nullptr, p.offsets, shares);
+    }
+    // Gaps are filled differently for each component, so components then go one at a time.
+    const size_t together = diagonal && !gaps.any() ? k : 1;
+    for (size_t c = 0; c < k; c += together) {
+      const T *mean = p.means + c * d, *u = p.factors + c * p.factor_span;
+      patch(c);
+      if (diagonal)
+        score_diagonal<T, true>(tile.x, tile.vectors, d, together, mean, u, p.offsets + c, shares + c);
+      else
+        score_full(tile, d, mean, u, p.offsets[c], kept, shares + c);
+      if constexpr (kDoubles) gaps.correct(shares + c, c);
+    }
+  }
+
+  // The E-step. Returns about how many shares are not zero.
+  size_t expect(double* sums) {
+    score();
+    const size_t alive = normalise<T>(shares, k, tile, kNegligible<T>, top, sum);
+    Vec<T> totals[kTotals] = {};
+    for (size_t v = 0; v < tile.vectors; ++v) {
+      const Vec<T> weight = tile.weight->v[v], log_sum = log_of<T>(sum->v[v]);
+      totals[0] += weight > 0 ? weight * (top->v[v] + log_sum) : Vec<T>{};
+      totals[1] -= weight * log_sum;
+    }
+    fold<T>(totals, sums);
+    return alive;
+  }
+
+  size_t follow_labels() {
+    for (size_t c = 0; c < k; ++c) __builtin_memset(shares + c, 0, tile.vectors * kVectorBytes);
+    for (size_t i = 0; i < tile.rows; ++i) shares[p.model.labels[tile.begin + i]].at[i] = tile.weight->at[i];
+    return tile.rows;
+  }
+
+  void add_components(const Column<T>* x, const Column<T>* share, size_t vectors, size_t c, size_t count,
+                      double* sums) {
+    const T* centre = p.centres + c * d;
+    double* out = sums + p.component_sums(c);
+    if (p.pooled) return add_squares<T, false>(x, share, vectors, d, count, centre, p.span, out);
+    if (p.model.form == Form::diagonal)
+      return add_squares<T, true>(x, share, vectors, d, count, centre, p.span, out);
+    for (size_t i = 0; i < count; ++i)
+      add_scatter(x, share + i, vectors, d, centre + i * d, work, out + i * p.span);
+  }
+
+  void add_moments(size_t alive, double* sums) {
+    // Where few of the rows belong to a component, copying those out is cheaper than adding zeros.
+    const double dense_cost = double(p.span + d) / kLanes<T>, copy_cost = 1.5 * double(d) + 8;
+    const double worthwhile = double(tile.rows) * (dense_cost - 0.5) / (dense_cost + copy_cost);
+    const bool sparse = double(alive) < worthwhile * double(k);
+    if (!sparse && !gaps.any()) add_components(tile.x, shares, tile.vectors, 0, k, sums);
+    for (size_t c = 0; (sparse || gaps.any()) && c < k; ++c) {
+      const size_t count = sparse ? list_members(shares + c, tile.vectors, members) : tile.rows;
+      if (count == 0) continue;
+      patch(c);
+      if (double(count) >= worthwhile)
+        add_components(tile.x, shares + c, tile.vectors, c, 1, sums);
+      else
+        add_components(few, few + d, compact(tile.x, shares + c, d, members, count, few), c, 1, sums);
+    }
+    if (p.pooled) add_scatter(tile.x, tile.weight, tile.vectors, d, p.zeros, work, sums + p.shared_sums());
+    if constexpr (kDoubles) gaps.add_covariances(shares, sums + p.shared_sums());
+  }
+
+  void write_labels(int64_t* labels) {
+    for (size_t v = 0; v < tile.vectors; ++v) {
+      Vec<T> best = splat<T>(-kInfinity), label{};
+      for (size_t c = 0; c < k; ++c) {
+        label = shares[c].v[v] > best ? splat(T(c)) : label;
+        best = greater(shares[c].v[v], best);
+      }
+      top->v[v] = label;
+    }
+    for (size_t i = 0; i < tile.rows; ++i) labels[i] = int64_t(p.index[int32_t(top->at[i])]);
+  }
+
+  void write_posterior(double* posterior) const {
+    for (size_t i = 0; i < tile.rows; ++i, posterior += p.model.k) {
+      for (size_t c = 0; k < p.model.k && c < p.model.k; ++c) posterior[c] = 0;
+      for (size_t c = 0; c < k; ++c) posterior[p.index[c]] = shares[c].at[i];
+    }
+  }
+};
+
+template <class T>
+size_t plan_bytes(const Model& model, Route route) {
+  Arena arena{nullptr};
+  arena.take<Packed<T>>(1);
+  Packed<T>{}.lay_out(arena, model, route);
+  return arena.used;
+}
+
+template <class T>
+const Plan* plan(const Model& model, Route route, void* memory) {
+  Arena arena{memory}, scratch{nullptr};
+  Packed<T>& packed = *arena.take<Packed<T>>(1);
+  packed.lay_out(arena, model, route);
+  packed.fill(route);
+  Pass<T> measured(packed, scratch);
+  packed.scratch_bytes = scratch.used;
+  return &packed;
+}
+
+template <class T>
+bool accumulate(const Plan* head, const Rows& rows, Range range, void* scratch, double* sums) {
+  Arena arena{scratch};
+  return Pass<T>(*static_cast<const Packed<T>*>(head), arena).accumulate(rows, range, sums);
+}
+
+template <class T>
+bool unpack(const Plan* head, const double* sums, const Stats& stats) {
+  return static_cast<const Packed<T>*>(head)->unpack(sums, stats);
+}
+
+inline bool evaluate(const Plan* head, const Rows& rows, Range range, void* scratch, const Scores& out) {
+  Arena arena{scratch};
+  return Pass<double>(*static_cast<const Packed<double>*>(head), arena).evaluate(rows, range, out);
+}
+
+}  // namespace
+}  // namespace gaussmix

@@ -1,0 +1,21 @@
+// Compiled once for each instruction set. The table below is the only symbol that it exports.
+#include "cholesky.hpp"
+#include "mixture.hpp"
+#include "starts.hpp"
+
+namespace gaussmix::GAUSSMIX_TARGET {
+
+extern const Kernels kernels;
+const Kernels kernels = {
+    .doubles = {plan_bytes<double>, plan<double>, accumulate<double>, unpack<double>},
+    .singles = {plan_bytes<float>, plan<float>, accumulate<float>, unpack<float>},
+    .evaluate = evaluate,
+    .column_bytes = sizeof(Column<double>),
+    .tile = kStartTile,
+    .survey = survey,
+    .potentials = potentials,
+    .assign = assign,
+    .factorize = factorize,
+};
+
+}  // namespace gaussmix::GAUSSMIX_TARGET

@@ -1,0 +1,59 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from gaussmix._types import Floats, Ints, Rows
+
+def targets() -> list[str]: ...
+
+class Engine:
+    def __init__(self, target: str, threads: int, /) -> None: ...
+    def accumulate(
+        self,
+        rows: Rows,
+        weights: Floats | None,
+        log_weights: Floats,
+        means: Floats,
+        factors: Floats,
+        centres: Floats | None,
+        labels: Ints | None,
+        single: bool,
+        counts: Floats,
+        first: Floats,
+        scatter: Floats,
+        loglik: Floats,
+        log_certainty: Floats,
+        /,
+    ) -> None: ...
+    def evaluate(
+        self,
+        rows: Rows,
+        log_weights: Floats,
+        means: Floats,
+        factors: Floats,
+        logpdf: Floats,
+        labels: NDArray[np.int64] | None,
+        certainty: Floats | None,
+        posterior: Floats | None,
+        filled: Floats | None,
+        variances: Floats | None,
+        /,
+    ) -> None: ...
+    def survey(
+        self, rows: Rows, weights: Floats | None, columns: Floats, /
+    ) -> tuple[float, float, float]: ...
+    def factorize(
+        self, covs: Floats, floor: Floats | None, factors: Floats, status: NDArray[np.int8], /
+    ) -> None: ...
+    def seed_centres(
+        self, rows: Rows, weights: Floats | None, uniforms: Floats, chosen: NDArray[np.int64], /
+    ) -> None: ...
+    def lloyd(
+        self,
+        rows: Rows,
+        weights: Floats | None,
+        chosen: Ints,
+        max_steps: int,
+        tolerance: float,
+        labels: NDArray[np.int32],
+        /,
+    ) -> None: ...

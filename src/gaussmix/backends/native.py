@@ -1,0 +1,143 @@
+"""The C++ kernel behind the seam, and the k-means and factorisations that run on it."""
+
+import os
+from functools import cache
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gaussmix import _native
+from gaussmix._types import Floats, Ints, Rows
+from gaussmix.backends.base import Backend
+from gaussmix.backends.precision import float32_suffices
+from gaussmix.backends.threads import default_threads
+from gaussmix.stats import Components, Request, Scores, Stats, Survey
+
+# Below this many rows × columns × components a pass is too short for float32 lanes to be worth a digit.
+_FLOAT32_WORK = 500_000
+# Below this a call runs on one thread anyway, and need not ask how many there are.
+_THREADED_WORK = 4_000
+
+FLOORED, SINGULAR = 1, 2
+
+
+@cache
+def _engine(target: str | None, threads: int) -> _native.Engine:
+    targets = _native.targets()
+    if target and target not in targets:
+        raise ValueError(
+            f"GAUSSMIX_TARGET is {target!r}, but this machine has {targets}. Unset it or pick one."
+        )
+    return _native.Engine(target or targets[0], threads)
+
+
+class NativeBackend(Backend):
+    """``GAUSSMIX_TARGET`` forces an instruction set: avx512, avx2, baseline or neon."""
+
+    def __init__(self, threads: int | None = None) -> None:
+        if threads is not None and (not isinstance(threads, Integral) or threads < 1):
+            raise ValueError(f"threads must be a positive integer or None, not {threads!r}.")
+        self.threads = threads
+        self.target = os.environ.get("GAUSSMIX_TARGET")
+
+    def _engine(self, work: int) -> _native.Engine:
+        return _engine(self.target, 1 if work < _THREADED_WORK else self.threads or default_threads())
+
+    def accumulate(self, rows: Rows, weights: Floats | None, request: Request) -> Stats:
+        components, centres, labels = request
+        means = components.means
+        m, k, d = means.shape
+        work = len(rows) * k * d
+        single = (
+            rows.itemsize == 4
+            and work >= _FLOAT32_WORK
+            and labels is None
+            and centres is None
+            and (weights is None or 1e-6 < weights.max() < 1e6)
+            and float32_suffices(components)
+        )
+        sums = (
+            np.zeros((m, k)),
+            np.zeros((m, k, d)),
+            np.zeros(components.factors.shape),
+            np.zeros(m),
+            np.zeros(m),
+        )
+        self._engine(work * m).accumulate(
+            rows,
+            weights,
+            components.log_weights,
+            means,
+            components.factors,
+            centres,
+            labels,
+            bool(single),
+            *sums,
+        )
+        return Stats(means if centres is None else centres, *sums)
+
+    def evaluate(
+        self,
+        rows: Rows,
+        components: Components,
+        *,
+        labels: bool = False,
+        posterior: bool = False,
+        fill: bool = False,
+    ) -> Scores:
+        n, means = len(rows), components.means
+        scores = Scores(
+            np.empty(n),
+            np.empty(n, np.int64) if labels else None,
+            np.empty(n) if labels else None,
+            np.empty((n, means.shape[1])) if posterior else None,
+            np.array(rows, np.float64, order="C") if fill else None,
+            np.zeros(rows.shape) if fill else None,
+        )
+        self._engine(n * means.size).evaluate(
+            rows, components.log_weights, means, components.factors, *scores
+        )
+        return scores
+
+    def survey(self, rows: Rows, weights: Floats | None) -> Survey:
+        columns = np.empty((3, rows.shape[1]))
+        n_rows, n_missing, total = self._engine(rows.size).survey(rows, weights, columns)
+        infinite = None if np.isfinite(columns).all() else _first_infinite(rows)
+        return Survey(
+            len(rows), int(n_rows), int(n_missing), total, columns[0], columns[1], columns[2], infinite
+        )
+
+    def take(self, rows: Rows, positions: Ints) -> Rows:
+        return rows[positions]
+
+    def factorize(self, covs: Floats, floor: Floats | None) -> tuple[Floats, NDArray[np.int8]]:
+        """Return the precision Cholesky factors of a contiguous stack, and 0, FLOORED or SINGULAR for each.
+
+        Where a column's variance given the earlier ones is below ``floor``, ``covs`` is raised in place.
+        """
+        factors, status = np.empty(covs.shape), np.empty(covs.shape[:2], np.int8)
+        self._engine(covs.size).factorize(covs, floor, factors, status)
+        return factors, status
+
+    def seed_centres(self, rows: Rows, weights: Floats | None, first: int, uniforms: Floats) -> Ints:
+        """Greedy k-means++ from row ``first``: the positions of k rows, for (k − 1, trials) uniform draws."""
+        chosen = np.full(len(uniforms) + 1, first, np.int64)
+        self._engine(rows.size * len(chosen)).seed_centres(rows, weights, uniforms, chosen)
+        return chosen
+
+    def lloyd(
+        self, rows: Rows, weights: Floats | None, chosen: Ints, max_steps: int, tolerance: float
+    ) -> Ints:
+        """k-means labels, from the chosen rows until the centres' squared moves sum to ``tolerance``."""
+        labels = np.empty(len(rows), np.int32)
+        self._engine(rows.size * len(chosen)).lloyd(rows, weights, chosen, max_steps, tolerance, labels)
+        return labels
+
+
+def _first_infinite(rows: Rows) -> tuple[int, int] | None:
+    step = max(1, 2**20 // rows.shape[1])
+    for start in range(0, len(rows), step):
+        if len(found := np.argwhere(np.isinf(rows[start : start + step]))):
+            return start + int(found[0, 0]), int(found[0, 1])
+    return None
