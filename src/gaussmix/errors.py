@@ -28,6 +28,11 @@ def warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
+def printable(text: str) -> str:
+    """Spell out the control characters in a user's text, so that a terminal shows it and does not obey it."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def column_label(position: int, names: Names) -> str:
     """Return ``column 'mass'``, or ``column 3`` where columns have no names."""
     return f"column {position}" if names is None else f"column {names[position]!r}"

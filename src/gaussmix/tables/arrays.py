@@ -22,13 +22,27 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def on_device(data: object) -> bool:
-    """Say whether this is a torch or CuPy array, which its own back end reads where it lies."""
+def _is_device_array(data: object) -> bool:
     return type(data) is not np.ndarray and any(is_instance(data, *kind) for kind in _DEVICE_ARRAYS)
+
+
+def on_device(data: object) -> bool:
+    """Say whether this is a torch or CuPy array on a GPU, which its own back end reads where it lies."""
+    return _is_device_array(data) and getattr(data, "is_cuda", True)
+
+
+def _to_host(data: Any) -> NDArray[Any]:
+    if hasattr(data, "detach"):
+        data = data.detach().cpu()
+        # NumPy has no bfloat16.
+        return np.asarray(data.double() if data.is_floating_point() and data.element_size() < 4 else data)
+    return np.asarray(data.get())
 
 
 def as_array(data: Any, what: str) -> NDArray[Any]:
     """Return a NumPy array of any type, in which masked entries have become gaps."""
+    if _is_device_array(data):
+        return _to_host(data)
     if hasattr(data, "nnz") and hasattr(data, "todense"):
         raise ValueError(f"{what} is a sparse matrix, and Gaussians are dense. Pass its .toarray().")
     if isinstance(data, Iterator):
@@ -80,8 +94,6 @@ def _is_real(kind: type) -> bool:
 
 def as_numbers(data: object, what: str) -> Floats:
     """Return an argument as float64 of any shape. It may share memory with the argument."""
-    if on_device(data):
-        data = data.tolist()  # type: ignore[attr-defined]
     values = as_floats(as_array(data, what), lambda found, _: f"{what} holds {found}. Pass real numbers.")
     return values.astype(np.float64, copy=False)
 

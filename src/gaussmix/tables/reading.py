@@ -78,12 +78,17 @@ def frame_for(data: Any, names: Names, d: int) -> Frame | None:
     """Return the data as a frame, or None where a model should read it as an array."""
     if on_device(data):
         return None
-    if is_instance(data, "pandas", "Series") and names and data.name not in names:
-        # One row of a frame, as df.iloc[i] gives it.
-        if (d > 1 and any(isinstance(label, str) for label in data.index)) or names[0] in data.index:
-            return as_frame(data.to_frame().T)
+    if names and _is_labelled_row(data, names):
+        return as_frame(data.to_frame().T)
     frame = as_frame(data)
     return None if frame and frame.is_series and d > 1 else frame
+
+
+def _is_labelled_row(data: Any, names: tuple[str, ...]) -> bool:
+    """One row of a pandas frame, as ``df.iloc[i]`` gives it."""
+    if not is_instance(data, "pandas", "Series") or data.name in names:
+        return False
+    return (len(names) > 1 and any(isinstance(label, str) for label in data.index)) or names[0] in data.index
 
 
 def places(frame: Frame, names: Names, d: int) -> list[int]:

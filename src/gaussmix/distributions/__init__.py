@@ -1,0 +1,7 @@
+"""Gaussians, mixtures and conditionals: immutable values, and the algebra on them."""
+
+from gaussmix.distributions.conditional import Conditional
+from gaussmix.distributions.gaussian import Gaussian
+from gaussmix.distributions.mixture import Mixture
+
+__all__ = ["Conditional", "Gaussian", "Mixture"]

@@ -1,0 +1,337 @@
+"""The verbs that a Gaussian and a mixture share. A Gaussian is held as a mixture of one."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast
+
+import numpy as np
+
+from gaussmix._types import Column, Floats, Ints, Names, Seed
+from gaussmix.distributions import checks
+from gaussmix.distributions.drawing import draw_gaps, draw_rows
+from gaussmix.distributions.scoring import score
+from gaussmix.distributions.spread import Spread, others
+from gaussmix.distributions.updates import mapped, observed
+from gaussmix.errors import column_label, require_memory
+from gaussmix.linalg import log_weights
+from gaussmix.stats import Components, Scores
+from gaussmix.tables import checked_names, matched, on_device, positions, shaped_like, with_gaps_filled
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from gaussmix.distributions.conditional import Conditional
+    from gaussmix.distributions.lines import Lines
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def row_wise(method: Method) -> Method:
+    """Let a method of rows take a Dask collection, and return a lazy one."""
+
+    @functools.wraps(method)
+    def dispatch(self: Any, X: Any, *args: Any, **options: Any) -> Any:
+        if type(X) is np.ndarray or not hasattr(type(X), "__dask_graph__"):
+            return method(self, X, *args, **options)
+        from gaussmix.distributions.lazy import map_rows
+
+        return map_rows(self, method.__name__, X, args, options)
+
+    return cast(Method, dispatch)
+
+
+def read_only(array: Floats) -> Floats:
+    array.flags.writeable = False
+    return array.view()
+
+
+class Distribution:
+    _weights: Floats
+    _means: Floats
+    _spread: Spread
+    _names: Names
+    _components: Components
+
+    def _hold(
+        self, weights: Floats, means: Floats, spread: Spread, names: Names, logs: Floats | None = None
+    ) -> Self:
+        """``logs`` stands in for the log of any weight that has underflowed."""
+        weights, means = np.ascontiguousarray(weights), np.ascontiguousarray(means)
+        logs = (
+            log_weights(weights) if logs is None else np.where(weights > 1e-300, log_weights(weights), logs)
+        )
+        components = Components(logs[None], means[None], spread.factors[None])
+        self.__dict__.update(
+            _weights=weights, _means=means, _spread=spread, _names=names, _components=components
+        )
+        return self
+
+    @classmethod
+    def _of(
+        cls, weights: Floats, means: Floats, spread: Spread, names: Names, logs: Floats | None = None
+    ) -> Self:
+        return cls.__new__(cls)._hold(weights, means, spread, names, logs)
+
+    def _like(self, means: Floats, spread: Spread, names: Names, evidence: Floats | None = None) -> Self:
+        """New components under the same weights, or under weights times exp(evidence)."""
+        weights, logs = self._weights, self._components.log_weights[0]
+        if evidence is not None and len(weights) > 1:
+            logs = logs + evidence
+            if not logs.max() > -np.inf:
+                raise ValueError(
+                    "The values are so far from every component that their distance overflows. Check them."
+                )
+            logs -= logs.max()
+            logs -= np.log(np.exp(logs).sum())
+            weights = np.exp(logs)
+        return self._of(weights, means, spread, names, logs)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(
+            f"A {type(self).__name__} is immutable. Build a new one with the {name} that you want."
+        )
+
+    def __delattr__(self, name: str) -> NoReturn:
+        self.__setattr__(name, None)
+
+    @property
+    def names(self) -> Names:
+        """The columns' names as a tuple, or None."""
+        return self._names
+
+    @property
+    def _d(self) -> int:
+        return int(self._means.shape[1])
+
+    def _named(self, columns: list[int]) -> Names:
+        return self._names and tuple(self._names[j] for j in columns)
+
+    def _rows(self, X: Any) -> Any:
+        return matched(X, self._names, self._d)
+
+    def _evaluate(self, X: Any, **wanted: bool) -> Scores:
+        return score(self._rows(X), self._components, self._names, **wanted)
+
+    @row_wise
+    def logpdf(self, X: Any) -> Any:
+        """The log density of each row: (n, d) to (n,). A row's gaps are marginalised out.
+
+        A frame's columns are matched by name. A flat vector is one row, or n rows of a one-column model.
+
+        >>> import gaussmix as gx
+        >>> gx.Gaussian(0, 4).logpdf([1]).round(6)
+        array([-1.737086])
+        """
+        return self._evaluate(X).logpdf
+
+    @row_wise
+    def pdf(self, X: Any) -> Any:
+        """The density of each row: (n, d) to (n,). In many columns it underflows; prefer ``logpdf``."""
+        logs = self.logpdf(X)
+        return logs.exp() if hasattr(logs, "exp") else np.exp(logs)
+
+    def _draw(self, n: int, seed: Seed) -> tuple[Floats, Ints]:
+        n = checks.count(n, "n")
+        require_memory(8.0 * n * (self._d + 4), f"A sample of {n:,} rows", "Draw it a part at a time.")
+        return draw_rows(self._weights, self._means, self._spread, n, checks.generator(seed))
+
+    def marginal(self, columns: Column | Iterable[Column]) -> Self:
+        """The distribution of some columns, in the order asked for.
+
+        >>> import gaussmix as gx
+        >>> gx.Gaussian([1, 2], [[4, 1], [1, 9]], names=["a", "b"]).marginal("b").cov
+        array([[9.]])
+        """
+        kept = positions(columns, self._names, self._d)
+        if not kept:
+            raise ValueError("A marginal needs a column. List at least one.")
+        return self._like(self._means[:, kept], self._spread.marginal(kept), self._named(kept))
+
+    def condition(self, values: Mapping[Any, Any]) -> Self:
+        """The distribution of the other columns, in the model's order, given ``{column: value}``.
+
+        A value of NaN or None is unknown, and its column is marginalised out.
+
+        >>> import gaussmix as gx
+        >>> gx.Gaussian([0, 0], [[1, 0.5], [0.5, 1]]).condition({1: 2.0}).mean.round(12)
+        array([1.])
+        """
+        if not hasattr(values, "items"):
+            raise ValueError(
+                f"condition takes a dict such as {{0: 1.5}}, not {values!r:.80}. For many rows, use conditional."
+            )
+        pairs = list(values.items())
+        given = positions([column for column, _ in pairs], self._names, self._d)
+        free = self._free(given)
+        x = np.array(
+            [
+                checks.one_value(value, column_label(j, self._names))
+                for j, (_, value) in zip(given, pairs, strict=True)
+            ]
+        )
+        known = [j for j, value in zip(given, x, strict=True) if not np.isnan(value)]
+        if not known:
+            return self.marginal(free)
+        spread = self._spread if known == given else self._spread.marginal(known + free)
+        places = (
+            (given, free)
+            if known == given
+            else (list(range(len(known))), list(range(len(known), len(known + free))))
+        )
+        split = spread.split(*places)
+        deviations = (x[~np.isnan(x)] - self._means[:, known])[..., None]
+        means = self._means[:, free] + (0 if split.gain is None else (split.gain @ deviations)[..., 0])
+        return self._like(means, split.free, self._named(free), split.given.log_densities(deviations)[:, 0])
+
+    def _free(self, given: list[int]) -> list[int]:
+        if len(given) == self._d:
+            raise ValueError("Every column is given, so none is left to describe. Leave at least one out.")
+        return others(given, self._d)
+
+    def conditional(self, given: Column | Iterable[Column]) -> Conditional:
+        """The other columns as a function of these, factored once to serve many rows.
+
+        >>> import gaussmix as gx
+        >>> gx.Gaussian([0, 0], [[1, 0.5], [0.5, 1]]).conditional([0]).mean([[2], [4]]).round(12)
+        array([[1.],
+               [2.]])
+        """
+        from gaussmix.distributions.conditional import Conditional
+
+        return Conditional(self, given)
+
+    def _matrix(self, values: ArrayLike, what: str) -> Floats:
+        matrix = np.atleast_2d(checks.finite(values, what))
+        if matrix.ndim != 2 or matrix.shape[1] != self._d or not len(matrix):
+            raise ValueError(f"{what} has shape {matrix.shape}, and the model needs shape (m, {self._d}).")
+        return matrix
+
+    def affine(self, A: ArrayLike, b: ArrayLike | None = None, names: Iterable[str] | None = None) -> Self:
+        """The distribution of A x + b, for A (m, d) of rank m and b (m,). ``names`` are the new columns'.
+
+        >>> import gaussmix as gx
+        >>> gx.Gaussian([1, 2], [[1, 0], [0, 3]]).affine([[1, 1]], [10]).mean
+        array([13.])
+        """
+        matrix = self._matrix(A, "A")
+        shift = 0.0 if b is None else checks.vector(b, "b", 1 if np.ndim(b) == 0 else len(matrix))
+        named = checked_names(names, len(matrix))
+        return self._like(self._means @ matrix.T + shift, mapped(self._spread, matrix, named), named)
+
+    def observe(self, H: ArrayLike, y: ArrayLike, noise_cov: ArrayLike) -> Self:
+        """The distribution of x once y = H x + noise is seen: H (m, d), y (m,), noise_cov (m, m) or a number.
+
+        >>> import gaussmix as gx
+        >>> gx.Gaussian(0, 1).observe([[1]], [3], [[2]]).mean.round(12)
+        array([1.])
+        """
+        matrix = self._matrix(H, "H")
+        m, noise = len(matrix), checks.finite(noise_cov, "noise_cov")
+        covs = np.full((1, m), noise) if noise.ndim == 0 else checks.square(noise, "noise_cov", m)
+        evidence, means, spread = observed(
+            self._means,
+            self._spread,
+            matrix,
+            checks.vector(y, "y", m),
+            checks.of_covariances(covs, None, "noise_cov"),
+        )
+        return self._like(means, spread, self._names, evidence)
+
+    @row_wise
+    def impute(self, X: Any, draws: int | None = None, seed: Seed = None, *, return_std: bool = False) -> Any:
+        """Return a copy of X with each gap set to its conditional mean, and all else as it was.
+
+        With ``return_std``, returns ``(filled, std)``, where ``std`` has the model's columns and is 0 for
+        an observed cell. With ``draws``, returns a list of that many tables whose gaps are drawn at random.
+        Those treat the model as certain; :meth:`Fit.impute` draws its parameters too.
+
+        >>> import gaussmix as gx
+        >>> gx.Gaussian([0, 0], [[1, 0.5], [0.5, 1]]).impute([[2, None]]).round(12)
+        array([[2., 1.]])
+        """
+        rows = self._rows(X)
+        if draws is None:
+            scores = score(rows, self._components, self._names, fill=True)
+            filled = with_gaps_filled(X, self._names, rows, scores.filled)
+            return (filled, shaped_like(X, self._names, scores.variances**0.5)) if return_std else filled
+        if return_std or on_device(rows):
+            raise ValueError(
+                "draws goes with neither return_std nor a torch or CuPy array. Leave one of them out."
+            )
+        draws, rng = checks.count(draws, "draws", 1), checks.generator(seed)
+        require_memory(8.0 * draws * (rows.size + 100), f"{draws:,} completed tables", "Ask for fewer draws.")
+        completed = (draw_gaps(rows, self._components, self._spread, self._names, rng) for _ in range(draws))
+        return [with_gaps_filled(X, self._names, rows, table) for table in completed]
+
+    def cdf(self, upper: Any, lower: Any = None) -> Floats:
+        """The probability of lower < x ≤ upper in every column: (n, d) corners to (n,).
+
+        An infinite or missing bound is no bound. Beyond one column SciPy integrates, to about 1e-5.
+
+        >>> import gaussmix as gx
+        >>> gx.Gaussian(0, 1).cdf(1.96, lower=-1.96).round(3)
+        array([0.95])
+        """
+        from gaussmix.distributions.boxes import box_probability
+
+        high = np.asarray(self._rows(upper), np.float64)
+        low = np.full((1, self._d), -np.inf) if lower is None else np.asarray(self._rows(lower), np.float64)
+        if len(low) != len(high) and 1 not in (len(low), len(high)):
+            raise ValueError(
+                f"upper has {len(high)} rows and lower has {len(low)}. Give as many of each, or one."
+            )
+        low, high = np.broadcast_arrays(
+            np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+        )
+        if len(crossed := np.argwhere(low > high)):
+            label = column_label(int(crossed[0, 1]), self._names)
+            raise ValueError(
+                f"lower is above upper in row {crossed[0, 0]}, {label}. The upper corner comes first."
+            )
+        mass = np.zeros(len(high))
+        for c in np.flatnonzero(self._weights).tolist():
+            mass += self._weights[c] * box_probability(self._means[c], self._spread.pick(c), low, high)
+        return np.minimum(mass, 1.0)
+
+    def _line(self, what: str) -> Lines:
+        from gaussmix.distributions.lines import Lines
+
+        if self._d > 1:
+            raise ValueError(
+                f"{what} needs one column, and the model has {self._d}. Take its marginal first."
+            )
+        sds = np.sqrt(np.broadcast_to(self._spread.variances, self._means.shape))
+        return Lines(self._weights[:, None], self._means, sds)
+
+    def quantile(self, q: ArrayLike) -> Any:
+        """The quantiles of a one-column model, in the shape of q. They hold their digits far into the tails.
+
+        >>> import gaussmix as gx
+        >>> gx.Gaussian(10, 4).quantile([0.025, 0.5]).round(2)
+        array([ 6.08, 10.  ])
+        """
+        line, levels = self._line("quantile"), checks.probabilities(q, "q")
+        return line.take(np.zeros(levels.size, np.intp)).quantile(levels.ravel()).reshape(levels.shape)[()]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, atomically. :func:`gaussmix.load` gives back the same scores, to the bit."""
+        from gaussmix.distributions.model_file import write
+
+        write(self, path)
+
+    def _aligned(self, other: Any, what: str) -> Any:
+        """Another distribution, with its columns in this one's order."""
+        if not isinstance(other, Distribution):
+            raise ValueError(f"{what} takes a Gaussian or a Mixture, not {type(other).__name__}.")
+        if other._d != self._d:
+            raise ValueError(
+                f"The models have {self._d} and {other._d} columns. Take the larger one's marginal."
+            )
+        return (
+            other.marginal(self._names)
+            if self._names and other._names and self._names != other._names
+            else other
+        )

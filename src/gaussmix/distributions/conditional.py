@@ -1,0 +1,170 @@
+"""Mixture regression: some columns as a function of the others, for many rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gaussmix._types import Column, Floats, Rows, Seed
+from gaussmix.backends.threads import in_parallel
+from gaussmix.distributions import checks
+from gaussmix.distributions.base import Distribution
+from gaussmix.distributions.drawing import draw_gaps
+from gaussmix.distributions.scoring import score
+from gaussmix.distributions.slices import Slicer, Slices
+from gaussmix.errors import require_memory
+from gaussmix.tables import matched, positions
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+# The work arrays of a block hold about this many numbers, and so stay in cache.
+_BLOCK_CELLS = 2**16
+# Below this log density of the given columns, joint less marginal would cancel too many digits.
+_FAR = -1e3
+
+
+class Conditional:
+    """The free columns given the others. Get one from ``model.conditional(given)``.
+
+    X is (n, given), in the order in which ``given`` was listed, or a frame that has those names. Gaps in X are
+    marginalised out. The free columns keep the model's order.
+
+    >>> import gaussmix as gx
+    >>> branches = gx.Mixture([0.4, 0.6], [[0, -5], [0, 5]], [np.eye(2)] * 2, names=["x", "y"])
+    >>> y = branches.conditional("x")
+    >>> y.mean([0]).round(9), y.mode([0]).round(9)
+    (array([[1.]]), array([[5.]]))
+    """
+
+    def __init__(self, model: Distribution, given: Column | Iterable[Column]) -> None:
+        self._model = model
+        self._given = positions(given, model.names, model._d)
+        if not self._given:
+            raise ValueError("A conditional needs a given column. List at least one.")
+        self._free = model._free(self._given)
+        split = model._spread.split(self._given, self._free)
+        self._marginal = model._like(model._means[:, self._given], split.given, model._named(self._given))
+        self._slicer = Slicer(
+            self._marginal._components, self._marginal.names, model._means[:, self._free], split
+        )
+
+    @property
+    def given(self) -> tuple[Column, ...]:
+        """The given columns' names, or their positions in a model without names."""
+        return self._marginal.names or tuple(self._given)
+
+    @property
+    def free(self) -> tuple[Column, ...]:
+        """The free columns' names, or their positions in a model without names."""
+        return self._model._named(self._free) or tuple(self._free)
+
+    def _rows(self, X: Any) -> Rows:
+        return np.asarray(self._marginal._rows(X))
+
+    def _map(
+        self, X: Any, shape: tuple[int, ...], compute: Callable[[Slices], Floats], cells: int = 1
+    ) -> Floats:
+        """Fill an (n, *shape) result, from blocks that take ``cells`` numbers for each row and component."""
+        rows = self._rows(X)
+        require_memory(8.0 * len(rows) * np.prod(shape), "The result", "Take the rows a part at a time.")
+        result = np.empty((len(rows), *shape))
+
+        def fill(block: slice) -> None:
+            for places, slices in self._slicer.cut(rows[block], block.start):
+                result[block][places] = compute(slices)
+
+        in_parallel(fill, self._blocks(len(rows), cells))
+        return result
+
+    def _blocks(self, n: int, cells: int) -> list[slice]:
+        step = max(16, _BLOCK_CELLS // (len(self._model._weights) * max(cells, self._model._d // 8, 1)))
+        return [slice(start, start + step) for start in range(0, n, step)]
+
+    def mean(self, X: Any) -> Floats:
+        """The expected value: (n, free). Where the response has branches, see ``mode`` and ``interval``."""
+        return self._map(X, (len(self._free),), Slices.mean, 2)
+
+    def cov(self, X: Any) -> Floats:
+        """The covariance, between branches as well as within them: (n, free, free)."""
+        return self._map(X, (len(self._free),) * 2, Slices.cov, len(self._free))
+
+    def quantile(self, X: Any, q: ArrayLike) -> Floats:
+        """The quantiles of each free column by itself: (n, free, len(q))."""
+        levels, a = checks.probabilities(q, "q").ravel(), len(self._free)
+
+        def quantiles(slices: Slices) -> Floats:
+            found = [lines.quantile(level) for lines in map(slices.lines, range(a)) for level in levels]
+            return np.reshape(found, (a, len(levels), slices.weights.shape[1])).transpose(2, 0, 1)
+
+        return self._map(X, (a, len(levels)), quantiles)
+
+    def mode(self, X: Any) -> Floats:
+        """The highest mode of the free columns together: (n, free)."""
+        a = len(self._free)
+        if a == 1:
+            return self._map(X, (1,), lambda slices: slices.lines(0).highest_mode()[:, None])
+        return self._map(
+            X, (a,), lambda slices: slices.hills().highest_modes(), a * a * len(self._model._weights) // 4
+        )
+
+    def interval(self, X: Any, probability: float = 0.95) -> Floats:
+        """The shortest set that holds this probability, for one free column: (n, intervals, 2).
+
+        A row has an interval for each branch, from left to right, and is padded with NaN.
+        """
+        if len(self._free) > 1:
+            raise ValueError(
+                f"interval needs one free column, not {len(self._free)}. Take the model's marginal first."
+            )
+        if not 0 < (level := checks.one_value(probability, "probability")) < 1:
+            raise ValueError(
+                f"probability must be above 0 and below 1, not {probability!r}. For 95%, give 0.95."
+            )
+        rows = self._rows(X)
+
+        def regions(block: slice) -> list[tuple[Any, Floats]]:
+            cuts = self._slicer.cut(rows[block], block.start)
+            return [(places, slices.lines(0).densest_region(level)) for places, slices in cuts]
+
+        blocks = self._blocks(len(rows), 2)
+        found = in_parallel(regions, blocks)
+        most = max((ends.shape[1] for parts in found for _, ends in parts), default=1)
+        result = np.full((len(rows), most, 2), np.nan)
+        for block, parts in zip(blocks, found, strict=True):
+            for places, ends in parts:
+                result[block][places, : ends.shape[1]] = ends
+        return result
+
+    def _joined(self, rows: Rows, free: Rows | float) -> Floats:
+        joint = np.empty((len(rows), self._model._d))
+        joint[:, self._given], joint[:, self._free] = rows, free
+        return joint
+
+    def logpdf(self, X: Any, Y: Any) -> Floats:
+        """The log density of each row of Y, (n, free), given its row of X: (n,). Either may be one row."""
+        x, y = self._rows(X), np.asarray(matched(Y, self._model._named(self._free), len(self._free)))
+        if len(x) != len(y) and 1 not in (len(x), len(y)):
+            raise ValueError(f"X has {len(x)} rows and Y has {len(y)}. Give as many of each, or one.")
+        joint = self._joined(np.broadcast_to(x, (len(y) if len(x) == 1 else len(x), x.shape[1])), y)
+        marginal = self._marginal.logpdf(x)
+        with np.errstate(invalid="ignore"):
+            logs: Floats = score(joint, self._model._components, self._model.names).logpdf - marginal
+        far = np.flatnonzero(np.broadcast_to(marginal < _FAR, len(joint)))
+        far = far[~np.isnan(joint[far]).any(axis=1)]
+        for block in self._blocks(len(far), 1):
+            own = joint[far[block]]
+            logs[far[block]] = self._slicer.log_density(own[:, self._given], own[:, self._free])
+        return logs
+
+    def sample(self, X: Any, seed: Seed = None) -> Floats:
+        """One draw for each row: (n, free)."""
+        model, joint = self._model, self._joined(self._rows(X), np.nan)
+        return draw_gaps(joint, model._components, model._spread, model.names, checks.generator(seed))[
+            :, self._free
+        ]
+
+    def __repr__(self) -> str:
+        return f"Conditional of {list(self.free)} given {list(self.given)}"

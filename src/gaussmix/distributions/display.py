@@ -1,0 +1,53 @@
+"""Models as text."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gaussmix._types import Floats, Names
+from gaussmix.errors import printable
+
+_MOST_COLUMNS, _MOST_COMPONENTS = 12, 10
+
+
+def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> str:
+    """Lay cells out as a table whose first ``left`` columns are flush left."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if place < left else cell.rjust(width)
+            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    )
+
+
+def mean_and_sd(mean: float, sd: float) -> str:
+    """The mean has the digits that its standard deviation makes worth reading."""
+    digits = int(np.clip(np.floor(np.log10(abs(mean) + sd)) - np.floor(np.log10(sd)) + 3, 3, 17))
+    return f"{mean:.{max(digits, 4)}g} ± {sd:.{3 if sd < 999.5 else 4}g}"
+
+
+def components_table(
+    weights: Floats | None, means: Floats, variances: Floats, names: Names, *, whole: bool
+) -> str:
+    """A line for each column, with its mean ± sd in each component. Unless ``whole``, a large model is cut."""
+    k, d = means.shape
+    sds = np.sqrt(np.broadcast_to(variances, means.shape))
+    shown_k, shown_d = (k, d) if whole else (min(k, _MOST_COMPONENTS), min(d, _MOST_COLUMNS))
+    labels = [printable(names[j]) if names else f"column {j}" for j in range(shown_d)]
+    tables = []
+    for start in range(0, shown_k, 5):
+        own = range(start, min(start + 5, shown_k))
+        rows = [
+            [label, *(mean_and_sd(means[c, j], sds[c, j]) for c in own)] for j, label in enumerate(labels)
+        ]
+        if weights is not None:
+            rows[:0] = [["component", *map(str, own)], ["weight", *(f"{weights[c]:.4g}" for c in own)]]
+        tables.append(aligned(rows))
+    cut = [f"{n:,} more {what}" for n, what in ((k - shown_k, "components"), (d - shown_d, "columns")) if n]
+    return "\n\n".join(tables) + (f"\n… and {' and '.join(cut)}" if cut else "")
+
+
+def counted(n: float, noun: str) -> str:
+    return f"{n:,} {noun}" + ("" if n == 1 else "s")

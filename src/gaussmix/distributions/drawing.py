@@ -1,0 +1,68 @@
+"""Random rows, whole or in the gaps of given ones."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints, Names, Rows
+from gaussmix.distributions.scoring import score
+from gaussmix.distributions.spread import Spread
+from gaussmix.stats import Components
+
+_BLOCK_CELLS = 2**20
+
+
+def choose_components(weights: Floats, uniforms: Floats) -> Ints:
+    """One label for each uniform draw, under (k,) weights or under (n, k), a row's own."""
+    running = weights.cumsum(axis=-1)
+    targets = uniforms * running[..., -1]
+    labels: Ints = (
+        running.searchsorted(targets, "right") if weights.ndim == 1 else (targets >= running.T).sum(axis=0)
+    )
+    return labels
+
+
+def members(labels: Ints, d: int) -> Iterator[tuple[int, Ints]]:
+    """Each component with the positions of its rows, a block at a time."""
+    step = max(1, _BLOCK_CELLS // d)
+    order = np.argsort(labels.astype(np.min_scalar_type(labels.max(initial=0))), kind="stable")
+    for component, own in enumerate(np.split(order, np.bincount(labels).cumsum()[:-1])):
+        for start in range(0, len(own), step):
+            yield component, own[start : start + step]
+
+
+def draw_rows(
+    weights: Floats, means: Floats, spread: Spread, n: int, rng: "np.random.Generator"
+) -> tuple[Floats, Ints]:
+    """The draws are continuous in the parameters, since they go through Cholesky factors."""
+    rows = rng.standard_normal((n, means.shape[1]))
+    labels = choose_components(weights, rng.random(n))
+    for component, own in members(labels, means.shape[1]):
+        rows[own] = means[component] + spread.pick(component).colour(rows[own].T[None])[0].T
+    return rows, labels
+
+
+def draw_gaps(
+    rows: Rows, components: Components, spread: Spread, names: Names, rng: "np.random.Generator"
+) -> Floats:
+    """Return the rows with each gap drawn given the rest of its row.
+
+    A free draw from the row's component is moved by the conditional mean of its misfit to the observed
+    cells (Matheron's rule). The kernel gives that mean, so the patterns of gaps do not matter.
+    """
+    completed = np.array(rows, np.float64, order="C")
+    k, d = components.means.shape[1:]
+    step = max(1, _BLOCK_CELLS // max(k, d))
+    for start in range(0, len(rows), step):
+        block = completed[start : start + step]
+        posterior = score(block, components, names, start, posterior=True).posterior
+        gappy = np.flatnonzero(np.isnan(block).any(axis=1))
+        labels = choose_components(posterior[gappy], rng.random(len(gappy)))
+        normals = rng.standard_normal((len(gappy), d))
+        for component, own in members(labels, d):
+            given, single = block[gappy[own]], spread.pick(component)
+            free = components.means[0, component] + single.colour(normals[own].T[None])[0].T
+            centred = Components(np.zeros((1, 1)), np.zeros((1, 1, d)), single.factors[None])
+            moved = free + score(given - free, centred, names, fill=True).filled
+            block[gappy[own]] = np.where(np.isnan(given), moved, given)
+    return completed

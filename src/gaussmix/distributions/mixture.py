@@ -1,0 +1,199 @@
+"""A weighted sum of Gaussians."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints, Names, Seed
+from gaussmix.distributions import checks
+from gaussmix.distributions.base import Distribution, read_only, row_wise
+from gaussmix.distributions.display import components_table, counted
+from gaussmix.distributions.gaussian import Gaussian
+from gaussmix.distributions.spread import ByCovariance, Diagonal
+from gaussmix.errors import require_memory
+from gaussmix.tables import checked_names
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+class Mixture(Distribution):
+    """An immutable mixture of k Gaussians in d columns: weights (k,), means (k, d), covs (k, d, d).
+
+    With one column, means and variances may be flat. ``m[i]`` is a component, and ``len(m)`` is k.
+
+    >>> Mixture([0.25, 0.75], [0, 10], [1, 4], names=["x"])
+    Mixture of 2 Gaussians in 1 column (mean ± sd)
+    component      0       1
+    weight      0.25    0.75
+    x          0 ± 1  10 ± 2
+    """
+
+    def __init__(
+        self, weights: ArrayLike, means: ArrayLike, covs: ArrayLike, names: Iterable[str] | None = None
+    ) -> None:
+        shares, centres, stack = (
+            checks.mixing_weights(weights),
+            checks.finite(means, "means"),
+            checks.finite(covs, "covs"),
+        )
+        k = len(shares)
+        centres = centres[:, None] if centres.shape == (k,) else centres
+        if centres.ndim != 2 or len(centres) != k or not centres.size:
+            raise ValueError(
+                f"means has shape {centres.shape}, and {k} weights need shape ({k}, d): a row each."
+            )
+        d = centres.shape[1]
+        if stack.shape != (k, d, d) and not (d == 1 and stack.shape in ((k,), (k, 1))):
+            raise ValueError(
+                f"covs has shape {stack.shape}, and means of shape {(k, d)} need {(k, d, d)}: a whole matrix each."
+            )
+        named = checked_names(names, d)
+        self._hold(shares, centres, checks.of_covariances(stack.reshape(k, d, d), named), named)
+
+    @classmethod
+    def _from_factors(
+        cls, weights: Floats, means: Floats, covs: Floats | None, factors: Floats, names: Names
+    ) -> Mixture:
+        """Unchecked, from compact stacks: (k, d), (1, d, d) or (k, d, d)."""
+        return cls._of(
+            weights, means, (Diagonal if factors.ndim == 2 else ByCovariance)(factors, covs=covs), names
+        )
+
+    @property
+    def weights(self) -> Floats:
+        """(k,)."""
+        return read_only(self._weights)
+
+    @property
+    def means(self) -> Floats:
+        """(k, d)."""
+        return read_only(self._means)
+
+    @property
+    def covs(self) -> Floats:
+        """(k, d, d), whatever the family."""
+        if self._spread.covs.ndim == 2:
+            require_memory(
+                8.0 * len(self) * self._d**2, "Writing the covariances out in full", "Take a marginal first."
+            )
+        return self._spread.matrices(read_only(self._spread.covs), len(self))
+
+    @property
+    def mean(self) -> Floats:
+        """The overall mean: (d,)."""
+        return read_only(self._weights @ self._means)
+
+    @property
+    def cov(self) -> Floats:
+        """The overall covariance: (d, d)."""
+        covs = self._spread.covs
+        within = np.tensordot(self._weights, covs, 1) if len(covs) > 1 else covs[0]
+        apart = (self._means - self.mean) * np.sqrt(self._weights)[:, None]
+        return read_only((np.diag(within) if within.ndim == 1 else within) + apart.T @ apart)
+
+    def __len__(self) -> int:
+        return len(self._weights)
+
+    def __getitem__(self, component: int) -> Gaussian:
+        if not -len(self) <= operator.index(component) < len(self):
+            raise IndexError(f"There is no component {component}: they run from 0 to {len(self) - 1}.")
+        c = operator.index(component) % len(self)
+        return Gaussian._of(np.ones(1), self._means[c : c + 1], self._spread.pick(c), self._names)
+
+    def __iter__(self) -> Iterator[Gaussian]:
+        return map(self.__getitem__, range(len(self)))
+
+    @row_wise
+    def posterior(self, X: Any) -> Any:
+        """The probability of each component given each row: (n, d) to (n, k).
+
+        >>> Mixture([0.5, 0.5], [0, 4], [1, 1]).posterior([2, 5]).round(3)
+        array([[0.5, 0.5],
+               [0. , 1. ]])
+        """
+        return self._evaluate(X, posterior=True).posterior
+
+    @row_wise
+    def predict(self, X: Any) -> Any:
+        """The most probable component of each row: (n, d) to (n,) integers.
+
+        >>> Mixture([0.5, 0.5], [0, 4], [1, 1]).predict([1, 5])
+        array([0, 1])
+        """
+        return self._evaluate(X, labels=True).labels
+
+    @overload
+    def sample(self, n: int, seed: Seed = None, return_labels: Literal[False] = False) -> Floats: ...
+    @overload
+    def sample(self, n: int, seed: Seed = None, *, return_labels: Literal[True]) -> tuple[Floats, Ints]: ...
+    def sample(self, n: int, seed: Seed = None, return_labels: bool = False) -> Floats | tuple[Floats, Ints]:
+        """Draw n rows in random order, (n, d), and on request the component of each, (n,).
+
+        >>> Mixture([0.5, 0.5], [0, 4], [1, 1]).sample(3, seed=0).shape
+        (3, 1)
+        """
+        rows, labels = self._draw(n, seed)
+        return (rows, labels) if return_labels else rows
+
+    def modes(self) -> Floats:
+        """The local maxima of the density, the highest first: (m, d). There may be fewer than k, or more.
+
+        >>> Mixture([0.5, 0.5], [-0.5, 0.5], [1, 1]).modes().round(9) + 0
+        array([[0.]])
+        """
+        if self._d == 1:
+            _, points, heights = self._line("modes").turning_points(41)
+            return points[::2, None][np.argsort(-heights[::2], kind="stable")]
+        from gaussmix.distributions.hills import Hills
+
+        spread, peaks = self._spread, self._components.log_weights + self._spread.log_peaks
+        return Hills(
+            peaks, self._means[None], spread.matrices(spread.precisions, len(self))[None]
+        ).all_modes()
+
+    def boundaries(self, *, tails: bool = False) -> Floats:
+        """The points, ascending, at which one component of a one-column model takes over from the next.
+
+        Far out, the widest component always takes over again. ``tails`` adds the points beyond the outermost means.
+
+        >>> Mixture([0.5, 0.5], [0, 4], [1, 1]).boundaries()
+        array([2.])
+        """
+        from gaussmix.distributions.lines import takeovers
+
+        _, means, sds = self._line("boundaries")
+        points = takeovers(self._components.log_weights[0], means[:, 0], sds[:, 0])
+        return points if tails else points[(points >= means.min()) & (points <= means.max())]
+
+    def estimate_entropy(self, n: int = 100_000, seed: Seed = None) -> tuple[float, float]:
+        """The entropy in nats, by Monte Carlo from n draws: ``(value, stderr)``."""
+        return _mean_and_error(-self.logpdf(self.sample(checks.count(n, "n", 2), seed)))
+
+    def estimate_kl(
+        self, other: Gaussian | Mixture, n: int = 100_000, seed: Seed = None
+    ) -> tuple[float, float]:
+        """KL(self ‖ other) in nats, by Monte Carlo from n draws: ``(value, stderr)``.
+
+        >>> m = Mixture([0.5, 0.5], [0, 4], [1, 1])
+        >>> m.estimate_kl(m, seed=0)
+        (0.0, 0.0)
+        """
+        other = self._aligned(other, "estimate_kl")
+        rows = self.sample(checks.count(n, "n", 2), seed)
+        return _mean_and_error(self.logpdf(rows) - other.logpdf(rows))
+
+    def _table(self, *, whole: bool) -> str:
+        return components_table(self._weights, self._means, self._spread.variances, self._names, whole=whole)
+
+    def __repr__(self) -> str:
+        size = f"{counted(len(self), 'Gaussian')} in {counted(self._d, 'column')}"
+        return f"Mixture of {size} (mean ± sd)\n{self._table(whole=False)}"
+
+
+def _mean_and_error(values: Floats) -> tuple[float, float]:
+    return float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values)))

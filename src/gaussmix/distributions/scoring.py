@@ -1,0 +1,51 @@
+"""A model's scores for rows, by the back end that suits them, with bad rows refused."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gaussmix._types import Names
+from gaussmix.backends import Backend, choose
+from gaussmix.errors import infinite_value, require_memory
+from gaussmix.linalg import diagonals
+from gaussmix.stats import Components, Scores
+
+
+def score(rows: Any, components: Components, names: Names, first_row: int = 0, **wanted: bool) -> Scores:
+    """``wanted`` takes the options of a back end's ``evaluate``. Messages count rows from ``first_row``."""
+    if wanted.get("posterior") and (cells := len(rows) * components.means.shape[1]) > 1e8:
+        require_memory(8 * cells, f"The posterior of {len(rows):,} rows", "Take the rows a part at a time.")
+    backend = choose(rows)
+    scores = backend.evaluate(rows, components, **wanted)
+    if len(rows) and not math.isfinite(scores.logpdf.min()):
+        _mend_far_rows(rows, components, names, first_row, backend, scores)
+    return scores
+
+
+def _mend_far_rows(
+    rows: Any, components: Components, names: Names, first_row: int, backend: Backend, scores: Scores
+) -> None:
+    """Where a squared distance overflowed, the density is 0, and a nearer row on the same ray has the posterior."""
+    unscored = ~(scores.logpdf > -math.inf)
+    positions = np.flatnonzero(unscored if isinstance(unscored, np.ndarray) else unscored.tolist())
+    far = backend.take(rows, positions).astype(np.float64)
+    if len(infinite := np.argwhere(np.isinf(far))):
+        raise infinite_value(first_row + int(positions[infinite[0, 0]]), int(infinite[0, 1]), names)
+    scores.logpdf[unscored] = -math.inf
+    if all(part is None for part in scores[1:]):
+        return
+    if scores.filled is not None or not isinstance(rows, np.ndarray):
+        raise ValueError(
+            f"Row {first_row + positions[0]} is so far from every component that its distance overflows. "
+            "Check its values, or leave it out."
+        )
+    centre = components.means[0, 0]
+    reach = np.nanmax(
+        np.log10(np.abs(far - centre) + 1e-300) + np.log10(diagonals(components.factors)[0, 0]), axis=1
+    )
+    nearer = centre + (far - centre) * 10 ** np.minimum(100 - reach, 0)[:, None]
+    again = backend.evaluate(nearer, components, labels=True, posterior=True)
+    for part, mended in zip(scores[1:], again[1:], strict=True):
+        if part is not None:
+            part[positions] = mended

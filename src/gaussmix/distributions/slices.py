@@ -1,0 +1,123 @@
+"""A model cut at many rows of its given columns: one mixture over the free columns for each row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints, Names, Rows
+from gaussmix.distributions.hills import Hills
+from gaussmix.distributions.scoring import score
+from gaussmix.distributions.spread import Split, Spread, inverse_upper
+from gaussmix.linalg import log_weights
+from gaussmix.stats import Components
+
+if TYPE_CHECKING:
+    from gaussmix.distributions.lines import Lines
+
+
+class Slices(NamedTuple):
+    """n mixtures in a free columns. Rows come last, so that NumPy's inner loops are long.
+
+    Attributes:
+        weights: (k, n).
+        means: (k, a, n).
+        spread: The covariances, which all rows share.
+        doubt: (k or 1, n, a, m). Where m given cells are missing, each covariance gains doubt doubtᵀ.
+    """
+
+    weights: Floats
+    means: Floats
+    spread: Spread
+    doubt: Floats | None = None
+
+    def mean(self) -> Floats:
+        means: Floats = np.einsum("kn,kan->an", self.weights, self.means).T
+        return means
+
+    def _covs(self) -> Floats:
+        """(n or 1, k, a, a)."""
+        covs = self.spread.matrices(self.spread.covs, len(self.weights))[None]
+        return covs if self.doubt is None else covs + (self.doubt @ self.doubt.mT).swapaxes(0, 1)
+
+    def cov(self) -> Floats:
+        apart = ((self.means - self.mean().T) * np.sqrt(self.weights)[:, None]).T
+        total: Floats = np.einsum("kn,nkab->nab", self.weights, self._covs()) + apart @ apart.mT
+        return total
+
+    def lines(self, column: int) -> Lines:
+        from gaussmix.distributions.lines import Lines
+
+        variances = np.broadcast_to(self.spread.variances[:, column, None], (len(self.weights), 1))
+        if self.doubt is not None:
+            variances = variances + np.square(self.doubt[:, :, column]).sum(axis=2)
+        return Lines(
+            np.ascontiguousarray(self.weights),
+            np.ascontiguousarray(self.means[:, column]),
+            np.sqrt(variances),
+        )
+
+    def hills(self) -> Hills:
+        spread, logs, means = self.spread, log_weights(self.weights).T, self.means.transpose(2, 0, 1).copy()
+        if self.doubt is None:
+            return Hills(
+                logs + spread.log_peaks, means, spread.matrices(spread.precisions, len(self.weights))[None]
+            )
+        factors = inverse_upper(np.linalg.cholesky(self._covs()).mT)
+        return Hills(
+            logs + np.log(factors.diagonal(axis1=2, axis2=3)).sum(axis=2), means, factors @ factors.mT
+        )
+
+
+class Slicer(NamedTuple):
+    """``marginal`` and ``names`` are the given columns', and ``means``, (k, a), the free ones'."""
+
+    marginal: Components
+    names: Names
+    means: Floats
+    split: Split
+
+    def _deviations(self, rows: Rows) -> Floats:
+        return np.ascontiguousarray(rows.T) - self.marginal.means[0, :, :, None]
+
+    def _means(self, deviations: Floats) -> Floats:
+        if self.split.gain is None:
+            return np.broadcast_to(self.means[..., None], (*self.means.shape, deviations.shape[2]))
+        return self.means[..., None] + self.split.gain @ deviations
+
+    def cut(self, rows: Rows, first_row: int) -> Iterator[tuple[Ints | slice, Slices]]:
+        """The slices of a block, in groups of rows that have as many gaps as each other."""
+        weights = score(rows, self.marginal, self.names, first_row, posterior=True).posterior.T
+        missing = np.isnan(rows)
+        if self.split.gain is None or not missing.any():
+            yield slice(None), Slices(weights, self._means(self._deviations(rows)), self.split.free)
+            return
+        gaps = missing.sum(axis=1)
+        for m in np.unique(gaps).tolist():
+            places = np.flatnonzero(gaps == m)
+            deviations = np.nan_to_num(self._deviations(rows[places]))
+            columns = np.nonzero(missing[places])[1].reshape(len(places), m)
+            doubt = self._complete(deviations, columns, self.split.gain) if m else None
+            yield places, Slices(weights[:, places], self._means(deviations), self.split.free, doubt)
+
+    def _complete(self, deviations: Floats, columns: Ints, gain: Floats) -> Floats:
+        """Put each component's conditional mean in the (n, m) gaps, and return the doubt that they leave."""
+        precisions, rows = self.split.given.precisions, np.arange(len(columns))[:, None]
+        patterns, pattern_of = np.unique(columns, axis=0, return_inverse=True)
+        blocks = precisions[:, patterns[:, :, None], patterns[:, None, :]]
+        roots = inverse_upper(np.linalg.cholesky(blocks).mT)[:, pattern_of.ravel()]
+        pulls = (precisions @ deviations)[:, columns, rows]
+        deviations[:, columns, rows] = -(roots @ (roots.mT @ pulls[..., None]))[..., 0]
+        doubt: Floats = gain[:, :, columns].swapaxes(1, 2) @ roots
+        return doubt
+
+    def log_density(self, given: Floats, free: Floats) -> Floats:
+        """The conditional log density of complete rows, with no subtraction of two large numbers."""
+        deviations = self._deviations(given)
+        logs = self.marginal.log_weights.T + self.split.given.log_densities(deviations)
+        logs -= logs.max(axis=0)
+        joint = logs + self.split.free.log_densities(free.T - self._means(deviations))
+        densities: Floats = np.logaddexp.reduce(joint, axis=0) - np.logaddexp.reduce(logs, axis=0)
+        return densities

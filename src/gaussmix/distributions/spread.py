@@ -1,0 +1,161 @@
+"""Covariances that travel with their triangular factors, and that split in the form they came in.
+
+A spread is a stack over components: (k, d) if diagonal, (1, d, d) if tied, or else (k, d, d).
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Floats
+from gaussmix.linalg import LOG_2PI, dense, diagonals, log_root_det, precisions
+
+
+class Split(NamedTuple):
+    """p(given, free) = p(given) p(free | given), where the free mean moves by ``gain`` (x − mean)."""
+
+    given: Spread
+    gain: Floats | None  # (k or 1, free, given); None if the columns are independent
+    free: Spread
+
+
+class Spread(ABC):
+    """``factors`` holds the upper-triangular U with precision U Uᵀ."""
+
+    def __init__(self, factors: Floats, **known: Floats | None) -> None:
+        self.factors = np.ascontiguousarray(factors)
+        # What the caller gave is kept to the bit, in place of what would be derived.
+        self._known = {name: stack for name, stack in known.items() if stack is not None}
+        self.__dict__.update(self._known)
+
+    @cached_property
+    def roots(self) -> Floats:
+        """The lower-triangular L with covariance L Lᵀ."""
+        return inverse_upper(self.factors).mT
+
+    @cached_property
+    def covs(self) -> Floats:
+        return self.roots @ self.roots.mT
+
+    @cached_property
+    def precisions(self) -> Floats:
+        return precisions(self.factors[None])[0]
+
+    @property
+    def variances(self) -> Floats:
+        return diagonals(self.covs[None])[0]
+
+    @property
+    def log_peaks(self) -> Floats:
+        """The log density at the mean: (k,) or (1,)."""
+        return log_root_det(self.factors[None])[0] - self.factors.shape[1] / 2 * LOG_2PI
+
+    def whiten(self, deviations: Floats) -> Floats:
+        """Turn (k, d, n) deviations from the means into independent standard normals."""
+        return self.factors.mT @ deviations
+
+    def colour(self, normals: Floats) -> Floats:
+        """The inverse of ``whiten``."""
+        return self.roots @ normals
+
+    def log_densities(self, deviations: Floats) -> Floats:
+        """(k, d, n) to (k, n)."""
+        white = self.whiten(deviations)
+        densities: Floats = self.log_peaks[:, None] - np.einsum("kin,kin->kn", white, white) / 2
+        return densities
+
+    def pick(self, component: int) -> Spread:
+        if len(self.factors) == 1:
+            return self
+        own = slice(component, component + 1)
+        return type(self)(self.factors[own], **{name: stack[own] for name, stack in self._known.items()})
+
+    def matrices(self, stack: Floats, k: int | None = None) -> Floats:
+        """One of this spread's stacks as whole matrices, k of them if k is given."""
+        return dense(stack[None], k or len(stack))[0]
+
+    @abstractmethod
+    def marginal(self, columns: list[int]) -> Spread: ...
+
+    @abstractmethod
+    def split(self, given: list[int], free: list[int]) -> Split:
+        """Between them, the two lists hold every column."""
+
+
+class Diagonal(Spread):
+    @cached_property
+    def roots(self) -> Floats:
+        return 1 / self.factors
+
+    @cached_property
+    def covs(self) -> Floats:
+        return self.roots * self.roots
+
+    def whiten(self, deviations: Floats) -> Floats:
+        return self.factors[..., None] * deviations
+
+    def colour(self, normals: Floats) -> Floats:
+        return self.roots[..., None] * normals
+
+    def marginal(self, columns: list[int]) -> Spread:
+        return Diagonal(self.factors[:, columns], covs=self.covs[:, columns])
+
+    def split(self, given: list[int], free: list[int]) -> Split:
+        return Split(self.marginal(given), None, self.marginal(free))
+
+
+class ByCovariance(Spread):
+    """Marginals are blocks of Σ, and conditionals are Schur complements."""
+
+    @staticmethod
+    def of_roots(roots: Floats, covs: Floats | None = None) -> ByCovariance:
+        return ByCovariance(inverse_upper(roots.mT), roots=roots, covs=covs)
+
+    def marginal(self, columns: list[int]) -> Spread:
+        return self.of_roots(lower_root(self.roots[:, columns]), _block(self.covs, columns))
+
+    def split(self, given: list[int], free: list[int]) -> Split:
+        # With the given columns first, the Schur complement's root is the last block of the root.
+        root, b = lower_root(self.roots[:, given + free]), len(given)
+        marginal = self.of_roots(root[:, :b, :b], _block(self.covs, given))
+        return Split(marginal, root[:, b:, :b] @ marginal.factors.mT, self.of_roots(root[:, b:, b:]))
+
+
+class ByPrecision(Spread):
+    """Conditionals are blocks of Λ, and marginals are Schur complements."""
+
+    def marginal(self, columns: list[int]) -> Spread:
+        return self.split(columns, others(columns, self.factors.shape[1])).given
+
+    def split(self, given: list[int], free: list[int]) -> Split:
+        factor, b = upper_root(self.factors[:, given + free]), len(given)
+        conditional = ByPrecision(factor[:, b:, b:], precisions=_block(self.precisions, free))
+        return Split(ByPrecision(factor[:, :b, :b]), -conditional.roots @ factor[:, :b, b:].mT, conditional)
+
+
+def others(columns: list[int], d: int) -> list[int]:
+    return sorted(set(range(d)).difference(columns))
+
+
+def inverse_upper(triangles: Floats) -> Floats:
+    """LU finds nothing to pivot or eliminate in an upper triangle, so this is back substitution."""
+    return np.linalg.inv(triangles)
+
+
+def lower_root(rows: Floats) -> Floats:
+    """The lower-triangular L with L Lᵀ = rows rowsᵀ. Rotations do not square the condition number."""
+    root = np.linalg.qr(rows.mT, mode="r").mT
+    return np.where(root.diagonal(axis1=-2, axis2=-1)[..., None, :] < 0, -root, root) + 0.0
+
+
+def upper_root(rows: Floats) -> Floats:
+    """The upper-triangular U with U Uᵀ = rows rowsᵀ."""
+    return lower_root(rows[..., ::-1, ::-1])[..., ::-1, ::-1]
+
+
+def _block(stack: Floats, columns: list[int]) -> Floats:
+    return stack[:, columns][:, :, columns]
