@@ -19,21 +19,33 @@ _HOMES = {
     "Conditional": "distributions",
     "Gaussian": "distributions",
     "Mixture": "distributions",
-    "load": "distributions",
+    "load": "distributions.model_file",
+    "open_files": "sources.files",
     "Fit": "fitting.result",
+    "Prior": "fitting.prior",
+    "Progress": "fitting.progress",
+    "Selection": "fitting.selection",
     "fit": "fitting.api",
+    "pool": "fitting.pooling",
+    "select": "fitting.selection",
 }
 
 if TYPE_CHECKING:
     from gaussmix.distributions import Conditional as Conditional
     from gaussmix.distributions import Gaussian as Gaussian
     from gaussmix.distributions import Mixture as Mixture
-    from gaussmix.distributions import load as load
+    from gaussmix.distributions.model_file import load as load
     from gaussmix.errors import CollapseWarning as CollapseWarning
     from gaussmix.errors import ConvergenceWarning as ConvergenceWarning
     from gaussmix.errors import InputWarning as InputWarning
     from gaussmix.fitting.api import fit as fit
+    from gaussmix.fitting.pooling import pool as pool
+    from gaussmix.fitting.prior import Prior as Prior
+    from gaussmix.fitting.progress import Progress as Progress
     from gaussmix.fitting.result import Fit as Fit
+    from gaussmix.fitting.selection import Selection as Selection
+    from gaussmix.fitting.selection import select as select
+    from gaussmix.sources.files import open_files as open_files
 else:
     __all__ = sorted(_HOMES)
 

@@ -1,1 +1,98 @@
 """Sources feed rows to the EM loop."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from gaussmix._types import Column, Names
+from gaussmix.backends import choose
+from gaussmix.errors import InputWarning, warn
+from gaussmix.sources.base import Source
+from gaussmix.sources.memory import ArraySource
+from gaussmix.tables import as_table, as_weights, column_names
+
+__all__ = ["Source", "open_source"]
+
+
+@contextmanager
+def open_source(
+    data: Any,
+    *,
+    columns: Column | Iterable[Column] | None = None,
+    sample_weight: Any = None,
+    names: Names = None,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Iterator[Source]:
+    """Yield any kind of data as a source. Where the data has names and ``columns`` is None, ``names`` picks them."""
+    if isinstance(data, Source):
+        if columns is not None or sample_weight is not None or device is not None:
+            raise ValueError("The data is already open. Choose its columns and weights where you open it.")
+        yield data
+        return
+    with closing(_opened(data, columns, sample_weight, names, device, threads)) as source:
+        for note in source.notes:
+            warn(note, InputWarning)
+        yield source
+
+
+def _opened(
+    data: Any, columns: Any, weights: Any, names: Names, device: str | None, threads: int | None
+) -> Source:
+    backend = choose(data, device=device, threads=threads)
+    weight_column = weights if isinstance(weights, str) else None
+    if hasattr(type(data), "__dask_graph__"):
+        from gaussmix.sources.dask import DaskSource
+
+        named = (
+            names
+            if columns is None and any(isinstance(c, str) for c in getattr(data, "columns", ()))
+            else None
+        )
+        return DaskSource(
+            data, columns=named or columns, sample_weight=weights, device=device, threads=threads
+        )
+    if _is_paths(data):
+        from gaussmix.sources.files import open_files
+
+        source = open_files(
+            data, columns=names if columns is None else columns, weight_column=weight_column, backend=backend
+        )
+    elif _is_chunks(data):
+        from gaussmix.sources.chunks import ChunkSource
+
+        source = ChunkSource(data, columns=columns, weight_column=weight_column, backend=backend)
+    else:
+        labels = column_names(data) or []
+        if columns is None and names and any(isinstance(label, str) for label in labels):
+            columns = names
+        if weight_column is not None:
+            weights = as_table(data, weight_column).rows
+            columns = (
+                [j for j, label in enumerate(labels) if label != weight_column]
+                if columns is None
+                else columns
+            )
+        rows, found = as_table(data, columns)
+        return ArraySource(*backend.place(rows, as_weights(weights, len(rows))), backend, found)
+    if weights is None or weight_column is not None:
+        return source
+    from gaussmix.sources.weighted import WeightedSource
+
+    return WeightedSource(source, weights)
+
+
+def _is_paths(data: Any) -> bool:
+    listed = data if isinstance(data, list | tuple) and data else [data]
+    return all(isinstance(item, str | os.PathLike) for item in listed)
+
+
+def _is_chunks(data: Any) -> bool:
+    """A list holds chunks if its items are tables, and rows otherwise."""
+    if isinstance(data, list | tuple):
+        return bool(data) and (len(getattr(data[0], "shape", ())) == 2 or hasattr(data[0], "keys"))
+    is_table = any(
+        hasattr(data, trait) for trait in ("shape", "__array__", "keys", "collect", "__buffer__", "tolist")
+    )
+    return isinstance(data, Iterable) and not is_table and not isinstance(data, range | bytes | set)

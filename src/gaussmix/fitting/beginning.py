@@ -1,0 +1,112 @@
+"""Where the final run begins: at what the caller gave, or at what the search finds."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gaussmix._types import Ints, Names
+from gaussmix.distributions import Gaussian, Mixture
+from gaussmix.fitting.batch import Estimate, join, pick
+from gaussmix.fitting.families import Family
+from gaussmix.fitting.loop import from_partition
+from gaussmix.fitting.moves import label_rows
+from gaussmix.fitting.problem import Problem
+from gaussmix.fitting.progress import Report
+from gaussmix.fitting.result import Fit
+from gaussmix.fitting.search import Field, Heat, Search
+from gaussmix.fitting.starts import Starts
+from gaussmix.stats import Components
+from gaussmix.tables.arrays import as_numbers
+
+
+def as_start(init: Any) -> Mixture | Ints | None:
+    """Return ``init`` as a model or as (n,) labels."""
+    init = init.model if isinstance(init, Fit) else init
+    if isinstance(init, Gaussian):
+        return Mixture._of(init._weights, init._means, init._spread, init.names)
+    if init is None or isinstance(init, Mixture):
+        return init
+    labels = None if isinstance(init, str) else as_numbers(init, "init")
+    if labels is None or labels.ndim != 1 or not labels.size:
+        raise ValueError(
+            f"init must be a Mixture, or a flat list with a label for each row, not {init!r:.80}."
+        )
+    if not (whole := (labels >= 0) & (labels < 2**31) & (labels == np.floor(labels))).all():
+        raise ValueError(
+            f"init has the label {labels[whole.argmin()]:g} in row {whole.argmin()}. Use 0 to k − 1."
+        )
+    return labels.astype(np.int32)
+
+
+def matched_model(model: Mixture, k: int, names: Names, d: int) -> Mixture:
+    if len(model) != k:
+        raise ValueError(f"k is {k}, but init has {len(model)} components. Leave k out, or make them agree.")
+    if model.means.shape[1] != d:
+        raise ValueError(
+            f"The data has {d} columns, but init has {model.means.shape[1]}. Give both the same columns."
+        )
+    return model.marginal(names) if names and model.names and names != model.names else model
+
+
+def from_labels(problem: Problem, family: Family, labels: Ints) -> Estimate:
+    n, k = problem.survey.length, problem.k
+    if len(labels) != n:
+        raise ValueError(
+            f"init has {len(labels):,} labels, and the data has {n:,} rows. Give one for each row."
+        )
+    if labels.max() >= k:
+        raise ValueError(
+            f"init has the label {labels.max()} in row {labels.argmax()}, but k is {k}. Use 0 to {k - 1}."
+        )
+    if not (sizes := np.bincount(labels, minlength=k)).all():
+        raise ValueError(f"init gives component {sizes.argmin()} no rows. Use every label from 0 to {k - 1}.")
+    return from_partition(problem.source, problem.rule(family), labels[None], k)
+
+
+def search_for(problem: Problem, family: Family, starts: Starts) -> Search:
+    # A few sweeps of an M-step raise the objective too, and the final run completes them.
+    return Search(starts, problem.rule(replace(family, sweeps=1)), problem.judge(family))
+
+
+def from_search(problem: Problem, family: Family, report: Report) -> Estimate:
+    starts = Starts(problem.sample, [problem.k], problem.rng)
+    search = search_for(problem, family, starts)
+    field = search.find(problem.k, problem.settings.effort, report, _numbered_like_fixed(problem, starts))
+    return winner(problem, search, field)
+
+
+def winner(problem: Problem, search: Search, field: Field) -> Estimate:
+    """The best of a search's finalists, which all the rows decide where it saw only a sample."""
+    if not problem.sample.is_all:
+        field = field if search.reserve is None else join([field, search.reserve])
+        # A rival that the sample puts far behind is not worth a pass.
+        lead = field.state.objective[0] - field.state.objective
+        close = (lead < 0.01 * search.source.survey.total) | (np.arange(len(lead)) == 0)
+        if close.sum() > 1:
+            field = search.contest(
+                problem.source, pick(field.state.estimate, close), field.sizes[close], [Heat(4, 2)]
+            )
+            field = field.best(1)
+    return pick(field.state.estimate, slice(1))
+
+
+def _numbered_like_fixed(problem: Problem, starts: Starts) -> tuple[Ints, ...]:
+    """Held values belong to particular components, so a partition's numbering matters."""
+    k, (weights, means, _) = problem.k, problem.settings.fixed
+    if not problem.settings.holds_values:
+        return ()
+    if means is not None:
+        factors = np.broadcast_to(
+            (problem.survey.variance + problem.sample.floor) ** -0.5, means.shape
+        ).copy()
+        return (label_rows(starts, Components(np.zeros((1, k)), means, factors)),)
+    seeds = []
+    for labels in starts.make(k, 3):
+        orders = [problem.rng.permutation(k) for _ in range(6)] + [np.arange(k)[::-1]]
+        if weights is not None:
+            orders.append(weights[0].argsort()[np.bincount(labels, minlength=k).argsort().argsort()])
+        seeds += [order.astype(np.int32)[labels] for order in orders]
+    return tuple(seeds)

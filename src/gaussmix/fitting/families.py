@@ -1,0 +1,158 @@
+"""The 14 covariance families, Σk = λk Dk Ak Dkᵀ (Celeux and Govaert 1995).
+
+Volume λ, shape A and orientation D are each Equal across components, Variable, or the Identity.
+Orientation decides in which axes the components' covariances are looked at; volume and shape are then
+fitted in those axes, by the same code for diagonals and for whole matrices.
+"""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints
+from gaussmix.linalg import Form, diagonals, per_matrix, pooled, trace_of_product
+
+CODES = ("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV")
+ALIASES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII", "E": "EII", "V": "VII"}
+
+# Families without a closed form alternate until nothing moves by more than this, relatively.
+_SETTLED = 1e-9
+_TINY = 1e-300
+
+
+@dataclass(frozen=True)
+class Family:
+    """``sweeps`` caps the alternations of one M-step. Any number of them raises the objective."""
+
+    volume: str
+    shape: str
+    orientation: str
+    sweeps: int = 2000
+
+    @staticmethod
+    def named(name: str, d: int) -> "Family":
+        code = ALIASES.get(name, name) if isinstance(name, str) else None
+        if code is None or code not in CODES:
+            raise ValueError(
+                f"covariance must be full, tied, diag, spherical or one of {', '.join(CODES)}, not {name!r}."
+            )
+        # One column has a volume and nothing else.
+        return Family(code[0], "I", "I") if d == 1 else Family(code[0], code[1], code[2])
+
+    @cached_property
+    def code(self) -> str:
+        return self.volume + self.shape + self.orientation
+
+    @cached_property
+    def form(self) -> Form:
+        return Form.DIAGONAL if self.orientation == "I" else Form.TIED if self.code == "EEE" else Form.FULL
+
+    @cached_property
+    def is_linear(self) -> bool:
+        """Whether the M-step only averages. The others take determinants, and need them positive."""
+        return self.code in ("EII", "VII", "EEI", "VVI", "EEE", "VVV")
+
+    def n_parameters(self, k: int, d: int) -> int:
+        copies = {"I": 0, "E": 1, "V": k}
+        return (
+            copies[self.volume] + copies[self.shape] * (d - 1) + copies[self.orientation] * d * (d - 1) // 2
+        )
+
+    def fewest_rows(self, d: int) -> int:
+        """How many rows a component needs before its own share of the covariance means anything."""
+        if self.orientation == "V":
+            return (2 if self.shape == "V" else 1) * (d + 1)
+        return 4 if "V" in self.code else 1
+
+    def estimate(self, counts: Floats, covs: Floats, memory: Floats) -> tuple[Floats, Floats]:
+        """Return the family's best covariances given each component's own, and where to go on from."""
+        if self.orientation == "I":
+            return self._fit(counts, diagonals(covs), memory)
+        if self.orientation == self.shape:
+            return self._fit(counts, covs, memory)
+        if self.orientation == "V":
+            spectra, axes = np.linalg.eigh(covs)
+            spectra, memory = self._fit(counts, np.maximum(spectra, 1e-16 * spectra[..., -1:]), memory)
+        else:
+            spectra, axes = self._fit_common_axes(counts, covs, memory)
+            memory = axes
+        root = axes * np.sqrt(spectra)[..., None, :]
+        return root @ root.swapaxes(-1, -2), memory
+
+    def _fit(self, counts: Floats, covs: Floats, memory: Floats) -> tuple[Floats, Floats]:
+        """Fit volume and shape."""
+        if self.shape == "I":
+            covs = covs.mean(axis=2, keepdims=True).repeat(covs.shape[2], axis=2)
+        if self.shape == "V" and self.volume == "E":
+            volumes = per_matrix(_volumes(covs), covs)
+            covs = covs * (pooled(volumes, counts) / volumes)
+        elif self.volume == "E":
+            covs = pooled(covs, counts)
+            covs = covs.repeat(counts.shape[1], axis=1) if covs.ndim == 3 else covs
+        elif self.shape == "E":
+            return self._fit_proportional(counts, covs, memory)
+        return covs, memory
+
+    def _fit_proportional(self, counts: Floats, covs: Floats, volumes: Floats) -> tuple[Floats, Floats]:
+        volumes = volumes if volumes.size else np.ones(counts.shape)
+        for _ in range(self.sweeps):
+            shape = pooled(covs / per_matrix(volumes, covs), counts)
+            inverse = 1 / shape if covs.ndim == 3 else _inverse(shape)
+            volumes, before = trace_of_product(covs, inverse) / covs.shape[2], volumes
+            if self.sweeps == 1 or not (np.abs(volumes - before) > _SETTLED * before).any():
+                break
+        return per_matrix(volumes, covs) * shape, volumes
+
+    def _fit_common_axes(self, counts: Floats, covs: Floats, axes: Floats) -> tuple[Floats, Floats]:
+        """Turn pairs of axes in their plane, each time by the best angle for the current spectra."""
+        axes = axes if axes.size else np.linalg.eigh(pooled(covs, counts))[1]
+        identity = np.broadcast_to(np.eye(covs.shape[2]), axes.shape)
+
+        def look() -> tuple[Floats, Floats, Floats]:
+            turned = axes.swapaxes(-1, -2) @ covs @ axes
+            variances = np.maximum(diagonals(turned), _TINY)
+            return turned, variances, self._fit(counts, variances, axes)[0]
+
+        turned, variances, spectra = look()
+        for _ in range(self.sweeps):
+            before = spectra
+            for i, j in _disjoint_pairs(covs.shape[2]):
+                pull = counts[..., None] * (1 / spectra[..., j] - 1 / spectra[..., i])
+                along = (pull * (variances[..., i] - variances[..., j])).sum(axis=1, keepdims=True)
+                angle = np.arctan2(2 * (pull * turned[..., i, j]).sum(axis=1, keepdims=True), along) / 2
+                turn, sine = identity.copy(), np.sin(angle)
+                turn[..., i, i] = turn[..., j, j] = np.cos(angle)
+                turn[..., j, i], turn[..., i, j] = sine, -sine
+                axes = axes @ turn
+                turned, variances, spectra = look()
+            if self.sweeps == 1 or not (np.abs(spectra - before) > _SETTLED * before).any():
+                break
+        return spectra, axes
+
+
+def _volumes(covs: Floats) -> Floats:
+    log_dets = np.log(covs).sum(axis=2) if covs.ndim == 3 else np.linalg.slogdet(covs)[1]
+    volumes: Floats = np.exp(log_dets / covs.shape[2])
+    return volumes
+
+
+def _inverse(stack: Floats) -> Floats:
+    try:
+        return np.linalg.inv(stack)
+    except np.linalg.LinAlgError:
+        # A singular model must fail alone, at its factorisation, and not take the batch with it.
+        singular = per_matrix(np.linalg.slogdet(stack)[0] == 0, stack)
+        return np.where(singular, np.nan, np.linalg.inv(np.where(singular, np.eye(stack.shape[2]), stack)))
+
+
+@cache
+def _disjoint_pairs(d: int) -> list[tuple[Ints, Ints]]:
+    """All pairs of axes, as the rounds of a round-robin tournament."""
+    seats = d - 1 + d % 2
+    rounds = []
+    for rest in range(seats):
+        pairs = [((rest + step) % seats, (rest - step) % seats) for step in range(1, (seats + 1) // 2)]
+        i, j = np.array(pairs + ([(rest, d - 1)] if seats < d else [])).T
+        rounds.append((i, j))
+    return rounds

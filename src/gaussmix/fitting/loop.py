@@ -1,0 +1,156 @@
+"""The EM loop. It runs a batch of models in step, and never sees a row."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints, Mask
+from gaussmix.backends.native import SINGULAR
+from gaussmix.fitting.acceleration import CYCLE, FIRST_REACH, leap, next_reach
+from gaussmix.fitting.batch import Estimate, Moments, join, overwrite, pick
+from gaussmix.fitting.rules import Rule
+from gaussmix.linalg import Form, as_form, diagonals
+from gaussmix.sources.base import Source
+from gaussmix.stats import Components, Request, Stats
+
+# Sums about a point lose digits as the square of its distance from the mean, in standard deviations.
+_FARTHEST_SQUARED = 64.0
+_TRAIL = 3 * CYCLE + 1
+
+
+class State(NamedTuple):
+    """Models, and what a pass under them found. A model that failed has an objective of −inf."""
+
+    estimate: Estimate
+    moments: Moments
+    loglik: Floats
+    log_certainty: Floats
+    objective: Floats
+
+
+class Pace(NamedTuple):
+    """How each model of a batch is getting on.
+
+    Attributes:
+        models: (m,). Its place in the batch that the loop was given.
+        trail: (m, 10). Its latest objectives, newest last; NaN before the start.
+        reach: (m,). The longest leap that it may take.
+        slowness: (m,). 1 / (1 − rate of convergence), as its recent leaps saw it.
+    """
+
+    models: Ints
+    trail: Floats
+    reach: Floats
+    slowness: Floats
+
+
+class Outcome(NamedTuple):
+    state: State
+    n_iter: Ints
+    converged: Mask
+
+
+# Called after each step with its number, for the models still running; says which have converged.
+Stop = Callable[[int, State, Pace], Mask]
+
+
+def run(source: Source, rule: Rule, start: State, *, max_iter: int, stop: Stop, accelerate: bool) -> Outcome:
+    """Step each model until it converges, fails or has taken ``max_iter`` steps of one pass each."""
+    state, m = start, len(start.objective)
+    if max_iter == 0:
+        return Outcome(state, np.zeros(m, np.int64), np.zeros(m, bool))
+    pace = Pace(np.arange(m), np.full((m, _TRAIL), np.nan), np.full(m, FIRST_REACH), np.ones(m))
+    pace.trail[:, -1] = state.objective
+    path: list[Moments] = []
+    ended: list[tuple[Ints, Outcome]] = []
+    for step in range(1, max_iter + 1):
+        if len(path) == CYCLE - 1:
+            state, path = _try_leap(source, rule, state, path, pace), []
+        else:
+            following = expect(source, rule.update(state.moments, state.estimate.memory))
+            # A start from another family lies off the path that the rule's steps follow.
+            if accelerate and state.moments.covs.shape == following.moments.covs.shape:
+                path.append(state.moments)
+            state = following
+        pace.trail[:, :-1], pace.trail[:, -1] = pace.trail[:, 1:], state.objective
+        failed = state.objective == -np.inf
+        converged = stop(step, state, pace) & ~failed
+        done = converged | failed
+        if step == max_iter or done.all():
+            ended.append((pace.models, Outcome(state, np.full(len(done), step), converged)))
+            break
+        if done.any():
+            ended.append((pace.models[done], pick(Outcome(state, np.full(len(done), step), converged), done)))
+            going = np.flatnonzero(~done)
+            state, pace, path = pick(state, going), pick(pace, going), [pick(past, going) for past in path]
+    if len(ended) == 1:
+        return ended[0][1]
+    models, outcomes = zip(*ended, strict=True)
+    return pick(join(outcomes), np.concatenate(models).argsort())
+
+
+def _try_leap(source: Source, rule: Rule, state: State, path: list[Moments], pace: Pace) -> State:
+    moments, wanted = leap(path[0], path[1], state.moments, state.estimate, pace.reach)
+    landed = expect(source, rule.update(moments, state.estimate.memory))
+    failed = ~(landed.objective >= state.objective) | (landed.estimate.status > state.estimate.status).any(
+        axis=1
+    )
+    pace.reach[:] = next_reach(pace.reach, wanted, failed)
+    pace.slowness[:] = np.maximum(wanted, 0.8 * pace.slowness)
+    if failed.any():
+        overwrite(landed, failed, state)
+    return landed
+
+
+def expect(source: Source, estimate: Estimate) -> State:
+    """The E-step: one pass, and a second where a mean moved so far that the sums cancelled."""
+    request = Request(estimate.components)
+    stats = source.summarize(request)
+    objective = stats.loglik + estimate.penalty
+    if estimate.status.max() == SINGULAR or not np.isfinite(objective + stats.scatter.sum()).all():
+        sums = objective + stats.scatter.reshape(len(objective), -1).sum(axis=1)
+        failed = (estimate.status == SINGULAR).any(axis=1) | ~np.isfinite(sums)
+        objective[failed] = -np.inf
+        # Harmless sums keep the rest of the batch free of NaN.
+        stats.counts[failed], stats.first[failed], stats.scatter[failed] = 1, 0, 0
+    return State(estimate, _centred(source, request, stats), stats.loglik, stats.log_certainty, objective)
+
+
+def _centred(source: Source, request: Request, stats: Stats) -> Moments:
+    moments = Moments.of(stats)
+    for _ in range(3):
+        squares = np.square(moments.means - stats.centres)
+        far = squares > _FARTHEST_SQUARED * diagonals(moments.covs)
+        # A move within the mean's own rounding is as near as the centre can come.
+        if not (
+            far.any() and (far := (far & (squares > np.square(1e-15 * moments.means))).any(axis=(1, 2))).any()
+        ):
+            break
+        c, labels = request.components, request.labels
+        chosen = Components(c.log_weights[far], c.means[far], c.factors[far])
+        stats.centres = moments.means.copy()
+        again = source.summarize(Request(chosen, moments.means[far], None if labels is None else labels[far]))
+        for part, better in zip(moments, Moments.of(again), strict=True):
+            part[far] = better
+    return moments
+
+
+def partition_moments(source: Source, labels: Ints, k: int, form: Form) -> Moments:
+    """The moments of (m, n) partitions. A gap takes the mean and variance that its column has in its part."""
+    survey, m = source.survey, len(labels)
+    means = np.tile(survey.mean, (m, k, 1))
+    variances = np.where(survey.squares > 0, survey.variance, 1.0)
+    factors = np.tile(variances**-0.5, (m, k, 1))
+    log_weights = np.zeros((m, k))
+    # Cheap diagonal passes find the parts' means, about which the scatter can then be taken.
+    for _ in range(4 if survey.n_missing else form is not Form.DIAGONAL):
+        found = Moments.of(source.summarize(Request(Components(log_weights, means, factors), None, labels)))
+        means, factors = found.means, np.maximum(found.covs, 1e-16 * variances) ** -0.5
+    request = Request(Components(log_weights, means, as_form(factors, form, k)), None, labels)
+    return _centred(source, request, source.summarize(request))
+
+
+def from_partition(source: Source, rule: Rule, labels: Ints, k: int) -> Estimate:
+    """One M-step from each of (m, n) int32 partitions into at most k parts."""
+    return rule.update(partition_moments(source, labels, k, rule.form), np.empty((len(labels), 0)))

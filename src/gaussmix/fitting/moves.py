@@ -1,0 +1,115 @@
+"""Partitions near a good one, which EM alone would not reach from it."""
+
+import numpy as np
+
+from gaussmix._types import Ints
+from gaussmix.fitting.batch import Estimate
+from gaussmix.fitting.starts import Starts
+from gaussmix.linalg import diagonals, pooled
+from gaussmix.stats import Components
+
+
+class Moves:
+    """Moves from a batch of one model with k components."""
+
+    def __init__(self, starts: Starts, leader: Estimate, k: int, fewest: int) -> None:
+        self.starts, self.leader, self.k, self.fewest, self.rng = (
+            starts,
+            leader,
+            k,
+            max(fewest, 2),
+            starts.rng,
+        )
+        self.labels = label_rows(starts, leader.components)
+        self.rows = starts.raw / np.sqrt(pooled(diagonals(leader.covs), leader.weights)[0, 0])
+        self._without: dict[int, Ints] = {}
+
+    def make(self, how_many: int, *, ranked: bool) -> list[Ints]:
+        """With ``ranked``, the most promising splits and merges come first; the rest are random."""
+        made = self._split_and_merge(max(2, how_many // 6)) if ranked else []
+        kinds = (
+            self._move_component,
+            self._hand_over,
+            self._split_at_random,
+            self._move_component,
+            self._shuffle,
+        )
+        return made + [kinds[turn % len(kinds)]() for turn in range(how_many - len(made))]
+
+    def _dissolve(self, component: int) -> Ints:
+        """The partition in which a component's rows go to their next best."""
+        if component not in self._without:
+            log_weights = np.maximum(self.leader.log_weights, -700)
+            log_weights[0, component] = log_weights[0, self.k :] = -np.inf
+            others = Components(log_weights, self.leader.means, self.leader.factors)
+            members = self.labels == component
+            labels = self._without[component] = self.labels.copy()
+            labels[members] = label_rows(self.starts, others, members)
+        return self._without[component].copy()
+
+    def _split_and_merge(self, how_many: int) -> list[Ints]:
+        """Merge away the components that cost least to lose, and split those that gain most."""
+        k, sizes = self.k, np.bincount(self.labels, minlength=self.k)
+        splits = [self.starts.bisect(self.rows, np.flatnonzero(self.labels == part)) for part in range(k)]
+        means = self.leader.means[0, :k] / np.sqrt(
+            pooled(diagonals(self.leader.covs), self.leader.weights)[0]
+        )
+        losses = np.empty(k)
+        for part in range(k):
+            ward = (
+                np.square(means - means[part]).sum(axis=1) * sizes * sizes[part] / (sizes + sizes[part] + 1)
+            )
+            losses[part] = np.delete(ward, part).min()
+        promise = np.array([gain for gain, _ in splits]) - losses[:, None]
+        np.fill_diagonal(promise, -np.inf)
+        made = []
+        for pair in np.argsort(-promise, axis=None)[: min(how_many, k * (k - 1))]:
+            merged, split = divmod(int(pair), k)
+            labels = self._dissolve(merged)
+            labels[splits[split][1]] = merged
+            made.append(labels)
+        return made
+
+    def _near_a_row(self, size: int) -> Ints:
+        apart = self.rows - self.rows[self.rng.integers(len(self.rows))]
+        if self.rng.random() < 0.3:
+            # A slab across a few columns, for a component that is narrow in them alone.
+            apart = apart[:, self.rng.integers(apart.shape[1], size=2)]
+        size = min(size, len(apart) - 1)
+        return np.einsum("ij,ij->i", apart, apart).argpartition(size)[:size]
+
+    def _move_component(self) -> Ints:
+        component = int(self.rng.integers(self.k))
+        labels = self._dissolve(component)
+        usual = max(len(labels) / self.k, self.fewest)
+        labels[self._near_a_row(int(self.fewest * (usual / self.fewest) ** self.rng.random()) + 1)] = (
+            component
+        )
+        return labels
+
+    def _hand_over(self) -> Ints:
+        labels = self.labels.copy()
+        labels[self._near_a_row(len(labels) // (2 * self.k))] = self.rng.integers(self.k)
+        return labels
+
+    def _split_at_random(self) -> Ints:
+        component = int(self.rng.integers(self.k))
+        labels = self._dissolve(component)
+        members = np.flatnonzero(labels == labels[self.rng.integers(len(labels))])
+        heights = self.rows[members] @ self.rng.normal(size=self.rows.shape[1])
+        labels[members[heights > heights.mean()]] = component
+        return labels
+
+    def _shuffle(self) -> Ints:
+        labels = self.labels.copy()
+        labels[self.rng.random(len(labels)) < 1 / 6] = self.rng.integers(self.k)
+        return labels
+
+
+def label_rows(starts: Starts, components: Components, which: np.ndarray | slice = slice(None)) -> Ints:
+    """The sample's partition under one model."""
+    sample = starts.sample
+    labels: Ints = sample.backend.evaluate(sample.rows[which], components, labels=True).labels.astype(
+        np.int32
+    )
+    return labels

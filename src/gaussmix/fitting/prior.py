@@ -1,0 +1,104 @@
+"""The conjugate normal-inverse-Wishart prior, as an update of the moments (Fraley and Raftery 2007)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gaussmix._types import Floats
+from gaussmix.distributions import Gaussian
+from gaussmix.fitting.batch import Moments
+from gaussmix.linalg import dense, diagonals, log_root_det, outer, per_matrix, precisions, trace_of_product
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A prior on each component: Σ is inverse-Wishart(dof, scale), and μ is N(mean, Σ / shrinkage).
+
+    Pass it as ``fit(..., prior=)``, where ``True`` means ``Prior()``.
+
+    Attributes:
+        shrinkage: How many rows the prior's mean is worth.
+        dof: Degrees of freedom, above d − 1. None means d + 2.
+        mean: (d,). None means the data's mean.
+        scale: (d, d), or (d,) for a diagonal. None means the data's covariance divided by k^(2/d).
+
+    >>> import gaussmix as gx
+    >>> gx.fit([1.0, 3.0], prior=gx.Prior(mean=[2], scale=[6], dof=3)).model.covs
+    array([[[1.]]])
+    """
+
+    shrinkage: float = 0.01
+    dof: float | None = None
+    mean: ArrayLike | None = None
+    scale: ArrayLike | None = None
+
+
+class Conjugate(NamedTuple):
+    """A prior with its defaults filled in. ``scale`` is a stack of one, shared out among k if ``divided``."""
+
+    shrinkage: float
+    dof: float
+    mean: Floats
+    scale: Floats
+    divided: bool
+
+    @staticmethod
+    def resolve(prior: Prior, data_mean: Floats, data_cov: Floats) -> Conjugate:
+        d = len(data_mean)
+        dof = d + 2 if prior.dof is None else prior.dof
+        if not (0 <= prior.shrinkage < np.inf and d - 1 < dof < np.inf):
+            raise ValueError(
+                f"The prior needs a shrinkage of at least 0 and dof above d − 1 = {d - 1}: {prior}."
+            )
+        mean = data_mean if prior.mean is None else np.array(prior.mean, np.float64, ndmin=1)
+        if mean.shape != (d,) or not np.isfinite(mean).all():
+            raise ValueError(
+                f"The prior's mean must be {d} finite numbers, one a column, not {prior.mean!r}."
+            )
+        if prior.scale is None:
+            return Conjugate(prior.shrinkage, dof, mean, data_cov, True)
+        scale = np.array(prior.scale, np.float64, ndmin=1)
+        if scale.shape not in ((d,), (d, d)):
+            raise ValueError(f"The prior's scale must have shape {(d,)} or {(d, d)}, not {scale.shape}.")
+        checked = Gaussian(mean, np.diag(scale) if scale.ndim == 1 else scale).cov
+        return Conjugate(prior.shrinkage, dof, mean, checked[None, None], False)
+
+    @property
+    def _strength(self) -> float:
+        """The rows that the prior adds to each covariance's divisor."""
+        return self.dof + len(self.mean) + 2
+
+    def _scatter(self, present: Floats, means: Floats, like: Floats) -> Floats:
+        """What the prior adds to each component's scatter about its mean."""
+        scale = diagonals(self.scale) if like.ndim == 3 else dense(self.scale, 1)
+        if self.divided:
+            scale = scale * per_matrix(present.sum(axis=1, keepdims=True) ** (-2 / len(self.mean)), like)
+        return scale + self.shrinkage * outer(means - self.mean, like)
+
+    def update(self, moments: Moments, fixed_means: Floats | None) -> Moments:
+        """Return the moments whose maximum-likelihood estimate is the posterior mode."""
+        counts, covs = moments.counts, moments.covs
+        present = (counts > 0).astype(np.float64)
+        means = fixed_means
+        if means is None:
+            pull = self.shrinkage / (counts + self.shrinkage + 1 - present)
+            means = moments.means + pull[..., None] * (self.mean - moments.means)
+        added = moments.like_covs(self._scatter(present, means, covs), present) / self._strength
+        own, gained = counts, present * self._strength
+        if covs.shape[1] == 1:
+            own, gained = own.sum(axis=1, keepdims=True), gained.sum(axis=1, keepdims=True)
+        share = per_matrix(gained / np.maximum(own + gained, 1), covs)
+        return Moments(
+            counts + present * self._strength, means, (1 - share) * moments.about(means).covs + share * added
+        )
+
+    def log_density(self, counts: Floats, means: Floats, factors: Floats) -> Floats:
+        """The log prior of each model, up to a constant: (m,)."""
+        present = (counts > 0).astype(np.float64)
+        spread = trace_of_product(self._scatter(present, means, factors), precisions(factors))
+        total: Floats = (present * (self._strength * log_root_det(factors) - spread / 2)).sum(axis=1)
+        return total

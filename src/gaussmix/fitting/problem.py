@@ -1,0 +1,191 @@
+"""Data and settings together: the rule that they imply, the final run, and its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from gaussmix._types import Ints, Mask, Names
+from gaussmix.backends.native import SINGULAR, NativeBackend
+from gaussmix.errors import CollapseWarning, ConvergenceWarning, column_label, require_memory, warn
+from gaussmix.fitting.batch import Estimate
+from gaussmix.fitting.families import Family
+from gaussmix.fitting.loop import Outcome, Pace, State, expect, run
+from gaussmix.fitting.prior import Conjugate
+from gaussmix.fitting.result import Fit
+from gaussmix.fitting.rules import MaximumLikelihood, Regulariser, Rule
+from gaussmix.fitting.sample import Sample
+from gaussmix.fitting.search import sample_size
+from gaussmix.fitting.settings import Settings
+from gaussmix.fitting.soundness import Judge
+from gaussmix.fitting.stopping import RemainingGain, default_tolerance
+from gaussmix.linalg import Form, form_of
+from gaussmix.sources.base import Source
+
+# The loop and its leaps hold about this many copies of each covariance.
+_COPIES = 16
+
+
+class Problem:
+    """``k`` and ``form`` are the most components and the most general covariances that will be fitted."""
+
+    def __init__(
+        self, source: Source, settings: Settings, k: int, form: Form, rng: np.random.Generator
+    ) -> None:
+        self.source, self.settings, self.k, self.form, self.rng = source, settings, k, form, rng
+        self.survey, self.backend = source.survey, NativeBackend(settings.threads)
+        self.d = d = len(self.survey.mean)
+        self.names: Names = source.names
+        cells = {Form.DIAGONAL: k * d, Form.TIED: d * d + k * d, Form.FULL: k * d * d}[form]
+        require_memory(
+            8.0 * _COPIES * cells,
+            f"Fitting {k:,} components in {d:,} columns",
+            "Use fewer columns or components"
+            + ("." if form is Form.DIAGONAL else ", or diagonal covariances (diag)."),
+        )
+
+    def reweighted(self, source: Source) -> Problem:
+        """The same rows under other weights. The floor and the prior stay as they are."""
+        other = Problem(source, self.settings, self.k, self.form, self.rng)
+        other.sample = self.sample
+        return other
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample(
+            self.source, sample_size(self.d, self.k, self.form, self.settings.effort), self.rng, self.backend
+        )
+
+    @cached_property
+    def _regulariser(self) -> Regulariser:
+        if self.settings.reg is None:
+            return Regulariser(0.0, self.sample.floor, self.backend)
+        return Regulariser.adding(float(self.settings.reg), self.d, self.backend)
+
+    def rule(self, family: Family) -> Rule:
+        settings = self.settings
+        if settings.method == "variational":
+            from gaussmix.fitting.variational import variational_rule
+
+            if settings.holds_values:
+                raise ValueError("fixed does not go with method='variational'. Leave one of them out.")
+            return variational_rule(family, self._regulariser, self.sample, self.k, settings.prior)
+        prior = None
+        if settings.prior is not None:
+            prior = Conjugate.resolve(
+                settings.prior, self.sample.whole.survey.mean, self.sample.overall(family.form).covs
+            )
+        return MaximumLikelihood(family, self._regulariser, prior, settings.fixed)
+
+    def judge(self, family: Family) -> Judge:
+        settings = self.settings
+        if settings.method == "variational":
+            return Judge(self.sample, 0)
+        # A prior or a held covariance needs no rows to stand on.
+        supported = settings.prior is not None or settings.fixed.covs is not None
+        return Judge(self.sample, 1 if supported else family.fewest_rows(self.d))
+
+    def n_parameters(self, family: Family, k: int) -> int:
+        counts = (k - 1, k * self.d, family.n_parameters(k, self.d))
+        return sum(count for count, held in zip(counts, self.settings.fixed, strict=True) if held is None)
+
+    def converge(
+        self,
+        family: Family,
+        start: Estimate,
+        steps_taken: int = 0,
+        watch: Callable[[int, State], None] | None = None,
+    ) -> tuple[Outcome, list[float]]:
+        """The final run of a batch of one on all rows. Returns its objective at the start and after each step."""
+        settings, k = self.settings, start.weights.shape[1]
+        tol = settings.tol
+        if tol is None:
+            tol = default_tolerance(self.survey.n_rows, k, self.n_parameters(family, k))
+        remaining = RemainingGain(tol * self.survey.total, settings.accelerate)
+        state = expect(self.source, start)
+        history: list[float] = []
+
+        def record(step: int, state: State) -> None:
+            history.append(float(state.objective[0]))
+            if watch and history[-1] > -np.inf:
+                watch(steps_taken + step, state)
+
+        def stop(step: int, state: State, pace: Pace) -> Mask:
+            record(step, state)
+            return remaining(step, state, pace)
+
+        record(0, state)
+        steps = max(settings.max_iter - steps_taken, 0) if history[0] > -np.inf else 0
+        return run(
+            self.source, self.rule(family), state, max_iter=steps, stop=stop, accelerate=settings.accelerate
+        ), history
+
+    def result(self, name: str, outcome: Outcome, history: list[float], order: Ints) -> Fit:
+        state, survey = outcome.state, self.survey
+        if state.objective[0] == -np.inf:
+            raise _failure(state, len(history) - 1)
+        model = state.estimate.mixture(order, self.names)
+        if self.settings.method != "em":
+            state = expect(self.source, Estimate.of(model, Form.DIAGONAL))
+        return Fit(
+            model=model,
+            covariance=name,
+            n_rows=survey.n_rows,
+            n_missing=survey.n_missing,
+            loglik=float(state.loglik[0]),
+            n_parameters=self.n_parameters(Family.named(name, self.d), len(order)),
+            n_iter=len(history) - 1,
+            converged=bool(outcome.converged[0]),
+            history=np.array(history),
+            notes=self.source.notes + self._flat_columns(state),
+            _total=survey.total,
+            _log_certainty=float(state.log_certainty[0]),
+            _settings=self.settings,
+        )
+
+    def _flat_columns(self, state: State) -> tuple[str, ...]:
+        if self.settings.reg is not None or not state.estimate.status.all():
+            return ()
+        flat = np.flatnonzero(
+            self.sample.at_floor(self.sample.overall(form_of(state.estimate.covs)).factors)[0, 0]
+        )
+        if not len(flat):
+            return ()
+        which = column_label(int(flat[0]), self.names) + (
+            f" and {len(flat) - 1} more" if len(flat) > 1 else ""
+        )
+        return (
+            f"The rows do not vary in {which}, once the earlier columns are known. The variance floor stands in "
+            "there, and adds a constant to the log-likelihood.",
+        )
+
+    def with_warnings(self, fit: Fit, collapse: str | None) -> Fit:
+        """Warn of what is wrong with the fit that the caller gets, and keep that in its notes."""
+        if not fit.converged and self.settings.max_iter:
+            warn(
+                f"EM had not converged after {fit.n_iter} steps. Raise max_iter, or go on with init=fit.model.",
+                ConvergenceWarning,
+            )
+        if collapse is None:
+            return fit
+        message = f"The fit is not sound: {collapse}. Try fewer components, a simpler covariance, or a prior."
+        warn(message, CollapseWarning)
+        return replace(fit, notes=(*fit.notes, message))
+
+
+def heaviest_first(state: State) -> Ints:
+    return np.argsort(-state.estimate.weights[0], kind="stable")
+
+
+def _failure(state: State, step: int) -> ValueError:
+    when = f"after step {step}" if step else "at the start"
+    if (singular := state.estimate.status[0] == SINGULAR).any():
+        whose = f"of component {singular.argmax()}" if len(singular) > 1 else "of the model"
+        return ValueError(
+            f"The covariance {whose} is singular {when}: its rows are too few, or lie in a plane. "
+            "Leave reg at its default or raise it, or use fewer components."
+        )
+    return ValueError(f"The log-likelihood overflowed {when}. Check the data and init for extreme values.")

@@ -1,0 +1,152 @@
+"""What a fit returns."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gaussmix._types import Floats, Seed
+from gaussmix.distributions import Mixture, model_file
+from gaussmix.distributions.display import counted
+from gaussmix.errors import printable
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from gaussmix.fitting.settings import Settings
+
+
+def criteria(loglik: Any, log_certainty: Any, n_parameters: Any, total: float) -> dict[str, Any]:
+    """BIC, AIC and ICL, for numbers or for arrays of them. Lower is better."""
+    bic = n_parameters * math.log(total) - 2 * loglik
+    return {"bic": bic, "aic": 2 * n_parameters - 2 * loglik, "icl": bic - 2 * log_certainty}
+
+
+class StandardErrors(NamedTuple):
+    """The standard error of each parameter, in the shapes of the model's own: (k,), (k, d) and (k, d, d)."""
+
+    weights: Floats
+    means: Floats
+    covs: Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitted model, with how well it fits and how the fit went. It holds none of the data.
+
+    Attributes:
+        model: The Mixture.
+        covariance: The family's name.
+        n_rows: The rows that were used: those with a positive weight and an observed cell.
+        n_missing: The gaps in those rows.
+        loglik: The total log-likelihood of ``model``.
+        n_parameters: The number of free parameters.
+        n_iter: The steps of the final run.
+        converged: Whether that run met its stopping rule.
+        history: (n_iter + 1,). Its objective at the start and after each step: the log-likelihood, plus
+            the log prior if there is one, or the variational bound.
+        notes: What was assumed, left out or found wanting, a sentence each.
+
+    >>> import gaussmix as gx
+    >>> fit = gx.fit([1.0, 2.0, 3.0, 6.0])
+    >>> fit.model.mean, round(fit.bic, 3)
+    (array([3.]), 19.135)
+    """
+
+    model: Mixture
+    covariance: str
+    n_rows: int
+    n_missing: int
+    loglik: float
+    n_parameters: int
+    n_iter: int
+    converged: bool
+    history: Floats
+    notes: tuple[str, ...]
+    _total: float
+    _log_certainty: float
+    _settings: Settings
+
+    def __post_init__(self) -> None:
+        self.history.flags.writeable = False
+
+    @property
+    def k(self) -> int:
+        """The number of components."""
+        return len(self.model)
+
+    @property
+    def _criteria(self) -> dict[str, float]:
+        return criteria(self.loglik, self._log_certainty, self.n_parameters, self._total)
+
+    @property
+    def bic(self) -> float:
+        """n_parameters × log n − 2 × loglik, where n is the sum of the weights. Lower is better."""
+        return self._criteria["bic"]
+
+    @property
+    def aic(self) -> float:
+        """2 × n_parameters − 2 × loglik. Lower is better."""
+        return self._criteria["aic"]
+
+    @property
+    def icl(self) -> float:
+        """BIC plus a penalty for each row whose component is in doubt. Lower is better."""
+        return self._criteria["icl"]
+
+    def record(self) -> dict[str, Any]:
+        """All but the model and the history, as plain values that JSON can hold."""
+        names = "k covariance n_rows n_missing loglik bic aic icl n_parameters n_iter converged".split()  # noqa: SIM905
+        return {name: getattr(self, name) for name in names} | {"notes": list(self.notes)}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model with the record of this fit, atomically. :func:`gaussmix.load` gives the model back."""
+        model_file.write(self.model, path, self.record())
+
+    def standard_errors(
+        self, data: Any, resamples: int = 200, seed: Seed = 0, *, sample_weight: ArrayLike | str | None = None
+    ) -> StandardErrors:
+        """Bootstrap standard errors, given the data and weights that were fitted.
+
+        >>> import gaussmix as gx
+        >>> rows = gx.Gaussian(0, 1).sample(100, seed=0)
+        >>> gx.fit(rows).standard_errors(rows).means.round(1)
+        array([[0.1]])
+        """
+        from gaussmix.fitting.bootstrap import standard_errors
+
+        return standard_errors(self, data, resamples, seed, sample_weight)
+
+    def impute(
+        self, data: Any, draws: int = 20, seed: Seed = None, *, sample_weight: ArrayLike | str | None = None
+    ) -> list[Any]:
+        """Proper multiple imputation of the data that was fitted: a list of ``draws`` completed tables.
+
+        Each comes from a model refitted to a bootstrap resample, so the tables differ by the doubt about
+        the parameters too. Analyse each, and combine the answers with :func:`gaussmix.pool`.
+        """
+        from gaussmix.fitting.bootstrap import completed_tables
+
+        return completed_tables(self, data, draws, seed, sample_weight)
+
+    def summary(self) -> str:
+        """The fit as text: its size, criteria and components."""
+        return self._text(whole=True)
+
+    def __repr__(self) -> str:
+        return self._text(whole=False)
+
+    def _text(self, *, whole: bool) -> str:
+        gaps = f" with {counted(self.n_missing, 'missing cell')}" if self.n_missing else ""
+        lines = [
+            f"Fit of {counted(self.k, 'component')} ({self.covariance} covariance) "
+            f"to {counted(self.n_rows, 'row')}{gaps}",
+            f"{'Converged' if self.converged else 'Not converged'} after {counted(self.n_iter, 'step')}, "
+            f"with {counted(self.n_parameters, 'parameter')}",
+            f"log-likelihood {self.loglik:.3f}   BIC {self.bic:.3f}   AIC {self.aic:.3f}   ICL {self.icl:.3f}",
+            "",
+            self.model._table(whole=whole),
+        ]
+        return "\n".join(lines + [""] * bool(self.notes) + [printable(note) for note in self.notes])

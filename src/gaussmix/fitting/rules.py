@@ -1,0 +1,122 @@
+"""Update rules: from the moments of a pass to the next models."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gaussmix._types import Floats
+from gaussmix.backends.native import NativeBackend
+from gaussmix.distributions import Mixture
+from gaussmix.fitting.batch import Estimate, Moments
+from gaussmix.fitting.families import Family
+from gaussmix.fitting.prior import Conjugate
+from gaussmix.linalg import Form, diagonals, form_of, log_weights
+
+
+class Rule(Protocol):
+    @property
+    def form(self) -> Form:
+        """The form of the covariances that it makes, and the least that it needs of the moments."""
+
+    def start(self, model: Mixture) -> Estimate:
+        """A caller's model, as a batch of one."""
+        return Estimate.of(model, self.form)
+
+    def update(self, moments: Moments, memory: Floats) -> Estimate:
+        """The M-step. It leaves its arguments as they are, and marks a failed model SINGULAR."""
+
+
+class Regulariser(NamedTuple):
+    """What keeps covariances positive definite.
+
+    Attributes:
+        added: Added to every variance.
+        floor: (d,). The least variance of a column given the earlier ones. It changes nothing until it
+            is reached. With None, a singular covariance fails.
+        backend: Factors the covariances.
+    """
+
+    added: float
+    floor: Floats | None
+    backend: NativeBackend
+
+    @staticmethod
+    def adding(amount: float, d: int, backend: NativeBackend) -> Regulariser:
+        # A floor of 0 still catches an amount that rounding swallows beside large variances.
+        return Regulariser(amount, np.zeros(d) if amount else None, backend)
+
+    def add(self, covs: Floats, *, with_floor: bool = False) -> Floats:
+        """Return a contiguous copy, with the amount added."""
+        covs = covs.copy()
+        if self.added:
+            diagonals(covs)[...] += self.added
+        elif with_floor and self.floor is not None:
+            diagonals(covs)[...] += self.floor
+        return covs
+
+    def factorize(self, covs: Floats) -> tuple[Floats, NDArray[np.int8]]:
+        """Return factors and status. The covariances are raised to the floor in place."""
+        return self.backend.factorize(covs, self.floor)
+
+
+class Fixed(NamedTuple):
+    """Parameters that keep their values, as a batch of one."""
+
+    weights: Floats | None = None
+    means: Floats | None = None
+    covs: Floats | None = None
+
+
+@dataclass(frozen=True)
+class MaximumLikelihood(Rule):
+    """The M-step of a covariance family; with a prior, the posterior mode."""
+
+    family: Family
+    regulariser: Regulariser
+    prior: Conjugate | None = None
+    fixed: Fixed = field(default_factory=Fixed)
+
+    @property
+    def form(self) -> Form:
+        return self.family.form if self.fixed.covs is None else form_of(self.fixed.covs)
+
+    def start(self, model: Mixture) -> Estimate:
+        estimate = Estimate.of(model, self.form)
+        if self.prior is None:
+            return estimate
+        return estimate._replace(
+            penalty=self.prior.log_density(estimate.weights, estimate.means, estimate.factors)
+        )
+
+    def update(self, moments: Moments, memory: Floats) -> Estimate:
+        counts, m = moments.counts, len(moments.counts)
+        weights, means, covs = (None if held is None else held.repeat(m, axis=0) for held in self.fixed)
+        if weights is None:
+            weights = counts / counts.sum(axis=1, keepdims=True)
+        if self.prior is not None:
+            moments = self.prior.update(moments, means)
+        elif means is not None:
+            moments = moments.about(means)
+        if covs is None:
+            covs, memory = self._covariances(moments, memory)
+        factors, status = self.regulariser.factorize(covs)
+        penalty = (
+            np.zeros(m) if self.prior is None else self.prior.log_density(counts, moments.means, factors)
+        )
+        return Estimate(weights, moments.means, covs, factors, log_weights(weights), penalty, status, memory)
+
+    def _covariances(self, moments: Moments, memory: Floats) -> tuple[Floats, Floats]:
+        covs = self.regulariser.add(moments.covs, with_floor=not self.family.is_linear)
+        if self.family.is_linear:
+            covs, memory = self.family.estimate(moments.counts, covs, memory)
+            return np.ascontiguousarray(covs), memory
+        # A singular covariance turns into NaN here, which the factorisation then reports.
+        with np.errstate(all="ignore"):
+            sound = np.isfinite(covs).reshape(len(covs), -1).all(axis=1)
+            covs[~sound] = 0
+            covs, memory = self.family.estimate(moments.counts, covs, memory)
+        return np.ascontiguousarray(covs), memory

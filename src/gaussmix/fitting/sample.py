@@ -1,0 +1,113 @@
+"""The rows on which starts are sought, and what they say about the columns' scales."""
+
+from functools import cached_property
+
+import numpy as np
+
+from gaussmix._types import Floats, Mask
+from gaussmix.backends.native import NativeBackend
+from gaussmix.fitting.batch import Estimate
+from gaussmix.fitting.families import Family
+from gaussmix.fitting.loop import expect, from_partition, run
+from gaussmix.fitting.rules import MaximumLikelihood, Regulariser
+from gaussmix.fitting.stopping import RemainingGain
+from gaussmix.linalg import Form, diagonals
+from gaussmix.sources.base import Source
+from gaussmix.sources.memory import ArraySource
+
+# The floor, as a share of the variance within clusters.
+_FLOOR = 1e-10
+
+
+class Sample:
+    """About ``size`` rows drawn evenly from a source, or all of them, in memory as float64.
+
+    The draw depends on the number of rows alone, so every kind of source gives the same sample.
+
+    Attributes:
+        source: The sample, ready for passes.
+        whole: The source that it was drawn from.
+        is_all: Whether it holds every row that counts.
+    """
+
+    def __init__(self, whole: Source, size: int, rng: np.random.Generator, backend: NativeBackend) -> None:
+        survey = whole.survey
+        # Rows that are empty or weigh nothing are drawn too, and dropped.
+        size = size * survey.length // survey.n_rows
+        self.is_all = size >= survey.length
+        if self.is_all:
+            positions = np.arange(survey.length)
+        else:
+            edges = np.arange(size + 1) * survey.length // size
+            positions = rng.integers(edges[:-1], edges[1:])
+        rows, weights = whole.take(positions)
+        used = (weights > 0) & ~np.isnan(rows).all(axis=1)
+        self.rows: Floats = np.ascontiguousarray(rows[used], np.float64)
+        self.weights = None if (weights[used] == 1).all() else weights[used]
+        # The rare values of a sparse column may all have been missed.
+        unseen = np.isnan(self.rows).all(axis=0)
+        self.rows[0, unseen] = survey.mean[unseen]
+        self.whole, self.backend = whole, backend
+        self.source = ArraySource(self.rows, self.weights, backend, whole.names)
+        self._overall: dict[bool, Estimate] = {}
+
+    @cached_property
+    def filled(self) -> Floats:
+        """The rows about their mean, with each gap at its expected value, for the starts."""
+        rows = self.rows
+        if self.source.survey.n_missing:
+            model = self.overall(Form.FULL if rows.shape[1] <= 100 else Form.DIAGONAL)
+            rows = self.backend.evaluate(rows, model.components, fill=True).filled
+        return rows - self.source.survey.mean
+
+    @cached_property
+    def _sorted(self) -> Floats:
+        return np.sort(self.rows[:: len(self.rows) // 2048 + 1], axis=0)
+
+    @cached_property
+    def grain(self) -> Floats:
+        """The least difference between two values of each column: (d,), 0 where there is none."""
+        steps = np.diff(self._sorted, axis=0)
+        least = np.where(steps > 0, steps, np.inf).min(axis=0, initial=np.inf)
+        return np.where(least < np.inf, least, 0.0)
+
+    @cached_property
+    def floor(self) -> Floats:
+        """The variance floor of each column: (d,). It is fixed for a fit, so that objectives compare.
+
+        The spread within clusters is not known yet. The narrow slices of a sorted column stand for it,
+        since they do not span the space between clusters.
+        """
+        survey, slices = self.whole.survey, 32
+        observed = np.count_nonzero(~np.isnan(self._sorted), axis=0)
+        edges = np.arange(slices + 1)[:, None] * np.maximum(observed - 1, 0) // slices
+        widths = np.diff(np.take_along_axis(self._sorted, edges, axis=0), axis=0)
+        widths = np.sort(np.where(widths > 0, widths, np.inf), axis=0)
+        typical = np.take_along_axis(widths, np.isfinite(widths).sum(axis=0, keepdims=True) // 3, axis=0)[0]
+        spread = np.minimum(np.square(typical * slices / 2.5), survey.variance)
+        varying = spread > 0
+        spread[~varying] = np.exp(np.log(spread[varying]).mean()) if varying.any() else 1.0
+        rounding = np.fmax(np.abs(survey.mean), np.abs(self._sorted[0])) * 4e-15
+        floor: Floats = np.maximum(np.maximum(_FLOOR * spread, np.square(rounding)), 1e-300)
+        return floor
+
+    def at_floor(self, factors: Floats) -> Mask:
+        """Which columns of each covariance have next to no variance once the earlier ones are known."""
+        flat: Mask = np.square(diagonals(factors)) * self.floor > 0.01
+        return flat
+
+    def overall(self, form: Form) -> Estimate:
+        """One Gaussian for the whole sample; diagonal, if that is all that ``form`` needs."""
+        diagonal = form is Form.DIAGONAL
+        if diagonal not in self._overall:
+            family = Family("V", "V", "I" if diagonal else "V")
+            rule = MaximumLikelihood(family, Regulariser(0.0, self.floor, self.backend))
+            estimate = from_partition(self.source, rule, np.zeros((1, len(self.rows)), np.int32), 1)
+            if self.source.survey.n_missing:
+                stop = RemainingGain(1e-4 * self.source.survey.total, accelerated=True)
+                start = expect(self.source, estimate)
+                estimate = run(
+                    self.source, rule, start, max_iter=30, stop=stop, accelerate=True
+                ).state.estimate
+            self._overall[diagonal] = estimate
+        return self._overall[diagonal]

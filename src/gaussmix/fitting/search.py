@@ -1,0 +1,140 @@
+"""The search for the best optimum: starts race on a sample, and moves then challenge the leader."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Ints, Mask
+from gaussmix.fitting.batch import Estimate, join, pick
+from gaussmix.fitting.loop import State, expect, from_partition, run
+from gaussmix.fitting.moves import Moves
+from gaussmix.fitting.progress import Report
+from gaussmix.fitting.rules import Rule
+from gaussmix.fitting.soundness import Flaw, Judge
+from gaussmix.fitting.starts import Starts
+from gaussmix.fitting.stopping import RemainingGain
+from gaussmix.linalg import Form
+from gaussmix.sources.base import Source
+
+# The multiply-adds that a search at effort 1 may spend: about a third of a second on two cores.
+BUDGET = 1.5e10
+_WIDEST, _NARROWEST = 48, 6
+# A race costs about this many passes for each entrant.
+_PASSES = 30
+_ROUNDS = 12
+# Moves rank all pairs of components.
+_MOST_MOVED = 2000
+
+
+class Heat(NamedTuple):
+    """Up to ``keep`` models of each size take ``steps`` steps, or fewer once a row can gain only ``tol``."""
+
+    keep: int
+    steps: int
+    tol: float = 1e-5
+
+
+class Field(NamedTuple):
+    """Models with their numbers of components and worst flaws, by size and then from best to worst."""
+
+    state: State
+    sizes: Ints
+    flaws: Ints
+    converged: Mask
+
+    def best(self, keep: int) -> "Field":
+        """The first ``keep`` of each size, without repeats of one optimum."""
+        order = np.lexsort((-self.state.objective, self.flaws, self.sizes))
+        sizes, objective = self.sizes[order], self.state.objective[order].clip(-1e300)
+        fresh = np.ones(len(order), bool)
+        fresh[1:] = (sizes[1:] != sizes[:-1]) | (np.abs(objective[1:] - objective[:-1]) > 1e-3)
+        order, sizes = order[fresh], sizes[fresh]
+        return pick(self, order[np.arange(len(order)) - sizes.searchsorted(sizes) < keep])
+
+
+def pass_work(rows: int, d: int, k: int, form: Form) -> float:
+    """About how many multiply-adds one model's pass and update take."""
+    products = {Form.DIAGONAL: 0, Form.TIED: d * d, Form.FULL: k * d * d}[form]
+    return (rows + 4 * d + 300) * (products + k * (4 * d + 40))
+
+
+def sample_size(d: int, k: int, form: Form, effort: float) -> int:
+    return int(
+        max(8000, k * (6 * (d + 1) if form is Form.FULL else 40), 10 * min(d, 1000)) * max(1, effort) ** 0.5
+    )
+
+
+class Search:
+    def __init__(self, starts: Starts, rule: Rule, judge: Judge) -> None:
+        self.starts, self.rule, self.judge = starts, rule, judge
+        self.source = starts.sample.source
+        self.spent = 0.0
+        # Beaten only for holding few of the sample's rows, of which all the data may have enough.
+        self.reserve: Field | None = None
+
+    def race(self, partitions: list[Ints], sizes: Ints, heats: list[Heat]) -> Field:
+        """Run partitions of the sample as one batch."""
+        starts = from_partition(self.source, self.rule, np.stack(partitions), int(sizes.max()))
+        return self.contest(self.source, starts, sizes, heats)
+
+    def contest(self, source: Source, starts: Estimate, sizes: Ints, heats: list[Heat]) -> Field:
+        """Run models as one batch, dropping the worst before each heat."""
+        survey = source.survey
+        work = pass_work(survey.n_rows, len(survey.mean), int(sizes.max()), self.rule.form)
+        state, converged = expect(source, starts), np.zeros(len(sizes), bool)
+        self.spent += 2 * len(sizes) * work
+        for heat in heats:
+            if np.bincount(sizes).max() > heat.keep:
+                state, sizes, _, _ = self._judged(source, state, sizes, converged).best(heat.keep)
+            stop = RemainingGain(heat.tol * survey.total, accelerated=True)
+            state, n_iter, converged = run(
+                source, self.rule, state, max_iter=heat.steps, stop=stop, accelerate=True
+            )
+            self.spent += int(n_iter.sum()) * work
+        return self._judged(source, state, sizes, converged)
+
+    def _judged(self, source: Source, state: State, sizes: Ints, converged: Mask) -> Field:
+        field = Field(state, sizes, self.judge.flaws(state, source.survey, sizes).max(axis=1), converged)
+        if (
+            not self.starts.sample.is_all
+            and (few := field.flaws == Flaw.FEW_ROWS).any()
+            and np.ptp(sizes) == 0
+        ):
+            self.reserve = pick(field, few).best(1)
+        return field
+
+    def find(self, k: int, effort: float, report: Report, seeds: tuple[Ints, ...] = ()) -> Field:
+        """The few best models with k components, the best first. ``seeds`` are extra starts."""
+        survey, budget = self.source.survey, BUDGET * effort
+        work = pass_work(survey.n_rows, len(survey.mean), k, self.rule.form)
+        width = int(np.clip(budget / (4 * _PASSES * work), 1, max(1, _WIDEST * effort)))
+        entrants = max(width, round(_NARROWEST * min(effort, 1) ** 0.5))
+        heats = [
+            Heat(width, 12),
+            Heat(max(1, width // 4), 15),
+            Heat(max(1, width // 12), 60 if width > 1 else 0),
+        ]
+        rounds, patience = round(_ROUNDS * effort**0.5), max(1, round(2 * effort**0.5))
+        report("searching", 0, rounds + 1)
+        partitions = [*seeds, *self.starts.make(k, entrants)]
+        field = self.race(partitions, np.full(len(partitions), k), heats).best(3)
+        idle = 0
+        for turn in range(rounds if 1 < k <= _MOST_MOVED else 0):
+            if (
+                idle == patience
+                or field.flaws[0] == Flaw.FAILED
+                or (self.spent > budget and (idle or turn > 3))
+            ):
+                break
+            report("searching", turn + 1, rounds + 1)
+            moves = Moves(self.starts, pick(field.state.estimate, slice(1)), k, self.judge.fewest)
+            partitions = moves.make(max(width, 2), ranked=not idle)
+            flaw, objective = field.flaws[0], field.state.objective[0]
+            # Past the budget, a move goes on only if it is ahead from the first step.
+            raced = self.race(
+                partitions, np.full(len(partitions), k), heats if self.spent < budget else [Heat(1, 2)]
+            )
+            field = join([field, raced]).best(3)
+            better = field.flaws[0] < flaw or field.state.objective[0] > objective + 0.1 + 2e-4 * survey.total
+            idle = 0 if better else idle + 1
+        return field

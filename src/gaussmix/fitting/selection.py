@@ -1,0 +1,130 @@
+"""``select``: the number of components and the covariance family, by an information criterion."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from gaussmix._types import Column, Seed
+from gaussmix.backends.threads import blas_kept_aside
+from gaussmix.distributions import checks
+from gaussmix.distributions.display import aligned, counted
+from gaussmix.fitting.families import CODES, Family
+from gaussmix.fitting.prior import Prior
+from gaussmix.fitting.problem import Problem
+from gaussmix.fitting.progress import ProgressOption, reporting
+from gaussmix.fitting.result import Fit
+from gaussmix.fitting.settings import Settings, as_prior, components_wanted
+from gaussmix.fitting.tournament import Tournament
+from gaussmix.sources import open_source
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection:
+    """The best fit, and how every candidate did.
+
+    Attributes:
+        best: The Fit with the lowest criterion among the sound candidates.
+        table: A dict for each candidate, the best first, with the keys ``k``, ``covariance``, ``loglik``,
+            ``n_parameters``, ``bic``, ``aic``, ``icl``, ``converged`` and ``reason``. A candidate that failed or
+            collapsed has a ``reason``, and None for its scores. ``pandas.DataFrame`` takes the list as it is.
+        criterion: "bic", "icl" or "aic".
+    """
+
+    best: Fit
+    table: list[dict[str, Any]]
+    criterion: str
+
+    def summary(self, rows: int | None = None) -> str:
+        """The table as text: all of it, or its first ``rows``."""
+        cells = [["covariance", "k", "parameters", "log-likelihood", self.criterion.upper()]]
+        for row in self.table[:rows]:
+            scores = ["" if row[key] is None else f"{row[key]:.3f}" for key in ("loglik", self.criterion)]
+            cells.append([row["covariance"], str(row["k"]), str(row["n_parameters"]), *scores])
+        reasons = ["", *(row["reason"] or "" for row in self.table[:rows])]
+        lines = [
+            f"{line}  {reason}".rstrip()
+            for line, reason in zip(aligned(cells).splitlines(), reasons, strict=True)
+        ]
+        failed = sum(row["reason"] is not None for row in self.table)
+        title = f"Selection by {self.criterion.upper()} among {counted(len(self.table), 'candidate')}"
+        return "\n".join([title + (f" ({failed} failed or collapsed)" if failed else ""), *lines])
+
+    def __repr__(self) -> str:
+        return self.summary(5)
+
+
+def select(
+    data: Any,
+    k: int | Iterable[int] = range(1, 10),
+    *,
+    covariance: str | Iterable[str] = "all",
+    criterion: str = "bic",
+    columns: Column | Iterable[Column] | None = None,
+    sample_weight: ArrayLike | str | None = None,
+    max_iter: int = 1000,
+    tol: float | None = None,
+    reg: float | None = None,
+    accelerate: bool = True,
+    seed: Seed = 0,
+    threads: int | None = None,
+    progress: ProgressOption = None,
+    effort: float = 1.0,
+    prior: Prior | bool | None = None,
+    device: str | None = None,
+) -> Selection:
+    """Fit every pair of k and covariance family, and choose the best that has no collapsed component.
+
+    All candidates get a few starts, and those in contention get a deeper search. The other arguments
+    are those of :func:`fit`.
+
+    Args:
+        k: The numbers of components to try.
+        covariance: A family's name, several, or "all" 14. One column has two: "E" (equal) and "V" (variable).
+        criterion: "bic", "icl" (which prefers distinct clusters) or "aic" (which prefers a close density).
+
+    >>> import gaussmix as gx
+    >>> rows = gx.Mixture([0.5, 0.5], [0, 10], [1, 1]).sample(500, seed=0)
+    >>> best = gx.select(rows).best
+    >>> best.k, best.covariance
+    (2, 'E')
+    """
+    settings = Settings(max_iter, tol, reg, accelerate, effort, as_prior(prior), threads=threads)
+    if not isinstance(criterion, str) or criterion.lower() not in ("bic", "icl", "aic"):
+        raise ValueError(f"criterion must be 'bic', 'icl' or 'aic', not {criterion!r}.")
+    sizes = sorted({components_wanted(size) for size in (k if isinstance(k, Iterable) else [k])})
+    listed = (
+        [covariance]
+        if isinstance(covariance, str) or not isinstance(covariance, Iterable)
+        else list(covariance)
+    )
+    if not sizes or not listed:
+        raise ValueError("There is nothing to choose from. Give at least one k and one covariance.")
+    _families(listed, 1)
+    rng = checks.generator(seed)
+    opened = open_source(data, columns=columns, sample_weight=sample_weight, device=device, threads=threads)
+    with reporting(progress) as report, opened as source:
+        n, d = source.survey.n_rows, len(source.survey.mean)
+        if sizes[0] > n:
+            raise ValueError(
+                f"The least k is {sizes[0]:,}, but there are only {n:,} rows to fit. Try fewer components."
+            )
+        families = _families(listed, d)
+        most = max(size for size in sizes if size <= n)
+        problem = Problem(source, settings, most, max(family.form for family in families.values()), rng)
+        with blas_kept_aside(d):
+            best, table = Tournament(problem, families, sizes, criterion.lower()).play(report)
+    return Selection(best, table, criterion.lower())
+
+
+def _families(names: list[str], d: int) -> dict[str, Family]:
+    """Each distinct family under the first name that it was asked for by."""
+    names = (["E", "V"] if d == 1 else list(CODES)) if names == ["all"] else names
+    first: dict[Family, str] = {}
+    for name in names:
+        first.setdefault(Family.named(name, d), name)
+    return {name: family for family, name in first.items()}

@@ -1,0 +1,96 @@
+"""The options of a fit that do not depend on its data, checked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gaussmix.distributions import Mixture, checks
+from gaussmix.fitting.prior import Prior
+from gaussmix.fitting.rules import Fixed
+
+MOST_COMPONENTS = 10_000
+_PARTS = ("weights", "means", "covs")
+
+
+@dataclass(frozen=True)
+class Settings:
+    max_iter: int = 1000
+    tol: float | None = None
+    reg: float | None = None
+    accelerate: bool = True
+    effort: float = 1.0
+    prior: Prior | None = None
+    method: str = "em"
+    fixed: Fixed = field(default_factory=Fixed)
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        checks.count(self.max_iter, "max_iter")
+        for name, value in (("tol", self.tol), ("reg", self.reg)):
+            if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+                raise ValueError(f"{name} must be a finite number of at least 0, or None, not {value!r}.")
+        if not (isinstance(self.effort, Real) and 0 <= self.effort <= 1000):
+            raise ValueError(
+                f"effort must be a number from 0 to 1000, where 1 is usual, not {self.effort!r}."
+            )
+        if self.method not in ("em", "variational"):
+            raise ValueError(f"method must be 'em' or 'variational', not {self.method!r}.")
+
+    @property
+    def holds_values(self) -> bool:
+        return any(part is not None for part in self.fixed)
+
+
+def as_prior(prior: object) -> Prior | None:
+    if not isinstance(prior, Prior | bool | None):
+        raise ValueError(f"prior must be True, None or a gaussmix.Prior, not {prior!r:.80}.")
+    return Prior() if prior is True else prior or None
+
+
+def components_wanted(k: object) -> int:
+    if isinstance(k, Iterable) and not isinstance(k, str):
+        raise ValueError(f"k must be one integer, not {k!r:.80}. To compare several, use gaussmix.select.")
+    if (count := checks.count(k, "k", 1)) > MOST_COMPONENTS:
+        raise ValueError(f"k is {count:,}, and the limit is {MOST_COMPONENTS:,} components. Ask for fewer.")
+    return count
+
+
+def held_values(fixed: object, init: Mixture | None) -> dict[str, Any]:
+    """``fixed`` as a dict of values. Names alone take theirs from ``init``."""
+    if fixed is None:
+        return {}
+    listed = [fixed] if isinstance(fixed, str) or not isinstance(fixed, Iterable) else list(fixed)
+    if unknown := [name for name in listed if not isinstance(name, str) or name not in _PARTS]:
+        raise ValueError(f"fixed can hold 'weights', 'means' and 'covs', not {unknown[0]!r:.80}.")
+    if isinstance(fixed, Mapping):
+        return dict(fixed)
+    if init is None and listed:
+        raise ValueError(
+            f"fixed names {listed[0]!r} but has no value. Pass init=model, or fixed={{{listed[0]!r}: values}}."
+        )
+    return {name: getattr(init, name) for name in listed}
+
+
+def with_values(values: Mapping[str, Any], k: int, d: int, init: Mixture | None) -> tuple[Fixed, Mixture]:
+    """Check held values, and return them with a model that has them. Its other parts are ``init``'s."""
+    if init is None:
+        rest = {
+            "weights": np.full(k, 1 / k),
+            "means": np.zeros((k, d)),
+            "covs": np.broadcast_to(np.eye(d), (k, d, d)),
+        }
+    else:
+        rest = {name: getattr(init, name) for name in _PARTS}
+    model = Mixture(**(rest | dict(values)))
+    if model.means.shape != (k, d):
+        raise ValueError(f"fixed describes means of shape {model.means.shape}, and this fit has {(k, d)}.")
+    parts = model.weights, model.means, model._spread.covs
+    return Fixed(
+        *(part[None].copy() if name in values else None for name, part in zip(_PARTS, parts, strict=True))
+    ), model

@@ -1,0 +1,104 @@
+"""Telling a sound fit from one whose likelihood comes from a collapsed component."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints
+from gaussmix.fitting.loop import State
+from gaussmix.fitting.sample import Sample
+from gaussmix.linalg import diagonals, form_of, pooled
+from gaussmix.stats import Survey
+
+# A component is thin if, in some direction, its variance is below these shares both of all the data's
+# and of the pooled one within components. Many rows do not line up by chance, and may be far thinner.
+_OF_ALL = 1e-4
+_OF_POOLED = 3e-3
+_OF_POOLED_WITH_MANY_ROWS = 1e-7
+
+
+class Flaw(IntEnum):
+    """From the least serious to the most."""
+
+    NONE = 0
+    FEW_ROWS = 1
+    THIN = 2
+    TIES = 3
+    FLAT = 4
+    FAILED = 5
+
+
+_WORDS = {
+    Flaw.FEW_ROWS: "holds only {rows:.3g} rows, and needs {fewest}",
+    Flaw.THIN: "has collapsed towards a line or plane through {rows:.3g} rows",
+    Flaw.TIES: "has collapsed onto tied values",
+    Flaw.FLAT: "has collapsed onto a point or plane, and is held up by the variance floor",
+    Flaw.FAILED: "has a singular covariance",
+}
+
+
+class Judge:
+    """``fewest`` is the number of rows that a component needs; 0 lets components empty."""
+
+    def __init__(self, sample: Sample, fewest: int) -> None:
+        self.sample, self.fewest = sample, fewest
+
+    def flaws(self, state: State, survey: Survey, sizes: Ints) -> Ints:
+        """Each component's worst flaw, (m, k), for models fitted to these rows with ``sizes`` components."""
+        estimate, sample = state.estimate, self.sample
+        rows = _rows(state, survey)
+        overall = sample.overall(form_of(estimate.covs))
+        # A column that the others determine in all the data is flat in every component, and harmless.
+        flat = (sample.at_floor(estimate.factors) & ~sample.at_floor(overall.factors)).any(axis=2)
+        tied_below = np.minimum(sample.grain**2 / 12, diagonals(overall.covs) / 20)
+        ties = (diagonals(estimate.covs) < tied_below).any(axis=2)
+        thin = np.zeros(rows.shape, bool)
+        suspects = (_thinnest(estimate.factors, overall.covs, _OF_ALL) < _OF_ALL).any(axis=1)
+        if suspects.any():
+            within = pooled(estimate.covs[suspects], estimate.weights[suspects])
+            many = rows[suspects] > max(50, 5 * self.fewest)
+            limit = np.where(many, _OF_POOLED_WITH_MANY_ROWS, _OF_POOLED)
+            factors = estimate.factors[suspects]
+            thin[suspects] = (_thinnest(factors, within, _OF_POOLED) < limit) & (
+                _thinnest(factors, overall.covs, _OF_ALL) < _OF_ALL
+            )
+        flaws = np.maximum(np.maximum(thin * Flaw.THIN, ties * Flaw.TIES), flat * Flaw.FLAT) * (rows > 1e-6)
+        flaws = np.maximum(
+            flaws,
+            (rows < min(self.fewest, survey.n_rows) - (0.5 if self.fewest == 1 else 1e-6)) * Flaw.FEW_ROWS,
+        )
+        flaws[state.objective == -np.inf] = Flaw.FAILED
+        wanted: Ints = flaws * (np.arange(rows.shape[1]) < sizes[:, None])
+        return wanted
+
+    def describe(self, state: State, survey: Survey, order: Ints) -> str | None:
+        """Say what is wrong with a batch of one, numbering its components as ``order`` lists them."""
+        flaws = self.flaws(state, survey, np.array([len(order)]))[0, order]
+        if not flaws.any():
+            return None
+        worst = int(flaws.argmax())
+        words = _WORDS[Flaw(flaws[worst])].format(
+            rows=_rows(state, survey)[0, order[worst]], fewest=self.fewest
+        )
+        others = np.count_nonzero(flaws) - 1
+        return f"component {worst} {words}" + (f" ({others} more collapsed too)" if others else "")
+
+
+def _rows(state: State, survey: Survey) -> Floats:
+    # Weights that add up to less than the number of rows do not make the rows fewer.
+    return state.moments.counts * max(1.0, survey.n_rows / survey.total)
+
+
+def _thinnest(factors: Floats, reference: Floats, limit: float) -> Floats:
+    """The least ratio, over directions, of each component's variance to the reference's.
+
+    Ratios above ``limit`` are only bounded from below, which saves most eigenvalue problems.
+    """
+    if factors.ndim == 3:
+        ratios: Floats = 1 / (np.square(factors) * reference).max(axis=2)
+        return ratios
+    relative = factors.swapaxes(2, 3) @ reference @ factors
+    largest = np.abs(diagonals(relative).sum(axis=2))
+    unsure = largest * limit > 1
+    largest[unsure] = np.linalg.eigvalsh(np.nan_to_num(relative[unsure]))[:, -1]
+    return 1 / np.maximum(largest, 1e-300)

@@ -1,0 +1,167 @@
+"""Partitions to start from. No one kind suits all data, so the search races several."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import count
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints
+from gaussmix.fitting.kmeans import plus_plus
+from gaussmix.fitting.loop import partition_moments
+from gaussmix.fitting.sample import Sample
+from gaussmix.linalg import Form, log_root_det, outer, per_matrix
+
+_LLOYD_STEPS = 20
+# Wider data is neither whitened nor agglomerated with full covariances.
+_MOST_COLUMNS = 100
+# Agglomeration compares all pairs of parts.
+_MOST_MERGED = 300
+
+
+class Starts:
+    """Makes (n,) int32 partitions of a sample into k parts, for each k of ``sizes``."""
+
+    def __init__(self, sample: Sample, sizes: list[int], rng: np.random.Generator) -> None:
+        self.sample, self.sizes, self.most, self.rng = sample, sizes, max(sizes), rng
+        self.raw = sample.filled
+        self.standardised = self.raw / _deviations(self.raw, sample)
+
+    @cached_property
+    def whitened(self) -> Floats:
+        if self.raw.shape[1] > _MOST_COLUMNS:
+            return self.standardised
+        return self.raw @ self.sample.overall(Form.FULL).factors[0, 0]
+
+    def make(self, k: int, how_many: int) -> list[Ints]:
+        """Distinct partitions into k parts, the most dependable kinds first."""
+        if k == 1:
+            return [np.zeros(len(self.raw), np.int32)]
+        found: dict[bytes, Ints] = {}
+        for _, labels in zip(range(how_many + how_many // 2), self._kinds(k), strict=False):
+            # The parts' sizes and one sum tell partitions apart, whatever their numbering.
+            found.setdefault(np.sort(np.bincount(labels, self._fingerprint, k)).tobytes(), labels)
+            if len(found) == how_many:
+                break
+        return list(found.values())
+
+    @cached_property
+    def _fingerprint(self) -> Floats:
+        return np.sqrt(np.arange(len(self.raw)) + 2.0)
+
+    def _kinds(self, k: int) -> Iterator[Ints]:
+        yield self.kmeans(self.standardised, k)
+        if self.most <= _MOST_MERGED:
+            yield self._merged[k]
+        yield self.kmeans(self.raw, k)
+        yield self._grown[k]
+        for turn in count():
+            yield self.kmeans(self.whitened, k)
+            yield self._along_one_column(k, turn)
+            for space in (self.standardised, self.raw, self.whitened):
+                yield self._random_rows(space, k)
+            yield self.kmeans(self.raw, k)
+            yield self.kmeans(self.standardised, k)
+
+    def kmeans(self, rows: Floats, k: int, weights: Floats | None = None) -> Ints:
+        weights = self.sample.weights if len(rows) == len(self.raw) else weights
+        chosen = plus_plus(self.sample.backend, rows, weights, k, self.rng)
+        return self.sample.backend.lloyd(rows, weights, chosen, _LLOYD_STEPS, 0.0)
+
+    def _random_rows(self, rows: Floats, k: int) -> Ints:
+        chosen = self.rng.choice(len(rows), k, replace=k > len(rows))
+        return self.sample.backend.lloyd(rows, self.sample.weights, chosen, 0, 0.0)
+
+    @cached_property
+    def _columns_by_structure(self) -> Ints:
+        # Kurtosis less squared skewness is least for a column that falls into two groups.
+        rows = self.standardised[:: len(self.raw) // 2048 + 1]
+        squares = rows * rows
+        spread = (squares * squares).mean(axis=0) - (squares * rows).mean(axis=0) ** 2
+        return np.where(squares.any(axis=0), spread, np.inf).argsort()
+
+    def _along_one_column(self, k: int, turn: int) -> Ints:
+        column = self._columns_by_structure[turn % self.raw.shape[1]]
+        return self.kmeans(self.standardised[:, column : column + 1], k)
+
+    def bisect(self, rows: Floats, members: Ints) -> tuple[float, Ints]:
+        """Split a part by 2-means. Returns the fall in its sum of squares, and the rows that leave."""
+        if len(members) < 2:
+            return 0.0, members[:0]
+        own, weights = rows[members], self.sample.weights
+        leaving = self.kmeans(own, 2, None if weights is None else weights[members]) == 1
+        size = np.count_nonzero(leaving)
+        if size in (0, len(members)):
+            return 0.0, members[:0]
+        contrast = np.where(leaving, 1 / size, -1 / (len(members) - size)) @ own
+        return float(contrast @ contrast) * size * (1 - size / len(members)), members[leaving]
+
+    @cached_property
+    def _grown(self) -> dict[int, Ints]:
+        """Growth by splitting: again and again, the part that gains most is cut in two."""
+        labels = np.zeros(len(self.raw), np.int32)
+        splits, partitions = [self.bisect(self.standardised, np.arange(len(labels)))], {}
+        for k in range(2, self.most + 1):
+            best = max(range(k - 1), key=lambda part: splits[part][0])
+            labels[splits[best][1]] = k - 1
+            if k in self.sizes:
+                partitions[k] = labels.copy()
+            if k < self.most:
+                splits[best] = self.bisect(self.standardised, np.flatnonzero(labels == best))
+                splits.append(self.bisect(self.standardised, np.flatnonzero(labels == k - 1)))
+        return partitions
+
+    @cached_property
+    def _merged(self) -> dict[int, Ints]:
+        """Model-based agglomeration: from many small parts, merge the two that lose least likelihood."""
+        n, d = self.raw.shape
+        parts = min(n, self.most + min(max(self.most, 12), 64))
+        small = self.kmeans(self.standardised, parts)
+        form = Form.FULL if parts * parts * d**3 < 2e7 else Form.DIAGONAL
+        counts, means, covs = partition_moments(self.sample.source, small[None], parts, form)
+        counts *= n / counts.sum()
+        # One row's worth of the pooled variances keeps the smallest parts from being singular.
+        ridge = np.square(
+            _deviations(self.raw - (means[0] - self.sample.source.survey.mean)[small], self.sample)
+        )
+        ridge = ridge if form is Form.DIAGONAL else np.diag(ridge)
+
+        def cost(counts: Floats, covs: Floats) -> Floats:
+            shrunk = covs + (ridge - covs) / per_matrix(counts + 1, covs)
+            return -counts * log_root_det(self.sample.backend.factorize(shrunk, self.sample.floor)[0])
+
+        def union(part: int) -> tuple[Floats, Floats, Floats]:
+            """The moments of one part merged with each."""
+            total, apart = counts + counts[0, part], means - means[0, part]
+            share = counts / np.maximum(total, 1e-300)
+            far = per_matrix(share, covs)
+            merged = covs[0, part] + far * (covs - covs[0, part] + (1 - far) * outer(apart, covs))
+            return total, means[0, part] + share[..., None] * apart, merged
+
+        def price(part: int) -> None:
+            total, _, merged = union(part)
+            losses[part] = losses[:, part] = np.where(
+                owner == np.arange(parts), cost(total, merged)[0] - own - own[part], np.inf
+            )
+            losses[part, part] = np.inf
+
+        owner, own, losses = np.arange(parts), cost(counts, covs)[0], np.empty((parts, parts))
+        for part in range(parts):
+            price(part)
+        partitions = dict.fromkeys(range(parts, self.most + 1), small)
+        for k in range(parts - 1, max(min(self.sizes), 2) - 1, -1):
+            kept, gone = divmod(int(losses.argmin()), parts)
+            own[kept] += own[gone] + losses[kept, gone]
+            counts[0, kept], means[0, kept], covs[0, kept] = (moment[0, gone] for moment in union(kept))
+            owner[owner == gone] = kept
+            losses[gone] = losses[:, gone] = np.inf
+            price(kept)
+            if k in self.sizes:
+                partitions[k] = np.unique(owner, return_inverse=True)[1].astype(np.int32)[small]
+        return partitions
+
+
+def _deviations(rows: Floats, sample: Sample) -> Floats:
+    """Each column's root mean square, never 0."""
+    deviations: Floats = np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows) + sample.floor)
+    return deviations
