@@ -8,6 +8,8 @@ import math
 import os
 import sys
 import warnings
+from functools import partial
+from unittest.mock import patch
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # scikit-learn asks for this before SciPy is imported.
 
@@ -86,39 +88,47 @@ def measure(label, run, long=6, repeats=3):
     return milliseconds, loglik
 
 
+def against_peers(rows, means, with_peers):
+    ours, loglik = measure("gaussmix, float32", partial(run_gaussmix, rows, means))
+    if not with_peers:
+        return
+    peers = [
+        measure("scikit-learn on torch, float32", partial(run_sklearn, rows, means), 3, 1),
+        measure("batched torch EM, float32", partial(run_torch, rows, means), 3, 1),
+    ]
+    if any(abs(theirs - loglik) > 1e-4 for _, theirs in peers):
+        sys.exit("The log-likelihoods differ, so these times are not comparable.")
+    ratio = min(peers)[0] / ours
+    print(f"  {ratio:.1f}× the faster peer. Targets on an H100: {TARGET_MS} ms and {TARGET_RATIO}×.")
+
+
+def variations(rows, means):
+    with patch.dict(os.environ, GAUSSMIX_TF32="1"):
+        measure("gaussmix, GAUSSMIX_TF32=1", partial(run_gaussmix, rows, means))
+    measure("gaussmix, float64", partial(run_gaussmix, rows.double(), means))
+    measure("gaussmix, float32, diagonal", partial(run_gaussmix, rows, means, covariance="diag"))
+    gappy = rows.masked_fill(torch.rand(rows.shape, device="cuda") < 0.001, torch.nan)
+    measure("gaussmix, float32, 0.1% of cells missing", partial(run_gaussmix, gappy, means), 3, 1)
+    model = start_from(means)
+    print(f"  {'logpdf, float32':<44}{1000 * seconds(lambda: float(model.logpdf(rows).sum())):9.1f} ms")
+
+
+def streamed(host, means):
+    """With the device nearly full, the rows stay on the host."""
+    torch.cuda.empty_cache()
+    ballast = torch.empty(torch.cuda.mem_get_info()[0] - 2**32, dtype=torch.uint8, device="cuda")
+    measure("gaussmix, float32, streamed from the host", partial(run_gaussmix, host, means))
+    del ballast
+
+
 def headline(n, with_peers):
     shape = Shape(n, 32, 64)
     host, means = clusters(shape)
     host = host.astype(np.float32)
-    rows = torch.from_numpy(host).cuda()
     print(shape)
-    ours, loglik = measure("gaussmix, float32", lambda steps: run_gaussmix(rows, means, steps))
-    if with_peers:
-        peers = [
-            measure("scikit-learn on torch, float32", lambda steps: run_sklearn(rows, means, steps), 3, 1),
-            measure("batched torch EM, float32", lambda steps: run_torch(rows, means, steps), 3, 1),
-        ]
-        if any(abs(theirs - loglik) > 1e-4 for _, theirs in peers):
-            sys.exit("The log-likelihoods differ, so these times are not comparable.")
-        ratio = min(peers)[0] / ours
-        print(f"  {ratio:.1f}× the faster peer. Targets on an H100: {TARGET_MS} ms and {TARGET_RATIO}×.")
-
-    double, gappy = rows.double(), rows.masked_fill(torch.rand(rows.shape, device="cuda") < 0.001, torch.nan)
-    measure("gaussmix, float64", lambda steps: run_gaussmix(double, means, steps))
-    measure("gaussmix, float32, diagonal", lambda steps: run_gaussmix(rows, means, steps, "diag"))
-    measure("gaussmix, float32, 0.1% of cells missing", lambda steps: run_gaussmix(gappy, means, steps), 3, 1)
-    os.environ["GAUSSMIX_TF32"] = "1"
-    measure("gaussmix, GAUSSMIX_TF32=1", lambda steps: run_gaussmix(rows, means, steps))
-    del os.environ["GAUSSMIX_TF32"]
-
-    model = start_from(means)
-    print(f"  {'logpdf, float32':<44}{1000 * seconds(lambda: float(model.logpdf(rows).sum())):9.1f} ms")
-    del rows, double, gappy
-    torch.cuda.empty_cache()
-    # With the device nearly full, the rows stay on the host and stream through it.
-    ballast = torch.empty(torch.cuda.mem_get_info()[0] - 2**32, dtype=torch.uint8, device="cuda")
-    measure("gaussmix, float32, streamed from the host", lambda steps: run_gaussmix(host, means, steps))
-    del ballast
+    against_peers(torch.from_numpy(host).cuda(), means, with_peers)
+    variations(torch.from_numpy(host).cuda(), means)
+    streamed(host, means)
 
 
 def other_shapes(n):
@@ -131,7 +141,7 @@ def other_shapes(n):
         host, means = clusters(shape)
         rows = torch.from_numpy(host).float().cuda()
         print(shape)
-        measure("gaussmix, float32", lambda steps: run_gaussmix(rows, means, steps, shape.covariance))  # noqa: B023
+        measure("gaussmix, float32", partial(run_gaussmix, rows, means, covariance=shape.covariance))
 
 
 if __name__ == "__main__":

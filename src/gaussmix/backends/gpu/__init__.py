@@ -1,25 +1,27 @@
-"""The GPU back end. This module only finds the device: torch and Triton load when it is asked for."""
+"""The GPU back end. This module only finds the device; torch and Triton load on first use."""
 
 import re
+from typing import Any
 
 from gaussmix.backends.base import Backend
-
-# DLPack's codes for CUDA, ROCm and CUDA managed memory.
-_GPU_MEMORY = (2, 10, 13)
+from gaussmix.tables.arrays import is_instance
 
 
-def device_of(rows: object) -> str | None:
-    """Return "cuda:N" for an array on a GPU, and None for anything else."""
-    if not hasattr(type(rows), "__dlpack_device__"):
+def _device_of(rows: Any) -> str | None:
+    """Return "cuda:N" for a torch or CuPy array on a GPU, and None for anything on the host."""
+    if is_instance(rows, "cupy", "ndarray"):
+        return f"cuda:{rows.device.id}"
+    if not is_instance(rows, "torch", "Tensor") or rows.is_cpu:
         return None
-    kind, number = rows.__dlpack_device__()  # type: ignore[attr-defined]
-    return f"cuda:{number}" if kind in _GPU_MEMORY else None
+    if not rows.is_cuda:
+        raise ValueError(f"The rows are on {rows.device}, and only CUDA GPUs are served. Pass their .cpu().")
+    return str(rows.device)
 
 
 def gpu_backend(rows: object, device: object) -> Backend | None:
     """Return the back end for the GPU that is asked for or that holds the rows, or None for the CPU."""
-    home = device_of(rows)
-    name = home or "cpu" if device is None else str(device)
+    home = _device_of(rows)
+    name = (home or "cpu") if device is None else str(device)
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]*))?", name):
         raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
     if home and name not in (home, "cuda"):
@@ -34,7 +36,7 @@ def gpu_backend(rows: object, device: object) -> Backend | None:
         import triton  # noqa: F401
     except ImportError as error:
         raise ImportError(
-            f"Running on {name} needs torch and triton, and {error.name or 'one of them'} cannot be imported. "
+            f"Running on {name} needs torch and triton, and {error.name or 'one'} cannot be imported. "
             "Install them with: pip install 'gaussmix[gpu]'"
         ) from error
     if not torch.cuda.is_available():

@@ -27,7 +27,8 @@ class GpuBackend:
     def _step(self, rows: Any, cells_each: int) -> int:
         """Rows in a chunk. Chunks from the host are small, so that copying overlaps with computing."""
         cells = self.device.workspace // (64 if isinstance(rows, np.ndarray) else 8)
-        return max(1, cells // max(cells_each, 4))
+        # A multiple of 4 keeps every chunk aligned, and so served by the same compiled kernel.
+        return max(1, cells // max(cells_each, 4) // 4) * 4
 
     def place(self, rows: Any, weights: Any) -> tuple[Any, Any]:
         """Move rows and weights to the device for many passes, unless they do not fit there."""

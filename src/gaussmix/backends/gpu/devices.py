@@ -1,5 +1,6 @@
 """A device, and the ways by which arrays get to it and back."""
 
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
@@ -28,8 +29,13 @@ class Device:
             properties = torch.cuda.get_device_properties(self.handle)
             self.fuses = properties.major >= 8 and torch.version.hip is None
             self.multiprocessors = properties.multi_processor_count
-            # Taken from the total, not from what is free, so that sums are split the same way every time.
-            self.workspace = min(properties.total_memory // 32, 2**30)
+            # It decides how sums are split, so it follows what is free only when little is.
+            scarce = 2 ** (self._free_bytes() // 4).bit_length() // 2
+            self.workspace = max(min(properties.total_memory // 32, 2**30, scarce), 2**22)
+
+    def _free_bytes(self) -> int:
+        cached = torch.cuda.memory_reserved(self.handle) - torch.cuda.memory_allocated(self.handle)
+        return int(torch.cuda.mem_get_info(self.handle)[0] + cached)
 
     def current(self) -> AbstractContextManager[Any]:
         """Triton launches on the current device, wherever its arguments are."""
@@ -37,10 +43,7 @@ class Device:
 
     def can_hold(self, n_bytes: int) -> bool:
         """Say whether this much fits, with room left for a pass."""
-        if not self.is_gpu:
-            return True
-        cached = torch.cuda.memory_reserved(self.handle) - torch.cuda.memory_allocated(self.handle)
-        return bool(n_bytes + 4 * self.workspace < torch.cuda.mem_get_info(self.handle)[0] + cached)
+        return not self.is_gpu or n_bytes + 4 * self.workspace < self._free_bytes()
 
     def zeros(self, *shape: int, dtype: Any = torch.float64) -> Tensor:
         return torch.zeros(shape, dtype=dtype, device=self.handle)
@@ -90,14 +93,14 @@ def _share(array: Any) -> Tensor:
 
 
 def adopt(array: Any) -> Any:
-    """Return another library's device array as a tensor that shares its memory. NumPy's and None stay."""
+    """Return a CuPy array as a tensor that shares its memory. NumPy's and None stay."""
     if array is None or isinstance(array, np.ndarray):
         return array
     if isinstance(array, Tensor):
         tensor = array.detach()
     else:
         # torch has no negative strides, and aborts the process when it is handed one.
-        backwards = any(stride < 0 for stride in getattr(array, "strides", ()))
+        backwards = any(stride < 0 for stride in array.strides)
         tensor = torch.from_dlpack(array.copy() if backwards else array)
     if tensor.is_complex() or tensor.layout != torch.strided:
         kind = "complex" if tensor.is_complex() else "sparse"
@@ -109,8 +112,4 @@ def hand_back(result: Any, like: Any) -> Any:
     """Return a result in the library of the caller's array."""
     if result is None or isinstance(like, np.ndarray | Tensor):
         return result
-    if hasattr(like, "__array_namespace__"):
-        return like.__array_namespace__().from_dlpack(result)
-    import cupy
-
-    return cupy.from_dlpack(result)
+    return sys.modules["cupy"].from_dlpack(result)

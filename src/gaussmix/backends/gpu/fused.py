@@ -55,7 +55,7 @@ class FusedPass:
         return self._pair(exact.mT, leading.mT)
 
     def _scratch(self, n: int, sums_each: int) -> Tensor:
-        """Return (m, programs, slots, span): enough programs to fill the device, within a share of its memory."""
+        """Return (m, programs, slots, span): enough programs to fill the device, if memory allows."""
         m, span = len(self.centres), self.tiling.span
         affordable = self.device.workspace // (8 * m * self.slots * (span + sums_each))
         wanted = -(-self.device.multiprocessors * self.tiling.residents // m)
