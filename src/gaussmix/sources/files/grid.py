@@ -40,7 +40,16 @@ class Grid(Table):
         self._batches = chain([first], batches)
 
     def batches(self, positions: Sequence[int] | None = None) -> Iterator[Batch]:
-        yield from self._batches
+        waiting: list[Batch] = []  # rows of bare delimiters, which count only if a row follows them
+        for batch in self._batches:
+            end = _filled_length(batch)
+            if end:
+                yield from waiting
+                waiting.clear()
+            yield batch.slice(0, end)
+            waiting += [batch.slice(end, len(batch))] if end < len(batch) else []
+        if waiting:
+            self.notes.append(f"Skipped the empty rows at the end, from {self.place} {waiting[0].places[0]}.")
         if self._remarks:
             line, cells = self._remarks[0]
             self.notes.append(f"Skipped comments among the rows, first on line {line}: {quoted(cells[0])}.")
@@ -53,7 +62,7 @@ class Grid(Table):
             if line < self._start or self.dialect.skips(line):
                 continue
             if len(cells) != width or width == 1:
-                if not "".join(cells).strip() and cells != [""]:
+                if not "".join(cells).strip() and (width > 1 or cells != [""]):
                     continue
                 if is_remark(record):
                     self._remarks = self._remarks or [record]
@@ -88,7 +97,7 @@ class Grid(Table):
                 if filled:
                     self.kinds[j] = Kind.NUMERIC if 2 * some >= filled else Kind.OTHER
                 if self.kinds[j] is Kind.OTHER:
-                    self._point_out_units(batch, j)
+                    self._point_out(batch, j, bool(some))
         if self.notation.decimal is None:
             numeric = (batch.columns[j] for j, kind in enumerate(self.kinds) if kind is Kind.NUMERIC)
             self.notation.settle(joined(numeric))
@@ -100,12 +109,28 @@ class Grid(Table):
                 )
         return batch
 
-    def _point_out_units(self, batch: Batch, position: int) -> None:
+    def _point_out(self, batch: Batch, position: int, has_numbers: bool) -> None:
+        """Say why a column counts as text, where it may have been meant as numbers."""
         cells = self.notation.blanked(batch.columns[position][:200])
-        with_unit = pc.match_substring_regex(cells, _WITH_UNIT)
-        if pc.all(with_unit, min_count=1).as_py():
-            row = pc.index(with_unit, True).as_py()
-            self.notes.append(
-                f"{batch.where(row, position)}: {quoted(cells[row].as_py())} is not a plain number, so the "
-                "column counts as text. To use it, remove the unit from its cells."
-            )
+        words = cells.filter(pc.invert(pc.match_substring_regex(cells, ANY_NUMBER)))
+        if not len(words):
+            return
+        if pc.all(pc.match_substring_regex(words, _WITH_UNIT)).as_py():
+            remedy = "remove the unit from its cells"
+        elif has_numbers and len(words.unique()) == 1:
+            remedy = f"pass --missing {quoted(words[0].as_py())}, if that marks a gap"
+        else:
+            return
+        self.notes.append(
+            f"{batch.where(pc.index(cells, words[0]).as_py(), position)}: {quoted(words[0].as_py())} is not "
+            f"a plain number, and most cells are like it, so the column counts as text. To use it, {remedy}."
+        )
+
+
+def _filled_length(batch: Batch) -> int:
+    """The number of rows up to the last that has a cell."""
+    columns = batch.columns.values()
+    if not len(batch) or len(columns) == 1 or any(str(cells[-1]).strip() for cells in columns):
+        return len(batch)
+    filled = pc.not_equal(pc.utf8_trim_whitespace(joined(columns)), "").to_numpy()
+    return int(np.flatnonzero(filled.reshape(len(columns), -1).any(axis=0)).max(initial=-1)) + 1

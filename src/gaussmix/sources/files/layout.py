@@ -45,11 +45,12 @@ def find_layout(
     first = 0 if exact else head.first_row()
     named: int | None
     if header is False:
-        named = None
+        named, first = None, min(first, len(records) - 1)
     elif exact:
         named = 0 if header or head.first_row() > 0 or head.counts_columns(0) else None
     else:
         named = head.best_header(first)
+        first = min(first, len(records) - 1)
         if named is None and (header or head.counts_columns(first)):
             named = first
     if named is None:
@@ -69,6 +70,7 @@ class _Head:
         self.records, self.missing = records, missing
         self.width = usual_width(records)
         self.body = [r.cells for r in records[len(records) // 2 :] if len(r.cells) == self.width]
+        self.used_width = sum(map(any, zip(*self.body, strict=True))) or self.width
         self.numeric = [
             j for j, column in enumerate(zip(*self.body, strict=True)) if self._is_numeric(column)
         ]
@@ -94,7 +96,7 @@ class _Head:
             if self.has_values(i) and any(map(is_number, cells)) and not any(map(self._is_word, cells)):
                 return i
         full = (i for i, r in enumerate(self.records) if len(r.cells) == self.width and not is_remark(r))
-        return next(full, 0) + 1 if self.numeric or len(self.records) > 1 else 1
+        return next(full, 0) + 1
 
     def counts_columns(self, i: int) -> bool:
         """Whether a record of numbers is a header after all: 0, 1, 2 or a run of years, above other data."""
@@ -121,7 +123,7 @@ class _Head:
             fits = len(names) == self.width or (
                 not any(names[self.width :]) and len(filled) >= self.width - 1
             )
-            enough = 2 * len(filled) > self.width or (len(names) == self.width and all(names[1:]))
+            enough = 2 * len(filled) > self.used_width or (len(names) == self.width and all(names[1:]))
             # In a table that starts with text columns, a row of gaps has words too.
             is_row = self.has_values(i) and not any(map(self._is_word, self._measured(i)))
             if not words or is_row or (is_remark(record) and (len(names) != self.width or len(names) == 1)):

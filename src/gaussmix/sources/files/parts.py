@@ -47,7 +47,7 @@ class Parts(Table):
         stored = [j for j in (range(self._width) if positions is None else positions) if j < self._width]
         for part, order in self._parts():
             values = self._partition(part.label)
-            for batch in part.batches([order[j] for j in stored] or None):
+            for batch in part.batches(None if positions is None else [order[j] for j in stored] or None):
                 columns = {j: batch.columns[order[j]] for j in stored}
                 for j, key in enumerate(self._keys, self._width):
                     if positions is None or j in positions:

@@ -1,7 +1,7 @@
 """One sheet of a workbook: xlsx, xlsm, xlsb, xls or ods."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import IO
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
@@ -9,6 +9,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from gaussmix.sources.files.dialect import Dialect
 from gaussmix.sources.files.grid import HEAD_RECORDS, Grid
 from gaussmix.sources.files.layout import Record, quoted
+from gaussmix.sources.files.numbers import is_number
 from gaussmix.sources.files.table import BATCH_CELLS, Batch
 
 
@@ -41,14 +42,13 @@ class SheetTable(Grid):
         visible = [
             sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible
         ]
-        for sheet in map(workbook.get_sheet_by_name, visible):
-            if sheet.height:
-                if others := [quoted(name) for name in names if name != sheet.name]:
-                    self.notes.append(
-                        f"Read sheet {quoted(sheet.name)}; --sheet picks {' or '.join(others)}."
-                    )
-                return sheet
-        raise ValueError(f"{self.label} has no rows: every visible sheet is empty.")
+        sheets = (sheet for sheet in map(workbook.get_sheet_by_name, visible) if sheet.height)
+        if (first := next(sheets, None)) is None:
+            raise ValueError(f"{self.label} has no rows: every visible sheet is empty.")
+        sheet = next(filter(_is_table, chain([first], sheets)), first)
+        if others := [quoted(name) for name in names if name != sheet.name]:
+            self.notes.append(f"Read sheet {quoted(sheet.name)}; --sheet picks {' or '.join(others)}.")
+        return sheet
 
     def _records(self) -> Iterator[Record]:
         if self._sheet.start is not None:
@@ -65,3 +65,9 @@ class SheetTable(Grid):
 def _as_text(value: object) -> str:
     """A float's shortest spelling reads back as the same float."""
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _is_table(sheet: CalamineSheet) -> bool:
+    """As opposed to a cover sheet, or one of notes."""
+    rows = islice(sheet.iter_rows(), HEAD_RECORDS)
+    return sum(any(is_number(_as_text(value)) for value in row) for row in rows) >= 3

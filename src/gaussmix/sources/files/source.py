@@ -56,7 +56,7 @@ def _parsed_once(
         unless_kept.callback(store.close)
         totals = TotalsWatch() if table.is_text and not table.dialect.keep_totals else None
         observed, length = np.zeros(len(table.kinds), bool), 0
-        for batch in table.batches(None if table.is_text else choice.columns() + weight):
+        for batch in table.batches((choice.candidates if table.is_text else choice.columns()) + weight):
             positions = choice.columns() + weight
             rows = batch.numbers(positions, dtype)
             if weight and (row := _bad_weight(rows)) is not None:

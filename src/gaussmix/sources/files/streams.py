@@ -4,11 +4,14 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
+
+import numpy as np
 
 from gaussmix.sources.files.spool import scratch_space
 
@@ -16,20 +19,11 @@ STANDARD_INPUT = "-"
 MAX_LINE = 1 << 24  # characters; a row of 500,000 numbers fits
 _PEEK = 1 << 20
 _ENCODING_SEARCH = 256  # peeks
-_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
-# Among all code pages, a few accented letters fit dozens equally well. These are the common ones.
-_ENCODINGS = [
-    "utf_8",
-    "utf_16",
-    "utf_16_le",
-    "utf_16_be",
-    "utf_32",
-    "cp1252",
-    "cp1251",
-    "cp932",
-    "gb18030",
-    "cp949",
-]
+_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh.1AY&SY": bz2.open, b"\xfd7zXZ": lzma.open}
+# A few accented letters fit dozens of code pages equally well: it takes whole words to tell them apart.
+_WESTERN = ["utf_8", "cp1252"]
+_ANY_SCRIPT = [*_WESTERN, "cp1251", "cp932", "gb18030", "cp949"]
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
 class Bytes:
@@ -44,7 +38,7 @@ class Bytes:
             self.stream = io.BufferedReader(raw, _PEEK)
             self.head = self.stream.peek()
             unpack = next(
-                (unpack for magic, unpack in _UNPACKERS.items() if self.head.startswith(magic)), None
+                (unpack for magic, unpack in _UNPACKERS.items() if re.match(magic, self.head)), None
             )
             self.is_plain_file = self.rewinds and unpack is None and path != STANDARD_INPUT
             if unpack:
@@ -80,9 +74,14 @@ class Bytes:
         with self.unpacking():
             return self.stream.read(_PEEK)
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether each character takes two bytes or more."""
+        return self.head.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in self.head[:2]
+
     def beyond_ascii(self) -> bytes:
         """Return the first lines that say something about the encoding. A pipe shows only its head."""
-        if self.head.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in self.head[:2]:
+        if self.is_wide:
             return self.head[:65536]
         block = self.head
         if self.rewinds:
@@ -113,7 +112,12 @@ def guess_encoding(source: Bytes) -> str:
         return "utf_8"
     from charset_normalizer import from_bytes
 
-    match = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
+    candidates = (
+        _WIDE if source.is_wide else _ANY_SCRIPT if re.search(rb"[\x80-\xff]{3}", sample) else _WESTERN
+    )
+    matches = from_bytes(sample, cp_isolation=candidates, threshold=100, preemptive_behaviour=False)
+    # Text is never valid UTF-8 by chance.
+    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
     if match is None:
         raise ValueError(
             f"{source.label} is not text in a common encoding, nor Parquet, a workbook or .npy. "
@@ -156,5 +160,7 @@ class Lines:
             block = block.removeprefix("\ufeff")
         if block and not block.endswith("\n"):
             block += "\n"
-        self.count += block.count("\n")
+        self.count += int(
+            np.count_nonzero(np.frombuffer(block.encode(), np.uint8) == 10)
+        )  # str.count is slow
         return block

@@ -61,7 +61,7 @@ class Table(ABC):
 
     @abstractmethod
     def batches(self, positions: Sequence[int] | None = None) -> Iterator[Batch]:
-        """Yield at least one batch, holding at least these columns; None means all."""
+        """Yield at least one batch, with at least these columns' values. None means all, as they were typed."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -103,6 +103,10 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.places)
+
+    def slice(self, start: int, stop: int) -> Batch:
+        columns = {j: cells[start:stop] for j, cells in self.columns.items()}
+        return Batch(self.table, columns, self.places[start:stop])
 
     def take(self, rows: Ints) -> Batch:
         return Batch(

@@ -2,8 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from gaussmix.sources.files.dialect import Dialect
 from gaussmix.sources.files.grid import HEAD_RECORDS, Grid
 from gaussmix.sources.files.layout import Record
 from gaussmix.sources.files.streams import Bytes, Lines, guess_encoding
-from gaussmix.sources.files.table import Batch
+from gaussmix.sources.files.table import Batch, Kind
 
 FIRST_BLOCK = 1 << 20  # characters; the kinds of the columns are judged on these
 BLOCK = 1 << 22
@@ -34,6 +35,7 @@ class TextTable(Grid):
         while self._lines.count < (dialect.skip_rows or 0) + 8 and (more := self._lines.block(FIRST_BLOCK)):
             self._first += more
         self._spans_lines = False
+        self._for_numbers: Sequence[int] = ()
         head = self._head(dialect)
         self._delimiter = dialect.delimiter or self._choose_delimiter(head)
         try:
@@ -44,6 +46,10 @@ class TextTable(Grid):
 
     def close(self) -> None:
         self._source.close()
+
+    def batches(self, positions: Sequence[int] | None = None) -> Iterator[Batch]:
+        self._for_numbers = positions or ()
+        return super().batches(positions)
 
     def _head(self, dialect: Dialect) -> list[str]:
         """The first lines. Skipped ones are blanked, so that the others keep their numbers."""
@@ -87,19 +93,43 @@ class TextTable(Grid):
             return None
         if len(self.kinds) == 1 and ("#" in block or "`" in block):
             return None
-        names, data = [str(j) for j in range(len(self.kinds))], block.encode()
+        data = block.encode()
+        table = self._with_numbers(data) if self._for_numbers and not has_quotes else None
+        table = table or self._split(data, {}, threads=not has_quotes)
+        if table is None or len(table) != last + 1 - first:
+            return None
+        if has_quotes and "\n" in table.columns[-1][-1].as_py():
+            return None
+        return Batch(self, dict(enumerate(table.columns)), np.arange(first, last + 1))
+
+    def _with_numbers(self, data: bytes) -> Any:
+        """Where the digits are not wanted, plain numbers need never become strings."""
+        numeric = [j for j in self._for_numbers if self.kinds[j] is Kind.NUMERIC]
+        if not numeric or self.notation.decimal is None:
+            return None
+        table = self._split(data, dict.fromkeys(map(str, numeric), pa.float64()), threads=True)
+        if table is None:
+            self._for_numbers = ()
+        # An empty last row may be one of many at the end, which are told by their text.
+        return table if table and any(table.column(j)[-1].is_valid for j in numeric) else None
+
+    def _split(self, data: bytes, types: dict[str, Any], threads: bool) -> Any:
+        names = [str(j) for j in range(len(self.kinds))]
+        part = max(len(data) // 8, 1 << 18, 200 * len(names)) if threads else len(data) + 1
         try:
-            table = pyarrow.csv.read_csv(
+            return pyarrow.csv.read_csv(
                 pa.py_buffer(data),
-                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-                pyarrow.csv.ParseOptions(delimiter=between),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=threads, block_size=part),
+                pyarrow.csv.ParseOptions(delimiter=separator(self._delimiter)),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()) | types,
+                    null_values=[spelt for word in self.notation.missing for spelt in (word, word.upper())],
+                    decimal_point=self.notation.decimal or ".",
+                    check_utf8=False,
+                ),
             )
         except pa.ArrowInvalid:
             return None
-        if len(table) != last + 1 - first or (has_quotes and "\n" in table.columns[-1][-1].as_py()):
-            return None
-        return Batch(self, dict(enumerate(table.columns)), np.arange(first, last + 1))
 
     def _records(self, block: str, first: int) -> Iterator[Record]:
         """Split a block line by line, and read on where it ends inside a quoted cell."""

@@ -1,0 +1,3 @@
+from gaussmix.cli import main
+
+main()

@@ -1,0 +1,94 @@
+"""The ``gaussmix`` program. Its commands translate arguments and hold no mathematics.
+
+Each command imports what it computes with only when it runs, so that ``--help`` is quick.
+"""
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from gaussmix import __version__
+from gaussmix.cli import condition, fit, impute, predict, sample, show
+from gaussmix.cli.console import in_flags, say, say_warning
+
+_COMMANDS = [
+    fit.fit,
+    show.show,
+    predict.predict,
+    condition.condition,
+    impute.impute,
+    sample.sample,
+]
+
+
+@click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="gaussmix")
+def program() -> None:
+    """Find clusters in a table with a Gaussian mixture, then predict, fill gaps, sample and plot.
+
+    \b
+    Examples:
+      gaussmix fit penguins.csv --exclude year -o model.json
+      gaussmix predict model.json penguins.csv -o clusters.csv
+      gaussmix condition model.json --given flipper_length_mm=210
+      gaussmix impute model.json penguins.csv -o filled.csv
+      gaussmix plot model.json penguins.csv -o clusters.png
+
+    Results go to standard output, and notes to standard error. Each command has its own --help.
+    """
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status: 1 for bad input, 2 for bad arguments."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say_warning(str(message))
+            status = program.main(arguments, "gaussmix", standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        say("Interrupted.")
+        return 128 + signal.SIGINT
+    except MemoryError:
+        say("Error: Out of memory. Use fewer columns or components, or --covariance diag.")
+        return 1
+    except (ValueError, OSError) as error:
+        say(f"Error: {in_flags(_explained(error))}")
+        return 1
+    return status or 0
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else error.strerror
+    return str(error)
+
+
+class _WithoutPandas:
+    """Arrow loads pandas wherever it is installed, which takes longer than most commands do."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("The gaussmix program does without pandas.", name=name)
+
+
+def main() -> NoReturn:
+    """Set the process up as a command-line tool, and run."""
+    # A reader that has seen enough, as `head` has, ends the program quietly.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    # Unwinding removes a half-written output.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.meta_path.insert(0, _WithoutPandas())
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    status = run()
+    if status:
+        # Python would try again to write what a full disk refused, and complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)

@@ -1,0 +1,71 @@
+"""What a person sees: results on standard output, notes and progress on standard error."""
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+_FLAGS = {
+    "Raise max_iter, or go on with init=fit.model.": "Raise --max-iter.",
+    "a simpler covariance, or a prior": "a simpler --covariance, or --prior",
+    "Leave reg at": "Leave --reg at",
+}
+
+
+def say(message: str) -> None:
+    from gaussmix.errors import printable
+
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
+def say_warning(message: str) -> None:
+    say(f"Warning: {in_flags(message)}")
+
+
+def in_flags(message: str) -> str:
+    """The library's remedies name its arguments. Here they are flags."""
+    for argument, flag in _FLAGS.items():
+        message = message.replace(argument, flag)
+    return message
+
+
+def say_notes(notes: Iterable[str]) -> None:
+    for note in dict.fromkeys(notes):
+        say(f"Note: {note}")
+
+
+def finite(value: Any) -> Any:
+    """JSON has no NaN and no infinity, so they become null."""
+    if isinstance(value, dict):
+        return {key: finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_json(result: object) -> None:
+    print(json.dumps(finite(result)))
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    from gaussmix.distributions.display import aligned
+    from gaussmix.errors import printable
+
+    print(aligned([[f"{c:.6g}" if isinstance(c, float) else printable(str(c)) for c in row] for row in rows]))
+
+
+@contextmanager
+def counting_rows(verb: str, total: int | None, *, shown: bool = True) -> Iterator[Callable[[int], None]]:
+    """Yield a function that moves a bar to so many rows. There is a bar only on a terminal."""
+    if not (shown and sys.stderr.isatty()):
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress
+
+    columns = verb, BarColumn(), "{task.completed:,} rows"
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(verb, total=total)
+        yield lambda done: bar.update(task, completed=done)

@@ -1,0 +1,144 @@
+"""``gaussmix fit``"""
+
+from __future__ import annotations
+
+import re
+import sys
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gaussmix.cli import options
+from gaussmix.cli.console import counting_rows, say, say_notes
+from gaussmix.cli.destination import check_destination
+
+if TYPE_CHECKING:
+    from gaussmix.sources.base import Source
+
+_MOST_SIZES = 1000
+
+
+def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    sizes: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,18})(?:(?:-|\.\.|:)([0-9]{1,18}))?\s*", part)
+        low, high = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+        if not 1 <= low <= high:
+            raise click.BadParameter(
+                f"{text!r} is not a number from 1 up (3), a range (2-6) or a list (2,4,8)."
+            )
+        if len(sizes) + high - low >= _MOST_SIZES:
+            raise click.BadParameter(f"At most {_MOST_SIZES:,} values can be compared. List a few: 10,20,40.")
+        sizes.update(range(low, high + 1))
+    return sorted(sizes)
+
+
+@click.command(cls=options.ReadingCommand, short_help="Fit a mixture to a table.")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "-k", "sizes", callback=_sizes, metavar="K", help="Components: 3, or 2-6 to choose. [default: 1-9]"
+)
+@click.option(
+    "--covariance",
+    metavar="NAME",
+    help="full, tied, diag, spherical, a family such as VEV, a list, or all. [default: full for one K, else all]",
+)
+@click.option(
+    "--criterion", type=click.Choice(["bic", "aic", "icl"]), default="bic", help="What chooses: BIC."
+)
+@click.option("--columns", multiple=True, metavar="A,B", help="Fit only these. [default: all numeric ones]")
+@click.option("--exclude", multiple=True, metavar="A,B", help="Leave these columns out.")
+@click.option("--weight-column", metavar="NAME", help="How many times each row counts.")
+@click.option("--keep-totals", is_flag=True, help="Use a row that looks like a totals row.")
+@click.option("-o", "--output", metavar="FILE", help="Save the model, as JSON.")
+@options.json_option
+@options.overwrite_option
+@options.seed_option(0)
+@click.option("--max-iter", type=click.IntRange(0), metavar="N", help="The most EM steps. [default: 1000]")
+@click.option("--tol", type=float, metavar="X", help="Stop when less log-likelihood a row is left to gain.")
+@click.option("--reg", type=float, metavar="X", help="Add this to each variance.")
+@click.option("--prior", is_flag=True, help="Steady small components with a weak prior.")
+@click.option("--effort", type=float, metavar="X", help="How hard to search for the best fit. [default: 1]")
+@click.option("--threads", type=click.IntRange(1), metavar="N", help="[default: all cores]")
+def fit(
+    files: tuple[str, ...],
+    sizes: list[int] | None,
+    covariance: str | None,
+    criterion: str,
+    output: str | None,
+    as_json: bool,
+    overwrite: bool,
+    **rest: Any,
+) -> None:
+    """Fit a Gaussian mixture to the numeric columns of FILE, and print it.
+
+    FILE is CSV or other delimited text (gzipped or not), a workbook, Parquet, .npy, a folder of
+    Parquet files, or - for standard input. Rows with gaps are used. Unless -k is one number, the
+    number of components and the covariance family are chosen for you.
+
+    \b
+    Examples:
+      gaussmix fit penguins.csv -k 3 --exclude year
+      gaussmix fit penguins.csv --exclude year -o model.json
+      gaussmix fit survey.xlsx -k 2-6 --columns age,income --weight-column count
+      gaussmix fit 'parts/*.parquet' -k 16 --covariance diag --json
+    """
+    import gaussmix as gx
+    from gaussmix.cli.report import print_fit
+
+    if output == "-":
+        raise click.UsageError("The model needs a file: -o model.json. To print it, use --json.")
+    check_destination(output, files, overwrite)
+    settings = {
+        name: rest.pop(name) for name in ("seed", "max_iter", "tol", "reg", "prior", "effort", "threads")
+    }
+    settings = {name: value for name, value in settings.items() if value is not None}
+    settings["progress"] = sys.stderr.isatty()
+    families = [name.strip() for name in covariance.split(",")] if covariance else []
+    with closing(_open(files, settings.get("threads"), **rest)) as source:
+        say_notes(source.notes)
+        if sizes and len(sizes) == 1 and len(families) <= 1 and covariance != "all":
+            result, selection = gx.fit(source, sizes[0], covariance=covariance or "full", **settings), None
+        else:
+            settings |= {"k": sizes} if sizes else {}
+            settings |= {"covariance": families} if families and covariance != "all" else {}
+            selection = gx.select(source, criterion=criterion, **settings)
+            result = selection.best
+        warned = "The fit is not sound"
+        say_notes(note for note in result.notes[len(source.notes) :] if not note.startswith(warned))
+        if unused := source.survey.length - source.survey.n_rows:
+            say_notes([f"Skipped {unused:,} of {source.survey.length:,} rows, with no value or no weight."])
+    if output is not None:
+        result.save(output)
+        say(f"Saved the model to {output}.")
+    print_fit(result, selection, as_json)
+
+
+def _open(
+    files: tuple[str, ...],
+    threads: int | None,
+    columns: tuple[str, ...],
+    exclude: tuple[str, ...],
+    weight_column: str | None,
+    **dialect: Any,
+) -> Source:
+    from gaussmix.backends import choose
+    from gaussmix.sources.files import Choice, Dialect, as_source, open_table
+
+    table = open_table(files, Dialect(**dialect))
+    try:
+        names = table.names()
+        choice = Choice(
+            table,
+            options.listed_columns(columns, names) or None,
+            options.listed_columns(exclude, names),
+            options.listed_columns([weight_column], names)[0] if weight_column else None,
+        )
+        with counting_rows("reading", table.n_rows) as on_rows:
+            return as_source(table, choice, choose(threads=threads), on_rows)
+    except BaseException:
+        table.close()
+        raise

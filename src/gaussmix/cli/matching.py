@@ -1,0 +1,96 @@
+"""Finding a model's columns in a file."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from gaussmix import Gaussian, Mixture
+from gaussmix.cli.options import listed_columns
+from gaussmix.sources.files.choice import Choice, locate
+from gaussmix.sources.files.numbers import PLAIN_NUMBER
+from gaussmix.sources.files.table import Table
+from gaussmix.tables import positions
+from gaussmix.tables.columns import listing
+
+
+def model_columns(model: Gaussian | Mixture) -> list[str]:
+    """The model's names, or x0, x1 and so on, as for a file without a header."""
+    return list(model.names or (f"x{j}" for j in range(len(model.mean))))
+
+
+def as_mixture(model: Gaussian | Mixture) -> Mixture:
+    return model if isinstance(model, Mixture) else Mixture([1.0], [model.mean], [model.cov], model.names)
+
+
+def find_columns(table: Table, wanted: Sequence[str], named: bool, columns: Sequence[str]) -> list[int]:
+    """Return the positions of the wanted columns: as listed, by name, or in order where a side has no names."""
+    names = table.names()
+    if columns:
+        found = locate(table, listed_columns(columns, names))
+        if len(found) != len(wanted):
+            raise ValueError(f"--columns lists {len(found)} columns. List one for each of {listing(wanted)}.")
+        return found
+    spelt = spellings(table, wanted)
+    absent = [name for name in wanted if name not in spelt]
+    if not absent and (named or table.header or len(names) == len(wanted)):
+        table.notes += [
+            f"Took {spelt[name]!r} for the model's {name!r}." for name in wanted if spelt[name] != name
+        ]
+        return locate(table, list(spelt.values()))
+    if named and table.header:
+        raise ValueError(
+            f"{table.label} lacks the model's column {listing(absent)}; it has {listing(names)}. "
+            f"Rename its columns, or list with --columns those that stand for {listing(wanted)}."
+        )
+    found = list(range(len(names))) if len(names) == len(wanted) else Choice(table, None, (), None).columns()
+    if len(found) != len(wanted):
+        raise ValueError(
+            f"The model reads {len(wanted)} columns and {table.label} has {len(found)} numeric ones, and "
+            f"they have no names in common. List with --columns those that stand for {listing(wanted)}."
+        )
+    table.notes.append(f"Took {listing([names[j] for j in found])} for the model's {listing(wanted)}.")
+    return found
+
+
+def spellings(table: Table, wanted: Sequence[str]) -> dict[str, str]:
+    """The file's name for each wanted column that it has. Case and word breaks may differ, if only one fits."""
+    names = set(table.names())
+    loose: dict[str, list[str]] = {}
+    for name in names - set(wanted):
+        loose.setdefault(_loosely(name), []).append(name)
+    fits = {name: [name] if name in names else loose.get(_loosely(name), []) for name in wanted}
+    return {name: found[0] for name, found in fits.items() if len(found) == 1}
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_.]+", " ", name.casefold())
+
+
+def model_positions(values: Sequence[str], names: Sequence[str]) -> list[int]:
+    return positions(listed_columns(values, names), names, len(names))
+
+
+def given_values(pairs: Sequence[str], names: Sequence[str]) -> dict[int, float]:
+    """Read ``a=1`` or ``a=1,b=2`` as values by the model's positions."""
+    if not pairs:
+        return {}
+    several = (pair.count("=") > 1 and pair.rpartition("=")[0] not in names for pair in pairs)
+    parts = [
+        p for pair, split in zip(pairs, several, strict=True) for p in (pair.split(",") if split else [pair])
+    ]
+    columns, values = [], []
+    for part in parts:
+        column, _, text = part.rpartition("=")
+        if not (column and re.match(PLAIN_NUMBER, text.strip()) and math.isfinite(float(text))):
+            raise ValueError(
+                f"--given needs a column and a finite number with a decimal point, as in "
+                f"{names[0]}=1.5, not {part!r}."
+            )
+        columns.append(column)
+        values.append(float(text))
+    places = model_positions(columns, names)
+    if len(places) != len(values):
+        raise ValueError("--given needs a value for each column: --given a=1 --given b=2.")
+    if len(places) == len(names):
+        raise ValueError("--given names all the model's columns, which leaves none free. Leave one out.")
+    return dict(zip(places, values, strict=True))

@@ -1,0 +1,84 @@
+"""Arguments and options that several commands share."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class _FileOption(click.Option):
+    """One of the fields of a ``Dialect``."""
+
+
+class ReadingCommand(click.Command):
+    """A command that reads a table. It gets the options for that, under a heading of their own."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.params += [
+            _FileOption(
+                ["--delimiter"], metavar="CHAR", help="What separates cells: a character, tab or space."
+            ),
+            _FileOption(["--decimal"], metavar="CHAR", help="The decimal mark: a point or a comma."),
+            _FileOption(["--encoding"], metavar="NAME", help="The text's encoding, such as cp1250."),
+            _FileOption(
+                ["--header/--no-header"], default=None, help="Whether the first line names the columns."
+            ),
+            _FileOption(["--skip-rows"], type=click.IntRange(0), metavar="N", help="Lines above the table."),
+            _FileOption(
+                ["--skip-line", "skip_lines"],
+                type=click.IntRange(1),
+                multiple=True,
+                metavar="N",
+                help="Leave out line N, counted from 1. May be repeated.",
+            ),
+            _FileOption(
+                ["--missing"], multiple=True, metavar="TEXT", help="Read this as a gap too, such as -999."
+            ),
+            _FileOption(["--sheet"], metavar="NAME", help="The sheet of a workbook."),
+        ]
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, of_file in ("Options", False), ("How to read the file (worked out where not given)", True):
+            chosen = [option for option in self.get_params(ctx) if isinstance(option, _FileOption) == of_file]
+            with formatter.section(title):
+                formatter.write_dl([record for option in chosen if (record := option.get_help_record(ctx))])
+
+
+model_argument = click.argument("model_path", metavar="MODEL")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+overwrite_option = click.option("--overwrite", is_flag=True, help="Let the output replace an input.")
+matching_option = click.option(
+    "--columns",
+    multiple=True,
+    metavar="A,B",
+    help="The file's columns that stand for the model's, in order, if their names differ.",
+)
+
+
+def seed_option(default: int | None) -> Callable[[Command], Command]:
+    explained = "The same seed gives the same result."
+    return click.option("--seed", type=click.IntRange(0), metavar="N", default=default, help=explained)
+
+
+def row_output_options(command: Command) -> Command:
+    output = click.option(
+        "-o",
+        "--output",
+        metavar="FILE",
+        callback=lambda _, __, path: None if path == "-" else path,
+        help="Write a .csv, .tsv, .csv.gz, .jsonl or .parquet file.",
+    )
+    lines = click.option("--json", "as_json", is_flag=True, help="Write one JSON object a row, not CSV.")
+    return output(lines(overwrite_option(command)))
+
+
+def listed_columns(values: Sequence[str], names: Sequence[str]) -> list[str | int]:
+    """Split ``a,b``, unless a column is called that. Digits that name no column are a position."""
+    known = set(names)
+    parts = [part for value in values for part in ([value] if value in known else value.split(","))]
+    parts = [part if part in known else part.strip() for part in parts]
+    return [int(part) if part not in known and re.fullmatch("-?[0-9]+", part) else part for part in parts]

@@ -1,0 +1,146 @@
+"""What is assumed is said, what is ambiguous is refused with its place, and each remedy works."""
+
+import gzip
+import io
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gaussmix.sources.files import open_files
+
+BODY = "".join(f"{a},{b}\n" for a, b in [(3, 10), (1, 40), (4, 20), (1, 60), (5, 30), (9, 20), (2, 50)])
+
+DOUBTS = {
+    "thousands or decimals": (
+        'a,b\n1,"1,234"\n2,"2,500"\n',
+        "line 2, column 'b'.*ambiguous",
+        {"decimal": "."},
+    ),
+    "points beside commas": (
+        "a;b\n1,5;3.750\n2,5;3.800\n",
+        "line 2, column 'b'.*ambiguous",
+        {"decimal": ","},
+    ),
+    "stray word": (f"a,b\n{BODY}7,oops\n", "line 9, column 'b': 'oops'", {"missing": "oops"}),
+    "stray word first": (f"a,b\n?,1\n{BODY}", r"line 2, column 'a': '\?'", {"skip_lines": [2]}),
+    "stray word after a title": (f"Title\n\na,b\n{BODY}\n<5,1\n", "line 12, column 'a'", {"exclude": "a"}),
+    "repeated header": (f"a,b\n{BODY}a,b\n{BODY}", "line 9, column 'a'", {"skip_lines": [9]}),
+    "bare totals": (f"a,b\n{BODY}25,230\n", "line 9, column 'a'.*totals", {"skip_lines": [9]}),
+    "totals under a gap": (f"a,b\n{BODY},\n,230\n,\n", "line 10, column 'b'.*totals", {"keep_totals": True}),
+    "labelled totals": ("k,a\nTOTAL,3\nx,1\ny,2\n", "line 2, column 'k'.*totals", {"keep_totals": True}),
+    "row of means": ("k,a\n" + "x,1\ny,3\n" * 20 + "Mean,2\n", "line 42, column 'k'", {"skip_lines": [42]}),
+    "duplicate names": (f"\na,a\n{BODY}", "line 2: columns 0 and 1.*'a'", {"exclude": 1}),
+    "long row": (f"a,b\n{BODY}1,2,3\n{BODY}", "line 9 has 3 cells", {"skip_lines": [9]}),
+    "cut-off row": (f"a,b\n{BODY}1", "line 9 has 1 cell", {"skip_lines": [9]}),
+    "infinity": (f"a,b\n{BODY}1,1e999\n", "line 9, column 'b' is infinite", {"skip_lines": [9]}),
+    "open quote": (f'a,b\n{BODY}"1,2\n{BODY}', "line 9: a quote is never closed", {"skip_lines": [9]}),
+}
+
+
+@pytest.mark.parametrize("doubt", DOUBTS)
+def test_a_doubt_is_named_and_its_remedy_works(doubt, read):
+    text, message, remedy = DOUBTS[doubt]
+    with pytest.raises(ValueError, match=message):
+        read(text)
+    assert len(read(text, **remedy)[1]) >= 2
+
+
+def test_the_decimal_mark_settles_thousands(read):
+    assert read('a\n"1,234"\n', decimal=".")[1].item() == 1234
+    assert read('a\n"1,234"\n', decimal=",")[1].item() == 1.234
+
+
+def test_a_late_stray_word_is_found_on_its_line(read, out_of_core):
+    with pytest.raises(ValueError, match="line 7005, column 'b': 'x'"):
+        read('a,b,c\n1,2,"two\nlines"\n\n' + "1,2,t\n" * 7000 + "1,x,t\n")
+
+
+def test_rare_events_are_not_totals(read):
+    assert len(read("a\n" + "0\n" * 20 + "1\n0\n1\n")[1]) == 23
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("a;b\n1,5;2\n", "semicolons.*decimal marks"),
+        ("Title\na,b\n1,2\n", "Skipped line 1 above the header: 'Title'"),
+        (BODY, "no header"),
+        ("a,b,c\n1,x,\n2,y,\n", r"Left out 'b' \(not numeric\). Left out 'c' \(empty\)"),
+        (",a\n0,5\n1,3\n", r"Left out 'x0' \(row labels\)"),
+        ("n,a\n" + "".join(f"{i},{i % 3}\n" for i in range(1, 9)), "'n', which looks like a row number"),
+        ("y,a\n" + "2007,1\n2009,5\n" * 4, "'y', which looks like a year"),
+        ("a,b\n1,5 kg\n2,7 kg\n", "line 2, column 'b': '5 kg'"),
+        ("a,b\n1,?\n2,?\n3,7\n", "line 2, column 'b': '\\?'"),
+        ("a,b\n1,2\n".encode("utf-16"), "utf-16"),
+    ],
+)
+def test_assumptions_are_noted(text, note, read):
+    assert re.search(note, read(text)[2])
+
+
+def test_a_clean_file_needs_no_note(read):
+    assert read(f"a,b\n{BODY}")[2] == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "names", "first"),
+    [
+        ("7,8\n1,2\n", {"header": True}, ("7", "8"), [1, 2]),
+        ("0,1\n0.5,1.5\n2.5,3.5\n", {"header": False}, None, [0, 1]),
+        ("9,9\n9,9\na,b\n1,2\n", {"skip_rows": 2}, ("a", "b"), [1, 2]),
+        ("a:b\n1:2\n", {"delimiter": ":"}, ("a", "b"), [1, 2]),
+        ("a,b\n-999.0,2\n1,3\n", {"missing": ["-999"]}, ("a", "b"), [np.nan, 2]),
+        ("żółć\n1\n".encode("cp1250"), {"encoding": "cp1250"}, ("żółć",), [1]),
+        ("a,b,c\n1,2,3\n", {"columns": ["c", 0]}, ("c", "a"), [3, 1]),
+        ("1,2,3\n4,6,5\n", {"exclude": 1}, ("x0", "x2"), [1, 3]),
+    ],
+)
+def test_options_override_what_would_be_assumed(text, options, names, first, read):
+    found, rows, _ = read(text, **options)
+    assert found == names
+    np.testing.assert_array_equal(rows[0], first)
+
+
+def saved(write):
+    file = io.BytesIO()
+    write(file)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("", {}, "is empty"),
+        ("a,b\n", {}, "no rows"),
+        ("a,b\nx,y\nz,w\n", {}, "no numeric column"),
+        ("a,b\n1,2\n", {"columns": "c"}, "no column 'c'.*'a', 'b'"),
+        ("a,b\n1,x\n", {"columns": "b"}, "line 2, column 'b'"),
+        ("a,w\n1,2\n2,-1\n", {"weight_column": "w"}, "line 3, column 'w'.*negative"),
+        ("a,w\n1,2\n2,\n", {"weight_column": "w"}, "line 3, column 'w'.*empty"),
+        ("a\n1\n", {"encoding": "klingon"}, "no text encoding"),
+        ("é\n1\n", {"encoding": "ascii"}, "not valid ascii"),
+        (gzip.compress(f"a,b\n{BODY}".encode())[:-9], {}, "cut short"),
+        (saved(pd.DataFrame({"a": [1.0]}).to_parquet)[:-9], {}, "cut short"),
+        (saved(pd.DataFrame({"a": [1.0]}).to_excel)[:-90], {}, "not a workbook"),
+        (saved(lambda file: np.save(file, np.eye(3)))[:-9], {}, "cut short"),
+        (saved(lambda file: np.save(file, np.zeros((2, 2, 2)))), {}, "shape"),
+        (saved(lambda file: np.save(file, np.array([[{}]]))), {}, "holds object"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_refusals(content, options, message, read):
+    with pytest.raises(ValueError, match=message):
+        read(content, **options)
+
+
+def test_an_endless_line_is_refused(read):
+    with pytest.raises(ValueError, match=r"Line 1 .* is longer than"):
+        read(gzip.compress(b"1," * 10**7, 1) * 50)
+
+
+def test_paths_that_hold_no_table(tmp_path):
+    for name, message in ("absent.csv", "Cannot read"), ("*.csv", "No file matches"), ("", "no .parquet"):
+        with pytest.raises(ValueError, match=message):
+            open_files(tmp_path / name)
