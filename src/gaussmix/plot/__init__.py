@@ -1,0 +1,32 @@
+"""Pictures of models, data and fits, drawn with matplotlib.
+
+``model`` is a Gaussian, a Mixture or a Fit. ``data`` is an array with the model's columns, or a frame, which
+is matched by name; it may have gaps. ``ax`` is the Axes to draw on, or an empty Figure; without it, pyplot
+opens a new figure. Each function returns the Axes that it drew on.
+
+>>> import gaussmix as gx
+>>> from matplotlib.figure import Figure
+>>> model = gx.Gaussian([170, 65], [[100, 60], [60, 144]], names=["height", "weight"])
+>>> gx.plot.clusters(model, model.sample(200, seed=0), ax=Figure()).get_xlabel()
+'height'
+"""
+
+from gaussmix.plot._clusters import clusters
+from gaussmix.plot._contours import contours
+from gaussmix.plot._density import density
+from gaussmix.plot._fits import convergence, selection
+from gaussmix.plot._panels import conditioning, pairs
+from gaussmix.plot._regression import regression
+from gaussmix.plot._surface import surface
+
+__all__ = [
+    "clusters",
+    "conditioning",
+    "contours",
+    "convergence",
+    "density",
+    "pairs",
+    "regression",
+    "selection",
+    "surface",
+]

@@ -1,0 +1,96 @@
+"""One column's density."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from gaussmix._types import Floats
+from gaussmix.plot._grids import bin_edges, curve_points
+from gaussmix.plot._scene import Columns, Model, Scene, scene_of
+from gaussmix.plot._style import INK, MOST_IN_LEGEND, PALE, Canvas, add_legend, axes_for, look, name_axes
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+def density(
+    model: Model,
+    data: Any = None,
+    columns: Columns = None,
+    *,
+    bins: int | str | ArrayLike | None = None,
+    ax: Canvas = None,
+) -> Axes:
+    """One column's density and its weighted components, over a histogram of the data.
+
+    Args:
+        columns: The column; by default the first.
+        bins: As for :func:`numpy.histogram`. By default they suit the components' widths.
+
+    >>> import gaussmix as gx
+    >>> from matplotlib.figure import Figure
+    >>> model = gx.Mixture([0.3, 0.7], [0, 4], [1, 1], names=["x"])
+    >>> density(model, model.sample(500, seed=0), ax=Figure()).get_ylabel()
+    'density'
+    """
+    scene = scene_of(model, data, columns, "density", 1)
+    bars = histogram(scene, bins)
+    ax = axes_for(ax)
+    entries = draw_density(ax, scene, bars)
+    name_axes(ax, scene.titles[0], "density")
+    add_legend(ax, entries if len(entries) > 1 else {})
+    return ax
+
+
+def histogram(scene: Scene, bins: Any = None) -> tuple[Floats, Floats] | None:
+    """The heights and edges of the bars, as a density of all observed cells."""
+    values = scene.values(0)
+    if not len(values):
+        return None
+    if bins is None:
+        bins = bin_edges(values, scene.model.weights[scene.present], *scene.means_and_sds(0))
+    try:
+        counts, edges = np.histogram(values, bins)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"bins must be a count, a rule's name or ascending edges: {error}") from None
+    return counts / len(values) / np.diff(edges), edges
+
+
+def curve(scene: Scene) -> Floats:
+    return curve_points(scene.span(0), *scene.means_and_sds(0))
+
+
+def draw_density(
+    ax: Axes, scene: Scene, bars: tuple[Floats, Floats] | None, *, sideways: bool = False, scale: float = 1.0
+) -> dict[str, Artist]:
+    """Draw, and return the entries for a legend."""
+    model, x = scene.model, curve(scene)
+    entries: dict[str, Artist] = {}
+
+    def line(heights: Floats, **style: Any) -> Artist:
+        drawn = ax.plot(*((heights, x) if sideways else (x, heights)), **style)[0]
+        (drawn.sticky_edges.x if sideways else drawn.sticky_edges.y).append(0)
+        return drawn
+
+    if bars is not None:
+        orientation: Any = "horizontal" if sideways else "vertical"
+        entries["data"] = ax.stairs(*bars, fill=True, color=PALE, linewidth=0, orientation=orientation)
+    entries["model"] = line(model.pdf(x), color=INK, linewidth=1.9 * scale)
+    for c in scene.present if len(scene.present) > 1 else ():
+        colour, _, dashes = look(c)
+        heights = model.weights[c] * model[c].pdf(x)
+        # Far tails would pile up along the axis, in the last component's colour.
+        heights[heights < 1e-3 * heights.max()] = np.nan
+        drawn = line(heights, color=colour, linestyle=dashes, linewidth=1.2 * scale)
+        if len(scene.present) <= MOST_IN_LEGEND:
+            entries[f"component {c}"] = drawn
+        elif scale == 1 and not sideways:
+            peak = model.means[c, 0], np.nanmax(heights)
+            ax.annotate(
+                str(c), peak, (0, 2), textcoords="offset points", ha="center", color=colour, size="x-small"
+            )
+    return entries

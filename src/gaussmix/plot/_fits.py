@@ -1,0 +1,81 @@
+"""How a fit went, and how the candidates of a selection compare."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from gaussmix.fitting.families import CODES
+from gaussmix.fitting.result import Fit
+from gaussmix.fitting.selection import Selection
+from gaussmix.plot._style import COLOURS, INK, Canvas, add_legend, axes_for, look, name_axes
+
+# Differences in a criterion below this are weak evidence, and get a linear scale.
+_CLOSE = 10
+
+
+def convergence(fit: Fit, *, ax: Canvas = None) -> Axes:
+    """The objective at the start of a fit's final run, and after each step.
+
+    >>> import gaussmix as gx
+    >>> from matplotlib.figure import Figure
+    >>> convergence(gx.fit([1.0, 2.0, 3.0, 6.0]), ax=Figure()).get_ylabel()
+    'log-likelihood'
+    """
+    if not isinstance(fit, Fit):
+        raise ValueError(f"convergence takes the Fit that gaussmix.fit returns, not {type(fit).__name__}.")
+    ax, history = axes_for(ax), fit.history
+    ax.plot(
+        history, color=COLOURS[0], linewidth=1.5, marker="o" if len(history) <= 60 else "", markersize=3.5
+    )
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.ticklabel_format(axis="y", useOffset=bool(np.ptp(history) < 1e-5 * abs(history[-1])))
+    is_loglik = math.isclose(history[-1], fit.loglik, rel_tol=1e-9, abs_tol=1e-9)
+    name_axes(
+        ax,
+        "step" if fit.converged else "step (not converged)",
+        "log-likelihood" if is_loglik else "objective",
+    )
+    return ax
+
+
+def selection(result: Selection, *, ax: Canvas = None) -> Axes:
+    """Each candidate's criterion above the best one's, against k, with a line for each covariance family.
+
+    The scale is linear up to 10 and logarithmic beyond. A candidate that failed or collapsed leaves a gap.
+
+    >>> import gaussmix as gx
+    >>> from matplotlib.figure import Figure
+    >>> rows = gx.Mixture([0.5, 0.5], [0, 10], [1, 1]).sample(300, seed=0)
+    >>> selection(gx.select(rows, k=[1, 2, 3]), ax=Figure()).get_xlabel()
+    'number of components'
+    """
+    if not isinstance(result, Selection):
+        raise ValueError(f"selection takes what gaussmix.select returns, not {type(result).__name__}.")
+    best, criterion = result.best, result.criterion
+    least = getattr(best, criterion)
+    scores = {(row["covariance"], row["k"]): row[criterion] for row in result.table}
+    sizes = sorted({k for _, k in scores})
+    order = {name: place for place, name in enumerate(CODES)}
+    families = sorted({name for name, _ in scores}, key=lambda name: (order.get(name, -1), name))
+    ax = axes_for(ax, size=(6.2, 4.0))
+    entries: dict[str, Artist] = {}
+    for place, family in enumerate(families):
+        colour, marker, dashes = look(place)
+        above = np.array([scores.get((family, k)) for k in sizes], float) - least
+        width = 2.0 if family == best.covariance else 1.0
+        entries[family] = ax.plot(sizes, above, color=colour, marker=marker, ls=dashes, lw=width, ms=4.5)[0]
+    ring = ax.plot(best.k, 0, "o", markersize=12, markerfacecolor="none", color=INK, zorder=3)[0]
+    ax.set_yscale("symlog", linthresh=_CLOSE, linscale=0.7)
+    highest = max((score - least for score in scores.values() if score is not None), default=0)
+    ax.set_ylim(-1.5, max(1.4 * highest, 1.1 * _CLOSE))
+    ax.yaxis.set_major_formatter("{x:,.0f}")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    name_axes(ax, "number of components", f"{criterion.upper()} above the best ({least:,.1f})")
+    entries[f"best: {best.covariance}, {best.k}"] = ring
+    add_legend(ax, entries, loc="center left", bbox_to_anchor=(1, 0.5), handlelength=2.6, frameon=False)
+    return ax
