@@ -25,6 +25,7 @@ _HOMES = {
     "Prior": "fitting.prior",
     "Progress": "fitting.progress",
     "Selection": "fitting.selection",
+    "Stream": "fitting.stream",
     "fit": "fitting.api",
     "pool": "fitting.pooling",
     "select": "fitting.selection",
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from gaussmix.fitting.result import Fit as Fit
     from gaussmix.fitting.selection import Selection as Selection
     from gaussmix.fitting.selection import select as select
+    from gaussmix.fitting.stream import Stream as Stream
     from gaussmix.sources.files import open_files as open_files
 else:
     __all__ = sorted(_HOMES)

@@ -1,0 +1,246 @@
+"""``Stream``: a mixture learnt in one pass, from chunks that are then thrown away."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from gaussmix._types import Column, Floats, Names, Rows, Seed
+from gaussmix.backends import choose
+from gaussmix.backends.threads import blas_kept_aside
+from gaussmix.distributions import Mixture, checks
+from gaussmix.distributions.display import counted
+from gaussmix.errors import column_label, infinite_value, require_memory
+from gaussmix.fitting.api import fit
+from gaussmix.fitting.beginning import as_start, matched_model
+from gaussmix.fitting.families import Family
+from gaussmix.fitting.loop import expect
+from gaussmix.fitting.problem import Problem
+from gaussmix.fitting.result import Fit
+from gaussmix.fitting.search import sample_size
+from gaussmix.fitting.settings import Settings, components_wanted
+from gaussmix.fitting.stepwise import Learner, Method, implied_moments
+from gaussmix.sources.memory import ArraySource
+from gaussmix.tables import as_table, as_weights, column_names, matched
+from gaussmix.tables.arrays import as_array
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+# Sums of the squares of larger values overflow.
+_LARGEST = 1e145
+_MOST_PARTS = 64
+
+
+class _Seen(NamedTuple):
+    """All that an update changes. One assignment replaces it, so a failed update changes nothing.
+
+    Attributes:
+        held: The rows and weights that wait for a start.
+        observed: (d,). Whether each column has had a value yet.
+    """
+
+    names: Names = None
+    observed: Any = None
+    n_rows: int = 0
+    held: tuple[tuple[Rows, Floats], ...] = ()
+    learner: Learner | None = None
+
+
+class Stream:
+    """Fit a mixture in one pass, a chunk at a time, by stepwise EM.
+
+    The first few thousand rows are held until :func:`fit` can find a good start in them, so they must be
+    typical of the rest. Until then ``model`` is provisional, and its components may change places.
+    A Stream can be pickled. The arguments that are not listed are those of :func:`fit`.
+
+    Args:
+        forgetting: The share of the past that each new row wipes out. With 1e-4 the model follows about
+            the last 10,000 rows, whatever the size of the chunks. With 0 all rows count alike.
+        init: A Mixture or a Fit to start from, in place of the search.
+        init_weight: How many rows ``init`` counts as. None means a Fit's own rows, and 0 for a Mixture.
+
+    >>> import gaussmix as gx
+    >>> truth, stream = gx.Mixture([0.7, 0.3], [0, 10], [1, 4]), gx.Stream(k=2)
+    >>> for seed in range(20):
+    ...     stream = stream.update(truth.sample(1000, seed=seed))
+    >>> stream.n_rows, stream.model.weights.round(1)
+    (20000, array([0.7, 0.3]))
+    """
+
+    def __init__(
+        self,
+        k: int | None = None,
+        *,
+        covariance: str = "full",
+        columns: Column | Iterable[Column] | None = None,
+        forgetting: float = 0.0,
+        init: Mixture | Fit | None = None,
+        init_weight: float | None = None,
+        reg: float | None = None,
+        seed: Seed = 0,
+        threads: int | None = None,
+        effort: float = 1.0,
+    ) -> None:
+        Family.named(covariance, 1)
+        if not (isinstance(forgetting, Real) and 0 <= forgetting <= 0.1):
+            raise ValueError(
+                f"forgetting must be from 0 to 0.1, not {forgetting!r}. To follow the last n rows, pass 1 / n."
+            )
+        start = as_start(init)
+        if not isinstance(start, Mixture | None):
+            raise ValueError("A stream cannot start from labels. Pass init=gaussmix.fit(rows, init=labels).")
+        weight = (init._total if isinstance(init, Fit) else 0.0) if init_weight is None else init_weight
+        if not (isinstance(weight, Real) and 0 <= weight < np.inf) or (weight and start is None):
+            raise ValueError(f"init_weight must be a finite number of at least 0, with init, not {weight!r}.")
+        self._k = components_wanted((1 if start is None else len(start)) if k is None else k)
+        self._covariance, self._forgetting, self._init = covariance, float(forgetting), start
+        self._columns = list(columns) if isinstance(columns, Iterator) else columns
+        self._settings = Settings(reg=reg, effort=effort, threads=threads)
+        self._backend, self._rng = choose(threads=threads), deepcopy(checks.generator(seed))
+        self._seen = _Seen()
+        self._provisional: tuple[int, Learner] | None = None
+        self._model: tuple[_Seen, Mixture] | None = None
+        if start is not None:
+            matched_model(start, self._k, None, start._d)
+            rows = init.n_rows if isinstance(init, Fit) and init_weight is None else max(weight, 1)
+            learner = self._continued(start, float(weight), float(rows)) if weight else None
+            self._seen = _Seen(start.names, np.zeros(start._d, bool), learner=learner)
+
+    @property
+    def n_rows(self) -> int:
+        """The rows given so far that have a positive weight and an observed cell."""
+        return self._seen.n_rows
+
+    @property
+    def model(self) -> Mixture:
+        """The mixture for the rows so far. Reading it has no effect on what is learnt."""
+        seen = self._seen
+        if self._init is not None and not seen.n_rows:
+            return self._init
+        if self._model is None or self._model[0] is not seen:
+            learner = seen.learner or self._provisional_learner(seen)
+            self._model = seen, learner.estimate().mixture(slice(None), seen.names)
+        return self._model[1]
+
+    def update(self, chunk: Any, sample_weight: ArrayLike | str | None = None) -> Self:
+        """Learn from (n, d) more rows, of any n, and return this stream. If it fails, nothing has changed.
+
+        Frames are matched to the first one by name. ``sample_weight`` is (n,), or the name of a column.
+        """
+        seen = self._seen
+        if hasattr(chunk, "__len__") and getattr(chunk, "ndim", 1) and not len(chunk):
+            return self
+        rows, weights, names = self._read(chunk, sample_weight)
+        n, d = seen.n_rows + len(rows), rows.shape[1]
+        if seen.learner is not None:
+            with blas_kept_aside(d):
+                self._seen = seen._replace(n_rows=n, learner=seen.learner.after(rows, weights))
+            return self
+        observed = ~np.isnan(rows).all(axis=0) | (seen.observed is not None and seen.observed)
+        held = (*seen.held, (rows, weights))
+        if n >= self._start_rows(d) and observed.all():
+            self._seen = _Seen(names, observed, n, (), self._started(*_joined(held), names))
+            self._provisional = None
+        else:
+            require_memory(32.0 * n * d, "Waiting for a value in every column", "Leave out the empty ones.")
+            self._seen = _Seen(names, observed, n, held if len(held) < _MOST_PARTS else (_joined(held),))
+        return self
+
+    def __repr__(self) -> str:
+        size = counted(self._k, "component")
+        return f"Stream of {size} ({self._covariance} covariance) after {counted(self.n_rows, 'row')}"
+
+    def _read(self, chunk: Any, sample_weight: Any) -> tuple[Rows, Floats, Names]:
+        """Copy the rows that count, with their weights."""
+        names, observed, columns = self._seen.names, self._seen.observed, self._columns
+        labels = column_names(chunk) or []
+        named = any(isinstance(label, str) for label in labels)
+        if isinstance(sample_weight, str):
+            others = [j for j, label in enumerate(labels) if label != sample_weight]
+            sample_weight, columns = (
+                as_table(chunk, sample_weight).rows,
+                others if columns is None else columns,
+            )
+        if observed is None:
+            if not named and np.ndim(chunk) == 1:
+                raise ValueError(
+                    "The first chunk is flat, and may be one row or one column. Give it the shape (n, d)."
+                )
+            rows, names = as_table(chunk, columns)
+        else:
+            chosen = chunk if columns is None or (names and named) else as_table(chunk, columns).rows
+            rows = matched(chosen, names, len(observed))
+        rows = as_array(rows, "The chunk")
+        if (extreme := np.abs(rows) > np.float64(_LARGEST)).any():
+            row, column = np.argwhere(extreme)[0].tolist()
+            if np.isinf(rows[row, column]):
+                raise infinite_value(row, column, names)
+            raise ValueError(f"The square of row {row}, {column_label(column, names)} overflows. Check it.")
+        weights = as_weights(sample_weight, len(rows))
+        weights = np.ones(len(rows)) if weights is None else weights
+        used = (weights > 0) & ~np.isnan(rows).all(axis=1)
+        return rows[used], weights[used], names
+
+    def _start_rows(self, d: int) -> int:
+        family = Family.named(self._covariance, d)
+        rows = sample_size(d, self._k, family.form, self._settings.effort)
+        if not self._forgetting:
+            return rows
+        # Rows that drift would blur a start that spans more of them than the model will.
+        return int(min(rows, max(1 / self._forgetting, 10 * self._k * max(family.fewest_rows(d), 5))))
+
+    def _method(self, source: ArraySource) -> Method:
+        family = Family.named(self._covariance, len(source.survey.mean))
+        problem = Problem(source, self._settings, self._k, family.form, deepcopy(self._rng))
+        return Method(
+            problem.rule(family), self._backend, self._forgetting, max(family.fewest_rows(problem.d), 4)
+        )
+
+    def _continued(self, model: Mixture, total: float, rows: float) -> Learner:
+        # Draws stand in for the model's rows, whose spread sets the variance floor.
+        method = self._method(ArraySource(model.sample(2048, seed=0), None, self._backend))
+        moments = implied_moments(model, total, method.rule.form, self._settings.reg or 0.0)
+        return Learner.begin(method, moments, rows)
+
+    def _started(self, rows: Rows, weights: Floats, names: Names) -> Learner:
+        first, settings = len(rows), self._settings
+        if self._forgetting:
+            first = max(self._start_rows(rows.shape[1]), int(np.isnan(rows).argmin(axis=0).max()) + 1)
+        source = ArraySource(rows[:first], weights[:first], self._backend, names)
+        start = fit(
+            source,
+            self._k,
+            covariance=self._covariance,
+            init=self._init,
+            reg=settings.reg,
+            seed=deepcopy(self._rng),
+            threads=settings.threads,
+            effort=settings.effort,
+        )
+        method = self._method(source)
+        moments = expect(source, method.rule.start(start.model)).moments
+        return Learner.begin(method, moments, start.n_rows).after(rows[first:], weights[first:])
+
+    def _provisional_learner(self, seen: _Seen) -> Learner:
+        """Search afresh only when the rows have doubled, so that reading the model after each chunk is cheap."""
+        if seen.n_rows < self._k:
+            raise ValueError(
+                f"The stream has had {counted(seen.n_rows, 'row')}, and k is {self._k:,}. Update it with more."
+            )
+        rows, weights = _joined(seen.held)
+        if self._provisional is None or len(rows) >= 2 * self._provisional[0]:
+            self._provisional = len(rows), self._started(rows, weights, seen.names)
+        searched, learner = self._provisional
+        return learner.after(rows[searched:], weights[searched:])
+
+
+def _joined(parts: tuple[tuple[Rows, Floats], ...]) -> tuple[Rows, Floats]:
+    if len(parts) == 1:
+        return parts[0]
+    rows, weights = zip(*parts, strict=True)
+    return np.concatenate(rows), np.concatenate(weights)
