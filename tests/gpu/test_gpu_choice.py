@@ -14,7 +14,8 @@ ROWS = np.eye(3)
 
 
 class OnSecondGpu:
-    device = SimpleNamespace(id=1)
+    def __dlpack_device__(self):
+        return 2, 1
 
 
 @pytest.fixture(autouse=True)
@@ -61,8 +62,6 @@ def test_gpu_past_the_last_is_refused(torch, monkeypatch):
 def test_gpu_is_not_chosen_for_a_tensor_on_the_cpu(torch, monkeypatch):
     monkeypatch.delenv("GAUSSMIX_BACKEND", raising=False)
     assert isinstance(choose(torch.eye(3, requires_grad=True)), NativeBackend)
-    with pytest.raises(ValueError, match="on meta, and only CUDA"):
-        choose(torch.eye(3, device="meta"))
 
 
 def test_gpu_libraries_stay_unloaded_on_the_cpu():

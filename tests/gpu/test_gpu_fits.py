@@ -76,18 +76,18 @@ def test_gpu_default_fit_finds_what_the_cpu_finds(cuda, gaps):
     assert fit.loglik == pytest.approx(expected.loglik, abs=1)
 
 
-def test_gpu_fits_more_rows_than_its_memory_holds(cuda):
+def test_gpu_fits_more_rows_than_its_memory_holds(cuda, monkeypatch):
     rows, labels, weights = clusters(8_000_000, 16, gaps=0.001)
     options = {"init": labels, "sample_weight": weights, **STEPS}
     cuda.cuda.empty_cache()
-    ballast = cuda.empty(
-        cuda.cuda.mem_get_info()[0] - int(0.9 * rows.nbytes), dtype=cuda.uint8, device="cuda"
-    )
+    total = cuda.cuda.mem_get_info()[1]
+    limit = cuda.cuda.memory_reserved() + int(0.9 * rows.nbytes)
+    monkeypatch.setattr(cuda.cuda, "mem_get_info", lambda _: (limit - cuda.cuda.memory_reserved(), total))
+    cuda.cuda.set_per_process_memory_fraction(limit / total)
     try:
         assert_same_fit(gx.fit(rows, 3, device="cuda", **options), gx.fit(rows, 3, **options), 1e-10)
     finally:
-        del ballast
-        cuda.cuda.empty_cache()
+        cuda.cuda.set_per_process_memory_fraction(1.0)
 
 
 @pytest.mark.parametrize("library", ["torch", "cupy"])

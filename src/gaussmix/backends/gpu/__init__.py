@@ -4,18 +4,12 @@ import re
 from typing import Any
 
 from gaussmix.backends.base import Backend
-from gaussmix.tables.arrays import is_instance
+from gaussmix.tables import on_device
 
 
 def _device_of(rows: Any) -> str | None:
-    """Return "cuda:N" for a torch or CuPy array on a GPU, and None for anything on the host."""
-    if is_instance(rows, "cupy", "ndarray"):
-        return f"cuda:{rows.device.id}"
-    if not is_instance(rows, "torch", "Tensor") or rows.is_cpu:
-        return None
-    if not rows.is_cuda:
-        raise ValueError(f"The rows are on {rows.device}, and only CUDA GPUs are served. Pass their .cpu().")
-    return str(rows.device)
+    """Return "cuda:N" for a torch or CuPy array on a GPU, and None for anything else."""
+    return f"cuda:{rows.__dlpack_device__()[1]}" if on_device(rows) else None
 
 
 def gpu_backend(rows: object, device: object) -> Backend | None:
