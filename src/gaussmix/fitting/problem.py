@@ -39,13 +39,7 @@ class Problem:
         self.survey, self.backend = source.survey, NativeBackend(settings.threads)
         self.d = d = len(self.survey.mean)
         self.names: Names = source.names
-        cells = {Form.DIAGONAL: k * d, Form.TIED: d * d + k * d, Form.FULL: k * d * d}[form]
-        require_memory(
-            8.0 * _COPIES * cells,
-            f"Fitting {k:,} components in {d:,} columns",
-            "Use fewer columns or components"
-            + ("." if form is Form.DIAGONAL else ", or diagonal covariances (diag)."),
-        )
+        require_room(k, d, form)
 
     def reweighted(self, source: Source) -> Problem:
         """The same rows under other weights. The floor and the prior stay as they are."""
@@ -174,6 +168,16 @@ class Problem:
         message = f"The fit is not sound: {collapse}. Try fewer components, a simpler covariance, or a prior."
         warn(message, CollapseWarning)
         return replace(fit, notes=(*fit.notes, message))
+
+
+def require_room(k: int, d: int, form: Form) -> None:
+    cells = {Form.DIAGONAL: k * d, Form.TIED: d * d + k * d, Form.FULL: k * d * d}[form]
+    require_memory(
+        8.0 * _COPIES * cells,
+        f"Fitting {k:,} components in {d:,} columns",
+        "Use fewer columns or components"
+        + ("." if form is Form.DIAGONAL else ", or diagonal covariances (diag)."),
+    )
 
 
 def heaviest_first(state: State) -> Ints:
