@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
+_is_task = ContextVar("is_task", default=False)
 
 
 @cache
@@ -60,8 +62,21 @@ def blas_kept_aside(d: int) -> AbstractContextManager[None]:
     return single_threaded_blas() if d > 16 else nullcontext()
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For a task whose scheduler already runs one on every core."""
+    token = _is_task.set(True)
+    try:
+        with single_threaded_blas():
+            yield
+    finally:
+        _is_task.reset(token)
+
+
 def default_threads() -> int:
     """The least of the CPU affinity, ``OMP_NUM_THREADS`` and any threadpoolctl limit."""
+    if _is_task.get():
+        return 1
     threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if requested.isdecimal() and int(requested):

@@ -34,7 +34,7 @@ def row_wise(method: Method) -> Method:
 
     @functools.wraps(method)
     def dispatch(self: Any, X: Any, *args: Any, **options: Any) -> Any:
-        if type(X) is np.ndarray or not hasattr(type(X), "__dask_graph__"):
+        if type(X) is np.ndarray or not type(X).__module__.startswith("dask."):
             return method(self, X, *args, **options)
         from gaussmix.distributions.lazy import map_rows
 

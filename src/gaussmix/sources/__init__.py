@@ -42,7 +42,7 @@ def _opened(
 ) -> Source:
     backend = choose(data, device=device, threads=threads)
     weight_column = weights if isinstance(weights, str) else None
-    if hasattr(type(data), "__dask_graph__"):
+    if type(data).__module__.startswith("dask."):
         from gaussmix.sources.dask import DaskSource
 
         named = (
