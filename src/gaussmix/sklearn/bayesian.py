@@ -1,0 +1,173 @@
+"""``BayesianGaussianMixture``: variational Bayes."""
+
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from gaussmix._types import Floats, Rows
+from gaussmix.fitting.batch import Estimate
+from gaussmix.fitting.prior import Conjugate
+from gaussmix.fitting.rules import Regulariser, Rule
+from gaussmix.fitting.variational import Posterior, VariationalBayes, wishart_shapes
+from gaussmix.sklearn.estimator import RandomSeed
+from gaussmix.sklearn.iterations import Bound
+from gaussmix.sklearn.layout import Layout, shaped
+from gaussmix.sklearn.mixture import MixtureEstimator
+from gaussmix.sklearn.starts import Starts
+
+_POSITIVE = Interval(Real, 0, None, closed="neither")
+
+
+class BayesianGaussianMixture(MixtureEstimator):
+    """scikit-learn's ``BayesianGaussianMixture``, with gaps and ``sample_weight``.
+
+    It takes the arguments of :class:`GaussianMixture`, less the three ``*_init``, and has its attributes.
+    ``tol`` applies to the whole lower bound, not to its mean.
+
+    Args:
+        weight_concentration_prior_type: "dirichlet_process" or "dirichlet_distribution".
+        weight_concentration_prior: Lower values empty more components. None means 1 / k.
+        mean_precision_prior: How many rows ``mean_prior`` is worth. None means 1.
+        mean_prior: (d,). None means the data's mean.
+        degrees_of_freedom_prior: Above d − 1. None means d.
+        covariance_prior: (d, d) if full or tied, (d,) if diag, a number if spherical. None means the data's.
+
+    Attributes:
+        weight_concentration_: (k,), or a pair of them for the Dirichlet process.
+        mean_precision_: (k,).
+        degrees_of_freedom_: (k,), or a number if tied.
+
+    Each prior that was used is kept under its argument's name, with an underscore added.
+
+    >>> import gaussmix as gx
+    >>> rows = gx.Mixture([0.5, 0.5], [0, 20], [1, 1]).sample(400, seed=0)
+    >>> fitted = BayesianGaussianMixture(n_components=5, random_state=0).fit(rows)
+    >>> int((fitted.weights_ > 0.02).sum())
+    2
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = MixtureEstimator._parameter_constraints | {
+        "weight_concentration_prior_type": [StrOptions({"dirichlet_process", "dirichlet_distribution"})],
+        "weight_concentration_prior": [None, _POSITIVE],
+        "mean_precision_prior": [None, _POSITIVE],
+        "mean_prior": [None, "array-like"],
+        "degrees_of_freedom_prior": [None, _POSITIVE],
+        "covariance_prior": [None, "array-like", _POSITIVE],
+    }
+
+    def __init__(
+        self,
+        *,
+        n_components: int = 1,
+        covariance_type: str = "full",
+        tol: float = 1e-3,
+        reg_covar: float = 1e-6,
+        max_iter: int = 100,
+        n_init: int = 1,
+        init_params: str = "kmeans",
+        weight_concentration_prior_type: str = "dirichlet_process",
+        weight_concentration_prior: float | None = None,
+        mean_precision_prior: float | None = None,
+        mean_prior: Any = None,
+        degrees_of_freedom_prior: float | None = None,
+        covariance_prior: Any = None,
+        random_state: RandomSeed = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weight_concentration_prior_type = weight_concentration_prior_type
+        self.weight_concentration_prior = weight_concentration_prior
+        self.mean_precision_prior = mean_precision_prior
+        self.mean_prior = mean_prior
+        self.degrees_of_freedom_prior = degrees_of_freedom_prior
+        self.covariance_prior = covariance_prior
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+
+    @property
+    def _sticks(self) -> bool:
+        return self.weight_concentration_prior_type == "dirichlet_process"
+
+    @property
+    def _structure(self) -> tuple[str, ...]:
+        return self.covariance_type, self.weight_concentration_prior_type
+
+    def _working_rows(self, rows: Rows) -> Rows:
+        # tol applies to a sum over all rows, which float32 rounding would swamp.
+        return rows.astype(np.float64, copy=False)
+
+    def _rule(self, starts: Starts, regulariser: Regulariser) -> tuple[Rule, Bound]:
+        layout, survey, (_, k, d) = starts.layout, starts.source.survey, starts.layout
+        self.weight_concentration_prior_ = self.weight_concentration_prior or 1 / k
+        self.mean_precision_prior_ = self.mean_precision_prior or 1.0
+        self.degrees_of_freedom_prior_ = dof = self.degrees_of_freedom_prior or d
+        if dof <= d - 1:
+            raise ValueError(f"degrees_of_freedom_prior is {dof:g}, and {d} columns need more than {d - 1}.")
+        mean = survey.mean if self.mean_prior is None else shaped(self.mean_prior, "mean_prior", (d,))
+        prior = Conjugate(self.mean_precision_prior_, dof, mean, self._scale(starts), False)
+        rule = VariationalBayes(
+            layout.family,
+            regulariser,
+            prior,
+            self.weight_concentration_prior_,
+            survey.total,
+            sticks=self._sticks,
+            wisharts=True,
+        )
+        return rule, lambda before, after: float(rule.bound_after_update(before, after.estimate)[0])
+
+    def _scale(self, starts: Starts) -> Floats:
+        one = starts.layout._replace(k=1)
+        if self.covariance_prior is not None:
+            given = shaped(self.covariance_prior, "covariance_prior", _prior_shape(one))
+            return one.definite(given.reshape(one.shape), "covariance_prior")
+        unbiased = starts.overall_covariance() * (1 + 1 / max(starts.source.survey.total - 1, 1))
+        return one.family.estimate(np.ones((1, 1)), unbiased, np.empty((1, 0)))[0]
+
+    def _keep(self, estimate: Estimate, rule: VariationalBayes, layout: Layout, dtype: np.dtype[Any]) -> None:
+        self._publish(estimate, layout, np.dtype(np.float64))
+        one = layout._replace(k=1)
+        self.mean_prior_ = rule.prior.mean.astype(dtype)
+        self.covariance_prior_ = one.compact(rule.prior.scale).reshape(_prior_shape(one))[()]
+        # A warm start with no steps has only the posterior that it was given.
+        if estimate.memory.size:
+            concentration, mean_precision, dof, _ = rule.posterior(estimate.memory)
+            self.weight_concentration_ = (
+                tuple(concentration[0].T.copy()) if self._sticks else concentration[0, 0]
+            )
+            self.mean_precision_ = mean_precision[0]
+            self.degrees_of_freedom_ = dof[0, 0] if layout.kind == "tied" else dof[0]
+
+    def _offsets(self, layout: Layout) -> Floats:
+        k = layout.k
+        concentration = shaped(
+            self.weight_concentration_, "weight_concentration_", (2, k) if self._sticks else (k,)
+        )
+        posterior = Posterior(
+            concentration.T[None] if self._sticks else concentration[None, None],
+            shaped(self.mean_precision_, "mean_precision_", (k,))[None],
+            shaped(
+                self.degrees_of_freedom_, "degrees_of_freedom_", () if layout.kind == "tied" else (k,)
+            ).reshape(1, -1),
+            self._sticks,
+        )
+        return posterior.offsets(wishart_shapes(posterior.dof, layout.d))
+
+    def _as_estimate(self, rule: Rule) -> Estimate:
+        return super()._as_estimate(rule)._replace(log_weights=self._offsets(self._layout()))
+
+
+def _prior_shape(one: Layout) -> tuple[int, ...]:
+    return one.shape if one.kind == "tied" else one.shape[1:]

@@ -1,0 +1,97 @@
+"""What all the estimators share: how they read rows and seeds, and that a failed fit changes nothing."""
+
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, ClassVar, TypeAlias, TypeVar, cast
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gaussmix._types import Floats, Names, Rows
+from gaussmix.tables import as_table, as_weights
+from gaussmix.tables.arrays import FLOAT_TYPES, as_array
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+Random: TypeAlias = np.random.RandomState | np.random.Generator
+RandomSeed: TypeAlias = int | Random | None
+
+SEEDS = ["random_state", np.random.Generator]
+
+
+def fitting(method: Method) -> Method:
+    """Check the parameters first, and put the estimator back as it was if the method fails or is interrupted."""
+
+    @functools.wraps(method)
+    def guarded(self: Any, *args: Any, **options: Any) -> Any:
+        before = dict(vars(self))
+        try:
+            self._validate_params()
+            return method(self, *args, **options)
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    return cast(Method, guarded)
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    _parameter_constraints: ClassVar[dict[str, Any]]
+    random_state: RandomSeed
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _read(self, X: Any, *, reset: bool, fewest: int = 1) -> Rows:
+        """X as float32 or float64 with NaN for each gap. Its columns are noted, or checked against those noted."""
+        rows = X
+        if not (type(X) is np.ndarray and X.ndim == 2 and X.dtype in FLOAT_TYPES and min(X.shape) >= fewest):
+            rows = check_array(
+                gaps_as_nan(X),
+                dtype=[np.float64, np.float32],
+                ensure_all_finite=False,
+                ensure_min_samples=fewest,
+                estimator=self,
+                input_name="X",
+            )
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        return cast(Rows, as_table(rows).rows)
+
+    def _fitted_rows(self, X: Any) -> Rows:
+        check_is_fitted(self)
+        return self._read(X, reset=False)
+
+    @property
+    def _names(self) -> Names:
+        names = getattr(self, "feature_names_in_", None)
+        return None if names is None or len(set(names)) < len(names) else tuple(names)
+
+    def _random(self) -> Random:
+        seed = self.random_state
+        return seed if isinstance(seed, np.random.Generator) else cast(Random, check_random_state(seed))
+
+    def _generator(self) -> np.random.Generator:
+        """The seed in the form that ``gaussmix.fit`` takes."""
+        return np.random.default_rng(int(self._random().random() * 2**53))
+
+
+def gaps_as_nan(data: Any) -> Any:
+    """scikit-learn would use masked cells as data, and refuses ``pd.NA`` in a column of objects."""
+    # What is not a table of numbers is left for scikit-learn to refuse, with the exceptions that its users expect.
+    with suppress(ValueError):
+        values = as_array(data, "X") if isinstance(data, list | tuple | np.ndarray) else data
+        return as_table(values).rows if len(getattr(values, "shape", ())) == 2 else values
+    return data
+
+
+def frequencies(sample_weight: Any, n: int) -> Floats | None:
+    """(n,) checked weights, or None if every row counts once."""
+    weights = as_weights(sample_weight, n)
+    if weights is not None and not weights.any():
+        raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
+    return None if weights is None or (weights == 1).all() else weights

@@ -1,0 +1,143 @@
+"""A mixture estimator's fitted attributes, and the methods that read them.
+
+Users edit and assign those attributes, so they are read afresh at each call. While one is untouched, the
+float64 value that it was rounded from stands in for it.
+"""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import DensityMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gaussmix._types import Floats, Ints, Rows
+from gaussmix.distributions import Mixture, checks
+from gaussmix.distributions.scoring import score
+from gaussmix.errors import require_memory
+from gaussmix.fitting.batch import Estimate
+from gaussmix.linalg import log_weights, precisions
+from gaussmix.sklearn.estimator import Estimator, frequencies
+from gaussmix.sklearn.layout import Layout, shaped
+from gaussmix.stats import Components, Scores
+
+
+class MixtureParameters(DensityMixin, Estimator):  # type: ignore[misc]
+    covariance_type: str
+    _exact: dict[str, Floats]
+
+    def _publish(self, estimate: Estimate, layout: Layout, dtype: np.dtype[Any]) -> None:
+        self._exact = {
+            "weights_": estimate.weights[0],
+            "means_": estimate.means[0],
+            "covariances_": layout.compact(estimate.covs),
+            "precisions_cholesky_": layout.compact(estimate.factors),
+        }
+        for name, values in self._exact.items():
+            setattr(self, name, values.astype(dtype))
+        self.precisions_ = layout.compact(precisions(estimate.factors)).astype(dtype)
+
+    def _is_untouched(self, name: str) -> bool:
+        exact, shown = getattr(self, "_exact", {}).get(name), getattr(self, name, None)
+        return exact is not None and np.array_equal(shown, exact.astype(getattr(shown, "dtype", np.float64)))
+
+    def _value(self, name: str) -> Any:
+        return self._exact[name] if self._is_untouched(name) else getattr(self, name)
+
+    def _layout(self) -> Layout:
+        shape = np.shape(self.means_)
+        if len(shape) != 2:
+            raise ValueError(f"means_ has shape {shape}. Give it a row for each component.")
+        return Layout(self.covariance_type, *shape)
+
+    def _weights(self, k: int) -> Floats:
+        weights = shaped(self._value("weights_"), "weights_", (k,))
+        if weights.min() < 0 or not weights.any():
+            raise ValueError(f"weights_ is {weights!r:.80}. None may be negative, and one must be positive.")
+        return weights
+
+    def _offsets(self, layout: Layout) -> Floats:
+        """What is added to each component's log density: (1, k)."""
+        return log_weights(self._weights(layout.k))[None]
+
+    def _means(self) -> Floats:
+        return checks.finite(self._value("means_"), "means_")
+
+    def _factors(self, layout: Layout) -> Floats:
+        if not hasattr(self, "precisions_cholesky_"):
+            return self._factors_of_covariances(layout)
+        return layout.factors(self._value("precisions_cholesky_"), "precisions_cholesky_")
+
+    def _factors_of_covariances(self, layout: Layout) -> Floats:
+        covs = layout.stack(self.covariances_, "covariances_")
+        return checks.of_covariances(covs[0], self._names, "covariances_").factors[None]
+
+    def _components(self) -> Components:
+        layout = self._layout()
+        return Components(self._offsets(layout), self._means()[None], self._factors(layout))
+
+    def _mixture(self, factors: Floats, covs: Floats | None = None) -> Mixture:
+        means = self._means()
+        weights = self._weights(len(means))
+        return Mixture._from_factors(weights / weights.sum(), means, covs, factors[0], self._names)
+
+    @property
+    def model_(self) -> Mixture:
+        """The :class:`gaussmix.Mixture` of ``weights_``, ``means_`` and ``precisions_cholesky_``."""
+        check_is_fitted(self)
+        layout, covs = self._layout(), None
+        if self._is_untouched("precisions_cholesky_"):
+            covs = layout.stack(self._exact["covariances_"], "covariances_")[0]
+        return self._mixture(self._factors(layout), covs)
+
+    def _scores(self, rows: Rows, **wanted: bool) -> Scores:
+        components = self._components()
+        if rows.shape[1] != (d := components.means.shape[2]):
+            raise ValueError(
+                f"X has {rows.shape[1]} features, and means_ has {d}. Give both the same columns."
+            )
+        return score(rows, components, self._names, **wanted)
+
+    def _rounded(self, values: Floats, rows: Rows) -> Rows:
+        """Results are float32 where the rows and the model both are."""
+        if rows.dtype != np.float32 or getattr(self.means_, "dtype", None) != np.float32:
+            return values
+        with np.errstate(over="ignore"):
+            return values.astype(np.float32)
+
+    def score_samples(self, X: Any) -> Rows:
+        """The log density of each row: (n, d) to (n,). A row's gaps are marginalised out."""
+        rows = self._fitted_rows(X)
+        return self._rounded(self._scores(rows).logpdf, rows)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean of ``score_samples``."""
+        scores = self.score_samples(X)
+        weights = frequencies(sample_weight, len(scores))
+        return float(
+            scores.mean() if weights is None else np.average(scores[weights > 0], 0, weights[weights > 0])
+        )
+
+    def predict(self, X: Any) -> Ints:
+        """The most probable component of each row: (n, d) to (n,)."""
+        labels: Ints = self._scores(self._fitted_rows(X), labels=True).labels
+        return labels
+
+    def predict_proba(self, X: Any) -> Rows:
+        """The probability of each component given each row: (n, d) to (n, k)."""
+        rows = self._fitted_rows(X)
+        return self._rounded(self._scores(rows, posterior=True).posterior, rows)
+
+    def sample(self, n_samples: int = 1) -> tuple[Floats, Ints]:
+        """Draw rows, (n, d), and the component of each, (n,). They come sorted by component."""
+        model, n, rng = self.model_, checks.count(n_samples, "n_samples", 1), self._random()
+        if hasattr(self, "covariances_") and not self._is_untouched("covariances_"):
+            model = self._mixture(self._factors_of_covariances(self._layout()))
+        k, d = model.means.shape
+        require_memory(8.0 * n * (2 * d + 1), f"A sample of {n:,} rows", "Draw it a part at a time.")
+        # NumPy's binomial draws jump as a probability crosses ½. Rounding puts equal weights on one side.
+        weights = model.weights.astype(np.float32).astype(np.float64)
+        counts = rng.multinomial(n, weights / weights.sum())
+        rows = rng.standard_normal((n, d))
+        for c, own in enumerate(np.split(rows, counts.cumsum()[:-1])):
+            own[:] = model.means[c] + model._spread.pick(c).colour(own.T[None])[0].T
+        return rows, np.arange(k).repeat(counts)

@@ -1,0 +1,114 @@
+"""scikit-learn's four starts, from the same random numbers, as moments for a first M-step."""
+
+from functools import cached_property
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from gaussmix._types import Floats, Ints, Rows
+from gaussmix.backends.native import NativeBackend
+from gaussmix.errors import warn
+from gaussmix.fitting.batch import Moments
+from gaussmix.fitting.kmeans import plus_plus
+from gaussmix.fitting.loop import partition_moments
+from gaussmix.fitting.sample import Sample
+from gaussmix.linalg import Form, pooled
+from gaussmix.sklearn.estimator import Random
+from gaussmix.sklearn.layout import Layout
+from gaussmix.sources.memory import ArraySource
+from gaussmix.stats import Components
+
+# The defaults of scikit-learn's KMeans.
+_LLOYD_STEPS = 300
+_LLOYD_TOLERANCE = 1e-4
+
+
+class Starts:
+    """``source`` holds only rows that count: none is empty or has weight 0."""
+
+    def __init__(self, source: ArraySource, layout: Layout) -> None:
+        self.source, self.layout, self.k, self.form = source, layout, layout.k, layout.family.form
+        self.weights, self.backend = source.block.weights, NativeBackend()
+
+    @cached_property
+    def _sample(self) -> Sample:
+        return Sample(self.source, self.source.survey.length, np.random.default_rng(0), self.backend)
+
+    @cached_property
+    def _rows(self) -> Rows:
+        """k-means takes no gaps, so it sees their expected values."""
+        survey = self.source.survey
+        return self._sample.filled + survey.mean if survey.n_missing else self.source.block.rows
+
+    def overall_covariance(self) -> Floats:
+        """Of all the rows, as a stack of one."""
+        if self.source.survey.n_missing:
+            return self._sample.overall(self.form).covs
+        return self._as_one(self.source).covs
+
+    def draw(self, method: str, rng: Random) -> Moments:
+        n, k = len(self._rows), self.k
+        if method == "random":
+            return self._shared_out(rng.uniform(size=(n, k)))
+        if method == "random_from_data":
+            chances = None if self.weights is None else self.weights / self.weights.sum()
+            return self._single_rows(rng.choice(n, size=k, replace=False, p=chances))
+        chosen = plus_plus(self.backend, self._rows, self.weights, k, rng)
+        if method == "k-means++":
+            return self._single_rows(chosen)
+        tolerance = _LLOYD_TOLERANCE * float(self.source.survey.variance.sum()) / self.layout.d
+        moments = self._of(self.backend.lloyd(self._rows, self.weights, chosen, _LLOYD_STEPS, tolerance))
+        self._warn_if_fewer(np.count_nonzero(moments.counts))
+        return moments
+
+    def around(self, means: Floats, method: str, rng: Random) -> Moments:
+        """Each of the (k, d) means gets the weight and covariance of the rows nearest to it."""
+        labels = self._nearest(means)
+        if np.bincount(labels, minlength=self.k).min() > (self.layout.d if self.form is Form.FULL else 1):
+            return self._of(labels)
+        # Some mean has too few rows of its own. The clusters of the usual start go to the means that suit them.
+        from scipy.optimize import linear_sum_assignment
+        from scipy.spatial.distance import cdist
+
+        counts, centres, covs = self.draw(method, rng)
+        order = linear_sum_assignment(cdist(means, centres[0], "sqeuclidean"))[1]
+        return Moments(
+            counts[:, order], centres[:, order], covs if self.form is Form.TIED else covs[:, order]
+        )
+
+    def _of(self, labels: Ints) -> Moments:
+        return partition_moments(self.source, labels[None], self.k, self.form)
+
+    def _as_one(self, source: ArraySource) -> Moments:
+        return partition_moments(source, np.zeros((1, source.survey.length), np.int32), 1, self.form)
+
+    def _nearest(self, means: Floats) -> Ints:
+        spheres = Components(np.zeros((1, self.k)), means[None], np.ones((1, *means.shape)))
+        # Distances must stand out from the normalising constant, whatever the units.
+        spheres.factors /= np.sqrt(self.source.survey.variance.mean()) or 1
+        labels: Ints = self.backend.evaluate(self._rows, spheres, labels=True).labels.astype(np.int32)
+        return labels
+
+    def _single_rows(self, chosen: Ints) -> Moments:
+        means, d = self._rows[chosen].astype(np.float64), self.layout.d
+        self._warn_if_fewer(len(np.unique(means, axis=0)))
+        if self.layout.kind == "tied":
+            return self._of(self._nearest(means))._replace(means=means[None])
+        covs = np.zeros((1, self.k, d) if self.form is Form.DIAGONAL else (1, self.k, d, d))
+        return Moments(np.ones((1, self.k)), means[None], covs)
+
+    def _shared_out(self, shares: Floats) -> Moments:
+        """The moments under (n, k) responsibilities, once each row's are normalised."""
+        rows, _, _, backend = self.source.block
+        scale = (1 if self.weights is None else self.weights) / shares.sum(axis=1)
+        parts = [self._as_one(ArraySource(rows, share * scale, backend)) for share in shares.T]
+        counts, means, covs = (np.concatenate(part, axis=1) for part in zip(*parts, strict=True))
+        return Moments(counts, means, pooled(covs, counts) if self.form is Form.TIED else covs)
+
+    def _warn_if_fewer(self, found: int) -> None:
+        if found < self.k:
+            warn(
+                f"Number of distinct clusters in the start ({found}) is below n_components ({self.k}), because "
+                "rows repeat. The other components are spare: ask for fewer.",
+                ConvergenceWarning,
+            )
