@@ -1,0 +1,187 @@
+"""Rows in a Dask array or frame. A pass sends the models to the partitions, and sums come back up a tree."""
+
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
+from itertools import accumulate
+from operator import add
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+import dask
+import numpy as np
+from dask.base import get_scheduler, named_schedulers
+from dask.task_spec import DataNode, Task, TaskRef
+
+from gaussmix._types import Column
+from gaussmix.backends import choose
+from gaussmix.backends.threads import default_threads
+from gaussmix.distributions.lazy import in_partition, is_array, whole_rows, without_rows
+from gaussmix.sources.base import Block, Source, Sum
+from gaussmix.tables import as_table, as_weights, column_names, positions
+
+FAN_IN = 16
+
+Graph = dict[Any, Any]
+
+
+class _Reader(NamedTuple):
+    """How a worker turns a partition into a block. Columns are given by position, and None means all."""
+
+    columns: list[int] | None
+    weight_column: int | None
+    device: str | None
+    threads: int
+
+
+class _Place(NamedTuple):
+    number: int
+    start: int
+    length: int
+
+
+class DaskSource(Source):
+    """The collection is computed afresh in each pass, unless the caller has persisted it."""
+
+    def __init__(
+        self,
+        data: Any,
+        *,
+        columns: Column | Iterable[Column] | None = None,
+        sample_weight: Any = None,
+        device: str | None = None,
+        threads: int | None = None,
+    ) -> None:
+        by_name = isinstance(sample_weight, str)
+        data, chosen, weight_column = _narrowed(whole_rows(data), columns, sample_weight if by_name else None)
+        self.names = as_table(without_rows(data), chosen).names
+        self._graph, keys = _partitions(data)
+        self._get, kernel_threads = _scheduler(data, len(keys), threads)
+        self._reader = _Reader(chosen, weight_column, device, kernel_threads)
+        lengths = self._lengths(data, self._graph, keys)
+        if not any(lengths):
+            raise ValueError("The data has no rows. Pass at least one.")
+        starts = accumulate(lengths, initial=0)
+        self._places = [_Place(i, next(starts), n) for i, n in enumerate(lengths)]
+        self._places = [place for place in self._places if place.length]
+        self._inputs = [[TaskRef(keys[place.number])] for place in self._places]
+        self._checksum: int | None = None
+        if sample_weight is not None and not by_name:
+            # Holding the collection keeps persisted weights on the workers.
+            self._weights = _aligned(sample_weight, tuple(filter(None, lengths)))
+            graph, keys = _partitions(self._weights)
+            self._graph |= graph
+            for inputs, key in zip(self._inputs, keys, strict=True):
+                inputs.append(TaskRef(key))
+
+    def _lengths(self, data: Any, graph: Graph, keys: list[Any]) -> list[int]:
+        if is_array(data) and not np.isnan(data.shape[0]):
+            return list(data.chunks[0])
+        name = f"gaussmix-length-{uuid4().hex}"
+        counts = {(name, i): Task((name, i), len, TaskRef(key)) for i, key in enumerate(keys)}
+        return list(self._get(graph | counts, list(counts)))
+
+    def reduce(self, task: Callable[[Block], Sum]) -> Sum:
+        token, graph = uuid4().hex, dict(self._graph)
+        # As a node of its own, the task with its models goes to each worker once.
+        shared = f"gaussmix-models-{token}"
+        graph[shared] = DataNode(shared, partial(_on_partition, task, self._reader))
+        level: list[Any] = []
+        for place, inputs in zip(self._places, self._inputs, strict=True):
+            level.append(key := (f"gaussmix-pass-{token}", place.number))
+            graph[key] = Task(key, _apply, TaskRef(shared), *place, *inputs)
+        while len(level) > 1:
+            below, level = level, []
+            for first in range(0, len(below), FAN_IN):
+                level.append(key := (f"gaussmix-sum-{token}", len(graph)))
+                graph[key] = Task(key, _added, *map(TaskRef, below[first : first + FAN_IN]))
+        total: Sum
+        total, checksum = self._get(graph, level)[0]
+        if self._checksum not in (None, checksum):
+            raise _changed()
+        self._checksum = checksum
+        return total
+
+
+def _narrowed(data: Any, columns: Any, weight: str | None) -> tuple[Any, list[int] | None, int | None]:
+    """Drop a frame's unused columns, so that Dask need not read them, and say where the others are."""
+    empty = without_rows(data)
+    labels = column_names(empty)
+    width = len(labels) if labels else 1 if data.ndim == 1 else data.shape[1]
+    weights = [] if weight is None else positions(weight, labels, width)
+    chosen = (
+        [j for j in range(width) if j not in weights] if columns is None else positions(columns, labels, width)
+    )
+    kept = sorted({*chosen, *weights})
+    if labels and not is_array(data) and 0 < len(kept) < width:
+        data, width = data[[labels[j] for j in kept]], len(kept)
+        chosen, weights = ([kept.index(j) for j in listed] for listed in (chosen, weights))
+    return data, None if chosen == list(range(width)) else chosen, next(iter(weights), None)
+
+
+def _partitions(collection: Any) -> tuple[Graph, list[Any]]:
+    """The graph, optimised once for all passes, and the key of each partition."""
+    parts = collection.to_delayed()
+    parts = list(parts.flat) if is_array(collection) else parts
+    return dict(parts[0].dask), [part.key for part in parts]
+
+
+def _scheduler(data: Any, partitions: int, threads: int | None) -> tuple[Callable[..., Any], int]:
+    """The scheduler in force, and how many threads that leaves to each task."""
+    get, threads = get_scheduler(collections=[data]), threads or default_threads()
+    if get is named_schedulers["sync"]:
+        return get, threads
+    if get is named_schedulers["threads"]:
+        at_once = min(threads, dask.config.get("num_workers", None) or threads)
+        return partial(get, num_workers=at_once), threads if min(at_once, partitions) == 1 else 1
+    return get, 1
+
+
+def _aligned(weights: Any, lengths: tuple[int, ...]) -> Any:
+    """The weights as a Dask array whose chunks have these lengths."""
+    import dask.array as da
+
+    n = sum(lengths)
+    if not dask.is_dask_collection(weights):
+        return da.from_array(as_weights(weights, n), (lengths,), name=False).persist()
+    weights = whole_rows(weights)
+    weights = weights if is_array(weights) else weights.to_dask_array()
+    if np.isnan(weights.shape[0]):
+        weights = weights.copy().compute_chunk_sizes()
+    if weights.shape not in ((n,), (n, 1)):
+        raise ValueError(f"sample_weight has shape {weights.shape}. Give one weight for each of the {n} rows.")
+    return weights.rechunk({0: lengths}, method="tasks")
+
+
+def _apply(run: Callable[..., Any], number: int, start: int, length: int, *inputs: Any) -> Any:
+    with in_partition(number):
+        return run(start, length, *inputs)
+
+
+def _on_partition(
+    task: Callable[[Block], Sum], reader: _Reader, start: int, length: int, part: Any, weights: Any = None
+) -> tuple[Sum, int]:
+    if len(part) != length:
+        raise _changed()
+    rows = as_table(part, reader.columns).rows
+    if reader.weight_column is not None:
+        weights = as_table(part, reader.weight_column).rows
+    weights = as_weights(weights, length)
+    backend = choose(rows, device=reader.device, threads=reader.threads)
+    checksum = sum(_checksum(values) for values in (rows, weights) if isinstance(values, np.ndarray))
+    return task(Block(rows, weights, start, backend)), checksum
+
+
+def _checksum(values: Any) -> int:
+    return int(values.view(f"u{values.itemsize}").sum(dtype=np.uint64))
+
+
+def _added(*parts: tuple[Sum, int]) -> tuple[Sum, int]:
+    sums, checksums = zip(*parts, strict=True)
+    return reduce(add, sums), sum(checksums)
+
+
+def _changed() -> ValueError:
+    return ValueError(
+        "The rows changed between passes, or their chunk sizes are wrong. Leave the data as it is during "
+        "the fit, or pass its .persist()."
+    )
