@@ -17,7 +17,7 @@ from gaussmix.fitting.checkpoint import Checkpoint
 from gaussmix.fitting.families import Family
 from gaussmix.fitting.loop import State
 from gaussmix.fitting.prior import Prior
-from gaussmix.fitting.problem import Problem, heaviest_first
+from gaussmix.fitting.problem import Problem, Start, heaviest_first
 from gaussmix.fitting.progress import ProgressOption, Report, reporting
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.settings import Settings, as_prior, components_wanted, held_values, with_values
@@ -127,28 +127,28 @@ def _solve(
     checkpoint = None if path is None else Checkpoint(path, problem, family)
     start = checkpoint.model if checkpoint and checkpoint.model else init
     earlier = checkpoint.history[:] if checkpoint else []
-    if isinstance(start, Mixture):
-        estimate = problem.rule(family).start(start)
+    if start is None:
+        starts = from_search(problem, family, report)
+    elif isinstance(start, Mixture):
+        starts = [Start(problem.rule(family).start(start))]
     else:
-        estimate = (
-            from_search(problem, family, report) if start is None else from_labels(problem, family, start)
-        )
+        starts = [Start(from_labels(problem, family, start))]
 
     def watch(step: int, state: State) -> None:
         if checkpoint and step >= len(earlier):
-            checkpoint.note(state)
+            checkpoint.note(step, state)
         if step:
             report("fitting", step, problem.settings.max_iter)
 
     try:
-        outcome, history = problem.converge(family, estimate, max(len(earlier) - 1, 0), watch)
+        ran = problem.first_sound(family, starts, max(len(earlier) - 1, 0), watch)
     finally:
         if checkpoint:
             checkpoint.write()
     ordered = init is not None or problem.settings.holds_values
-    order = np.arange(problem.k) if ordered else heaviest_first(outcome.state)
-    result = problem.result(name, outcome, earlier[:-1] + history, order)
+    order = np.arange(problem.k) if ordered else heaviest_first(ran.state)
+    result = problem.result(name, ran._replace(history=earlier[:-1] + ran.history), order)
     # How few rows are too few is a rule for choosing among fits. The caller who gave the start has chosen.
     judge = problem.judge(family)
     judge = judge if init is None else Judge(problem.sample, min(judge.fewest, 1))
-    return problem.with_warnings(result, judge.describe(outcome.state, problem.survey, order))
+    return problem.with_warnings(result, judge.describe(ran.state, problem.survey, order))

@@ -107,7 +107,18 @@ class Estimate(NamedTuple):
 
 def pick(batch: Batch, models: Ints | Mask | slice | list[int]) -> Batch:
     """Some models of a batch, which is a named tuple of arrays and of other batches."""
-    return type(batch)(*(pick(part, models) if isinstance(part, tuple) else part[models] for part in batch))
+    if isinstance(models, slice):
+        return type(batch)(
+            *[pick(part, models) if isinstance(part, tuple) else part[models] for part in batch]
+        )
+    places = np.asarray(models)
+    return _taken(batch, places.nonzero()[0] if places.dtype == bool else places)
+
+
+def _taken(batch: Batch, places: Ints) -> Batch:
+    return type(batch)(
+        *[_taken(part, places) if isinstance(part, tuple) else part.take(places, 0) for part in batch]
+    )
 
 
 def trimmed(estimate: Estimate, k: int) -> Estimate:
@@ -125,10 +136,10 @@ def join(batches: Sequence[Batch]) -> Batch:
     )
 
 
-def overwrite(batch: Batch, models: Mask, source: Batch) -> None:
+def overwrite(batch: Batch, models: Ints, source: Batch) -> None:
     """Copy the chosen models from another batch of the same size."""
     for part, other in zip(batch, source, strict=True):
         if isinstance(part, tuple):
             overwrite(part, models, other)
         else:
-            part[models] = other[models]
+            part[models] = other.take(models, 0)

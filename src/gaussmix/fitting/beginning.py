@@ -9,14 +9,15 @@ import numpy as np
 
 from gaussmix._types import Ints, Names
 from gaussmix.distributions import Gaussian, Mixture
-from gaussmix.fitting.batch import Estimate, join, pick
+from gaussmix.fitting.batch import Estimate
 from gaussmix.fitting.families import Family
+from gaussmix.fitting.finalists import finalists
 from gaussmix.fitting.loop import from_partition
 from gaussmix.fitting.moves import label_rows
-from gaussmix.fitting.problem import Problem
+from gaussmix.fitting.problem import Problem, Start
 from gaussmix.fitting.progress import Report
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.search import Field, Heat, Search
+from gaussmix.fitting.search import Search
 from gaussmix.fitting.starts import Starts
 from gaussmix.stats import Components
 from gaussmix.tables.arrays import as_numbers
@@ -71,26 +72,11 @@ def search_for(problem: Problem, family: Family, starts: Starts) -> Search:
     return Search(starts, problem.rule(replace(family, sweeps=1)), problem.judge(family))
 
 
-def from_search(problem: Problem, family: Family, report: Report) -> Estimate:
+def from_search(problem: Problem, family: Family, report: Report) -> list[Start]:
     starts = Starts(problem.sample, [problem.k], problem.rng)
     search = search_for(problem, family, starts)
     field = search.find(problem.k, problem.settings.effort, report, _numbered_like_fixed(problem, starts))
-    return winner(problem, search, field)
-
-
-def winner(problem: Problem, search: Search, field: Field) -> Estimate:
-    """The best of a search's finalists, which all the rows decide where it saw only a sample."""
-    if not problem.sample.is_all:
-        field = field if search.reserve is None else join([field, search.reserve])
-        # A rival that the sample puts far behind is not worth a pass.
-        lead = field.state.objective[0] - field.state.objective
-        close = (lead < 0.01 * search.source.survey.total) | (np.arange(len(lead)) == 0)
-        if close.sum() > 1:
-            field = search.contest(
-                problem.source, pick(field.state.estimate, close), field.sizes[close], [Heat(4, 2)]
-            )
-            field = field.best(1)
-    return pick(field.state.estimate, slice(1))
+    return finalists(problem, search, field)
 
 
 def _numbered_like_fixed(problem: Problem, starts: Starts) -> tuple[Ints, ...]:

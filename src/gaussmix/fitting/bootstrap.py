@@ -13,7 +13,7 @@ from gaussmix.backends import choose
 from gaussmix.distributions import Mixture, checks
 from gaussmix.errors import require_memory
 from gaussmix.fitting.families import Family
-from gaussmix.fitting.problem import Problem
+from gaussmix.fitting.problem import Problem, Start
 from gaussmix.fitting.result import Fit, StandardErrors
 from gaussmix.sources import open_source
 from gaussmix.sources.memory import ArraySource
@@ -74,12 +74,12 @@ def _refits(
         problem = original.reweighted(
             ArraySource(rows, drawn * (survey.total / drawn.sum()), backend, model.names)
         )
-        outcome, history = problem.converge(family, problem.rule(family).start(model))
-        refit = problem.result(fit.covariance, outcome, history, np.arange(fit.k)).model
+        ran = problem.converge(family, Start(problem.rule(family).start(model)))
+        refit = problem.result(fit.covariance, ran, np.arange(fit.k)).model
         yield (
             refit
             if settings.holds_values
-            else outcome.state.estimate.mixture(_matching(model, refit), model.names)
+            else ran.state.estimate.mixture(_matching(model, refit), model.names)
         )
 
 

@@ -2,91 +2,153 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import time
+from dataclasses import astuple
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from gaussmix._types import Floats, Ints, Seed
 from gaussmix.distributions import Mixture, model_file
+from gaussmix.errors import printable
 from gaussmix.fitting.families import Family
 from gaussmix.fitting.loop import State
 from gaussmix.fitting.problem import Problem
 
 # Writing takes at most about this share of the fit's time.
 _SHARE = 0.05
+# How far the same sum may move with the machine, the partitions or float32 lanes.
+_ROUNDING = 1e-5
 
 
 class Checkpoint:
-    """Attributes:
-    model: What an earlier run left, or None.
-    history: That run's objectives.
+    """The file of one fit, which is known by its data and by the options that decide its optimum.
+
+    Attributes:
+        model: What an earlier run left, or None.
+        history: That run's objectives.
     """
 
-    def __init__(self, path: str | os.PathLike[str], problem: Problem, family: Family) -> None:
-        self.path, self.problem, self._due = path, problem, 0.0
-        self._latest: State | None = None
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        problem: Problem,
+        family: Family,
+        init: Mixture | Ints | None,
+        seed: Seed,
+    ) -> None:
+        if not isinstance(path, str | os.PathLike) or not os.fspath(path) or os.path.isdir(path):
+            raise ValueError(f"checkpoint must be the name of a file, not {path!r:.200}.")
+        self._path, self._label, self._problem = os.path.abspath(path), printable(os.fspath(path)), problem
+        self._options, self._data = _options(problem, family, init, seed), _measures(problem)
         self.model: Mixture | None = None
         self.history: list[float] = []
-        survey, settings = problem.survey, problem.settings
-        held = [None if part is None else part.tolist() for part in settings.fixed]
-        self._options = repr(
-            [problem.k, family.code, problem.names, settings.reg, settings.method, settings.prior, held]
-        )
-        self._data = [
-            survey.length,
-            survey.n_missing,
-            survey.total,
-            *survey.mean.tolist(),
-            *survey.squares.tolist(),
-        ]
-        if os.path.exists(path) and os.path.getsize(path):
+        self._loglik = self._due = 0.0
+        self._unwritten: tuple[int, State] | None = None
+        if os.path.isfile(path) and os.path.getsize(path):
             self._resume()
-        elif not os.access(os.path.dirname(os.path.abspath(path)), os.W_OK):
-            raise ValueError(
-                f"The checkpoint {os.fspath(path)} cannot be written. Name a folder that exists."
-            )
+        self._objectives = self.history[:]
 
     def _resume(self) -> None:
-        model, record = model_file.read(self.path)
-        saved: Any = (record or {}).get("checkpoint")
         try:
+            model, record = model_file.read(self._path)
+            saved: Any = (record or {})["checkpoint"]
             data, history = (np.array(saved[key], np.float64, ndmin=1) for key in ("data", "history"))
-            options = saved["options"]
-        except (TypeError, KeyError, ValueError):
+            options, self._loglik = dict(saved["options"]), float(saved["loglik"])
+            if not (isinstance(model, Mixture) and history.ndim == 1 and np.isfinite(history.max())):
+                raise ValueError
+        except (TypeError, KeyError, ValueError) as error:
             raise ValueError(
-                f"{os.fspath(self.path)} is a model but not a checkpoint. Name another file."
-            ) from None
-        survey = self.problem.survey
-        slack = 1e-9 * (np.abs(self._data) + np.r_[0, 0, 0, np.sqrt(survey.variance), 0 * survey.mean])
-        same_data = data.shape == slack.shape and (np.abs(data - self._data) <= slack).all()
-        if not (same_data and options == self._options and isinstance(model, Mixture) and len(history)):
-            origin = "with other options" if same_data else "of other data"
-            raise ValueError(
-                f"The checkpoint {os.fspath(self.path)} comes from a fit {origin}. "
-                "Delete it, or name another file."
-            )
+                f"{self._label} exists, and is not a whole checkpoint. Name another file, or delete it."
+            ) from error
+        if data.shape != self._data.shape or not _same_data(data, self._data):
+            raise self._foreign("of other data")
+        if changed := [name for name, value in self._options.items() if options.get(name) != value]:
+            raise self._foreign(f"that differs in {' and '.join(changed)}")
         self.model, self.history = model, history.tolist()
 
-    def note(self, state: State) -> None:
+    def _foreign(self, origin: str) -> ValueError:
+        return ValueError(
+            f"The checkpoint {self._label} comes from a fit {origin}. Delete it, or name another file."
+        )
+
+    def note(self, step: int, state: State) -> None:
         """Take the state after a step, and write it if that is due."""
-        self._latest = state
-        self.history.append(float(state.objective[0]))
+        if step < len(self.history):
+            # Columns can keep their means and spreads and still be related otherwise.
+            slack = _ROUNDING * (abs(self._loglik) + self._problem.survey.total)
+            if self._problem.settings.method == "em" and not abs(state.loglik[0] - self._loglik) <= slack:
+                raise self._foreign("of other data")
+            return
+        self._objectives.append(float(state.objective[0]))
+        self._unwritten = step, state
         if time.monotonic() >= self._due:
             self.write()
 
     def write(self) -> None:
-        if self._latest is None:
+        """Write the latest state, unless it is on disk. After a Ctrl-C in here, a second call does the work."""
+        if self._unwritten is None:
             return
-        began, state, self._latest = time.monotonic(), self._latest, None
-        record = {"checkpoint": {"options": self._options, "data": self._data, "history": self.history}}
+        began, (step, state) = time.monotonic(), self._unwritten
+        record = {
+            "options": self._options,
+            "data": self._data.tolist(),
+            "loglik": float(state.loglik[0]),
+            "history": self._objectives[: step + 1],
+        }
+        model = state.estimate.mixture(slice(None), self._problem.names)
         try:
-            model_file.write(state.estimate.mixture(slice(None), self.problem.names), self.path, record)
+            model_file.write(model, self._path, {"checkpoint": record})
         except OSError as error:
+            self._unwritten = None
             raise OSError(
                 error.errno,
-                f"The checkpoint could not be written ({error.strerror}). Any earlier one is intact: "
-                "make room or name another file, and run the same fit again",
-                os.fspath(self.path),
+                f"The checkpoint {self._label} could not be written ({error.strerror}). Any earlier one is "
+                "intact. Make room or name another file, and run the same fit again.",
             ) from None
-        self._due = began + (time.monotonic() - began) / _SHARE
+        self._unwritten, self._due = None, began + (time.monotonic() - began) / _SHARE
+
+
+def _options(problem: Problem, family: Family, init: Mixture | Ints | None, seed: Seed) -> dict[str, Any]:
+    """How long to run, and on what, may change between runs. These may not."""
+    settings = problem.settings
+    start = (init.weights, init.means, init._spread.covs) if isinstance(init, Mixture) else (init,)
+    return {
+        "k": problem.k,
+        "covariance": family.code,
+        "columns": problem.names and list(problem.names),
+        "init": _digest(*start),
+        "reg": None if settings.reg is None else float(settings.reg),
+        "seed": int(seed) if isinstance(seed, Integral) else None,
+        "effort": float(settings.effort),
+        "prior": settings.prior and _digest(*astuple(settings.prior)),
+        "fixed": _digest(*settings.fixed),
+        "method": settings.method,
+    }
+
+
+def _digest(*parts: Any) -> str | None:
+    """Rounded to 32 bits, since a start that is computed again may differ in its last digits."""
+    if all(part is None for part in parts):
+        return None
+    digest = hashlib.sha256()
+    for part in parts:
+        with np.errstate(over="ignore"):
+            digest.update(b"none" if part is None else np.asarray(part, "<f4").tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _measures(problem: Problem) -> Floats:
+    """(5, d): the counts of rows and of gaps, and each column's weight, mean and standard deviation."""
+    survey = problem.survey
+    counts = (np.full(problem.d, count) for count in (survey.n_rows, survey.n_missing))
+    return np.array([*counts, survey.observed, survey.mean, np.sqrt(survey.variance)])
+
+
+def _same_data(saved: Floats, found: Floats) -> bool:
+    _, _, weight, mean, sd = found
+    moved = 1e-8 * sd + 1e-13 * np.abs(mean)
+    return bool((np.abs(saved - found) <= [0 * weight, 0 * weight, 1e-9 * weight, moved, moved]).all())

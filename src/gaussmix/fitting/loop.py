@@ -98,8 +98,10 @@ def _try_leap(source: Source, rule: Rule, state: State, path: list[Moments], pac
     )
     pace.reach[:] = next_reach(pace.reach, wanted, failed)
     pace.slowness[:] = np.maximum(wanted, 0.8 * pace.slowness)
+    if failed.all():
+        return state
     if failed.any():
-        overwrite(landed, failed, state)
+        overwrite(landed, failed.nonzero()[0], state)
     return landed
 
 

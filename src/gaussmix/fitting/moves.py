@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gaussmix._types import Ints
+from gaussmix._types import Floats, Ints
 from gaussmix.fitting.batch import Estimate
 from gaussmix.fitting.starts import Starts
 from gaussmix.linalg import diagonals, pooled
@@ -21,7 +21,8 @@ class Moves:
             starts.rng,
         )
         self.labels = label_rows(starts, leader.components)
-        self.rows = starts.raw / np.sqrt(pooled(diagonals(leader.covs), leader.weights)[0, 0])
+        self.units = np.sqrt(pooled(diagonals(leader.covs), leader.weights)[0, 0])
+        self.rows = starts.raw / self.units
         self._without: dict[int, Ints] = {}
 
     def make(self, how_many: int, *, ranked: bool) -> list[Ints]:
@@ -47,19 +48,23 @@ class Moves:
             labels[members] = label_rows(self.starts, others, members)
         return self._without[component].copy()
 
+    def _losses(self) -> Floats:
+        """What each component's merger with its nearest would add to the sum of squares."""
+        sizes, losses = np.bincount(self.labels, minlength=self.k), np.empty(self.k)
+        means = self.leader.means[0, : self.k] / self.units
+        for part, size in enumerate(sizes):
+            ward = np.square(means - means[part]).sum(axis=1) * sizes * size / (sizes + size + 1)
+            losses[part] = np.delete(ward, part).min()
+        return losses
+
+    def cheapest_to_lose(self, how_many: int) -> list[tuple[int, Ints]]:
+        """Those components, each with the partition that does without it."""
+        return [(part, self._dissolve(part)) for part in self._losses().argsort()[:how_many].tolist()]
+
     def _split_and_merge(self, how_many: int) -> list[Ints]:
         """Merge away the components that cost least to lose, and split those that gain most."""
-        k, sizes = self.k, np.bincount(self.labels, minlength=self.k)
+        k, losses = self.k, self._losses()
         splits = [self.starts.bisect(self.rows, np.flatnonzero(self.labels == part)) for part in range(k)]
-        means = self.leader.means[0, :k] / np.sqrt(
-            pooled(diagonals(self.leader.covs), self.leader.weights)[0]
-        )
-        losses = np.empty(k)
-        for part in range(k):
-            ward = (
-                np.square(means - means[part]).sum(axis=1) * sizes * sizes[part] / (sizes + sizes[part] + 1)
-            )
-            losses[part] = np.delete(ward, part).min()
         promise = np.array([gain for gain, _ in splits]) - losses[:, None]
         np.fill_diagonal(promise, -np.inf)
         made = []

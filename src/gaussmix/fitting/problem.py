@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Ints, Mask, Names
 from gaussmix.backends.native import SINGULAR, NativeBackend
+from gaussmix.distributions import Mixture
 from gaussmix.errors import CollapseWarning, ConvergenceWarning, column_label, require_memory, warn
 from gaussmix.fitting.batch import Estimate
 from gaussmix.fitting.families import Family
-from gaussmix.fitting.loop import Outcome, Pace, State, expect, run
+from gaussmix.fitting.loop import Pace, State, expect, run
 from gaussmix.fitting.prior import Conjugate
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules import MaximumLikelihood, Regulariser, Rule
@@ -24,9 +26,30 @@ from gaussmix.fitting.soundness import Judge
 from gaussmix.fitting.stopping import RemainingGain, default_tolerance
 from gaussmix.linalg import Form, form_of
 from gaussmix.sources.base import Source
+from gaussmix.sources.memory import ArraySource
 
 # The loop and its leaps hold about this many copies of each covariance.
 _COPIES = 16
+_LARGER_SAMPLE_CELLS = 2**20
+
+# Told of each step of the final run, from step 0.
+Watch = Callable[[int, State], None]
+
+
+class Start(NamedTuple):
+    """A batch of one for the final run, and the floor under its weights."""
+
+    estimate: Estimate
+    least_weight: float = 0.0
+
+
+class Run(NamedTuple):
+    """How the final run ended. ``history`` is its objective at the start and after each step."""
+
+    state: State
+    converged: bool
+    history: list[float]
+    least_weight: float
 
 
 class Problem:
@@ -54,12 +77,24 @@ class Problem:
         )
 
     @cached_property
+    def larger_sample(self) -> Source | None:
+        """A step between the sample and all the rows, where those are far apart."""
+        size = min(self.survey.n_rows // 8, _LARGER_SAMPLE_CELLS // self.d)
+        if size < 2.5 * len(self.sample.rows):
+            return None
+        source = Sample(self.source, size, self.rng, self.backend).source
+        # Its weights stand for all the rows, so that a component's count says how many it will have there.
+        rows, weights = source.block.rows, source.block.weights
+        scale = self.survey.total / source.survey.total
+        return ArraySource(rows, scale * (np.ones(len(rows)) if weights is None else weights), self.backend)
+
+    @cached_property
     def _regulariser(self) -> Regulariser:
         if self.settings.reg is None:
             return Regulariser(0.0, self.sample.floor, self.backend)
         return Regulariser.adding(float(self.settings.reg), self.d, self.backend)
 
-    def rule(self, family: Family) -> Rule:
+    def rule(self, family: Family, least_weight: float = 0.0) -> Rule:
         settings = self.settings
         if settings.method == "variational":
             from gaussmix.fitting.variational import variational_rule
@@ -72,7 +107,7 @@ class Problem:
             prior = Conjugate.resolve(
                 settings.prior, self.sample.whole.survey.mean, self.sample.overall(family.form).covs
             )
-        return MaximumLikelihood(family, self._regulariser, prior, settings.fixed)
+        return MaximumLikelihood(family, self._regulariser, prior, settings.fixed, least_weight)
 
     def judge(self, family: Family) -> Judge:
         settings = self.settings
@@ -89,17 +124,17 @@ class Problem:
     def converge(
         self,
         family: Family,
-        start: Estimate,
+        start: Start,
         steps_taken: int = 0,
-        watch: Callable[[int, State], None] | None = None,
-    ) -> tuple[Outcome, list[float]]:
-        """The final run of a batch of one on all rows. Returns its objective at the start and after each step."""
-        settings, k = self.settings, start.weights.shape[1]
+        watch: Watch | None = None,
+    ) -> Run:
+        """The final run of a batch of one on all rows."""
+        settings, k = self.settings, start.estimate.weights.shape[1]
         tol = settings.tol
         if tol is None:
             tol = default_tolerance(self.survey.n_rows, k, self.n_parameters(family, k))
         remaining = RemainingGain(tol * self.survey.total, settings.accelerate)
-        state = expect(self.source, start)
+        state = expect(self.source, start.estimate)
         history: list[float] = []
 
         def record(step: int, state: State) -> None:
@@ -113,12 +148,26 @@ class Problem:
 
         record(0, state)
         steps = max(settings.max_iter - steps_taken, 0) if history[0] > -np.inf else 0
-        return run(
-            self.source, self.rule(family), state, max_iter=steps, stop=stop, accelerate=settings.accelerate
-        ), history
+        rule = self.rule(family, start.least_weight)
+        outcome = run(self.source, rule, state, max_iter=steps, stop=stop, accelerate=settings.accelerate)
+        return Run(outcome.state, bool(outcome.converged[0]), history, start.least_weight)
 
-    def result(self, name: str, outcome: Outcome, history: list[float], order: Ints) -> Fit:
-        state, survey = outcome.state, self.survey
+    def first_sound(
+        self, family: Family, starts: list[Start], steps_taken: int = 0, watch: Watch | None = None
+    ) -> Run:
+        """A start can still collapse in the final run, and the next is then tried."""
+        judge, runs = self.judge(family), []
+        for start in starts:
+            runs.append(ran := self.converge(family, start, steps_taken, watch))
+            if (
+                len(starts) == 1
+                or not judge.flaws(ran.state, self.survey, np.array([ran.state.estimate.weights.size])).any()
+            ):
+                return ran
+        return max(runs, key=lambda ran: ran.history[-1] > -np.inf)
+
+    def result(self, name: str, ran: Run, order: Ints) -> Fit:
+        state, history, survey = ran.state, ran.history, self.survey
         if state.objective[0] == -np.inf:
             raise _failure(state, len(history) - 1)
         model = state.estimate.mixture(order, self.names)
@@ -132,9 +181,9 @@ class Problem:
             loglik=float(state.loglik[0]),
             n_parameters=self.n_parameters(Family.named(name, self.d), len(order)),
             n_iter=len(history) - 1,
-            converged=bool(outcome.converged[0]),
+            converged=ran.converged,
             history=np.array(history),
-            notes=self.source.notes + self._flat_columns(state),
+            notes=self.source.notes + self._flat_columns(state) + _held_weights(model, ran.least_weight),
             _total=survey.total,
             _log_certainty=float(state.log_certainty[0]),
             _settings=self.settings,
@@ -182,6 +231,13 @@ def require_room(k: int, d: int, form: Form) -> None:
 
 def heaviest_first(state: State) -> Ints:
     return np.argsort(-state.estimate.weights[0], kind="stable")
+
+
+def _held_weights(model: Mixture, least: float) -> tuple[str, ...]:
+    return tuple(
+        f"The weight of component {component} is held at {least:.3g}. Left free, it would keep too few rows to be sound."
+        for component in np.flatnonzero((model.weights == least) & (least > 0))
+    )
 
 
 def _failure(state: State, step: int) -> ValueError:

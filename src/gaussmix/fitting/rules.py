@@ -79,6 +79,7 @@ class MaximumLikelihood(Rule):
     regulariser: Regulariser
     prior: Conjugate | None = None
     fixed: Fixed = field(default_factory=Fixed)
+    least_weight: float = 0.0
 
     @property
     def form(self) -> Form:
@@ -97,6 +98,7 @@ class MaximumLikelihood(Rule):
         weights, means, covs = (None if held is None else held.repeat(m, axis=0) for held in self.fixed)
         if weights is None:
             weights = counts / counts.sum(axis=1, keepdims=True)
+            weights = _at_least(weights, self.least_weight) if self.least_weight else weights
         if self.prior is not None:
             moments = self.prior.update(moments, means)
         elif means is not None:
@@ -120,3 +122,14 @@ class MaximumLikelihood(Rule):
             covs[~sound] = 0
             covs, memory = self.family.estimate(moments.counts, covs, memory)
         return np.ascontiguousarray(covs), memory
+
+
+def _at_least(weights: Floats, least: float) -> Floats:
+    """The likeliest weights above a floor: those under it are raised, and the rest shrink in proportion."""
+    held = np.zeros(weights.shape, bool)
+    while (weights < least).any():
+        held |= weights < least
+        free = np.where(held, 0.0, weights)
+        left = 1 - least * held.sum(axis=1, keepdims=True)
+        weights = np.where(held, least, free * left / free.sum(axis=1, keepdims=True))
+    return weights

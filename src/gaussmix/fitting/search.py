@@ -69,8 +69,8 @@ class Search:
         self.starts, self.rule, self.judge = starts, rule, judge
         self.source = starts.sample.source
         self.spent = 0.0
-        # Beaten only for holding few of the sample's rows, of which all the data may have enough.
-        self.reserve: Field | None = None
+        # The best model whose one flaw is a component with few rows, where that may yet be mended.
+        self.short_of_rows: Field | None = None
 
     def race(self, partitions: list[Ints], sizes: Ints, heats: list[Heat]) -> Field:
         """Run partitions of the sample as one batch."""
@@ -95,12 +95,14 @@ class Search:
 
     def _judged(self, source: Source, state: State, sizes: Ints, converged: Mask) -> Field:
         field = Field(state, sizes, self.judge.flaws(state, source.survey, sizes).max(axis=1), converged)
-        if (
-            not self.starts.sample.is_all
-            and (few := field.flaws == Flaw.FEW_ROWS).any()
-            and np.ptp(sizes) == 0
-        ):
-            self.reserve = pick(field, few).best(1)
+        short = field.flaws == Flaw.FEW_ROWS
+        if source is self.source and short.any() and np.ptp(sizes) == 0:
+            if self.starts.sample.is_all:
+                short &= self.judge.rows(state, source.survey).min(axis=1) > 0.9 * self.judge.fewest
+            kept = [] if self.short_of_rows is None else [self.short_of_rows]
+            self.short_of_rows = (
+                join([*kept, pick(field, short)]).best(1) if short.any() else self.short_of_rows
+            )
         return field
 
     def find(self, k: int, effort: float, report: Report, seeds: tuple[Ints, ...] = ()) -> Field:

@@ -43,10 +43,15 @@ class Judge:
     def __init__(self, sample: Sample, fewest: int) -> None:
         self.sample, self.fewest = sample, fewest
 
+    @staticmethod
+    def rows(state: State, survey: Survey) -> Floats:
+        # Weights that add up to less than the number of rows do not make the rows fewer.
+        return state.moments.counts * max(1.0, survey.n_rows / survey.total)
+
     def flaws(self, state: State, survey: Survey, sizes: Ints) -> Ints:
         """Each component's worst flaw, (m, k), for models fitted to these rows with ``sizes`` components."""
         estimate, sample = state.estimate, self.sample
-        rows = _rows(state, survey)
+        rows = self.rows(state, survey)
         overall = sample.overall(form_of(estimate.covs))
         # A column that the others determine in all the data is flat in every component, and harmless.
         flat = (sample.at_floor(estimate.factors) & ~sample.at_floor(overall.factors)).any(axis=2)
@@ -78,15 +83,10 @@ class Judge:
             return None
         worst = int(flaws.argmax())
         words = _WORDS[Flaw(flaws[worst])].format(
-            rows=_rows(state, survey)[0, order[worst]], fewest=self.fewest
+            rows=self.rows(state, survey)[0, order[worst]], fewest=self.fewest
         )
         others = np.count_nonzero(flaws) - 1
         return f"component {worst} {words}" + (f" ({others} more collapsed too)" if others else "")
-
-
-def _rows(state: State, survey: Survey) -> Floats:
-    # Weights that add up to less than the number of rows do not make the rows fewer.
-    return state.moments.counts * max(1.0, survey.n_rows / survey.total)
 
 
 def _thinnest(factors: Floats, reference: Floats, limit: float) -> Floats:

@@ -50,21 +50,23 @@ class Starts:
         return np.sqrt(np.arange(len(self.raw)) + 2.0)
 
     def _kinds(self, k: int) -> Iterator[Ints]:
-        yield self.kmeans(self.standardised, k)
+        yield self._kmeans_of_all(self.standardised, k)
         if self.most <= _MOST_MERGED:
             yield self._merged[k]
-        yield self.kmeans(self.raw, k)
+        yield self._kmeans_of_all(self.raw, k)
         yield self._grown[k]
         for turn in count():
-            yield self.kmeans(self.whitened, k)
+            yield self._kmeans_of_all(self.whitened, k)
             yield self._along_one_column(k, turn)
             for space in (self.standardised, self.raw, self.whitened):
                 yield self._random_rows(space, k)
-            yield self.kmeans(self.raw, k)
-            yield self.kmeans(self.standardised, k)
+            yield self._kmeans_of_all(self.raw, k)
+            yield self._kmeans_of_all(self.standardised, k)
 
-    def kmeans(self, rows: Floats, k: int, weights: Floats | None = None) -> Ints:
-        weights = self.sample.weights if len(rows) == len(self.raw) else weights
+    def _kmeans_of_all(self, rows: Floats, k: int) -> Ints:
+        return self.kmeans(rows, k, self.sample.weights)
+
+    def kmeans(self, rows: Floats, k: int, weights: Floats | None) -> Ints:
         chosen = plus_plus(self.sample.backend, rows, weights, k, self.rng)
         return self.sample.backend.lloyd(rows, weights, chosen, _LLOYD_STEPS, 0.0)
 
@@ -82,7 +84,7 @@ class Starts:
 
     def _along_one_column(self, k: int, turn: int) -> Ints:
         column = self._columns_by_structure[turn % self.raw.shape[1]]
-        return self.kmeans(self.standardised[:, column : column + 1], k)
+        return self._kmeans_of_all(self.standardised[:, column : column + 1], k)
 
     def bisect(self, rows: Floats, members: Ints) -> tuple[float, Ints]:
         """Split a part by 2-means. Returns the fall in its sum of squares, and the rows that leave."""
@@ -116,7 +118,7 @@ class Starts:
         """Model-based agglomeration: from many small parts, merge the two that lose least likelihood."""
         n, d = self.raw.shape
         parts = min(n, self.most + min(max(self.most, 12), 64))
-        small = self.kmeans(self.standardised, parts)
+        small = self._kmeans_of_all(self.standardised, parts)
         form = Form.FULL if parts * parts * d**3 < 2e7 else Form.DIAGONAL
         counts, means, covs = partition_moments(self.sample.source, small[None], parts, form)
         counts *= n / counts.sum()

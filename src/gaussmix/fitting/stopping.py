@@ -1,6 +1,7 @@
 """Stop on what is still to be gained, since EM's last step says little about that when it is slow."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -29,25 +30,29 @@ class RemainingGain:
 
     def __call__(self, step: int, state: State, pace: Pace) -> Mask:
         trail = pace.trail
-        if not self.allowed:
-            return np.zeros(len(trail), bool)
-        with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            gains = trail[:, 1:] - trail[:, :-1]
+        last = trail[:, -1] - trail[:, -2]
+        if self.accelerated and step > 1:
             # A leap that failed gains exactly nothing, and says nothing: judge by the step before it.
-            last = np.where((gains[:, -1] == 0) & self.accelerated & (step > 1), gains[:, -2], gains[:, -1])
-            size = np.abs(last)
-            if not (size <= self.allowed + 1e-8 * np.abs(state.objective)).any():
-                return np.zeros(len(trail), bool)
-            window = CYCLE if self.accelerated else 1
-            ends = trail[:, -1 - 3 * window :: window]
-            spans = np.abs(ends[:, 1:] - ends[:, :-1])
-            rate = (spans[:, 1:] / spans[:, :-1]).max(axis=1).clip(0, 0.9 if self.accelerated else 1 - 1e-5)
-            remaining = np.maximum(spans[:, -1] / (1 - rate), size * pace.slowness)
-        # EM cannot go down, so a tiny fall after a rise is rounding.
-        rounding = (last < 0) & (gains[:, -2] >= 0) & (size <= 1e-8 * np.abs(state.objective))
-        done: Mask = (
-            (remaining <= self.allowed)
-            | (size <= 1e-4 * self.allowed + 4e-16 * np.abs(state.objective))
-            | rounding
-        )
+            last = np.where(last == 0, trail[:, -2] - trail[:, -3], last)
+        size, scale = np.abs(last), np.abs(state.objective)
+        done: Mask = size <= self.allowed + 1e-8 * scale if self.allowed else np.zeros(len(trail), bool)
+        # Few models are near their end at any one step, and plain floats are quicker for those.
+        for model in np.flatnonzero(done & (scale < np.inf)).tolist():
+            done[model] = self._has_converged(
+                trail[model].tolist(), float(last[model]), float(pace.slowness[model])
+            )
         return done
+
+    def _has_converged(self, trail: list[float], last: float, slowness: float) -> bool:
+        size, scale = abs(last), abs(trail[-1])
+        # EM cannot go down, so a tiny fall after a rise is rounding.
+        if size <= 1e-4 * self.allowed + 4e-16 * scale or (
+            -1e-8 * scale <= last < 0 and trail[-2] >= trail[-3]
+        ):
+            return True
+        window = CYCLE if self.accelerated else 1
+        oldest, older, latest = (abs(b - a) for a, b in pairwise(trail[-1 - 3 * window :: window]))
+        if not (oldest > 0 and older > 0):
+            return False
+        rate = min(max(older / oldest, latest / older), 0.9 if self.accelerated else 1 - 1e-5)
+        return max(latest / (1 - rate), size * slowness) <= self.allowed

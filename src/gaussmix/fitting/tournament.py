@@ -9,11 +9,12 @@ import numpy as np
 
 from gaussmix._types import Ints
 from gaussmix.fitting.batch import Estimate, pick, trimmed
-from gaussmix.fitting.beginning import search_for, winner
+from gaussmix.fitting.beginning import search_for
 from gaussmix.fitting.families import Family
+from gaussmix.fitting.finalists import finalists
 from gaussmix.fitting.loop import State
 from gaussmix.fitting.moves import label_rows
-from gaussmix.fitting.problem import Problem, heaviest_first
+from gaussmix.fitting.problem import Problem, Start, heaviest_first
 from gaussmix.fitting.progress import Report, silent
 from gaussmix.fitting.result import Fit, criteria
 from gaussmix.fitting.search import Heat
@@ -65,7 +66,7 @@ class Tournament:
             if candidate.state is not None and self._in_contention(candidate):
                 self._deepen(candidate)
         while (best := self._ranked()[0]).fit is None:
-            self._finish(best, self._estimate(best))
+            self._finish(best, [Start(self._estimate(best))])
         report("selecting", stages, stages)
         return self.problem.with_warnings(best.fit, best.reason), [self._row(c) for c in self._ranked()]
 
@@ -133,21 +134,21 @@ class Tournament:
             label_rows(self.starts, self._estimate(candidate).components),
             *self._entries(candidate.k)[-1:],
         )
-        found = winner(self.problem, search, search.find(candidate.k, self.effort / 4, silent, seeds))
+        found = finalists(self.problem, search, search.find(candidate.k, self.effort / 4, silent, seeds))
         before = _Candidate(**vars(candidate))
         self._finish(candidate, found)
         if self._rank(before) < self._rank(candidate):
             vars(candidate).update(vars(before))
 
-    def _finish(self, candidate: _Candidate, start: Estimate) -> None:
+    def _finish(self, candidate: _Candidate, starts: list[Start]) -> None:
         problem, judge = self.problem, self.problem.judge(candidate.family)
-        outcome, history = problem.converge(candidate.family, start)
-        state, order = outcome.state, heaviest_first(outcome.state)
+        ran = problem.first_sound(candidate.family, starts)
+        state, order = ran.state, heaviest_first(ran.state)
         # With nothing better left, a failure is the caller's to hear of.
         if state.objective[0] > -np.inf or candidate.flaw == Flaw.FAILED:
-            candidate.fit = problem.result(candidate.name, outcome, history, order)
+            candidate.fit = problem.result(candidate.name, ran, order)
         flaw = int(judge.flaws(state, problem.survey, np.array([candidate.k])).max())
-        self._enter(candidate, state, flaw, bool(outcome.converged[0]))
+        self._enter(candidate, state, flaw, ran.converged)
         candidate.reason = judge.describe(state, problem.survey, order) if flaw else None
 
     def _row(self, candidate: _Candidate) -> dict[str, Any]:

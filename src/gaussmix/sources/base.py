@@ -13,7 +13,9 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Names, Rows
 from gaussmix.backends import Backend
 from gaussmix.errors import column_label, infinite_value
-from gaussmix.stats import Request, Stats, Survey
+from gaussmix.stats import Components, Request, Stats, Survey
+
+_SCORED_AT_ONCE = 2**18
 
 
 class _Addable(Protocol):
@@ -76,6 +78,24 @@ class Source(ABC):
         taken = self.reduce(partial(_take, positions))
         return np.concatenate(taken.rows), np.concatenate(taken.weights)
 
+    def least_likely(self, components: Components, limit: float, most: int) -> Strays:
+        """The rows whose log density under one model is below ``limit``, or the lowest ``most`` of them."""
+        return self.reduce(partial(_strays, components, limit, most))
+
+
+@dataclass
+class Strays:
+    rows: Rows
+    weights: Floats
+    logpdf: Floats
+    most: int
+
+    def __add__(self, later: Strays) -> Strays:
+        pairs = (self.rows, later.rows), (self.weights, later.weights), (self.logpdf, later.logpdf)
+        rows, weights, logpdf = map(np.concatenate, pairs)
+        kept = np.sort(logpdf.argsort(kind="stable")[: self.most])
+        return Strays(rows[kept], weights[kept], logpdf[kept], self.most)
+
 
 @dataclass
 class _Taken:
@@ -101,3 +121,16 @@ def _take(positions: Ints, block: Block) -> _Taken:
     local = positions[low:high] - block.start
     weights = np.ones(len(local)) if block.weights is None else block.backend.take(block.weights, local)
     return _Taken([block.backend.take(block.rows, local)], [weights])
+
+
+def _strays(components: Components, limit: float, most: int, block: Block) -> Strays:
+    found, backend = Strays(np.empty((0, block.rows.shape[1])), np.empty(0), np.empty(0), most), block.backend
+    for start in range(0, len(block.rows), _SCORED_AT_ONCE):
+        rows = block.rows[start : start + _SCORED_AT_ONCE]
+        logpdf = backend.evaluate(rows, components).logpdf
+        logpdf = logpdf if isinstance(logpdf, np.ndarray) else backend.take(logpdf, np.arange(len(rows)))
+        low = np.flatnonzero(logpdf < limit)
+        taken = _take(block.start + start + low, block)
+        used = (taken.weights[0] > 0) & ~np.isnan(taken.rows[0]).all(axis=1)
+        found += Strays(taken.rows[0][used], taken.weights[0][used], logpdf[low[used]], most)
+    return found

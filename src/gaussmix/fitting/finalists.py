@@ -1,0 +1,112 @@
+"""From a search's best models to the starts of the final run, in the order in which to try them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from gaussmix._types import Floats, Mask
+from gaussmix.fitting.batch import Estimate, join, pick
+from gaussmix.fitting.loop import from_partition
+from gaussmix.fitting.moves import Moves
+from gaussmix.fitting.problem import Problem, Start
+from gaussmix.fitting.rules import MaximumLikelihood
+from gaussmix.fitting.search import Field, Heat, Search
+from gaussmix.sources.base import Source
+from gaussmix.sources.memory import ArraySource
+
+_STRAYS = 500
+_MOST_RARE_CLUSTERS = 8
+
+
+def finalists(problem: Problem, search: Search, field: Field) -> list[Start]:
+    if not problem.sample.is_all:
+        field = _with_rare_clusters(problem, search, _on_more_rows(problem, search, field))
+    starts = [Start(pick(field.state.estimate, [place])) for place in range(len(field.sizes))]
+    starts = starts[: max(1, np.count_nonzero(field.flaws == 0))]
+    return _held_up(problem, search, field) + starts if problem.sample.is_all else starts
+
+
+def _held_up(problem: Problem, search: Search, field: Field) -> list[Start]:
+    """The best sound fit may lie at the edge of soundness, beside an optimum that is just short of rows.
+
+    A floor under the weights (Hathaway 1985) then draws enough rows to the small component.
+    """
+    rule, near = search.rule, search.short_of_rows
+    if near is None or not isinstance(rule, MaximumLikelihood) or problem.settings.holds_values:
+        return []
+    to_beat = -np.inf if field.flaws[0] else field.state.objective[0] + 0.5
+    for margin in (1.1, 1.25, 1.5):
+        least = margin * search.judge.fewest / max(problem.survey.n_rows, problem.survey.total)
+        if near.state.objective[0] < to_beat or least * near.sizes[0] >= 1:
+            break
+        floored = Search(search.starts, replace(rule, least_weight=least), search.judge)
+        near = floored.contest(search.source, near.state.estimate, near.sizes, [Heat(1, 60)])
+        if not near.flaws[0] and near.state.objective[0] > to_beat:
+            return [Start(near.state.estimate, least)]
+    return []
+
+
+def _on_more_rows(problem: Problem, search: Search, field: Field) -> Field:
+    """Let fresh rows rank the models, since what fits a sample best has fitted its noise too."""
+    field = field if search.short_of_rows is None else join([field, search.short_of_rows])
+    larger = problem.larger_sample
+    if larger is None:
+        # A rival that the sample puts far behind is not worth a pass over all rows.
+        behind = field.state.objective[0] - field.state.objective
+        field = pick(field, (behind < 0.01 * search.source.survey.total) | (np.arange(len(behind)) == 0))
+        if len(field.sizes) == 1:
+            return field
+    heats = [Heat(4, 2)] if larger is None else [Heat(4, 9, 1e-4), Heat(2, 12, 1e-4)]
+    return search.contest(larger or problem.source, field.state.estimate, field.sizes, heats).best(2)
+
+
+def _with_rare_clusters(problem: Problem, search: Search, field: Field) -> Field:
+    """A small cluster far away can slip through a sample. Its rows are then the worst fitted of all."""
+    k, whole = int(field.sizes[0]), problem.source
+    for _ in range(min(k - 1, _MOST_RARE_CLUSTERS) if problem.settings.effort else 0):
+        leader = pick(field.state.estimate, slice(1))
+        rival = _rival_with_strays(problem, search, leader, k)
+        if rival is None:
+            break
+        duel = search.contest(whole, join([leader, rival]), np.array([k, k]), [Heat(2, 4)])
+        field, gain = duel.best(2), duel.state.objective[1] - duel.state.objective[0]
+        if duel.flaws[1] or not gain > 1:
+            break
+    return field
+
+
+def _rival_with_strays(problem: Problem, search: Search, leader: Estimate, k: int) -> Estimate | None:
+    """The best way to hand a component to rows that are further out than any Gaussian's would be."""
+    sample, survey = problem.sample, problem.survey
+    scores = sample.backend.evaluate(sample.rows, leader.components).logpdf
+    reach = math.log(survey.n_rows)
+    limit = np.median(scores) - math.sqrt(problem.d * reach) - reach - 3
+    strays = problem.source.least_likely(leader.components, limit, _STRAYS)
+    if len(strays.rows) < max(search.judge.fewest, 2):
+        return None
+    # The sample's own strays make way for all of them, and the rest stand for the rows not drawn.
+    scale = survey.total / sample.source.survey.total
+    weights = scale * (scores > strays.logpdf.max()) * (1 if sample.weights is None else sample.weights)
+    rows = np.concatenate([sample.rows, strays.rows])
+    source: Source = ArraySource(rows, np.concatenate([weights, strays.weights]), sample.backend)
+    home = sample.backend.evaluate(strays.rows, leader.components, labels=True, fill=True)
+    groups = _groups(search, (home.filled - survey.mean) / np.sqrt(survey.variance + sample.floor))
+    partitions = [
+        np.concatenate([labels, np.where(group, freed, home.labels)]).astype(np.int32)
+        for freed, labels in Moves(search.starts, leader, k, search.judge.fewest).cheapest_to_lose(3)
+        for group in groups
+    ]
+    entrants = from_partition(source, search.rule, np.stack(partitions), k)
+    raced = search.contest(
+        source, entrants, np.full(len(partitions), k), [Heat(len(partitions), 2), Heat(1, 6)]
+    )
+    return None if raced.flaws[0] else raced.state.estimate
+
+
+def _groups(search: Search, strays: Floats) -> list[Mask]:
+    """All the strays, and the largest part of them when they are cut in two, four and eight."""
+    parts = [search.starts.kmeans(strays, count, None) for count in (2, 4, 8) if count < len(strays)]
+    return [np.ones(len(strays), bool), *(labels == np.bincount(labels).argmax() for labels in parts)]
