@@ -21,7 +21,7 @@ def is_array(collection: Any) -> bool:
 def whole_rows(collection: Any) -> Any:
     """Return the array or frame with each row in one partition."""
     if not is_array(collection):
-        if not hasattr(collection, "map_partitions") or not hasattr(collection, "index"):
+        if not any(is_instance(collection, "dask.dataframe", kind) for kind in ("DataFrame", "Series")):
             raise ValueError(
                 f"The data is a Dask {type(collection).__name__}. Pass a Dask array or data frame."
             )
@@ -120,12 +120,15 @@ def _mapped(X: Any, call: _Call) -> Any:
             meta=np.asarray(empty),
         )
     dtypes = _filled_dtypes(without_rows(X), call) if call.method == "impute" and call.item != 1 else None
-    return X.map_partitions(
-        _OnPartition(call, dtypes).frame,
-        meta=empty if dtypes is None else empty.astype(dtypes),
-        token=call.method,
-        enforce_metadata=False,
-    )
+    task, meta = _OnPartition(call, dtypes).frame, empty if dtypes is None else empty.astype(dtypes)
+    if call.entropy is None:
+        return X.map_partitions(task, meta=meta, token=call.method, enforce_metadata=False)
+    from dask import dataframe, delayed
+
+    # Dask renumbers partitions when only some are asked for, and they would then share a seed.
+    X, task = X.optimize(), delayed(task)
+    parts = [task(part, {"number": i}) for i, part in enumerate(X.to_delayed(optimize_graph=False))]
+    return dataframe.from_delayed(parts, meta, X.divisions, prefix=call.method, verify_meta=False)
 
 
 def _filled_dtypes(empty: Any, call: _Call) -> Any:

@@ -106,8 +106,9 @@ def fit(
         if values := held_values(fixed, model):
             held, holder = with_values(values, k, d, model)
             problem.settings, start = replace(settings, fixed=held), start if model is None else holder
+        saved = None if checkpoint is None else Checkpoint(checkpoint, problem, family, start, seed)
         with blas_kept_aside(d):
-            return _solve(problem, covariance, start, checkpoint, report)
+            return _solve(problem, covariance, start, saved, report)
 
 
 def _implied_k(start: Mixture | Ints | None, held: Mapping[str, Any]) -> int:
@@ -120,13 +121,12 @@ def _solve(
     problem: Problem,
     name: str,
     init: Mixture | Ints | None,
-    path: str | os.PathLike[str] | None,
+    checkpoint: Checkpoint | None,
     report: Report,
 ) -> Fit:
     family = Family.named(name, problem.d)
-    checkpoint = None if path is None else Checkpoint(path, problem, family)
     start = checkpoint.model if checkpoint and checkpoint.model else init
-    earlier = checkpoint.history[:] if checkpoint else []
+    earlier = checkpoint.history if checkpoint else []
     if start is None:
         starts = from_search(problem, family, report)
     elif isinstance(start, Mixture):
@@ -135,7 +135,7 @@ def _solve(
         starts = [Start(from_labels(problem, family, start))]
 
     def watch(step: int, state: State) -> None:
-        if checkpoint and step >= len(earlier):
+        if checkpoint:
             checkpoint.note(step, state)
         if step:
             report("fitting", step, problem.settings.max_iter)
@@ -145,10 +145,14 @@ def _solve(
     finally:
         if checkpoint:
             checkpoint.write()
+    judge, sizes = problem.judge(family), np.array([problem.k])
+    if checkpoint and earlier and init is None and judge.flaws(ran.state, problem.survey, sizes).any():
+        # An unbroken fit would now turn to the search's other finalists.
+        checkpoint.start_afresh()
+        return _solve(problem, name, init, checkpoint, report)
     ordered = init is not None or problem.settings.holds_values
     order = np.arange(problem.k) if ordered else heaviest_first(ran.state)
     result = problem.result(name, ran._replace(history=earlier[:-1] + ran.history), order)
     # How few rows are too few is a rule for choosing among fits. The caller who gave the start has chosen.
-    judge = problem.judge(family)
     judge = judge if init is None else Judge(problem.sample, min(judge.fewest, 1))
     return problem.with_warnings(result, judge.describe(ran.state, problem.survey, order))

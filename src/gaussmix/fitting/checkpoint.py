@@ -47,10 +47,10 @@ class Checkpoint:
         self.model: Mixture | None = None
         self.history: list[float] = []
         self._loglik = self._due = 0.0
-        self._unwritten: tuple[int, State] | None = None
+        self._unwritten: tuple[list[float], State] | None = None
         if os.path.isfile(path) and os.path.getsize(path):
             self._resume()
-        self._objectives = self.history[:]
+        self._objectives = self.history
 
     def _resume(self) -> None:
         try:
@@ -75,6 +75,9 @@ class Checkpoint:
             f"The checkpoint {self._label} comes from a fit {origin}. Delete it, or name another file."
         )
 
+    def start_afresh(self) -> None:
+        self.model, self.history = None, []
+
     def note(self, step: int, state: State) -> None:
         """Take the state after a step, and write it if that is due."""
         if step < len(self.history):
@@ -83,8 +86,9 @@ class Checkpoint:
             if self._problem.settings.method == "em" and not abs(state.loglik[0] - self._loglik) <= slack:
                 raise self._foreign("of other data")
             return
-        self._objectives.append(float(state.objective[0]))
-        self._unwritten = step, state
+        # The run of another finalist counts from 0 again.
+        self._objectives = [*self._objectives[:step], float(state.objective[0])]
+        self._unwritten = self._objectives, state
         if time.monotonic() >= self._due:
             self.write()
 
@@ -92,12 +96,12 @@ class Checkpoint:
         """Write the latest state, unless it is on disk. After a Ctrl-C in here, a second call does the work."""
         if self._unwritten is None:
             return
-        began, (step, state) = time.monotonic(), self._unwritten
+        began, (history, state) = time.monotonic(), self._unwritten
         record = {
             "options": self._options,
             "data": self._data.tolist(),
             "loglik": float(state.loglik[0]),
-            "history": self._objectives[: step + 1],
+            "history": history,
         }
         model = state.estimate.mixture(slice(None), self._problem.names)
         try:

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 # Sums of the squares of larger values overflow.
 _LARGEST = 1e145
 _MOST_PARTS = 64
+# The rows to come will move a start by far more than this.
+_START_TOLERANCE = 1e-5
 
 
 class _Seen(NamedTuple):
@@ -217,6 +219,7 @@ class Stream:
             self._k,
             covariance=self._covariance,
             init=self._init,
+            tol=None if self._k == 1 else _START_TOLERANCE,
             reg=settings.reg,
             seed=deepcopy(self._rng),
             threads=settings.threads,

@@ -45,13 +45,8 @@ def _opened(
     if type(data).__module__.startswith("dask."):
         from gaussmix.sources.dask import DaskSource
 
-        named = (
-            names
-            if columns is None and any(isinstance(c, str) for c in getattr(data, "columns", ()))
-            else None
-        )
         return DaskSource(
-            data, columns=named or columns, sample_weight=weights, device=device, threads=threads
+            data, columns=columns, names=names, sample_weight=weights, device=device, threads=threads
         )
     if _is_paths(data):
         from gaussmix.sources.files import open_files

@@ -12,7 +12,7 @@ import numpy as np
 from dask.base import get_scheduler, named_schedulers
 from dask.task_spec import DataNode, Task, TaskRef
 
-from gaussmix._types import Column
+from gaussmix._types import Column, Names
 from gaussmix.backends import choose
 from gaussmix.backends.threads import default_threads
 from gaussmix.distributions.lazy import in_partition, is_array, whole_rows, without_rows
@@ -47,17 +47,20 @@ class DaskSource(Source):
         data: Any,
         *,
         columns: Column | Iterable[Column] | None = None,
+        names: Names = None,
         sample_weight: Any = None,
         device: str | None = None,
         threads: int | None = None,
     ) -> None:
-        by_name = isinstance(sample_weight, str)
-        data, chosen, weight_column = _narrowed(whole_rows(data), columns, sample_weight if by_name else None)
+        data, by_name = whole_rows(data), isinstance(sample_weight, str)
+        if columns is None and any(isinstance(c, str) for c in column_names(without_rows(data)) or ()):
+            columns = names
+        data, chosen, weight_column = _narrowed(data, columns, sample_weight if by_name else None)
         self.names = as_table(without_rows(data), chosen).names
         self._graph, keys = _partitions(data)
         self._get, kernel_threads = _scheduler(data, len(keys), threads)
         self._reader = _Reader(chosen, weight_column, device, kernel_threads)
-        lengths = self._lengths(data, self._graph, keys)
+        lengths = self._lengths(data, keys)
         if not any(lengths):
             raise ValueError("The data has no rows. Pass at least one.")
         starts = accumulate(lengths, initial=0)
@@ -73,12 +76,12 @@ class DaskSource(Source):
             for inputs, key in zip(self._inputs, keys, strict=True):
                 inputs.append(TaskRef(key))
 
-    def _lengths(self, data: Any, graph: Graph, keys: list[Any]) -> list[int]:
+    def _lengths(self, data: Any, keys: list[Any]) -> list[int]:
         if is_array(data) and not np.isnan(data.shape[0]):
             return list(data.chunks[0])
         name = f"gaussmix-length-{uuid4().hex}"
         counts = {(name, i): Task((name, i), len, TaskRef(key)) for i, key in enumerate(keys)}
-        return list(self._get(graph | counts, list(counts)))
+        return list(self._get(self._graph | counts, list(counts)))
 
     def reduce(self, task: Callable[[Block], Sum]) -> Sum:
         token, graph = uuid4().hex, dict(self._graph)
@@ -109,7 +112,9 @@ def _narrowed(data: Any, columns: Any, weight: str | None) -> tuple[Any, list[in
     width = len(labels) if labels else 1 if data.ndim == 1 else data.shape[1]
     weights = [] if weight is None else positions(weight, labels, width)
     chosen = (
-        [j for j in range(width) if j not in weights] if columns is None else positions(columns, labels, width)
+        [j for j in range(width) if j not in weights]
+        if columns is None
+        else positions(columns, labels, width)
     )
     kept = sorted({*chosen, *weights})
     if labels and not is_array(data) and 0 < len(kept) < width:
@@ -148,7 +153,9 @@ def _aligned(weights: Any, lengths: tuple[int, ...]) -> Any:
     if np.isnan(weights.shape[0]):
         weights = weights.copy().compute_chunk_sizes()
     if weights.shape not in ((n,), (n, 1)):
-        raise ValueError(f"sample_weight has shape {weights.shape}. Give one weight for each of the {n} rows.")
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}. Give one weight for each of the {n} rows."
+        )
     return weights.rechunk({0: lengths}, method="tasks")
 
 
