@@ -13,7 +13,7 @@ from typing import NoReturn
 import click
 
 from gaussmix import __version__
-from gaussmix.cli import condition, fit, impute, predict, sample, show
+from gaussmix.cli import condition, fit, impute, plot, predict, sample, show
 from gaussmix.cli.console import in_flags, say, say_warning
 
 _COMMANDS = [
@@ -23,6 +23,7 @@ _COMMANDS = [
     condition.condition,
     impute.impute,
     sample.sample,
+    plot.plot,
 ]
 
 
@@ -59,7 +60,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except MemoryError:
         say("Error: Out of memory. Use fewer columns or components, or --covariance diag.")
         return 1
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError) as error:
         say(f"Error: {in_flags(_explained(error))}")
         return 1
     return status or 0

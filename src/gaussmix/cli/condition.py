@@ -69,7 +69,13 @@ def condition(
     import numpy as np
 
     from gaussmix import load
-    from gaussmix.cli.matching import find_columns, given_values, model_columns, model_positions
+    from gaussmix.cli.matching import (
+        find_columns,
+        given_values,
+        model_columns,
+        model_positions,
+        numeric_columns,
+    )
     from gaussmix.cli.rows import Results, extend_rows
     from gaussmix.cli.writers import writing
     from gaussmix.sources.files import Dialect, open_table
@@ -92,9 +98,13 @@ def condition(
         return
     with open_table(files, Dialect(**dialect)) as table, writing(output, as_json) as writer:
         forecast = _Forecast(model, names, _known(table, names, targets, bool(columns)), targets, levels)
-        whole = not columns and not table.header and len(table.kinds) == len(names)
-        positions = find_columns(table, names if whole else forecast.known, bool(model.names), columns)
-        positions = [positions[names.index(name)] for name in forecast.known] if whole else positions
+        # Where columns go by position, the file holds either the known ones or all.
+        by_position = not (columns or (table.header and (model.names or set(names) & set(table.header))))
+        if by_position and len(numeric_columns(table)) == len(names):
+            every = find_columns(table, names, bool(model.names), ())
+            positions = [every[names.index(name)] for name in forecast.known]
+        else:
+            positions = find_columns(table, forecast.known, bool(model.names), columns)
         extend_rows(table, positions, lambda rows: Results(forecast.columns(rows)), writer)
 
 

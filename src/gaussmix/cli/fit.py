@@ -14,9 +14,12 @@ from gaussmix.cli.console import counting_rows, say, say_notes
 from gaussmix.cli.destination import check_destination
 
 if TYPE_CHECKING:
+    from gaussmix.backends import Backend
     from gaussmix.sources.base import Source
 
 _MOST_SIZES = 1000
+_SETTINGS = ("seed", "max_iter", "tol", "reg", "prior", "effort", "threads")
+_WARNED = "The fit is not sound"  # this note has been shown as a warning
 
 
 def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) -> list[int] | None:
@@ -47,7 +50,10 @@ def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) 
     help="full, tied, diag, spherical, a family such as VEV, a list, or all. [default: full for one K, else all]",
 )
 @click.option(
-    "--criterion", type=click.Choice(["bic", "aic", "icl"]), default="bic", help="What chooses: BIC."
+    "--criterion",
+    type=click.Choice(["bic", "aic", "icl"]),
+    default="bic",
+    help="What to choose by. [default: bic]",
 )
 @click.option("--columns", multiple=True, metavar="A,B", help="Fit only these. [default: all numeric ones]")
 @click.option("--exclude", multiple=True, metavar="A,B", help="Leave these columns out.")
@@ -62,6 +68,8 @@ def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) 
 @click.option("--reg", type=float, metavar="X", help="Add this to each variance.")
 @click.option("--prior", is_flag=True, help="Steady small components with a weak prior.")
 @click.option("--effort", type=float, metavar="X", help="How hard to search for the best fit. [default: 1]")
+@click.option("--checkpoint", metavar="FILE", help="Keep the latest model here. The same command resumes.")
+@click.option("--device", metavar="NAME", help="cuda, to compute on a GPU.")
 @click.option("--threads", type=click.IntRange(1), metavar="N", help="[default: all cores]")
 def fit(
     files: tuple[str, ...],
@@ -71,6 +79,8 @@ def fit(
     output: str | None,
     as_json: bool,
     overwrite: bool,
+    checkpoint: str | None,
+    device: str | None,
     **rest: Any,
 ) -> None:
     """Fit a Gaussian mixture to the numeric columns of FILE, and print it.
@@ -87,28 +97,33 @@ def fit(
       gaussmix fit 'parts/*.parquet' -k 16 --covariance diag --json
     """
     import gaussmix as gx
+    from gaussmix.backends import choose
     from gaussmix.cli.report import print_fit
 
     if output == "-":
         raise click.UsageError("The model needs a file: -o model.json. To print it, use --json.")
+    families = [name.strip() for name in (covariance or "full").split(",")]
+    selects = sizes is None or len(sizes) > 1 or len(families) > 1 or families == ["all"]
+    if checkpoint and selects:
+        raise click.UsageError("--checkpoint keeps one fit. Give one -k and one --covariance.")
     check_destination(output, files, overwrite)
-    settings = {
-        name: rest.pop(name) for name in ("seed", "max_iter", "tol", "reg", "prior", "effort", "threads")
-    }
-    settings = {name: value for name, value in settings.items() if value is not None}
+    if checkpoint:
+        check_destination(checkpoint, files, overwrite=False)
+    settings = {name: value for name in _SETTINGS if (value := rest.pop(name)) is not None}
     settings["progress"] = sys.stderr.isatty()
-    families = [name.strip() for name in covariance.split(",")] if covariance else []
-    with closing(_open(files, settings.get("threads"), **rest)) as source:
+    backend = choose(device=device, threads=settings.get("threads"))
+    with closing(_open(files, backend, sizes[0] if sizes else 1, families, **rest)) as source:
         say_notes(source.notes)
-        if sizes and len(sizes) == 1 and len(families) <= 1 and covariance != "all":
-            result, selection = gx.fit(source, sizes[0], covariance=covariance or "full", **settings), None
-        else:
+        selection = None
+        if sizes is None or selects:
             settings |= {"k": sizes} if sizes else {}
-            settings |= {"covariance": families} if families and covariance != "all" else {}
-            selection = gx.select(source, criterion=criterion, **settings)
+            selection = gx.select(
+                source, covariance=families if covariance else "all", criterion=criterion, **settings
+            )
             result = selection.best
-        warned = "The fit is not sound"
-        say_notes(note for note in result.notes[len(source.notes) :] if not note.startswith(warned))
+        else:
+            result = gx.fit(source, sizes[0], covariance=families[0], checkpoint=checkpoint, **settings)
+        say_notes(note for note in result.notes[len(source.notes) :] if not note.startswith(_WARNED))
         if unused := source.survey.length - source.survey.n_rows:
             say_notes([f"Skipped {unused:,} of {source.survey.length:,} rows, with no value or no weight."])
     if output is not None:
@@ -119,13 +134,16 @@ def fit(
 
 def _open(
     files: tuple[str, ...],
-    threads: int | None,
+    backend: Backend,
+    least_k: int,
+    families: list[str],
     columns: tuple[str, ...],
     exclude: tuple[str, ...],
     weight_column: str | None,
     **dialect: Any,
 ) -> Source:
-    from gaussmix.backends import choose
+    from gaussmix.fitting.families import Family
+    from gaussmix.fitting.problem import require_room
     from gaussmix.sources.files import Choice, Dialect, as_source, open_table
 
     table = open_table(files, Dialect(**dialect))
@@ -137,8 +155,12 @@ def _open(
             options.listed_columns(exclude, names),
             options.listed_columns([weight_column], names)[0] if weight_column else None,
         )
+        # What cannot be fitted is refused before a long file is read.
+        d = len(choice.columns())
+        for name in ["full"] if families == ["all"] else families:
+            require_room(least_k, d, Family.named(name, d).form)
         with counting_rows("reading", table.n_rows) as on_rows:
-            return as_source(table, choice, choose(threads=threads), on_rows)
+            return as_source(table, choice, backend, on_rows)
     except BaseException:
         table.close()
         raise

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from gaussmix import Gaussian, Mixture
 from gaussmix.cli.options import listed_columns
+from gaussmix.distributions.display import counted
 from gaussmix.sources.files.choice import Choice, locate
 from gaussmix.sources.files.numbers import PLAIN_NUMBER
 from gaussmix.sources.files.table import Table
@@ -28,7 +29,9 @@ def find_columns(table: Table, wanted: Sequence[str], named: bool, columns: Sequ
     if columns:
         found = locate(table, listed_columns(columns, names))
         if len(found) != len(wanted):
-            raise ValueError(f"--columns lists {len(found)} columns. List one for each of {listing(wanted)}.")
+            raise ValueError(
+                f"--file-columns lists {len(found)} columns. List one for each of {listing(wanted)}."
+            )
         return found
     spelt = spellings(table, wanted)
     absent = [name for name in wanted if name not in spelt]
@@ -40,16 +43,20 @@ def find_columns(table: Table, wanted: Sequence[str], named: bool, columns: Sequ
     if named and table.header:
         raise ValueError(
             f"{table.label} lacks the model's column {listing(absent)}; it has {listing(names)}. "
-            f"Rename its columns, or list with --columns those that stand for {listing(wanted)}."
+            f"Rename its columns, or list with --file-columns those that stand for {listing(wanted)}."
         )
-    found = list(range(len(names))) if len(names) == len(wanted) else Choice(table, None, (), None).columns()
+    found = list(range(len(names))) if len(names) == len(wanted) else numeric_columns(table)
     if len(found) != len(wanted):
         raise ValueError(
-            f"The model reads {len(wanted)} columns and {table.label} has {len(found)} numeric ones, and "
-            f"they have no names in common. List with --columns those that stand for {listing(wanted)}."
+            f"The model reads {counted(len(wanted), 'column')} and {table.label} has {len(found)} with numbers, and "
+            f"they have no names in common. List with --file-columns those that stand for {listing(wanted)}."
         )
     table.notes.append(f"Took {listing([names[j] for j in found])} for the model's {listing(wanted)}.")
     return found
+
+
+def numeric_columns(table: Table) -> list[int]:
+    return Choice(table, None, (), None).columns()
 
 
 def spellings(table: Table, wanted: Sequence[str]) -> dict[str, str]:

@@ -42,8 +42,9 @@ class ReadingCommand(click.Command):
         ]
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        flags = [option for option in self.get_params(ctx) if isinstance(option, click.Option)]
         for title, of_file in ("Options", False), ("How to read the file (worked out where not given)", True):
-            chosen = [option for option in self.get_params(ctx) if isinstance(option, _FileOption) == of_file]
+            chosen = [option for option in flags if isinstance(option, _FileOption) == of_file]
             with formatter.section(title):
                 formatter.write_dl([record for option in chosen if (record := option.get_help_record(ctx))])
 
@@ -52,7 +53,8 @@ model_argument = click.argument("model_path", metavar="MODEL")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Let the output replace an input.")
 matching_option = click.option(
-    "--columns",
+    "--file-columns",
+    "columns",
     multiple=True,
     metavar="A,B",
     help="The file's columns that stand for the model's, in order, if their names differ.",

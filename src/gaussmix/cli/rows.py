@@ -8,11 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gaussmix._types import Rows
+from gaussmix._types import Mask, Rows
 from gaussmix.cli.console import counting_rows, say_notes
 from gaussmix.cli.writers import Writer
-from gaussmix.sources.files.numbers import Cells
+from gaussmix.sources.files.numbers import Cells, count
 from gaussmix.sources.files.table import BATCH_CELLS, Batch, Kind, Table
+
+_CODE = r"^\s*(?:0[0-9]+|[0-9]{16,})\s*$"  # as a float64, it would lose digits
 
 
 class Results(NamedTuple):
@@ -30,6 +32,7 @@ def extend_rows(
     repeats: int = 1,
 ) -> None:
     done = vacant = 0
+    typed: list[int] | None = [] if writer.keeps_text or not table.is_text else None
     with counting_rows("working", table.n_rows, shown=not writer.on_terminal) as on_rows:
         for batch in _slices(table, repeats):
             rows = batch.numbers(positions)
@@ -44,9 +47,14 @@ def extend_rows(
                 again = np.arange(len(rows)).repeat(repeats)
                 batch, rows = batch.take(again), rows[again]
             columns = [_carried(batch, j, table.kinds[j]) for j in range(len(table.kinds))]
-            for j, position in enumerate(positions):
-                values = None if filled is None else filled[:, j]
-                columns[position] = _modelled(columns[position], rows[:, j], values, writer.keeps_text)
+            if typed is None:
+                numeric = (j for j, kind in enumerate(table.kinds) if kind is Kind.NUMERIC)
+                typed = sorted({*positions, *(j for j in numeric if _holds_quantities(batch, j))})
+            for j in typed:
+                columns[j] = _as_numbers(batch, j, j in positions)
+            if filled is not None:
+                for j, position in enumerate(positions):
+                    columns[position] = _filled(columns[position], np.isnan(rows[:, j]), filled[:, j], writer)
             names = list(table.header if table.header and writer.keeps_text else table.names())
             writer.write(names, columns, added)
     if vacant:
@@ -72,13 +80,24 @@ def _carried(batch: Batch, position: int, kind: Kind) -> Cells:
     return cells
 
 
-def _modelled(cells: Cells, read: Rows, filled: Rows | None, keeps_text: bool) -> Cells:
-    """One of the model's columns. In text, an observed cell keeps its digits."""
-    is_text = cells.type == pa.string()
-    if filled is None:
-        return pa.array(read, from_pandas=True) if is_text and not keeps_text else cells
-    if is_text and keeps_text:
-        gaps = np.isnan(read)
-        written = pa.array(filled[gaps]).cast(pa.string())
+def _holds_quantities(batch: Batch, position: int) -> bool:
+    cells = batch.columns[position]
+    return not count(cells, _CODE) and batch.table.notation.parse(cells) is not None
+
+
+def _as_numbers(batch: Batch, position: int, modelled: bool) -> Cells:
+    """A typed format settles each column's type at its first batch."""
+    if not modelled and not _holds_quantities(batch, position):
+        raise ValueError(
+            f"{batch.table.label}, {batch.table.column_label(position)} begins with numbers, and has words or "
+            f"codes after {batch.table.place} {batch.places[0]}. Write CSV, which keeps every cell as it is."
+        )
+    return pa.array(batch.convert([position], np.float64)[:, 0], from_pandas=True)
+
+
+def _filled(cells: Cells, gaps: Mask, values: Rows, writer: Writer) -> Cells:
+    """In text, an observed cell keeps its digits."""
+    if cells.type == pa.string() and writer.keeps_text:
+        written = pa.array(values[gaps]).cast(pa.string())
         return pc.replace_with_mask(cells.combine_chunks(), pa.array(gaps), written)
-    return pa.array(filled.astype(np.float32) if cells.type == pa.float32() else filled)
+    return pa.array(values.astype(np.float32) if cells.type == pa.float32() else values)

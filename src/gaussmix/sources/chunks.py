@@ -88,7 +88,7 @@ class ChunkSource(RereadSource):
         self._width = rows.shape[1]
 
     def chunks(self) -> Iterator[Chunk]:
-        length = checksum = 0
+        length = total = 0
         step = max(_BLOCK_CELLS // self._width, 256)
         for number, chunk in enumerate(self._chunks):
             if not _has_rows(chunk):
@@ -102,9 +102,9 @@ class ChunkSource(RereadSource):
                 # The iterable may refill its array while this part is still being computed.
                 part = rows[start : start + step].copy("K")
                 part_weights = None if weights is None else weights[start : start + step].copy()
-                checksum += _checksum(part) + (0 if part_weights is None else _checksum(part_weights))
+                total += checksum(part) + (0 if part_weights is None else checksum(part_weights))
                 yield part, part_weights
-        self._require_same(length, checksum % 2**64)
+        self._require_same(length, total % 2**64)
 
     def _chosen(self, chunk: Any) -> tuple[Any, Names]:
         columns = self._columns
@@ -130,9 +130,9 @@ class ChunkSource(RereadSource):
         column = as_table(chunk, self._weight_column).rows
         return as_weights(column, len(column))
 
-    def _require_same(self, length: int, checksum: int) -> None:
-        before = self._fingerprint = self._fingerprint or (length, checksum)
-        if not length or before != (length, checksum):
+    def _require_same(self, length: int, total: int) -> None:
+        before = self._fingerprint = self._fingerprint or (length, total)
+        if not length or before != (length, total):
             change = "other values" if length and length == before[0] else f"{length:,} rows"
             raise ValueError(
                 f"The chunks changed between passes: this one gave {change}. Make each iteration give "
@@ -144,6 +144,6 @@ def _has_rows(chunk: Any) -> bool:
     return not hasattr(chunk, "__len__") or len(chunk) > 0
 
 
-def _checksum(values: Rows) -> int:
+def checksum(values: Rows) -> int:
     """The same for any order of the rows, and for any way of cutting them into chunks."""
     return int(values.view(f"u{values.itemsize}").sum(dtype=np.uint64))

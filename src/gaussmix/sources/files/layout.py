@@ -4,11 +4,13 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from gaussmix.sources.files.numbers import is_number
 
 _UNIT = re.compile(r"[(\[].*[)\]]|[kcmµn]?[gms]|min|mins|minutes|sec|%|°[CF]|[-:]+|")
+_TELLING = 500  # numeric columns, which is plenty to tell a header from a row
 
 
 class Record(NamedTuple):
@@ -70,10 +72,10 @@ class _Head:
         self.records, self.missing = records, missing
         self.width = usual_width(records)
         self.body = [r.cells for r in records[len(records) // 2 :] if len(r.cells) == self.width]
-        self.used_width = sum(map(any, zip(*self.body, strict=True))) or self.width
-        self.numeric = [
-            j for j, column in enumerate(zip(*self.body, strict=True)) if self._is_numeric(column)
-        ]
+        columns = list(zip(*self.body, strict=True))
+        self.used_width = sum(map(any, columns)) or self.width
+        numeric = (j for j, column in enumerate(columns) if self._is_numeric(column))
+        self.numeric = list(islice(numeric, _TELLING))
 
     def _is_word(self, cell: str) -> bool:
         return cell.lower() not in self.missing and not is_number(cell)

@@ -28,16 +28,19 @@ ANY_NUMBER = f"^(?:{_STYLES['.']}|{_STYLES[',']}|{_SIGN}(?i:inf|infinity))$"
 PLAIN_NUMBER = rf"^[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}|(?i:inf|infinity))$"
 AMBIGUOUS = f"^{_SIGN}{_LEAD}[.,][0-9]{{3}}$"
 _SURELY_GROUPED = f"^{_SIGN}{_LEAD}[.,][0-9]{{3}}[.,]"
+_NUMBER = re.compile(ANY_NUMBER)
 _EVIDENCE = 5000  # cells with a mark in them, which is plenty to vote on
 
 
 def is_number(cell: str) -> bool:
-    return re.match(ANY_NUMBER, cell) is not None
+    return _NUMBER.match(cell) is not None
 
 
 def joined(columns: Iterable[Cells]) -> Cells:
     """Lay columns of text end to end, so that one call handles a table of any width."""
-    return pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.string())
+    chunks = [chunk for column in columns for chunk in column.chunks]
+    # Arrow compiles a pattern again for each chunk.
+    return pa.chunked_array([pa.concat_arrays(chunks)] if len(chunks) > 16 else chunks, pa.string())
 
 
 def count(cells: Cells, pattern: str) -> int:

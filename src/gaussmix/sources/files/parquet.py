@@ -13,6 +13,7 @@ from gaussmix.sources.files.streams import Bytes
 from gaussmix.sources.files.table import BATCH_CELLS, Batch, Kind, Table, is_numeric
 
 _BUFFER = 1 << 20  # without one, Arrow reads a whole row group at once, however large
+_THREADED = pa.cpu_count() > 2  # of two cores, the kernel needs the second
 
 
 class ParquetTable(Table):
@@ -46,7 +47,7 @@ class ParquetTable(Table):
         if not self.n_rows:
             yield Batch(self, dict(enumerate(self._schema.empty_table().columns)), np.arange(0))
         with self._reading():
-            for batch in self._file.iter_batches(size, columns=wanted, use_threads=False):
+            for batch in self._file.iter_batches(size, columns=wanted, use_threads=_THREADED):
                 cells = batch.columns if wanted is None else [batch[name] for name in wanted]
                 columns = {j: pa.chunked_array([column]) for j, column in zip(positions, cells, strict=True)}
                 yield Batch(self, columns, np.arange(done + 1, done + 1 + len(batch)))

@@ -129,12 +129,12 @@ class Batch:
 
     def convert(self, positions: Sequence[int], dtype: type[np.floating[Any]]) -> Rows:
         columns = np.empty((len(positions), len(self)), dtype)
-        written = []
+        written, typed = [], pa.from_numpy_dtype(dtype)
         for j, position in enumerate(positions):
             if is_text(self.columns[position].type):
                 written.append(j)
             else:
-                _copy(self._typed(position, dtype), columns[j])
+                _copy(self._typed(position, typed), columns[j])
         if written and len(written) == len(positions):
             _copy(self._parsed(positions), columns.reshape(-1))
         else:
@@ -144,18 +144,20 @@ class Batch:
             columns[columns == sentinel] = np.nan
         return columns.T
 
-    def _typed(self, position: int, dtype: type[np.floating[Any]]) -> Cells:
+    def _typed(self, position: int, wanted: Any) -> Cells:
         cells = self.columns[position]
+        if cells.type == wanted:
+            return cells
         if not (is_numeric(cells.type) or pa.types.is_boolean(cells.type) or pa.types.is_null(cells.type)):
             raise ValueError(
                 f"{self.table.label}, {self.table.column_label(position)} holds {cells.type}, not numbers. "
                 "Convert it, or leave it out."
             )
-        return cells.cast(pa.from_numpy_dtype(dtype), safe=False)
+        return cells.cast(wanted, safe=False)
 
     def _parsed(self, positions: Sequence[int]) -> Cells:
         notation = self.table.notation
-        cells = joined(self.columns[position].cast(pa.string()) for position in positions)
+        cells = joined(_as_string(self.columns[position]) for position in positions)
         values = notation.parse(cells)
         if values is not None:
             return values
@@ -188,6 +190,10 @@ def is_text(arrow_type: Any) -> bool:
 
 def is_numeric(arrow_type: Any) -> bool:
     return any(test(arrow_type) for test in (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal))
+
+
+def _as_string(cells: Cells) -> Cells:
+    return cells if cells.type == pa.string() else cells.cast(pa.string())
 
 
 def _copy(values: Cells, out: Rows) -> None:

@@ -1,0 +1,115 @@
+"""``gaussmix plot``"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gaussmix.cli import options
+from gaussmix.cli.console import counting_rows, say, say_notes
+from gaussmix.cli.destination import check_destination
+
+if TYPE_CHECKING:
+    from gaussmix._types import Rows
+    from gaussmix.sources.files.table import Table
+
+_KINDS = ["density", "clusters", "contours", "regression", "conditioning", "surface", "pairs"]
+_USUAL_PAIRS = 6
+_MOST_NUMBERS = 1 << 23
+
+
+@click.command(cls=options.ReadingCommand, short_help="Draw a model, and the rows of a table.")
+@options.model_argument
+@click.argument("files", metavar="[FILE]...", nargs=-1)
+@click.option("-o", "--output", required=True, metavar="FILE", help="A .png, .svg or .pdf file.")
+@click.option(
+    "--columns", "shown", multiple=True, metavar="A,B", help="The model's columns to draw: x, then y."
+)
+@click.option(
+    "--kind",
+    type=click.Choice(_KINDS),
+    metavar="KIND",
+    help=f"{', '.join(_KINDS)}. [default: density for one column, clusters for two, else pairs]",
+)
+@click.option("--title", metavar="TEXT", help="A line above the picture.")
+@options.matching_option
+@options.overwrite_option
+def plot(
+    model_path: str,
+    files: tuple[str, ...],
+    output: str,
+    shown: tuple[str, ...],
+    kind: str | None,
+    title: str | None,
+    columns: tuple[str, ...],
+    overwrite: bool,
+    **dialect: Any,
+) -> None:
+    """Draw MODEL, over the rows of FILE if one is given.
+
+    \b
+    Examples:
+      gaussmix plot model.json penguins.csv -o pairs.png
+      gaussmix plot model.json penguins.csv --columns body_mass_g -o mass.svg
+      gaussmix plot model.json --kind regression --columns bill_length_mm,body_mass_g -o line.pdf
+    """
+    import gaussmix as gx
+    from gaussmix.atomic import replacing
+    from gaussmix.cli.matching import model_columns, model_positions
+    from gaussmix.sources.files import Dialect, open_table
+
+    ending = Path(output).suffix.lower()
+    if ending not in (".png", ".svg", ".pdf"):
+        raise click.BadParameter(f"{output!r} must end in .png, .svg or .pdf.", param_hint="-o")
+    if kind == "surface" and files:
+        raise click.UsageError("A surface shows the model alone. Leave FILE out.")
+    check_destination(output, [model_path, *files], overwrite)
+    model = gx.load(model_path)
+    names = model_columns(model)
+    usual = {None: _USUAL_PAIRS, "pairs": _USUAL_PAIRS, "density": 1}.get(kind, 2)
+    chosen = model_positions(shown, names) if shown else list(range(len(names)))[:usual]
+    if not shown and len(chosen) < len(names):
+        say_notes([f"Drew the first {len(chosen)} of {len(names):,} columns; --columns picks others."])
+    kind = kind or {1: "density", 2: "clusters"}.get(len(chosen), "pairs")
+    data = {}
+    if files:
+        with open_table(files, Dialect(**dialect)) as table:
+            data["data"] = _sample(table, names, chosen, bool(model.names), columns)
+        say_notes(table.notes)
+
+    from matplotlib.figure import Figure
+
+    side = max(1.9 * len(chosen), 6)
+    figure = Figure((side, side) if kind == "pairs" else (7.2, 5.2), dpi=150, layout="constrained")
+    getattr(gx.plot, kind)(model, **data, columns=chosen, ax=figure)
+    if title:
+        figure.suptitle(title, parse_math=False)
+    with replacing(output) as temporary:
+        figure.savefig(temporary, format=ending[1:])
+    say(f"Saved the picture to {output}.")
+
+
+def _sample(table: Table, names: list[str], chosen: list[int], named: bool, columns: tuple[str, ...]) -> Rows:
+    """The rows in the model's columns: all, or a uniform sample. Columns that are not drawn may be absent."""
+    import numpy as np
+
+    from gaussmix.cli.matching import find_columns, spellings
+
+    present = spellings(table, names) if named and table.header and not columns else names
+    wanted = [j for j, name in enumerate(names) if name in present or j in chosen]
+    positions = find_columns(table, [names[j] for j in wanted], named, columns)
+    rng, kept, share, done = np.random.default_rng(0), np.empty((0, len(names))), 1.0, 0
+    with counting_rows("reading", table.n_rows) as on_rows:
+        for batch in table.batches(positions):
+            values = batch.numbers(positions)[rng.random(len(batch)) < share]
+            rows = np.full((len(values), len(names)), np.nan)
+            rows[:, wanted] = values
+            kept = np.concatenate([kept, rows])
+            if kept.size > _MOST_NUMBERS:
+                kept, share = kept[rng.random(len(kept)) < 0.5], share / 2
+            on_rows(done := done + len(batch))
+    if len(kept) < done:
+        table.notes.append(f"Drew a random {len(kept):,} of the {done:,} rows.")
+    return kept

@@ -1,0 +1,112 @@
+"""The installed program, as a process among others."""
+
+import gzip
+import json
+import os
+import pty
+import resource
+import signal
+import subprocess
+import sys
+import sysconfig
+import time
+from pathlib import Path
+from subprocess import PIPE
+
+import pytest
+
+PROGRAM = os.path.join(sysconfig.get_path("scripts"), "gaussmix")
+
+
+def program(line, **options):
+    return subprocess.run(
+        [PROGRAM, *line.split()], **{"stdout": PIPE, "stderr": PIPE, "timeout": 120, **options}
+    )
+
+
+def test_from_a_pipe_to_every_result():
+    packed = gzip.compress(Path("penguins.csv").read_bytes())
+    fit = program("fit - -k 3 --exclude year --json -o new.json", input=packed, check=True)
+    assert json.loads(fit.stdout)["n_rows"] == 342
+    assert b"\x1b" not in fit.stderr
+    assert b"10558.1" in program("show new.json", check=True).stdout
+    for line, n_lines, word in [
+        ("predict new.json -", 345, b"log_density"),
+        ("condition new.json --given flipper_length_mm=210", 4, b"body_mass_g"),
+        ("impute new.json -", 345, b"4201.75"),
+        ("sample new.json -n 7", 8, b"bill_depth_mm"),
+    ]:
+        out = program(line, input=packed, check=True).stdout
+        assert (out.count(b"\n"), word in out) == (n_lines, True), line
+    program("plot new.json - --columns 0,1 -o p.png", input=packed, check=True)
+    assert Path("p.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_help_loads_no_library_but_click():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "gaussmix", "--help"], capture_output=True
+    )
+    assert b"Examples:" in result.stdout
+    assert not any(name in result.stderr for name in (b"numpy", b"pyarrow", b"rich", b"matplotlib"))
+
+
+def test_a_closed_pipe_is_quiet():
+    with subprocess.Popen(
+        [PROGRAM, "sample", "model.json", "-n", "9999999"], stdout=PIPE, stderr=PIPE
+    ) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda s: s.name)
+def test_a_kill_during_a_write_leaves_the_old_file(ending, folder):
+    Path("out.csv").write_text("old")
+    command = [PROGRAM, "sample", "model.json", "-n", "99999999", "-o", "out.csv"]
+    # A shell's background jobs ignore SIGINT, and their children would too.
+    hear = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
+    with subprocess.Popen(command, stderr=PIPE, preexec_fn=hear) as process:
+        while process.poll() is None and not any(path.stat().st_size for path in folder.glob(".partial-*")):
+            time.sleep(0.02)
+        process.send_signal(ending)
+        assert b"Traceback" not in process.stderr.read()
+    assert process.returncode in (-ending, 128 + ending)
+    assert Path("out.csv").read_text() == "old"
+    assert ending == signal.SIGKILL or len(os.listdir(folder)) == 3
+
+
+def test_a_disk_that_fills(folder):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+
+    result = program("predict model.json penguins.csv -o out.csv", preexec_fn=limit)
+    assert (result.returncode, result.stderr) == (1, b"Error: out.csv: File too large.\n")
+    assert len(os.listdir(folder)) == 2
+
+
+def test_appending_to_the_input_is_refused():
+    with open("penguins.csv", "ab") as file:
+        assert b"overwrite the input" in program("predict model.json penguins.csv", stdout=file).stderr
+
+
+def test_a_terminal_gets_bars_and_no_codes_from_the_file():
+    Path("t.csv").write_text(Path("penguins.csv").read_text().replace("Adelie", "\x1b]0;title\x07"))
+
+    def on_terminal(line):
+        ours, theirs = pty.openpty()
+        environment = os.environ | {"TERM": "xterm"}
+        with subprocess.Popen([PROGRAM, *line.split()], stdout=theirs, stderr=theirs, env=environment):
+            os.close(theirs)
+            shown = b""
+            try:
+                while block := os.read(ours, 65536):
+                    shown += block
+            except OSError:  # how Linux says that the other end has closed
+                pass
+        os.close(ours)
+        return shown
+
+    assert b"344 rows\x1b" in on_terminal("fit t.csv -k 2").replace(b"\r\n", b"")
+    shown = on_terminal("predict model.json t.csv")
+    assert b"\\x1b]0;title" in shown
+    assert b"\x1b" not in shown
