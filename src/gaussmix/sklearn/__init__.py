@@ -12,9 +12,17 @@ except ModuleNotFoundError as error:
     ) from error
 
 from gaussmix.sklearn.bayesian import BayesianGaussianMixture
+from gaussmix.sklearn.classifier import MixtureClassifier
 from gaussmix.sklearn.gaussian import GaussianMixture
+from gaussmix.sklearn.imputer import MixtureImputer
+from gaussmix.sklearn.outliers import MixtureOutlierDetector
+from gaussmix.sklearn.regressor import MixtureRegressor
 
 __all__ = [
     "BayesianGaussianMixture",
     "GaussianMixture",
+    "MixtureClassifier",
+    "MixtureImputer",
+    "MixtureOutlierDetector",
+    "MixtureRegressor",
 ]

@@ -3,11 +3,13 @@
 import functools
 from collections.abc import Callable
 from contextlib import suppress
+from numbers import Real
 from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_random_state
+from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gaussmix._types import Floats, Names, Rows
@@ -19,6 +21,7 @@ Random: TypeAlias = np.random.RandomState | np.random.Generator
 RandomSeed: TypeAlias = int | Random | None
 
 SEEDS = ["random_state", np.random.Generator]
+NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 
 
 def fitting(method: Method) -> Method:
@@ -95,3 +98,10 @@ def frequencies(sample_weight: Any, n: int) -> Floats | None:
     if weights is not None and not weights.any():
         raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
     return None if weights is None or (weights == 1).all() else weights
+
+
+def required(y: Any, estimator: Estimator) -> Any:
+    """The targets, with NaN for a masked one, which is then refused."""
+    if y is None:
+        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+    return as_array(y, "y") if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y) else y

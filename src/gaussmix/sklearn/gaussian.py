@@ -153,7 +153,7 @@ class GaussianMixture(MixtureEstimator):
             start = self.model_
         elif any(given is not None for given in (self.weights_init, self.means_init, self.precisions_init)):
             starts = Starts(self._source(rows, weights), layout)
-            rule = self._rule(starts, Regulariser.adding(self.reg_covar, layout.d, starts.backend))[0]
+            rule = self._rule(starts, self._regulariser(starts))[0]
             start = self._start(starts, rule, self._random()).mixture(slice(None), self._names)
         return Stream(
             layout.k,

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -12,12 +12,12 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from gaussmix._types import Floats, Ints, Names, Rows
 from gaussmix.backends import choose
 from gaussmix.backends.threads import blas_kept_aside
-from gaussmix.errors import warn
+from gaussmix.errors import CollapseWarning, warn
 from gaussmix.fitting.batch import Estimate
 from gaussmix.fitting.loop import expect
 from gaussmix.fitting.problem import require_room
 from gaussmix.fitting.rules import Regulariser, Rule
-from gaussmix.sklearn.estimator import SEEDS, Random, fitting, frequencies
+from gaussmix.sklearn.estimator import NOT_NEGATIVE, SEEDS, Random, fitting, frequencies
 from gaussmix.sklearn.iterations import Bound, Iterations, ill_defined
 from gaussmix.sklearn.layout import Layout
 from gaussmix.sklearn.parameters import MixtureParameters
@@ -39,8 +39,8 @@ class MixtureEstimator(MixtureParameters, ABC):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "n_components": [Interval(Integral, 1, None, closed="left")],
         "covariance_type": [StrOptions({"full", "tied", "diag", "spherical"})],
-        "tol": [Interval(Real, 0, None, closed="left")],
-        "reg_covar": [Interval(Real, 0, None, closed="left")],
+        "tol": [NOT_NEGATIVE],
+        "reg_covar": [NOT_NEGATIVE],
         "max_iter": [Interval(Integral, 0, None, closed="left")],
         "n_init": [Interval(Integral, 1, None, closed="left")],
         "init_params": [StrOptions({"kmeans", "k-means++", "random", "random_from_data"})],
@@ -97,9 +97,7 @@ class MixtureEstimator(MixtureParameters, ABC):
         require_room(layout.k, layout.d, layout.family.form)
         with blas_kept_aside(layout.d):
             starts = Starts(source, layout)
-            rule, bound = self._rule(
-                starts, Regulariser.adding(float(self.reg_covar), layout.d, starts.backend)
-            )
+            rule, bound = self._rule(starts, self._regulariser(starts))
             if self._can_go_on(layout, names):
                 best = self._go_on(source, rule, bound)
             else:
@@ -116,6 +114,11 @@ class MixtureEstimator(MixtureParameters, ABC):
                 f"Best performing initialization did not converge in {self.max_iter} steps. "
                 "Raise max_iter or tol, or try another start.",
                 ConvergenceWarning,
+            )
+        if not self.reg_covar and best.state.estimate.status.any():
+            warn(
+                "A component has collapsed onto one value. Raise reg_covar, or lower n_components.",
+                CollapseWarning,
             )
         return rows
 
@@ -138,16 +141,20 @@ class MixtureEstimator(MixtureParameters, ABC):
         used = ~np.isnan(rows).all(axis=1) & (weights is None or weights > 0)
         return self._source(rows[used], None if weights is None else frequencies(weights[used], n))
 
+    def _regulariser(self, starts: Starts) -> Regulariser:
+        if self.reg_covar or starts.layout.kind in ("full", "tied"):
+            return Regulariser.adding(float(self.reg_covar), starts.layout.d, starts.backend)
+        # scikit-learn goes on when a variance collapses after the start, since rounding keeps it above 0.
+        return Regulariser(0.0, starts.rounding, starts.backend)
+
     def _iterations(self, number: int, bound: Bound) -> Iterations:
         return Iterations(number, bound, self.tol, self.verbose, self.verbose_interval)
 
     def _run_afresh(self, number: int, starts: Starts, rule: Rule, bound: Bound, rng: Random) -> Iterations:
         iterations, start = self._iterations(number, bound), self._start(starts, rule, rng)
-        if not self.reg_covar:
-            # Rounding can leave a singular covariance a positive pivot.
-            rounding = np.square(4e-16 * starts.source.survey.mean)
-            if starts.backend.factorize(start.covs.copy(), rounding)[1].any():
-                raise ill_defined()
+        # Rounding can leave a singular covariance a positive pivot.
+        if not self.reg_covar and starts.backend.factorize(start.covs.copy(), 2 * starts.rounding)[1].any():
+            raise ill_defined()
         iterations.run(starts.source, rule, expect(starts.source, start), -math.inf, self.max_iter)
         return iterations
 

@@ -40,6 +40,13 @@ class Starts:
         survey = self.source.survey
         return self._sample.filled + survey.mean if survey.n_missing else self.source.block.rows
 
+    @property
+    def rounding(self) -> Floats:
+        """The variance that rounding alone can give each column: (d,)."""
+        survey = self.source.survey
+        variances = np.square(4e-16 * np.hypot(survey.mean, np.sqrt(survey.variance)))
+        return np.full_like(variances, variances.mean()) if self.layout.kind == "spherical" else variances
+
     def overall_covariance(self) -> Floats:
         """Of all the rows, as a stack of one."""
         if self.source.survey.n_missing:

@@ -1,0 +1,88 @@
+"""``MixtureImputer``: conditional means from a mixture that was chosen for imputing."""
+
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from gaussmix._types import Rows
+from gaussmix.backends import choose
+from gaussmix.backends.threads import blas_kept_aside
+from gaussmix.fitting.problem import require_room
+from gaussmix.linalg import Form
+from gaussmix.sklearn.estimator import SEEDS, Estimator, RandomSeed, fitting
+from gaussmix.sklearn.shrinkage import ShrunkFits
+from gaussmix.sklearn.tuning import SHRINKAGES, SIZES, best_recipe
+from gaussmix.sources.memory import ArraySource
+
+_TOLERANCE = 1e-4
+
+
+class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: ignore[misc]
+    """Fills each gap with its expected value given the rest of its row. Observed cells stay as they are.
+
+    Each argument that is None is chosen by cross-validation, for the least squared error in standardised cells.
+
+    Args:
+        n_components: The number of components.
+        covariance_type: "full", "tied", "diag" or "spherical". None tries the first two.
+        shrinkage: How many rows of uncorrelated columns the covariances are averaged with.
+        random_state: An integer, a RandomState, a Generator or None.
+
+    Attributes:
+        model_: The Mixture. Its ``impute`` also gives standard deviations and draws.
+        n_components_: As given or chosen, like ``covariance_type_`` and ``shrinkage_``.
+
+    >>> x = np.linspace(0, 10, 100)
+    >>> MixtureImputer().fit(np.column_stack([x, 2 * x])).transform([[3, np.nan]]).round(1)
+    array([[3., 6.]])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "n_components": [None, Interval(Integral, 1, None, closed="left")],
+        "covariance_type": [None, StrOptions({"full", "tied", "diag", "spherical"})],
+        "shrinkage": [None, Interval(Real, 0, None, closed="neither")],
+        "random_state": SEEDS,
+    }
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        covariance_type: str | None = None,
+        shrinkage: float | None = None,
+        random_state: RandomSeed = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.shrinkage = shrinkage
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @fitting
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to (n, d) rows, with or without gaps."""
+        rows, rng = self._read(X, reset=True), self._generator()
+        source, d = ArraySource(rows, None, choose(), self._names), rows.shape[1]
+        sizes = SIZES if self.n_components is None else (self.n_components,)
+        if sizes[0] > (n := source.survey.n_rows):
+            raise ValueError(f"n_components is {sizes[0]}, but n_samples = {n}. Ask for fewer components.")
+        families = ("tied", "full") if self.covariance_type is None else (self.covariance_type,)
+        shrinkages = SHRINKAGES if self.shrinkage is None else (self.shrinkage,)
+        require_room(sizes[0], d, Form.DIAGONAL if families[0] in ("diag", "spherical") else Form.FULL)
+        with blas_kept_aside(d):
+            recipe = best_recipe(source, sizes, families, shrinkages, rng)
+            self.model_ = ShrunkFits(source, recipe.k, _TOLERANCE, rng).model(recipe)
+        self.n_components_, self.covariance_type_, self.shrinkage_ = recipe
+        return self
+
+    def transform(self, X: Any) -> Rows:
+        """A copy of the (n, d) rows, with no gaps."""
+        rows = self._fitted_rows(X)
+        return np.asarray(self.model_.impute(rows), rows.dtype)

@@ -1,0 +1,49 @@
+"""Estimators whose mixtures come from ``gaussmix.fit`` or ``gaussmix.select``."""
+
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from gaussmix._types import Floats, Names, Rows
+from gaussmix.backends import choose
+from gaussmix.distributions import Mixture
+from gaussmix.fitting.api import fit
+from gaussmix.fitting.families import ALIASES, CODES
+from gaussmix.fitting.selection import select
+from gaussmix.sklearn.estimator import SEEDS, Estimator
+from gaussmix.sources.memory import ArraySource
+
+_SIZES = range(1, 10)
+
+
+class SearchingEstimator(Estimator):
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "n_components": [None, Interval(Integral, 1, None, closed="left"), "array-like"],
+        "covariance_type": [StrOptions({*ALIASES, *CODES, "all"}), list, tuple],
+        "effort": [Interval(Real, 0, 1000, closed="both")],
+        "random_state": SEEDS,
+    }
+
+    n_components: Any
+    covariance_type: Any
+    effort: float
+
+    def _search(
+        self, rows: Rows, weights: Floats | None, names: Names, rng: np.random.Generator, **options: Any
+    ) -> Mixture:
+        """Fit the one mixture that the arguments describe, or choose among several by BIC."""
+        source, k, family = (
+            ArraySource(rows, weights, choose(), names),
+            self.n_components,
+            self.covariance_type,
+        )
+        if isinstance(k, Integral) and k > source.survey.n_rows:
+            raise ValueError(
+                f"n_components is {k}, but n_samples = {source.survey.n_rows}. Ask for fewer components."
+            )
+        options |= {"covariance": family, "seed": rng, "effort": self.effort}
+        if isinstance(k, Integral) and isinstance(family, str) and family != "all":
+            return fit(source, int(k), **options).model
+        return select(source, _SIZES if k is None else k, **options).best.model

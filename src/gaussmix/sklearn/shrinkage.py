@@ -1,0 +1,90 @@
+"""Mixtures whose covariances are shrunk, so that a few rows a column are enough to impute from."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints
+from gaussmix.backends.native import NativeBackend
+from gaussmix.distributions import Mixture
+from gaussmix.fitting.batch import Estimate, pick
+from gaussmix.fitting.families import Family
+from gaussmix.fitting.loop import expect, from_partition, run
+from gaussmix.fitting.prior import Conjugate
+from gaussmix.fitting.rules import MaximumLikelihood, Regulariser, Rule
+from gaussmix.fitting.sample import Sample
+from gaussmix.fitting.search import sample_size
+from gaussmix.fitting.starts import Starts
+from gaussmix.fitting.stopping import RemainingGain
+from gaussmix.linalg import Form
+from gaussmix.sources.base import Source
+
+_STARTS = 3
+_MOST_STEPS = 100
+_MEAN_ROWS = 0.01
+
+
+class Recipe(NamedTuple):
+    """``shrinkage`` is how many rows of uncorrelated columns the covariances are averaged with."""
+
+    k: int
+    covariance: str
+    shrinkage: float
+
+
+class ShrunkFits:
+    """Fits recipes to one source, until the gain still to come is ``tol`` a row."""
+
+    def __init__(self, source: Source, most: int, tol: float, rng: np.random.Generator) -> None:
+        self.source, self.tol, self.d = source, tol, len(source.survey.mean)
+        self.sample = Sample(source, sample_size(self.d, most, Form.FULL, 1), rng, NativeBackend())
+        self.starts = Starts(self.sample, [most], rng)
+        self._partitions: dict[int, Ints] = {}
+        self._found: dict[Recipe, Estimate] = {}
+
+    def model(self, recipe: Recipe) -> Mixture:
+        estimate = self._estimate(recipe)
+        return estimate.mixture(np.argsort(-estimate.weights[0], kind="stable"), self.source.names)
+
+    def _estimate(self, recipe: Recipe) -> Estimate:
+        if recipe not in self._found:
+            self._found[recipe] = self._fit(recipe)
+        return self._found[recipe]
+
+    def _fit(self, recipe: Recipe) -> Estimate:
+        k, covariance, rows = recipe
+        if covariance == "full" and k > 1:
+            # A component's own covariance leans on the tied one, which is a far better guess than the diagonal.
+            tied = self._estimate(recipe._replace(covariance="tied"))
+            rule = self._rule(covariance, tied.covs[:, :1], 2 * self.d + rows)
+            return self._best(self.source, rule, rule.start(tied.mixture(slice(None), None)))
+        variances = (self.source.survey.variance + self.sample.floor) / k ** (2 / self.d)
+        rule = self._rule(covariance, variances[None, None], rows / k)
+        best = self._best(
+            self.sample.source, rule, from_partition(self.sample.source, rule, self._labels(k), k)
+        )
+        return best if self.sample.is_all else self._best(self.source, rule, best)
+
+    def _labels(self, k: int) -> Ints:
+        if k not in self._partitions:
+            starts = self.starts
+            self._partitions[k] = np.stack(
+                [
+                    starts.kmeans(starts.standardised, k, self.sample.weights)
+                    for _ in range(_STARTS if k > 1 else 1)
+                ]
+            )
+        return self._partitions[k]
+
+    def _rule(self, covariance: str, target: Floats, rows: float) -> Rule:
+        """Each component's covariance is averaged with so many rows of the target."""
+        prior = Conjugate(_MEAN_ROWS, rows - self.d - 2, self.source.survey.mean, rows * target, False)
+        regulariser = Regulariser(0.0, self.sample.floor, self.sample.backend)
+        return MaximumLikelihood(Family.named(covariance, self.d), regulariser, prior)
+
+    def _best(self, source: Source, rule: Rule, starts: Estimate) -> Estimate:
+        stop = RemainingGain(self.tol * source.survey.total, accelerated=True)
+        state = run(
+            source, rule, expect(source, starts), max_iter=_MOST_STEPS, stop=stop, accelerate=True
+        ).state
+        return pick(state.estimate, [int(state.objective.argmax())])
