@@ -1,4 +1,4 @@
-"""Compile every kernel for one architecture, which needs no GPU, and print each one's shared memory.
+"""Compile every tiling for one architecture, which needs no GPU, and print each one's shared memory.
 
 python tests/gpu/compile_kernels.py 90
 """
@@ -12,12 +12,13 @@ from gaussmix.backends.gpu import kernels
 from gaussmix.backends.gpu.tilings import TILINGS
 
 
-def build(kernel, tiling, architecture):
+def build(tiling, architecture):
+    kernel = kernels.run_pass
     real = "*fp64" if tiling.products == "float64" else "*fp32"
     types = dict.fromkeys(kernel.arg_names, "*fp64") | dict.fromkeys(tiling.constants, "constexpr")
     types |= dict.fromkeys(["rows", "constants", "means", "factors", "centres", "scratch"], real)
-    types |= dict.fromkeys(["n", "d", "k", "slots", "weighted", "labelled", "with_posterior"], "i32")
-    types |= {"sizes": "*i32", "labels": "*i32" if kernel is kernels.accumulate else "*i64"}
+    types |= dict.fromkeys(["task", "n", "d", "slots", "weighted"], "i32")
+    types |= {"sizes": "*i32", "partition": "*i32", "labels": "*i64"}
     signature = {name: types[name] for name in kernel.arg_names}
     # Aligned loads are the ones that get staged in shared memory, so this is the case that needs most.
     aligned = [place for place, (name, kind) in enumerate(signature.items()) if kind[0] == "*" or name == "d"]
@@ -28,5 +29,4 @@ def build(kernel, tiling, architecture):
 
 if __name__ == "__main__":
     for tiling in TILINGS:
-        for kernel in kernels.accumulate, kernels.evaluate:
-            print(build(kernel, tiling, int(sys.argv[1])).metadata.shared, kernel.__name__, tiling)
+        print(build(tiling, int(sys.argv[1])).metadata.shared, tiling)

@@ -19,5 +19,5 @@ def test_gpu_kernels_compile_and_fit_in_shared_memory(architecture):
     done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "0"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     lines = done.stdout.splitlines()
-    assert len(lines) == 2 * len(TILINGS)
+    assert len(lines) == len(TILINGS)
     assert not [line for line in lines if int(line.split()[0]) > SHARED_MEMORY]

@@ -1,15 +1,19 @@
-"""Lay a batch of models out for the fused kernels, and launch them."""
+"""Lay a batch of models out for the fused kernel, and launch it."""
+
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Ints
 from gaussmix.backends.gpu import kernels
 from gaussmix.backends.gpu.devices import Device
 from gaussmix.backends.gpu.tilings import Tiling
 from gaussmix.linalg import LOG_2PI, Form, form_of, log_root_det
 from gaussmix.stats import Components, Scores, Stats
+
+_FLOAT64_ARRAYS = "weights", "counts", "first", "scatter", "totals", "logpdf", "certainty", "posterior"
 
 
 class FusedPass:
@@ -62,23 +66,31 @@ class FusedPass:
         programs = max(1, min(wanted, affordable, -(-n // span)))
         return self.device.zeros(m, programs, self.slots, span, dtype=self.dtype)
 
-    def accumulate(self, rows: Tensor, weights: Tensor | None, labels: Tensor | None) -> Stats:
-        (m, k, d), n, zeros = self.centres.shape, len(rows), self.device.zeros
-        scratch = self._scratch(n, self.width + int(np.prod(self.matrix)))
-        programs = scratch.shape[1]
-        shapes = (self.slots,), (self.slots, self.width), (self.slots, *self.matrix), (2,)
-        partials = [zeros(m, programs, *shape) for shape in shapes]
-        sizes = self.device.upload(self.sizes if labels is None else np.full(m, k)).int()
-        kernels.accumulate[programs, m](
-            rows.to(self.dtype).contiguous(),
-            partials[0] if weights is None else weights.contiguous(),
-            sizes if labels is None else labels.int().contiguous(),
-            *(sizes, self.constants, self.means, self.factors, self.centre_points, scratch, *partials),
-            *(n, d, self.slots, int(weights is not None), int(labels is not None)),
-            **self.tiling.constants,
-            **self.tiling.options,
+    def _launch(self, task: Any, rows: Tensor, sizes: Ints, scratch: Tensor, **arrays: Tensor | None) -> None:
+        """The arrays that a task does not touch may be None or left out."""
+        spare = self.device.zeros(1)
+        unused = dict.fromkeys(_FLOAT64_ARRAYS, spare)
+        unused |= {"partition": spare.view(torch.int32), "labels": spare.view(torch.int64)}
+        given = {name: array.contiguous() for name, array in arrays.items() if array is not None}
+        kernels.run_pass[scratch.shape[1], len(sizes)](
+            *(task.value, rows.to(self.dtype).contiguous(), *rows.shape, self.device.upload(sizes).int()),
+            *(self.slots, self.constants, self.means, self.factors, scratch, int("weights" in given)),
+            centres=self.centre_points,
+            **(unused | given | self.tiling.constants | self.tiling.options),
         )
-        counts, first, scatter, totals = (partial.sum(dim=1) for partial in partials)
+
+    def accumulate(self, rows: Tensor, weights: Tensor | None, labels: Tensor | None) -> Stats:
+        (m, k, d), n = self.centres.shape, len(rows)
+        scratch = self._scratch(n, self.width + int(np.prod(self.matrix)))
+        each = {"counts": (), "first": (self.width,), "scatter": self.matrix}
+        partials = {name: self.device.zeros(*scratch.shape[:3], *shape) for name, shape in each.items()}
+        partials["totals"] = self.device.zeros(*scratch.shape[:2], 2)
+        if labels is None:
+            self._launch(kernels.SUMS, rows, self.sizes, scratch, weights=weights, **partials)
+        else:
+            arrays = {"weights": weights, "partition": labels.int(), **partials}
+            self._launch(kernels.PARTITION_SUMS, rows, np.full(m, k), scratch, **arrays)
+        counts, first, scatter, totals = (partial.sum(dim=1) for partial in partials.values())
         scatter = scatter[:, :k, :d]
         if self.form is not Form.DIAGONAL:
             scatter = (scatter[..., :d] + scatter[..., :d].mT) / 2
@@ -92,23 +104,15 @@ class FusedPass:
 
     def evaluate(self, rows: Tensor, *, posterior: bool, fill: bool) -> Scores:
         (_, k, d), n, zeros = self.centres.shape, len(rows), self.device.zeros
-        scratch = self._scratch(n, 0)
-        logpdf, labels, certainty = zeros(n), zeros(n, dtype=torch.int64), zeros(n)
-        shares = zeros(n, k) if posterior else None
-        kernels.evaluate[(scratch.shape[1],)](
-            rows.to(self.dtype).contiguous(),
-            *(self.constants, self.means, self.factors, scratch, logpdf, labels, certainty),
-            logpdf if shares is None else shares,
-            *(n, d, k, self.slots, int(posterior)),
-            **self.tiling.constants,
-            **self.tiling.options,
-        )
-        scores = Scores(logpdf + float(self.shared[0]), labels, certainty, shares)
-        return (
-            scores._replace(filled=rows.to(torch.float64, copy=True), variances=zeros(n, d))
-            if fill
-            else scores
-        )
+        arrays = {"logpdf": zeros(n), "labels": zeros(n, dtype=torch.int64), "certainty": zeros(n)}
+        if posterior:
+            arrays["posterior"] = zeros(n, k)
+        task = kernels.POSTERIOR if posterior else kernels.SCORES
+        self._launch(task, rows, np.array([k]), self._scratch(n, 0), **arrays)
+        arrays["logpdf"] += float(self.shared[0])
+        if fill:
+            arrays |= {"filled": rows.to(torch.float64, copy=True), "variances": zeros(n, d)}
+        return Scores(**arrays)
 
 
 def _round_up(value: int, multiple: int) -> int:

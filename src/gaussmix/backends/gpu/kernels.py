@@ -1,6 +1,6 @@
 # Triton reads annotations as part of its language, where only tl.constexpr has a meaning.
 # mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-calls, allow-untyped-decorators
-"""The fused Triton kernels, for contiguous rows without gaps.
+"""The fused Triton kernel, for contiguous rows without gaps.
 
 A program takes SPAN rows at a time. It scores them into its own (k, SPAN) scratch, normalises them,
 and adds their moments to its own float64 sums. Programs share nothing, so no result depends on timing.
@@ -11,6 +11,9 @@ a point is a pair, the rounded value and the remainder, so that its rounding cos
 
 import triton
 import triton.language as tl
+
+# What a pass is to produce. One kernel serves all four, so that a fit and its predictions compile once.
+SUMS, PARTITION_SUMS, SCORES, POSTERIOR = map(tl.constexpr, range(4))
 
 
 @triton.jit
@@ -183,20 +186,74 @@ def _add_diagonal(
         _add_to(scatter + cells, tl.sum(square, 1))
 
 
-@triton.jit(do_not_specialize=["n", "slots", "weighted", "labelled"])
-def accumulate(
-    rows, weights, labels, sizes, constants, means, factors, centres, scratch,
-    counts, first, scatter, totals, n, d, slots, weighted, labelled,
+@triton.jit
+def _store_posterior(scratch, best, total, posterior, count, k, SPAN: tl.constexpr):
+    i = tl.arange(0, SPAN)[:, None]
+    # Four components at a time fill a 32-byte sector of each row.
+    for group in range(0, k, 4):
+        j = group + tl.arange(0, 4)[None, :]
+        inside = (i < count) & (j < k)
+        score = tl.load(scratch + j * SPAN + i, mask=inside)
+        tl.store(posterior + i * k + j, tl.exp(score - best[:, None]) / total[:, None], mask=inside)
+
+
+@triton.jit
+def _weigh_scores(scratch, best, total, weight, totals, k, SPAN: tl.constexpr, GROUP: tl.constexpr):
+    """Add to the log-likelihood, and replace each score by the root of its share."""
+    i = tl.arange(0, SPAN)
+    used, doubt = weight > 0, tl.log(total).to(tl.float64)
+    _add_to(totals, tl.sum(tl.where(used, weight * (best + doubt), 0.0)))
+    _add_to(totals + 1, -tl.sum(tl.where(used, weight * doubt, 0.0)))
+    scale = tl.sqrt(weight.to(total.dtype) / total)
+    # Responsibilities so small that their products would underflow count as zero.
+    negligible = -690.0 if total.dtype == tl.float64 else -60.0
+    for j in range(k):
+        behind = tl.load(scratch + j * SPAN + i) - best
+        tl.store(
+            scratch + j * SPAN + i, tl.where(used & (behind > negligible), scale * tl.exp(0.5 * behind), 0.0)
+        )
+    for j in range(k, tl.cdiv(k, GROUP) * GROUP):
+        tl.store(scratch + j * SPAN + i, 0.0)
+
+
+@triton.jit
+def _add_moments(
+    rows, centres, scratch, counts, first, scatter, count, d, k,
+    SPAN: tl.constexpr, WIDTH: tl.constexpr, ROWS: tl.constexpr, GROUP: tl.constexpr,
+    DIAGONAL: tl.constexpr, PRODUCTS: tl.constexpr,
+):  # fmt: skip
+    """The scratch holds √(weight × responsibility), which makes the scatter a Gram matrix."""
+    for group in range(0, k, GROUP):
+        j = group + tl.arange(0, GROUP)
+        roots = scratch + j * SPAN
+        root = tl.load(roots[:, None] + tl.arange(0, SPAN)[None, :])
+        mass = tl.sum(root * root, 1)
+        if tl.max(mass) > 0:
+            _add_to(counts + j, mass)
+            if DIAGONAL:
+                _add_diagonal(rows, centres, roots, first, scatter, count, d, j, WIDTH, ROWS, GROUP)
+            else:
+                _add_full(rows, centres, roots, first, scatter, count, d, j, WIDTH, ROWS, GROUP, PRODUCTS)
+
+
+@triton.jit(do_not_specialize=["task", "n", "slots", "weighted"])
+def run_pass(
+    task, rows, n, d, sizes, slots, constants, means, factors, scratch,
+    weighted, weights, partition, centres, counts, first, scatter, totals,
+    logpdf, labels, certainty, posterior,
     SPAN: tl.constexpr, WIDTH: tl.constexpr, SCORE_ROWS: tl.constexpr, MOMENT_ROWS: tl.constexpr,
     GROUP: tl.constexpr, DIAGONAL: tl.constexpr, PRODUCTS: tl.constexpr,
 ):  # fmt: skip
-    """The grid is (programs, models). A model uses the first ``sizes[model]`` of its ``slots`` components."""
+    """The grid is (programs, models). A model uses the first ``sizes[model]`` of its ``slots`` components.
+
+    The second line of arguments serves the two sums, and the third the scores.
+    """
     model = tl.program_id(1).to(tl.int64)
     program = model * tl.num_programs(0) + tl.program_id(0)
     width = tl.cdiv(d, WIDTH) * WIDTH
     area = width if DIAGONAL else WIDTH * WIDTH
     k = tl.load(sizes + model)
-    labels += model * n
+    partition += model * n
     constants += model * slots
     means += model * slots * 2 * width
     centres += model * slots * 2 * width
@@ -210,73 +267,27 @@ def accumulate(
         span, count = rows + start * d, tl.minimum(n - start, SPAN)
         weight = tl.load(weights + start + i, mask=i < count * weighted, other=1.0)
         weight = tl.where(i < count, weight, 0.0)
-
-        # The scratch is left holding √(weight × responsibility), which makes the scatter a Gram matrix.
-        if labelled != 0:
-            given = tl.load(labels + start + i, mask=i < count, other=0)
+        if task == PARTITION_SUMS:
+            given = tl.load(partition + start + i, mask=i < count, other=0)
             for slot in range(slots):
                 tl.store(scratch + slot * SPAN + i, tl.where(given == slot, tl.sqrt(weight), 0.0))
         else:
-            best, _, total = _score(
+            best, label, total = _score(
                 span, constants, means, factors, scratch, count, d, k,
                 SPAN, WIDTH, SCORE_ROWS, GROUP, DIAGONAL, PRODUCTS,
             )  # fmt: skip
-            used, doubt = weight > 0, tl.log(total).to(tl.float64)
-            _add_to(totals + 2 * program, tl.sum(tl.where(used, weight * (best + doubt), 0.0)))
-            _add_to(totals + 2 * program + 1, -tl.sum(tl.where(used, weight * doubt, 0.0)))
-            scale = tl.sqrt(weight.to(total.dtype) / total)
-            # Responsibilities so small that their products would underflow count as zero.
-            negligible = -690.0 if PRODUCTS == "float64" else -60.0
-            for slot in range(k):
-                behind = tl.load(scratch + slot * SPAN + i) - best
-                kept = used & (behind > negligible)
-                tl.store(scratch + slot * SPAN + i, tl.where(kept, scale * tl.exp(0.5 * behind), 0.0))
-            for slot in range(k, tl.cdiv(k, GROUP) * GROUP):
-                tl.store(scratch + slot * SPAN + i, 0.0)
+            if task == SUMS:
+                _weigh_scores(scratch, best, total, weight, totals + 2 * program, k, SPAN, GROUP)
+            else:
+                tl.store(logpdf + start + i, best.to(tl.float64) + tl.log(total), mask=i < count)
+                tl.store(labels + start + i, label, mask=i < count)
+                tl.store(certainty + start + i, 1 / total, mask=i < count)
+                if task == POSTERIOR:
+                    _store_posterior(scratch, best, total, posterior + start * k, count, k, SPAN)
         tl.debug_barrier()
-
-        for group in range(0, k, GROUP):
-            j = group + tl.arange(0, GROUP)
-            roots = scratch + j * SPAN
-            root = tl.load(roots[:, None] + i[None, :])
-            mass = tl.sum(root * root, 1)
-            if tl.max(mass) > 0:
-                _add_to(counts + j, mass)
-                if DIAGONAL:
-                    _add_diagonal(
-                        span, centres, roots, first, scatter, count, d, j, WIDTH, MOMENT_ROWS, GROUP
-                    )
-                else:
-                    _add_full(
-                        span, centres, roots, first, scatter, count, d, j, WIDTH, MOMENT_ROWS, GROUP, PRODUCTS
-                    )
-        tl.debug_barrier()
-
-
-@triton.jit(do_not_specialize=["n", "k", "slots", "with_posterior"])
-def evaluate(
-    rows, constants, means, factors, scratch, logpdf, labels, certainty, posterior,
-    n, d, k, slots, with_posterior,
-    SPAN: tl.constexpr, WIDTH: tl.constexpr, SCORE_ROWS: tl.constexpr, MOMENT_ROWS: tl.constexpr,
-    GROUP: tl.constexpr, DIAGONAL: tl.constexpr, PRODUCTS: tl.constexpr,
-):  # fmt: skip
-    scratch += tl.program_id(0).to(tl.int64) * slots * SPAN
-    i = tl.arange(0, SPAN)
-    for start in range(tl.program_id(0) * SPAN, n, tl.num_programs(0) * SPAN):
-        count = tl.minimum(n - start, SPAN)
-        best, label, total = _score(
-            rows + start * d, constants, means, factors, scratch, count, d, k,
-            SPAN, WIDTH, SCORE_ROWS, GROUP, DIAGONAL, PRODUCTS,
-        )  # fmt: skip
-        tl.store(logpdf + start + i, best.to(tl.float64) + tl.log(total), mask=i < count)
-        tl.store(labels + start + i, label, mask=i < count)
-        tl.store(certainty + start + i, 1 / total, mask=i < count)
-        if with_posterior != 0:
-            # Four components at a time fill a 32-byte sector of each row.
-            for group in range(0, k, 4):
-                j = group + tl.arange(0, 4)[None, :]
-                inside = (i[:, None] < count) & (j < k)
-                score = tl.load(scratch + j * SPAN + i[:, None], mask=inside)
-                share = tl.exp(score - best[:, None]) / total[:, None]
-                tl.store(posterior + (start + i[:, None]) * k + j, share, mask=inside)
-        tl.debug_barrier()
+        if task < SCORES:
+            _add_moments(
+                span, centres, scratch, counts, first, scatter, count, d, k,
+                SPAN, WIDTH, MOMENT_ROWS, GROUP, DIAGONAL, PRODUCTS,
+            )  # fmt: skip
+            tl.debug_barrier()

@@ -1,4 +1,4 @@
-"""How the fused kernels cut up their work: one configuration for each form, width and arithmetic."""
+"""How the fused kernel cuts up its work: one configuration for each form, width and arithmetic."""
 
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -7,7 +7,7 @@ Products: TypeAlias = Literal["float64", "split", "tf32"]
 
 
 class Tiling(NamedTuple):
-    """The kernels' compile-time constants.
+    """The kernel's compile-time constants.
 
     Attributes:
         width: Columns in a tile. A full matrix must fit in it; diagonal ones go a tile at a time.
@@ -45,27 +45,23 @@ class Tiling(NamedTuple):
         }
 
 
-_FLOAT32 = [
+TILINGS = [
     Tiling(False, "split", 16, 128, 32, 4, 4),
     Tiling(False, "split", 32, 128, 32, 4, 2),
     Tiling(False, "split", 64, 64, 32, 1, 2),
-]
-TILINGS = [
-    *_FLOAT32,
-    *(tiling._replace(products="tf32") for tiling in _FLOAT32),
+    Tiling(False, "tf32", 32, 128, 32, 4, 2),
+    Tiling(False, "tf32", 64, 64, 32, 1, 2),
     Tiling(False, "float64", 16, 64, 16, 4, 4),
     Tiling(False, "float64", 32, 64, 16, 4, 2),
     Tiling(False, "float64", 64, 32, 16, 1, 2),
     Tiling(True, "split", 8, 128, 64, 4, 4),
-    Tiling(True, "split", 32, 64, 16, 4, 4),
     Tiling(True, "float64", 8, 64, 32, 4, 4),
-    Tiling(True, "float64", 32, 32, 8, 4, 4),
 ]
 
 
 def tiling_for(d: int, diagonal: bool, products: Products) -> Tiling | None:
     """Return the narrowest tiling that serves, or None for full matrices wider than any."""
-    if diagonal and products == "tf32":
-        products = "split"  # The diagonal form has no matrix product to economise on.
-    candidates = [tiling for tiling in TILINGS if (tiling.diagonal, tiling.products) == (diagonal, products)]
-    return next((tiling for tiling in candidates if d <= tiling.width), candidates[-1] if diagonal else None)
+    if products == "tf32" and (diagonal or d <= 16):
+        products = "split"  # There is too little matrix product to economise on.
+    candidates = (tiling for tiling in TILINGS if (tiling.diagonal, tiling.products) == (diagonal, products))
+    return next((tiling for tiling in candidates if diagonal or d <= tiling.width), None)
