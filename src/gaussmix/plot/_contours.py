@@ -77,7 +77,8 @@ def _log_heights(scene: Scene, levels: Sequence[float]) -> Floats:
     logs = np.concatenate([model.logpdf(_placed(model[c], spiral)) for c in scene.present])
     masses = np.outer(model.weights[scene.present], -np.diff(np.exp(-(rings**2) / 2))).ravel()
     order = np.argsort(logs)
-    return np.interp(1 - np.array(levels), masses[order].cumsum() - masses[order] / 2, logs[order])
+    below = masses[order].cumsum() - masses[order] / 2
+    return np.asarray(np.interp(1 - np.array(levels), below, logs[order]))
 
 
 def _placed(component: Gaussian, standard: Floats) -> Floats:
@@ -117,4 +118,5 @@ def _trusted(points: Floats, accurate: Any, covered: list[tuple[Gaussian, float]
             fresh[fresh] = component.mahalanobis(points[fresh]) > radius
     # One more point at each end makes a piece meet its neighbour.
     kept = (fresh | np.roll(fresh, 1) | np.roll(fresh, -1)) & accurate
-    return np.where(kept[:, None], points, np.nan)[kept | np.roll(kept, 1)]
+    line: Floats = np.where(kept[:, None], points, np.nan)[kept | np.roll(kept, 1)]
+    return line

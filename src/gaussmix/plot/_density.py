@@ -67,7 +67,7 @@ def curve(scene: Scene) -> Floats:
 def draw_density(
     ax: Axes, scene: Scene, bars: tuple[Floats, Floats] | None, *, sideways: bool = False, scale: float = 1.0
 ) -> dict[str, Artist]:
-    """Draw, and return the entries for a legend."""
+    """Draw, and return the entries for a legend. ``sideways`` turns the plot, and leaves the components out."""
     model, x = scene.model, curve(scene)
     entries: dict[str, Artist] = {}
 
@@ -80,7 +80,7 @@ def draw_density(
         orientation: Any = "horizontal" if sideways else "vertical"
         entries["data"] = ax.stairs(*bars, fill=True, color=PALE, linewidth=0, orientation=orientation)
     entries["model"] = line(model.pdf(x), color=INK, linewidth=1.9 * scale)
-    for c in scene.present if len(scene.present) > 1 else ():
+    for c in scene.present if len(scene.present) > 1 and not sideways else ():
         colour, _, dashes = look(c)
         heights = model.weights[c] * model[c].pdf(x)
         # Far tails would pile up along the axis, in the last component's colour.
@@ -88,7 +88,7 @@ def draw_density(
         drawn = line(heights, color=colour, linestyle=dashes, linewidth=1.2 * scale)
         if len(scene.present) <= MOST_IN_LEGEND:
             entries[f"component {c}"] = drawn
-        elif scale == 1 and not sideways:
+        elif scale == 1:
             peak = model.means[c, 0], np.nanmax(heights)
             ax.annotate(
                 str(c), peak, (0, 2), textcoords="offset points", ha="center", color=colour, size="x-small"

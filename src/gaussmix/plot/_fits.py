@@ -32,7 +32,7 @@ def convergence(fit: Fit, *, ax: Canvas = None) -> Axes:
     ax.plot(
         history, color=COLOURS[0], linewidth=1.5, marker="o" if len(history) <= 60 else "", markersize=3.5
     )
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     ax.ticklabel_format(axis="y", useOffset=bool(np.ptp(history) < 1e-5 * abs(history[-1])))
     is_loglik = math.isclose(history[-1], fit.loglik, rel_tol=1e-9, abs_tol=1e-9)
     name_axes(
@@ -74,7 +74,7 @@ def selection(result: Selection, *, ax: Canvas = None) -> Axes:
     highest = max((score - least for score in scores.values() if score is not None), default=0)
     ax.set_ylim(-1.5, max(1.4 * highest, 1.1 * _CLOSE))
     ax.yaxis.set_major_formatter("{x:,.0f}")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     name_axes(ax, "number of components", f"{criterion.upper()} above the best ({least:,.1f})")
     entries[f"best: {best.covariance}, {best.k}"] = ring
     add_legend(ax, entries, loc="center left", bbox_to_anchor=(1, 0.5), handlelength=2.6, frameon=False)

@@ -22,7 +22,7 @@ def refined(points: Floats, means: Floats, sds: Floats, steps: Floats) -> Floats
 
 def curve_points(span: tuple[float, float], means: Floats, sds: Floats) -> Floats:
     """Points on which every component's bell is smooth, reaches its peak, and comes down to the axis."""
-    landmarks = (means + sds * np.array([[-6], [0], [6]])).clip(*span)
+    landmarks = (means + sds * np.array([[-12], [-6], [0], [6], [12]])).clip(*span)
     return np.union1d(refined(np.linspace(*span, 400), means, sds, sds / 10), landmarks)
 
 
@@ -40,5 +40,5 @@ def bin_edges(values: Floats, weights: Floats, means: Floats, sds: Floats) -> Fl
         width = unit * max(1, round(width / unit))
     start = low - (unit or width) / 2
     edges = start + width * np.arange((high - start) // width + 2)
-    narrow = np.maximum(suited, unit) < width / 3
+    narrow = np.maximum(sds, unit) < width / 2
     return np.unique(refined(edges, means[narrow], sds[narrow], np.maximum(suited, unit)[narrow]))

@@ -70,12 +70,10 @@ def pairs(
 
 
 def _label_outer(panel: Any, x: str | None, y: str | None) -> None:
-    name_axes(panel, x, y, _LABEL_WIDTH)
+    name_axes(panel, x, y, width=_LABEL_WIDTH)
     panel.tick_params(labelbottom=x is not None, labelleft=y is not None, labelsize="small")
     for axis, title in ((panel.xaxis, x), (panel.yaxis, y)):
         axis.get_offset_text().set(visible=title is not None, size="x-small")
-        # The offset and a long label would meet in the corner.
-        axis.labelpad = 4
 
 
 def conditioning(

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 # A stretch in which a band bends or branches is cut in four, this many times over.
-_REFINEMENTS = 4
+_REFINEMENTS = 3
 _QUARTERS = np.array([0.25, 0.5, 0.75])
 
 
@@ -61,7 +61,7 @@ def regression(
     draw_points(ax, scene, INK, 0.8)
     x, ends = bands[0]
     mean = response.mean(x)
-    likely = ((ends[..., 0] <= mean) & (mean <= ends[..., 1])).any(axis=1)
+    likely = np.sum((ends[..., 0] <= mean) & (mean <= ends[..., 1]), axis=1) > 0
     entries["mean"] = ax.plot(x, np.where(likely, mean[:, 0], np.nan), color=COLOURS[1], linewidth=1.7)[0]
     if not likely.all():
         between = ~(likely & np.append(likely[1:], True) & np.append(True, likely[:-1]))
@@ -74,8 +74,8 @@ def regression(
 def _abscissae(scene: Scene) -> Floats:
     """Across the data, since a band beyond it would be an extrapolation; or else across the model."""
     values, (means, sds) = scene.values(0), scene.means_and_sds(0)
-    span = (values.min(), values.max()) if len(values) and np.ptp(values) else scene.span(0, 3)
-    return refined(np.linspace(*span, 200), means, sds, sds / 3)
+    low, high = (values.min(), values.max()) if len(values) and np.ptp(values) else scene.span(0, 3)
+    return refined(np.linspace(low, high, 200), means, sds, sds / 3)
 
 
 def _traced(response: Conditional, x: Floats, level: float) -> tuple[Floats, Floats]:
@@ -85,8 +85,12 @@ def _traced(response: Conditional, x: Floats, level: float) -> tuple[Floats, Flo
         rough = _jumps(x, ends)
         if not rough.any():
             break
-        x = np.union1d(x, x[:-1][rough, None] + np.diff(x)[rough, None] * _QUARTERS)
-        ends = response.interval(x, level)
+        added = (x[:-1][rough, None] + np.diff(x)[rough, None] * _QUARTERS).ravel()
+        parts = ends, response.interval(added, level)
+        most = max(part.shape[1] for part in parts)
+        padded = [np.pad(p, ((0, 0), (0, most - p.shape[1]), (0, 0)), constant_values=np.nan) for p in parts]
+        x, order = np.unique(np.concatenate([x, added]), return_index=True)
+        ends = np.concatenate(padded)[order]
     return x, ends
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import textwrap
 from typing import Any, NamedTuple, TypeAlias
 
@@ -58,10 +59,10 @@ def _families(text: str) -> list[str]:
     families = list(current.get_family())
     lacking = set(map(ord, text.replace("\n", ""))) - _letters(font_manager.findfont(current))
     for font in font_manager.fontManager.ttflist:
-        if lacking and font.style == "normal" and font.weight == 400 and "Last Resort" not in font.name:  # noqa: SIM102
-            if found := lacking & _letters(font.fname):
-                families.append(font.name)
-                lacking -= found
+        regular = font.style == "normal" and font.weight == 400 and "Last Resort" not in font.name
+        if lacking and regular and os.path.exists(font.fname) and (found := lacking & _letters(font.fname)):
+            families.append(font.name)
+            lacking -= found
     return families
 
 
@@ -70,7 +71,7 @@ def _letters(path: str) -> frozenset[int]:
     return frozenset(font_manager.get_font(path).get_charmap())
 
 
-def name_axes(ax: Axes, x: str | None, y: str | None, width: int = 48) -> None:
+def name_axes(ax: Axes, x: str | None, y: str | None, *, width: int = 48) -> None:
     for set_label, title in ((ax.set_xlabel, x), (ax.set_ylabel, y)):
         if title is not None:
             text, properties = plain(title, width)
@@ -79,7 +80,12 @@ def name_axes(ax: Axes, x: str | None, y: str | None, width: int = 48) -> None:
 
 def add_legend(ax: Axes, entries: dict[str, Artist], **options: Any) -> None:
     if entries:
-        style = {"fontsize": "small", "framealpha": 0.8, "edgecolor": "none", "handlelength": 1.6}
+        style: dict[str, Any] = {
+            "fontsize": "small",
+            "framealpha": 0.8,
+            "edgecolor": "none",
+            "handlelength": 1.6,
+        }
         legend = ax.legend(entries.values(), entries.keys(), **style | options)
         for text in legend.get_texts():
             text.set(parse_math=False, usetex=False)

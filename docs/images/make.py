@@ -1,0 +1,71 @@
+"""Draw the pictures in the docs: python docs/images/make.py"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from PIL import Image
+
+import gaussmix as gx
+
+HERE = Path(__file__).resolve().parent
+MEASURES = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]
+
+
+def canvas(width, height):
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def save(figure, name):
+    """A palette makes the file a third of the size."""
+    path = HERE / f"{name}.png"
+    figure.savefig(path, dpi=125)
+    with Image.open(path) as image:
+        small = image.convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
+    small.save(path, optimize=True)
+
+
+def forked(n=900):
+    """A response that follows one curve, and then either of two."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, n)
+    branch = rng.choice([-1, 1], n) * 0.75 * np.maximum(x - 4, 0)
+    return {"x": x, "y": np.sin(x / 1.2) + branch + rng.normal(0, 0.25 + 0.025 * x)}
+
+
+def main():
+    penguins = pd.read_csv(HERE.parents[1] / "examples" / "penguins.csv")[MEASURES]
+    fit, rows = gx.fit(penguins, 3), forked()
+
+    figure = canvas(10.5, 3.9)
+    left, right = figure.subplots(1, 2)
+    gx.plot.clusters(fit, penguins, ["bill_length_mm", "flipper_length_mm"], probability=0.9, ax=left)
+    gx.plot.regression(gx.fit(rows, 6), rows, ax=right)
+    for ax, title in ((left, "Clusters of penguins"), (right, "A response with two branches")):
+        ax.set_title(title, size="medium")
+        ax.spines[["top", "right"]].set_visible(False)
+    save(figure, "readme")
+
+    figure = canvas(11, 3.5)
+    panels = figure.subfigures(1, 3)
+    gx.plot.density(fit, penguins, "flipper_length_mm", ax=panels[0])
+    gx.plot.contours(fit, penguins, ax=panels[1])
+    gx.plot.surface(fit, ax=panels[2])
+    save(figure, "densities")
+
+    gx.plot.pairs(fit, penguins, ax=(figure := canvas(7, 7)))
+    save(figure, "pairs")
+
+    gx.plot.conditioning(fit, penguins, at=[38, 48], ax=(figure := canvas(8.4, 3.6)))
+    save(figure, "conditioning")
+
+    figure = canvas(10.5, 3.9)
+    panels = figure.subfigures(1, 2, width_ratios=[4, 6])
+    gx.plot.convergence(gx.fit(penguins, init=np.arange(len(penguins)) % 3), ax=panels[0])
+    gx.plot.selection(gx.select(penguins, k=range(1, 7)), ax=panels[1])
+    save(figure, "fits")
+
+
+if __name__ == "__main__":
+    main()
