@@ -30,28 +30,31 @@ def finalists(problem: Problem, search: Search, field: Field) -> list[Start]:
 
 
 def _held_up(problem: Problem, search: Search, field: Field) -> list[Start]:
-    """The best sound fit may lie at the edge of soundness, beside an optimum that is just short of rows.
+    """The best sound fit may lie at the edge of soundness, beside an optimum that lacks a fraction of a row.
 
-    A floor under the weights (Hathaway 1985) then draws enough rows to the small component.
+    A floor under the weights (Hathaway 1985) then keeps it at the edge.
     """
     rule, near = search.rule, search.short_of_rows
     if near is None or not isinstance(rule, MaximumLikelihood) or problem.settings.holds_values:
         return []
     to_beat = -np.inf if field.flaws[0] else field.state.objective[0] + 0.5
-    for margin in (1.1, 1.25, 1.5):
-        least = margin * search.judge.fewest / max(problem.survey.n_rows, problem.survey.total)
-        if near.state.objective[0] < to_beat or least * near.sizes[0] >= 1:
-            break
-        floored = Search(search.starts, replace(rule, least_weight=least), search.judge)
-        near = floored.contest(search.source, near.state.estimate, near.sizes, [Heat(1, 60)])
-        if not near.flaws[0] and near.state.objective[0] > to_beat:
-            return [Start(near.state.estimate, least)]
-    return []
+    least = (search.judge.fewest + 1e-12) / max(problem.survey.n_rows, problem.survey.total)
+    if near.state.objective[0] <= to_beat or least * near.sizes[0] >= 1:
+        return []
+    floored = Search(search.starts, replace(rule, least_weight=least), search.judge)
+    best = floored.contest(search.source, near.state.estimate, near.sizes, [Heat(len(near.sizes), 30)]).best(
+        1
+    )
+    return (
+        [Start(best.state.estimate, least)] if not best.flaws[0] and best.state.objective[0] > to_beat else []
+    )
 
 
 def _on_more_rows(problem: Problem, search: Search, field: Field) -> Field:
     """Let fresh rows rank the models, since what fits a sample best has fitted its noise too."""
-    field = field if search.short_of_rows is None else join([field, search.short_of_rows])
+    small = search.short_of_rows
+    if small is not None and small.state.objective[0] > field.state.objective[0] + 2 * search.by_chance:
+        field = join([field, small.best(1)])
     larger = problem.larger_sample
     if larger is None:
         # A rival that the sample puts far behind is not worth a pass over all rows.

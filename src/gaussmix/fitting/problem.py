@@ -20,13 +20,12 @@ from gaussmix.fitting.prior import Conjugate
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules import MaximumLikelihood, Regulariser, Rule
 from gaussmix.fitting.sample import Sample
-from gaussmix.fitting.search import sample_size
+from gaussmix.fitting.search import pass_work, sample_size
 from gaussmix.fitting.settings import Settings
 from gaussmix.fitting.soundness import Judge
 from gaussmix.fitting.stopping import RemainingGain, default_tolerance
 from gaussmix.linalg import Form, form_of
 from gaussmix.sources.base import Source
-from gaussmix.sources.memory import ArraySource
 
 # The loop and its leaps hold about this many copies of each covariance.
 _COPIES = 16
@@ -80,13 +79,11 @@ class Problem:
     def larger_sample(self) -> Source | None:
         """A step between the sample and all the rows, where those are far apart."""
         size = min(self.survey.n_rows // 8, _LARGER_SAMPLE_CELLS // self.d)
-        if size < 2.5 * len(self.sample.rows):
-            return None
-        source = Sample(self.source, size, self.rng, self.backend).source
-        # Its weights stand for all the rows, so that a component's count says how many it will have there.
-        rows, weights = source.block.rows, source.block.weights
-        scale = self.survey.total / source.survey.total
-        return ArraySource(rows, scale * (np.ones(len(rows)) if weights is None else weights), self.backend)
+        return (
+            Sample(self.source, size, self.rng, self.backend).source
+            if size > 2.5 * len(self.sample.rows)
+            else None
+        )
 
     @cached_property
     def _regulariser(self) -> Regulariser:
@@ -132,7 +129,11 @@ class Problem:
         settings, k = self.settings, start.estimate.weights.shape[1]
         tol = settings.tol
         if tol is None:
-            tol = default_tolerance(self.survey.n_rows, k, self.n_parameters(family, k))
+            work = pass_work(self.survey.n_rows, self.d, k, family.form)
+            # One component has one optimum, which gaps only delay.
+            tol = (
+                1e-14 if k == 1 else default_tolerance(self.survey.n_rows, work, self.n_parameters(family, k))
+            )
         remaining = RemainingGain(tol * self.survey.total, settings.accelerate)
         state = expect(self.source, start.estimate)
         history: list[float] = []
@@ -235,7 +236,7 @@ def heaviest_first(state: State) -> Ints:
 
 def _held_weights(model: Mixture, least: float) -> tuple[str, ...]:
     return tuple(
-        f"The weight of component {component} is held at {least:.3g}. Left free, it would keep too few rows to be sound."
+        f"The weight of component {component} is held at {least:.3g}. Left free, it would keep too few rows."
         for component in np.flatnonzero((model.weights == least) & (least > 0))
     )
 

@@ -10,7 +10,7 @@ from gaussmix.fitting.loop import State, expect, from_partition, run
 from gaussmix.fitting.moves import Moves
 from gaussmix.fitting.progress import Report
 from gaussmix.fitting.rules import Rule
-from gaussmix.fitting.soundness import Flaw, Judge
+from gaussmix.fitting.soundness import SHORTFALL, Flaw, Judge
 from gaussmix.fitting.starts import Starts
 from gaussmix.fitting.stopping import RemainingGain
 from gaussmix.linalg import Form
@@ -18,7 +18,7 @@ from gaussmix.sources.base import Source
 
 # The multiply-adds that a search at effort 1 may spend: about a third of a second on two cores.
 BUDGET = 1.5e10
-_WIDEST, _NARROWEST = 48, 6
+_WIDEST, _NARROWEST = 72, 6
 # A race costs about this many passes for each entrant.
 _PASSES = 30
 _ROUNDS = 12
@@ -69,8 +69,16 @@ class Search:
         self.starts, self.rule, self.judge = starts, rule, judge
         self.source = starts.sample.source
         self.spent = 0.0
-        # The best model whose one flaw is a component with few rows, where that may yet be mended.
+        # The best models whose one flaw is a component with few rows, where that may yet be mended.
         self.short_of_rows: Field | None = None
+
+    @property
+    def by_chance(self) -> float:
+        """About the most that one well-placed component can gain from the sample's noise."""
+        survey = self.source.survey
+        d = len(survey.mean)
+        parameters = 1 + d + {Form.DIAGONAL: d, Form.TIED: 0, Form.FULL: d * (d + 1) / 2}[self.rule.form]
+        return (8 + 1.2 * parameters) * survey.total / survey.n_rows
 
     def race(self, partitions: list[Ints], sizes: Ints, heats: list[Heat]) -> Field:
         """Run partitions of the sample as one batch."""
@@ -94,14 +102,19 @@ class Search:
         return self._judged(source, state, sizes, converged)
 
     def _judged(self, source: Source, state: State, sizes: Ints, converged: Mask) -> Field:
-        field = Field(state, sizes, self.judge.flaws(state, source.survey, sizes).max(axis=1), converged)
+        judge, sample = self.judge, self.starts.sample
+        if source is self.source and not sample.is_all:
+            # A search finds the chance alignments of a few rows, which mean nothing outside the sample.
+            plenty = min(4 * judge.fewest, len(sample.rows) // (8 * int(sizes.max())))
+            judge = Judge(sample, max(judge.fewest, plenty))
+        field = Field(state, sizes, judge.flaws(state, source.survey, sizes).max(axis=1), converged)
         short = field.flaws == Flaw.FEW_ROWS
         if source is self.source and short.any() and np.ptp(sizes) == 0:
             if self.starts.sample.is_all:
-                short &= self.judge.rows(state, source.survey).min(axis=1) > 0.9 * self.judge.fewest
+                short &= self.judge.rows(state, source.survey).min(axis=1) > self.judge.fewest - SHORTFALL
             kept = [] if self.short_of_rows is None else [self.short_of_rows]
             self.short_of_rows = (
-                join([*kept, pick(field, short)]).best(1) if short.any() else self.short_of_rows
+                join([*kept, pick(field, short)]).best(4) if short.any() else self.short_of_rows
             )
         return field
 
@@ -136,7 +149,10 @@ class Search:
             raced = self.race(
                 partitions, np.full(len(partitions), k), heats if self.spent < budget else [Heat(1, 2)]
             )
-            field = join([field, raced]).best(3)
-            better = field.flaws[0] < flaw or field.state.objective[0] > objective + 0.1 + 2e-4 * survey.total
+            mended, gain = raced.flaws.min() < flaw, raced.best(1).state.objective[0] - objective
+            # On a sample, a gain that chance could give is a loss on the other rows.
+            if mended or self.starts.sample.is_all or gain > self.by_chance:
+                field = join([field, raced]).best(3)
+            better = mended or field.state.objective[0] > objective + 0.1 + 2e-4 * survey.total
             idle = 0 if better else idle + 1
         return field

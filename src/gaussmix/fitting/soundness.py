@@ -15,6 +15,8 @@ from gaussmix.stats import Survey
 _OF_ALL = 1e-4
 _OF_POOLED = 3e-3
 _OF_POOLED_WITH_MANY_ROWS = 1e-7
+# A component holds its weight's share of the rows, if its responsibilities come within this of that.
+SHORTFALL = 0.25
 
 
 class Flaw(IntEnum):
@@ -68,10 +70,9 @@ class Judge:
                 _thinnest(factors, overall.covs, _OF_ALL) < _OF_ALL
             )
         flaws = np.maximum(np.maximum(thin * Flaw.THIN, ties * Flaw.TIES), flat * Flaw.FLAT) * (rows > 1e-6)
-        flaws = np.maximum(
-            flaws,
-            (rows < min(self.fewest, survey.n_rows) - (0.5 if self.fewest == 1 else 1e-6)) * Flaw.FEW_ROWS,
-        )
+        held = np.minimum(estimate.weights * max(survey.n_rows, survey.total), rows + SHORTFALL)
+        few = np.maximum(rows, held) < min(self.fewest, survey.n_rows) - (0.5 if self.fewest == 1 else 1e-10)
+        flaws = np.maximum(flaws, few * Flaw.FEW_ROWS)
         flaws[state.objective == -np.inf] = Flaw.FAILED
         wanted: Ints = flaws * (np.arange(rows.shape[1]) < sizes[:, None])
         return wanted

@@ -10,15 +10,14 @@ from gaussmix.fitting.acceleration import CYCLE
 from gaussmix.fitting.loop import Pace, State
 
 
-def default_tolerance(n_rows: int, k: int, n_parameters: int) -> float:
-    """The gain a row that may be left, where the caller has not said.
+def default_tolerance(n_rows: int, work: float, n_parameters: int) -> float:
+    """The gain a row that may be left, where the caller has not said. ``work`` is a pass's multiply-adds.
 
     Small fits are cheap, and are taken to their last digits. In a large one, chance alone is worth half
-    a nat for each parameter, and the last hundredths of that cost most of the passes.
+    a nat for each parameter, and the last fifth of that costs most of the passes.
     """
-    if k == 1:
-        return 1e-14
-    return float(np.clip(1e-10 * (n_rows / 3000) ** 3.5, 1e-10, max(1e-4, 0.02 * n_parameters / n_rows)))
+    loosest = min(max(3e-5, 0.1 * n_parameters / n_rows), 3e-3)
+    return min(1e-10 * max(min((work / 3e6) ** 3, (n_rows / 500) ** 4), 1), loosest)
 
 
 @dataclass(frozen=True)
