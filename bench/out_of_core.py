@@ -24,6 +24,11 @@ from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import Request
 
 D, K, FILES, GROUP = 8, 16, 10, 1_000_000
+FIT = """
+import sys, gaussmix
+fit = gaussmix.fit(sys.argv[1], int(sys.argv[2]), max_iter=int(sys.argv[3]))
+print(f"{fit.n_rows:,} rows, {fit.n_iter} steps, converged: {fit.converged}")
+"""
 
 
 def write(options):
@@ -42,9 +47,8 @@ def write(options):
 
 def memory(options):
     for path in options.folder / "0.parquet", options.folder:
-        script = "import sys, gaussmix; print(gaussmix.fit(sys.argv[1], int(sys.argv[2]), max_iter=int(sys.argv[3])).record())"
         start = time.perf_counter()
-        child = subprocess.Popen([sys.executable, "-c", script, path, str(K), str(options.max_iter)])
+        child = subprocess.Popen([sys.executable, "-c", FIT, path, str(K), str(options.max_iter)])
         _, status, usage = os.wait4(child.pid, 0)
         assert status == 0
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)

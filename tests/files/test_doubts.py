@@ -66,6 +66,7 @@ def test_rare_events_are_not_totals(read):
     [
         ("a;b\n1,5;2\n", "semicolons.*decimal marks"),
         ("Title\na,b\n1,2\n", "Skipped line 1 above the header: 'Title'"),
+        ("a;b\n1.250;2\n", "points as decimal marks"),
         (BODY, "no header"),
         ("a,b,c\n1,x,\n2,y,\n", r"Left out 'b' \(not numeric\). Left out 'c' \(empty\)"),
         (",a\n0,5\n1,3\n", r"Left out 'x0' \(row labels\)"),

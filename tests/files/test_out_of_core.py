@@ -6,6 +6,7 @@ import os
 import sqlite3
 import tempfile
 import threading
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -38,7 +39,7 @@ def small_batches(monkeypatch, out_of_core):
 
 
 def pieces(frame):
-    return [frame[start:stop] for start, stop in zip(CUTS, CUTS[1:], strict=False)]
+    return [frame[start:stop] for start, stop in pairwise(CUTS)]
 
 
 def saved(path, write):

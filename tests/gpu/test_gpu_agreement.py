@@ -106,7 +106,7 @@ def test_gpu_without_tensor_cores_takes_the_tiled_path(backend, form):
 
 def test_gpu_programs_take_many_spans_and_skip_empty_groups(backend):
     backend.device.multiprocessors = 1
-    rows, weights, components = problem(2300, 2, 5, "full", m=2)
+    rows, weights, components = problem(1100, 17, 5, "full")
     components.means[:, 4] += 1000
     rows[-100:] += 1000
     check_stats(backend, rows, weights, Request(components), 1e-12)

@@ -61,7 +61,7 @@ def impute(
 
     def compute(rows: Any) -> Results:
         nonlocal n_filled
-        n_filled += np.count_nonzero(np.isnan(rows))
+        n_filled += int(np.isnan(rows).sum())
         if draws:
             filled = np.stack(model.impute(rows, draws=draws, seed=rng), axis=1).reshape(-1, rows.shape[1])
             return Results([("draw", np.tile(np.arange(1, draws + 1), len(rows)))], filled)

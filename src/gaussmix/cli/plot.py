@@ -81,9 +81,11 @@ def plot(
 
     from matplotlib.figure import Figure
 
+    import gaussmix.plot as pictures
+
     side = max(1.9 * len(chosen), 6)
     figure = Figure((side, side) if kind == "pairs" else (7.2, 5.2), dpi=150, layout="constrained")
-    getattr(gx.plot, kind)(model, **data, columns=chosen, ax=figure)
+    getattr(pictures, kind)(model, **data, columns=chosen, ax=figure)
     if title:
         figure.suptitle(title, parse_math=False)
     with replacing(output) as temporary:

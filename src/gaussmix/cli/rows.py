@@ -41,7 +41,7 @@ def extend_rows(
             except ValueError as error:
                 where = f"{batch.table.label}, counting rows from 0 at {table.place} {batch.places[0]}"
                 raise ValueError(f"{where}: {error}") from None
-            vacant += np.count_nonzero(np.isnan(rows).all(axis=1))
+            vacant += int(np.isnan(rows).all(axis=1).sum())
             on_rows(done := done + len(rows))
             if repeats > 1:
                 again = np.arange(len(rows)).repeat(repeats)

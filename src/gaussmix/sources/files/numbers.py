@@ -53,6 +53,7 @@ class Notation:
     def __init__(self, decimal: str | None = None, missing: Collection[str] = ()) -> None:
         self.decimal = decimal
         self.grouped = decimal is not None  # whether the other mark may separate thousands
+        self.doubtful = False  # whether every mark seen could separate thousands instead
         self.missing = {*MISSING, *(word.strip().lower() for word in missing)}
         self.sentinels = [float(word) for word in missing if re.match(PLAIN_NUMBER, word)]
 
@@ -65,6 +66,7 @@ class Notation:
             self.decimal = ","
         elif as_point > as_comma or count(marked, r"^[^,]*[0-9]\.[0-9]{3}$"):
             self.decimal = "."
+        self.doubtful = 0 < len(marked) == count(marked, AMBIGUOUS)
         self.grouped = self.decimal is not None and count(marked, _SURELY_GROUPED) > 0
 
     def blanked(self, cells: Cells) -> Cells:

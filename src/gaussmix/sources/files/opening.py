@@ -18,7 +18,7 @@ PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 
 def open_table(paths: PathName | Sequence[PathName], dialect: Dialect) -> Table:
     """Open a file, standard input (``-``), a folder of Parquet files, a glob, or several of those."""
-    given = [os.fspath(paths)] if isinstance(paths, str | os.PathLike) else list(map(os.fspath, paths))
+    given = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     files = [file for path in given for file in expand(os.path.expanduser(path))]
     if not files:
         raise ValueError("The list of files is empty. Give at least one.")

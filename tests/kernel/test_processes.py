@@ -1,0 +1,93 @@
+"""Threads, forks, signals and imports."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from making import TYPES, random_mixture, steps, with_gaps
+from threadpoolctl import threadpool_limits
+
+import gaussmix as gx
+from gaussmix.backends.threads import default_threads
+
+TRUTH = random_mixture(5, 6, separation=1)
+ROWS = TRUTH.sample(60_000, seed=0)
+
+
+def python(code):
+    return [sys.executable, "-c", textwrap.dedent(code)]
+
+
+@pytest.mark.parametrize("covariance", TYPES)
+@pytest.mark.parametrize("rows", [ROWS, ROWS.astype(np.float32), with_gaps(ROWS, 0.1)], ids=["64", "32", "gaps"])
+def test_any_number_of_threads_gives_the_same_bits(covariance, rows):
+    one, *others = (steps(rows, 3, init=TRUTH, covariance=covariance, threads=t) for t in (1, 2, 3, 7))
+    for other in others:
+        assert other.loglik == one.loglik
+        assert (other.model.covs == one.model.covs).all()
+
+
+def test_fits_on_several_python_threads():
+    def loglik(seed):
+        return gx.fit(ROWS[:20_000], 3, seed=seed, effort=0.1, tol=1e-4).loglik
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(loglik, range(4))) == [loglik(seed) for seed in range(4)]
+
+
+def test_limits_on_threads_are_honoured(monkeypatch):
+    with threadpool_limits(1):
+        assert default_threads() == 1
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert default_threads() == 1
+
+
+def test_a_forked_child_can_fit():
+    code = """
+        import os, numpy as np, gaussmix as gx
+        rows = np.random.default_rng(0).normal(size=(200_000, 20))
+        before = gx.fit(rows, threads=2).loglik
+        if not os.fork():
+            os._exit(gx.fit(rows, threads=2).loglik != before)
+        assert os.wait()[1] == 0
+    """
+    subprocess.run(python(code), check=True, timeout=120)
+
+
+def test_ctrl_c_stops_a_pass_and_the_kernel_still_works():
+    code = """
+        import numpy as np, gaussmix as gx
+        rng = np.random.default_rng(0)
+        # One row, ten million times: a pass that takes many minutes, and no memory.
+        rows = np.broadcast_to(rng.normal(size=60), (10_000_000, 60))
+        start = gx.Mixture(np.full(500, 0.002), rng.normal(size=(500, 60)), [np.eye(60)] * 500)
+        try:
+            print("started", flush=True)
+            gx.fit(rows, init=start, threads=2)
+        except KeyboardInterrupt:
+            print(gx.fit(np.arange(100_001.0), threads=2).model.mean[0].round(6))
+    """
+    with subprocess.Popen(python(code), stdout=subprocess.PIPE, text=True) as child:
+        try:
+            child.stdout.readline()
+            time.sleep(3)
+            os.kill(child.pid, signal.SIGINT)
+            assert child.communicate(timeout=20)[0].strip() == "50000.0"
+        finally:
+            child.kill()
+
+
+def test_a_fit_of_an_array_loads_no_other_library():
+    code = """
+        import sys, gaussmix as gx
+        gx.fit([1.0, 2.0, 4.0]).model.logpdf([1.0])
+        heavy = {"scipy", "pyarrow", "matplotlib", "narwhals", "rich", "click", "sklearn", "pandas", "dask", "torch"}
+        assert not heavy & set(sys.modules), heavy & set(sys.modules)
+    """
+    subprocess.run(python(code), check=True)
