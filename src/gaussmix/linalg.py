@@ -2,7 +2,7 @@
 
 import math
 from enum import IntEnum
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,7 +73,9 @@ def pooled(stack: Floats, counts: Floats) -> Floats:
     if stack.shape[1] == 1:
         return stack
     shares = counts / counts.sum(axis=1, keepdims=True)
-    return (shares[:, None] @ stack.reshape(*counts.shape, -1)).reshape(len(stack), 1, *stack.shape[2:])
+    return cast(
+        Floats, (shares[:, None] @ stack.reshape(*counts.shape, -1)).reshape(len(stack), 1, *stack.shape[2:])
+    )
 
 
 def trace_of_product(a: Floats, b: Floats) -> Floats:

@@ -81,7 +81,9 @@ def test_every_form_of_input_gives_the_same_fit(form):
     data = FORMS[form](rows.copy())
     before, fit, plain = repr(data), gx.fit(data, 2, effort=0.1), gx.fit(rows, 2, effort=0.1)
     assert fit.loglik == plain.loglik
-    assert fit.model.names == (("a", "b") if form in ("dict", "pandas", "nullable", "polars", "arrow") else None)
+    assert fit.model.names == (
+        ("a", "b") if form in ("dict", "pandas", "nullable", "polars", "arrow") else None
+    )
     assert (fit.model.logpdf(data) == plain.model.logpdf(rows)).all()
     assert repr(data) == before
 
@@ -106,7 +108,8 @@ def test_scoring_makes_no_array_of_rows_by_components():
     model = random_mixture(32, 2)
     rows = model.sample(100_000, seed=0)
     tracemalloc.start()
-    model.logpdf(rows), model.predict(rows)
+    model.logpdf(rows)
+    model.predict(rows)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * 8 * len(rows)

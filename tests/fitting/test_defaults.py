@@ -58,7 +58,9 @@ def test_columns_of_very_different_size(covariance):
 @pytest.mark.parametrize("apart", [1e5, 1e9])
 def test_tight_clusters_far_apart(covariance, apart):
     rows = two_blobs() + apart * HALVES[:, None]
-    np.testing.assert_allclose(np.einsum("kii->ki", gx.fit(rows, 2, covariance=covariance).model.covs), 1, rtol=0.3)
+    np.testing.assert_allclose(
+        np.einsum("kii->ki", gx.fit(rows, 2, covariance=covariance).model.covs), 1, rtol=0.3
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -14,7 +14,9 @@ def test_airquality(shared_data, reference, backend, monkeypatch):
     monkeypatch.setenv("GAUSSMIX_BACKEND", backend)
     entry = reference["missing"]["airquality"]
     fit = gx.fit(pd.read_csv(shared_data / entry["file"]), columns=entry["columns"])
-    assert_same_model(fit.model, gx.Mixture([1], [entry["amelia"]["mean"]], [entry["amelia"]["covariance"]]), 1e-6)
+    assert_same_model(
+        fit.model, gx.Mixture([1], [entry["amelia"]["mean"]], [entry["amelia"]["covariance"]]), 1e-6
+    )
     assert fit.loglik == pytest.approx(entry["amelia"]["loglik"], abs=1e-6)
     assert (fit.n_rows, fit.n_missing) == (entry["n"], entry["n_missing_cells"])
 
@@ -51,7 +53,10 @@ def test_clusters_are_found_where_no_row_is_complete(covariance):
     truth = random_mixture(3, 5, separation=4)
     rows = with_gaps(truth.sample(900, seed=0), 0.25)
     rows[np.arange(900), np.arange(900) % 5] = np.nan
-    assert gx.fit(rows, 3, covariance=covariance).loglik > gx.fit(rows, init=truth, covariance=covariance).loglik - 1
+    assert (
+        gx.fit(rows, 3, covariance=covariance).loglik
+        > gx.fit(rows, init=truth, covariance=covariance).loglik - 1
+    )
 
 
 def test_an_empty_row_adds_nothing():
@@ -80,4 +85,6 @@ def test_rubin_s_rules():
     total = 3 + 4 / 3 * 7
     dof = 2 * (1 + 3 / (4 / 3 * 7)) ** 2
     np.testing.assert_allclose(pooled[:3], [[3, 5], [np.sqrt(total), 2], [dof, np.inf]])
-    np.testing.assert_allclose(pooled.interval(0.9)[1], [3 + total**0.5 * stats.t.ppf(0.95, dof), 5 + 2 * 1.6448536])
+    np.testing.assert_allclose(
+        pooled.interval(0.9)[1], [3 + total**0.5 * stats.t.ppf(0.95, dof), 5 + 2 * 1.6448536]
+    )

@@ -19,9 +19,15 @@ def test_the_table_holds_every_candidate_in_order(criterion):
     rows = two_blobs()
     selection = gx.select(rows, range(1, 5), criterion=criterion)
     table, best = pd.DataFrame(selection.table), selection.best
-    assert sorted(zip(table.covariance, table.k, strict=True)) == [(f, k) for f in sorted(FAMILIES) for k in range(1, 5)]
+    assert sorted(zip(table.covariance, table.k, strict=True)) == [
+        (f, k) for f in sorted(FAMILIES) for k in range(1, 5)
+    ]
     assert table[criterion].dropna().round(5).is_monotonic_increasing
-    assert (table.k[0], table.covariance[0], table[criterion][0]) == (best.k, best.covariance, getattr(best, criterion))
+    assert (table.k[0], table.covariance[0], table[criterion][0]) == (
+        best.k,
+        best.covariance,
+        getattr(best, criterion),
+    )
     assert best.loglik == pytest.approx(best.model.logpdf(rows).sum())
     np.testing.assert_allclose(table.bic, table.n_parameters * np.log(200) - 2 * table.loglik)
     assert criterion == "aic" or (best.k, best.covariance) == (2, "EII")
@@ -61,5 +67,8 @@ def test_the_true_k_is_chosen(n, gaps):
 def test_weights_count_as_rows():
     rows, counts = two_blobs(), np.random.default_rng(0).integers(1, 3, 200)
     options = {"k": [1, 2], "covariance": ["EII", "VVV"]}
-    weighted, repeated = gx.select(rows, sample_weight=counts, **options), gx.select(rows.repeat(counts, 0), **options)
+    weighted, repeated = (
+        gx.select(rows, sample_weight=counts, **options),
+        gx.select(rows.repeat(counts, 0), **options),
+    )
     assert [row["bic"] for row in weighted.table] == pytest.approx([row["bic"] for row in repeated.table])

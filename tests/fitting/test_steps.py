@@ -36,11 +36,17 @@ def test_twenty_steps_match_scikit_learn(covariance, reg):
     k, d = 4, 5
     truth = random_mixture(k, d, separation=1.0)
     rows, start = truth.sample(1500, seed=1), gx.Mixture(np.full(k, 1 / k), truth.means, [np.eye(d)] * k)
-    unit = {"full": start.covs, "tied": np.eye(d), "diag": np.ones((k, d)), "spherical": np.ones(k)}[covariance]
+    unit = {"full": start.covs, "tied": np.eye(d), "diag": np.ones((k, d)), "spherical": np.ones(k)}[
+        covariance
+    ]
     peer = GaussianMixture(k, covariance_type=covariance, reg_covar=reg, tol=0, max_iter=20)
     peer.set_params(weights_init=start.weights, means_init=start.means, precisions_init=unit).fit(rows)
     covs = peer.covariances_
-    covs = covs.reshape(k, -1, 1) * np.eye(d) if covariance in ("diag", "spherical") else np.broadcast_to(covs, (k, d, d))
+    covs = (
+        covs.reshape(k, -1, 1) * np.eye(d)
+        if covariance in ("diag", "spherical")
+        else np.broadcast_to(covs, (k, d, d))
+    )
     fit = steps(rows, 20, init=start, covariance=covariance, reg=reg)
     assert_same_model(fit.model, gx.Mixture(peer.weights_, peer.means_, covs), 1e-9)
     assert (fit.n_iter, len(fit.history), fit.converged) == (20, 21, False)
@@ -107,14 +113,18 @@ def test_a_fit_follows_units_and_order(covariance, seed):
     change = np.diag(10.0 ** rng.integers(-8, 8, 3))[rng.permutation(3)]
     rows = truth.sample(200, seed=seed)
     plain = steps(rows, 5, init=truth, covariance=covariance, reg=None)
-    moved = steps(rng.permutation(rows) @ change.T, 5, init=truth.affine(change), covariance=covariance, reg=None)
+    moved = steps(
+        rng.permutation(rows) @ change.T, 5, init=truth.affine(change), covariance=covariance, reg=None
+    )
     assert_same_model(moved.model, plain.model.affine(change), 1e-9)
 
 
 def test_one_m_step_from_labels():
     rows, labels = random_mixture(3, 2).sample(90, seed=0, return_labels=True)
     parts = [rows[labels == c] for c in range(3)]
-    expected = gx.Mixture(np.bincount(labels) / 90, [p.mean(0) for p in parts], [np.cov(p.T, bias=True) for p in parts])
+    expected = gx.Mixture(
+        np.bincount(labels) / 90, [p.mean(0) for p in parts], [np.cov(p.T, bias=True) for p in parts]
+    )
     assert_same_model(gx.fit(rows, init=labels, max_iter=0, reg=0).model, expected, 1e-13)
 
 

@@ -25,7 +25,9 @@ def python(code):
 
 
 @pytest.mark.parametrize("covariance", TYPES)
-@pytest.mark.parametrize("rows", [ROWS, ROWS.astype(np.float32), with_gaps(ROWS, 0.1)], ids=["64", "32", "gaps"])
+@pytest.mark.parametrize(
+    "rows", [ROWS, ROWS.astype(np.float32), with_gaps(ROWS, 0.1)], ids=["64", "32", "gaps"]
+)
 def test_any_number_of_threads_gives_the_same_bits(covariance, rows):
     one, *others = (steps(rows, 3, init=TRUTH, covariance=covariance, threads=t) for t in (1, 2, 3, 7))
     for other in others:

@@ -74,7 +74,8 @@ def test_impute_with_std(truth, gappy, frame):
     for data, whole in [(da.from_array(gappy[0], CHUNKS), gappy[0]), (dd.from_pandas(frame, 4), frame)]:
         pairs = zip(truth.impute(data, return_std=True), truth.impute(whole, return_std=True), strict=True)
         for lazy, expected in pairs:
-            assert type(result := lazy.compute()) is type(expected)
+            result = lazy.compute()
+            assert type(result) is type(expected)
             np.testing.assert_allclose(result, expected, atol=1e-12)
 
 

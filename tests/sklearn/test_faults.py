@@ -4,6 +4,7 @@ import copy
 import multiprocessing
 import pickle
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -254,10 +255,9 @@ def test_a_failed_fit_changes_nothing(mixture_class, blobs):
     for bad in (np.ones((10, 3)), np.full((10, 4), np.inf), blobs[:1]):
         for estimator in (fitted, unfitted):
             with (
+                warnings.catch_warnings(action="ignore"),
                 pytest.raises(ValueError, match=r"ill-defined|infinite|1 sample"),
-                pytest.MonkeyPatch.context() as patch,
             ):
-                patch.setattr("gaussmix.sklearn.starts.warn", lambda *_: None)
                 estimator.fit(bad)
     assert pickle.dumps(fitted) == before
     with pytest.raises(NotFittedError):

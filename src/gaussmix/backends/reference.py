@@ -22,7 +22,7 @@ def _complete(rows: Floats, log_weight: float, mean: Floats, factor: Floats) -> 
     missing = np.isnan(rows)
     deviations = np.where(missing, 0.0, rows - mean)
     score = np.full(len(rows), log_weight + np.log(factor.diagonal()).sum() - len(mean) / 2 * LOG_2PI)
-    gaps = []
+    gaps: list[tuple[Ints, Ints, Floats]] = []
     for pattern in np.unique(missing[missing.any(axis=1)], axis=0):
         members, columns = np.flatnonzero((missing == pattern).all(axis=1)), np.flatnonzero(pattern)
         precision = factor[columns] @ factor.T

@@ -96,7 +96,9 @@ class Conditional:
         levels, a = checks.probabilities(q, "q").ravel(), len(self._free)
 
         def quantiles(slices: Slices) -> Floats:
-            found = [lines.quantile(level) for lines in map(slices.lines, range(a)) for level in levels]
+            found = [
+                lines.quantile(float(level)) for lines in map(slices.lines, range(a)) for level in levels
+            ]
             return np.reshape(found, (a, len(levels), slices.weights.shape[1])).transpose(2, 0, 1)
 
         return self._map(X, (a, len(levels)), quantiles)

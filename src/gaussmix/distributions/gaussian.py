@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class Gaussian(Distribution):
     @property
     def mean(self) -> Floats:
         """(d,)."""
-        return read_only(self._means)[0]
+        return cast(Floats, read_only(self._means)[0])
 
     @property
     def cov(self) -> Floats:
@@ -88,7 +88,7 @@ class Gaussian(Distribution):
         return read_only(self.precision @ self.mean), self.precision
 
     def _whole(self, stack: Floats) -> Floats:
-        return self._spread.matrices(read_only(stack))[0]
+        return cast(Floats, self._spread.matrices(read_only(stack))[0])
 
     def sample(self, n: int, seed: Seed = None) -> Floats:
         """Draw n rows: (n, d).

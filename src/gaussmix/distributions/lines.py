@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -102,11 +102,10 @@ class Lines(NamedTuple):
         rising[0] = True
         step = max(1, 2**16 // (k * n))
         for start in range(0, len(grid), step):
-            points = grid[start : start + step]
-            lines = self if len(points) == 1 else self.take(np.tile(np.arange(n), len(points)))
-            rising[start + 1 : start + 1 + len(points)] = (
-                lines._log_density(points.ravel())[1].reshape(-1, n) > 0
-            )
+            tried = grid[start : start + step]
+            lines = self if len(tried) == 1 else self.take(np.tile(np.arange(n), len(tried)))
+            slopes = lines._log_density(tried.ravel())[1].reshape(-1, n)
+            rising[start + 1 : start + 1 + len(tried)] = slopes > 0
         grid = np.concatenate([grid[:1], grid, grid[-1:]])
         whose, cell = np.nonzero((rising[1:] != rising[:-1]).T)
         lines, sign = self.take(whose), np.where(rising[cell, whose], -1.0, 1.0)
@@ -140,8 +139,9 @@ class Lines(NamedTuple):
             lines, whose, side = self.take(flanks.whose[cut]), flanks.whose[cut], flanks.side[cut]
             mass = np.bincount(whose, side * lines._mass_below((x - lines.means) / lines.sds, 0.0)[0], n)
             rate = np.bincount(whose, 1 / np.abs(lines._log_density(x)[1]), n) * np.exp(levels)
-            short, rate = (part if which is None else part[which] for part in (probability - mass, rate))
-            return short, -short / rate
+            chosen = slice(None) if which is None else which
+            short: Any = probability - mass[chosen]
+            return short, -short / rate[chosen]
 
         low = np.minimum(least, levels - 1)
         cut, x = flanks.cut(find_roots(probe, low, peak, levels.copy(), np.full(n, 1e-8 * reach**2)), None)

@@ -18,6 +18,7 @@ from gaussmix.distributions.spread import ByCovariance, ByPrecision, Diagonal, S
 from gaussmix.errors import printable, require_memory
 from gaussmix.linalg import log_weights
 from gaussmix.tables import checked_names
+from gaussmix.tables.arrays import as_numbers
 
 FORMAT, VERSION = "gaussmix", 1
 
@@ -137,7 +138,7 @@ def _model(fields: dict[str, Any]) -> Gaussian | Mixture:
 def _logs(fields: dict[str, Any], weights: Floats) -> Floats | None:
     if fields.get("log_weights") is None:
         return None
-    logs = np.nan_to_num(checks.as_numbers(fields["log_weights"], "log_weights"), nan=-np.inf, neginf=-np.inf)
+    logs = np.nan_to_num(as_numbers(fields["log_weights"], "log_weights"), nan=-np.inf, neginf=-np.inf)
     if logs.shape != weights.shape or not np.allclose(np.exp(logs), weights, rtol=1e-9, atol=1e-300):
         raise ValueError("log_weights does not agree with weights. Delete it.")
     return logs

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -43,16 +43,16 @@ class Spread(ABC):
 
     @cached_property
     def precisions(self) -> Floats:
-        return precisions(self.factors[None])[0]
+        return cast(Floats, precisions(self.factors[None])[0])
 
     @property
     def variances(self) -> Floats:
-        return diagonals(self.covs[None])[0]
+        return cast(Floats, diagonals(self.covs[None])[0])
 
     @property
     def log_peaks(self) -> Floats:
         """The log density at the mean: (k,) or (1,)."""
-        return log_root_det(self.factors[None])[0] - self.factors.shape[1] / 2 * LOG_2PI
+        return cast(Floats, log_root_det(self.factors[None])[0] - self.factors.shape[1] / 2 * LOG_2PI)
 
     def whiten(self, deviations: Floats) -> Floats:
         """Turn (k, d, n) deviations from the means into independent standard normals."""
@@ -76,7 +76,7 @@ class Spread(ABC):
 
     def matrices(self, stack: Floats, k: int | None = None) -> Floats:
         """One of this spread's stacks as whole matrices, k of them if k is given."""
-        return dense(stack[None], k or len(stack))[0]
+        return cast(Floats, dense(stack[None], k or len(stack))[0])
 
     @abstractmethod
     def marginal(self, columns: list[int]) -> Spread: ...
@@ -148,7 +148,7 @@ def inverse_upper(triangles: Floats) -> Floats:
 
 def lower_root(rows: Floats) -> Floats:
     """The lower-triangular L with L Lᵀ = rows rowsᵀ. Rotations do not square the condition number."""
-    root = np.linalg.qr(rows.mT, mode="r").mT
+    root = np.asarray(np.linalg.qr(rows.mT, mode="r")).mT
     return np.where(root.diagonal(axis1=-2, axis2=-1)[..., None, :] < 0, -root, root) + 0.0
 
 

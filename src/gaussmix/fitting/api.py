@@ -90,7 +90,7 @@ def fit(
         data,
         columns=columns,
         sample_weight=sample_weight,
-        names=model and model.names,
+        names=None if model is None else model.names,
         device=device,
         threads=threads,
     )

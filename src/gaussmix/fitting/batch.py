@@ -123,7 +123,7 @@ def _taken(batch: Batch, places: Ints) -> Batch:
 
 def trimmed(estimate: Estimate, k: int) -> Estimate:
     """Drop the padding after the first k components, and with it the rule's memory."""
-    own = (np.ascontiguousarray(part[:, :k]) if part.ndim > 1 else part for part in estimate)
+    own: list[Any] = [np.ascontiguousarray(part[:, :k]) if part.ndim > 1 else part for part in estimate]
     return Estimate(*own)._replace(memory=np.empty((len(estimate.weights), 0)))
 
 

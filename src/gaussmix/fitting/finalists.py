@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Mask
+from gaussmix._types import Floats, Mask, Rows
 from gaussmix.fitting.batch import Estimate, join, pick
 from gaussmix.fitting.loop import from_partition
 from gaussmix.fitting.moves import Moves
@@ -16,6 +17,7 @@ from gaussmix.fitting.rules import MaximumLikelihood
 from gaussmix.fitting.search import Field, Heat, Search
 from gaussmix.sources.base import Source
 from gaussmix.sources.memory import ArraySource
+from gaussmix.stats import Components
 
 _STRAYS = 500
 _MOST_RARE_CLUSTERS = 8
@@ -25,7 +27,7 @@ def finalists(problem: Problem, search: Search, field: Field) -> list[Start]:
     if not problem.sample.is_all:
         field = _with_rare_clusters(problem, search, _on_more_rows(problem, search, field))
     starts = [Start(pick(field.state.estimate, [place])) for place in range(len(field.sizes))]
-    starts = starts[: max(1, np.count_nonzero(field.flaws == 0))]
+    starts = starts[: max(1, int((field.flaws == 0).sum()))]
     return _held_up(problem, search, field) + starts if problem.sample.is_all else starts
 
 
@@ -66,46 +68,61 @@ def _on_more_rows(problem: Problem, search: Search, field: Field) -> Field:
     return search.contest(larger or problem.source, field.state.estimate, field.sizes, heats).best(2)
 
 
+class _Strays(NamedTuple):
+    """Rows further out than any Gaussian's, the ways to group them, and the sample with them added."""
+
+    rows: Rows
+    groups: list[Mask]
+    source: Source
+
+
 def _with_rare_clusters(problem: Problem, search: Search, field: Field) -> Field:
     """A small cluster far away can slip through a sample. Its rows are then the worst fitted of all."""
-    k, whole = int(field.sizes[0]), problem.source
+    k = int(field.sizes[0])
     for _ in range(min(k - 1, _MOST_RARE_CLUSTERS) if problem.settings.effort else 0):
         leader = pick(field.state.estimate, slice(1))
-        rival = _rival_with_strays(problem, search, leader, k)
-        if rival is None:
+        strays = _find_strays(problem, search, leader)
+        if strays is None or (rival := _rival_with_strays(search, leader, k, strays)) is None:
             break
-        duel = search.contest(whole, join([leader, rival]), np.array([k, k]), [Heat(2, 4)])
+        duel = search.contest(problem.source, join([leader, rival]), np.array([k, k]), [Heat(2, 4)])
         field, gain = duel.best(2), duel.state.objective[1] - duel.state.objective[0]
         if duel.flaws[1] or not gain > 1:
             break
     return field
 
 
-def _rival_with_strays(problem: Problem, search: Search, leader: Estimate, k: int) -> Estimate | None:
-    """The best way to hand a component to rows that are further out than any Gaussian's would be."""
+def _find_strays(problem: Problem, search: Search, leader: Estimate) -> _Strays | None:
     sample, survey = problem.sample, problem.survey
-    scores = sample.backend.evaluate(sample.rows, leader.components).logpdf
+    # A small component may have taken several rare clusters, so its rows count as strays too.
+    large = leader.weights >= min(_STRAYS / survey.n_rows, 0.01, leader.weights.max())
+    bulk = Components(np.where(large, leader.log_weights, -np.inf), leader.means, leader.factors)
+    scores = sample.backend.evaluate(sample.rows, bulk).logpdf
     reach = math.log(survey.n_rows)
     limit = np.median(scores) - math.sqrt(problem.d * reach) - reach - 3
-    strays = problem.source.least_likely(leader.components, limit, _STRAYS)
+    strays = problem.source.least_likely(bulk, limit, _STRAYS)
     if len(strays.rows) < max(search.judge.fewest, 2):
         return None
     # The sample's own strays make way for all of them, and the rest stand for the rows not drawn.
     scale = survey.total / sample.source.survey.total
     weights = scale * (scores > strays.logpdf.max()) * (1 if sample.weights is None else sample.weights)
     rows = np.concatenate([sample.rows, strays.rows])
-    source: Source = ArraySource(rows, np.concatenate([weights, strays.weights]), sample.backend)
-    home = sample.backend.evaluate(strays.rows, leader.components, labels=True, fill=True)
-    groups = _groups(search, (home.filled - survey.mean) / np.sqrt(survey.variance + sample.floor))
+    source = ArraySource(rows, np.concatenate([weights, strays.weights]), sample.backend)
+    filled = sample.backend.evaluate(strays.rows, leader.components, fill=True).filled
+    groups = _groups(search, (filled - survey.mean) / np.sqrt(survey.variance + sample.floor))
+    return _Strays(strays.rows, groups, source)
+
+
+def _rival_with_strays(search: Search, leader: Estimate, k: int, strays: _Strays) -> Estimate | None:
+    """The best way to hand a component to some of the strays."""
+    homes = search.starts.sample.backend.evaluate(strays.rows, leader.components, labels=True).labels
     partitions = [
-        np.concatenate([labels, np.where(group, freed, home.labels)]).astype(np.int32)
+        np.concatenate([labels, np.where(group, freed, homes)]).astype(np.int32)
         for freed, labels in Moves(search.starts, leader, k, search.judge.fewest).cheapest_to_lose(3)
-        for group in groups
+        for group in strays.groups
     ]
-    entrants = from_partition(source, search.rule, np.stack(partitions), k)
-    raced = search.contest(
-        source, entrants, np.full(len(partitions), k), [Heat(len(partitions), 2), Heat(1, 6)]
-    )
+    entrants = from_partition(strays.source, search.rule, np.stack(partitions), k)
+    heats = [Heat(len(partitions), 2), Heat(1, 6)]
+    raced = search.contest(strays.source, entrants, np.full(len(partitions), k), heats)
     return None if raced.flaws[0] else raced.state.estimate
 
 

@@ -1,7 +1,7 @@
 """The EM loop. It runs a batch of models in step, and never sees a row."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -87,7 +87,7 @@ def run(source: Source, rule: Rule, start: State, *, max_iter: int, stop: Stop, 
     if len(ended) == 1:
         return ended[0][1]
     models, outcomes = zip(*ended, strict=True)
-    return pick(join(outcomes), np.concatenate(models).argsort())
+    return cast(Outcome, pick(join(outcomes), np.concatenate(models).argsort()))
 
 
 def _try_leap(source: Source, rule: Rule, state: State, path: list[Moments], pace: Pace) -> State:

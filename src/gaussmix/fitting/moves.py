@@ -1,5 +1,7 @@
 """Partitions near a good one, which EM alone would not reach from it."""
 
+from typing import cast
+
 import numpy as np
 
 from gaussmix._types import Floats, Ints
@@ -81,7 +83,7 @@ class Moves:
             # A slab across a few columns, for a component that is narrow in them alone.
             apart = apart[:, self.rng.integers(apart.shape[1], size=2)]
         size = min(size, len(apart) - 1)
-        return np.einsum("ij,ij->i", apart, apart).argpartition(size)[:size]
+        return cast(Ints, np.einsum("ij,ij->i", apart, apart).argpartition(size)[:size])
 
     def _move_component(self) -> Ints:
         component = int(self.rng.integers(self.k))

@@ -134,7 +134,7 @@ class Problem:
             tol = (
                 1e-14 if k == 1 else default_tolerance(self.survey.n_rows, work, self.n_parameters(family, k))
             )
-        remaining = RemainingGain(tol * self.survey.total, settings.accelerate)
+        remaining = RemainingGain(tol * self.survey.total, settings.accelerate, wary=settings.tol is not None)
         state = expect(self.source, start.estimate)
         history: list[float] = []
 

@@ -62,7 +62,10 @@ class Sample:
 
     @cached_property
     def _sorted(self) -> Floats:
-        return np.sort(self.rows[:: len(self.rows) // 2048 + 1], axis=0)
+        """Each column's distinct values, then NaN. A repeated row and a weighted one thus count alike."""
+        values = np.sort(self.rows[:: len(self.rows) // 2048 + 1], axis=0)
+        values[1:][values[1:] == values[:-1]] = np.nan
+        return np.sort(values, axis=0)
 
     @cached_property
     def grain(self) -> Floats:

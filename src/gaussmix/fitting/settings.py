@@ -65,7 +65,7 @@ def held_values(fixed: object, init: Mixture | None) -> dict[str, Any]:
     """``fixed`` as a dict of values. Names alone take theirs from ``init``."""
     if fixed is None:
         return {}
-    listed = [fixed] if isinstance(fixed, str) or not isinstance(fixed, Iterable) else list(fixed)
+    listed: list[Any] = [fixed] if isinstance(fixed, str) or not isinstance(fixed, Iterable) else list(fixed)
     if unknown := [name for name in listed if not isinstance(name, str) or name not in _PARTS]:
         raise ValueError(f"fixed can hold 'weights', 'means' and 'covs', not {unknown[0]!r:.80}.")
     if isinstance(fixed, Mapping):

@@ -1,6 +1,7 @@
 """Telling a sound fit from one whose likelihood comes from a collapsed component."""
 
 from enum import IntEnum
+from typing import cast
 
 import numpy as np
 
@@ -27,7 +28,8 @@ class Flaw(IntEnum):
     THIN = 2
     TIES = 3
     FLAT = 4
-    FAILED = 5
+    EMPTY = 5
+    FAILED = 6
 
 
 _WORDS = {
@@ -35,6 +37,7 @@ _WORDS = {
     Flaw.THIN: "has collapsed towards a line or plane through {rows:.3g} rows",
     Flaw.TIES: "has collapsed onto tied values",
     Flaw.FLAT: "has collapsed onto a point or plane, and is held up by the variance floor",
+    Flaw.EMPTY: "holds no rows",
     Flaw.FAILED: "has a singular covariance",
 }
 
@@ -72,7 +75,7 @@ class Judge:
         flaws = np.maximum(np.maximum(thin * Flaw.THIN, ties * Flaw.TIES), flat * Flaw.FLAT) * (rows > 1e-6)
         held = np.minimum(estimate.weights * max(survey.n_rows, survey.total), rows + SHORTFALL)
         few = np.maximum(rows, held) < min(self.fewest, survey.n_rows) - (0.5 if self.fewest == 1 else 1e-10)
-        flaws = np.maximum(flaws, few * Flaw.FEW_ROWS)
+        flaws = np.maximum(flaws, few * np.where(rows < 0.5, Flaw.EMPTY, Flaw.FEW_ROWS))
         flaws[state.objective == -np.inf] = Flaw.FAILED
         wanted: Ints = flaws * (np.arange(rows.shape[1]) < sizes[:, None])
         return wanted
@@ -102,4 +105,4 @@ def _thinnest(factors: Floats, reference: Floats, limit: float) -> Floats:
     largest = np.abs(diagonals(relative).sum(axis=2))
     unsure = largest * limit > 1
     largest[unsure] = np.linalg.eigvalsh(np.nan_to_num(relative[unsure]))[:, -1]
-    return 1 / np.maximum(largest, 1e-300)
+    return cast(Floats, 1 / np.maximum(largest, 1e-300))

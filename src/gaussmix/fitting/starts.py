@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import count
+from typing import cast
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Starts:
     def whitened(self) -> Floats:
         if self.raw.shape[1] > _MOST_COLUMNS:
             return self.standardised
-        return self.raw @ self.sample.overall(Form.FULL).factors[0, 0]
+        return cast(Floats, self.raw @ self.sample.overall(Form.FULL).factors[0, 0])
 
     def make(self, k: int, how_many: int) -> list[Ints]:
         """Distinct partitions into k parts, the most dependable kinds first."""
@@ -47,7 +48,7 @@ class Starts:
 
     @cached_property
     def _fingerprint(self) -> Floats:
-        return np.sqrt(np.arange(len(self.raw)) + 2.0)
+        return cast(Floats, np.sqrt(np.arange(len(self.raw)) + 2.0))
 
     def _kinds(self, k: int) -> Iterator[Ints]:
         yield self._kmeans_of_all(self.standardised, k)
@@ -102,7 +103,8 @@ class Starts:
     def _grown(self) -> dict[int, Ints]:
         """Growth by splitting: again and again, the part that gains most is cut in two."""
         labels = np.zeros(len(self.raw), np.int32)
-        splits, partitions = [self.bisect(self.standardised, np.arange(len(labels)))], {}
+        splits = [self.bisect(self.standardised, np.arange(len(labels)))]
+        partitions: dict[int, Ints] = {}
         for k in range(2, self.most + 1):
             best = max(range(k - 1), key=lambda part: splits[part][0])
             labels[splits[best][1]] = k - 1

@@ -9,6 +9,8 @@ from gaussmix._types import Mask
 from gaussmix.fitting.acceleration import CYCLE
 from gaussmix.fitting.loop import Pace, State
 
+_HIDDEN_SLOWNESS = 100.0
+
 
 def default_tolerance(n_rows: int, work: float, n_parameters: int) -> float:
     """The gain a row that may be left, where the caller has not said. ``work`` is a pass's multiply-adds.
@@ -22,32 +24,38 @@ def default_tolerance(n_rows: int, work: float, n_parameters: int) -> float:
 
 @dataclass(frozen=True)
 class RemainingGain:
-    """Converged once the gains still to come, summed as a geometric series, are below ``allowed`` nats."""
+    """Converged once the gains still to come, summed as a geometric series, are below ``allowed`` nats.
+
+    A quick part of the convergence can hide a slow one. ``wary`` assumes that it does.
+    """
 
     allowed: float
     accelerated: bool
+    wary: bool = False
 
     def __call__(self, step: int, state: State, pace: Pace) -> Mask:
         trail = pace.trail
-        last = trail[:, -1] - trail[:, -2]
+        # A model that has failed stays at −inf, which must not turn into NaN.
+        last = np.maximum(trail[:, -1], -1e300) - trail[:, -2]
         if self.accelerated and step > 1:
             # A leap that failed gains exactly nothing, and says nothing: judge by the step before it.
-            last = np.where(last == 0, trail[:, -2] - trail[:, -3], last)
-        size, scale = np.abs(last), np.abs(state.objective)
-        done: Mask = size <= self.allowed + 1e-8 * scale if self.allowed else np.zeros(len(trail), bool)
+            last = np.where(last == 0, np.maximum(trail[:, -2], -1e300) - trail[:, -3], last)
+        scale = np.abs(state.objective)
+        # What rounding can do to the objective, when a covariance stands on the floor.
+        noise = 1e-8 * scale + 3e-7 * state.moments.counts[0].sum()
+        done: Mask = np.abs(last) <= self.allowed + noise if self.allowed else np.zeros(len(trail), bool)
         # Few models are near their end at any one step, and plain floats are quicker for those.
         for model in np.flatnonzero(done & (scale < np.inf)).tolist():
+            slowness = max(float(pace.slowness[model]), _HIDDEN_SLOWNESS * self.wary)
             done[model] = self._has_converged(
-                trail[model].tolist(), float(last[model]), float(pace.slowness[model])
+                trail[model].tolist(), float(last[model]), slowness, noise[model]
             )
         return done
 
-    def _has_converged(self, trail: list[float], last: float, slowness: float) -> bool:
+    def _has_converged(self, trail: list[float], last: float, slowness: float, noise: float) -> bool:
         size, scale = abs(last), abs(trail[-1])
         # EM cannot go down, so a tiny fall after a rise is rounding.
-        if size <= 1e-4 * self.allowed + 4e-16 * scale or (
-            -1e-8 * scale <= last < 0 and trail[-2] >= trail[-3]
-        ):
+        if size <= 1e-4 * self.allowed + 4e-16 * scale or (-noise <= last < 0 and trail[-2] >= trail[-3]):
             return True
         window = CYCLE if self.accelerated else 1
         oldest, older, latest = (abs(b - a) for a, b in pairwise(trail[-1 - 3 * window :: window]))

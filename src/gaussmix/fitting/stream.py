@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from gaussmix._types import Column, Floats, Names, Rows, Seed
-from gaussmix.backends import choose
+from gaussmix.backends import Backend, choose
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.distributions import Mixture, checks
 from gaussmix.distributions.display import counted
@@ -74,6 +74,16 @@ class Stream:
     (20000, array([0.7, 0.3]))
     """
 
+    _k: int
+    _covariance: str
+    _forgetting: float
+    _init: Mixture | None
+    _columns: Column | Iterable[Column] | None
+    _settings: Settings
+    _backend: Backend
+    _rng: np.random.Generator
+    _seen: _Seen
+
     def __init__(
         self,
         k: int | None = None,
@@ -135,7 +145,7 @@ class Stream:
         Frames are matched to the first one by name. ``sample_weight`` is (n,), or the name of a column.
         """
         seen = self._seen
-        if hasattr(chunk, "__len__") and getattr(chunk, "ndim", 1) and not len(chunk):
+        if hasattr(chunk, "__len__") and getattr(chunk, "ndim", 1) > 0 and not len(chunk):
             return self
         rows, weights, names = self._read(chunk, sample_weight)
         n, d = seen.n_rows + len(rows), rows.shape[1]

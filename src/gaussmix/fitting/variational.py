@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.special import digamma, gammaln
@@ -60,7 +60,7 @@ class Posterior(NamedTuple):
     def weights(self) -> Floats:
         shares = self.concentration / self.concentration.sum(axis=2, keepdims=True)
         if not self.sticks:
-            return shares[:, 0]
+            return cast(Floats, shares[:, 0])
         weights = np.exp(_broken(np.log(shares)))
         normalised: Floats = weights / weights.sum(axis=1, keepdims=True)
         return normalised
@@ -156,7 +156,7 @@ class VariationalBayes(Rule):
         """The rows that each covariance stands on."""
         if self.family.volume == "V":
             return counts
-        return counts.sum(axis=1, keepdims=True) / self._copies(counts.shape[1])
+        return cast(Floats, counts.sum(axis=1, keepdims=True) / self._copies(counts.shape[1]))
 
     def _copies(self, k: int) -> int:
         """How many times each distinct covariance is paid for."""

@@ -84,11 +84,13 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
                 raise ValueError(
                     f"Class {label!r} has no value in {column}. Leave that column out, or impute it."
                 )
-            if isinstance(self.n_components, Integral) and self.n_components > survey.n_rows:
+            if isinstance(self.n_components, Integral) and int(self.n_components) > survey.n_rows:
                 raise ValueError(
                     f"n_components is {self.n_components}, but class {label!r} has n_samples = {survey.n_rows}. "
                     "Ask for fewer components, or pass several to choose from."
                 )
+        # A column that never varies says nothing, on whatever scale.
+        self._varying = whole.variance > np.square(1e-15 * whole.mean)
         prior, rng = self._prior(whole, surveys), self._generator()
         self.models_ = [
             self._search(rows[own], weights[own], self._names, rng, prior=prior) for own in members
@@ -99,18 +101,17 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
         if not self.shrinkage:
             return None
         within = np.sum([survey.squares for survey in classes], axis=0) / whole.observed
-        variances = np.maximum(within, 1e-12 * whole.variance)
-        # A column that never varies says nothing, on whatever scale.
-        variances[variances <= np.square(1e-15 * whole.mean)] = 1
+        variances = np.where(self._varying, np.maximum(within, 1e-12 * whole.variance), 1.0)
         d = len(variances)
         return Prior(dof=d, scale=self.shrinkage * d * variances)
 
     def predict_log_proba(self, X: Any) -> Floats:
         """The log probability of each class: (n, d) to (n, classes)."""
         rows = self._fitted_rows(X)
-        joint = np.column_stack([model.logpdf(rows) for model in self.models_]) + log_weights(
-            self.class_prior_
-        )
+        if not self._varying.all():
+            rows = np.where(self._varying | np.isinf(rows), rows, np.nan)
+        densities = np.column_stack([model.logpdf(rows) for model in self.models_])
+        joint = densities + log_weights(self.class_prior_)
         if not (scored := joint.max(axis=1) > -np.inf).all():
             raise ValueError(
                 f"Row {scored.argmin()} is so far from every class that its distance overflows. Check it."

@@ -132,7 +132,7 @@ class GaussianMixture(MixtureEstimator):
         dtype = getattr(getattr(self, "means_", rows), "dtype", rows.dtype)
         settings = layout, self.reg_covar, forgetting
         known, stream = self._last.stream or (None, None)
-        if known != settings or not all(map(self._is_untouched, self._exact)):
+        if stream is None or known != settings or not all(map(self._is_untouched, self._exact)):
             stream = self._new_stream(rows, weights, layout, forgetting)
         stream = copy(stream).update(rows, weights)
         self._publish(Estimate.of(stream.model, layout.family.form), layout, dtype)
@@ -171,9 +171,9 @@ class GaussianMixture(MixtureEstimator):
 
     def _loglik(self, rows: Rows, weights: Floats | None) -> tuple[float, float]:
         """The total log-likelihood and weight of the rows that count."""
-        weights = ~np.isnan(rows).all(axis=1) * (1.0 if weights is None else weights)
-        logpdf = np.where(weights > 0, self._scores(rows).logpdf, 0)
-        return float((weights * logpdf).sum()), float(weights.sum())
+        counted = np.where(np.isnan(rows).all(axis=1), 0.0, 1.0 if weights is None else weights)
+        logpdf = np.where(counted > 0, self._scores(rows).logpdf, 0)
+        return float((counted * logpdf).sum()), float(counted.sum())
 
     def _criteria(self, X: Any, sample_weight: Any) -> dict[str, float]:
         rows = self._fitted_rows(X)

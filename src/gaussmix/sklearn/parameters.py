@@ -37,7 +37,7 @@ class MixtureParameters(DensityMixin, Estimator):  # type: ignore[misc]
         self.precisions_ = layout.compact(precisions(estimate.factors)).astype(dtype)
 
     def _is_untouched(self, name: str) -> bool:
-        exact, shown = getattr(self, "_exact", {}).get(name), getattr(self, name, None)
+        exact, shown = getattr(self, "_exact", {}).get(name), getattr(self, name, np.empty(0))
         return exact is not None and np.array_equal(shown, exact.astype(getattr(shown, "dtype", np.float64)))
 
     def _value(self, name: str) -> Any:

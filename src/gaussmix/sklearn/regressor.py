@@ -8,7 +8,9 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array, check_consistent_length
 
 from gaussmix._types import Floats, Names
+from gaussmix.backends import choose
 from gaussmix.distributions import Conditional
+from gaussmix.fitting.prior import Prior
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, required
 from gaussmix.sklearn.searching import SearchingEstimator
 from gaussmix.tables import column_names
@@ -20,7 +22,8 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
     Args:
         n_components: A number, or several to choose from by BIC. None means 1 to 9.
         covariance_type: A family of :func:`gaussmix.fit`, a list to choose from, or "all".
-        reg_covar: Added to each variance. None is a floor that follows the data's units.
+        reg_covar: Added to each variance. None is a floor that follows the data's units, and a ridge
+            where there are no more rows than columns.
         effort: How hard to search for the best optimum, as in :func:`gaussmix.fit`.
         random_state: An integer, a RandomState, a Generator or None.
 
@@ -67,7 +70,8 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
         self._target_shape = targets.shape[1:]
         joint, weights = np.column_stack([rows, targets]), frequencies(sample_weight, len(rows))
         names = self._joint_names(y, joint.shape[1] - rows.shape[1])
-        self.model_ = self._search(joint, weights, names, self._generator(), reg=self.reg_covar)
+        prior = _prior_if_short(joint, weights) if self.reg_covar is None else None
+        self.model_ = self._search(joint, weights, names, self._generator(), reg=self.reg_covar, prior=prior)
         self.conditional_: Conditional = self.model_.conditional(range(rows.shape[1]))
         return self
 
@@ -92,3 +96,13 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
         return self.conditional_.quantile(rows, quantiles).reshape(
             len(rows), *self._target_shape, *np.shape(quantiles)
         )
+
+
+def _prior_if_short(joint: Floats, weights: Floats | None) -> Prior | None:
+    """With no more distinct rows than columns, maximum likelihood leaves the slopes to rounding."""
+    used, d = joint if weights is None else joint[weights > 0], joint.shape[1]
+    if len(used) > 20 * d or len(np.unique(used, axis=0)) > d:
+        return None
+    survey = choose().survey(joint, weights)
+    varying = (survey.squares > 0) & (survey.squares < np.inf)
+    return Prior(dof=d, scale=np.divide(survey.squares, survey.observed, out=np.ones(d), where=varying))

@@ -39,7 +39,7 @@ class SearchingEstimator(Estimator):
             self.n_components,
             self.covariance_type,
         )
-        if isinstance(k, Integral) and k > source.survey.n_rows:
+        if isinstance(k, Integral) and int(k) > source.survey.n_rows:
             raise ValueError(
                 f"n_components is {k}, but n_samples = {source.survey.n_rows}. Ask for fewer components."
             )

@@ -65,15 +65,20 @@ class Starts:
             return self._single_rows(chosen)
         tolerance = _LLOYD_TOLERANCE * float(self.source.survey.variance.sum()) / self.layout.d
         moments = self._of(self.backend.lloyd(self._rows, self.weights, chosen, _LLOYD_STEPS, tolerance))
-        self._warn_if_fewer(np.count_nonzero(moments.counts))
+        self._warn_if_fewer(int(np.count_nonzero(moments.counts)))
         return moments
 
     def around(self, means: Floats, method: str, rng: Random) -> Moments:
         """Each of the (k, d) means gets the weight and covariance of the rows nearest to it."""
-        labels = self._nearest(means)
-        if np.bincount(labels, minlength=self.k).min() > (self.layout.d if self.form is Form.FULL else 1):
-            return self._of(labels)
-        # Some mean has too few rows of its own. The clusters of the usual start go to the means that suit them.
+        if len(np.unique(means, axis=0)) == self.k:
+            labels = self._nearest(means)
+            counts, centres, covs = self._of(labels)
+            few = np.bincount(labels, minlength=self.k) <= (self.layout.d if self.form is Form.FULL else 1)
+            if self.form is not Form.TIED:
+                # A mean with too few rows of its own borrows the covariance of all the data.
+                covs[:, few] = self.overall_covariance() if few.any() else 0
+            return Moments(np.where(counts > 0, counts, counts.sum() / len(labels)), centres, covs)
+        # Equal means would never part. The clusters of the usual start go to the means that suit them.
         from scipy.optimize import linear_sum_assignment
         from scipy.spatial.distance import cdist
 

@@ -144,7 +144,7 @@ class _Records(_Columns):
 
     def replaced(self, columns: Mapping[int, Rows], *, keep_others: bool) -> Any:
         fields = super().replaced(columns, keep_others=keep_others)
-        return np.rec.fromarrays(list(fields.values()), names=list(fields))
+        return np.rec.fromarrays(list(fields.values()), names=list(fields))  # type: ignore[call-overload]
 
 
 def as_frame(data: Any) -> Frame | None:
@@ -152,7 +152,8 @@ def as_frame(data: Any) -> Frame | None:
     if isinstance(data, np.ndarray):
         return _Records(data) if data.dtype.names else None
     if isinstance(data, Mapping):
-        return _Columns(data)
+        # One of SciPy's sparse formats is a dict.
+        return None if hasattr(data, "nnz") else _Columns(data)
     if isinstance(data, list | tuple | float | int | np.generic):
         return None
     if is_instance(data, "pandas", "DataFrame") or is_instance(data, "pandas", "Series"):

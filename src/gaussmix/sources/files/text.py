@@ -44,7 +44,9 @@ class TextTable(Grid):
             raise self._runaway(1) from None
         self._begin(records)
         if self._delimiter == ";" and self.notation.decimal == "." and self.notation.doubtful:
-            self.notes.append("Read points as decimal marks. If 1.234 means 1234 here, pass --decimal , instead.")
+            self.notes.append(
+                "Read points as decimal marks. If 1.234 means 1234 here, pass --decimal , instead."
+            )
 
     def close(self) -> None:
         self._source.close()
