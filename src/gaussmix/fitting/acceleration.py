@@ -22,7 +22,7 @@ def leap(
     Also returns the length that the path asks for, which estimates 1 / (1 − rate of convergence).
     """
     steps: list[Floats] = [b - a for a, b in zip(first, second, strict=True)]
-    bends = [c - b - step for b, c, step in zip(second, third, steps, strict=True)]
+    bends: list[Floats] = [c - b - step for b, c, step in zip(second, third, steps, strict=True)]
     # Lengths are measured in about the Fisher metric, so that units and offsets do not matter.
     counts, inverse_sds = third.counts, diagonals(at.covs) ** -0.5
     rows = counts if third.covs.shape[1] > 1 else counts.sum(axis=1, keepdims=True)

@@ -82,11 +82,12 @@ def _with_rare_clusters(problem: Problem, search: Search, field: Field) -> Field
     for _ in range(min(k - 1, _MOST_RARE_CLUSTERS) if problem.settings.effort else 0):
         leader = pick(field.state.estimate, slice(1))
         strays = _find_strays(problem, search, leader)
-        if strays is None or (rival := _rival_with_strays(search, leader, k, strays)) is None:
+        if strays is None or not (rivals := _rivals_with_strays(search, leader, k, strays)):
             break
-        duel = search.contest(problem.source, join([leader, rival]), np.array([k, k]), [Heat(2, 4)])
-        field, gain = duel.best(2), duel.state.objective[1] - duel.state.objective[0]
-        if duel.flaws[1] or not gain > 1:
+        models = [leader, *rivals]
+        duel = search.contest(problem.source, join(models), np.full(len(models), k), [Heat(len(models), 3)])
+        field = duel.best(2)
+        if field.flaws[0] or not field.state.objective[0] > duel.state.objective[0] + 1:
             break
     return field
 
@@ -112,18 +113,21 @@ def _find_strays(problem: Problem, search: Search, leader: Estimate) -> _Strays 
     return _Strays(strays.rows, groups, source)
 
 
-def _rival_with_strays(search: Search, leader: Estimate, k: int, strays: _Strays) -> Estimate | None:
-    """The best way to hand a component to some of the strays."""
+def _rivals_with_strays(search: Search, leader: Estimate, k: int, strays: _Strays) -> list[Estimate]:
+    """For each component that could be spared, the best way to hand it to some of the strays.
+
+    Which to spare is left to all the rows, since the sample favours components that fit its noise.
+    """
     homes = search.starts.sample.backend.evaluate(strays.rows, leader.components, labels=True).labels
-    partitions = [
-        np.concatenate([labels, np.where(group, freed, homes)]).astype(np.int32)
-        for freed, labels in Moves(search.starts, leader, k, search.judge.fewest).cheapest_to_lose(3)
-        for group in strays.groups
-    ]
-    entrants = from_partition(strays.source, search.rule, np.stack(partitions), k)
-    heats = [Heat(len(partitions), 2), Heat(1, 6)]
-    raced = search.contest(strays.source, entrants, np.full(len(partitions), k), heats)
-    return None if raced.flaws[0] else raced.state.estimate
+    rivals = []
+    for freed, labels in Moves(search.starts, leader, k, search.judge.fewest).cheapest_to_lose(3):
+        partitions = [np.concatenate([labels, np.where(group, freed, homes)]) for group in strays.groups]
+        entrants = from_partition(strays.source, search.rule, np.array(partitions, np.int32), k)
+        heats = [Heat(len(partitions), 2), Heat(1, 6)]
+        raced = search.contest(strays.source, entrants, np.full(len(partitions), k), heats)
+        if not raced.flaws[0]:
+            rivals.append(raced.state.estimate)
+    return rivals
 
 
 def _groups(search: Search, strays: Floats) -> list[Mask]:

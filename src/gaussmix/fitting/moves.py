@@ -61,7 +61,9 @@ class Moves:
 
     def cheapest_to_lose(self, how_many: int) -> list[tuple[int, Ints]]:
         """Those components, each with the partition that does without it."""
-        return [(part, self._dissolve(part)) for part in self._losses().argsort()[:how_many].tolist()]
+        # Both sides of a merger have the same loss, and the lighter one should go.
+        order = (self._losses() * self.leader.weights[0, : self.k]).argsort()
+        return [(part, self._dissolve(part)) for part in order[:how_many].tolist()]
 
     def _split_and_merge(self, how_many: int) -> list[Ints]:
         """Merge away the components that cost least to lose, and split those that gain most."""
