@@ -1,5 +1,6 @@
 """The shapes, data and timing that the benchmarks share."""
 
+import json
 import os
 import platform
 import sys
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
 
 
 class Shape(NamedTuple):
@@ -18,6 +21,11 @@ class Shape(NamedTuple):
 
     def __str__(self):
         return f"{self.n:,} × {self.d}, k = {self.k}, {self.covariance}"
+
+    @property
+    def flops(self):
+        n, d, k, covariance = self
+        return n * k * (2 * d * (d + 1) + 4 * d if covariance == "full" else 8 * d)
 
 
 SHAPES = {
@@ -54,9 +62,8 @@ def seconds_per_step(run, short, long, repeats=3):
 
 def keep_freed_memory():
     """Start again with malloc told to keep its pages: page faults would overstate the peers' times."""
-    settings = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
-    if any(os.environ.get(name) != value for name, value in settings.items()):
-        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | settings)
+    if any(os.environ.get(name) != value for name, value in KEEP_FREED_MEMORY.items()):
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | KEEP_FREED_MEMORY)
 
 
 def machine():
@@ -64,3 +71,20 @@ def machine():
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     name = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), "")
     return f"{name} {platform.machine()}, {os.cpu_count()} cores".strip()
+
+
+def dgemm_rate():
+    """NumPy's float64 matrix product, in GFLOP/s."""
+    square = np.random.default_rng(0).normal(size=(3000, 3000))
+    return 2 * 3000**3 / seconds(lambda: square @ square, 5) / 1e9
+
+
+def real_table(name):
+    """The complete rows of a reference set. Those lie beside the checkout."""
+    import pandas as pd
+
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        sys.exit("This benchmark needs the reference data in ../shared/data.")
+    entry = json.loads((folder / "reference.json").read_text())["mclust"][name]
+    return pd.read_csv(folder / entry["file"])[entry["columns"]].dropna().to_numpy(float)

@@ -1,0 +1,49 @@
+"""Memory, scaling with the rows, and the time to import: python bench/footprint.py (Linux)"""
+
+import re
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import peers
+from common import Shape, clusters, machine, seconds
+
+import gaussmix as gx
+
+
+def megabytes(field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
+
+
+def default_fit(label, rows):
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before, start = megabytes("VmRSS"), time.perf_counter()
+    fit = gx.fit(rows, 16)
+    spent = time.perf_counter() - start
+    print(
+        f"  {label:18}{megabytes('VmHWM') - before:4.0f} MB beyond the data, {spent:.1f} s, {fit.n_iter} steps"
+    )
+
+
+def importing(statement):
+    return seconds(lambda: subprocess.run([sys.executable, "-c", statement], check=True), 15)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    print(machine())
+    numpy = importing("import numpy")
+    for statement in ("import gaussmix", "from gaussmix import fit"):
+        print(f"{statement}: {importing(statement) / numpy:.2f} of the time of import numpy")
+    shape = Shape(10_000_000, 8, 16)
+    rows, means = clusters(shape)
+    print(shape)
+    default_fit("C order", rows)
+    default_fit("Fortran, float32", np.asfortranarray(rows, np.float32))
+    tenth, whole = (
+        peers.iteration(peers.gaussmix(part, means, "full"), 3)[0] for part in (rows[: shape.n // 10], rows)
+    )
+    print(f"  an iteration takes {whole:.0f} ms, {whole / tenth:.1f}× that on a tenth of the rows")
