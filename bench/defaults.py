@@ -44,7 +44,8 @@ def large():
             peer, theirs = once(lambda rows=rows, k=k: GaussianMixture(k, random_state=0).fit(rows))
             ahead = fit.loglik - peer.score_samples(rows).sum()
             print(
-                f"  {label}, separation {separation:2}  {ours:5.2f} s, {ours / theirs:.2f} of its time, {ahead:+,.1f} nats",
+                f"  {label}, separation {separation:2}  {ours:5.2f} s, "
+                f"{ours / theirs:.2f} of its time, {ahead:+,.1f} nats",
                 flush=True,
             )
 

@@ -43,7 +43,6 @@ if __name__ == "__main__":
     print(shape)
     default_fit("C order", rows)
     default_fit("Fortran, float32", np.asfortranarray(rows, np.float32))
-    tenth, whole = (
-        peers.iteration(peers.gaussmix(part, means, "full"), 3)[0] for part in (rows[: shape.n // 10], rows)
-    )
+    runs = (peers.gaussmix(part, means, "full") for part in (rows[: shape.n // 10], rows))
+    tenth, whole = peers.in_turns(*runs, rounds=5, steps=4)
     print(f"  an iteration takes {whole:.0f} ms, {whole / tenth:.1f}× that on a tenth of the rows")

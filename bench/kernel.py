@@ -16,12 +16,6 @@ import gaussmix as gx
 SEPARATED = 10
 
 
-def milliseconds(*runs, rounds=12, steps=10):
-    """An iteration of each run. They take turns, so that a busy spell of the machine falls on all alike."""
-    times = np.array([[(run(1)[0], run(1 + steps)[0]) for run in runs] for _ in range(rounds)]).min(axis=0)
-    return 1000 * (times[:, 1] - times[:, 0]) / steps
-
-
 def scoring_ratio(rows, means, covariance):
     theirs = GaussianMixture(
         len(means), covariance_type=covariance, means_init=means, init_params="random", max_iter=1
@@ -45,7 +39,7 @@ def shapes(names):
     for name in names:
         shape = SHAPES[name]
         (rows, means), kind = clusters(shape), shape.covariance
-        plain, single, one, apart = milliseconds(
+        plain, single, one, apart = peers.in_turns(
             peers.gaussmix(rows, means, kind, threads=2),
             peers.gaussmix(rows.astype(np.float32), means, kind, threads=2),
             peers.gaussmix(rows, means, kind, threads=1),
@@ -63,7 +57,7 @@ def gaps():
     rows, means = clusters(shape)
     gappy = np.where(np.random.default_rng(1).random(rows.shape) < 0.1, np.nan, rows)
     with_gaps = peers.gaussmix(gappy, means, "full")
-    whole, ours = milliseconds(peers.gaussmix(rows, means, "full"), with_gaps)
+    whole, ours = peers.in_turns(peers.gaussmix(rows, means, "full"), with_gaps)
     _, loglik = with_gaps(peers.CHECKED_STEPS)
     theirs, their_loglik = peers.iteration(peers.tgmm(gappy, means, "full", missing="em"))
     print(f"{shape}, 10% of cells missing, in {len(np.unique(np.isnan(gappy), axis=0)):,} patterns")

@@ -217,6 +217,12 @@ def iteration(run, budget=1.0, whole=False):
     return 1000 * (min(longs) - min(shorts)) / more, loglik
 
 
+def in_turns(*runs, rounds=12, steps=10):
+    """Milliseconds a step of each run. They take turns, so that a busy spell of the machine falls on all alike."""
+    times = np.array([[(run(1)[0], run(1 + steps)[0]) for run in runs] for _ in range(rounds)]).min(axis=0)
+    return 1000 * (times[:, 1] - times[:, 0]) / steps
+
+
 def measure(name, shapes, *, budget=1.0, patience=90, environment=None):
     """For each shape, ``(milliseconds, log-likelihood)``, or the reason why there is none."""
     results = []

@@ -164,6 +164,16 @@ struct Engine {
     });
   }
 
+  void line_sums(In weights, In means, In scales, In points, Out sums) const {
+    require(weights.ndim() == 2, "Lines come as components by mixtures.");
+    const size_t k = weights.shape(0), n = weights.shape(1);
+    const bool shared = scales.size() == k;
+    const Lines lines{k, n, weights.data(), sized(means, k * n), sized(scales, shared ? k : k * n), shared};
+    const double* at = sized(points, n);
+    double* out = sized(sums, 4 * n);
+    run([&](Job& job) { job.kernels.line_sums(lines, at, out); });
+  }
+
   void seed_centres(RowArray array, Maybe<In> weights, In uniforms, Dense<int64_t> chosen) const {
     const Rows rows = view(array, weights);
     require(uniforms.ndim() == 2 && uniforms.shape(1) > 0, "Seeding needs draws for each centre.");
@@ -207,6 +217,7 @@ NB_MODULE(_native, module) {
            maybe_out)
       .def("survey", &Engine::survey, in, maybe, out)
       .def("factorize", &Engine::factorize, out, maybe, out, out)
+      .def("line_sums", &Engine::line_sums, in, in, in, in, out)
       .def("seed_centres", &Engine::seed_centres, in, maybe, in, out)
       .def("lloyd", &Engine::lloyd, in, maybe, in, in, in, out);
 }

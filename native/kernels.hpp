@@ -70,6 +70,13 @@ struct Centres {
   size_t k;
 };
 
+// n mixtures on the line. The arrays are k × n; shared scales are one for each component.
+struct Lines {
+  size_t k, n;
+  const double *weights, *means, *scales;  // a scale is 1 / sd
+  bool shared_scales;
+};
+
 struct Kernels {
   Mixture doubles, singles;
   bool (*evaluate)(const Plan*, const Rows&, Range, void* scratch, const Scores&);
@@ -87,6 +94,10 @@ struct Kernels {
   // Writes the upper-triangular U with cov⁻¹ = U Uᵀ. With a floor, a pivot below it is raised, in cov too.
   // Returns 0, or 1 where a pivot was raised, or 2 where cov is not positive definite. Work holds d.
   int (*factorize)(double* cov, size_t d, const double* floor, double* factor, double* work);
+
+  // Writes 4 × n sums over components, each mixture at its own point: the weight of those whose mean is
+  // passed, their mass above less the others' mass below, and √(2π) times the density and its slope.
+  void (*line_sums)(const Lines&, const double* points, double* sums);
 };
 
 }  // namespace gaussmix

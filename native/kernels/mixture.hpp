@@ -9,8 +9,6 @@ namespace {
 // A responsibility below exp(cutoff) times its row's largest cannot change a sum's last digit.
 template <class T>
 constexpr T kNegligible = sizeof(T) == 8 ? -50 : -25;
-// Reported probabilities keep the whole range of normal numbers.
-constexpr double kUnderflow = -707;
 
 template <class T>
 class Pass {

@@ -67,6 +67,8 @@ template <class T>
 constexpr size_t kLanes = kVectorBytes / sizeof(T);
 
 constexpr double kInfinity = __builtin_inf();
+// The lowest cutoff for exp, with which reported probabilities keep the whole range of normal numbers.
+constexpr double kUnderflow = -707;
 constexpr double kHalfLog2Pi = 0.91893853320467274178;
 
 template <class T>

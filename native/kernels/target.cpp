@@ -1,5 +1,6 @@
 // Compiled once for each instruction set. The table below is the only symbol that it exports.
 #include "cholesky.hpp"
+#include "lines.hpp"
 #include "mixture.hpp"
 #include "starts.hpp"
 
@@ -16,6 +17,7 @@ const Kernels kernels = {
     .potentials = potentials,
     .assign = assign,
     .factorize = factorize,
+    .line_sums = line_sums,
 };
 
 }  // namespace gaussmix::GAUSSMIX_TARGET

@@ -44,6 +44,9 @@ class Engine:
     def factorize(
         self, covs: Floats, floor: Floats | None, factors: Floats, status: NDArray[np.int8], /
     ) -> None: ...
+    def line_sums(
+        self, weights: Floats, means: Floats, scales: Floats, points: Floats, sums: Floats, /
+    ) -> None: ...
     def seed_centres(
         self, rows: Rows, weights: Floats | None, uniforms: Floats, chosen: NDArray[np.int64], /
     ) -> None: ...

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import ndtr
 
 from gaussmix import _native
 from gaussmix.backends import native
@@ -192,3 +193,17 @@ def test_kmeans_ends_at_a_fixed_point(backend, n, d, k):
 def test_kmeans_refills_an_empty_cluster(backend):
     rows = np.array([[0.0], [0.1], [5.0], [9.0]])
     assert len(set(backend.lloyd(rows, None, np.array([0, 0, 2]), 100, 0))) == 3
+
+
+@pytest.mark.parametrize("n", [1, 5, 24, 25, 1001])
+@pytest.mark.parametrize("shared", [False, True])
+def test_sums_on_the_line(backend, n, shared):
+    rng = np.random.default_rng(n)
+    weights, means = rng.dirichlet(np.ones(3), n).T.copy(), rng.normal(size=(3, n))
+    sds, x = rng.uniform(1, 1.2, (3, 1 if shared else n)), np.linspace(-32, 9, n)
+    passed, tails, density, slope = backend.line_sums(weights, means, sds, x)
+    z = (x - means) / sds
+    heights = weights * np.exp(-z * z / 2) / sds
+    assert_allclose(passed - tails, (weights * ndtr(z)).sum(axis=0), rtol=1e-12)
+    assert_allclose(density, heights.sum(axis=0), rtol=1e-12)
+    assert_allclose(slope / density, -(heights * z / sds).sum(axis=0) / density, rtol=1e-12, atol=1e-14)

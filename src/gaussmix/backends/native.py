@@ -1,4 +1,4 @@
-"""The C++ kernel behind the seam, and the k-means and factorisations that run on it."""
+"""The C++ kernel behind the seam, and the k-means, factorisations and tail sums that run on it."""
 
 import os
 from functools import cache
@@ -119,6 +119,16 @@ class NativeBackend(Backend):
         factors, status = np.empty(covs.shape), np.empty(covs.shape[:2], np.int8)
         self._engine(covs.size).factorize(covs, floor, factors, status)
         return factors, status
+
+    def line_sums(self, weights: Floats, means: Floats, sds: Floats, points: Floats) -> Floats:
+        """For (k, n) mixtures on the line, each at its point, return (4, n): passed, tails, density and slope.
+
+        F is ``passed − tails``, where ``passed`` is the weight of the means at or below the point. The density
+        and its slope lack their factor 1 / √(2π). ``sds`` may be (k, 1).
+        """
+        sums = np.empty((4, len(points)))
+        self._engine(0).line_sums(weights, means, 1 / sds, points, sums)
+        return sums
 
     def seed_centres(self, rows: Rows, weights: Floats | None, first: int, uniforms: Floats) -> Ints:
         """Greedy k-means++ from row ``first``: the positions of k rows, for (k − 1, trials) uniform draws."""

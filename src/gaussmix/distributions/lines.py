@@ -6,15 +6,16 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
-from gaussmix._types import Floats, Ints, Mask
+from gaussmix._types import Floats, Ints
+from gaussmix.backends.native import NativeBackend
 from gaussmix.distributions.roots import find_roots
 
 _ROOT_2PI = math.sqrt(2 * math.pi)
 
 
-def _total(weights: Floats, values: Floats | Mask) -> Floats:
+def _total(weights: Floats, values: Floats) -> Floats:
     sums: Floats = np.einsum("kn,kn->n", weights, values)
     return sums
 
@@ -41,11 +42,9 @@ class Lines(NamedTuple):
     def _narrowest(self) -> Floats:
         return np.broadcast_to(self.sds.min(axis=0), self.means.shape[1])
 
-    def _mass_below(self, z: Floats, q: Floats | float) -> tuple[Floats, Floats]:
-        """F and F − q. Whole weights and tails add up apart, so that a tail still counts between clusters."""
-        passed = _total(self.weights, ~np.signbit(z))
-        tails = _total(self.weights, np.copysign(ndtr(-np.abs(z)), z))
-        return passed - tails, (passed - q) - tails
+    def _sums(self, x: Floats) -> Floats:
+        """Whole weights and tails add up apart, so that a tail still counts between clusters."""
+        return NativeBackend().line_sums(*self, x)
 
     def quantile(self, q: Floats | float) -> Floats:
         """The quantile of each mixture at one level, or at a level of its own."""
@@ -60,20 +59,17 @@ class Lines(NamedTuple):
         sd = np.sqrt(_total(self.weights, np.square(self.means - mean) + np.square(self.sds)))
 
         def probe(x: Floats, which: Ints | None) -> tuple[Floats, Floats]:
-            lines = self.take(which)
             q, probit = (levels, probits) if which is None else (levels[which], probits[which])
-            z = (x - lines.means) / lines.sds
-            below, excess = lines._mass_below(z, q)
-            densities = lines.weights / lines.sds * np.exp(z * z * -0.5)
-            density = densities.sum(axis=0)
+            passed, tails, density, rise = self.take(which)._sums(x)
+            excess = (passed - q) - tails
             # Halley's step for Φ⁻¹(F(x)), which is a straight line for one component. Near the root its
             # value comes from the excess by a series, since the excess has more digits than F.
-            at = ndtri(below)
+            at = ndtri(passed - tails)
             slope, near = density * np.exp(at * at / 2), excess * -_ROOT_2PI / density
             newton = np.where(
                 np.abs(excess) < 1e-6 * q, near * (1 + near * slope * at / 2), (probit - at) / slope
             )
-            bend = at * slope - _total(densities, z / lines.sds) / density
+            bend = at * slope + rise / density
             return excess, newton / np.maximum(1 + newton * bend / 2, 0.5)
 
         low, high = self._span(self.means + probits * self.sds)
@@ -137,7 +133,8 @@ class Lines(NamedTuple):
             levels[slice(None) if which is None else which] = level
             cut, x = flanks.cut(levels, which)
             lines, whose, side = self.take(flanks.whose[cut]), flanks.whose[cut], flanks.side[cut]
-            mass = np.bincount(whose, side * lines._mass_below((x - lines.means) / lines.sds, 0.0)[0], n)
+            passed, tails, _, _ = lines._sums(x)
+            mass = np.bincount(whose, side * (passed - tails), n)
             rate = np.bincount(whose, 1 / np.abs(lines._log_density(x)[1]), n) * np.exp(levels)
             chosen = slice(None) if which is None else which
             short: Any = probability - mass[chosen]
