@@ -1,0 +1,11 @@
+project = "gaussmix"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 2
+napoleon_use_ivar = True
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
+html_theme = "furo"
+html_title = "gaussmix"
+html_show_copyright = False
+exclude_patterns = ["_build"]
