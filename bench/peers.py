@@ -7,11 +7,13 @@ the seconds that it took and the mean log-likelihood after those steps.
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 import warnings
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -207,13 +209,14 @@ def iteration(run, budget=1.0, whole=False):
     """Milliseconds a step, as the difference between two run lengths, and the log-likelihood to compare."""
     _, loglik = first = run(CHECKED_STEPS)
     shorts = [first[0]]
-    while len(shorts) < 3 and sum(shorts[1:]) + shorts[-1] < 4 * budget:
+    # The first run may include compiling, so there are always two.
+    while len(shorts) < 2 or (len(shorts) < 5 and sum(shorts[1:]) < 2 * budget):
         shorts.append(run(CHECKED_STEPS)[0])
     if whole:
         return 1000 * min(shorts), loglik
     # Few enough steps that no library stops early for having converged.
     more = int(np.clip(budget * CHECKED_STEPS / max(min(shorts), 1e-6), 3, 30))
-    longs = [run(CHECKED_STEPS + more)[0] for _ in shorts]
+    longs = [run(CHECKED_STEPS + more)[0] for _ in shorts[1:]]
     return 1000 * (min(longs) - min(shorts)) / more, loglik
 
 
@@ -229,16 +232,20 @@ def measure(name, shapes, *, budget=1.0, patience=90, environment=None):
     while len(results) < len(shapes):
         command = [sys.executable, __file__, json.dumps([name, shapes[len(results) :], budget, patience])]
         settings = os.environ | KEEP_FREED_MEMORY | (environment or {})
-        done = subprocess.run(command, env=settings, stdout=subprocess.PIPE, text=True)
-        results += [json.loads(line[1:]) for line in done.stdout.splitlines() if line.startswith("=")]
+        with subprocess.Popen(
+            command, env=settings, stdout=subprocess.PIPE, text=True, process_group=0
+        ) as done:
+            lines = done.stdout.readlines()
+        # A program that it left running would slow the next library down.
+        with suppress(ProcessLookupError):
+            os.killpg(done.pid, signal.SIGKILL)
+        results += [json.loads(line[1:]) for line in lines if line.startswith("=")]
         if done.returncode:
-            results.append("too slow" if done.returncode == -14 else "failed")
+            results.append("too slow" if done.returncode == -signal.SIGALRM else "failed")
     return results[: len(shapes)]
 
 
 def serve(name, shapes, budget, patience):
-    import signal
-
     warnings.simplefilter("ignore")
     for shape in map(Shape._make, shapes):
         signal.alarm(patience)

@@ -7,6 +7,7 @@ namespace gaussmix {
 namespace {
 
 constexpr size_t kScoreWidth = kManyRegisters ? 8 : 4;
+constexpr size_t kManyComponents = 96;
 
 // Lays the triangle of U out in the order in which multiply_group reads it.
 template <class T>
@@ -143,6 +144,13 @@ size_t normalise(Column<T>* __restrict scores, size_t k, const Tile<T>& tile, T 
     for (size_t c = 0; c < k; ++c) {
       UNROLLED for (size_t g = 0; g < kGroup; ++g) share[g] = scores[c].v[v + g] - best[g];
       alive -= share[0] > cutoff;  // one vector of the group is sample enough
+      // Among many distinct clusters, most have no row of the group.
+      Vec<T> nearest = share[0];
+      UNROLLED for (size_t g = 1; g < kGroup; ++g) nearest = greater(share[g], nearest);
+      if (k >= kManyComponents && !nonzero_lanes<T>(nearest <= cutoff ? Vec<T>{} : splat<T>(1))) {
+        UNROLLED for (size_t g = 0; g < kGroup; ++g) scores[c].v[v + g] = Vec<T>{};
+        continue;
+      }
       exp_in_place(share, cutoff);
       UNROLLED for (size_t g = 0; g < kGroup; ++g) {
         total[g] += share[g];

@@ -75,7 +75,7 @@ class ChunkSource(RereadSource):
             raise ValueError(
                 "The data is an iterator, which can be read only once, and a fit reads its rows many times. "
                 "Pass a list, or an object whose __iter__ starts again. To learn in one pass, use a "
-                "streaming fit, such as gaussmix.sklearn.GaussianMixture.partial_fit."
+                "streaming fit: gaussmix.Stream, or partial_fit on gaussmix.sklearn.GaussianMixture."
             )
         self.backend, self._chunks = backend, chunks
         self._columns = list(columns) if isinstance(columns, Iterator) else columns
@@ -136,7 +136,7 @@ class ChunkSource(RereadSource):
             change = "other values" if length and length == before[0] else f"{length:,} rows"
             raise ValueError(
                 f"The chunks changed between passes: this one gave {change}. Make each iteration give "
-                "the same rows, or use a streaming fit, such as GaussianMixture.partial_fit."
+                "the same rows, or use a streaming fit, such as gaussmix.Stream."
             )
 
 

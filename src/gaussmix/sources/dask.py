@@ -10,13 +10,14 @@ from uuid import uuid4
 import dask
 import numpy as np
 from dask.base import get_scheduler, named_schedulers
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from gaussmix._types import Column, Names
 from gaussmix.backends import choose
 from gaussmix.backends.threads import default_threads
 from gaussmix.distributions.lazy import in_partition, is_array, whole_rows, without_rows
 from gaussmix.sources.base import Block, Source, Sum
+from gaussmix.sources.chunks import checksum
 from gaussmix.tables import as_table, as_weights, column_names, positions
 
 FAN_IN = 16
@@ -87,7 +88,9 @@ class DaskSource(Source):
         token, graph = uuid4().hex, dict(self._graph)
         # As a node of its own, the task with its models goes to each worker once.
         shared = f"gaussmix-models-{token}"
-        graph[shared] = DataNode(shared, partial(_on_partition, task, self._reader))
+        # Persisted rows cannot change, which saves reading them a second time for a checksum.
+        checked = not all(map(_is_stored, self._graph.values()))
+        graph[shared] = DataNode(shared, partial(_on_partition, task, self._reader, checked))
         level: list[Any] = []
         for place, inputs in zip(self._places, self._inputs, strict=True):
             level.append(key := (f"gaussmix-pass-{token}", place.number))
@@ -98,10 +101,10 @@ class DaskSource(Source):
                 level.append(key := (f"gaussmix-sum-{token}", len(graph)))
                 graph[key] = Task(key, _added, *map(TaskRef, below[first : first + FAN_IN]))
         total: Sum
-        total, checksum = self._get(graph, level)[0]
-        if self._checksum not in (None, checksum):
+        total, found = self._get(graph, level)[0]
+        if self._checksum not in (None, found):
             raise _changed()
-        self._checksum = checksum
+        self._checksum = found
         return total
 
 
@@ -165,7 +168,13 @@ def _apply(run: Callable[..., Any], number: int, start: int, length: int, *input
 
 
 def _on_partition(
-    task: Callable[[Block], Sum], reader: _Reader, start: int, length: int, part: Any, weights: Any = None
+    task: Callable[[Block], Sum],
+    reader: _Reader,
+    checked: bool,
+    start: int,
+    length: int,
+    part: Any,
+    weights: Any = None,
 ) -> tuple[Sum, int]:
     if len(part) != length:
         raise _changed()
@@ -174,12 +183,13 @@ def _on_partition(
         weights = as_table(part, reader.weight_column).rows
     weights = as_weights(weights, length)
     backend = choose(rows, device=reader.device, threads=reader.threads)
-    checksum = sum(_checksum(values) for values in (rows, weights) if isinstance(values, np.ndarray))
-    return task(Block(rows, weights, start, backend)), checksum
+    arrays = [values for values in (rows, weights) if checked and isinstance(values, np.ndarray)]
+    return task(Block(rows, weights, start, backend)), sum(map(checksum, arrays))
 
 
-def _checksum(values: Any) -> int:
-    return int(values.view(f"u{values.itemsize}").sum(dtype=np.uint64))
+def _is_stored(node: Any) -> bool:
+    """Whether a node of a graph is data, or a pointer to some, rather than work."""
+    return isinstance(node, Alias | DataNode | TaskRef) or hasattr(node, "shape")
 
 
 def _added(*parts: tuple[Sum, int]) -> tuple[Sum, int]:
