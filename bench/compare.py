@@ -1,6 +1,6 @@
 """An EM iteration in every library, from one start: python bench/compare.py [--write]
 
---write replaces the table and the chart in docs/.
+It takes about a quarter of an hour. --write replaces the table and the chart in docs/.
 """
 
 import argparse
@@ -73,9 +73,10 @@ if __name__ == "__main__":
     parser.add_argument("--write", action="store_true")
     write = parser.parse_args().write
     rate = dgemm_rate()
-    results = {
-        name: peers.measure(name, list(SHAPES.values()), budget=2, patience=60) for name in peers.LIBRARIES
-    }
+    results = {}
+    for name in peers.LIBRARIES:
+        print(f"Timing {name}", file=sys.stderr, flush=True)
+        results[name] = peers.measure(name, list(SHAPES.values()), budget=1.5, patience=100)
     text = table(results, max(rate, dgemm_rate()))
     print(text)
     check_likelihoods(results)

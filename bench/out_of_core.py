@@ -60,7 +60,7 @@ def passes(options):
     request = Request(gx.Mixture(np.full(K, 1 / K), start, [np.eye(D)] * K)._components)
     for threads in options.threads:
         backend = choose(threads=threads)
-        source = gx.open_files(options.folder, backend=backend)
+        source = gx.open_files(options.folder, threads=threads)
         one_file = np.concatenate([rows for rows, _ in gx.open_files(options.folder / "0.parquet").chunks()])
         in_memory = ArraySource(one_file, None, backend)
         reading = seconds(lambda: deque(source.chunks(), 0), options.repeats)  # noqa: B023

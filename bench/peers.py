@@ -216,7 +216,7 @@ def iteration(run, budget=1.0, whole=False):
         return 1000 * min(shorts), loglik
     # Few enough steps that no library stops early for having converged.
     more = int(np.clip(budget * CHECKED_STEPS / max(min(shorts), 1e-6), 3, 30))
-    longs = [run(CHECKED_STEPS + more)[0] for _ in shorts[1:]]
+    longs = [run(CHECKED_STEPS + more)[0] for _ in shorts[:3]]
     return 1000 * (min(longs) - min(shorts)) / more, loglik
 
 

@@ -22,6 +22,8 @@ _HOMES = {
     "load": "distributions.model_file",
     "open_files": "sources.files",
     "Fit": "fitting.result",
+    "Pooled": "fitting.pooling",
+    "StandardErrors": "fitting.result",
     "Prior": "fitting.prior",
     "Progress": "fitting.progress",
     "Selection": "fitting.selection",
@@ -40,10 +42,12 @@ if TYPE_CHECKING:
     from gaussmix.errors import ConvergenceWarning as ConvergenceWarning
     from gaussmix.errors import InputWarning as InputWarning
     from gaussmix.fitting.api import fit as fit
+    from gaussmix.fitting.pooling import Pooled as Pooled
     from gaussmix.fitting.pooling import pool as pool
     from gaussmix.fitting.prior import Prior as Prior
     from gaussmix.fitting.progress import Progress as Progress
     from gaussmix.fitting.result import Fit as Fit
+    from gaussmix.fitting.result import StandardErrors as StandardErrors
     from gaussmix.fitting.selection import Selection as Selection
     from gaussmix.fitting.selection import select as select
     from gaussmix.fitting.stream import Stream as Stream

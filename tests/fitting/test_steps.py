@@ -162,3 +162,21 @@ def test_the_reference_back_end_gives_the_same_fit(monkeypatch):
     native = steps(rows, 5, init=truth)
     monkeypatch.setenv("GAUSSMIX_BACKEND", "reference")
     assert_same_model(steps(rows, 5, init=truth).model, native.model, 1e-12)
+
+
+@pytest.mark.parametrize("origin", TYPES)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_any_model_starts_any_family(origin, family):
+    rows = random_mixture(3, 3).sample(300, seed=0)
+    start = gx.fit(rows, 3, covariance=origin, effort=0).model
+    # Variation far below the tolerance keeps the same model in the most general form.
+    general = gx.Mixture(start.weights, start.means, start.covs + 1e-14 * np.arange(1, 4)[:, None, None])
+    first, second = (steps(rows, 1, init=model, covariance=family).model for model in (start, general))
+    assert_same_model(first, second, 1e-8)
+
+
+def test_a_start_that_takes_no_step_is_charged_for_its_own_parameters():
+    rows = random_mixture(2, 3).sample(300, seed=0)
+    full, diagonal = (gx.fit(rows, 2, covariance=kind) for kind in ("full", "diag"))
+    for fit in (full, diagonal):
+        assert gx.fit(rows, init=fit.model, covariance="diag", max_iter=0).bic == pytest.approx(fit.bic)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import sys
-from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
 
 _MOST_SIZES = 1000
 _SETTINGS = ("seed", "max_iter", "tol", "reg", "prior", "effort", "threads")
-_WARNED = "The fit is not sound"  # this note has been shown as a warning
 
 
 def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) -> list[int] | None:
@@ -64,10 +62,20 @@ def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) 
 @options.overwrite_option
 @options.seed_option(0)
 @click.option("--max-iter", type=click.IntRange(0), metavar="N", help="The most EM steps. [default: 1000]")
-@click.option("--tol", type=float, metavar="X", help="Stop when less log-likelihood a row is left to gain.")
-@click.option("--reg", type=float, metavar="X", help="Add this to each variance.")
+@click.option(
+    "--tol",
+    type=click.FloatRange(0),
+    metavar="X",
+    help="Stop when less log-likelihood a row is left to gain.",
+)
+@click.option("--reg", type=click.FloatRange(0), metavar="X", help="Add this to each variance.")
 @click.option("--prior", is_flag=True, help="Steady small components with a weak prior.")
-@click.option("--effort", type=float, metavar="X", help="How hard to search for the best fit. [default: 1]")
+@click.option(
+    "--effort",
+    type=click.FloatRange(0, 1000),
+    metavar="X",
+    help="How hard to search for the best fit. [default: 1]",
+)
 @click.option("--checkpoint", metavar="FILE", help="Keep the latest model here. The same command resumes.")
 @click.option("--device", metavar="NAME", help="cuda, to compute on a GPU.")
 @click.option("--threads", type=click.IntRange(1), metavar="N", help="[default: all cores]")
@@ -99,6 +107,7 @@ def fit(
     import gaussmix as gx
     from gaussmix.backends import choose
     from gaussmix.cli.report import print_fit
+    from gaussmix.fitting.remarks import UNSOUND
 
     if output == "-":
         raise click.UsageError("The model needs a file: -o model.json. To print it, use --json.")
@@ -112,7 +121,7 @@ def fit(
     settings = {name: value for name in _SETTINGS if (value := rest.pop(name)) is not None}
     settings["progress"] = sys.stderr.isatty()
     backend = choose(device=device, threads=settings.get("threads"))
-    with closing(_open(files, backend, sizes[0] if sizes else 1, families, **rest)) as source:
+    with _open(files, backend, sizes[0] if sizes else 1, families, **rest) as source:
         say_notes(source.notes)
         selection = None
         if sizes is None or selects:
@@ -123,7 +132,8 @@ def fit(
             result = selection.best
         else:
             result = gx.fit(source, sizes[0], covariance=families[0], checkpoint=checkpoint, **settings)
-        say_notes(note for note in result.notes[len(source.notes) :] if not note.startswith(_WARNED))
+        # The note on a collapse has been shown as a warning.
+        say_notes(note for note in result.notes[len(source.notes) :] if not note.startswith(UNSOUND))
         if unused := source.survey.length - source.survey.n_rows:
             say_notes([f"Skipped {unused:,} of {source.survey.length:,} rows, with no value or no weight."])
     if output is not None:

@@ -19,10 +19,6 @@ def model_columns(model: Gaussian | Mixture) -> list[str]:
     return list(model.names or (f"x{j}" for j in range(len(model.mean))))
 
 
-def as_mixture(model: Gaussian | Mixture) -> Mixture:
-    return model if isinstance(model, Mixture) else Mixture([1.0], [model.mean], [model.cov], model.names)
-
-
 def find_columns(table: Table, wanted: Sequence[str], named: bool, columns: Sequence[str]) -> list[int]:
     """Return the positions of the wanted columns: as listed, by name, or in order where a side has no names."""
     names = table.names()
@@ -39,7 +35,12 @@ def find_columns(table: Table, wanted: Sequence[str], named: bool, columns: Sequ
         table.notes += [
             f"Took {spelt[name]!r} for the model's {name!r}." for name in wanted if spelt[name] != name
         ]
-        return locate(table, list(spelt.values()))
+        found = locate(table, list(spelt.values()))
+        if named and not table.header:
+            table.notes.append(
+                f"Took columns {listing(found)}, counted from 0, for the model's {listing(wanted)}."
+            )
+        return found
     if named and table.header:
         raise ValueError(
             f"{table.label} lacks the model's column {listing(absent)}; it has {listing(names)}. "

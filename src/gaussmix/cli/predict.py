@@ -35,9 +35,10 @@ def predict(
       zcat new.csv.gz | gaussmix predict model.json - | head
     """
     from gaussmix import load
-    from gaussmix.cli.matching import as_mixture, find_columns, model_columns
+    from gaussmix.cli.matching import find_columns, model_columns
     from gaussmix.cli.rows import Results, extend_rows
     from gaussmix.cli.writers import writing
+    from gaussmix.distributions.mixture import as_mixture
     from gaussmix.sources.files import Dialect, open_table
 
     check_destination(output, [model_path, *files], overwrite)

@@ -13,7 +13,7 @@ _LEADERS = 5
 def print_fit(fit: Fit, selection: Selection | None, as_json: bool) -> None:
     if as_json:
         print_json(
-            _as_object(fit.model, fit.record()) | ({"selection": selection.table} if selection else {})
+            _as_object(fit.model, fit._record()) | ({"selection": selection.table} if selection else {})
         )
         return
     if selection:

@@ -37,8 +37,9 @@ def sample(
     import numpy as np
 
     from gaussmix import load
-    from gaussmix.cli.matching import as_mixture, given_values, model_columns
+    from gaussmix.cli.matching import given_values, model_columns
     from gaussmix.cli.writers import writing
+    from gaussmix.distributions.mixture import as_mixture
 
     check_destination(output, [model_path], overwrite)
     model = as_mixture(load(model_path))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast
 import numpy as np
 
 from gaussmix._types import Column, Floats, Ints, Names, Seed
-from gaussmix.distributions import checks
+from gaussmix.distributions import checks, factoring
 from gaussmix.distributions.drawing import draw_gaps, draw_rows
 from gaussmix.distributions.scoring import score
 from gaussmix.distributions.spread import Spread, others
@@ -236,7 +236,7 @@ class Distribution:
             self._spread,
             matrix,
             checks.vector(y, "y", m),
-            checks.of_covariances(covs, None, "noise_cov"),
+            factoring.of_covariances(covs, None, "noise_cov"),
         )
         return self._like(means, spread, self._names, evidence)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from gaussmix._types import Floats, Names, Seed
-from gaussmix.distributions import checks
+from gaussmix.distributions import checks, factoring
 from gaussmix.distributions.base import Distribution, read_only, row_wise
 from gaussmix.distributions.display import components_table, counted
 from gaussmix.distributions.updates import observed
@@ -38,7 +38,7 @@ class Gaussian(Distribution):
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike, names: Iterable[str] | None = None) -> None:
         means, covs, named = _unpack(mean, cov, names, ("mean", "cov"))
-        self._hold(np.ones(1), means, checks.of_covariances(covs, named), named)
+        self._hold(np.ones(1), means, factoring.of_covariances(covs, named), named)
 
     @classmethod
     def from_precision(
@@ -46,13 +46,13 @@ class Gaussian(Distribution):
     ) -> Gaussian:
         """From a mean (d,) and the inverse of the covariance, (d, d)."""
         means, precisions, named = _unpack(mean, precision, names, ("mean", "precision"))
-        return cls._of(np.ones(1), means, checks.of_precision(precisions, named), named)
+        return cls._of(np.ones(1), means, factoring.of_precision(precisions, named), named)
 
     @classmethod
     def from_natural(cls, h: ArrayLike, precision: ArrayLike, names: Iterable[str] | None = None) -> Gaussian:
         """From h = precision × mean, (d,), and the precision, (d, d)."""
         shifts, precisions, named = _unpack(h, precision, names, ("h", "precision"))
-        spread = checks.of_precision(precisions, named)
+        spread = factoring.of_precision(precisions, named)
         means = spread.colour(np.linalg.solve(spread.factors, shifts[..., None]))[..., 0]
         return cls._of(np.ones(1), means, spread, named)
 
@@ -60,7 +60,7 @@ class Gaussian(Distribution):
     def from_cholesky(cls, mean: ArrayLike, L: ArrayLike, names: Iterable[str] | None = None) -> Gaussian:
         """From a mean (d,) and a lower-triangular L, (d, d), with covariance L Lᵀ."""
         means, roots, named = _unpack(mean, L, names, ("mean", "L"))
-        return cls._of(np.ones(1), means, checks.of_root(roots, named), named)
+        return cls._of(np.ones(1), means, factoring.of_root(roots, named), named)
 
     @property
     def mean(self) -> Floats:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Names, Seed
-from gaussmix.distributions import checks
+from gaussmix.distributions import checks, factoring
 from gaussmix.distributions.base import Distribution, read_only, row_wise
 from gaussmix.distributions.display import components_table, counted
 from gaussmix.distributions.gaussian import Gaussian
@@ -53,7 +53,7 @@ class Mixture(Distribution):
                 f"covs has shape {stack.shape}, and means of shape {(k, d)} need {(k, d, d)}: a whole matrix each."
             )
         named = checked_names(names, d)
-        self._hold(shares, centres, checks.of_covariances(stack.reshape(k, d, d), named), named)
+        self._hold(shares, centres, factoring.of_covariances(stack.reshape(k, d, d), named), named)
 
     @classmethod
     def _from_factors(
@@ -193,6 +193,14 @@ class Mixture(Distribution):
     def __repr__(self) -> str:
         size = f"{counted(len(self), 'Gaussian')} in {counted(self._d, 'column')}"
         return f"Mixture of {size} (mean ± sd)\n{self._table(whole=False)}"
+
+
+def as_mixture(model: Gaussian | Mixture) -> Mixture:
+    return (
+        model
+        if isinstance(model, Mixture)
+        else Mixture._of(model._weights, model._means, model._spread, model.names)
+    )
 
 
 def _mean_and_error(values: Floats) -> tuple[float, float]:

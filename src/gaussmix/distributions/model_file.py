@@ -10,7 +10,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Names
 from gaussmix.atomic import replacing
-from gaussmix.distributions import checks
+from gaussmix.distributions import checks, factoring
 from gaussmix.distributions.base import Distribution
 from gaussmix.distributions.gaussian import Gaussian
 from gaussmix.distributions.mixture import Mixture
@@ -147,7 +147,7 @@ def _logs(fields: dict[str, Any], weights: Floats) -> Floats | None:
 def _spread(fields: dict[str, Any], shape: tuple[int, ...], names: Names) -> Spread:
     covs = _numbers(fields, "covs", shape)
     if fields.get("precision_factors") is None:
-        return checks.of_covariances(covs, names)
+        return factoring.of_covariances(covs, names)
     factors = _numbers(fields, "precision_factors", shape)
     precisions = None if fields.get("precisions") is None else _numbers(fields, "precisions", shape)
     kind = Diagonal if len(shape) == 2 else ByCovariance if precisions is None else ByPrecision
@@ -156,7 +156,7 @@ def _spread(fields: dict[str, Any], shape: tuple[int, ...], names: Names) -> Spr
         implied = kind(factors)
         if _agree(covs, implied.covs) and (precisions is None or _agree(precisions, implied.precisions)):
             return kind(factors, covs=covs, precisions=precisions)
-    checks.of_covariances(covs, names)
+    factoring.of_covariances(covs, names)
     raise ValueError(
         "precision_factors does not agree with covs. If you edited covs, delete precision_factors."
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ from gaussmix.fitting.loop import State
 from gaussmix.fitting.prior import Prior
 from gaussmix.fitting.problem import Problem, Start, heaviest_first
 from gaussmix.fitting.progress import ProgressOption, Report, reporting
+from gaussmix.fitting.remarks import with_warnings
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.settings import Settings, as_prior, components_wanted, held_values, with_values
 from gaussmix.fitting.soundness import Judge
@@ -83,6 +84,7 @@ def fit(
     """
     settings = Settings(max_iter, tol, reg, accelerate, effort, as_prior(prior), method, threads=threads)
     Family.named(covariance, 1)
+    fixed = list(fixed) if isinstance(fixed, Iterator) else fixed
     start, rng = as_start(init), checks.generator(seed)
     model = start if isinstance(start, Mixture) else None
     k = components_wanted(_implied_k(start, held_values(fixed, model)) if k is None else k)
@@ -152,7 +154,13 @@ def _solve(
         return _solve(problem, name, init, checkpoint, report)
     ordered = init is not None or problem.settings.holds_values
     order = np.arange(problem.k) if ordered else heaviest_first(ran.state)
+    if (
+        isinstance(init, Mixture)
+        and not problem.settings.max_iter
+        and not family.holds(ran.state.estimate.covs)
+    ):
+        name = "full"  # The start comes back as it is, and must be charged for its own parameters.
     result = problem.result(name, ran._replace(history=earlier[:-1] + ran.history), order)
     # How few rows are too few is a rule for choosing among fits. The caller who gave the start has chosen.
     judge = judge if init is None else Judge(problem.sample, min(judge.fewest, 1))
-    return problem.with_warnings(result, judge.describe(ran.state, problem.survey, order))
+    return with_warnings(result, judge.describe(ran.state, problem.survey, order))

@@ -76,7 +76,7 @@ class Estimate(NamedTuple):
     def of(model: Mixture, form: Form) -> "Estimate":
         """A batch of one, in a form that gives at least the statistics that ``form`` needs."""
         weights, own = model.weights[None], form_of(model._components.factors)
-        form = Form.FULL if (own, form) == (Form.FULL, Form.TIED) else max(own, form)
+        form = Form.FULL if (own, form) == (Form.TIED, Form.DIAGONAL) else max(own, form)
         covs, factors = (
             as_form(stack, form, weights.size)
             for stack in (model._spread.covs[None], model._components.factors)

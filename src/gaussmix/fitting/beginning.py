@@ -9,6 +9,7 @@ import numpy as np
 
 from gaussmix._types import Ints, Names
 from gaussmix.distributions import Gaussian, Mixture
+from gaussmix.distributions.mixture import as_mixture
 from gaussmix.fitting.batch import Estimate
 from gaussmix.fitting.families import Family
 from gaussmix.fitting.finalists import finalists
@@ -27,7 +28,7 @@ def as_start(init: Any) -> Mixture | Ints | None:
     """Return ``init`` as a model or as (n,) labels."""
     init = init.model if isinstance(init, Fit) else init
     if isinstance(init, Gaussian):
-        return Mixture._of(init._weights, init._means, init._spread, init.names)
+        return as_mixture(init)
     if init is None or isinstance(init, Mixture):
         return init
     labels = None if isinstance(init, str) else as_numbers(init, "init")
@@ -64,7 +65,9 @@ def from_labels(problem: Problem, family: Family, labels: Ints) -> Estimate:
         )
     if not (sizes := np.bincount(labels, minlength=k)).all():
         raise ValueError(f"init gives component {sizes.argmin()} no rows. Use every label from 0 to {k - 1}.")
-    return from_partition(problem.source, problem.rule(family), labels[None], k)
+    start = from_partition(problem.source, problem.rule(family), labels[None], k)
+    problem.source.require_order("the labels in init")
+    return start
 
 
 def search_for(problem: Problem, family: Family, starts: Starts) -> Search:

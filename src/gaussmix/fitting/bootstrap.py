@@ -35,6 +35,7 @@ def standard_errors(fit: Fit, data: Any, resamples: int, seed: Seed, sample_weig
 
 def completed_tables(fit: Fit, data: Any, draws: int, seed: Seed, sample_weight: Any) -> list[Any]:
     draws, rng = checks.count(draws, "draws", 1), checks.generator(seed)
+    fit.model._rows(data)  # What is not a table in memory is refused before any refit.
     require_memory(
         8.0 * draws * fit.n_rows * fit.model._d, f"{draws:,} completed tables", "Ask for fewer draws."
     )
@@ -61,10 +62,14 @@ def _refits(
                 f"and the fit had {fit.n_rows:,} of weight {fit._total:g} in {model._d}. Pass the data and "
                 "weights that were fitted. To fill other rows, use fit.model.impute."
             )
+        if (
+            np.abs(survey.mean - fit._centre) > 1e-6 * np.sqrt(survey.variance) + 1e-13 * np.abs(survey.mean)
+        ).any():
+            raise ValueError(
+                "This data has other values than the fit had. Pass the columns that were fitted, in the same order."
+            )
         require_memory(16.0 * survey.length * (model._d + 2), "The bootstrap", "Fit a sample of the rows.")
         rows, weights = source.take(np.arange(survey.length))
-        if source.names and model.names:
-            rows = rows[:, [source.names.index(name) for name in model.names]]
     family = Family.named(fit.covariance, model._d)
     # A hundredth of a nat is far below what the resamples differ by.
     settings = replace(fit._settings, max_iter=max(fit._settings.max_iter, 1000), tol=1e-3 / survey.total)

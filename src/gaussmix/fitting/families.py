@@ -11,7 +11,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.linalg import Form, diagonals, per_matrix, pooled, trace_of_product
+from gaussmix.linalg import Form, dense, diagonals, outer, per_matrix, pooled, trace_of_product
 
 CODES = ("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV")
 ALIASES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII", "E": "EII", "V": "VII"}
@@ -64,6 +64,16 @@ class Family:
         if self.orientation == "V":
             return (2 if self.shape == "V" else 1) * (d + 1)
         return 4 if "V" in self.code else 1
+
+    def holds(self, covs: Floats) -> bool:
+        """Whether a stack of covariances belongs to the family."""
+        k = covs.shape[1]
+        if self.code == "VVV":
+            return True
+        whole = dense(covs, k)
+        fitted = self.estimate(np.ones((len(covs), k)), whole, np.empty((len(covs), 0)))[0]
+        sds = np.sqrt(diagonals(whole))
+        return bool((np.abs(dense(fitted, k) - whole) <= 1e-6 * outer(sds, whole)).all())
 
     def estimate(self, counts: Floats, covs: Floats, memory: Floats) -> tuple[Floats, Floats]:
         """Return the family's best covariances given each component's own, and where to go on from."""

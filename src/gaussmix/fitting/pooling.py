@@ -20,13 +20,13 @@ class Pooled(NamedTuple):
         estimate: The mean of the estimates.
         stderr: Its standard error, within and between tables.
         dof: The degrees of freedom of its t distribution.
-        missing_information: The share of the variance that is due to the gaps.
+        missing_share: The share of the variance that is due to the gaps.
     """
 
     estimate: Any
     stderr: Any
     dof: Any
-    missing_information: Any
+    missing_share: Any
 
     def interval(self, probability: float = 0.95) -> tuple[Any, Any]:
         """The lower and the upper end of the confidence interval."""

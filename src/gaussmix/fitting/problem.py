@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Ints, Mask, Names
-from gaussmix.backends.native import SINGULAR, NativeBackend
-from gaussmix.distributions import Mixture
-from gaussmix.errors import CollapseWarning, ConvergenceWarning, column_label, require_memory, warn
+from gaussmix.backends.native import NativeBackend
+from gaussmix.errors import require_memory
+from gaussmix.fitting import remarks
 from gaussmix.fitting.batch import Estimate
 from gaussmix.fitting.families import Family
 from gaussmix.fitting.loop import Pace, State, expect, run
@@ -24,7 +23,7 @@ from gaussmix.fitting.search import pass_work, sample_size
 from gaussmix.fitting.settings import Settings
 from gaussmix.fitting.soundness import Judge
 from gaussmix.fitting.stopping import RemainingGain, default_tolerance
-from gaussmix.linalg import Form, form_of
+from gaussmix.linalg import Form
 from gaussmix.sources.base import Source
 
 # The loop and its leaps hold about this many copies of each covariance.
@@ -170,10 +169,11 @@ class Problem:
     def result(self, name: str, ran: Run, order: Ints) -> Fit:
         state, history, survey = ran.state, ran.history, self.survey
         if state.objective[0] == -np.inf:
-            raise _failure(state, len(history) - 1)
+            raise remarks.failure(state, len(history) - 1)
         model = state.estimate.mixture(order, self.names)
         if self.settings.method != "em":
             state = expect(self.source, Estimate.of(model, Form.DIAGONAL))
+        flat = remarks.flat_columns(self.sample, state, self.names) if self.settings.reg is None else ()
         return Fit(
             model=model,
             covariance=name,
@@ -184,40 +184,12 @@ class Problem:
             n_iter=len(history) - 1,
             converged=ran.converged,
             history=np.array(history),
-            notes=self.source.notes + self._flat_columns(state) + _held_weights(model, ran.least_weight),
+            notes=self.source.notes + flat + remarks.held_weights(model, ran.least_weight),
             _total=survey.total,
+            _centre=survey.mean,
             _log_certainty=float(state.log_certainty[0]),
             _settings=self.settings,
         )
-
-    def _flat_columns(self, state: State) -> tuple[str, ...]:
-        if self.settings.reg is not None or not state.estimate.status.all():
-            return ()
-        flat = np.flatnonzero(
-            self.sample.at_floor(self.sample.overall(form_of(state.estimate.covs)).factors)[0, 0]
-        )
-        if not len(flat):
-            return ()
-        which = column_label(int(flat[0]), self.names) + (
-            f" and {len(flat) - 1} more" if len(flat) > 1 else ""
-        )
-        return (
-            f"The rows do not vary in {which}, once the earlier columns are known. The variance floor stands in "
-            "there, and adds a constant to the log-likelihood.",
-        )
-
-    def with_warnings(self, fit: Fit, collapse: str | None) -> Fit:
-        """Warn of what is wrong with the fit that the caller gets, and keep that in its notes."""
-        if not fit.converged and self.settings.max_iter:
-            warn(
-                f"EM had not converged after {fit.n_iter} steps. Raise max_iter, or go on with init=fit.model.",
-                ConvergenceWarning,
-            )
-        if collapse is None:
-            return fit
-        message = f"The fit is not sound: {collapse}. Try fewer components, a simpler covariance, or a prior."
-        warn(message, CollapseWarning)
-        return replace(fit, notes=(*fit.notes, message))
 
 
 def require_room(k: int, d: int, form: Form) -> None:
@@ -232,21 +204,3 @@ def require_room(k: int, d: int, form: Form) -> None:
 
 def heaviest_first(state: State) -> Ints:
     return np.argsort(-state.estimate.weights[0], kind="stable")
-
-
-def _held_weights(model: Mixture, least: float) -> tuple[str, ...]:
-    return tuple(
-        f"The weight of component {component} is held at {least:.3g}. Left free, it would keep too few rows."
-        for component in np.flatnonzero((model.weights == least) & (least > 0))
-    )
-
-
-def _failure(state: State, step: int) -> ValueError:
-    when = f"after step {step}" if step else "at the start"
-    if (singular := state.estimate.status[0] == SINGULAR).any():
-        whose = f"of component {singular.argmax()}" if len(singular) > 1 else "of the model"
-        return ValueError(
-            f"The covariance {whose} is singular {when}: its rows are too few, or lie in a plane. "
-            "Leave reg at its default or raise it, or use fewer components."
-        )
-    return ValueError(f"The log-likelihood overflowed {when}. Check the data and init for extreme values.")

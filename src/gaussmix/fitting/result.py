@@ -66,6 +66,7 @@ class Fit:
     history: Floats
     notes: tuple[str, ...]
     _total: float
+    _centre: Floats
     _log_certainty: float
     _settings: Settings
 
@@ -96,14 +97,14 @@ class Fit:
         """BIC plus a penalty for each row whose component is in doubt. Lower is better."""
         return self._criteria["icl"]
 
-    def record(self) -> dict[str, Any]:
+    def _record(self) -> dict[str, Any]:
         """All but the model and the history, as plain values that JSON can hold."""
         names = "k covariance n_rows n_missing loglik bic aic icl n_parameters n_iter converged".split()  # noqa: SIM905
         return {name: getattr(self, name) for name in names} | {"notes": list(self.notes)}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model with the record of this fit, atomically. :func:`gaussmix.load` gives the model back."""
-        model_file.write(self.model, path, self.record())
+        model_file.write(self.model, path, self._record())
 
     def standard_errors(
         self, data: Any, resamples: int = 200, seed: Seed = 0, *, sample_weight: ArrayLike | str | None = None
@@ -120,13 +121,21 @@ class Fit:
         return standard_errors(self, data, resamples, seed, sample_weight)
 
     def impute(
-        self, data: Any, draws: int = 20, seed: Seed = None, *, sample_weight: ArrayLike | str | None = None
-    ) -> list[Any]:
-        """Proper multiple imputation of the data that was fitted: a list of ``draws`` completed tables.
+        self,
+        data: Any,
+        draws: int | None = None,
+        seed: Seed = None,
+        *,
+        sample_weight: ArrayLike | str | None = None,
+    ) -> Any:
+        """Fill the gaps of an array or frame, as ``model.impute`` does; with ``draws``, by proper multiple imputation.
 
-        Each comes from a model refitted to a bootstrap resample, so the tables differ by the doubt about
-        the parameters too. Analyse each, and combine the answers with :func:`gaussmix.pool`.
+        That takes the data that was fitted, and gives a list of completed tables. Each comes from a model refitted
+        under bootstrap weights, so they differ by the doubt about the parameters too. Analyse each, and combine
+        the answers with :func:`gaussmix.pool`.
         """
+        if draws is None:
+            return self.model.impute(data)
         from gaussmix.fitting.bootstrap import completed_tables
 
         return completed_tables(self, data, draws, seed, sample_weight)

@@ -25,7 +25,7 @@ from gaussmix.fitting.search import sample_size
 from gaussmix.fitting.settings import Settings, components_wanted
 from gaussmix.fitting.stepwise import Learner, Method, implied_moments
 from gaussmix.sources.memory import ArraySource
-from gaussmix.tables import as_table, as_weights, column_names, matched
+from gaussmix.tables import as_table, as_weights, column_names, columns_to_fit, matched
 from gaussmix.tables.arrays import as_array
 
 if TYPE_CHECKING:
@@ -173,11 +173,8 @@ class Stream:
         labels = column_names(chunk) or []
         named = any(isinstance(label, str) for label in labels)
         if isinstance(sample_weight, str):
-            others = [j for j, label in enumerate(labels) if label != sample_weight]
-            sample_weight, columns = (
-                as_table(chunk, sample_weight).rows,
-                others if columns is None else columns,
-            )
+            columns = columns_to_fit(chunk, columns, None, sample_weight)
+            sample_weight = as_table(chunk, sample_weight).rows
         if observed is None:
             if not named and np.ndim(chunk) == 1:
                 raise ValueError(

@@ -16,6 +16,7 @@ from gaussmix.fitting.loop import State
 from gaussmix.fitting.moves import label_rows
 from gaussmix.fitting.problem import Problem, Start, heaviest_first
 from gaussmix.fitting.progress import Report, silent
+from gaussmix.fitting.remarks import with_warnings
 from gaussmix.fitting.result import Fit, criteria
 from gaussmix.fitting.search import Heat
 from gaussmix.fitting.soundness import Flaw
@@ -68,7 +69,7 @@ class Tournament:
         while (best := self._ranked()[0]).fit is None:
             self._finish(best, [Start(self._estimate(best))])
         report("selecting", stages, stages)
-        return self.problem.with_warnings(best.fit, best.reason), [self._row(c) for c in self._ranked()]
+        return with_warnings(best.fit, best.reason), [self._row(c) for c in self._ranked()]
 
     def _has_rows_enough(self, candidate: _Candidate) -> bool:
         survey, fewest = self.problem.survey, self.problem.judge(candidate.family).fewest

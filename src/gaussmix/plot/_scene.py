@@ -10,6 +10,7 @@ import numpy as np
 from gaussmix._types import Column, Floats, Ints
 from gaussmix.distributions import Gaussian, Mixture, checks
 from gaussmix.distributions.display import counted
+from gaussmix.distributions.mixture import as_mixture
 from gaussmix.fitting.result import Fit
 from gaussmix.tables import column_names, matched, positions
 
@@ -82,14 +83,12 @@ def scene_of(model: Model, data: Any, columns: Columns, plot: str, count: int | 
 def _mixture(model: Model, plot: str) -> Mixture:
     if isinstance(model, Fit):
         return model.model
-    if isinstance(model, Gaussian):
-        return Mixture._of(model._weights, model._means, model._spread, model.names)
-    if not isinstance(model, Mixture):
+    if not isinstance(model, Gaussian | Mixture):
         raise ValueError(
             f"{plot} takes a Gaussian, a Mixture or a Fit first, not {type(model).__name__}. "
             "The data comes second, and a Selection's fit is its .best."
         )
-    return model
+    return as_mixture(model)
 
 
 def _known_columns(data: Any, model: Mixture, chosen: list[int]) -> list[int]:

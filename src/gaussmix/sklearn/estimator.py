@@ -92,9 +92,14 @@ def gaps_as_nan(data: Any) -> Any:
     return data
 
 
+def row_weights(sample_weight: Any, n: int) -> Floats | None:
+    """scikit-learn lets one number stand for every row's weight."""
+    return as_weights(np.full(n, sample_weight) if isinstance(sample_weight, Real) else sample_weight, n)
+
+
 def frequencies(sample_weight: Any, n: int) -> Floats | None:
     """(n,) checked weights, or None if every row counts once."""
-    weights = as_weights(sample_weight, n)
+    weights = row_weights(sample_weight, n)
     if weights is not None and not weights.any():
         raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
     return None if weights is None or (weights == 1).all() else weights

@@ -6,18 +6,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gaussmix._types import Floats, Rows
-from gaussmix.distributions import checks
+from gaussmix.distributions import checks, factoring
 from gaussmix.fitting.batch import Estimate
 from gaussmix.fitting.result import criteria
 from gaussmix.fitting.rules import MaximumLikelihood, Regulariser, Rule
 from gaussmix.fitting.stream import Stream
 from gaussmix.linalg import log_weights
-from gaussmix.sklearn.estimator import Random, RandomSeed, fitting
+from gaussmix.sklearn.estimator import Random, RandomSeed, fitting, row_weights
 from gaussmix.sklearn.iterations import Bound
 from gaussmix.sklearn.layout import Layout, shaped
 from gaussmix.sklearn.mixture import LastFit, MixtureEstimator
 from gaussmix.sklearn.starts import Starts
-from gaussmix.tables import as_weights
 
 
 class GaussianMixture(MixtureEstimator):
@@ -126,7 +125,7 @@ class GaussianMixture(MixtureEstimator):
         """
         rows = self._read(X, reset=not hasattr(self, "means_"))
         weights, layout = (
-            as_weights(sample_weight, len(rows)),
+            row_weights(sample_weight, len(rows)),
             Layout(self.covariance_type, self.n_components, rows.shape[1]),
         )
         dtype = getattr(getattr(self, "means_", rows), "dtype", rows.dtype)
@@ -177,7 +176,7 @@ class GaussianMixture(MixtureEstimator):
 
     def _criteria(self, X: Any, sample_weight: Any) -> dict[str, float]:
         rows = self._fitted_rows(X)
-        loglik, total = self._loglik(rows, as_weights(sample_weight, len(rows)))
+        loglik, total = self._loglik(rows, row_weights(sample_weight, len(rows)))
         if not total:
             raise ValueError("Every row is empty or has weight 0. Pass at least one row with a value.")
         return criteria(loglik, 0.0, self._n_parameters(), total)
@@ -195,5 +194,5 @@ def _inverted(precisions: Floats) -> tuple[Floats, Floats]:
     """The covariances and precision Cholesky factors of a stack of precisions."""
     if precisions.ndim == 3:
         return 1 / precisions, np.sqrt(precisions)
-    spreads = [checks.of_precision(matrix[None], None) for matrix in precisions[0]]
+    spreads = [factoring.of_precision(matrix[None], None) for matrix in precisions[0]]
     return np.stack([s.covs for s in spreads], axis=1), np.stack([s.factors for s in spreads], axis=1)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats
-from gaussmix.distributions import checks
+from gaussmix.distributions import checks, factoring
 from gaussmix.distributions.spread import upper_root
 from gaussmix.fitting.families import Family
 
@@ -44,7 +44,7 @@ class Layout(NamedTuple):
     def definite(self, values: Any, name: str) -> Floats:
         """As ``stack``, for matrices that must be symmetric and positive definite."""
         stack = self.stack(values, name)
-        checks.of_covariances(stack[0], None, name)
+        factoring.of_covariances(stack[0], None, name)
         return stack / 2 + stack.mT / 2 if stack.ndim == 4 else stack
 
     def factors(self, values: Any, name: str) -> Floats:

@@ -11,7 +11,7 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gaussmix._types import Floats, Ints, Rows
-from gaussmix.distributions import Mixture, checks
+from gaussmix.distributions import Mixture, checks, factoring
 from gaussmix.distributions.scoring import score
 from gaussmix.errors import require_memory
 from gaussmix.fitting.batch import Estimate
@@ -69,7 +69,7 @@ class MixtureParameters(DensityMixin, Estimator):  # type: ignore[misc]
 
     def _factors_of_covariances(self, layout: Layout) -> Floats:
         covs = layout.stack(self.covariances_, "covariances_")
-        return checks.of_covariances(covs[0], self._names, "covariances_").factors[None]
+        return factoring.of_covariances(covs[0], self._names, "covariances_").factors[None]
 
     def _components(self) -> Components:
         layout = self._layout()

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from gaussmix._types import Column, Names
@@ -10,7 +10,7 @@ from gaussmix.backends import choose
 from gaussmix.errors import InputWarning, warn
 from gaussmix.sources.base import Source
 from gaussmix.sources.memory import ArraySource
-from gaussmix.tables import as_table, as_weights, column_names
+from gaussmix.tables import as_table, as_weights, columns_to_fit
 
 __all__ = ["Source", "open_source"]
 
@@ -28,10 +28,12 @@ def open_source(
     """Yield any kind of data as a source. Where the data has names and ``columns`` is None, ``names`` picks them."""
     if isinstance(data, Source):
         if columns is not None or sample_weight is not None or device is not None:
-            raise ValueError("The data is already open. Choose its columns and weights where you open it.")
+            raise ValueError(
+                "The data is already open. Choose its columns, weights and device where you open it."
+            )
         yield data
         return
-    with closing(_opened(data, columns, sample_weight, names, device, threads)) as source:
+    with _opened(data, columns, sample_weight, names, device, threads) as source:
         for note in source.notes:
             warn(note, InputWarning)
         yield source
@@ -52,24 +54,20 @@ def _opened(
         from gaussmix.sources.files import open_files
 
         source = open_files(
-            data, columns=names if columns is None else columns, weight_column=weight_column, backend=backend
+            data,
+            columns=names if columns is None else columns,
+            weight_column=weight_column,
+            device=device,
+            threads=threads,
         )
     elif _is_chunks(data):
         from gaussmix.sources.chunks import ChunkSource
 
-        source = ChunkSource(data, columns=columns, weight_column=weight_column, backend=backend)
+        source = ChunkSource(data, columns=columns, names=names, weight_column=weight_column, backend=backend)
     else:
-        labels = column_names(data) or []
-        if columns is None and names and any(isinstance(label, str) for label in labels):
-            columns = names
         if weight_column is not None:
             weights = as_table(data, weight_column).rows
-            columns = (
-                [j for j, label in enumerate(labels) if label != weight_column]
-                if columns is None
-                else columns
-            )
-        rows, found = as_table(data, columns)
+        rows, found = as_table(data, columns_to_fit(data, columns, names, weight_column))
         return ArraySource(*backend.place(rows, as_weights(weights, len(rows))), backend, found)
     if weights is None or weight_column is not None:
         return source

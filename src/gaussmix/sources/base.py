@@ -40,10 +40,12 @@ class Source(ABC):
     Attributes:
         names: The columns' names, if they have any.
         notes: What was assumed or left out in reading the rows, a sentence each.
+        keeps_order: Whether every pass so far has given the rows in the same order.
     """
 
     names: Names = None
     notes: tuple[str, ...] = ()
+    keeps_order = True
 
     @abstractmethod
     def reduce(self, task: Callable[[Block], Sum]) -> Sum:
@@ -51,6 +53,19 @@ class Source(ABC):
 
     def close(self) -> None:  # noqa: B027 (most sources hold nothing)
         """Release temporary files and workers."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def require_order(self, what: str) -> None:
+        if not self.keeps_order:
+            raise ValueError(
+                f"The rows come in another order on each pass, so {what} cannot be matched to them. "
+                "Stop shuffling them."
+            )
 
     def summarize(self, request: Request) -> Stats:
         return self.reduce(partial(_accumulate, request))

@@ -13,7 +13,7 @@ import numpy as np
 from gaussmix._types import Column, Floats, Names, Rows
 from gaussmix.backends import Backend
 from gaussmix.sources.base import Block, Source, Sum
-from gaussmix.tables import as_table, as_weights, column_names, matched, positions
+from gaussmix.tables import as_table, as_weights, column_names, columns_to_fit, matched
 
 Chunk = tuple[Rows, Floats | None]
 Item = TypeVar("Item")
@@ -68,7 +68,8 @@ class ChunkSource(RereadSource):
         chunks: Iterable[Any],
         *,
         columns: Column | Iterable[Column] | None = None,
-        weight_column: Column | None = None,
+        names: Names = None,
+        weight_column: str | None = None,
         backend: Backend,
     ) -> None:
         if isinstance(chunks, Iterator):
@@ -81,14 +82,22 @@ class ChunkSource(RereadSource):
         self._columns = list(columns) if isinstance(columns, Iterator) else columns
         self._weight_column = weight_column
         self._fingerprint: tuple[int, int] | None = None
+        self._ends: list[int] | None = None
         first = next(filter(_has_rows, chunks), None)
         if first is None:
             raise ValueError("The data has no rows. Pass at least one chunk that has some.")
-        rows, self.names = self._chosen(first)
+        if _is_flat(first):
+            raise ValueError(
+                "The data's first item is flat, and may be one row or a chunk of one column. "
+                "Put rows in one array or list, and give each chunk the shape (n, d)."
+            )
+        self._columns = columns_to_fit(first, self._columns, names, weight_column)
+        rows, self.names = as_table(first, self._columns)
         self._width = rows.shape[1]
 
     def chunks(self) -> Iterator[Chunk]:
         length = total = 0
+        ends: list[int] = []
         step = max(_BLOCK_CELLS // self._width, 256)
         for number, chunk in enumerate(self._chunks):
             if not _has_rows(chunk):
@@ -98,6 +107,7 @@ class ChunkSource(RereadSource):
             except ValueError as error:
                 raise ValueError(f"Chunk {number}: {error}") from None
             length += len(rows)
+            ends = [ends[0] if ends else checksum(rows[:1]), checksum(rows[-1:])]
             for start in range(0, len(rows), step):
                 # The iterable may refill its array while this part is still being computed.
                 part = rows[start : start + step].copy("K")
@@ -105,19 +115,13 @@ class ChunkSource(RereadSource):
                 total += checksum(part) + (0 if part_weights is None else checksum(part_weights))
                 yield part, part_weights
         self._require_same(length, total % 2**64)
-
-    def _chosen(self, chunk: Any) -> tuple[Any, Names]:
-        columns = self._columns
-        if self._weight_column is not None and columns is None:
-            labels = column_names(chunk)
-            width = len(labels) if labels else as_table(chunk).rows.shape[1]
-            weight = positions(self._weight_column, labels, width)
-            columns = [j for j in range(width) if j not in weight]
-        return as_table(chunk, columns)
+        # A shuffle all but surely changes the first row or the last.
+        self._ends = self._ends or ends
+        self.keeps_order &= ends == self._ends
 
     def _rows(self, chunk: Any) -> Rows:
         by_name = self.names and column_names(chunk)
-        rows = matched(chunk, self.names, self._width) if by_name else self._chosen(chunk)[0]
+        rows = matched(chunk, self.names, self._width) if by_name else as_table(chunk, self._columns).rows
         if rows.shape[1] != self._width:
             raise ValueError(
                 f"it has {rows.shape[1]} columns, and the first has {self._width}. Give all the same columns."
@@ -136,12 +140,17 @@ class ChunkSource(RereadSource):
             change = "other values" if length and length == before[0] else f"{length:,} rows"
             raise ValueError(
                 f"The chunks changed between passes: this one gave {change}. Make each iteration give "
-                "the same rows, or use a streaming fit, such as gaussmix.Stream."
+                "the same rows, or use a streaming fit, such as gaussmix.Stream or partial_fit."
             )
 
 
 def _has_rows(chunk: Any) -> bool:
     return not hasattr(chunk, "__len__") or len(chunk) > 0
+
+
+def _is_flat(chunk: Any) -> bool:
+    is_records = getattr(getattr(chunk, "dtype", None), "names", None)
+    return not is_records and not hasattr(chunk, "columns") and np.ndim(chunk) == 1
 
 
 def checksum(values: Rows) -> int:

@@ -30,7 +30,9 @@ class WeightedSource(Source):
             raise
 
     def reduce(self, task: Callable[[Block], Sum]) -> Sum:
-        return self.source.reduce(partial(_with_weights, self.weights, task))
+        total = self.source.reduce(partial(_with_weights, self.weights, task))
+        self.source.require_order("an array of weights")
+        return total
 
     def close(self) -> None:
         self.source.close()

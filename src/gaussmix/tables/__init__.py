@@ -2,7 +2,7 @@
 
 from gaussmix.tables.arrays import as_weights, on_device
 from gaussmix.tables.columns import checked_names, positions
-from gaussmix.tables.reading import Table, as_table, column_names, matched
+from gaussmix.tables.reading import Table, as_table, column_names, columns_to_fit, matched
 from gaussmix.tables.writing import shaped_like, with_gaps_filled
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "as_weights",
     "checked_names",
     "column_names",
+    "columns_to_fit",
     "matched",
     "on_device",
     "positions",

@@ -103,11 +103,11 @@ def as_weights(sample_weight: object, n: int) -> Floats | None:
     if sample_weight is None:
         return None
     weights = as_numbers(sample_weight, "sample_weight")
-    if weights.shape not in ((n,), (n, 1), ()):
+    if weights.shape not in ((n,), (n, 1)):
         raise ValueError(
-            f"sample_weight has shape {weights.shape}. Give one weight for each of the {n} rows."
+            f"sample_weight has shape {weights.shape}. Give one weight for each of the {n} rows, or a column's name."
         )
-    weights = np.full(n, weights) if weights.ndim == 0 else np.ascontiguousarray(weights.reshape(n))
+    weights = np.ascontiguousarray(weights.reshape(n))
     if n and not 0 <= weights.min() <= weights.max() < np.inf:
         row = int((np.isfinite(weights) & (weights >= 0)).argmin())
         raise ValueError(f"sample_weight is {weights[row]} in row {row}. Make it finite and not negative.")

@@ -55,6 +55,16 @@ def column_names(data: Any) -> list[Any] | None:
     return None if frame is None else frame.labels
 
 
+def columns_to_fit(data: Any, columns: Any, names: Names, weight_column: str | None) -> Any:
+    """The columns that were asked for; or else a model's ``names``, or all but the weights. None means all."""
+    labels = column_names(data) or []
+    if columns is None and names and any(isinstance(label, str) for label in labels):
+        return names
+    if columns is None and weight_column is not None:
+        return [j for j, label in enumerate(labels) if label != weight_column]
+    return columns
+
+
 def matched(data: Any, names: Names, d: int) -> Any:
     """Return the (n, d) rows that a model of these columns reads.
 

@@ -4,11 +4,10 @@
 ``source`` makes of them rows that a fit can read many times.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 from gaussmix._types import Column
-from gaussmix.backends import Backend, choose
+from gaussmix.backends import choose
 from gaussmix.sources.base import Source
 from gaussmix.sources.files.choice import Choice, Columns
 from gaussmix.sources.files.dialect import Dialect
@@ -24,8 +23,17 @@ def open_files(
     columns: Columns | None = None,
     exclude: Columns = (),
     weight_column: Column | None = None,
-    backend: Backend | None = None,
-    **dialect: Any,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    skip_lines: Collection[int] = (),
+    missing: Collection[str] = (),
+    sheet: str | None = None,
+    keep_totals: bool = False,
+    threads: int | None = None,
+    device: str | None = None,
 ) -> Source:
     """Read a file with options of your own, once, for any number of fits.
 
@@ -34,22 +42,27 @@ def open_files(
         columns: The columns to fit. None means all the numeric ones.
         exclude: Columns to leave out.
         weight_column: The column that holds each row's weight.
-        backend: What computes on the rows. None means the CPU kernel, on all cores.
-        **dialect: ``delimiter``, ``decimal``, ``encoding``, ``header``, ``skip_rows``, ``skip_lines``,
-            ``missing``, ``sheet`` and ``keep_totals``, which mean what the command line's flags do.
+        threads: The most threads for the passes over these rows.
+        device: "cuda" to run those passes on a GPU.
+
+    The other arguments say how to read the file, as the command line's flags do. None means "work it out".
 
     Returns:
         Data for ``fit`` and ``select``. Its ``names`` are the chosen columns, and its ``notes`` say
-        what was assumed. ``close()`` releases it.
+        what was assumed. ``close()``, or a ``with`` block, releases it.
 
     >>> open_files("examples/penguins.csv", exclude="year").notes
     ("Left out 'species', 'island', 'sex' (not numeric).",)
     """
     try:
-        table = open_table(paths, Dialect(**dialect))
+        backend = choose(device=device, threads=threads)
+        dialect = Dialect(
+            delimiter, decimal, encoding, header, skip_rows, skip_lines, missing, sheet, keep_totals
+        )
+        table = open_table(paths, dialect)
         try:
             choice = Choice(table, columns, exclude, weight_column)
-            return as_source(table, choice, backend or choose(), lambda _: None)
+            return as_source(table, choice, backend, lambda _: None)
         except BaseException:
             table.close()
             raise

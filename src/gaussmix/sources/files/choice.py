@@ -80,8 +80,12 @@ class Choice:
                 "If it was misread, pass --delimiter or --skip-rows. --columns shows why a column is not numeric."
             )
         require_distinct(table, chosen)
-        # Part of a table without a header needs names too, to be found again among the other columns.
-        return tuple(map(table.name, chosen)) if table.header or len(chosen) < len(table.kinds) else None
+        # Without a header, columns that were picked or reordered need names too, to be found again.
+        return (
+            tuple(map(table.name, chosen))
+            if table.header or chosen != list(range(len(table.kinds)))
+            else None
+        )
 
     def notes(self, first_rows: Rows) -> list[str]:
         """What was left out unasked, and which of the chosen columns may not be measurements."""
@@ -99,7 +103,7 @@ class Choice:
                 if guess := _looks_like(table.name(j), values[~np.isnan(values)]):
                     notes.append(
                         f"Used {table.column_label(j)}, which looks like {guess}. "
-                        "If it is not a measurement, leave it out with --exclude."
+                        "If it is not a measurement, leave it out with --exclude (in Python, by columns=)."
                     )
         return notes
 

@@ -1,8 +1,9 @@
 """What a caller may say about a file, in place of what would be assumed."""
 
 import codecs
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -34,8 +35,7 @@ class Dialect:
     keep_totals: bool = False
 
     def __post_init__(self) -> None:
-        if isinstance(self.missing, str):
-            self.missing = (self.missing,)
+        self.missing, self.skip_lines = tuple(map(str, _several(self.missing))), _several(self.skip_lines)
         if self.delimiter is not None:
             self.delimiter = _NAMED_DELIMITERS.get(self.delimiter, self.delimiter)
             if len(self.delimiter) != 1 or not self.delimiter.isascii() or self.delimiter in '"\r\n\0':
@@ -54,3 +54,7 @@ class Dialect:
 
     def skips(self, line: int) -> bool:
         return line <= (self.skip_rows or 0) or line in self.skip_lines
+
+
+def _several(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)

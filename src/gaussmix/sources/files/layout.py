@@ -36,7 +36,7 @@ def usual_width(records: Sequence[Record]) -> int:
 
 def is_remark(record: Record) -> bool:
     """A comment or a code fence, as opposed to a cell such as ``#N/A``."""
-    return bool(record.cells) and record.cells[0].lstrip().startswith(("# ", "##", "```"))
+    return bool(record.cells) and record.cells[0].lstrip().startswith(("# ", "#\u00a0", "##", "```"))
 
 
 def find_layout(
@@ -139,7 +139,7 @@ class _Head:
         names = list(self.records[i].cells)
         if is_remark(self.records[i]) or (names[0] == "#" and len(names) > self.width):
             # NumPy writes its header as a comment.
-            names[0] = names[0].lstrip("# ")
+            names[0] = names[0].lstrip("# \u00a0")
             names = names if names[0] else names[1:]
         return [unicodedata.normalize("NFC", " ".join(name.splitlines())) for name in names]
 

@@ -19,19 +19,20 @@ PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 def open_table(paths: PathName | Sequence[PathName], dialect: Dialect) -> Table:
     """Open a file, standard input (``-``), a folder of Parquet files, a glob, or several of those."""
     given = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    files = [file for path in given for file in expand(os.path.expanduser(path))]
+    files = [file for path in given for file in expand(path)]
     if not files:
         raise ValueError("The list of files is empty. Give at least one.")
-    if len(files) == 1 and not os.path.isdir(given[0]):
+    if len(files) == 1 and not os.path.isdir(os.path.expanduser(given[0])):
         return _open_file(files[0], dialect)
     if STANDARD_INPUT in files:
         raise ValueError("Standard input cannot be joined with other files. Give it alone.")
-    label = given[0] if len(given) == 1 else f"{given[0]} and the other files"
+    label = os.path.expanduser(given[0]) if len(given) == 1 else f"{given[0]} and the other files"
     return Parts(label, files, dialect, _open_file)
 
 
 def expand(path: str) -> list[str]:
     """The files that a path stands for, with part 2 before part 10."""
+    path = os.path.expanduser(path)
     if os.path.isdir(path):
         # glob passes over hidden names; Spark and Delta keep their own records under underscores.
         found = glob.glob("**/*", root_dir=path, recursive=True)

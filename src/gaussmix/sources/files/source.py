@@ -54,7 +54,7 @@ def _parsed_once(
         dtype = table.precision(choice.columns() + weight)
         store = spool.Spool(table.label, dtype)
         unless_kept.callback(store.close)
-        totals = TotalsWatch() if table.is_text and not table.dialect.keep_totals else None
+        totals = TotalsWatch(table) if table.is_text and not table.dialect.keep_totals else None
         observed, length = np.zeros(len(table.kinds), bool), 0
         for batch in table.batches((choice.candidates if table.is_text else choice.columns()) + weight):
             positions = choice.columns() + weight

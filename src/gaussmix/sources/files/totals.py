@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 from gaussmix._types import Rows
 from gaussmix.sources.files.layout import quoted
-from gaussmix.sources.files.table import Batch, Kind
+from gaussmix.sources.files.table import Batch, Kind, Table, is_text
 
 _TOTAL = r"(?i)^\s*(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale):?\s*$"
 # These are ordinary values too, as in a column of ratings, so they count only once, at the end.
@@ -14,7 +14,8 @@ _LAST_ROWS = 4
 
 
 class TotalsWatch:
-    def __init__(self) -> None:
+    def __init__(self, table: Table) -> None:
+        self._table = table
         self._sums: dict[int, float] = {}
         self._count = 0
         self._last: tuple[Batch, list[int], Rows] | None = None
@@ -23,7 +24,7 @@ class TotalsWatch:
         """Take the next batch, with the numbers of these columns."""
         if not len(batch):
             return
-        for j in _text_columns(batch):
+        for j in self._text_columns(batch):
             if (row := pc.index(pc.match_substring_regex(batch.columns[j], _TOTAL), True).as_py()) >= 0:
                 raise _labelled(batch, row, j)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -32,13 +33,21 @@ class TotalsWatch:
         self._count += len(batch)
         self._last = batch, positions, rows
 
+    def _text_columns(self, batch: Batch) -> list[int]:
+        kinds = self._table.kinds
+        return [
+            j
+            for j, cells in batch.columns.items()
+            if kinds[j] in (Kind.OTHER, Kind.INDEX) and is_text(cells.type)
+        ]
+
     def finish(self) -> None:
         """Look at the last few rows that have any value."""
         if self._last is None:
             return
         batch, positions, rows = self._last
         last = np.flatnonzero(~np.isnan(rows).all(axis=1))[-_LAST_ROWS:]
-        for j in _text_columns(batch):
+        for j in self._text_columns(batch):
             found = np.flatnonzero(pc.match_substring_regex(batch.columns[j], _STATISTIC).to_numpy())
             if len(found) == 1 and found[0] in last and self._count > 5 * _LAST_ROWS:
                 raise _labelled(batch, int(found[0]), j)
@@ -59,10 +68,6 @@ def _summed(rows: Rows, row: int, above: Rows) -> int | None:
     if telling.any() and 2 * equal.sum() >= np.count_nonzero(~np.isnan(values)):
         return int(telling.argmax())
     return None
-
-
-def _text_columns(batch: Batch) -> list[int]:
-    return [j for j in batch.columns if batch.table.kinds[j] in (Kind.OTHER, Kind.INDEX)]
 
 
 def _labelled(batch: Batch, row: int, position: int) -> ValueError:
