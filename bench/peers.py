@@ -6,6 +6,7 @@ the seconds that it took and the mean log-likelihood after those steps.
 
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -247,6 +248,9 @@ def measure(name, shapes, *, budget=1.0, patience=90, environment=None):
 
 def serve(name, shapes, budget, patience):
     warnings.simplefilter("ignore")
+    # With many components some libraries ask for more memory than there is. They should fail, not the machine.
+    allowed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 3
+    resource.setrlimit(resource.RLIMIT_DATA, (allowed, allowed))
     for shape in map(Shape._make, shapes):
         signal.alarm(patience)
         try:
