@@ -46,15 +46,15 @@ class Tiling(NamedTuple):
 
 
 TILINGS = [
-    Tiling(False, "split", 16, 128, 32, 4, 4, registers=128),
-    Tiling(False, "split", 32, 128, 32, 4, 2, stages=1),
+    Tiling(False, "split", 16, 128, 32, 4, 4),
+    Tiling(False, "split", 32, 128, 32, 4, 2),
     Tiling(False, "split", 64, 64, 32, 1, 2),
-    Tiling(False, "tf32", 32, 128, 32, 4, 2, stages=1),
+    Tiling(False, "tf32", 32, 128, 32, 4, 2),
     Tiling(False, "tf32", 64, 64, 32, 1, 2),
     Tiling(False, "float64", 16, 64, 16, 4, 4),
-    Tiling(False, "float64", 32, 128, 16, 4, 2),
+    Tiling(False, "float64", 32, 64, 16, 4, 2),
     Tiling(False, "float64", 64, 32, 16, 1, 2),
-    Tiling(True, "split", 8, 128, 64, 4, 4, registers=128),
+    Tiling(True, "split", 8, 128, 64, 4, 4),
     Tiling(True, "float64", 8, 64, 32, 4, 4),
 ]
 
