@@ -22,15 +22,15 @@ _HOMES = {
     "load": "distributions.model_file",
     "open_files": "sources.files",
     "Fit": "fitting.result",
-    "Pooled": "fitting.pooling",
+    "Pooled": "fitting.inference.pooling",
     "StandardErrors": "fitting.result",
-    "Prior": "fitting.prior",
+    "Prior": "fitting.rules.prior",
     "Progress": "fitting.progress",
-    "Selection": "fitting.selection",
-    "Stream": "fitting.stream",
+    "Selection": "fitting.selection.api",
+    "Stream": "fitting.stream.api",
     "fit": "fitting.api",
-    "pool": "fitting.pooling",
-    "select": "fitting.selection",
+    "pool": "fitting.inference.pooling",
+    "select": "fitting.selection.api",
 }
 
 if TYPE_CHECKING:
@@ -42,15 +42,15 @@ if TYPE_CHECKING:
     from gaussmix.errors import ConvergenceWarning as ConvergenceWarning
     from gaussmix.errors import InputWarning as InputWarning
     from gaussmix.fitting.api import fit as fit
-    from gaussmix.fitting.pooling import Pooled as Pooled
-    from gaussmix.fitting.pooling import pool as pool
-    from gaussmix.fitting.prior import Prior as Prior
+    from gaussmix.fitting.inference.pooling import Pooled as Pooled
+    from gaussmix.fitting.inference.pooling import pool as pool
     from gaussmix.fitting.progress import Progress as Progress
     from gaussmix.fitting.result import Fit as Fit
     from gaussmix.fitting.result import StandardErrors as StandardErrors
-    from gaussmix.fitting.selection import Selection as Selection
-    from gaussmix.fitting.selection import select as select
-    from gaussmix.fitting.stream import Stream as Stream
+    from gaussmix.fitting.rules.prior import Prior as Prior
+    from gaussmix.fitting.selection.api import Selection as Selection
+    from gaussmix.fitting.selection.api import select as select
+    from gaussmix.fitting.stream.api import Stream as Stream
     from gaussmix.sources.files import open_files as open_files
 else:
     __all__ = sorted(_HOMES)

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import gaussmix as gx
-from gaussmix.fitting.families import CODES
+from gaussmix.fitting.rules.families import CODES
 
 QUICK = {"effort": 0.05}
 

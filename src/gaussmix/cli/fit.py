@@ -152,8 +152,8 @@ def _open(
     weight_column: str | None,
     **dialect: Any,
 ) -> Source:
-    from gaussmix.fitting.families import Family
     from gaussmix.fitting.problem import require_room
+    from gaussmix.fitting.rules.families import Family
     from gaussmix.sources.files import Choice, Dialect, as_source, open_table
 
     table = open_table(files, Dialect(**dialect))

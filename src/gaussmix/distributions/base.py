@@ -11,10 +11,10 @@ import numpy as np
 
 from gaussmix._types import Column, Floats, Ints, Names, Seed
 from gaussmix.distributions import checks, factoring
-from gaussmix.distributions.drawing import draw_gaps, draw_rows
+from gaussmix.distributions.algebra.drawing import draw_gaps, draw_rows
+from gaussmix.distributions.algebra.updates import mapped, observed
 from gaussmix.distributions.scoring import score
 from gaussmix.distributions.spread import Spread, others
-from gaussmix.distributions.updates import mapped, observed
 from gaussmix.errors import column_label, require_memory
 from gaussmix.linalg import log_weights
 from gaussmix.stats import Components, Scores
@@ -23,8 +23,8 @@ from gaussmix.tables import checked_names, matched, on_device, positions, shaped
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from gaussmix.distributions.algebra.univariate import Lines
     from gaussmix.distributions.conditional import Conditional
-    from gaussmix.distributions.lines import Lines
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -275,7 +275,7 @@ class Distribution:
         >>> gx.Gaussian(0, 1).cdf(1.96, lower=-1.96).round(3)
         array([0.95])
         """
-        from gaussmix.distributions.boxes import box_probability
+        from gaussmix.distributions.algebra.boxes import box_probability
 
         high = np.asarray(self._rows(upper), np.float64)
         low = np.full((1, self._d), -np.inf) if lower is None else np.asarray(self._rows(lower), np.float64)
@@ -297,7 +297,7 @@ class Distribution:
         return np.minimum(mass, 1.0)
 
     def _line(self, what: str) -> Lines:
-        from gaussmix.distributions.lines import Lines
+        from gaussmix.distributions.algebra.univariate import Lines
 
         if self._d > 1:
             raise ValueError(

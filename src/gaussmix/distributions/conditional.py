@@ -10,10 +10,10 @@ import numpy as np
 from gaussmix._types import Column, Floats, Rows, Seed
 from gaussmix.backends.threads import in_parallel
 from gaussmix.distributions import checks
+from gaussmix.distributions.algebra.drawing import draw_gaps
+from gaussmix.distributions.algebra.slices import Slicer, Slices
 from gaussmix.distributions.base import Distribution
-from gaussmix.distributions.drawing import draw_gaps
 from gaussmix.distributions.scoring import score
-from gaussmix.distributions.slices import Slicer, Slices
 from gaussmix.errors import require_memory
 from gaussmix.tables import matched, positions
 

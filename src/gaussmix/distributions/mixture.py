@@ -149,7 +149,7 @@ class Mixture(Distribution):
         if self._d == 1:
             _, points, heights = self._line("modes").turning_points(41)
             return points[::2, None][np.argsort(-heights[::2], kind="stable")]
-        from gaussmix.distributions.hills import Hills
+        from gaussmix.distributions.algebra.modes import Hills
 
         spread, peaks = self._spread, self._components.log_weights + self._spread.log_peaks
         return Hills(
@@ -164,7 +164,7 @@ class Mixture(Distribution):
         >>> Mixture([0.5, 0.5], [0, 4], [1, 1]).boundaries()
         array([2.])
         """
-        from gaussmix.distributions.lines import takeovers
+        from gaussmix.distributions.algebra.univariate import takeovers
 
         _, means, sds = self._line("boundaries")
         points = takeovers(self._components.log_weights[0], means[:, 0], sds[:, 0])

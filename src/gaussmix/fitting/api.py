@@ -14,15 +14,15 @@ from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.distributions import Mixture, checks
 from gaussmix.fitting.beginning import as_start, from_labels, from_search, matched_model
 from gaussmix.fitting.checkpoint import Checkpoint
-from gaussmix.fitting.families import Family
-from gaussmix.fitting.loop import State
-from gaussmix.fitting.prior import Prior
+from gaussmix.fitting.em.loop import State
 from gaussmix.fitting.problem import Problem, Start, heaviest_first
 from gaussmix.fitting.progress import ProgressOption, Report, reporting
 from gaussmix.fitting.remarks import with_warnings
 from gaussmix.fitting.result import Fit
+from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.rules.prior import Prior
+from gaussmix.fitting.search.soundness import Judge
 from gaussmix.fitting.settings import Settings, as_prior, components_wanted, held_values, with_values
-from gaussmix.fitting.soundness import Judge
 from gaussmix.sources import open_source
 
 if TYPE_CHECKING:

@@ -10,16 +10,16 @@ import numpy as np
 from gaussmix._types import Ints, Names
 from gaussmix.distributions import Gaussian, Mixture
 from gaussmix.distributions.mixture import as_mixture
-from gaussmix.fitting.batch import Estimate
-from gaussmix.fitting.families import Family
-from gaussmix.fitting.finalists import finalists
-from gaussmix.fitting.loop import from_partition
-from gaussmix.fitting.moves import label_rows
+from gaussmix.fitting.em.batch import Estimate
+from gaussmix.fitting.em.loop import from_partition
 from gaussmix.fitting.problem import Problem, Start
 from gaussmix.fitting.progress import Report
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.search import Search
-from gaussmix.fitting.starts import Starts
+from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.search.finalists import finalists
+from gaussmix.fitting.search.moves import label_rows
+from gaussmix.fitting.search.race import Search
+from gaussmix.fitting.search.starts import Starts
 from gaussmix.stats import Components
 from gaussmix.tables.arrays import as_numbers
 

@@ -14,9 +14,9 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Seed
 from gaussmix.distributions import Mixture, model_file
 from gaussmix.errors import printable
-from gaussmix.fitting.families import Family
-from gaussmix.fitting.loop import State
+from gaussmix.fitting.em.loop import State
 from gaussmix.fitting.problem import Problem
+from gaussmix.fitting.rules.families import Family
 
 # Writing takes at most about this share of the fit's time.
 _SHARE = 0.05

@@ -12,17 +12,17 @@ from gaussmix._types import Ints, Mask, Names
 from gaussmix.backends.native import NativeBackend
 from gaussmix.errors import require_memory
 from gaussmix.fitting import remarks
-from gaussmix.fitting.batch import Estimate
-from gaussmix.fitting.families import Family
-from gaussmix.fitting.loop import Pace, State, expect, run
-from gaussmix.fitting.prior import Conjugate
+from gaussmix.fitting.em.batch import Estimate
+from gaussmix.fitting.em.loop import Pace, State, expect, run
+from gaussmix.fitting.em.stopping import RemainingGain, default_tolerance
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.rules import MaximumLikelihood, Regulariser, Rule
-from gaussmix.fitting.sample import Sample
-from gaussmix.fitting.search import pass_work, sample_size
+from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser, Rule
+from gaussmix.fitting.rules.prior import Conjugate
+from gaussmix.fitting.search.race import pass_work, sample_size
+from gaussmix.fitting.search.sample import Sample
+from gaussmix.fitting.search.soundness import Judge
 from gaussmix.fitting.settings import Settings
-from gaussmix.fitting.soundness import Judge
-from gaussmix.fitting.stopping import RemainingGain, default_tolerance
 from gaussmix.linalg import Form
 from gaussmix.sources.base import Source
 
@@ -93,7 +93,7 @@ class Problem:
     def rule(self, family: Family, least_weight: float = 0.0) -> Rule:
         settings = self.settings
         if settings.method == "variational":
-            from gaussmix.fitting.variational import variational_rule
+            from gaussmix.fitting.rules.variational import variational_rule
 
             if settings.holds_values:
                 raise ValueError("fixed does not go with method='variational'. Leave one of them out.")

@@ -8,9 +8,9 @@ from gaussmix._types import Names
 from gaussmix.backends.native import SINGULAR
 from gaussmix.distributions import Mixture
 from gaussmix.errors import CollapseWarning, ConvergenceWarning, column_label, warn
-from gaussmix.fitting.loop import State
+from gaussmix.fitting.em.loop import State
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.sample import Sample
+from gaussmix.fitting.search.sample import Sample
 from gaussmix.linalg import form_of
 
 UNSOUND = "The fit is not sound"

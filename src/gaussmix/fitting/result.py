@@ -116,7 +116,7 @@ class Fit:
         >>> gx.fit(rows).standard_errors(rows).means.round(1)
         array([[0.1]])
         """
-        from gaussmix.fitting.bootstrap import standard_errors
+        from gaussmix.fitting.inference.bootstrap import standard_errors
 
         return standard_errors(self, data, resamples, seed, sample_weight)
 
@@ -136,7 +136,7 @@ class Fit:
         """
         if draws is None:
             return self.model.impute(data)
-        from gaussmix.fitting.bootstrap import completed_tables
+        from gaussmix.fitting.inference.bootstrap import completed_tables
 
         return completed_tables(self, data, draws, seed, sample_weight)
 

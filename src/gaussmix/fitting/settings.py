@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from gaussmix.distributions import Mixture, checks
-from gaussmix.fitting.prior import Prior
-from gaussmix.fitting.rules import Fixed
+from gaussmix.fitting.rules.likelihood import Fixed
+from gaussmix.fitting.rules.prior import Prior
 
 MOST_COMPONENTS = 10_000
 _PARTS = ("weights", "means", "covs")

@@ -7,15 +7,15 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.backends.native import NativeBackend
 from gaussmix.distributions import Mixture
-from gaussmix.fitting.batch import Estimate, pick
-from gaussmix.fitting.families import Family
-from gaussmix.fitting.loop import expect, from_partition, run
-from gaussmix.fitting.prior import Conjugate
-from gaussmix.fitting.rules import MaximumLikelihood, Regulariser, Rule
-from gaussmix.fitting.sample import Sample
-from gaussmix.fitting.search import sample_size
-from gaussmix.fitting.starts import Starts
-from gaussmix.fitting.stopping import RemainingGain
+from gaussmix.fitting.em.batch import Estimate, pick
+from gaussmix.fitting.em.loop import expect, from_partition, run
+from gaussmix.fitting.em.stopping import RemainingGain
+from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser, Rule
+from gaussmix.fitting.rules.prior import Conjugate
+from gaussmix.fitting.search.race import sample_size
+from gaussmix.fitting.search.sample import Sample
+from gaussmix.fitting.search.starts import Starts
 from gaussmix.linalg import Form
 from gaussmix.sources.base import Source
 

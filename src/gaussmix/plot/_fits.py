@@ -9,9 +9,9 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from gaussmix.fitting.families import CODES
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.selection import Selection
+from gaussmix.fitting.rules.families import CODES
+from gaussmix.fitting.selection.api import Selection
 from gaussmix.plot._style import COLOURS, INK, Canvas, add_legend, axes_for, look, name_axes
 
 # Differences in a criterion below this are weak evidence, and get a linear scale.

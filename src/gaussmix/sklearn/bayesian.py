@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from gaussmix._types import Floats, Rows
-from gaussmix.fitting.batch import Estimate
-from gaussmix.fitting.prior import Conjugate
-from gaussmix.fitting.rules import Regulariser, Rule
-from gaussmix.fitting.variational import Posterior, VariationalBayes, wishart_shapes
+from gaussmix.fitting.em.batch import Estimate
+from gaussmix.fitting.rules.likelihood import Regulariser, Rule
+from gaussmix.fitting.rules.prior import Conjugate
+from gaussmix.fitting.rules.variational import Posterior, VariationalBayes, wishart_shapes
 from gaussmix.sklearn.estimator import RandomSeed
 from gaussmix.sklearn.iterations import Bound
 from gaussmix.sklearn.layout import Layout, shaped

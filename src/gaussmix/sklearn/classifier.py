@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from gaussmix._types import Floats
 from gaussmix.backends import choose
 from gaussmix.errors import column_label
-from gaussmix.fitting.prior import Prior
+from gaussmix.fitting.rules.prior import Prior
 from gaussmix.linalg import log_weights
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, required
 from gaussmix.sklearn.searching import SearchingEstimator

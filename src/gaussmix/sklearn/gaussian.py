@@ -7,10 +7,10 @@ import numpy as np
 
 from gaussmix._types import Floats, Rows
 from gaussmix.distributions import checks, factoring
-from gaussmix.fitting.batch import Estimate
+from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.result import criteria
-from gaussmix.fitting.rules import MaximumLikelihood, Regulariser, Rule
-from gaussmix.fitting.stream import Stream
+from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser, Rule
+from gaussmix.fitting.stream.api import Stream
 from gaussmix.linalg import log_weights
 from gaussmix.sklearn.estimator import Random, RandomSeed, fitting, row_weights
 from gaussmix.sklearn.iterations import Bound

@@ -6,8 +6,8 @@ from time import perf_counter
 import numpy as np
 
 from gaussmix._types import Mask
-from gaussmix.fitting.loop import Pace, State, run
-from gaussmix.fitting.rules import Rule
+from gaussmix.fitting.em.loop import Pace, State, run
+from gaussmix.fitting.rules.likelihood import Rule
 from gaussmix.sources.base import Source
 
 # The lower bound of a step, from the states before and after it.

@@ -13,10 +13,10 @@ from gaussmix._types import Floats, Ints, Names, Rows
 from gaussmix.backends import choose
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.errors import CollapseWarning, warn
-from gaussmix.fitting.batch import Estimate
-from gaussmix.fitting.loop import expect
+from gaussmix.fitting.em.batch import Estimate
+from gaussmix.fitting.em.loop import expect
 from gaussmix.fitting.problem import require_room
-from gaussmix.fitting.rules import Regulariser, Rule
+from gaussmix.fitting.rules.likelihood import Regulariser, Rule
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, SEEDS, Random, fitting, frequencies
 from gaussmix.sklearn.iterations import Bound, Iterations, ill_defined
 from gaussmix.sklearn.layout import Layout

@@ -10,7 +10,7 @@ from sklearn.utils._param_validation import Interval
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends import choose
-from gaussmix.distributions.drawing import members
+from gaussmix.distributions.algebra.drawing import members
 from gaussmix.errors import InputWarning, warn
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting
 from gaussmix.sklearn.searching import SearchingEstimator

@@ -14,7 +14,7 @@ from gaussmix._types import Floats, Ints, Rows
 from gaussmix.distributions import Mixture, checks, factoring
 from gaussmix.distributions.scoring import score
 from gaussmix.errors import require_memory
-from gaussmix.fitting.batch import Estimate
+from gaussmix.fitting.em.batch import Estimate
 from gaussmix.linalg import log_weights, precisions
 from gaussmix.sklearn.estimator import Estimator, frequencies
 from gaussmix.sklearn.layout import Layout, shaped

@@ -10,7 +10,7 @@ from sklearn.utils import check_array, check_consistent_length
 from gaussmix._types import Floats, Names
 from gaussmix.backends import choose
 from gaussmix.distributions import Conditional
-from gaussmix.fitting.prior import Prior
+from gaussmix.fitting.rules.prior import Prior
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, required
 from gaussmix.sklearn.searching import SearchingEstimator
 from gaussmix.tables import column_names

@@ -10,8 +10,8 @@ from gaussmix._types import Floats, Names, Rows
 from gaussmix.backends import choose
 from gaussmix.distributions import Mixture
 from gaussmix.fitting.api import fit
-from gaussmix.fitting.families import ALIASES, CODES
-from gaussmix.fitting.selection import select
+from gaussmix.fitting.rules.families import ALIASES, CODES
+from gaussmix.fitting.selection.api import select
 from gaussmix.sklearn.estimator import SEEDS, Estimator
 from gaussmix.sources.memory import ArraySource
 

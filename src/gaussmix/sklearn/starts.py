@@ -8,10 +8,10 @@ from sklearn.exceptions import ConvergenceWarning
 from gaussmix._types import Floats, Ints, Rows
 from gaussmix.backends.native import NativeBackend
 from gaussmix.errors import warn
-from gaussmix.fitting.batch import Moments
-from gaussmix.fitting.kmeans import plus_plus
-from gaussmix.fitting.loop import partition_moments
-from gaussmix.fitting.sample import Sample
+from gaussmix.fitting.em.batch import Moments
+from gaussmix.fitting.em.loop import partition_moments
+from gaussmix.fitting.search.kmeans import plus_plus
+from gaussmix.fitting.search.sample import Sample
 from gaussmix.linalg import Form, pooled
 from gaussmix.sklearn.estimator import Random
 from gaussmix.sklearn.layout import Layout

@@ -12,9 +12,9 @@ from gaussmix._types import Ints, Seed
 from gaussmix.backends import choose
 from gaussmix.distributions import Mixture, checks
 from gaussmix.errors import require_memory
-from gaussmix.fitting.families import Family
 from gaussmix.fitting.problem import Problem, Start
 from gaussmix.fitting.result import Fit, StandardErrors
+from gaussmix.fitting.rules.families import Family
 from gaussmix.sources import open_source
 from gaussmix.sources.memory import ArraySource
 

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from gaussmix._types import Floats
 from gaussmix.backends.native import NativeBackend
 from gaussmix.distributions import Mixture
-from gaussmix.fitting.batch import Estimate, Moments
-from gaussmix.fitting.families import Family
-from gaussmix.fitting.prior import Conjugate
+from gaussmix.fitting.em.batch import Estimate, Moments
+from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.rules.prior import Conjugate
 from gaussmix.linalg import Form, diagonals, form_of, log_weights
 
 

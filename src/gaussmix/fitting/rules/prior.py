@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from gaussmix._types import Floats
 from gaussmix.distributions import Gaussian
-from gaussmix.fitting.batch import Moments
+from gaussmix.fitting.em.batch import Moments
 from gaussmix.linalg import dense, diagonals, log_root_det, outer, per_matrix, precisions, trace_of_product
 
 

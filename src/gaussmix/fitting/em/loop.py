@@ -7,9 +7,9 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import SINGULAR
-from gaussmix.fitting.acceleration import CYCLE, FIRST_REACH, leap, next_reach
-from gaussmix.fitting.batch import Estimate, Moments, join, overwrite, pick
-from gaussmix.fitting.rules import Rule
+from gaussmix.fitting.em.acceleration import CYCLE, FIRST_REACH, leap, next_reach
+from gaussmix.fitting.em.batch import Estimate, Moments, join, overwrite, pick
+from gaussmix.fitting.rules.likelihood import Rule
 from gaussmix.linalg import Form, as_form, diagonals
 from gaussmix.sources.base import Source
 from gaussmix.stats import Components, Request, Stats

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats, Mask, Rows
-from gaussmix.fitting.batch import Estimate, join, pick
-from gaussmix.fitting.loop import from_partition
-from gaussmix.fitting.moves import Moves
+from gaussmix.fitting.em.batch import Estimate, join, pick
+from gaussmix.fitting.em.loop import from_partition
 from gaussmix.fitting.problem import Problem, Start
-from gaussmix.fitting.rules import MaximumLikelihood
-from gaussmix.fitting.search import Field, Heat, Search
+from gaussmix.fitting.rules.likelihood import MaximumLikelihood
+from gaussmix.fitting.search.moves import Moves
+from gaussmix.fitting.search.race import Field, Heat, Search
 from gaussmix.sources.base import Source
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import Components

@@ -5,8 +5,8 @@ from typing import cast
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.fitting.batch import Estimate
-from gaussmix.fitting.starts import Starts
+from gaussmix.fitting.em.batch import Estimate
+from gaussmix.fitting.search.starts import Starts
 from gaussmix.linalg import diagonals, pooled
 from gaussmix.stats import Components
 

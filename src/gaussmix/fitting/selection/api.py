@@ -10,13 +10,13 @@ from gaussmix._types import Column, Seed
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.distributions import checks
 from gaussmix.distributions.display import aligned, counted
-from gaussmix.fitting.families import CODES, Family
-from gaussmix.fitting.prior import Prior
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.progress import ProgressOption, reporting
 from gaussmix.fitting.result import Fit
+from gaussmix.fitting.rules.families import CODES, Family
+from gaussmix.fitting.rules.prior import Prior
+from gaussmix.fitting.selection.tournament import Tournament
 from gaussmix.fitting.settings import Settings, as_prior, components_wanted
-from gaussmix.fitting.tournament import Tournament
 from gaussmix.sources import open_source
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import cast
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.fitting.loop import State
-from gaussmix.fitting.sample import Sample
+from gaussmix.fitting.em.loop import State
+from gaussmix.fitting.search.sample import Sample
 from gaussmix.linalg import diagonals, form_of, pooled
 from gaussmix.stats import Survey
 

@@ -7,7 +7,7 @@ with its prior and its fixed values, and every rule is accelerated alike.
 import numpy as np
 
 from gaussmix._types import Floats
-from gaussmix.fitting.batch import Estimate, Moments
+from gaussmix.fitting.em.batch import Estimate, Moments
 from gaussmix.linalg import diagonals, outer, per_matrix
 
 CYCLE = 3  # two plain steps, then a leap

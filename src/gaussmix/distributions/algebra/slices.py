@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Names, Rows
-from gaussmix.distributions.hills import Hills
+from gaussmix.distributions.algebra.modes import Hills
 from gaussmix.distributions.scoring import score
 from gaussmix.distributions.spread import Split, Spread, inverse_upper
 from gaussmix.linalg import log_weights
 from gaussmix.stats import Components
 
 if TYPE_CHECKING:
-    from gaussmix.distributions.lines import Lines
+    from gaussmix.distributions.algebra.univariate import Lines
 
 
 class Slices(NamedTuple):
@@ -48,7 +48,7 @@ class Slices(NamedTuple):
         return total
 
     def lines(self, column: int) -> Lines:
-        from gaussmix.distributions.lines import Lines
+        from gaussmix.distributions.algebra.univariate import Lines
 
         variances = np.broadcast_to(self.spread.variances[:, column, None], (len(self.weights), 1))
         if self.doubt is not None:

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Ints
-from gaussmix.fitting.batch import Estimate, pick, trimmed
 from gaussmix.fitting.beginning import search_for
-from gaussmix.fitting.families import Family
-from gaussmix.fitting.finalists import finalists
-from gaussmix.fitting.loop import State
-from gaussmix.fitting.moves import label_rows
+from gaussmix.fitting.em.batch import Estimate, pick, trimmed
+from gaussmix.fitting.em.loop import State
 from gaussmix.fitting.problem import Problem, Start, heaviest_first
 from gaussmix.fitting.progress import Report, silent
 from gaussmix.fitting.remarks import with_warnings
 from gaussmix.fitting.result import Fit, criteria
-from gaussmix.fitting.search import Heat
-from gaussmix.fitting.soundness import Flaw
-from gaussmix.fitting.starts import Starts
+from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.search.finalists import finalists
+from gaussmix.fitting.search.moves import label_rows
+from gaussmix.fitting.search.race import Heat
+from gaussmix.fitting.search.soundness import Flaw
+from gaussmix.fitting.search.starts import Starts
 
 # Candidates of one family share a batch, padded to the largest. This bounds the padding.
 _SIZES_IN_A_BATCH = 12

@@ -11,9 +11,9 @@ from gaussmix._types import Floats, Rows
 from gaussmix.backends import Backend
 from gaussmix.backends.native import SINGULAR
 from gaussmix.distributions import Mixture
-from gaussmix.fitting.batch import Estimate, Moments
-from gaussmix.fitting.loop import expect
-from gaussmix.fitting.rules import Rule
+from gaussmix.fitting.em.batch import Estimate, Moments
+from gaussmix.fitting.em.loop import expect
+from gaussmix.fitting.rules.likelihood import Rule
 from gaussmix.linalg import Form, diagonals, per_matrix, pooled
 from gaussmix.sources.memory import ArraySource
 

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussmix._types import Ints, Mask
-from gaussmix.fitting.batch import Estimate, join, pick
-from gaussmix.fitting.loop import State, expect, from_partition, run
-from gaussmix.fitting.moves import Moves
+from gaussmix.fitting.em.batch import Estimate, join, pick
+from gaussmix.fitting.em.loop import State, expect, from_partition, run
+from gaussmix.fitting.em.stopping import RemainingGain
 from gaussmix.fitting.progress import Report
-from gaussmix.fitting.rules import Rule
-from gaussmix.fitting.soundness import SHORTFALL, Flaw, Judge
-from gaussmix.fitting.starts import Starts
-from gaussmix.fitting.stopping import RemainingGain
+from gaussmix.fitting.rules.likelihood import Rule
+from gaussmix.fitting.search.moves import Moves
+from gaussmix.fitting.search.soundness import SHORTFALL, Flaw, Judge
+from gaussmix.fitting.search.starts import Starts
 from gaussmix.linalg import Form
 from gaussmix.sources.base import Source
 

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from gaussmix._types import Floats, Ints
 from gaussmix.backends.native import NativeBackend
-from gaussmix.distributions.roots import find_roots
+from gaussmix.distributions.algebra.roots import find_roots
 
 _ROOT_2PI = math.sqrt(2 * math.pi)
 

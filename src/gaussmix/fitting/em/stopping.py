@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from gaussmix._types import Mask
-from gaussmix.fitting.acceleration import CYCLE
-from gaussmix.fitting.loop import Pace, State
+from gaussmix.fitting.em.acceleration import CYCLE
+from gaussmix.fitting.em.loop import Pace, State
 
 _HIDDEN_SLOWNESS = 100.0
 

@@ -17,13 +17,13 @@ from gaussmix.distributions.display import counted
 from gaussmix.errors import column_label, infinite_value, require_memory
 from gaussmix.fitting.api import fit
 from gaussmix.fitting.beginning import as_start, matched_model
-from gaussmix.fitting.families import Family
-from gaussmix.fitting.loop import expect
+from gaussmix.fitting.em.loop import expect
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.search import sample_size
+from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.search.race import sample_size
 from gaussmix.fitting.settings import Settings, components_wanted
-from gaussmix.fitting.stepwise import Learner, Method, implied_moments
+from gaussmix.fitting.stream.stepwise import Learner, Method, implied_moments
 from gaussmix.sources.memory import ArraySource
 from gaussmix.tables import as_table, as_weights, column_names, columns_to_fit, matched
 from gaussmix.tables.arrays import as_array

@@ -6,11 +6,11 @@ import numpy as np
 
 from gaussmix._types import Floats, Mask
 from gaussmix.backends.native import NativeBackend
-from gaussmix.fitting.batch import Estimate
-from gaussmix.fitting.families import Family
-from gaussmix.fitting.loop import expect, from_partition, run
-from gaussmix.fitting.rules import MaximumLikelihood, Regulariser
-from gaussmix.fitting.stopping import RemainingGain
+from gaussmix.fitting.em.batch import Estimate
+from gaussmix.fitting.em.loop import expect, from_partition, run
+from gaussmix.fitting.em.stopping import RemainingGain
+from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.linalg import Form, diagonals
 from gaussmix.sources.base import Source
 from gaussmix.sources.memory import ArraySource

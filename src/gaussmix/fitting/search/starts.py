@@ -8,9 +8,9 @@ from typing import cast
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.fitting.kmeans import plus_plus
-from gaussmix.fitting.loop import partition_moments
-from gaussmix.fitting.sample import Sample
+from gaussmix.fitting.em.loop import partition_moments
+from gaussmix.fitting.search.kmeans import plus_plus
+from gaussmix.fitting.search.sample import Sample
 from gaussmix.linalg import Form, log_root_det, outer, per_matrix
 
 _LLOYD_STEPS = 20

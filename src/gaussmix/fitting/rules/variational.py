@@ -14,12 +14,12 @@ from scipy.special import digamma, gammaln
 
 from gaussmix._types import Floats
 from gaussmix.distributions import Mixture
-from gaussmix.fitting.batch import Estimate, Moments
-from gaussmix.fitting.families import Family
-from gaussmix.fitting.loop import State
-from gaussmix.fitting.prior import Conjugate, Prior
-from gaussmix.fitting.rules import Regulariser, Rule
-from gaussmix.fitting.sample import Sample
+from gaussmix.fitting.em.batch import Estimate, Moments
+from gaussmix.fitting.em.loop import State
+from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.rules.likelihood import Regulariser, Rule
+from gaussmix.fitting.rules.prior import Conjugate, Prior
+from gaussmix.fitting.search.sample import Sample
 from gaussmix.linalg import (
     LOG_2PI,
     Form,

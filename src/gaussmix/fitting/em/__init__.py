@@ -1,0 +1,1 @@
+"""The one EM loop, and what it carries."""

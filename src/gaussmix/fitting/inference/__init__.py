@@ -1,0 +1,1 @@
+"""How sure a fit is: the bootstrap, multiple imputation and pooling."""

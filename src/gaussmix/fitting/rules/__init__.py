@@ -1,0 +1,1 @@
+"""Update rules: from the moments of a pass to the next models."""

@@ -1,0 +1,1 @@
+"""Fitting rows that are seen once."""
