@@ -21,7 +21,7 @@ from gaussmix.fitting.remarks import with_warnings
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.prior import Prior
-from gaussmix.fitting.search.soundness import Judge
+from gaussmix.fitting.search.soundness import CollapseCheck
 from gaussmix.fitting.settings import Settings, as_prior, components_wanted, held_values, with_values
 from gaussmix.sources import open_source
 
@@ -147,8 +147,13 @@ def _solve(
     finally:
         if checkpoint:
             checkpoint.write()
-    judge, sizes = problem.judge(family), np.array([problem.k])
-    if checkpoint and earlier and init is None and judge.flaws(ran.state, problem.survey, sizes).any():
+    collapse_check, sizes = problem.collapse_check(family), np.array([problem.k])
+    if (
+        checkpoint
+        and earlier
+        and init is None
+        and collapse_check.flaws(ran.state, problem.survey, sizes).any()
+    ):
         # An unbroken fit would now turn to the search's other finalists.
         checkpoint.start_afresh()
         return _solve(problem, name, init, checkpoint, report)
@@ -162,5 +167,7 @@ def _solve(
         name = "full"  # The start comes back as it is, and must be charged for its own parameters.
     result = problem.result(name, ran._replace(history=earlier[:-1] + ran.history), order)
     # How few rows are too few is a rule for choosing among fits. The caller who gave the start has chosen.
-    judge = judge if init is None else Judge(problem.sample, min(judge.fewest, 1))
-    return with_warnings(result, judge.describe(ran.state, problem.survey, order))
+    collapse_check = (
+        collapse_check if init is None else CollapseCheck(problem.sample, min(collapse_check.fewest, 1))
+    )
+    return with_warnings(result, collapse_check.describe(ran.state, problem.survey, order))

@@ -72,14 +72,14 @@ def from_labels(problem: Problem, family: Family, labels: Ints) -> Estimate:
 
 def search_for(problem: Problem, family: Family, starts: Starts) -> Search:
     # A few sweeps of an M-step raise the objective too, and the final run completes them.
-    return Search(starts, problem.rule(replace(family, sweeps=1)), problem.judge(family))
+    return Search(starts, problem.rule(replace(family, sweeps=1)), problem.collapse_check(family))
 
 
 def from_search(problem: Problem, family: Family, report: Report) -> list[Start]:
     starts = Starts(problem.sample, [problem.k], problem.rng)
     search = search_for(problem, family, starts)
-    field = search.find(problem.k, problem.settings.effort, report, _numbered_like_fixed(problem, starts))
-    return finalists(problem, search, field)
+    ranking = search.find(problem.k, problem.settings.effort, report, _numbered_like_fixed(problem, starts))
+    return finalists(problem, search, ranking)
 
 
 def _numbered_like_fixed(problem: Problem, starts: Starts) -> tuple[Ints, ...]:

@@ -13,7 +13,7 @@ from gaussmix.backends.native import NativeBackend
 from gaussmix.errors import require_memory
 from gaussmix.fitting import remarks
 from gaussmix.fitting.em.batch import Estimate
-from gaussmix.fitting.em.loop import Pace, State, expect, run
+from gaussmix.fitting.em.loop import State, Trajectory, expect, run
 from gaussmix.fitting.em.stopping import RemainingGain, default_tolerance
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import Family
@@ -21,7 +21,7 @@ from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser, Ru
 from gaussmix.fitting.rules.prior import Conjugate
 from gaussmix.fitting.search.race import pass_work, sample_size
 from gaussmix.fitting.search.sample import Sample
-from gaussmix.fitting.search.soundness import Judge
+from gaussmix.fitting.search.soundness import CollapseCheck
 from gaussmix.fitting.settings import Settings
 from gaussmix.linalg import Form
 from gaussmix.sources.base import Source
@@ -105,13 +105,13 @@ class Problem:
             )
         return MaximumLikelihood(family, self._regulariser, prior, settings.fixed, least_weight)
 
-    def judge(self, family: Family) -> Judge:
+    def collapse_check(self, family: Family) -> CollapseCheck:
         settings = self.settings
         if settings.method == "variational":
-            return Judge(self.sample, 0)
+            return CollapseCheck(self.sample, 0)
         # A prior or a held covariance needs no rows to stand on.
         supported = settings.prior is not None or settings.fixed.covs is not None
-        return Judge(self.sample, 1 if supported else family.fewest_rows(self.d))
+        return CollapseCheck(self.sample, 1 if supported else family.fewest_rows(self.d))
 
     def n_parameters(self, family: Family, k: int) -> int:
         counts = (k - 1, k * self.d, family.n_parameters(k, self.d))
@@ -142,9 +142,9 @@ class Problem:
             if watch and history[-1] > -np.inf:
                 watch(steps_taken + step, state)
 
-        def stop(step: int, state: State, pace: Pace) -> Mask:
+        def stop(step: int, state: State, trajectory: Trajectory) -> Mask:
             record(step, state)
-            return remaining(step, state, pace)
+            return remaining(step, state, trajectory)
 
         record(0, state)
         steps = max(settings.max_iter - steps_taken, 0) if history[0] > -np.inf else 0
@@ -156,12 +156,14 @@ class Problem:
         self, family: Family, starts: list[Start], steps_taken: int = 0, watch: Watch | None = None
     ) -> Run:
         """A start can still collapse in the final run, and the next is then tried."""
-        judge, runs = self.judge(family), []
+        collapse_check, runs = self.collapse_check(family), []
         for start in starts:
             runs.append(ran := self.converge(family, start, steps_taken, watch))
             if (
                 len(starts) == 1
-                or not judge.flaws(ran.state, self.survey, np.array([ran.state.estimate.weights.size])).any()
+                or not collapse_check.flaws(
+                    ran.state, self.survey, np.array([ran.state.estimate.weights.size])
+                ).any()
             ):
                 return ran
         return max(runs, key=lambda ran: ran.history[-1] > -np.inf)

@@ -6,7 +6,7 @@ from time import perf_counter
 import numpy as np
 
 from gaussmix._types import Mask
-from gaussmix.fitting.em.loop import Pace, State, run
+from gaussmix.fitting.em.loop import State, Trajectory, run
 from gaussmix.fitting.rules.likelihood import Rule
 from gaussmix.sources.base import Source
 
@@ -42,7 +42,7 @@ class Iterations:
                 f" time lapse {perf_counter() - self._began:.5f}s\t lower bound {self.bound:.5f}.",
             )
 
-    def _stop(self, step: int, state: State, pace: Pace) -> Mask:
+    def _stop(self, step: int, state: State, trajectory: Trajectory) -> Mask:
         bound = self._bound_of(self.state, _sound(state))
         change, self.bound, self.state = bound - self.bound, bound, state
         self.bounds.append(bound)

@@ -29,7 +29,7 @@ class State(NamedTuple):
     objective: Floats
 
 
-class Pace(NamedTuple):
+class Trajectory(NamedTuple):
     """How each model of a batch is getting on.
 
     Attributes:
@@ -52,7 +52,7 @@ class Outcome(NamedTuple):
 
 
 # Called after each step with its number, for the models still running; says which have converged.
-Stop = Callable[[int, State, Pace], Mask]
+Stop = Callable[[int, State, Trajectory], Mask]
 
 
 def run(source: Source, rule: Rule, start: State, *, max_iter: int, stop: Stop, accelerate: bool) -> Outcome:
@@ -60,44 +60,50 @@ def run(source: Source, rule: Rule, start: State, *, max_iter: int, stop: Stop, 
     state, m = start, len(start.objective)
     if max_iter == 0:
         return Outcome(state, np.zeros(m, np.int64), np.zeros(m, bool))
-    pace = Pace(np.arange(m), np.full((m, _TRAIL), np.nan), np.full(m, FIRST_REACH), np.ones(m))
-    pace.trail[:, -1] = state.objective
+    trajectory = Trajectory(np.arange(m), np.full((m, _TRAIL), np.nan), np.full(m, FIRST_REACH), np.ones(m))
+    trajectory.trail[:, -1] = state.objective
     path: list[Moments] = []
     ended: list[tuple[Ints, Outcome]] = []
     for step in range(1, max_iter + 1):
         if len(path) == CYCLE - 1:
-            state, path = _try_leap(source, rule, state, path, pace), []
+            state, path = _try_leap(source, rule, state, path, trajectory), []
         else:
             following = expect(source, rule.update(state.moments, state.estimate.memory))
             # A start from another family lies off the path that the rule's steps follow.
             if accelerate and state.moments.covs.shape == following.moments.covs.shape:
                 path.append(state.moments)
             state = following
-        pace.trail[:, :-1], pace.trail[:, -1] = pace.trail[:, 1:], state.objective
+        trajectory.trail[:, :-1], trajectory.trail[:, -1] = trajectory.trail[:, 1:], state.objective
         failed = state.objective == -np.inf
-        converged = stop(step, state, pace) & ~failed
+        converged = stop(step, state, trajectory) & ~failed
         done = converged | failed
         if step == max_iter or done.all():
-            ended.append((pace.models, Outcome(state, np.full(len(done), step), converged)))
+            ended.append((trajectory.models, Outcome(state, np.full(len(done), step), converged)))
             break
         if done.any():
-            ended.append((pace.models[done], pick(Outcome(state, np.full(len(done), step), converged), done)))
+            ended.append(
+                (trajectory.models[done], pick(Outcome(state, np.full(len(done), step), converged), done))
+            )
             going = np.flatnonzero(~done)
-            state, pace, path = pick(state, going), pick(pace, going), [pick(past, going) for past in path]
+            state, trajectory, path = (
+                pick(state, going),
+                pick(trajectory, going),
+                [pick(past, going) for past in path],
+            )
     if len(ended) == 1:
         return ended[0][1]
     models, outcomes = zip(*ended, strict=True)
     return cast(Outcome, pick(join(outcomes), np.concatenate(models).argsort()))
 
 
-def _try_leap(source: Source, rule: Rule, state: State, path: list[Moments], pace: Pace) -> State:
-    moments, wanted = leap(path[0], path[1], state.moments, state.estimate, pace.reach)
+def _try_leap(source: Source, rule: Rule, state: State, path: list[Moments], trajectory: Trajectory) -> State:
+    moments, wanted = leap(path[0], path[1], state.moments, state.estimate, trajectory.reach)
     landed = expect(source, rule.update(moments, state.estimate.memory))
     failed = ~(landed.objective >= state.objective) | (landed.estimate.status > state.estimate.status).any(
         axis=1
     )
-    pace.reach[:] = next_reach(pace.reach, wanted, failed)
-    pace.slowness[:] = np.maximum(wanted, 0.8 * pace.slowness)
+    trajectory.reach[:] = next_reach(trajectory.reach, wanted, failed)
+    trajectory.slowness[:] = np.maximum(wanted, 0.8 * trajectory.slowness)
     if failed.all():
         return state
     if failed.any():

@@ -7,7 +7,7 @@ import numpy as np
 
 from gaussmix._types import Mask
 from gaussmix.fitting.em.acceleration import CYCLE
-from gaussmix.fitting.em.loop import Pace, State
+from gaussmix.fitting.em.loop import State, Trajectory
 
 _HIDDEN_SLOWNESS = 100.0
 
@@ -33,8 +33,8 @@ class RemainingGain:
     accelerated: bool
     wary: bool = False
 
-    def __call__(self, step: int, state: State, pace: Pace) -> Mask:
-        trail = pace.trail
+    def __call__(self, step: int, state: State, trajectory: Trajectory) -> Mask:
+        trail = trajectory.trail
         # A model that has failed stays at −inf, which must not turn into NaN.
         last = np.maximum(trail[:, -1], -1e300) - trail[:, -2]
         if self.accelerated and step > 1:
@@ -46,7 +46,7 @@ class RemainingGain:
         done: Mask = np.abs(last) <= self.allowed + noise if self.allowed else np.zeros(len(trail), bool)
         # Few models are near their end at any one step, and plain floats are quicker for those.
         for model in np.flatnonzero(done & (scale < np.inf)).tolist():
-            slowness = max(float(pace.slowness[model]), _HIDDEN_SLOWNESS * self.wary)
+            slowness = max(float(trajectory.slowness[model]), _HIDDEN_SLOWNESS * self.wary)
             done[model] = self._has_converged(
                 trail[model].tolist(), float(last[model]), slowness, noise[model]
             )

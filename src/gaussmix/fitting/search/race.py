@@ -11,7 +11,7 @@ from gaussmix.fitting.em.stopping import RemainingGain
 from gaussmix.fitting.progress import Report
 from gaussmix.fitting.rules.likelihood import Rule
 from gaussmix.fitting.search.moves import Moves
-from gaussmix.fitting.search.soundness import SHORTFALL, Flaw, Judge
+from gaussmix.fitting.search.soundness import SHORTFALL, CollapseCheck, Flaw
 from gaussmix.fitting.search.starts import Starts
 from gaussmix.linalg import Form
 from gaussmix.sources.base import Source
@@ -21,12 +21,12 @@ BUDGET = 1.5e10
 _WIDEST, _NARROWEST = 72, 6
 # A race costs about this many passes for each entrant.
 _PASSES = 30
-_ROUNDS = 12
+_TURNS = 12
 # Moves rank all pairs of components.
 _MOST_MOVED = 2000
 
 
-class Heat(NamedTuple):
+class Round(NamedTuple):
     """Up to ``keep`` models of each size take ``steps`` steps, or fewer once a row can gain only ``tol``."""
 
     keep: int
@@ -34,7 +34,7 @@ class Heat(NamedTuple):
     tol: float = 1e-5
 
 
-class Field(NamedTuple):
+class Ranking(NamedTuple):
     """Models with their numbers of components and worst flaws, by size and then from best to worst."""
 
     state: State
@@ -42,7 +42,7 @@ class Field(NamedTuple):
     flaws: Ints
     converged: Mask
 
-    def best(self, keep: int) -> "Field":
+    def best(self, keep: int) -> "Ranking":
         """The first ``keep`` of each size, without repeats of one optimum."""
         order = np.lexsort((-self.state.objective, self.flaws, self.sizes))
         sizes, objective = self.sizes[order], self.state.objective[order].clip(-1e300)
@@ -65,12 +65,12 @@ def sample_size(d: int, k: int, form: Form, effort: float) -> int:
 
 
 class Search:
-    def __init__(self, starts: Starts, rule: Rule, judge: Judge) -> None:
-        self.starts, self.rule, self.judge = starts, rule, judge
+    def __init__(self, starts: Starts, rule: Rule, collapse_check: CollapseCheck) -> None:
+        self.starts, self.rule, self.collapse_check = starts, rule, collapse_check
         self.source = starts.sample.source
         self.spent = 0.0
         # The best models whose one flaw is a component with few rows, where that may yet be mended.
-        self.short_of_rows: Field | None = None
+        self.short_of_rows: Ranking | None = None
 
     @property
     def by_chance(self) -> float:
@@ -80,79 +80,84 @@ class Search:
         parameters = 1 + d + {Form.DIAGONAL: d, Form.TIED: 0, Form.FULL: d * (d + 1) / 2}[self.rule.form]
         return (8 + 1.2 * parameters) * survey.total / survey.n_rows
 
-    def race(self, partitions: list[Ints], sizes: Ints, heats: list[Heat]) -> Field:
+    def race(self, partitions: list[Ints], sizes: Ints, rounds: list[Round]) -> Ranking:
         """Run partitions of the sample as one batch."""
         starts = from_partition(self.source, self.rule, np.stack(partitions), int(sizes.max()))
-        return self.contest(self.source, starts, sizes, heats)
+        return self.contest(self.source, starts, sizes, rounds)
 
-    def contest(self, source: Source, starts: Estimate, sizes: Ints, heats: list[Heat]) -> Field:
-        """Run models as one batch, dropping the worst before each heat."""
+    def contest(self, source: Source, starts: Estimate, sizes: Ints, rounds: list[Round]) -> Ranking:
+        """Run models as one batch, dropping the worst before each round."""
         survey = source.survey
         work = pass_work(survey.n_rows, len(survey.mean), int(sizes.max()), self.rule.form)
         state, converged = expect(source, starts), np.zeros(len(sizes), bool)
         self.spent += 2 * len(sizes) * work
-        for heat in heats:
-            if np.bincount(sizes).max() > heat.keep:
-                state, sizes, _, _ = self._judged(source, state, sizes, converged).best(heat.keep)
-            stop = RemainingGain(heat.tol * survey.total, accelerated=True)
+        for round_ in rounds:
+            if np.bincount(sizes).max() > round_.keep:
+                state, sizes, _, _ = self._ranked(source, state, sizes, converged).best(round_.keep)
+            stop = RemainingGain(round_.tol * survey.total, accelerated=True)
             state, n_iter, converged = run(
-                source, self.rule, state, max_iter=heat.steps, stop=stop, accelerate=True
+                source, self.rule, state, max_iter=round_.steps, stop=stop, accelerate=True
             )
             self.spent += int(n_iter.sum()) * work
-        return self._judged(source, state, sizes, converged)
+        return self._ranked(source, state, sizes, converged)
 
-    def _judged(self, source: Source, state: State, sizes: Ints, converged: Mask) -> Field:
-        judge, sample = self.judge, self.starts.sample
+    def _ranked(self, source: Source, state: State, sizes: Ints, converged: Mask) -> Ranking:
+        collapse_check, sample = self.collapse_check, self.starts.sample
         if source is self.source and not sample.is_all:
             # A search finds the chance alignments of a few rows, which mean nothing outside the sample.
-            plenty = min(4 * judge.fewest, len(sample.rows) // (8 * int(sizes.max())))
-            judge = Judge(sample, max(judge.fewest, plenty))
-        field = Field(state, sizes, judge.flaws(state, source.survey, sizes).max(axis=1), converged)
-        short = field.flaws == Flaw.FEW_ROWS
+            plenty = min(4 * collapse_check.fewest, len(sample.rows) // (8 * int(sizes.max())))
+            collapse_check = CollapseCheck(sample, max(collapse_check.fewest, plenty))
+        ranking = Ranking(
+            state, sizes, collapse_check.flaws(state, source.survey, sizes).max(axis=1), converged
+        )
+        short = ranking.flaws == Flaw.FEW_ROWS
         if source is self.source and short.any() and np.ptp(sizes) == 0:
             if self.starts.sample.is_all:
-                short &= self.judge.rows(state, source.survey).min(axis=1) > self.judge.fewest - SHORTFALL
+                short &= (
+                    self.collapse_check.rows(state, source.survey).min(axis=1)
+                    > self.collapse_check.fewest - SHORTFALL
+                )
             kept = [] if self.short_of_rows is None else [self.short_of_rows]
             self.short_of_rows = (
-                join([*kept, pick(field, short)]).best(4) if short.any() else self.short_of_rows
+                join([*kept, pick(ranking, short)]).best(4) if short.any() else self.short_of_rows
             )
-        return field
+        return ranking
 
-    def find(self, k: int, effort: float, report: Report, seeds: tuple[Ints, ...] = ()) -> Field:
+    def find(self, k: int, effort: float, report: Report, seeds: tuple[Ints, ...] = ()) -> Ranking:
         """The few best models with k components, the best first. ``seeds`` are extra starts."""
         survey, budget = self.source.survey, BUDGET * effort
         work = pass_work(survey.n_rows, len(survey.mean), k, self.rule.form)
         width = int(np.clip(budget / (4 * _PASSES * work), 1, max(1, _WIDEST * effort)))
         entrants = max(width, round(_NARROWEST * min(effort, 1) ** 0.5))
-        heats = [
-            Heat(width, 12),
-            Heat(max(1, width // 4), 15),
-            Heat(max(1, width // 12), 60 if width > 1 else 0),
+        rounds = [
+            Round(width, 12),
+            Round(max(1, width // 4), 15),
+            Round(max(1, width // 12), 60 if width > 1 else 0),
         ]
-        rounds, patience = round(_ROUNDS * effort**0.5), max(1, round(2 * effort**0.5))
-        report("searching", 0, rounds + 1)
+        turns, patience = round(_TURNS * effort**0.5), max(1, round(2 * effort**0.5))
+        report("searching", 0, turns + 1)
         partitions = [*seeds, *self.starts.make(k, entrants)]
-        field = self.race(partitions, np.full(len(partitions), k), heats).best(3)
+        ranking = self.race(partitions, np.full(len(partitions), k), rounds).best(3)
         idle = 0
-        for turn in range(rounds if 1 < k <= _MOST_MOVED else 0):
+        for turn in range(turns if 1 < k <= _MOST_MOVED else 0):
             if (
                 idle == patience
-                or field.flaws[0] == Flaw.FAILED
+                or ranking.flaws[0] == Flaw.FAILED
                 or (self.spent > budget and (idle or turn > 3))
             ):
                 break
-            report("searching", turn + 1, rounds + 1)
-            moves = Moves(self.starts, pick(field.state.estimate, slice(1)), k, self.judge.fewest)
+            report("searching", turn + 1, turns + 1)
+            moves = Moves(self.starts, pick(ranking.state.estimate, slice(1)), k, self.collapse_check.fewest)
             partitions = moves.make(max(width, 2), ranked=not idle)
-            flaw, objective = field.flaws[0], field.state.objective[0]
+            flaw, objective = ranking.flaws[0], ranking.state.objective[0]
             # Past the budget, a move goes on only if it is ahead from the first step.
             raced = self.race(
-                partitions, np.full(len(partitions), k), heats if self.spent < budget else [Heat(1, 2)]
+                partitions, np.full(len(partitions), k), rounds if self.spent < budget else [Round(1, 2)]
             )
             mended, gain = raced.flaws.min() < flaw, raced.best(1).state.objective[0] - objective
             # On a sample, a gain that chance could give is a loss on the other rows.
             if mended or self.starts.sample.is_all or gain > self.by_chance:
-                field = join([field, raced]).best(3)
-            better = mended or field.state.objective[0] > objective + 0.1 + 2e-4 * survey.total
+                ranking = join([ranking, raced]).best(3)
+            better = mended or ranking.state.objective[0] > objective + 0.1 + 2e-4 * survey.total
             idle = 0 if better else idle + 1
-        return field
+        return ranking

@@ -42,7 +42,7 @@ _WORDS = {
 }
 
 
-class Judge:
+class CollapseCheck:
     """``fewest`` is the number of rows that a component needs; 0 lets components empty."""
 
     def __init__(self, sample: Sample, fewest: int) -> None:

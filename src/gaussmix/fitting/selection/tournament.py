@@ -18,7 +18,7 @@ from gaussmix.fitting.result import Fit, criteria
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.search.finalists import finalists
 from gaussmix.fitting.search.moves import label_rows
-from gaussmix.fitting.search.race import Heat
+from gaussmix.fitting.search.race import Round
 from gaussmix.fitting.search.soundness import Flaw
 from gaussmix.fitting.search.starts import Starts
 
@@ -72,7 +72,7 @@ class Tournament:
         return with_warnings(best.fit, best.reason), [self._row(c) for c in self._ranked()]
 
     def _has_rows_enough(self, candidate: _Candidate) -> bool:
-        survey, fewest = self.problem.survey, self.problem.judge(candidate.family).fewest
+        survey, fewest = self.problem.survey, self.problem.collapse_check(candidate.family).fewest
         needed = candidate.k * fewest
         # The least k is fitted anyway, so that there is something to return.
         if candidate.k in self.sizes and (
@@ -87,14 +87,16 @@ class Tournament:
         search = search_for(problem, family, self.starts)
         entries = [(c.k, labels) for c in candidates for labels in self._entries(c.k)]
         sizes = np.array([k for k, _ in entries])
-        field = search.race(
-            [labels for _, labels in entries], sizes, [Heat(len(sizes), 6), Heat(1, 24, 1e-4)]
+        ranking = search.race(
+            [labels for _, labels in entries], sizes, [Round(len(sizes), 6), Round(1, 24, 1e-4)]
         )
         if not problem.sample.is_all:
-            field = search.contest(problem.source, field.state.estimate, field.sizes, [Heat(1, 6, 1e-4)])
+            ranking = search.contest(
+                problem.source, ranking.state.estimate, ranking.sizes, [Round(1, 6, 1e-4)]
+            )
         for place, candidate in enumerate(candidates):
-            state = pick(field.state, slice(place, place + 1))
-            self._enter(candidate, state, int(field.flaws[place]), bool(field.converged[place]))
+            state = pick(ranking.state, slice(place, place + 1))
+            self._enter(candidate, state, int(ranking.flaws[place]), bool(ranking.converged[place]))
 
     def _entries(self, k: int) -> list[Ints]:
         return self.partitions[k] + ([self.leaders[k][1]] if k in self.leaders else [])
@@ -142,21 +144,21 @@ class Tournament:
             vars(candidate).update(vars(before))
 
     def _finish(self, candidate: _Candidate, starts: list[Start]) -> None:
-        problem, judge = self.problem, self.problem.judge(candidate.family)
+        problem, collapse_check = self.problem, self.problem.collapse_check(candidate.family)
         ran = problem.first_sound(candidate.family, starts)
         state, order = ran.state, heaviest_first(ran.state)
         # With nothing better left, a failure is the caller's to hear of.
         if state.objective[0] > -np.inf or candidate.flaw == Flaw.FAILED:
             candidate.fit = problem.result(candidate.name, ran, order)
-        flaw = int(judge.flaws(state, problem.survey, np.array([candidate.k])).max())
+        flaw = int(collapse_check.flaws(state, problem.survey, np.array([candidate.k])).max())
         self._enter(candidate, state, flaw, ran.converged)
-        candidate.reason = judge.describe(state, problem.survey, order) if flaw else None
+        candidate.reason = collapse_check.describe(state, problem.survey, order) if flaw else None
 
     def _row(self, candidate: _Candidate) -> dict[str, Any]:
         reason, state = candidate.reason, candidate.state
         if candidate.flaw and reason is None and state is not None:
             order = heaviest_first(state)[: candidate.k]
-            reason = self.problem.judge(candidate.family).describe(state, self.problem.survey, order)
+            reason = self.problem.collapse_check(candidate.family).describe(state, self.problem.survey, order)
         scores = dict.fromkeys(("loglik", "bic", "aic", "icl")) if candidate.flaw else self._scores(candidate)
         size = self.problem.n_parameters(candidate.family, candidate.k)
         head = {"k": candidate.k, "covariance": candidate.name, "n_parameters": size}
