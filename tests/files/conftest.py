@@ -3,7 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gaussmix.sources.files import open_files, spool, text
+from gaussmix.files import text
+from gaussmix.sources import spool
+from gaussmix.sources.files import open_files
 
 
 @pytest.fixture

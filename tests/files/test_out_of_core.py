@@ -15,8 +15,8 @@ import pyarrow as pa
 import pytest
 
 import gaussmix as gx
+from gaussmix.files import npy, parquet
 from gaussmix.sources.chunks import overlapped
-from gaussmix.sources.files import npy, parquet
 from gaussmix.sources.memory import ArraySource
 
 CUTS = [0, 0, 1, 700, 700, 1900, 3000]

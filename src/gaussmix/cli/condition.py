@@ -12,7 +12,7 @@ from gaussmix.cli.destination import check_destination
 
 if TYPE_CHECKING:
     from gaussmix import Gaussian, Mixture
-    from gaussmix.sources.files.table import Table
+    from gaussmix.files.table import Table
 
 
 def _levels(_context: click.Context, _option: click.Parameter, text: str) -> list[float]:
@@ -78,7 +78,7 @@ def condition(
     )
     from gaussmix.cli.rows import Results, extend_rows
     from gaussmix.cli.writers import writing
-    from gaussmix.sources.files import Dialect, open_table
+    from gaussmix.files import Dialect, open_table
 
     if bool(files) == bool(given):
         raise click.UsageError("Give the known values either with --given a=1, or as a FILE of rows.")

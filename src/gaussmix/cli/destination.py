@@ -10,7 +10,7 @@ from contextlib import suppress
 
 def check_destination(output: str | None, inputs: Iterable[str], overwrite: bool) -> None:
     """Refuse a file that cannot be written, or that is one of the inputs. None is standard output."""
-    from gaussmix.sources.files.opening import expand
+    from gaussmix.files.opening import expand
 
     if output is not None:
         folder = os.path.dirname(os.path.realpath(output))

@@ -152,9 +152,10 @@ def _open(
     weight_column: str | None,
     **dialect: Any,
 ) -> Source:
+    from gaussmix.files import Choice, Dialect, open_table
     from gaussmix.fitting.problem import require_room
     from gaussmix.fitting.rules.families import Family
-    from gaussmix.sources.files import Choice, Dialect, as_source, open_table
+    from gaussmix.sources.files import as_source
 
     table = open_table(files, Dialect(**dialect))
     try:

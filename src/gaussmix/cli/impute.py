@@ -51,7 +51,7 @@ def impute(
     from gaussmix.cli.matching import find_columns, model_columns
     from gaussmix.cli.rows import Results, extend_rows
     from gaussmix.cli.writers import writing
-    from gaussmix.sources.files import Dialect, open_table
+    from gaussmix.files import Dialect, open_table
 
     if sd and draws:
         raise click.UsageError("--sd describes expected values, not draws. Give one of --sd and --draws.")

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from gaussmix import Gaussian, Mixture
 from gaussmix.cli.options import listed_columns
 from gaussmix.distributions.display import counted
-from gaussmix.sources.files.choice import Choice, locate
-from gaussmix.sources.files.numbers import PLAIN_NUMBER
-from gaussmix.sources.files.table import Table
+from gaussmix.files.choice import Choice, locate
+from gaussmix.files.numbers import PLAIN_NUMBER
+from gaussmix.files.table import Table
 from gaussmix.tables import positions
 from gaussmix.tables.columns import listing
 

@@ -13,7 +13,7 @@ from gaussmix.cli.destination import check_destination
 
 if TYPE_CHECKING:
     from gaussmix._types import Rows
-    from gaussmix.sources.files.table import Table
+    from gaussmix.files.table import Table
 
 _KINDS = ["density", "clusters", "contours", "regression", "conditioning", "surface", "pairs"]
 _USUAL_PAIRS = 6
@@ -58,7 +58,7 @@ def plot(
     import gaussmix as gx
     from gaussmix.atomic import replacing
     from gaussmix.cli.matching import model_columns, model_positions
-    from gaussmix.sources.files import Dialect, open_table
+    from gaussmix.files import Dialect, open_table
 
     ending = Path(output).suffix.lower()
     if ending not in (".png", ".svg", ".pdf"):

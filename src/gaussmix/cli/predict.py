@@ -39,7 +39,7 @@ def predict(
     from gaussmix.cli.rows import Results, extend_rows
     from gaussmix.cli.writers import writing
     from gaussmix.distributions.mixture import as_mixture
-    from gaussmix.sources.files import Dialect, open_table
+    from gaussmix.files import Dialect, open_table
 
     check_destination(output, [model_path, *files], overwrite)
     model = as_mixture(load(model_path))

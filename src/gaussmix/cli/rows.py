@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from gaussmix._types import Mask, Rows
 from gaussmix.cli.console import counting_rows, say_notes
 from gaussmix.cli.writers import Writer
-from gaussmix.sources.files.numbers import Cells, count
-from gaussmix.sources.files.table import BATCH_CELLS, Batch, Kind, Table
+from gaussmix.files.numbers import Cells, count
+from gaussmix.files.table import BATCH_CELLS, Batch, Kind, Table
 
 _CODE = r"^\s*(?:0[0-9]+|[0-9]{16,})\s*$"  # as a float64, it would lose digits
 

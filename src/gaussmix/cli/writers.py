@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from gaussmix.atomic import replacing
 from gaussmix.cli.console import finite
 from gaussmix.errors import printable
-from gaussmix.sources.files.numbers import ANY_NUMBER, Cells
-from gaussmix.sources.files.opening import PARQUET_SUFFIXES
+from gaussmix.files.numbers import ANY_NUMBER, Cells
+from gaussmix.files.opening import PARQUET_SUFFIXES
 
 _FORMULA = r"^\s*[=+\-@]\s*\S"
 _UNWRITTEN = (".xlsx", ".xls", ".ods", ".npy", ".zip", ".bz2", ".xz", ".feather", ".arrow")

@@ -1,22 +1,79 @@
 """From a table to a source: held in memory, spooled to disk, or read again for each pass."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 
 import numpy as np
 
-from gaussmix._types import Rows
-from gaussmix.backends import Backend
+from gaussmix._types import Column, Rows
+from gaussmix.backends import Backend, choose
+from gaussmix.files.choice import Choice, Columns
+from gaussmix.files.dialect import Dialect
+from gaussmix.files.opening import PathName, open_table
+from gaussmix.files.table import Table
+from gaussmix.files.totals import TotalsWatch
+from gaussmix.sources import spool
 from gaussmix.sources.base import Source
 from gaussmix.sources.chunks import Chunk, RereadSource
-from gaussmix.sources.files import spool
-from gaussmix.sources.files.choice import Choice
-from gaussmix.sources.files.table import Table
-from gaussmix.sources.files.totals import TotalsWatch
 from gaussmix.sources.memory import ArraySource
 
 _WEIGHTS = "Give each row a weight that is finite and not negative."
+
+
+def open_files(
+    paths: PathName | Sequence[PathName],
+    *,
+    columns: Columns | None = None,
+    exclude: Columns = (),
+    weight_column: Column | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    skip_lines: Collection[int] = (),
+    missing: Collection[str] = (),
+    sheet: str | None = None,
+    keep_totals: bool = False,
+    threads: int | None = None,
+    device: str | None = None,
+) -> Source:
+    """Read a file with options of your own, once, for any number of fits.
+
+    Args:
+        paths: A file, a folder of Parquet files, a glob, or a list of those.
+        columns: The columns to fit. None means all the numeric ones.
+        exclude: Columns to leave out.
+        weight_column: The column that holds each row's weight.
+        threads: The most threads for the passes over these rows.
+        device: "cuda" to run those passes on a GPU.
+
+    The other arguments say how to read the file, as the command line's flags do. None means "work it out".
+
+    Returns:
+        Data for ``fit`` and ``select``. Its ``names`` are the chosen columns, and its ``notes`` say
+        what was assumed. ``close()``, or a ``with`` block, releases it.
+
+    >>> open_files("examples/penguins.csv", exclude="year").notes
+    ("Left out 'species', 'island', 'sex' (not numeric).",)
+    """
+    try:
+        backend = choose(device=device, threads=threads)
+        dialect = Dialect(
+            delimiter, decimal, encoding, header, skip_rows, skip_lines, missing, sheet, keep_totals
+        )
+        table = open_table(paths, dialect)
+        try:
+            choice = Choice(table, columns, exclude, weight_column)
+            return as_source(table, choice, backend, lambda _: None)
+        except BaseException:
+            table.close()
+            raise
+    except ValueError as error:
+        if " --" in str(error):
+            error.add_note("In Python, these flags are arguments of gaussmix.open_files(path, ...).")
+        raise
 
 
 class FileSource(RereadSource):

@@ -6,11 +6,11 @@ from typing import IO
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from gaussmix.sources.files.dialect import Dialect
-from gaussmix.sources.files.grid import HEAD_RECORDS, Grid
-from gaussmix.sources.files.layout import Record, quoted
-from gaussmix.sources.files.numbers import is_number
-from gaussmix.sources.files.table import BATCH_CELLS, Batch
+from gaussmix.files.dialect import Dialect
+from gaussmix.files.grid import HEAD_RECORDS, Grid
+from gaussmix.files.layout import Record, quoted
+from gaussmix.files.numbers import is_number
+from gaussmix.files.table import BATCH_CELLS, Batch
 
 
 class SheetTable(Grid):

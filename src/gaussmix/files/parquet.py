@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gaussmix.sources.files.dialect import Dialect
-from gaussmix.sources.files.streams import Bytes
-from gaussmix.sources.files.table import BATCH_CELLS, Batch, Kind, Table, is_numeric
+from gaussmix.files.dialect import Dialect
+from gaussmix.files.streams import Bytes
+from gaussmix.files.table import BATCH_CELLS, Batch, Kind, Table, is_numeric
 
 _BUFFER = 1 << 20  # without one, Arrow reads a whole row group at once, however large
 _THREADED = pa.cpu_count() > 2  # of two cores, the kernel needs the second

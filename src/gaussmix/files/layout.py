@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from gaussmix.sources.files.numbers import is_number
+from gaussmix.files.numbers import is_number
 
 _UNIT = re.compile(r"[(\[].*[)\]]|[kcmµn]?[gms]|min|mins|minutes|sec|%|°[CF]|[-:]+|")
 _TELLING = 500  # numeric columns, which is plenty to tell a header from a row

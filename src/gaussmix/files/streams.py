@@ -13,8 +13,6 @@ from typing import IO, Any
 
 import numpy as np
 
-from gaussmix.sources.files.spool import scratch_space
-
 STANDARD_INPUT = "-"
 MAX_LINE = 1 << 24  # characters; a row of 500,000 numbers fits
 _PEEK = 1 << 20
@@ -24,6 +22,18 @@ _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh.1AY&SY": bz2.open,
 _WESTERN = ["utf_8", "cp1252"]
 _ANY_SCRIPT = [*_WESTERN, "cp1251", "cp932", "gb18030", "cp949"]
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+
+
+@contextmanager
+def scratch_space(label: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"Cannot keep a temporary copy of {label} in {tempfile.gettempdir()}: {error.strerror}. "
+            "Free some space, set TMPDIR to a larger disk, or give a Parquet file, which needs no copy.",
+        ) from None
 
 
 class Bytes:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from gaussmix._types import Column, Names, Rows
-from gaussmix.sources.files.table import Kind, Table
+from gaussmix.files.table import Kind, Table
 from gaussmix.tables import positions
 from gaussmix.tables.columns import listing
 

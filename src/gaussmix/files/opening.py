@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from gaussmix.sources.files.dialect import Dialect
-from gaussmix.sources.files.parts import Parts
-from gaussmix.sources.files.streams import STANDARD_INPUT, Bytes
-from gaussmix.sources.files.table import Table
+from gaussmix.files.dialect import Dialect
+from gaussmix.files.parts import Parts
+from gaussmix.files.streams import STANDARD_INPUT, Bytes
+from gaussmix.files.table import Table
 
 PathName = str | os.PathLike[str]
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
@@ -60,19 +60,19 @@ def _open_file(path: str, dialect: Dialect) -> Table:
         unless_kept.callback(source.close)
         table: Table
         if source.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            from gaussmix.sources.files.sheet import SheetTable
+            from gaussmix.files.sheet import SheetTable
 
             return SheetTable(source.random_access(), source.label, dialect)
         if re.match(rb"PAR1[\x00-\x08\x0e-\x1f]", source.head):
-            from gaussmix.sources.files.parquet import ParquetTable
+            from gaussmix.files.parquet import ParquetTable
 
             table = ParquetTable(source, dialect)
         elif source.head.startswith(b"\x93NUMPY"):
-            from gaussmix.sources.files.npy import NpyTable
+            from gaussmix.files.npy import NpyTable
 
             table = NpyTable(source, dialect)
         else:
-            from gaussmix.sources.files.text import TextTable
+            from gaussmix.files.text import TextTable
 
             table = TextTable(source, dialect)
         unless_kept.pop_all()

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaussmix.sources.files.layout import Record, find_layout, is_remark, quoted
-from gaussmix.sources.files.numbers import ANY_NUMBER, joined
-from gaussmix.sources.files.table import Batch, Kind, Table
+from gaussmix.files.layout import Record, find_layout, is_remark, quoted
+from gaussmix.files.numbers import ANY_NUMBER, joined
+from gaussmix.files.table import Batch, Kind, Table
 
 HEAD_RECORDS = 400  # a title may be half as long
 _WITH_UNIT = r"^[$€£¥]\s?[-+]?[0-9.,]+$|^[-+]?[0-9][0-9.,]*\s?[^0-9.,\s]{1,5}$"

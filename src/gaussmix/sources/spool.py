@@ -3,26 +3,14 @@
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Rows
+from gaussmix.files.streams import scratch_space
 
 IN_MEMORY = 1 << 27  # bytes of numbers
-
-
-@contextmanager
-def scratch_space(label: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise OSError(
-            error.errno,
-            f"Cannot keep a temporary copy of {label} in {tempfile.gettempdir()}: {error.strerror}. "
-            "Free some space, set TMPDIR to a larger disk, or give a Parquet file, which needs no copy.",
-        ) from None
 
 
 class _Piece(NamedTuple):

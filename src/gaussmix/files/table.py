@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix._types import Ints, Rows
-from gaussmix.sources.files.dialect import Dialect
-from gaussmix.sources.files.layout import quoted
-from gaussmix.sources.files.numbers import AMBIGUOUS, Cells, Notation, is_number, joined
+from gaussmix.files.dialect import Dialect
+from gaussmix.files.layout import quoted
+from gaussmix.files.numbers import AMBIGUOUS, Cells, Notation, is_number, joined
 
 BATCH_CELLS = 1 << 21
 

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from gaussmix._types import Rows
-from gaussmix.sources.files.layout import quoted
-from gaussmix.sources.files.table import Batch, Kind, Table, is_text
+from gaussmix.files.layout import quoted
+from gaussmix.files.table import Batch, Kind, Table, is_text
 
 _TOTAL = r"(?i)^\s*(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale):?\s*$"
 # These are ordinary values too, as in a column of ratings, so they count only once, at the end.

@@ -11,9 +11,9 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from gaussmix._types import Rows
-from gaussmix.sources.files.dialect import Dialect
-from gaussmix.sources.files.streams import Bytes
-from gaussmix.sources.files.table import BATCH_CELLS, Batch, Kind, Table
+from gaussmix.files.dialect import Dialect
+from gaussmix.files.streams import Bytes
+from gaussmix.files.table import BATCH_CELLS, Batch, Kind, Table
 
 
 class NpyTable(Table):

@@ -9,9 +9,9 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from gaussmix.sources.files.dialect import Dialect
-from gaussmix.sources.files.layout import quoted
-from gaussmix.sources.files.table import Batch, Kind, Table
+from gaussmix.files.dialect import Dialect
+from gaussmix.files.layout import quoted
+from gaussmix.files.table import Batch, Kind, Table
 
 
 class Parts(Table):

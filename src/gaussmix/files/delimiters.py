@@ -4,8 +4,8 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 
-from gaussmix.sources.files.layout import Record, is_remark, usual_width
-from gaussmix.sources.files.numbers import is_number
+from gaussmix.files.layout import Record, is_remark, usual_width
+from gaussmix.files.numbers import is_number
 
 SPACES = " "
 WIDE_SPACES = "  "  # two or more, so that a cell may hold single ones

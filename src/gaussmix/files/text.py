@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from gaussmix.sources.files.delimiters import DELIMITERS, guess_delimiter, separator, split, tidy
-from gaussmix.sources.files.dialect import Dialect
-from gaussmix.sources.files.grid import HEAD_RECORDS, Grid
-from gaussmix.sources.files.layout import Record
-from gaussmix.sources.files.streams import Bytes, Lines, guess_encoding
-from gaussmix.sources.files.table import Batch, Kind
+from gaussmix.files.delimiters import DELIMITERS, guess_delimiter, separator, split, tidy
+from gaussmix.files.dialect import Dialect
+from gaussmix.files.grid import HEAD_RECORDS, Grid
+from gaussmix.files.layout import Record
+from gaussmix.files.streams import Bytes, Lines, guess_encoding
+from gaussmix.files.table import Batch, Kind
 
 FIRST_BLOCK = 1 << 20  # characters; the kinds of the columns are judged on these
 BLOCK = 1 << 22
