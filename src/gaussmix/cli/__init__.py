@@ -13,7 +13,7 @@ from typing import NoReturn
 import click
 
 from gaussmix import __version__
-from gaussmix.cli import condition, fit, impute, plot, predict, sample, show
+from gaussmix.cli.commands import condition, fit, impute, plot, predict, sample, show
 from gaussmix.cli.console import in_flags, say, say_warning
 
 _COMMANDS = [
