@@ -1,10 +1,67 @@
-"""Warning classes, and the wording that errors share. Bad input is always a plain ``ValueError``."""
+"""Notes, errors and warnings, and the wording that they share. Bad input is always a ``ValueError``."""
 
 import os
 import sys
 import warnings
+from collections.abc import Callable
+from string import Formatter
+from typing import Any
 
 from gaussmix._types import Names
+
+
+class Note(str):
+    """What happened, then remedies in which ``{name}`` stands for an argument. It reads as Python spells them.
+
+    Remedies are templates, so a user's text belongs in ``text`` or in a value. Each is a sentence
+    of its own, since an interface leaves out those that name an argument that it lacks.
+
+    >>> Note("-999 is common.", "If it is a gap, pass {missing}.", code="sentinel", missing=-999)
+    '-999 is common. If it is a gap, pass missing=-999.'
+    """
+
+    code: str
+    _parts: tuple[str, tuple[str, ...], dict[str, Any]]
+
+    def __new__(cls, text: str, /, *remedies: str, code: str = "", **values: Any) -> "Note":
+        if isinstance(text, Note):
+            return text
+        parts = text, remedies, values
+        note = super().__new__(cls, _spelt(*parts, lambda n, v: f"{n}={'' if v is None else repr(v)}"))
+        note.code, note._parts = code, parts
+        return note
+
+    def spelt(self, spell: Callable[[str, Any], str | None]) -> str:
+        """Reword it for another interface. ``spell(name, value or None)`` is None for an argument that it lacks."""
+        return _spelt(*self._parts, spell)
+
+
+def _spelt(
+    text: str, remedies: tuple[str, ...], values: dict[str, Any], spell: Callable[[str, Any], str | None]
+) -> str:
+    for remedy in remedies:
+        words = {name: spell(name, values.get(name)) for _, name, _, _ in Formatter().parse(remedy) if name}
+        if None not in words.values():
+            text += " " + remedy.format_map(words)
+    return text
+
+
+class InputError(ValueError):
+    """Bad input whose remedies name arguments. It is made as a ``Note`` is, and holds one as ``args[0]``."""
+
+    def __init__(self, text: str, /, *remedies: str, code: str = "", **values: Any) -> None:
+        super().__init__(Note(text, *remedies, code=code, **values))
+
+
+def note_of(raised: BaseException) -> Note:
+    """The message of any error or warning."""
+    return Note(raised.args[0] if raised.args and isinstance(raised.args[0], Note) else str(raised))
+
+
+def located(where: str, error: ValueError) -> InputError:
+    """The same error, with a place in front."""
+    text, remedies, values = (note := note_of(error))._parts
+    return InputError(f"{where}: {text}", *remedies, code=note.code, **values)
 
 
 class ConvergenceWarning(UserWarning):

@@ -6,7 +6,6 @@ Each command imports what it computes with only when it runs, so that ``--help``
 import os
 import signal
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -14,7 +13,7 @@ import click
 
 from gaussmix import __version__
 from gaussmix.cli.commands import condition, fit, impute, plot, predict, sample, show
-from gaussmix.cli.console import in_flags, say, say_warning
+from gaussmix.cli.console import say
 
 _COMMANDS = [
     fit.fit,
@@ -47,9 +46,7 @@ def program() -> None:
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status: 1 for bad input, 2 for bad arguments."""
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: say_warning(str(message))
-            status = program.main(arguments, "gaussmix", standalone_mode=False)
+        status = program.main(arguments, "gaussmix", standalone_mode=False)
         sys.stdout.flush()
     except click.ClickException as error:
         error.show()
@@ -61,7 +58,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
         say("Error: Out of memory. Use fewer columns or components, or --covariance diag.")
         return 1
     except (ValueError, OSError, ImportError) as error:
-        say(f"Error: {in_flags(_explained(error))}")
+        say(f"Error: {_explained(error)}")
         return 1
     return status or 0
 

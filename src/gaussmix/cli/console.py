@@ -2,16 +2,13 @@
 
 import json
 import math
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-_FLAGS = {
-    "Raise max_iter, or go on with init=fit.model.": "Raise --max-iter.",
-    "a simpler covariance, or a prior": "a simpler --covariance, or --prior",
-    "Leave reg at": "Leave --reg at",
-}
+import click
 
 
 def say(message: str) -> None:
@@ -20,20 +17,26 @@ def say(message: str) -> None:
     print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
-def say_warning(message: str) -> None:
-    say(f"Warning: {in_flags(message)}")
+def in_flags(message: str | BaseException) -> str:
+    """The library's remedies name its arguments. Here they are the flags of the running command."""
+    from gaussmix.errors import Note, note_of
+
+    return (Note(message) if isinstance(message, str) else note_of(message)).spelt(_flag)
 
 
-def in_flags(message: str) -> str:
-    """The library's remedies name its arguments. Here they are flags."""
-    for argument, flag in _FLAGS.items():
-        message = message.replace(argument, flag)
-    return message
+def _flag(name: str, value: Any) -> str | None:
+    for option in click.get_current_context().command.params:
+        if option.name == name and isinstance(option, click.Option):
+            if value is None or isinstance(value, bool):
+                return (option.opts if value is not False else option.secondary_opts)[-1]
+            values = value if isinstance(value, list | tuple) else [value]
+            return " ".join(f"{option.opts[-1]} {shlex.quote(str(one))}" for one in values)
+    return None
 
 
 def say_notes(notes: Iterable[str]) -> None:
     for note in dict.fromkeys(notes):
-        say(f"Note: {note}")
+        say(f"Note: {in_flags(note)}")
 
 
 def finite(value: Any) -> Any:

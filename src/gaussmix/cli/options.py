@@ -1,19 +1,34 @@
 """Arguments and options that several commands share."""
 
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+from gaussmix.cli.console import in_flags, say
+
+Callback = TypeVar("Callback", bound=Callable[..., Any])
 
 
 class _FileOption(click.Option):
     """One of the fields of a ``Dialect``."""
 
 
-class ReadingCommand(click.Command):
+class Command(click.Command):
+    """Words the library's errors and warnings with this command's flags."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: say(f"Warning: {in_flags(message)}")
+                return super().invoke(ctx)
+        except ValueError as error:
+            raise ValueError(in_flags(error)) from error
+
+
+class ReadingCommand(Command):
     """A command that reads a table. It gets the options for that, under a heading of their own."""
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
@@ -54,19 +69,18 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 overwrite_option = click.option("--overwrite", is_flag=True, help="Let the output replace an input.")
 matching_option = click.option(
     "--file-columns",
-    "columns",
     multiple=True,
     metavar="A,B",
     help="The file's columns that stand for the model's, in order, if their names differ.",
 )
 
 
-def seed_option(default: int | None) -> Callable[[Command], Command]:
+def seed_option(default: int | None) -> Callable[[Callback], Callback]:
     explained = "The same seed gives the same result."
     return click.option("--seed", type=click.IntRange(0), metavar="N", default=default, help=explained)
 
 
-def row_output_options(command: Command) -> Command:
+def row_output_options(command: Callback) -> Callback:
     output = click.option(
         "-o",
         "--output",

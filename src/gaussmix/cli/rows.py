@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gaussmix._types import Mask, Rows
 from gaussmix.cli.console import counting_rows, say_notes
 from gaussmix.cli.writers import Writer
+from gaussmix.errors import located
 from gaussmix.files.numbers import Cells, count
 from gaussmix.files.table import BATCH_CELLS, Batch, Kind, Table
 
@@ -40,7 +41,7 @@ def extend_rows(
                 added, filled = compute(rows)
             except ValueError as error:
                 where = f"{batch.table.label}, counting rows from 0 at {table.place} {batch.places[0]}"
-                raise ValueError(f"{where}: {error}") from None
+                raise located(where, error) from None
             vacant += int(np.isnan(rows).all(axis=1).sum())
             on_rows(done := done + len(rows))
             if repeats > 1:

@@ -7,13 +7,11 @@ import numpy as np
 from gaussmix._types import Names
 from gaussmix.backends.native import SINGULAR
 from gaussmix.distributions import Mixture
-from gaussmix.errors import CollapseWarning, ConvergenceWarning, column_label, warn
+from gaussmix.errors import CollapseWarning, ConvergenceWarning, InputError, Note, column_label, warn
 from gaussmix.fitting.em.loop import State
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.search.sample import Sample
 from gaussmix.linalg import form_of
-
-UNSOUND = "The fit is not sound"
 
 
 def flat_columns(sample: Sample, state: State, names: Names) -> tuple[str, ...]:
@@ -32,13 +30,12 @@ def flat_columns(sample: Sample, state: State, names: Names) -> tuple[str, ...]:
 def with_warnings(fit: Fit, collapse: str | None) -> Fit:
     """Warn of what is wrong with the fit that the caller gets, and keep that in its notes."""
     if not fit.converged and fit._settings.max_iter:
-        warn(
-            f"EM had not converged after {fit.n_iter} steps. Raise max_iter, or go on with init=fit.model.",
-            ConvergenceWarning,
-        )
+        remedies = "Raise {max_iter}.", "Or go on from here, with {init}fit.model."
+        warn(Note(f"EM had not converged after {fit.n_iter} steps.", *remedies), ConvergenceWarning)
     if collapse is None:
         return fit
-    message = f"{UNSOUND}: {collapse}. Try fewer components, a simpler covariance, or a prior."
+    remedy = "Try fewer components, a simpler {covariance}, or {prior}."
+    message = Note(f"The fit is not sound: {collapse}.", remedy, code="unsound", prior=True)
     warn(message, CollapseWarning)
     return replace(fit, notes=(*fit.notes, message))
 
@@ -54,8 +51,8 @@ def failure(state: State, step: int) -> ValueError:
     when = f"after step {step}" if step else "at the start"
     if (singular := state.estimate.status[0] == SINGULAR).any():
         whose = f"of component {singular.argmax()}" if len(singular) > 1 else "of the model"
-        return ValueError(
-            f"The covariance {whose} is singular {when}: its rows are too few, or lie in a plane. "
-            "Leave reg at its default or raise it, or use fewer components."
+        return InputError(
+            f"The covariance {whose} is singular {when}: its rows are too few, or lie in a plane.",
+            "Leave {reg} at its default or raise it, or use fewer components.",
         )
     return ValueError(f"The log-likelihood overflowed {when}. Check the data and init for extreme values.")

@@ -50,7 +50,7 @@ def condition(
     given: tuple[str, ...],
     target: tuple[str, ...],
     levels: list[float],
-    columns: tuple[str, ...],
+    file_columns: tuple[str, ...],
     output: str | None,
     as_json: bool,
     overwrite: bool,
@@ -97,14 +97,14 @@ def condition(
                 writer.write([], [], [*zip(forecast.known, row.T, strict=True), *forecast.columns(row)])
         return
     with open_table(files, Dialect(**dialect)) as table, writing(output, as_json) as writer:
-        forecast = _Forecast(model, names, _known(table, names, targets, bool(columns)), targets, levels)
+        forecast = _Forecast(model, names, _known(table, names, targets, bool(file_columns)), targets, levels)
         # Where columns go by position, the file holds either the known ones or all.
-        by_position = not (columns or (table.header and (model.names or set(names) & set(table.header))))
+        by_position = not (file_columns or (table.header and (model.names or set(names) & set(table.header))))
         if by_position and len(numeric_columns(table)) == len(names):
             every = find_columns(table, names, bool(model.names), ())
             positions = [every[names.index(name)] for name in forecast.known]
         else:
-            positions = find_columns(table, forecast.known, bool(model.names), columns)
+            positions = find_columns(table, forecast.known, bool(model.names), file_columns)
         extend_rows(table, positions, lambda rows: Results(forecast.columns(rows)), writer)
 
 

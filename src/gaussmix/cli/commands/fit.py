@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from gaussmix.cli import options
-from gaussmix.cli.console import counting_rows, say, say_notes
+from gaussmix.cli.console import counting_rows, in_flags, say, say_notes
 from gaussmix.cli.destination import check_destination
 
 if TYPE_CHECKING:
@@ -107,7 +108,7 @@ def fit(
     import gaussmix as gx
     from gaussmix.backends import choose
     from gaussmix.cli.report import print_fit
-    from gaussmix.fitting.remarks import UNSOUND
+    from gaussmix.errors import Note
 
     if output == "-":
         raise click.UsageError("The model needs a file: -o model.json. To print it, use --json.")
@@ -133,9 +134,10 @@ def fit(
         else:
             result = gx.fit(source, sizes[0], covariance=families[0], checkpoint=checkpoint, **settings)
         # The note on a collapse has been shown as a warning.
-        say_notes(note for note in result.notes[len(source.notes) :] if not note.startswith(UNSOUND))
+        say_notes(note for note in result.notes[len(source.notes) :] if Note(note).code != "unsound")
         if unused := source.survey.length - source.survey.n_rows:
             say_notes([f"Skipped {unused:,} of {source.survey.length:,} rows, with no value or no weight."])
+    result = replace(result, notes=tuple(map(in_flags, result.notes)))
     if output is not None:
         result.save(output)
         say(f"Saved the model to {output}.")

@@ -30,7 +30,7 @@ def impute(
     sd: bool,
     draws: int | None,
     seed: int | None,
-    columns: tuple[str, ...],
+    file_columns: tuple[str, ...],
     output: str | None,
     as_json: bool,
     overwrite: bool,
@@ -71,6 +71,6 @@ def impute(
         return Results([], model.impute(rows))
 
     with open_table(files, Dialect(**dialect)) as table, writing(output, as_json) as writer:
-        positions = find_columns(table, model_columns(model), bool(model.names), columns)
+        positions = find_columns(table, model_columns(model), bool(model.names), file_columns)
         extend_rows(table, positions, compute, writer, draws or 1)
     say_notes([f"Filled {n_filled:,} {'gap' if n_filled == 1 else 'gaps'}."])

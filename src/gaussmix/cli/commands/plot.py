@@ -24,9 +24,7 @@ _MOST_NUMBERS = 1 << 23
 @options.model_argument
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @click.option("-o", "--output", required=True, metavar="FILE", help="A .png, .svg or .pdf file.")
-@click.option(
-    "--columns", "shown", multiple=True, metavar="A,B", help="The model's columns to draw: x, then y."
-)
+@click.option("--columns", multiple=True, metavar="A,B", help="The model's columns to draw: x, then y.")
 @click.option(
     "--kind",
     type=click.Choice(_KINDS),
@@ -40,10 +38,10 @@ def plot(
     model_path: str,
     files: tuple[str, ...],
     output: str,
-    shown: tuple[str, ...],
+    columns: tuple[str, ...],
     kind: str | None,
     title: str | None,
-    columns: tuple[str, ...],
+    file_columns: tuple[str, ...],
     overwrite: bool,
     **dialect: Any,
 ) -> None:
@@ -69,14 +67,14 @@ def plot(
     model = gx.load(model_path)
     names = model_columns(model)
     usual = {None: _USUAL_PAIRS, "pairs": _USUAL_PAIRS, "density": 1}.get(kind, 2)
-    chosen = model_positions(shown, names) if shown else list(range(len(names)))[:usual]
-    if not shown and len(chosen) < len(names):
+    chosen = model_positions(columns, names) if columns else list(range(len(names)))[:usual]
+    if not columns and len(chosen) < len(names):
         say_notes([f"Drew the first {len(chosen)} of {len(names):,} columns; --columns picks others."])
     kind = kind or {1: "density", 2: "clusters"}.get(len(chosen), "pairs")
     data = {}
     if files:
         with open_table(files, Dialect(**dialect)) as table:
-            data["data"] = _sample(table, names, chosen, bool(model.names), columns)
+            data["data"] = _sample(table, names, chosen, bool(model.names), file_columns)
         say_notes(table.notes)
 
     from matplotlib.figure import Figure

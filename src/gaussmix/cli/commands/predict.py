@@ -18,7 +18,7 @@ def predict(
     model_path: str,
     files: tuple[str, ...],
     probabilities: bool,
-    columns: tuple[str, ...],
+    file_columns: tuple[str, ...],
     output: str | None,
     as_json: bool,
     overwrite: bool,
@@ -56,5 +56,5 @@ def predict(
         return Results(added)
 
     with open_table(files, Dialect(**dialect)) as table, writing(output, as_json) as writer:
-        positions = find_columns(table, model_columns(model), bool(model.names), columns)
+        positions = find_columns(table, model_columns(model), bool(model.names), file_columns)
         extend_rows(table, positions, compute, writer)

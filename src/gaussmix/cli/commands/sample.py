@@ -10,7 +10,7 @@ _MOST_NUMBERS = 10**10
 _BATCH_NUMBERS = 1 << 20
 
 
-@click.command(short_help="Draw new rows from a model.")
+@click.command(cls=options.Command, short_help="Draw new rows from a model.")
 @options.model_argument
 @click.option("-n", "n_rows", type=click.IntRange(0), default=100, metavar="N", help="Rows. [default: 100]")
 @click.option("--given", multiple=True, metavar="A=1", help="Hold a column at a value, and draw the others.")

@@ -5,7 +5,7 @@ import click
 from gaussmix.cli import options
 
 
-@click.command(short_help="Print a saved model.")
+@click.command(cls=options.Command, short_help="Print a saved model.")
 @options.model_argument
 @click.option("--covariances", is_flag=True, help="Print each component's covariance matrix too.")
 @options.json_option
