@@ -9,7 +9,11 @@ array([0.5, 0.5])
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gaussmix import _moved
+
 __version__ = "0.1.0"
+
+_moved.install()
 
 # Each name loads on first use, so that importing the package and `gaussmix --help` stay quick.
 _HOMES = {
