@@ -10,7 +10,7 @@ import pytest
 from scipy.stats import multivariate_normal, norm
 
 import gaussmix as gx
-from gaussmix.files import text
+from gaussmix.files.formats import text
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gaussmix.files import text
+from gaussmix.files.formats import text
 from gaussmix.sources import spool
 from gaussmix.sources.files import open_files
 

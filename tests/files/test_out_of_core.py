@@ -15,7 +15,7 @@ import pyarrow as pa
 import pytest
 
 import gaussmix as gx
-from gaussmix.files import npy, parquet
+from gaussmix.files.formats import npy, parquet
 from gaussmix.sources.chunks import overlapped
 from gaussmix.sources.memory import ArraySource
 

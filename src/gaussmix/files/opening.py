@@ -60,19 +60,19 @@ def _open_file(path: str, dialect: Dialect) -> Table:
         unless_kept.callback(source.close)
         table: Table
         if source.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            from gaussmix.files.sheet import SheetTable
+            from gaussmix.files.formats.sheet import SheetTable
 
             return SheetTable(source.random_access(), source.label, dialect)
         if re.match(rb"PAR1[\x00-\x08\x0e-\x1f]", source.head):
-            from gaussmix.files.parquet import ParquetTable
+            from gaussmix.files.formats.parquet import ParquetTable
 
             table = ParquetTable(source, dialect)
         elif source.head.startswith(b"\x93NUMPY"):
-            from gaussmix.files.npy import NpyTable
+            from gaussmix.files.formats.npy import NpyTable
 
             table = NpyTable(source, dialect)
         else:
-            from gaussmix.files.text import TextTable
+            from gaussmix.files.formats.text import TextTable
 
             table = TextTable(source, dialect)
         unless_kept.pop_all()
