@@ -7,6 +7,7 @@ from collections.abc import Callable
 from string import Formatter
 from typing import Any
 
+from gaussmix._platform import memory
 from gaussmix._types import Names
 
 
@@ -103,10 +104,9 @@ def infinite_value(row: int, column: int, names: Names) -> ValueError:
 
 
 def require_memory(n_bytes: float, what: str, remedy: str) -> None:
-    """Refuse at once a request that this machine's memory cannot hold."""
-    available = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if n_bytes > available:
+    """Refuse at once a request that the memory of this machine, or this container, cannot hold."""
+    if n_bytes > memory():
         raise ValueError(
-            f"{what} needs about {n_bytes / 2**30:,.0f} GiB of memory, "
-            f"and this machine has {available / 2**30:,.0f} GiB. {remedy}"
+            f"{what} needs about {n_bytes / 2**30:,.2f} GiB of memory, "
+            f"and this process may use {memory() / 2**30:,.2f} GiB. {remedy}"
         )

@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
+from gaussmix._platform import processors
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -24,37 +26,76 @@ def _blas() -> Any:
 
 
 class _Hold:
-    """BLAS's limit belongs to the process, so fits on several threads share one hold on it."""
+    """A limit on BLAS that overlapping callers share: the first in sets it, and the last out lifts it."""
+
+    def __init__(self) -> None:
+        self.holders = 0
+        self.limits_before: dict[Any, int] = {}
+
+    def take(self, libraries: list[Any]) -> None:
+        if not self.holders:
+            limits = {library: library.num_threads or 1 for library in libraries}
+            self.limits_before = {library: limit for library, limit in limits.items() if limit > 1}
+            _set_limits(dict.fromkeys(self.limits_before, 1))
+        self.holders += 1
+
+    def release(self) -> None:
+        self.holders -= 1
+        if not self.holders:
+            # A limit that someone else has set in the meantime stands.
+            _set_limits({library: n for library, n in self.limits_before.items() if library.num_threads == 1})
+            self.limits_before = {}
+
+
+class _ThreadHold(_Hold, threading.local):
+    pass
+
+
+class _Holds:
+    """MKL, and OpenBLAS on OpenMP, have a limit for each thread. The others have one for the process."""
 
     lock = threading.Lock()
-    holders = 0
-    limiter: Any = None
-    limit_before = 0
+    process, thread = _Hold(), _ThreadHold()
 
 
-os.register_at_fork(after_in_child=lambda: setattr(_Hold, "lock", threading.Lock()))
+os.register_at_fork(after_in_child=lambda: setattr(_Holds, "lock", threading.Lock()))
+
+
+def _is_per_thread(library: Any) -> bool:
+    name = library.internal_api
+    return bool(name == "mkl" or (name == "openblas" and library.threading_layer == "openmp"))
+
+
+def _set_limits(limits: dict[Any, int]) -> None:
+    if limits:
+        for library, limit in limits.items():
+            library.set_num_threads(limit)
+        # threadpoolctl now ignores every other thread, until this one leaves a `with` block.
+        with _blas().limit():
+            pass
 
 
 def _blas_limit() -> int:
-    limits = [library.num_threads for library in _blas().lib_controllers]
+    """The user's limit, whatever is held."""
+    with _Holds.lock:
+        before = _Holds.process.limits_before | _Holds.thread.limits_before
+        limits = [before.get(library) or library.num_threads for library in _blas().lib_controllers]
     return min(filter(None, limits), default=sys.maxsize)
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """BLAS's threads spin after each call, on the cores that the next pass needs."""
-    with _Hold.lock:
-        if not _Hold.holders:
-            _Hold.limit_before = _blas_limit()
-            _Hold.limiter = _blas().limit(limits=1)
-        _Hold.holders += 1
+    with _Holds.lock:
+        libraries = _blas().lib_controllers
+        _Holds.process.take([library for library in libraries if not _is_per_thread(library)])
+        _Holds.thread.take([library for library in libraries if _is_per_thread(library)])
     try:
         yield
     finally:
-        with _Hold.lock:
-            _Hold.holders -= 1
-            if not _Hold.holders:
-                _Hold.limiter.restore_original_limits()
+        with _Holds.lock:
+            _Holds.thread.release()
+            _Holds.process.release()
 
 
 def blas_kept_aside(d: int) -> AbstractContextManager[None]:
@@ -74,17 +115,17 @@ def one_thread() -> Iterator[None]:
 
 
 def default_threads() -> int:
-    """The least of the CPU affinity, ``OMP_NUM_THREADS`` and any threadpoolctl limit."""
+    """The least of the processors allowed, ``OMP_NUM_THREADS`` and any threadpoolctl limit."""
     if _is_task.get():
         return 1
-    threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = processors()
     requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if requested.isdecimal() and int(requested):
         threads = min(threads, int(requested))
     # threadpoolctl knows only the libraries registered before its limit was set, so the limit is read
     # off BLAS. A limit that came from BLAS's own environment variable was not meant for us.
-    if "threadpoolctl" in sys.modules:
-        limit = _Hold.limit_before if _Hold.holders else _blas_limit()
+    if threads > 1 and "threadpoolctl" in sys.modules:
+        limit = _blas_limit()
         if limit < threads and str(limit) not in map(os.environ.get, _BLAS_VARIABLES):
             threads = limit
     return threads

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Progress(NamedTuple):
@@ -27,6 +27,28 @@ def silent(stage: str, done: int, total: int) -> None:
     pass
 
 
+def bars_on_stderr(*columns: Any) -> Any:
+    """rich's progress bars, where standard error is a terminal or a notebook. They leave nothing behind."""
+    from rich.console import Console
+    from rich.progress import Progress as Bars
+
+    class Terminal(Console):
+        def show_cursor(self, show: bool = True) -> bool:
+            """It is never hidden, since a process that is killed or suspended could not show it again."""
+            return False
+
+    console = Terminal(stderr=True)
+    hidden = not (console.is_terminal or console.is_jupyter)
+    return Bars(
+        *columns,
+        console=console,
+        transient=True,
+        disable=hidden,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+
+
 @contextmanager
 def reporting(progress: ProgressOption) -> Iterator[Report]:
     """True draws a bar on standard error, if that is a terminal or a notebook."""
@@ -37,13 +59,7 @@ def reporting(progress: ProgressOption) -> Iterator[Report]:
 
         yield call
     elif progress is True:
-        from rich.console import Console
-        from rich.progress import Progress as Bars
-
-        console = Console(stderr=True)
-        with Bars(
-            console=console, transient=True, disable=not (console.is_terminal or console.is_jupyter)
-        ) as bars:
+        with bars_on_stderr() as bars:
             task = bars.add_task("reading")
             yield lambda stage, done, total: bars.update(task, description=stage, completed=done, total=total)
     elif not progress:
