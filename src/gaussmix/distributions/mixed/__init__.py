@@ -1,0 +1,1 @@
+"""Mixtures whose columns may be categorical, skewed or bounded."""
