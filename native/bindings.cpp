@@ -67,12 +67,12 @@ size_t stack_size(const Model& model) {
                                                  : model.k * model.d);
 }
 
-std::vector<Model> models_of(const Rows& rows, const In& log_weights, const In& means, const In& factors) {
-  require(log_weights.ndim() == 2 && log_weights.shape(1) > 0 && factors.ndim() >= 3,
+std::vector<Model> models_of(const Rows& rows, const In& log_weights, const In& means, const In& factors, int code) {
+  require(log_weights.ndim() == 2 && log_weights.shape(1) > 0,
           "Components come in batches.");
   const size_t m = log_weights.shape(0), k = log_weights.shape(1), d = rows.d;
-  const Form form = factors.ndim() == 3 ? Form::diagonal : factors.shape(1) == k ? Form::full : Form::tied;
-  std::vector<Model> models(m, Model{k, d, form, nullptr, nullptr, nullptr, nullptr, nullptr});
+  require(code >= 0 && code <= int(Form::full), "There is no such form.");
+  std::vector<Model> models(m, Model{k, d, Form(code), nullptr, nullptr, nullptr, nullptr, nullptr});
   for (size_t i = 0; i < m; ++i) {
     models[i].log_weights = log_weights.data() + i * k;
     models[i].means = sized(means, m * k * d) + i * k * d;
@@ -110,11 +110,11 @@ struct Engine {
     }
   }
 
-  void accumulate(RowArray array, Maybe<In> weights, In log_weights, In means, In factors, Maybe<In> centres,
+  void accumulate(RowArray array, Maybe<In> weights, In log_weights, In means, In factors, int form, Maybe<In> centres,
                   Maybe<Dense<const int32_t>> labels, bool single, Out counts, Out first, Out scatter,
                   Out loglik, Out log_certainty) const {
     const Rows rows = view(array, weights);
-    auto models = models_of(rows, log_weights, means, factors);
+    auto models = models_of(rows, log_weights, means, factors, form);
     const size_t m = models.size(), k = log_weights.shape(1), d = rows.d;
     require_below(sized(labels, m * rows.n), m * rows.n, k);
     std::vector<Stats> out(m);
@@ -128,11 +128,11 @@ struct Engine {
     run([&](Job& job) { gaussmix::accumulate(job, rows, models, single && rows.single, out); });
   }
 
-  void evaluate(RowArray array, In log_weights, In means, In factors, Out logpdf,
+  void evaluate(RowArray array, In log_weights, In means, In factors, int form, Out logpdf,
                 Maybe<Dense<int64_t>> labels, Maybe<Out> certainty, Maybe<Out> posterior, Maybe<Out> filled,
                 Maybe<Out> variances) const {
     const Rows rows = view(array, {});
-    const auto models = models_of(rows, log_weights, means, factors);
+    const auto models = models_of(rows, log_weights, means, factors, form);
     require(models.size() == 1 && bool(filled) == bool(variances), "Rows are scored by one model at a time.");
     require(std::any_of(log_weights.data(), log_weights.data() + models[0].k,
                         [](double w) { return w > -1e308; }),
@@ -211,9 +211,9 @@ NB_MODULE(_native, module) {
   const auto maybe_out = nb::arg().noconvert().none();
   nb::class_<Engine>(module, "Engine")
       .def(nb::init<const std::string&, size_t>())
-      .def("accumulate", &Engine::accumulate, in, maybe, in, in, in, maybe, maybe, in, out, out, out, out,
+      .def("accumulate", &Engine::accumulate, in, maybe, in, in, in, in, maybe, maybe, in, out, out, out, out,
            out)
-      .def("evaluate", &Engine::evaluate, in, in, in, in, out, maybe_out, maybe_out, maybe_out, maybe_out,
+      .def("evaluate", &Engine::evaluate, in, in, in, in, in, out, maybe_out, maybe_out, maybe_out, maybe_out,
            maybe_out)
       .def("survey", &Engine::survey, in, maybe, out)
       .def("factorize", &Engine::factorize, out, maybe, out, out)

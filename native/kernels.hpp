@@ -19,6 +19,7 @@ struct Range {
   size_t begin, end;
 };
 
+// In the order of gaussmix.covariance.Form.code.
 enum class Form { diagonal, tied, full };
 
 // One mixture. The arrays are those of gaussmix.stats.Components and Request.

@@ -5,6 +5,7 @@ table, whether or not their old module still exists. ``tests/released`` fails wh
 """
 
 import sys
+from enum import IntEnum
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -13,8 +14,8 @@ from typing import Any
 # From the old module and name to today's, without "gaussmix.".
 MOVED = {
     "distributions.slices.Slicer": "distributions.algebra.slices.Slicer",
-    "fitting.batch.Estimate": "fitting.em.batch.Estimate",
-    "fitting.batch.Moments": "fitting.em.batch.Moments",
+    "fitting.batch.Estimate": "_moved.FormlessEstimate",
+    "fitting.batch.Moments": "_moved.FormlessMoments",
     "fitting.families.Family": "fitting.rules.families.Family",
     "fitting.pooling.Pooled": "fitting.inference.pooling.Pooled",
     "fitting.prior.Prior": "fitting.rules.prior.Prior",
@@ -26,6 +27,7 @@ MOVED = {
     "fitting.stepwise.Method": "fitting.stream.stepwise.Method",
     "fitting.stream.Stream": "fitting.stream.api.Stream",
     "fitting.stream._Seen": "fitting.stream.api._Seen",
+    "linalg.Form": "_moved.FormNumber",
 }
 _OLD_MODULES = {f"gaussmix.{old.rpartition('.')[0]}" for old in MOVED}
 
@@ -39,6 +41,23 @@ class Remains:
         remains = super().__new__(cls)
         remains.fields = fields
         return remains
+
+
+FormNumber = IntEnum("FormNumber", "DIAGONAL TIED FULL", start=0)
+
+
+class FormlessMoments:
+    """A record from before records named their form, which the covariances' shape then told."""
+
+    home = "stats", "Moments"
+
+    def __new__(cls, *fields: Any) -> Any:
+        record = getattr(import_module(f"gaussmix.{cls.home[0]}"), cls.home[1])
+        return record(*fields, import_module("gaussmix.covariance").Form.of(fields[2]))
+
+
+class FormlessEstimate(FormlessMoments):
+    home = "fitting.em.batch", "Estimate"
 
 
 def _look_up(module: str, name: str) -> Any:

@@ -1,18 +1,31 @@
 """What crosses the seam: components go down to the rows, statistics and scores come back.
 
-Every array has a leading axis of m models, so that one pass serves a batch of them. A stack of
-matrices has one of three forms, told apart by shape: diagonal (m, k, d), tied (m, 1, d, d) or
-full (m, k, d, d).
+Every array has a leading axis of m models, so that one pass serves a batch of them.
+
+What a feature needs beyond Gaussians travels as *extras*: named arrays of shape (m, k, ...). A back end reads
+those of ``Components`` and fills in those of ``Stats``, a rule does the reverse, and all between just carries them.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints
+from gaussmix._types import Floats, Ints, Mask
+from gaussmix.covariance import Form, pooled
+
+Extras: TypeAlias = Mapping[str, Floats]
+NO_EXTRAS: Extras = {}
+
+
+def log_weights(weights: Floats) -> Floats:
+    """Return the logs, with −inf and no warning for 0."""
+    if weights.all():
+        return np.log(weights)
+    return np.log(weights, out=np.full(weights.shape, -np.inf), where=weights > 0)
 
 
 @dataclass(slots=True)
@@ -25,12 +38,27 @@ class Components:
         log_weights: (m, k). They need not be normalised. A component at −inf is absent, which
             lets models of different sizes share a batch.
         means: (m, k, d).
-        factors: The upper-triangular U with precision U Uᵀ, in any of the three forms.
+        factors: The upper-triangular U with precision U Uᵀ, as a stack of this ``form``.
+        extras: The parameters of other features.
     """
 
     log_weights: Floats
     means: Floats
     factors: Floats
+    form: Form
+    extras: Extras = field(default_factory=dict)
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """Pickles of version 0.1.0 hold only the three arrays."""
+        self.form, self.extras = Form.of(state[1]["factors"]), {}
+        for name, part in state[1].items():
+            setattr(self, name, part)
+
+    def pick(self, models: Mask) -> Components:
+        extras = {name: part[models] for name, part in self.extras.items()}
+        return Components(
+            self.log_weights[models], self.means[models], self.factors[models], self.form, extras
+        )
 
 
 @dataclass(slots=True)
@@ -45,24 +73,78 @@ class Stats:
             components up. A gap adds its conditional mean and covariance.
         loglik: (m,). Σ weight × log density.
         log_certainty: (m,). Σ weight × log of the largest responsibility, for ICL.
+        extras: Other features' sums of r times something.
     """
 
     centres: Floats
+    form: Form
     counts: Floats
     first: Floats
     scatter: Floats
     loglik: Floats
     log_certainty: Floats
+    extras: Extras = field(default_factory=dict, kw_only=True)
 
     def __add__(self, other: Stats) -> Stats:
         return Stats(
             self.centres,
+            self.form,
             self.counts + other.counts,
             self.first + other.first,
             self.scatter + other.scatter,
             self.loglik + other.loglik,
             self.log_certainty + other.log_certainty,
+            extras={name: part + other.extras[name] for name, part in self.extras.items()},
         )
+
+
+class Moments(NamedTuple):
+    """Each component's weight (m, k), mean (m, k, d) and covariance about that mean, and its extras a row."""
+
+    counts: Floats
+    means: Floats
+    covs: Floats
+    form: Form
+    extras: Extras = NO_EXTRAS
+
+    @staticmethod
+    def of(stats: Stats) -> Moments:
+        counts, scatter, form = stats.counts, stats.scatter, stats.form
+        all_present = counts.all()
+        divisors = counts if all_present else np.where(counts > 0, counts, 1.0)
+        shifts = stats.first / divisors[..., None]
+        if form is Form.TIED and counts.shape[1] > 1:
+            between = (stats.first.swapaxes(1, 2) @ shifts)[:, None]
+            covs = (scatter - (between + between.swapaxes(2, 3)) / 2) / form.per_matrix(
+                form.rows_behind(counts)
+            )
+        else:
+            covs = scatter / form.per_matrix(divisors) - form.outer(shifts)
+            if not all_present:
+                # An empty component borrows the others' covariance, and so stays well defined.
+                covs = np.where(form.per_matrix(counts > 0), covs, pooled(covs, counts))
+        extras = {name: (part.T / divisors.T).T for name, part in stats.extras.items()}
+        return Moments(counts, stats.centres + shifts, covs, form, extras)
+
+    def about(self, points: Floats) -> Moments:
+        """The second moments about other points than the means."""
+        apart = self.form.shared_out(self.form.outer(self.means - points), self.counts)
+        return self._replace(means=points, covs=self.covs + apart)
+
+    def merged(self, other: Moments) -> Moments:
+        """The moments of two sets of rows together. Either may have one component, to merge with each."""
+        form, counts, apart = self.form, self.counts + other.counts, other.means - self.means
+        share = other.counts / np.maximum(counts, 1e-300)
+        far = own = form.per_matrix(share)
+        between = (1 - own) * form.outer(apart)
+        if form is Form.TIED:
+            far = form.per_matrix(form.rows_behind(other.counts) / form.rows_behind(counts))
+            between = pooled(between, other.counts)
+        covs = self.covs + far * (other.covs - self.covs + between)
+        extras = {
+            name: part + (share.T * (other.extras[name] - part).T).T for name, part in self.extras.items()
+        }
+        return Moments(counts, self.means + share[..., None] * apart, covs, form, extras)
 
 
 class Scores(NamedTuple):
@@ -115,13 +197,16 @@ class Survey:
     def variance(self) -> Floats:
         return self.squares / self.observed
 
+    @property
+    def _moments(self) -> Moments:
+        """Each column as a component of its own, since it has a weight of its own."""
+        variance = self.squares / np.maximum(self.observed, 1e-300)
+        return Moments(self.observed[None], self.mean[None, :, None], variance[None, :, None], Form.DIAGONAL)
+
     def __add__(self, later: Survey) -> Survey:
-        observed = self.observed + later.observed
-        share = np.divide(later.observed, observed, out=np.zeros_like(observed), where=observed > 0)
         with np.errstate(invalid="ignore", over="ignore"):
-            step = later.mean - self.mean
-            mean = self.mean + share * step
-            squares = self.squares + later.squares + self.observed * share * step * step
+            both = self._moments.merged(later._moments)
+            observed, mean, squares = both.counts[0], both.means.ravel(), both.counts[0] * both.covs.ravel()
         moved = later.infinite and (self.length + later.infinite[0], later.infinite[1])
         return Survey(
             self.length + later.length,

@@ -5,6 +5,7 @@ import pytest
 
 from gaussmix.backends.precision import float32_suffices
 from gaussmix.backends.reference import ReferenceBackend
+from gaussmix.covariance import Form
 from gaussmix.stats import Components, Request
 
 # The interpreter computes masked lanes in NumPy, which warns about them.
@@ -24,7 +25,11 @@ def problem(n, d, k, form, dtype=np.float64, *, m=1, offset=0.0, gaps=0.0):
     if form != "diagonal":
         factors = factors[..., None] * np.eye(d) + np.triu(rng.normal(size=(*factors.shape, d)), 1) / (2 + d)
     weights = rng.random(n) * 3 * (rng.random(n) > 0.1)
-    return rows, weights, Components(np.log(rng.dirichlet(np.full(k, 5), size=m)), means, factors)
+    return (
+        rows,
+        weights,
+        Components(np.log(rng.dirichlet(np.full(k, 5), size=m)), means, factors, Form.of(factors)),
+    )
 
 
 def assert_close(actual, expected, tolerance):

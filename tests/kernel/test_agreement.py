@@ -12,7 +12,7 @@ from gaussmix.backends import native
 from gaussmix.backends.native import FLOORED, SINGULAR, NativeBackend
 from gaussmix.backends.precision import float32_suffices
 from gaussmix.backends.reference import ReferenceBackend
-from gaussmix.linalg import diagonals, outer
+from gaussmix.covariance import Form
 from gaussmix.stats import Components, Request
 
 REFERENCE = ReferenceBackend()
@@ -36,7 +36,11 @@ def problem(n, d, k, form, *, m=1, apart=1.0, missing=0.0, seed=0):
     rows = means[0, rng.integers(k, size=n)] + rng.normal(size=(n, d))
     rows[rng.random(rows.shape) < missing] = np.nan
     weights = rng.uniform(0, 3, n) * (rng.random(n) > 0.1)
-    return rows, weights, Components(np.log(rng.dirichlet(np.full(k, 5), m)), means, factors)
+    return (
+        rows,
+        weights,
+        Components(np.log(rng.dirichlet(np.full(k, 5), m)), means, factors, Form.of(factors)),
+    )
 
 
 def assert_same_stats(backend, rows, weights, request, tolerance=1e-12):
@@ -171,11 +175,11 @@ def test_factorize(backend, d):
 
 
 def test_factorize_floors_or_refuses_a_singular_covariance(backend):
-    covs = outer(np.array([[[1.0, 2.0]]]), np.empty((0, 0, 0, 0)))
+    covs = Form.FULL.outer(np.array([[[1.0, 2.0]]]))
     assert backend.factorize(covs.copy(), None)[1] == SINGULAR
     factors, status = backend.factorize(covs, np.array([1e-6, 1e-4]))
     assert status == FLOORED
-    assert_allclose(diagonals(factors), [[[1, 100]]])
+    assert_allclose(Form.FULL.diagonals(factors), [[[1, 100]]])
     assert_allclose(covs, [[[[1, 2], [2, 4.0001]]]])
 
 

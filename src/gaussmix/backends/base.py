@@ -1,5 +1,6 @@
 """The seam: all that the rest of the package may ask of a block of rows."""
 
+from collections.abc import Set
 from typing import Any, Protocol
 
 from gaussmix._types import Ints, Rows
@@ -12,6 +13,10 @@ class Backend(Protocol):
     Weights are (n,) float64, or None for all ones. A row with nothing observed adds nothing to
     any sum, and scores as the weights alone.
     """
+
+    def supports(self, features: Set[str]) -> bool:
+        """Whether it reads these extras of ``Components``. A fit asks once, before its first pass."""
+        return not features
 
     def place(self, rows: Any, weights: Any) -> tuple[Any, Any]:
         """Move rows and weights to where many passes over them are quickest."""

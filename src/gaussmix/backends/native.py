@@ -70,12 +70,13 @@ class NativeBackend(Backend):
             components.log_weights,
             means,
             components.factors,
+            components.form.code,
             centres,
             labels,
             bool(single),
             *sums,
         )
-        return Stats(means if centres is None else centres, *sums)
+        return Stats(means if centres is None else centres, components.form, *sums)
 
     def evaluate(
         self,
@@ -96,7 +97,7 @@ class NativeBackend(Backend):
             np.zeros(rows.shape) if fill else None,
         )
         self._engine(n * means.size).evaluate(
-            rows, components.log_weights, means, components.factors, *scores
+            rows, components.log_weights, means, components.factors, components.form.code, *scores
         )
         return scores
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gaussmix.linalg import diagonals
+from gaussmix.covariance import Form
 from gaussmix.stats import Components
 
 # float32 rounding is 6e-8. It grows with a mean's distance from the origin, in standard deviations,
@@ -19,11 +19,11 @@ def float32_suffices(components: Components) -> bool:
     The pass must subtract an origin first, near the average of each model's means.
     """
     factors, means = components.factors, components.means
-    pivots = diagonals(factors)
+    pivots = components.form.diagonals(factors)
     if not 1 / _SCALE < pivots.min() <= pivots.max() < _SCALE:
         return False
     precisions = pivots * pivots
-    if factors.ndim == 4:
+    if components.form is not Form.DIAGONAL:
         # Λii / Uii² is the share of column i's variance that later columns explain, inverted.
         precisions = np.einsum("mkij,mkij->mki", factors, factors)
         if not (precisions < _COLLINEARITY * pivots * pivots).all():

@@ -6,7 +6,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Rows
 from gaussmix.backends.base import Backend
-from gaussmix.linalg import LOG_2PI, Form, dense, diagonals, form_of
+from gaussmix.covariance import LOG_2PI, Form
 from gaussmix.stats import Components, Request, Scores, Stats, Survey
 
 
@@ -39,7 +39,7 @@ def _complete(rows: Floats, log_weight: float, mean: Floats, factor: Floats) -> 
 def _expect(rows: Rows, components: Components, model: int) -> tuple[list[_Completion], Floats, Floats]:
     """The E-step of one model: each component's completion, the log densities, the responsibilities."""
     log_weights, means = components.log_weights[model], components.means[model]
-    factors = dense(components.factors[[model]], len(means))[0]
+    factors = components.form.dense(components.factors[[model]], len(means))[0]
     exact = rows.astype(np.float64)
     completions = [
         _complete(exact, *component) for component in zip(log_weights, means, factors, strict=True)
@@ -62,7 +62,7 @@ class ReferenceBackend(Backend):
         centres = components.means if centres is None else centres
         m, k, d = centres.shape
         weights = _row_weights(rows, weights)
-        stats = Stats(centres, *map(np.zeros, [(m, k), (m, k, d), (m, k, d, d), (m,), (m,)]))
+        stats = Stats(centres, components.form, *map(np.zeros, [(m, k), (m, k, d), (m, k, d, d), (m,), (m,)]))
         for model in range(m):
             completions, logpdf, posterior = _expect(rows, components, model)
             if labels is None:
@@ -78,9 +78,9 @@ class ReferenceBackend(Backend):
                 stats.scatter[model, j] = (shares * deviations.T) @ deviations
                 for members, columns, cov in completion.gaps:
                     stats.scatter[model, j][np.ix_(columns, columns)] += shares[members].sum() * cov
-        if form_of(components.factors) is Form.DIAGONAL:
-            stats.scatter = diagonals(stats.scatter).copy()
-        elif form_of(components.factors) is Form.TIED:
+        if components.form is Form.DIAGONAL:
+            stats.scatter = Form.FULL.diagonals(stats.scatter).copy()
+        elif components.form is Form.TIED:
             stats.scatter = stats.scatter.sum(axis=1, keepdims=True)
         return stats
 

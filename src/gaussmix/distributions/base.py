@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast
 import numpy as np
 
 from gaussmix._types import Column, Floats, Ints, Names, Seed
+from gaussmix.covariance import Form
 from gaussmix.distributions import checks, factoring
 from gaussmix.distributions.algebra.drawing import draw_gaps, draw_rows
 from gaussmix.distributions.algebra.updates import mapped, observed
 from gaussmix.distributions.scoring import score
 from gaussmix.distributions.spread import Spread, others
 from gaussmix.errors import column_label, require_memory
-from gaussmix.linalg import log_weights
-from gaussmix.stats import Components, Scores
+from gaussmix.stats import Components, Scores, log_weights
 from gaussmix.tables import checked_names, matched, on_device, positions, shaped_like, with_gaps_filled
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Distribution:
         logs = (
             log_weights(weights) if logs is None else np.where(weights > 1e-300, log_weights(weights), logs)
         )
-        components = Components(logs[None], means[None], spread.factors[None])
+        components = Components(logs[None], means[None], factors := spread.factors[None], Form.of(factors))
         self.__dict__.update(
             _weights=weights, _means=means, _spread=spread, _names=names, _components=components
         )

@@ -16,7 +16,7 @@ from gaussmix.distributions.gaussian import Gaussian
 from gaussmix.distributions.mixture import Mixture
 from gaussmix.distributions.spread import ByCovariance, ByPrecision, Diagonal, Spread
 from gaussmix.errors import printable, require_memory
-from gaussmix.linalg import log_weights
+from gaussmix.stats import log_weights
 from gaussmix.tables import checked_names
 from gaussmix.tables.arrays import as_numbers
 

@@ -8,7 +8,6 @@ import numpy as np
 from gaussmix._types import Names
 from gaussmix.backends import Backend, choose
 from gaussmix.errors import infinite_value, require_memory
-from gaussmix.linalg import diagonals
 from gaussmix.stats import Components, Scores
 
 
@@ -42,7 +41,9 @@ def _mend_far_rows(
         )
     centre = components.means[0, 0]
     reach = np.nanmax(
-        np.log10(np.abs(far - centre) + 1e-300) + np.log10(diagonals(components.factors)[0, 0]), axis=1
+        np.log10(np.abs(far - centre) + 1e-300)
+        + np.log10(components.form.diagonals(components.factors)[0, 0]),
+        axis=1,
     )
     nearer = centre + (far - centre) * 10 ** np.minimum(100 - reach, 0)[:, None]
     again = backend.evaluate(nearer, components, labels=True, posterior=True)

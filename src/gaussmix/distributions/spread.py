@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from gaussmix._types import Floats
-from gaussmix.linalg import LOG_2PI, dense, diagonals, log_root_det, precisions
+from gaussmix.covariance import LOG_2PI, Form
 
 
 class Split(NamedTuple):
@@ -25,6 +25,8 @@ class Split(NamedTuple):
 
 class Spread(ABC):
     """``factors`` holds the upper-triangular U with precision U Uᵀ."""
+
+    form = Form.FULL
 
     def __init__(self, factors: Floats, **known: Floats | None) -> None:
         self.factors = np.ascontiguousarray(factors)
@@ -43,16 +45,18 @@ class Spread(ABC):
 
     @cached_property
     def precisions(self) -> Floats:
-        return cast(Floats, precisions(self.factors[None])[0])
+        return cast(Floats, self.form.precisions(self.factors[None])[0])
 
     @property
     def variances(self) -> Floats:
-        return cast(Floats, diagonals(self.covs[None])[0])
+        return cast(Floats, self.form.diagonals(self.covs[None])[0])
 
     @property
     def log_peaks(self) -> Floats:
         """The log density at the mean: (k,) or (1,)."""
-        return cast(Floats, log_root_det(self.factors[None])[0] - self.factors.shape[1] / 2 * LOG_2PI)
+        return cast(
+            Floats, self.form.log_root_det(self.factors[None])[0] - self.factors.shape[1] / 2 * LOG_2PI
+        )
 
     def whiten(self, deviations: Floats) -> Floats:
         """Turn (k, d, n) deviations from the means into independent standard normals."""
@@ -76,7 +80,7 @@ class Spread(ABC):
 
     def matrices(self, stack: Floats, k: int | None = None) -> Floats:
         """One of this spread's stacks as whole matrices, k of them if k is given."""
-        return cast(Floats, dense(stack[None], k or len(stack))[0])
+        return cast(Floats, self.form.dense(stack[None], k or len(stack))[0])
 
     @abstractmethod
     def marginal(self, columns: list[int]) -> Spread: ...
@@ -87,6 +91,8 @@ class Spread(ABC):
 
 
 class Diagonal(Spread):
+    form = Form.DIAGONAL
+
     @cached_property
     def roots(self) -> Floats:
         return 1 / self.factors

@@ -162,7 +162,7 @@ def _solve(
     if (
         isinstance(init, Mixture)
         and not problem.settings.max_iter
-        and not family.holds(ran.state.estimate.covs)
+        and not family.holds(ran.state.estimate.covs, ran.state.estimate.form)
     ):
         name = "full"  # The start comes back as it is, and must be charged for its own parameters.
     result = problem.result(name, ran._replace(history=earlier[:-1] + ran.history), order)

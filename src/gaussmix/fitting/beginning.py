@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Ints, Names
+from gaussmix.covariance import Form
 from gaussmix.distributions import Gaussian, Mixture
 from gaussmix.distributions.mixture import as_mixture
 from gaussmix.fitting.em.batch import Estimate
@@ -91,7 +92,7 @@ def _numbered_like_fixed(problem: Problem, starts: Starts) -> tuple[Ints, ...]:
         factors = np.broadcast_to(
             (problem.survey.variance + problem.sample.floor) ** -0.5, means.shape
         ).copy()
-        return (label_rows(starts, Components(np.zeros((1, k)), means, factors)),)
+        return (label_rows(starts, Components(np.zeros((1, k)), means, factors, Form.DIAGONAL)),)
     seeds = []
     for labels in starts.make(k, 3):
         orders = [problem.rng.permutation(k) for _ in range(6)] + [np.arange(k)[::-1]]

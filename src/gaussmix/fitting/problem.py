@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -10,20 +11,21 @@ import numpy as np
 
 from gaussmix._types import Ints, Mask, Names
 from gaussmix.backends.native import NativeBackend
+from gaussmix.covariance import Form
 from gaussmix.errors import require_memory
 from gaussmix.fitting import remarks
 from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.em.loop import State, Trajectory, expect, run
+from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.em.stopping import RemainingGain, default_tolerance
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser, Rule
+from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.fitting.rules.prior import Conjugate
-from gaussmix.fitting.search.race import pass_work, sample_size
+from gaussmix.fitting.search.race import sample_size
 from gaussmix.fitting.search.sample import Sample
 from gaussmix.fitting.search.soundness import CollapseCheck
 from gaussmix.fitting.settings import Settings
-from gaussmix.linalg import Form
 from gaussmix.sources.base import Source
 
 # The loop and its leaps hold about this many copies of each covariance.
@@ -128,7 +130,7 @@ class Problem:
         settings, k = self.settings, start.estimate.weights.shape[1]
         tol = settings.tol
         if tol is None:
-            work = pass_work(self.survey.n_rows, self.d, k, family.form)
+            work = family.form.pass_work(self.survey.n_rows, self.d, k)
             # One component has one optimum, which gaps only delay.
             tol = (
                 1e-14 if k == 1 else default_tolerance(self.survey.n_rows, work, self.n_parameters(family, k))
@@ -195,9 +197,8 @@ class Problem:
 
 
 def require_room(k: int, d: int, form: Form) -> None:
-    cells = {Form.DIAGONAL: k * d, Form.TIED: d * d + k * d, Form.FULL: k * d * d}[form]
     require_memory(
-        8.0 * _COPIES * cells,
+        8.0 * _COPIES * max(math.prod(form.shape(k, d)), k * d),
         f"Fitting {k:,} components in {d:,} columns",
         "Use fewer columns or components"
         + ("." if form is Form.DIAGONAL else ", or diagonal covariances (diag)."),

@@ -11,13 +11,12 @@ from gaussmix.errors import CollapseWarning, ConvergenceWarning, InputError, Not
 from gaussmix.fitting.em.loop import State
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.search.sample import Sample
-from gaussmix.linalg import form_of
 
 
 def flat_columns(sample: Sample, state: State, names: Names) -> tuple[str, ...]:
     if not state.estimate.status.all():
         return ()
-    flat = np.flatnonzero(sample.at_floor(sample.overall(form_of(state.estimate.covs)).factors)[0, 0])
+    flat = np.flatnonzero(sample.at_floor(sample.overall(state.estimate.form))[0, 0])
     if not len(flat):
         return ()
     which = column_label(int(flat[0]), names) + (f" and {len(flat) - 1} more" if len(flat) > 1 else "")

@@ -6,17 +6,18 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints
 from gaussmix.backends.native import NativeBackend
+from gaussmix.covariance import Form
 from gaussmix.distributions import Mixture
 from gaussmix.fitting.em.batch import Estimate, pick
 from gaussmix.fitting.em.loop import expect, from_partition, run
+from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.em.stopping import RemainingGain
 from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser, Rule
+from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.fitting.rules.prior import Conjugate
 from gaussmix.fitting.search.race import sample_size
 from gaussmix.fitting.search.sample import Sample
 from gaussmix.fitting.search.starts import Starts
-from gaussmix.linalg import Form
 from gaussmix.sources.base import Source
 
 _STARTS = 3

@@ -8,7 +8,8 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from gaussmix._types import Floats, Rows
 from gaussmix.fitting.em.batch import Estimate
-from gaussmix.fitting.rules.likelihood import Regulariser, Rule
+from gaussmix.fitting.em.rule import Rule
+from gaussmix.fitting.rules.likelihood import Regulariser
 from gaussmix.fitting.rules.prior import Conjugate
 from gaussmix.fitting.rules.variational import Posterior, VariationalBayes, wishart_shapes
 from gaussmix.sklearn.estimator import RandomSeed
@@ -134,7 +135,7 @@ class BayesianGaussianMixture(MixtureEstimator):
             given = shaped(self.covariance_prior, "covariance_prior", _prior_shape(one))
             return one.definite(given.reshape(one.shape), "covariance_prior")
         unbiased = starts.overall_covariance() * (1 + 1 / max(starts.source.survey.total - 1, 1))
-        return one.family.estimate(np.ones((1, 1)), unbiased, np.empty((1, 0)))[0]
+        return one.family.estimate(np.ones((1, 1)), unbiased, one.family.form, np.empty((1, 0)))[0]
 
     def _keep(self, estimate: Estimate, rule: VariationalBayes, layout: Layout, dtype: np.dtype[Any]) -> None:
         self._publish(estimate, layout, np.dtype(np.float64))

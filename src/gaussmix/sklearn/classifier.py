@@ -14,11 +14,10 @@ from gaussmix._types import Floats
 from gaussmix.backends import choose
 from gaussmix.errors import column_label
 from gaussmix.fitting.rules.prior import Prior
-from gaussmix.linalg import log_weights
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, required
 from gaussmix.sklearn.searching import SearchingEstimator
 from gaussmix.sources.memory import ArraySource
-from gaussmix.stats import Survey
+from gaussmix.stats import Survey, log_weights
 
 
 class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[misc]

@@ -8,15 +8,16 @@ import numpy as np
 from gaussmix._types import Floats, Rows
 from gaussmix.distributions import checks, factoring
 from gaussmix.fitting.em.batch import Estimate
+from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.result import criteria
-from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser, Rule
+from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.fitting.stream.api import Stream
-from gaussmix.linalg import log_weights
 from gaussmix.sklearn.estimator import Random, RandomSeed, fitting, row_weights
 from gaussmix.sklearn.iterations import Bound
 from gaussmix.sklearn.layout import Layout, shaped
 from gaussmix.sklearn.mixture import LastFit, MixtureEstimator
 from gaussmix.sklearn.starts import Starts
+from gaussmix.stats import log_weights
 
 
 class GaussianMixture(MixtureEstimator):
@@ -110,7 +111,7 @@ class GaussianMixture(MixtureEstimator):
             return super()._start(starts, rule, rng)._replace(**given)
         given["means"] = shaped(self.means_init, "means_init", (k, d))[None]
         if "weights" in given and "covs" in given:
-            return Estimate(**given, penalty=np.zeros(1), memory=np.empty((1, 0)))
+            return Estimate(**given, penalty=np.zeros(1), memory=np.empty((1, 0)), form=layout.family.form)
         moments = starts.around(given["means"][0], self.init_params, rng)
         return rule.update(moments, np.empty((1, 0)))._replace(**given)
 

@@ -10,10 +10,10 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from gaussmix._types import Rows
 from gaussmix.backends import choose
 from gaussmix.backends.threads import blas_kept_aside
+from gaussmix.covariance import Form
 from gaussmix.fitting.inference.imputing import SHRINKAGES, SIZES, best_recipe
 from gaussmix.fitting.problem import require_room
 from gaussmix.fitting.shrinkage import ShrunkFits
-from gaussmix.linalg import Form
 from gaussmix.sklearn.estimator import SEEDS, Estimator, RandomSeed, fitting
 from gaussmix.sources.memory import ArraySource
 

@@ -15,8 +15,9 @@ from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.errors import CollapseWarning, warn
 from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.em.loop import expect
+from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.problem import require_room
-from gaussmix.fitting.rules.likelihood import Regulariser, Rule
+from gaussmix.fitting.rules.likelihood import Regulariser
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, SEEDS, Random, fitting, frequencies
 from gaussmix.sklearn.iterations import Bound, Iterations, ill_defined
 from gaussmix.sklearn.layout import Layout

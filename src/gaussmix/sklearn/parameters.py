@@ -11,14 +11,14 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gaussmix._types import Floats, Ints, Rows
+from gaussmix.covariance import Form
 from gaussmix.distributions import Mixture, checks, factoring
 from gaussmix.distributions.scoring import score
 from gaussmix.errors import require_memory
 from gaussmix.fitting.em.batch import Estimate
-from gaussmix.linalg import log_weights, precisions
 from gaussmix.sklearn.estimator import Estimator, frequencies
 from gaussmix.sklearn.layout import Layout, shaped
-from gaussmix.stats import Components, Scores
+from gaussmix.stats import Components, Scores, log_weights
 
 
 class MixtureParameters(DensityMixin, Estimator):  # type: ignore[misc]
@@ -34,7 +34,7 @@ class MixtureParameters(DensityMixin, Estimator):  # type: ignore[misc]
         }
         for name, values in self._exact.items():
             setattr(self, name, values.astype(dtype))
-        self.precisions_ = layout.compact(precisions(estimate.factors)).astype(dtype)
+        self.precisions_ = layout.compact(estimate.form.precisions(estimate.factors)).astype(dtype)
 
     def _is_untouched(self, name: str) -> bool:
         exact, shown = getattr(self, "_exact", {}).get(name), getattr(self, name, np.empty(0))
@@ -72,8 +72,8 @@ class MixtureParameters(DensityMixin, Estimator):  # type: ignore[misc]
         return factoring.of_covariances(covs[0], self._names, "covariances_").factors[None]
 
     def _components(self) -> Components:
-        layout = self._layout()
-        return Components(self._offsets(layout), self._means()[None], self._factors(layout))
+        factors = self._factors(layout := self._layout())
+        return Components(self._offsets(layout), self._means()[None], factors, Form.of(factors))
 
     def _mixture(self, factors: Floats, covs: Floats | None = None) -> Mixture:
         means = self._means()

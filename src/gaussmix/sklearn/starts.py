@@ -7,16 +7,15 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gaussmix._types import Floats, Ints, Rows
 from gaussmix.backends.native import NativeBackend
+from gaussmix.covariance import Form
 from gaussmix.errors import warn
-from gaussmix.fitting.em.batch import Moments
 from gaussmix.fitting.em.loop import partition_moments
 from gaussmix.fitting.search.kmeans import plus_plus
 from gaussmix.fitting.search.sample import Sample
-from gaussmix.linalg import Form, pooled
 from gaussmix.sklearn.estimator import Random
 from gaussmix.sklearn.layout import Layout
 from gaussmix.sources.memory import ArraySource
-from gaussmix.stats import Components
+from gaussmix.stats import Components, Moments
 
 # The defaults of scikit-learn's KMeans.
 _LLOYD_STEPS = 300
@@ -72,20 +71,20 @@ class Starts:
         """Each of the (k, d) means gets the weight and covariance of the rows nearest to it."""
         if len(np.unique(means, axis=0)) == self.k:
             labels = self._nearest(means)
-            counts, centres, covs = self._of(labels)
+            counts, centres, covs, form, _ = self._of(labels)
             few = np.bincount(labels, minlength=self.k) <= (self.layout.d if self.form is Form.FULL else 1)
             if self.form is not Form.TIED:
                 # A mean with too few rows of its own borrows the covariance of all the data.
                 covs[:, few] = self.overall_covariance() if few.any() else 0
-            return Moments(np.where(counts > 0, counts, counts.sum() / len(labels)), centres, covs)
+            return Moments(np.where(counts > 0, counts, counts.sum() / len(labels)), centres, covs, form)
         # Equal means would never part. The clusters of the usual start go to the means that suit them.
         from scipy.optimize import linear_sum_assignment
         from scipy.spatial.distance import cdist
 
-        counts, centres, covs = self.draw(method, rng)
+        counts, centres, covs, form, _ = self.draw(method, rng)
         order = linear_sum_assignment(cdist(means, centres[0], "sqeuclidean"))[1]
         return Moments(
-            counts[:, order], centres[:, order], covs if self.form is Form.TIED else covs[:, order]
+            counts[:, order], centres[:, order], covs if self.form is Form.TIED else covs[:, order], form
         )
 
     def _of(self, labels: Ints) -> Moments:
@@ -95,7 +94,7 @@ class Starts:
         return partition_moments(source, np.zeros((1, source.survey.length), np.int32), 1, self.form)
 
     def _nearest(self, means: Floats) -> Ints:
-        spheres = Components(np.zeros((1, self.k)), means[None], np.ones((1, *means.shape)))
+        spheres = Components(np.zeros((1, self.k)), means[None], np.ones((1, *means.shape)), Form.DIAGONAL)
         # Distances must stand out from the normalising constant, whatever the units.
         spheres.factors /= np.sqrt(self.source.survey.variance.mean()) or 1
         labels: Ints = self.backend.evaluate(self._rows, spheres, labels=True).labels.astype(np.int32)
@@ -106,16 +105,17 @@ class Starts:
         self._warn_if_fewer(len(np.unique(means, axis=0)))
         if self.layout.kind == "tied":
             return self._of(self._nearest(means))._replace(means=means[None])
-        covs = np.zeros((1, self.k, d) if self.form is Form.DIAGONAL else (1, self.k, d, d))
-        return Moments(np.ones((1, self.k)), means[None], covs)
+        return Moments(
+            np.ones((1, self.k)), means[None], np.zeros((1, *self.form.shape(self.k, d))), self.form
+        )
 
     def _shared_out(self, shares: Floats) -> Moments:
         """The moments under (n, k) responsibilities, once each row's are normalised."""
         rows, _, _, backend = self.source.block
         scale = (1 if self.weights is None else self.weights) / shares.sum(axis=1)
-        parts = [self._as_one(ArraySource(rows, share * scale, backend)) for share in shares.T]
+        parts = [self._as_one(ArraySource(rows, share * scale, backend))[:3] for share in shares.T]
         counts, means, covs = (np.concatenate(part, axis=1) for part in zip(*parts, strict=True))
-        return Moments(counts, means, pooled(covs, counts) if self.form is Form.TIED else covs)
+        return Moments(counts, means, self.form.shared_out(covs, counts), self.form)
 
     def _warn_if_fewer(self, found: int) -> None:
         if found < self.k:

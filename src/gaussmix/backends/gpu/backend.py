@@ -10,15 +10,17 @@ import torch
 from torch import Tensor
 
 from gaussmix._types import Floats, Ints, Rows
+from gaussmix.backends.base import Backend
 from gaussmix.backends.gpu.devices import Device, adopt, hand_back
 from gaussmix.backends.gpu.fused import FusedPass
 from gaussmix.backends.gpu.tiled import TiledPass
 from gaussmix.backends.gpu.tilings import Products, tiling_for
 from gaussmix.backends.precision import float32_suffices
+from gaussmix.covariance import Form
 from gaussmix.stats import Components, Request, Scores, Stats, Survey
 
 
-class GpuBackend:
+class GpuBackend(Backend):
     """Rows and weights may be on the device or on the host; those on the host stream through it."""
 
     def __init__(self, device: Device) -> None:
@@ -116,7 +118,7 @@ class _Passes:
         self.centres = components.means if centres is None else centres
 
     def _fused(self, products: Products) -> FusedPass | None:
-        tiling = tiling_for(self.centres.shape[2], self.components.factors.ndim == 3, products)
+        tiling = tiling_for(self.centres.shape[2], self.components.form is Form.DIAGONAL, products)
         if tiling is None or not self.device.fuses:
             return None
         return FusedPass(self.components, self.centres, self.device, tiling)

@@ -10,7 +10,7 @@ from gaussmix._types import Floats, Ints
 from gaussmix.backends.gpu import kernels
 from gaussmix.backends.gpu.devices import Device
 from gaussmix.backends.gpu.tilings import Tiling
-from gaussmix.linalg import LOG_2PI, Form, form_of, log_root_det
+from gaussmix.covariance import LOG_2PI, Form
 from gaussmix.stats import Components, Scores, Stats
 
 _FLOAT64_ARRAYS = "weights", "counts", "first", "scatter", "totals", "logpdf", "certainty", "posterior"
@@ -21,13 +21,13 @@ class FusedPass:
 
     def __init__(self, components: Components, centres: Floats, device: Device, tiling: Tiling) -> None:
         self.device, self.tiling, self.centres = device, tiling, centres
-        self.form = form_of(components.factors)
+        self.form = components.form
         self.dtype = torch.float64 if tiling.products == "float64" else torch.float32
         _, k, d = centres.shape
         self.slots, self.width = _round_up(k, tiling.group), _round_up(d, tiling.width)
         self.matrix = (self.width,) if tiling.diagonal else (self.width, self.width)
 
-        constants = components.log_weights + log_root_det(components.factors) - d / 2 * LOG_2PI
+        constants = components.log_weights + self.form.log_root_det(components.factors) - d / 2 * LOG_2PI
         # What all components share stays in float64, outside the kernel.
         self.shared = constants.max(axis=1)
         self.constants = self._padded(constants - self.shared[:, None], ()).to(self.dtype)
@@ -97,7 +97,7 @@ class FusedPass:
         if self.form is Form.TIED:
             scatter = scatter.sum(dim=1, keepdim=True)
         sums = counts[:, :k], first[:, :k, :d], scatter, totals[:, 0], totals[:, 1]
-        stats = Stats(self.centres, *(part.contiguous().cpu().numpy() for part in sums))
+        stats = Stats(self.centres, self.form, *(part.contiguous().cpu().numpy() for part in sums))
         if labels is None:
             stats.loglik += self.shared * (n if weights is None else float(weights.sum()))
         return stats

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gaussmix._types import Floats
 from gaussmix.backends.gpu.devices import Device
-from gaussmix.linalg import LOG_2PI, Form, form_of, log_root_det
+from gaussmix.covariance import LOG_2PI, Form
 from gaussmix.stats import Components, Scores, Stats
 
 
@@ -29,10 +29,10 @@ class TiledPass:
 
     def __init__(self, components: Components, centres: Floats, device: Device) -> None:
         self.device, self.centres = device, centres
-        self.form = form_of(components.factors)
+        self.form = components.form
         d = centres.shape[2]
         self.log_weights = device.upload(components.log_weights)
-        self.log_norms = device.upload(log_root_det(components.factors) - d / 2 * LOG_2PI)
+        self.log_norms = device.upload(self.form.log_root_det(components.factors) - d / 2 * LOG_2PI)
         self.means, self.factors = device.upload(components.means), device.upload(components.factors)
         self.centre_points = None if centres is components.means else device.upload(centres)
 
@@ -101,7 +101,7 @@ class TiledPass:
         if self.form is not Form.DIAGONAL:
             scatter = (scatter + scatter.mT) / 2
         sums = counts, first, scatter, loglik, log_certainty
-        return Stats(self.centres, *(part.contiguous().cpu().numpy() for part in sums))
+        return Stats(self.centres, self.form, *(part.contiguous().cpu().numpy() for part in sums))
 
     def evaluate(self, rows: Tensor, *, posterior: bool, fill: bool) -> Scores:
         (_, k, d), n, zeros = self.centres.shape, len(rows), self.device.zeros

@@ -62,7 +62,7 @@ def draw_gaps(
         for component, own in members(labels, d):
             given, single = block[gappy[own]], spread.pick(component)
             free = components.means[0, component] + single.colour(normals[own].T[None])[0].T
-            centred = Components(np.zeros((1, 1)), np.zeros((1, 1, d)), single.factors[None])
+            centred = Components(np.zeros((1, 1)), np.zeros((1, 1, d)), single.factors[None], single.form)
             moved = free + score(given - free, centred, names, fill=True).filled
             block[gappy[own]] = np.where(np.isnan(given), moved, given)
     return completed

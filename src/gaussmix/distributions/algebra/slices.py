@@ -11,8 +11,7 @@ from gaussmix._types import Floats, Ints, Names, Rows
 from gaussmix.distributions.algebra.modes import Hills
 from gaussmix.distributions.scoring import score
 from gaussmix.distributions.spread import Split, Spread, inverse_upper
-from gaussmix.linalg import log_weights
-from gaussmix.stats import Components
+from gaussmix.stats import Components, log_weights
 
 if TYPE_CHECKING:
     from gaussmix.distributions.algebra.univariate import Lines

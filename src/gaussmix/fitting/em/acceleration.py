@@ -7,11 +7,15 @@ with its prior and its fixed values, and every rule is accelerated alike.
 import numpy as np
 
 from gaussmix._types import Floats
-from gaussmix.fitting.em.batch import Estimate, Moments
-from gaussmix.linalg import diagonals, outer, per_matrix
+from gaussmix.fitting.em.batch import Estimate
+from gaussmix.stats import Moments
 
 CYCLE = 3  # two plain steps, then a leap
 FIRST_REACH = 4.0
+# An extra may be a share that heads for 0. It keeps its sign, and this much of its size.
+_LEAST_KEPT = 1 / 64
+# Extras below this weigh no more in a leap's length, or those that vanish would decide it.
+_SMALL_EXTRA = 1e-3
 
 
 def leap(
@@ -21,16 +25,18 @@ def leap(
 
     Also returns the length that the path asks for, which estimates 1 / (1 − rate of convergence).
     """
-    steps: list[Floats] = [b - a for a, b in zip(first, second, strict=True)]
-    bends: list[Floats] = [c - b - step for b, c, step in zip(second, third, steps, strict=True)]
+    starts, middles, ends = ([*moments[:3], *moments.extras.values()] for moments in (first, second, third))
+    steps: list[Floats] = [b - a for a, b in zip(starts, middles, strict=True)]
+    bends: list[Floats] = [c - b - step for b, c, step in zip(middles, ends, steps, strict=True)]
     # Lengths are measured in about the Fisher metric, so that units and offsets do not matter.
-    counts, inverse_sds = third.counts, diagonals(at.covs) ** -0.5
-    rows = counts if third.covs.shape[1] > 1 else counts.sum(axis=1, keepdims=True)
-    metric = (
+    counts, form, inverse_sds = third.counts, third.form, at.variances**-0.5
+    metric = [
         np.maximum(counts, 1e-9 * counts.max()) ** -0.5,
         np.sqrt(counts)[..., None] * inverse_sds,
-        per_matrix(np.sqrt(rows / 2), third.covs) * outer(inverse_sds, third.covs),
-    )
+        form.per_matrix(np.sqrt(form.rows_behind(counts) / 2)) * form.outer(inverse_sds),
+    ]
+    for extra in ends[3:]:
+        metric.append(np.sqrt(counts.T / np.maximum(np.abs(extra), _SMALL_EXTRA).T).T)
 
     def squared_length(parts: list[Floats]) -> Floats:
         scaled = [(part * unit).reshape(len(part), -1) for part, unit in zip(parts, metric, strict=True)]
@@ -41,25 +47,29 @@ def leap(
     wanted = np.sqrt(squared_length(steps) / (squared_length(bends) + 1e-300)).clip(1, 1e6)
     length = np.minimum(wanted, reach)
 
-    def extrapolate(length: Floats) -> Moments:
+    def extrapolate(length: Floats) -> list[Floats]:
         parts = []
-        for start, step, bend in zip(first, steps, bends, strict=True):
+        for start, step, bend in zip(starts, steps, bends, strict=True):
             far = length.reshape(-1, *[1] * (start.ndim - 1))
             parts.append(start + far * (2 * step + far * bend))
-        return Moments(*parts)
+        return parts
 
     for _ in range(3):
-        moments = extrapolate(length)
+        parts = extrapolate(length)
         # A leap may not empty a component or flatten it: that is a collapse, and cannot be undone.
-        wild = (moments.counts < counts / 4).any(axis=1)
-        wild |= (diagonals(moments.covs) < diagonals(third.covs) / 4).any(axis=(1, 2))
+        wild = (parts[0] < counts / 4).any(axis=1)
+        wild |= (form.diagonals(parts[2]) < form.diagonals(third.covs) / 4).any(axis=(1, 2))
         if not wild.any():
             break
         length = np.where(wild, np.sqrt(length), length)
     else:
-        for part, plain in zip(moments, third, strict=True):
+        for part, plain in zip(parts, ends, strict=True):
             part[wild] = plain[wild]
-    return moments._replace(counts=np.where(counts > 0, moments.counts, 0.0)), wanted
+    extras = {
+        name: np.where(part * np.sign(plain) > _LEAST_KEPT * np.abs(plain), part, _LEAST_KEPT * plain)
+        for (name, plain), part in zip(third.extras.items(), parts[3:], strict=True)
+    }
+    return Moments(np.where(counts > 0, parts[0], 0.0), parts[1], parts[2], form, extras), wanted
 
 
 def next_reach(reach: Floats, wanted: Floats, failed: np.ndarray) -> Floats:

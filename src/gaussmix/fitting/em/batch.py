@@ -1,52 +1,18 @@
 """What the loop carries for each model of a batch. Every array has the models as its first axis."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from operator import itemgetter, methodcaller
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gaussmix._types import Floats, Ints, Mask, Names
+from gaussmix.covariance import Form
 from gaussmix.distributions import Mixture
-from gaussmix.linalg import Form, as_form, form_of, log_weights, outer, per_matrix, pooled
-from gaussmix.stats import Components, Stats
+from gaussmix.stats import NO_EXTRAS, Components, Extras, log_weights
 
 Batch = TypeVar("Batch", bound=tuple[Any, ...])
-
-
-class Moments(NamedTuple):
-    """Each component's weight (m, k), mean (m, k, d) and covariance about that mean, in any form."""
-
-    counts: Floats
-    means: Floats
-    covs: Floats
-
-    @staticmethod
-    def of(stats: Stats) -> "Moments":
-        counts, scatter = stats.counts, stats.scatter
-        all_present = counts.all()
-        divisors = counts if all_present else np.where(counts > 0, counts, 1.0)
-        shifts = stats.first / divisors[..., None]
-        if scatter.shape[1] == counts.shape[1]:
-            covs = scatter / per_matrix(divisors, scatter) - outer(shifts, scatter)
-            if not all_present:
-                # An empty component borrows the others' covariance, and so stays well defined.
-                covs = np.where(per_matrix(counts > 0, covs), covs, pooled(covs, counts))
-        else:
-            between = (stats.first.swapaxes(1, 2) @ shifts)[:, None]
-            covs = (scatter - (between + between.swapaxes(2, 3)) / 2) / counts.sum(axis=1)[
-                :, None, None, None
-            ]
-        return Moments(counts, stats.centres + shifts, covs)
-
-    def about(self, points: Floats) -> "Moments":
-        """The second moments about other points than the means."""
-        apart = outer(self.means - points, self.covs)
-        return Moments(self.counts, points, self.covs + self.like_covs(apart, self.counts))
-
-    def like_covs(self, stack: Floats, counts: Floats) -> Floats:
-        """Pool one matrix a component, if the covariances are pooled."""
-        return pooled(stack, counts) if self.covs.shape[1] == 1 else stack
 
 
 class Estimate(NamedTuple):
@@ -55,12 +21,13 @@ class Estimate(NamedTuple):
     Attributes:
         weights: (m, k). 0 for a component that is absent.
         means: (m, k, d).
-        covs: A stack in any form.
+        covs: A stack of this ``form``.
         factors: Their precision Cholesky factors.
         log_weights: (m, k). What the E-step adds to each log density; for plain EM, log(weights).
         penalty: (m,). The objective less the log-likelihood.
         status: (m, k) or (m, 1). 0, FLOORED or SINGULAR, for each covariance.
         memory: (m, ...). The rule's own, from one step to the next. It is (m, 0) in a start.
+        extras: The parameters of other features, as the back end reads them.
     """
 
     weights: Floats
@@ -71,75 +38,80 @@ class Estimate(NamedTuple):
     penalty: Floats
     status: NDArray[np.int8]
     memory: Floats
+    form: Form
+    extras: Extras = NO_EXTRAS
 
     @staticmethod
     def of(model: Mixture, form: Form) -> "Estimate":
         """A batch of one, in a form that gives at least the statistics that ``form`` needs."""
-        weights, own = model.weights[None], form_of(model._components.factors)
-        form = Form.FULL if (own, form) == (Form.TIED, Form.DIAGONAL) else max(own, form)
-        covs, factors = (
-            as_form(stack, form, weights.size)
-            for stack in (model._spread.covs[None], model._components.factors)
-        )
-        status = np.zeros(covs.shape[:2], np.int8)
-        return Estimate(
-            weights,
-            model.means[None],
-            covs,
-            factors,
-            log_weights(weights),
-            np.zeros(1),
-            status,
-            np.empty((1, 0)),
-        )
+        own, weights, covs = model._components, model.weights[None], model._spread.covs[None]
+        factors = own.factors
+        if form is not own.form:
+            # Only whole matrices can hold the model and also tell a rule of another form all that it needs.
+            form = Form.FULL
+            covs, factors = (np.ascontiguousarray(own.form.dense(s, weights.size)) for s in (covs, factors))
+        rest = np.zeros(1), np.zeros(covs.shape[:2], np.int8), np.empty((1, 0))
+        return Estimate(weights, own.means, covs, factors, log_weights(weights), *rest, form, own.extras)
 
     @property
     def components(self) -> Components:
-        return Components(self.log_weights, self.means, self.factors)
+        return Components(self.log_weights, self.means, self.factors, self.form, self.extras)
+
+    @property
+    def variances(self) -> Floats:
+        return self.form.diagonals(self.covs)
 
     def mixture(self, order: Ints | slice, names: Names) -> Mixture:
         """The first model, with these of its components."""
-        own = slice(None) if form_of(self.covs) is Form.TIED else order
+        own = slice(None) if self.form is Form.TIED else order
         return Mixture._from_factors(
             self.weights[0, order], self.means[0, order], self.covs[0, own], self.factors[0, own], names
         )
 
 
+def _mapped(change: Callable[[Any], Any], batch: Any) -> Any:
+    """Change each array of a batch, which is a named tuple of arrays, forms, extras and other batches."""
+    if isinstance(batch, tuple):
+        parts = [change(part) if type(part) is np.ndarray else _mapped(change, part) for part in batch]
+        return tuple.__new__(type(batch), parts)
+    return {name: change(part) for name, part in batch.items()} if batch and type(batch) is dict else batch
+
+
+def _zipped(combine: Callable[[Any], Any], batches: Sequence[Any]) -> Any:
+    """Combine the matching arrays of several batches."""
+    first = batches[0]
+    if isinstance(first, tuple):
+        fields = zip(*batches, strict=True)
+        parts = [combine(own) if type(own[0]) is np.ndarray else _zipped(combine, own) for own in fields]
+        return tuple.__new__(type(first), parts)
+    if first and type(first) is dict:
+        return {name: combine([batch[name] for batch in batches]) for name in first}
+    return first
+
+
 def pick(batch: Batch, models: Ints | Mask | slice | list[int]) -> Batch:
-    """Some models of a batch, which is a named tuple of arrays and of other batches."""
+    """Some models of a batch."""
     if isinstance(models, slice):
-        return type(batch)(
-            *[pick(part, models) if isinstance(part, tuple) else part[models] for part in batch]
-        )
+        return cast(Batch, _mapped(itemgetter(models), batch))
     places = np.asarray(models)
-    return _taken(batch, places.nonzero()[0] if places.dtype == bool else places)
-
-
-def _taken(batch: Batch, places: Ints) -> Batch:
-    return type(batch)(
-        *[_taken(part, places) if isinstance(part, tuple) else part.take(places, 0) for part in batch]
+    return cast(
+        Batch,
+        _mapped(methodcaller("take", places.nonzero()[0] if places.dtype == bool else places, 0), batch),
     )
 
 
 def trimmed(estimate: Estimate, k: int) -> Estimate:
     """Drop the padding after the first k components, and with it the rule's memory."""
-    own: list[Any] = [np.ascontiguousarray(part[:, :k]) if part.ndim > 1 else part for part in estimate]
-    return Estimate(*own)._replace(memory=np.empty((len(estimate.weights), 0)))
+    own: Estimate = _mapped(
+        lambda part: np.ascontiguousarray(part[:, :k]) if part.ndim > 1 else part, estimate
+    )
+    return own._replace(memory=np.empty((len(estimate.weights), 0)))
 
 
 def join(batches: Sequence[Batch]) -> Batch:
-    if len(batches) == 1:
-        return batches[0]
-    fields = zip(*batches, strict=True)
-    return type(batches[0])(
-        *(join(parts) if isinstance(parts[0], tuple) else np.concatenate(parts) for parts in fields)
-    )
+    return batches[0] if len(batches) == 1 else cast(Batch, _zipped(np.concatenate, batches))
 
 
-def overwrite(batch: Batch, models: Ints, source: Batch) -> None:
-    """Copy the chosen models from another batch of the same size."""
-    for part, other in zip(batch, source, strict=True):
-        if isinstance(part, tuple):
-            overwrite(part, models, other)
-        else:
-            part[models] = other.take(models, 0)
+def overwrite(batch: Batch, models: Ints | Mask, values: Batch) -> None:
+    """Put a smaller batch in the places of the chosen models."""
+    _zipped(lambda pair: pair[0].__setitem__(models, pair[1]), (batch, values))

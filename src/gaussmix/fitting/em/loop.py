@@ -7,12 +7,12 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import SINGULAR
+from gaussmix.covariance import Form
 from gaussmix.fitting.em.acceleration import CYCLE, FIRST_REACH, leap, next_reach
-from gaussmix.fitting.em.batch import Estimate, Moments, join, overwrite, pick
-from gaussmix.fitting.rules.likelihood import Rule
-from gaussmix.linalg import Form, as_form, diagonals
+from gaussmix.fitting.em.batch import Estimate, join, overwrite, pick
+from gaussmix.fitting.em.rule import Rule
 from gaussmix.sources.base import Source
-from gaussmix.stats import Components, Request, Stats
+from gaussmix.stats import Components, Moments, Request, Stats
 
 # Sums about a point lose digits as the square of its distance from the mean, in standard deviations.
 _FARTHEST_SQUARED = 64.0
@@ -107,7 +107,7 @@ def _try_leap(source: Source, rule: Rule, state: State, path: list[Moments], tra
     if failed.all():
         return state
     if failed.any():
-        overwrite(landed, failed.nonzero()[0], state)
+        overwrite(landed, places := failed.nonzero()[0], pick(state, places))
     return landed
 
 
@@ -122,6 +122,8 @@ def expect(source: Source, estimate: Estimate) -> State:
         objective[failed] = -np.inf
         # Harmless sums keep the rest of the batch free of NaN.
         stats.counts[failed], stats.first[failed], stats.scatter[failed] = 1, 0, 0
+        for extra in stats.extras.values():
+            extra[failed] = 1
     return State(estimate, _centred(source, request, stats), stats.loglik, stats.log_certainty, objective)
 
 
@@ -129,18 +131,16 @@ def _centred(source: Source, request: Request, stats: Stats) -> Moments:
     moments = Moments.of(stats)
     for _ in range(3):
         squares = np.square(moments.means - stats.centres)
-        far = squares > _FARTHEST_SQUARED * diagonals(moments.covs)
+        far = squares > _FARTHEST_SQUARED * moments.form.diagonals(moments.covs)
         # A move within the mean's own rounding is as near as the centre can come.
         if not (
             far.any() and (far := (far & (squares > np.square(1e-15 * moments.means))).any(axis=(1, 2))).any()
         ):
             break
-        c, labels = request.components, request.labels
-        chosen = Components(c.log_weights[far], c.means[far], c.factors[far])
+        chosen, labels = request.components.pick(far), request.labels
         stats.centres = moments.means.copy()
         again = source.summarize(Request(chosen, moments.means[far], None if labels is None else labels[far]))
-        for part, better in zip(moments, Moments.of(again), strict=True):
-            part[far] = better
+        overwrite(moments, far, Moments.of(again))
     return moments
 
 
@@ -149,13 +149,15 @@ def partition_moments(source: Source, labels: Ints, k: int, form: Form) -> Momen
     survey, m = source.survey, len(labels)
     means = np.tile(survey.mean, (m, k, 1))
     variances = np.where(survey.squares > 0, survey.variance, 1.0)
-    factors = np.tile(variances**-0.5, (m, k, 1))
-    log_weights = np.zeros((m, k))
+    components = Components(np.zeros((m, k)), means, np.tile(variances**-0.5, (m, k, 1)), Form.DIAGONAL)
     # Cheap diagonal passes find the parts' means, about which the scatter can then be taken.
     for _ in range(4 if survey.n_missing else form is not Form.DIAGONAL):
-        found = Moments.of(source.summarize(Request(Components(log_weights, means, factors), None, labels)))
-        means, factors = found.means, np.maximum(found.covs, 1e-16 * variances) ** -0.5
-    request = Request(Components(log_weights, means, as_form(factors, form, k)), None, labels)
+        found = Moments.of(source.summarize(Request(components, None, labels)))
+        components.means, components.factors = found.means, np.maximum(found.covs, 1e-16 * variances) ** -0.5
+    if form is not Form.DIAGONAL:
+        # The parts' variances differ, so even a tied rule gets a matrix for each.
+        components.factors, components.form = Form.DIAGONAL.dense(components.factors, k).copy(), Form.FULL
+    request = Request(components, None, labels)
     return _centred(source, request, source.summarize(request))
 
 

@@ -11,7 +11,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.linalg import Form, dense, diagonals, outer, per_matrix, pooled, trace_of_product
+from gaussmix.covariance import Form, pooled
 
 CODES = ("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV")
 ALIASES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII", "E": "EII", "V": "VII"}
@@ -44,7 +44,7 @@ class Family:
     def code(self) -> str:
         return self.volume + self.shape + self.orientation
 
-    @cached_property
+    @property
     def form(self) -> Form:
         return Form.DIAGONAL if self.orientation == "I" else Form.TIED if self.code == "EEE" else Form.FULL
 
@@ -65,54 +65,61 @@ class Family:
             return (2 if self.shape == "V" else 1) * (d + 1)
         return 4 if "V" in self.code else 1
 
-    def holds(self, covs: Floats) -> bool:
+    def holds(self, covs: Floats, form: Form) -> bool:
         """Whether a stack of covariances belongs to the family."""
         k = covs.shape[1]
         if self.code == "VVV":
             return True
-        whole = dense(covs, k)
-        fitted = self.estimate(np.ones((len(covs), k)), whole, np.empty((len(covs), 0)))[0]
-        sds = np.sqrt(diagonals(whole))
-        return bool((np.abs(dense(fitted, k) - whole) <= 1e-6 * outer(sds, whole)).all())
+        whole = form.dense(covs, k)
+        fitted = self.estimate(np.ones((len(covs), k)), whole, Form.FULL, np.empty((len(covs), 0)))[0]
+        sds = np.sqrt(form.diagonals(covs))
+        return bool((np.abs(self.form.dense(fitted, k) - whole) <= 1e-6 * Form.FULL.outer(sds)).all())
 
-    def estimate(self, counts: Floats, covs: Floats, memory: Floats) -> tuple[Floats, Floats]:
-        """Return the family's best covariances given each component's own, and where to go on from."""
+    def estimate(self, counts: Floats, covs: Floats, form: Form, memory: Floats) -> tuple[Floats, Floats]:
+        """Return the family's best covariances given each component's own, and where to go on from.
+
+        ``form`` is that of ``covs``, and at least as general as the family's.
+        """
         if self.orientation == "I":
-            return self._fit(counts, diagonals(covs), memory)
+            return self._fit(counts, form.diagonals(covs), Form.DIAGONAL, memory)
         if self.orientation == self.shape:
-            return self._fit(counts, covs, memory)
+            return self._fit(counts, covs, form, memory)
         if self.orientation == "V":
             spectra, axes = np.linalg.eigh(covs)
-            spectra, memory = self._fit(counts, np.maximum(spectra, 1e-16 * spectra[..., -1:]), memory)
+            spectra, memory = self._fit(
+                counts, np.maximum(spectra, 1e-16 * spectra[..., -1:]), Form.DIAGONAL, memory
+            )
         else:
             spectra, axes = self._fit_common_axes(counts, covs, memory)
             memory = axes
         root = axes * np.sqrt(spectra)[..., None, :]
         return root @ root.swapaxes(-1, -2), memory
 
-    def _fit(self, counts: Floats, covs: Floats, memory: Floats) -> tuple[Floats, Floats]:
+    def _fit(self, counts: Floats, covs: Floats, form: Form, memory: Floats) -> tuple[Floats, Floats]:
         """Fit volume and shape."""
         if self.shape == "I":
             covs = covs.mean(axis=2, keepdims=True).repeat(covs.shape[2], axis=2)
         if self.shape == "V" and self.volume == "E":
-            volumes = per_matrix(_volumes(covs), covs)
+            volumes = form.per_matrix(_volumes(covs, form))
             covs = covs * (pooled(volumes, counts) / volumes)
         elif self.volume == "E":
             covs = pooled(covs, counts)
-            covs = covs.repeat(counts.shape[1], axis=1) if covs.ndim == 3 else covs
+            covs = covs.repeat(counts.shape[1], axis=1) if form is Form.DIAGONAL else covs
         elif self.shape == "E":
-            return self._fit_proportional(counts, covs, memory)
+            return self._fit_proportional(counts, covs, form, memory)
         return covs, memory
 
-    def _fit_proportional(self, counts: Floats, covs: Floats, volumes: Floats) -> tuple[Floats, Floats]:
+    def _fit_proportional(
+        self, counts: Floats, covs: Floats, form: Form, volumes: Floats
+    ) -> tuple[Floats, Floats]:
         volumes = volumes if volumes.size else np.ones(counts.shape)
         for _ in range(self.sweeps):
-            shape = pooled(covs / per_matrix(volumes, covs), counts)
-            inverse = 1 / shape if covs.ndim == 3 else _inverse(shape)
-            volumes, before = trace_of_product(covs, inverse) / covs.shape[2], volumes
+            shape = pooled(covs / form.per_matrix(volumes), counts)
+            inverse = 1 / shape if form is Form.DIAGONAL else _inverse(shape)
+            volumes, before = form.trace_of_product(covs, inverse) / covs.shape[2], volumes
             if self.sweeps == 1 or not (np.abs(volumes - before) > _SETTLED * before).any():
                 break
-        return per_matrix(volumes, covs) * shape, volumes
+        return form.per_matrix(volumes) * shape, volumes
 
     def _fit_common_axes(self, counts: Floats, covs: Floats, axes: Floats) -> tuple[Floats, Floats]:
         """Turn pairs of axes in their plane, each time by the best angle for the current spectra."""
@@ -121,8 +128,8 @@ class Family:
 
         def look() -> tuple[Floats, Floats, Floats]:
             turned = axes.swapaxes(-1, -2) @ covs @ axes
-            variances = np.maximum(diagonals(turned), _TINY)
-            return turned, variances, self._fit(counts, variances, axes)[0]
+            variances = np.maximum(Form.FULL.diagonals(turned), _TINY)
+            return turned, variances, self._fit(counts, variances, Form.DIAGONAL, axes)[0]
 
         turned, variances, spectra = look()
         for _ in range(self.sweeps):
@@ -141,8 +148,8 @@ class Family:
         return spectra, axes
 
 
-def _volumes(covs: Floats) -> Floats:
-    log_dets = np.log(covs).sum(axis=2) if covs.ndim == 3 else np.linalg.slogdet(covs)[1]
+def _volumes(covs: Floats, form: Form) -> Floats:
+    log_dets = np.log(covs).sum(axis=2) if form is Form.DIAGONAL else np.linalg.slogdet(covs)[1]
     volumes: Floats = np.exp(log_dets / covs.shape[2])
     return volumes
 
@@ -152,7 +159,7 @@ def _inverse(stack: Floats) -> Floats:
         return np.linalg.inv(stack)
     except np.linalg.LinAlgError:
         # A singular model must fail alone, at its factorisation, and not take the batch with it.
-        singular = per_matrix(np.linalg.slogdet(stack)[0] == 0, stack)
+        singular = Form.FULL.per_matrix(np.linalg.slogdet(stack)[0] == 0)
         return np.where(singular, np.nan, np.linalg.inv(np.where(singular, np.eye(stack.shape[2]), stack)))
 
 

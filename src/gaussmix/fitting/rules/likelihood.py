@@ -3,31 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gaussmix._types import Floats
 from gaussmix.backends.native import NativeBackend
+from gaussmix.covariance import Form
 from gaussmix.distributions import Mixture
-from gaussmix.fitting.em.batch import Estimate, Moments
+from gaussmix.fitting.em.batch import Estimate
+from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.prior import Conjugate
-from gaussmix.linalg import Form, diagonals, form_of, log_weights
-
-
-class Rule(Protocol):
-    @property
-    def form(self) -> Form:
-        """The form of the covariances that it makes, and the least that it needs of the moments."""
-
-    def start(self, model: Mixture) -> Estimate:
-        """A caller's model, as a batch of one."""
-        return Estimate.of(model, self.form)
-
-    def update(self, moments: Moments, memory: Floats) -> Estimate:
-        """The M-step. It leaves its arguments as they are, and marks a failed model SINGULAR."""
+from gaussmix.stats import Moments, log_weights
 
 
 class Regulariser(NamedTuple):
@@ -49,13 +39,13 @@ class Regulariser(NamedTuple):
         # A floor of 0 still catches an amount that rounding swallows beside large variances.
         return Regulariser(amount, np.zeros(d) if amount else None, backend)
 
-    def add(self, covs: Floats, *, with_floor: bool = False) -> Floats:
-        """Return a contiguous copy, with the amount added."""
-        covs = covs.copy()
+    def add(self, moments: Moments, *, with_floor: bool = False) -> Floats:
+        """Return a contiguous copy of the covariances, with the amount added."""
+        covs = moments.covs.copy()
         if self.added:
-            diagonals(covs)[...] += self.added
+            moments.form.diagonals(covs)[...] += self.added
         elif with_floor and self.floor is not None:
-            diagonals(covs)[...] += self.floor
+            moments.form.diagonals(covs)[...] += self.floor
         return covs
 
     def factorize(self, covs: Floats) -> tuple[Floats, NDArray[np.int8]]:
@@ -81,20 +71,20 @@ class MaximumLikelihood(Rule):
     fixed: Fixed = field(default_factory=Fixed)
     least_weight: float = 0.0
 
-    @property
+    @cached_property
     def form(self) -> Form:
-        return self.family.form if self.fixed.covs is None else form_of(self.fixed.covs)
+        return self.family.form if self.fixed.covs is None else Form.of(self.fixed.covs)
 
     def start(self, model: Mixture) -> Estimate:
         estimate = Estimate.of(model, self.form)
         if self.prior is None:
             return estimate
         return estimate._replace(
-            penalty=self.prior.log_density(estimate.weights, estimate.means, estimate.factors)
+            penalty=self.prior.log_density(estimate.weights, estimate.means, estimate.factors, estimate.form)
         )
 
     def update(self, moments: Moments, memory: Floats) -> Estimate:
-        counts, m = moments.counts, len(moments.counts)
+        counts, m, form = moments.counts, len(moments.counts), self.form
         weights, means, covs = (None if held is None else held.repeat(m, axis=0) for held in self.fixed)
         if weights is None:
             weights = counts / counts.sum(axis=1, keepdims=True)
@@ -107,20 +97,24 @@ class MaximumLikelihood(Rule):
             covs, memory = self._covariances(moments, memory)
         factors, status = self.regulariser.factorize(covs)
         penalty = (
-            np.zeros(m) if self.prior is None else self.prior.log_density(counts, moments.means, factors)
+            np.zeros(m)
+            if self.prior is None
+            else self.prior.log_density(counts, moments.means, factors, form)
         )
-        return Estimate(weights, moments.means, covs, factors, log_weights(weights), penalty, status, memory)
+        return Estimate(
+            weights, moments.means, covs, factors, log_weights(weights), penalty, status, memory, form
+        )
 
     def _covariances(self, moments: Moments, memory: Floats) -> tuple[Floats, Floats]:
-        covs = self.regulariser.add(moments.covs, with_floor=not self.family.is_linear)
+        covs = self.regulariser.add(moments, with_floor=not self.family.is_linear)
         if self.family.is_linear:
-            covs, memory = self.family.estimate(moments.counts, covs, memory)
+            covs, memory = self.family.estimate(moments.counts, covs, moments.form, memory)
             return np.ascontiguousarray(covs), memory
         # A singular covariance turns into NaN here, which the factorisation then reports.
         with np.errstate(all="ignore"):
             sound = np.isfinite(covs).reshape(len(covs), -1).all(axis=1)
             covs[~sound] = 0
-            covs, memory = self.family.estimate(moments.counts, covs, memory)
+            covs, memory = self.family.estimate(moments.counts, covs, moments.form, memory)
         return np.ascontiguousarray(covs), memory
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gaussmix._types import Floats
+from gaussmix.covariance import Form
 from gaussmix.distributions import Gaussian
-from gaussmix.fitting.em.batch import Moments
-from gaussmix.linalg import dense, diagonals, log_root_det, outer, per_matrix, precisions, trace_of_product
+from gaussmix.stats import Moments
 
 
 @dataclass(frozen=True)
@@ -72,33 +72,34 @@ class Conjugate(NamedTuple):
         """The rows that the prior adds to each covariance's divisor."""
         return self.dof + len(self.mean) + 2
 
-    def _scatter(self, present: Floats, means: Floats, like: Floats) -> Floats:
+    def scale_as(self, form: Form) -> Floats:
+        own = Form.of(self.scale)
+        return own.diagonals(self.scale) if form is Form.DIAGONAL else own.dense(self.scale, 1)
+
+    def _scatter(self, present: Floats, means: Floats, form: Form) -> Floats:
         """What the prior adds to each component's scatter about its mean."""
-        scale = diagonals(self.scale) if like.ndim == 3 else dense(self.scale, 1)
+        scale = self.scale_as(form)
         if self.divided:
-            scale = scale * per_matrix(present.sum(axis=1, keepdims=True) ** (-2 / len(self.mean)), like)
-        return scale + self.shrinkage * outer(means - self.mean, like)
+            scale = scale * form.per_matrix(present.sum(axis=1, keepdims=True) ** (-2 / len(self.mean)))
+        return scale + self.shrinkage * form.outer(means - self.mean)
 
     def update(self, moments: Moments, fixed_means: Floats | None) -> Moments:
         """Return the moments whose maximum-likelihood estimate is the posterior mode."""
-        counts, covs = moments.counts, moments.covs
+        counts, form = moments.counts, moments.form
         present = (counts > 0).astype(np.float64)
         means = fixed_means
         if means is None:
             pull = self.shrinkage / (counts + self.shrinkage + 1 - present)
             means = moments.means + pull[..., None] * (self.mean - moments.means)
-        added = moments.like_covs(self._scatter(present, means, covs), present) / self._strength
-        own, gained = counts, present * self._strength
-        if covs.shape[1] == 1:
-            own, gained = own.sum(axis=1, keepdims=True), gained.sum(axis=1, keepdims=True)
-        share = per_matrix(gained / np.maximum(own + gained, 1), covs)
-        return Moments(
-            counts + present * self._strength, means, (1 - share) * moments.about(means).covs + share * added
-        )
+        added = form.shared_out(self._scatter(present, means, form), present) / self._strength
+        gained = form.rows_behind(present * self._strength)
+        share = form.per_matrix(gained / np.maximum(form.rows_behind(counts) + gained, 1))
+        covs = (1 - share) * moments.about(means).covs + share * added
+        return Moments(counts + present * self._strength, means, covs, form, moments.extras)
 
-    def log_density(self, counts: Floats, means: Floats, factors: Floats) -> Floats:
+    def log_density(self, counts: Floats, means: Floats, factors: Floats, form: Form) -> Floats:
         """The log prior of each model, up to a constant: (m,)."""
         present = (counts > 0).astype(np.float64)
-        spread = trace_of_product(self._scatter(present, means, factors), precisions(factors))
-        total: Floats = (present * (self._strength * log_root_det(factors) - spread / 2)).sum(axis=1)
+        spread = form.trace_of_product(self._scatter(present, means, form), form.precisions(factors))
+        total: Floats = (present * (self._strength * form.log_root_det(factors) - spread / 2)).sum(axis=1)
         return total

@@ -13,24 +13,16 @@ import numpy as np
 from scipy.special import digamma, gammaln
 
 from gaussmix._types import Floats
+from gaussmix.covariance import LOG_2PI, Form
 from gaussmix.distributions import Mixture
-from gaussmix.fitting.em.batch import Estimate, Moments
+from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.em.loop import State
+from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.rules.likelihood import Regulariser, Rule
+from gaussmix.fitting.rules.likelihood import Regulariser
 from gaussmix.fitting.rules.prior import Conjugate, Prior
 from gaussmix.fitting.search.sample import Sample
-from gaussmix.linalg import (
-    LOG_2PI,
-    Form,
-    dense,
-    diagonals,
-    log_root_det,
-    outer,
-    per_matrix,
-    precisions,
-    trace_of_product,
-)
+from gaussmix.stats import Moments
 
 # Well below 1, so that an empty component costs less than a redundant one.
 _CONCENTRATION = 0.01
@@ -129,18 +121,16 @@ class VariationalBayes(Rule):
     def start(self, model: Mixture) -> Estimate:
         given = Estimate.of(model, self.form)
         counts = self.total * given.weights
-        covs = self.family.estimate(counts, given.covs, given.memory)[0]
+        covs = self.family.estimate(counts, given.covs, given.form, given.memory)[0]
         return self._estimate(counts, self.posterior(counts), given.means, covs.copy())
 
     def update(self, moments: Moments, memory: Floats) -> Estimate:
-        counts, covs = moments.counts + _TRACE, self.regulariser.add(moments.covs)
+        counts, covs, own = moments.counts + _TRACE, self.regulariser.add(moments), moments.form
         posterior = self.posterior(counts)
         pull, apart = self.prior.shrinkage / posterior.mean_precision, self.prior.mean - moments.means
-        covs += moments.like_covs(per_matrix(pull, covs) * outer(apart, covs), counts)
-        covs = self.family.estimate(counts, covs, memory)[0]
-        covs = (self.prior.scale + per_matrix(self._rows(counts), covs) * covs) / per_matrix(
-            posterior.dof, covs
-        )
+        covs += own.shared_out(own.per_matrix(pull) * own.outer(apart), counts)
+        covs, spread = self.family.estimate(counts, covs, own, memory)[0], self.form.per_matrix
+        covs = (self.prior.scale + spread(self._rows(counts)) * covs) / spread(posterior.dof)
         return self._estimate(counts, posterior, moments.means + pull[..., None] * apart, covs)
 
     def _estimate(self, counts: Floats, posterior: Posterior, means: Floats, covs: Floats) -> Estimate:
@@ -150,7 +140,9 @@ class VariationalBayes(Rule):
         # A singular covariance has no factor, and its status says so.
         with np.errstate(all="ignore"):
             penalty = -self._divergence(posterior, means, factors)
-        return Estimate(posterior.weights(), means, covs, factors, offsets, penalty, status, counts)
+        return Estimate(
+            posterior.weights(), means, covs, factors, offsets, penalty, status, counts, self.form
+        )
 
     def _rows(self, counts: Floats) -> Floats:
         """The rows that each covariance stands on."""
@@ -181,21 +173,21 @@ class VariationalBayes(Rule):
 
     def _divergence(self, posterior: Posterior, means: Floats, factors: Floats) -> Floats:
         """KL(posterior ‖ prior) of the weights, the means and the covariances: (m,)."""
-        prior, (k, d), dof = self.prior, means.shape[1:], posterior.dof
+        prior, form, (k, d), dof = self.prior, self.form, means.shape[1:], posterior.dof
         before = self.posterior(np.zeros((1, k))).concentration
         gained = (posterior.concentration - before) * posterior.expected_logs()
         of_weights = gained.sum(axis=(1, 2)) - _log_beta(posterior.concentration) + _log_beta(before)
 
-        precision, pull = precisions(factors), prior.shrinkage / posterior.mean_precision
-        distances = trace_of_product(outer(means - prior.mean, factors), precision)
+        precision, pull = form.precisions(factors), prior.shrinkage / posterior.mean_precision
+        distances = form.trace_of_product(form.outer(means - prior.mean), precision)
         of_means = d * (pull - 1 - np.log(pull)) + prior.shrinkage * distances
 
         shapes, (prior_shapes, log_det), own = self._shapes(dof), self._at_the_prior, slice(dof.shape[1])
         gammas = (shapes - prior_shapes) * digamma(shapes) - gammaln(shapes) + gammaln(prior_shapes)
         of_covs = (
             2 * gammas.sum(axis=2) / self._pooled_columns
-            + prior.dof * (d * np.log(dof) - 2 * log_root_det(factors[:, own]) - log_det)
-            + trace_of_product(prior.scale, precision[:, own])
+            + prior.dof * (d * np.log(dof) - 2 * form.log_root_det(factors[:, own]) - log_det)
+            + form.trace_of_product(prior.scale, precision[:, own])
             - d * dof
         )
         total: Floats = of_weights + (of_means.sum(axis=1) + self._copies(k) * of_covs.sum(axis=1)) / 2
@@ -206,12 +198,14 @@ class VariationalBayes(Rule):
 
         There all cancels but the responsibilities' entropy and the posterior's normalisers.
         """
-        old, d = before.estimate, after.means.shape[2]
-        distances = trace_of_product(before.moments.about(old.means).covs, precisions(old.factors))
-        scores = old.log_weights + log_root_det(old.factors) - (d * LOG_2PI + distances) / 2
+        old, form, d = before.estimate, self.form, after.means.shape[2]
+        distances = old.form.trace_of_product(
+            before.moments.about(old.means).covs, old.form.precisions(old.factors)
+        )
+        scores = old.log_weights + old.form.log_root_det(old.factors) - (d * LOG_2PI + distances) / 2
         entropy = before.loglik - (before.moments.counts * scores).sum(axis=1)
         concentration, mean_precision, dof, _ = self.posterior(after.memory)
-        wisharts = dof * (log_root_det(after.factors) - d / 2 * np.log(dof / 2))
+        wisharts = dof * (form.log_root_det(after.factors) - d / 2 * np.log(dof / 2))
         wisharts = wisharts + gammaln(self._shapes(dof)).sum(axis=2)
         bound: Floats = (
             entropy + _log_beta(concentration) + (wisharts - d / 2 * np.log(mean_precision)).sum(axis=1)
@@ -232,12 +226,10 @@ def variational_rule(
     resolved = Conjugate.resolve(prior or Prior(), survey.mean, sample.overall(family.form).covs)
     if not resolved.shrinkage:
         raise ValueError("method='variational' needs a proper prior. Give it a shrinkage above 0.")
-    scale, dof = resolved.scale * (k ** (-2 / d) if resolved.divided else 1), resolved.dof
-    if family.form is Form.DIAGONAL:
-        # The marginal of one variance under an inverse-Wishart.
-        scale, dof = diagonals(scale), dof - d + 1
-    else:
-        scale = dense(scale, 1)
-    scale = family.estimate(np.ones((1, 1)), scale, np.empty((1, 0)))[0]
+    form = family.form
+    scale = resolved.scale_as(form) * (k ** (-2 / d) if resolved.divided else 1)
+    # The marginal of one variance under an inverse-Wishart has fewer degrees of freedom.
+    dof = resolved.dof - d + 1 if form is Form.DIAGONAL else resolved.dof
+    scale = family.estimate(np.ones((1, 1)), scale, form, np.empty((1, 0)))[0]
     conjugate = Conjugate(resolved.shrinkage, dof, resolved.mean, scale, False)
     return VariationalBayes(family, regulariser, conjugate, _CONCENTRATION, survey.total)

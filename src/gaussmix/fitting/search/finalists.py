@@ -17,7 +17,6 @@ from gaussmix.fitting.search.moves import Moves
 from gaussmix.fitting.search.race import Ranking, Round, Search
 from gaussmix.sources.base import Source
 from gaussmix.sources.memory import ArraySource
-from gaussmix.stats import Components
 
 _STRAYS = 500
 _MOST_RARE_CLUSTERS = 8
@@ -96,7 +95,7 @@ def _find_strays(problem: Problem, search: Search, leader: Estimate) -> _Strays 
     sample, survey = problem.sample, problem.survey
     # A small component may have taken several rare clusters, so its rows count as strays too.
     large = leader.weights >= min(_STRAYS / survey.n_rows, 0.01, leader.weights.max())
-    bulk = Components(np.where(large, leader.log_weights, -np.inf), leader.means, leader.factors)
+    bulk = leader._replace(log_weights=np.where(large, leader.log_weights, -np.inf)).components
     scores = sample.backend.evaluate(sample.rows, bulk).logpdf
     reach = math.log(survey.n_rows)
     limit = np.median(scores) - math.sqrt(problem.d * reach) - reach - 3

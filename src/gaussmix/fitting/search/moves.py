@@ -5,9 +5,9 @@ from typing import cast
 import numpy as np
 
 from gaussmix._types import Floats, Ints
+from gaussmix.covariance import pooled
 from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.search.starts import Starts
-from gaussmix.linalg import diagonals, pooled
 from gaussmix.stats import Components
 
 
@@ -23,7 +23,7 @@ class Moves:
             starts.rng,
         )
         self.labels = label_rows(starts, leader.components)
-        self.units = np.sqrt(pooled(diagonals(leader.covs), leader.weights)[0, 0])
+        self.units = np.sqrt(pooled(leader.variances, leader.weights)[0, 0])
         self.rows = starts.raw / self.units
         self._without: dict[int, Ints] = {}
 
@@ -44,7 +44,7 @@ class Moves:
         if component not in self._without:
             log_weights = np.maximum(self.leader.log_weights, -700)
             log_weights[0, component] = log_weights[0, self.k :] = -np.inf
-            others = Components(log_weights, self.leader.means, self.leader.factors)
+            others = self.leader._replace(log_weights=log_weights).components
             members = self.labels == component
             labels = self._without[component] = self.labels.copy()
             labels[members] = label_rows(self.starts, others, members)

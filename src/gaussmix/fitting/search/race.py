@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussmix._types import Ints, Mask
+from gaussmix.covariance import Form
 from gaussmix.fitting.em.batch import Estimate, join, pick
 from gaussmix.fitting.em.loop import State, expect, from_partition, run
+from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.em.stopping import RemainingGain
 from gaussmix.fitting.progress import Report
-from gaussmix.fitting.rules.likelihood import Rule
 from gaussmix.fitting.search.moves import Moves
 from gaussmix.fitting.search.soundness import SHORTFALL, CollapseCheck, Flaw
 from gaussmix.fitting.search.starts import Starts
-from gaussmix.linalg import Form
 from gaussmix.sources.base import Source
 
 # The multiply-adds that a search at effort 1 may spend: about a third of a second on two cores.
@@ -52,12 +52,6 @@ class Ranking(NamedTuple):
         return pick(self, order[np.arange(len(order)) - sizes.searchsorted(sizes) < keep])
 
 
-def pass_work(rows: int, d: int, k: int, form: Form) -> float:
-    """About how many multiply-adds one model's pass and update take."""
-    products = {Form.DIAGONAL: 0, Form.TIED: d * d, Form.FULL: k * d * d}[form]
-    return (rows + 4 * d + 300) * (products + k * (4 * d + 40))
-
-
 def sample_size(d: int, k: int, form: Form, effort: float) -> int:
     return int(
         max(8000, k * (6 * (d + 1) if form is Form.FULL else 40), 10 * min(d, 1000)) * max(1, effort) ** 0.5
@@ -88,7 +82,7 @@ class Search:
     def contest(self, source: Source, starts: Estimate, sizes: Ints, rounds: list[Round]) -> Ranking:
         """Run models as one batch, dropping the worst before each round."""
         survey = source.survey
-        work = pass_work(survey.n_rows, len(survey.mean), int(sizes.max()), self.rule.form)
+        work = self.rule.form.pass_work(survey.n_rows, len(survey.mean), int(sizes.max()))
         state, converged = expect(source, starts), np.zeros(len(sizes), bool)
         self.spent += 2 * len(sizes) * work
         for round_ in rounds:
@@ -126,7 +120,7 @@ class Search:
     def find(self, k: int, effort: float, report: Report, seeds: tuple[Ints, ...] = ()) -> Ranking:
         """The few best models with k components, the best first. ``seeds`` are extra starts."""
         survey, budget = self.source.survey, BUDGET * effort
-        work = pass_work(survey.n_rows, len(survey.mean), k, self.rule.form)
+        work = self.rule.form.pass_work(survey.n_rows, len(survey.mean), k)
         width = int(np.clip(budget / (4 * _PASSES * work), 1, max(1, _WIDEST * effort)))
         entrants = max(width, round(_NARROWEST * min(effort, 1) ** 0.5))
         rounds = [

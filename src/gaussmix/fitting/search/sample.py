@@ -6,12 +6,12 @@ import numpy as np
 
 from gaussmix._types import Floats, Mask
 from gaussmix.backends.native import NativeBackend
+from gaussmix.covariance import Form
 from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.em.loop import expect, from_partition, run
 from gaussmix.fitting.em.stopping import RemainingGain
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
-from gaussmix.linalg import Form, diagonals
 from gaussmix.sources.base import Source
 from gaussmix.sources.memory import ArraySource
 
@@ -94,9 +94,9 @@ class Sample:
         floor: Floats = np.maximum(np.maximum(_FLOOR * spread, np.square(rounding)), 1e-300)
         return floor
 
-    def at_floor(self, factors: Floats) -> Mask:
+    def at_floor(self, estimate: Estimate) -> Mask:
         """Which columns of each covariance have next to no variance once the earlier ones are known."""
-        flat: Mask = np.square(diagonals(factors)) * self.floor > 0.01
+        flat: Mask = np.square(estimate.form.diagonals(estimate.factors)) * self.floor > 0.01
         return flat
 
     def overall(self, form: Form) -> Estimate:

@@ -6,9 +6,9 @@ from typing import cast
 import numpy as np
 
 from gaussmix._types import Floats, Ints
+from gaussmix.covariance import Form, pooled
 from gaussmix.fitting.em.loop import State
 from gaussmix.fitting.search.sample import Sample
-from gaussmix.linalg import diagonals, form_of, pooled
 from gaussmix.stats import Survey
 
 # A component is thin if, in some direction, its variance is below these shares both of all the data's
@@ -57,20 +57,20 @@ class CollapseCheck:
         """Each component's worst flaw, (m, k), for models fitted to these rows with ``sizes`` components."""
         estimate, sample = state.estimate, self.sample
         rows = self.rows(state, survey)
-        overall = sample.overall(form_of(estimate.covs))
+        form, overall = estimate.form, sample.overall(estimate.form)
         # A column that the others determine in all the data is flat in every component, and harmless.
-        flat = (sample.at_floor(estimate.factors) & ~sample.at_floor(overall.factors)).any(axis=2)
-        tied_below = np.minimum(sample.grain**2 / 12, diagonals(overall.covs) / 20)
-        ties = (diagonals(estimate.covs) < tied_below).any(axis=2)
+        flat = (sample.at_floor(estimate) & ~sample.at_floor(overall)).any(axis=2)
+        tied_below = np.minimum(sample.grain**2 / 12, overall.variances / 20)
+        ties = (estimate.variances < tied_below).any(axis=2)
         thin = np.zeros(rows.shape, bool)
-        suspects = (_thinnest(estimate.factors, overall.covs, _OF_ALL) < _OF_ALL).any(axis=1)
+        suspects = (_thinnest(estimate.factors, overall.covs, form, _OF_ALL) < _OF_ALL).any(axis=1)
         if suspects.any():
             within = pooled(estimate.covs[suspects], estimate.weights[suspects])
             many = rows[suspects] > max(50, 5 * self.fewest)
             limit = np.where(many, _OF_POOLED_WITH_MANY_ROWS, _OF_POOLED)
             factors = estimate.factors[suspects]
-            thin[suspects] = (_thinnest(factors, within, _OF_POOLED) < limit) & (
-                _thinnest(factors, overall.covs, _OF_ALL) < _OF_ALL
+            thin[suspects] = (_thinnest(factors, within, form, _OF_POOLED) < limit) & (
+                _thinnest(factors, overall.covs, form, _OF_ALL) < _OF_ALL
             )
         flaws = np.maximum(np.maximum(thin * Flaw.THIN, ties * Flaw.TIES), flat * Flaw.FLAT) * (rows > 1e-6)
         held = np.minimum(estimate.weights * max(survey.n_rows, survey.total), rows + SHORTFALL)
@@ -93,16 +93,16 @@ class CollapseCheck:
         return f"component {worst} {words}" + (f" ({others} more collapsed too)" if others else "")
 
 
-def _thinnest(factors: Floats, reference: Floats, limit: float) -> Floats:
+def _thinnest(factors: Floats, reference: Floats, form: Form, limit: float) -> Floats:
     """The least ratio, over directions, of each component's variance to the reference's.
 
     Ratios above ``limit`` are only bounded from below, which saves most eigenvalue problems.
     """
-    if factors.ndim == 3:
+    if form is Form.DIAGONAL:
         ratios: Floats = 1 / (np.square(factors) * reference).max(axis=2)
         return ratios
     relative = factors.swapaxes(2, 3) @ reference @ factors
-    largest = np.abs(diagonals(relative).sum(axis=2))
+    largest = np.abs(form.diagonals(relative).sum(axis=2))
     unsure = largest * limit > 1
     largest[unsure] = np.linalg.eigvalsh(np.nan_to_num(relative[unsure]))[:, -1]
     return cast(Floats, 1 / np.maximum(largest, 1e-300))

@@ -8,10 +8,11 @@ from typing import cast
 import numpy as np
 
 from gaussmix._types import Floats, Ints
+from gaussmix.covariance import Form
 from gaussmix.fitting.em.loop import partition_moments
 from gaussmix.fitting.search.kmeans import plus_plus
 from gaussmix.fitting.search.sample import Sample
-from gaussmix.linalg import Form, log_root_det, outer, per_matrix
+from gaussmix.stats import Moments
 
 _LLOYD_STEPS = 20
 # Wider data is neither whitened nor agglomerated with full covariances.
@@ -122,7 +123,8 @@ class Starts:
         parts = min(n, self.most + min(max(self.most, 12), 64))
         small = self._kmeans_of_all(self.standardised, parts)
         form = Form.FULL if parts * parts * d**3 < 2e7 else Form.DIAGONAL
-        counts, means, covs = partition_moments(self.sample.source, small[None], parts, form)
+        moments = partition_moments(self.sample.source, small[None], parts, form)
+        counts, means, covs = moments[:3]
         counts *= n / counts.sum()
         # One row's worth of the pooled variances keeps the smallest parts from being singular.
         ridge = np.square(
@@ -130,33 +132,29 @@ class Starts:
         )
         ridge = ridge if form is Form.DIAGONAL else np.diag(ridge)
 
-        def cost(counts: Floats, covs: Floats) -> Floats:
-            shrunk = covs + (ridge - covs) / per_matrix(counts + 1, covs)
-            return -counts * log_root_det(self.sample.backend.factorize(shrunk, self.sample.floor)[0])
+        def cost(moments: Moments) -> Floats:
+            shrunk = moments.covs + (ridge - moments.covs) / form.per_matrix(moments.counts + 1)
+            factors = self.sample.backend.factorize(shrunk, self.sample.floor)[0]
+            return -moments.counts * form.log_root_det(factors)
 
-        def union(part: int) -> tuple[Floats, Floats, Floats]:
+        def union(part: int) -> Moments:
             """The moments of one part merged with each."""
-            total, apart = counts + counts[0, part], means - means[0, part]
-            share = counts / np.maximum(total, 1e-300)
-            far = per_matrix(share, covs)
-            merged = covs[0, part] + far * (covs - covs[0, part] + (1 - far) * outer(apart, covs))
-            return total, means[0, part] + share[..., None] * apart, merged
+            return Moments(counts[:, [part]], means[:, [part]], covs[:, [part]], form).merged(moments)
 
         def price(part: int) -> None:
-            total, _, merged = union(part)
             losses[part] = losses[:, part] = np.where(
-                owner == np.arange(parts), cost(total, merged)[0] - own - own[part], np.inf
+                owner == np.arange(parts), cost(union(part))[0] - own - own[part], np.inf
             )
             losses[part, part] = np.inf
 
-        owner, own, losses = np.arange(parts), cost(counts, covs)[0], np.empty((parts, parts))
+        owner, own, losses = np.arange(parts), cost(moments)[0], np.empty((parts, parts))
         for part in range(parts):
             price(part)
         partitions = dict.fromkeys(range(parts, self.most + 1), small)
         for k in range(parts - 1, max(min(self.sizes), 2) - 1, -1):
             kept, gone = divmod(int(losses.argmin()), parts)
             own[kept] += own[gone] + losses[kept, gone]
-            counts[0, kept], means[0, kept], covs[0, kept] = (moment[0, gone] for moment in union(kept))
+            counts[0, kept], means[0, kept], covs[0, kept] = (moment[0, gone] for moment in union(kept)[:3])
             owner[owner == gone] = kept
             losses[gone] = losses[:, gone] = np.inf
             price(kept)

@@ -10,12 +10,13 @@ import numpy as np
 from gaussmix._types import Floats, Rows
 from gaussmix.backends import Backend
 from gaussmix.backends.native import SINGULAR
+from gaussmix.covariance import Form
 from gaussmix.distributions import Mixture
-from gaussmix.fitting.em.batch import Estimate, Moments
+from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.em.loop import expect
-from gaussmix.fitting.rules.likelihood import Rule
-from gaussmix.linalg import Form, diagonals, per_matrix, pooled
+from gaussmix.fitting.em.rule import Rule
 from gaussmix.sources.memory import ArraySource
+from gaussmix.stats import Moments
 
 # After n rows, the recent moments span about the geometric mean of n and this many rows.
 _SPAN = 1000
@@ -84,9 +85,9 @@ class Learner(NamedTuple):
             raise ValueError("The log-likelihood of the chunk overflowed. Check it for extreme values.")
         total = self.whole.counts.sum()
         least, kept = method.fewest * total / self.rows, (1 - method.forgetting) ** n
-        whole = merged(_faded(self.whole, kept, least), state.moments)
+        whole = _faded(self.whole, kept, least).merged(state.moments)
         room = max(self._span - n, 0) * total / self.rows
-        recent = merged(_faded(self.recent, min(room / self.recent.counts.sum(), kept), least), state.moments)
+        recent = _faded(self.recent, min(room / self.recent.counts.sum(), kept), least).merged(state.moments)
         guide = _maximised(method.rule, recent, self.guide.memory)
         return Learner(method, guide, recent, whole, self.rows * kept + n)
 
@@ -105,25 +106,14 @@ def _faded(moments: Moments, kept: float, least: float) -> Moments:
     return moments._replace(counts=np.clip(least, kept * moments.counts, moments.counts))
 
 
-def merged(earlier: Moments, later: Moments) -> Moments:
-    """The moments of two sets of rows together."""
-    counts = earlier.counts + later.counts
-    share = later.counts / np.where(counts > 0, counts, 1.0)
-    means = earlier.means + share[..., None] * (later.means - earlier.means)
-    if earlier.covs.shape[1] == 1:
-        share = later.counts.sum(axis=1, keepdims=True) / counts.sum(axis=1, keepdims=True)
-    share = per_matrix(share, earlier.covs)
-    return Moments(counts, means, (1 - share) * earlier.about(means).covs + share * later.about(means).covs)
-
-
 def implied_moments(model: Mixture, total: float, form: Form, added: float) -> Moments:
     """The moments of rows, of this total weight, whose fit would be the model."""
     estimate = Estimate.of(model, form)
     counts, covs = total * estimate.weights, estimate.covs
     if form is Form.DIAGONAL:
-        covs = np.broadcast_to(diagonals(covs), estimate.means.shape)
-    covs = (pooled(covs, counts) if form is Form.TIED else covs).copy()
+        covs = np.broadcast_to(estimate.variances, estimate.means.shape)
+    covs = form.shared_out(covs, counts).copy()
     # The M-step will add its amount again. A model with less than that was not fitted with it.
-    if added and (covs if covs.ndim == 3 else np.linalg.eigvalsh(covs)).min() >= 0.999 * added:
-        diagonals(covs)[...] -= added
-    return Moments(counts, estimate.means, covs)
+    if added and (covs if form is Form.DIAGONAL else np.linalg.eigvalsh(covs)).min() >= 0.999 * added:
+        form.diagonals(covs)[...] -= added
+    return Moments(counts, estimate.means, covs, form)
