@@ -13,9 +13,15 @@ from typing import Any
 
 # From the old module and name to today's, without "gaussmix.".
 MOVED = {
-    "distributions.slices.Slicer": "distributions.algebra.slices.Slicer",
     "fitting.batch.Estimate": "_moved.FormlessEstimate",
     "fitting.batch.Moments": "_moved.FormlessMoments",
+    "distributions.slices.Slicer": "_moved.Remains",
+    "distributions.spread.ByCovariance": "distributions.covariances.ByCovariance",
+    "distributions.spread.ByPrecision": "distributions.covariances.ByPrecision",
+    "distributions.spread.Diagonal": "distributions.covariances.Diagonal",
+    "distributions.spread.Split": "_moved.Remains",
+    "fitting.batch.Estimate": "fitting.em.batch.Estimate",
+    "fitting.batch.Moments": "fitting.em.batch.Moments",
     "fitting.families.Family": "fitting.rules.families.Family",
     "fitting.pooling.Pooled": "fitting.inference.pooling.Pooled",
     "fitting.prior.Prior": "fitting.rules.prior.Prior",

@@ -14,8 +14,8 @@ from gaussmix.covariance import Form
 from gaussmix.distributions import checks, factoring
 from gaussmix.distributions.algebra.drawing import draw_gaps, draw_rows
 from gaussmix.distributions.algebra.updates import mapped, observed
+from gaussmix.distributions.covariances import Covariances, others
 from gaussmix.distributions.scoring import score
-from gaussmix.distributions.spread import Spread, others
 from gaussmix.errors import column_label, require_memory
 from gaussmix.stats import Components, Scores, log_weights
 from gaussmix.tables import checked_names, matched, on_device, positions, shaped_like, with_gaps_filled
@@ -23,7 +23,7 @@ from gaussmix.tables import checked_names, matched, on_device, positions, shaped
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from gaussmix.distributions.algebra.univariate import Lines
+    from gaussmix.distributions.algebra.univariate import Univariate
     from gaussmix.distributions.conditional import Conditional
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -51,31 +51,45 @@ def read_only(array: Floats) -> Floats:
 class Distribution:
     _weights: Floats
     _means: Floats
-    _spread: Spread
+    _covariances: Covariances
     _names: Names
     _components: Components
 
     def _hold(
-        self, weights: Floats, means: Floats, spread: Spread, names: Names, logs: Floats | None = None
+        self,
+        weights: Floats,
+        means: Floats,
+        covariances: Covariances,
+        names: Names,
+        logs: Floats | None = None,
     ) -> Self:
         """``logs`` stands in for the log of any weight that has underflowed."""
         weights, means = np.ascontiguousarray(weights), np.ascontiguousarray(means)
         logs = (
             log_weights(weights) if logs is None else np.where(weights > 1e-300, log_weights(weights), logs)
         )
-        components = Components(logs[None], means[None], factors := spread.factors[None], Form.of(factors))
+        components = Components(
+            logs[None], means[None], factors := covariances.factors[None], Form.of(factors)
+        )
         self.__dict__.update(
-            _weights=weights, _means=means, _spread=spread, _names=names, _components=components
+            _weights=weights, _means=means, _covariances=covariances, _names=names, _components=components
         )
         return self
 
     @classmethod
     def _of(
-        cls, weights: Floats, means: Floats, spread: Spread, names: Names, logs: Floats | None = None
+        cls,
+        weights: Floats,
+        means: Floats,
+        covariances: Covariances,
+        names: Names,
+        logs: Floats | None = None,
     ) -> Self:
-        return cls.__new__(cls)._hold(weights, means, spread, names, logs)
+        return cls.__new__(cls)._hold(weights, means, covariances, names, logs)
 
-    def _like(self, means: Floats, spread: Spread, names: Names, evidence: Floats | None = None) -> Self:
+    def _like(
+        self, means: Floats, covariances: Covariances, names: Names, evidence: Floats | None = None
+    ) -> Self:
         """New components under the same weights, or under weights times exp(evidence)."""
         weights, logs = self._weights, self._components.log_weights[0]
         if evidence is not None and len(weights) > 1:
@@ -87,7 +101,12 @@ class Distribution:
             logs -= logs.max()
             logs -= np.log(np.exp(logs).sum())
             weights = np.exp(logs)
-        return self._of(weights, means, spread, names, logs)
+        return self._of(weights, means, covariances, names, logs)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        covariances = state.get("_spread") or state["_covariances"]
+        logs = state["_components"].log_weights[0]
+        self._hold(state["_weights"], state["_means"], covariances, state["_names"], logs)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(
@@ -136,7 +155,7 @@ class Distribution:
     def _draw(self, n: int, seed: Seed) -> tuple[Floats, Ints]:
         n = checks.count(n, "n")
         require_memory(8.0 * n * (self._d + 4), f"A sample of {n:,} rows", "Draw it a part at a time.")
-        return draw_rows(self._weights, self._means, self._spread, n, checks.generator(seed))
+        return draw_rows(self._weights, self._means, self._covariances, n, checks.generator(seed))
 
     def marginal(self, columns: Column | Iterable[Column]) -> Self:
         """The distribution of some columns, in the order asked for.
@@ -148,7 +167,7 @@ class Distribution:
         kept = positions(columns, self._names, self._d)
         if not kept:
             raise ValueError("A marginal needs a column. List at least one.")
-        return self._like(self._means[:, kept], self._spread.marginal(kept), self._named(kept))
+        return self._like(self._means[:, kept], self._covariances.marginal(kept), self._named(kept))
 
     def condition(self, values: Mapping[Any, Any]) -> Self:
         """The distribution of the other columns, in the model's order, given ``{column: value}``.
@@ -175,13 +194,13 @@ class Distribution:
         known = [j for j, value in zip(given, x, strict=True) if not np.isnan(value)]
         if not known:
             return self.marginal(free)
-        spread = self._spread if known == given else self._spread.marginal(known + free)
+        covariances = self._covariances if known == given else self._covariances.marginal(known + free)
         places = (
             (given, free)
             if known == given
             else (list(range(len(known))), list(range(len(known), len(known + free))))
         )
-        split = spread.split(*places)
+        split = covariances.split(*places)
         deviations = (x[~np.isnan(x)] - self._means[:, known])[..., None]
         means = self._means[:, free] + (0 if split.gain is None else (split.gain @ deviations)[..., 0])
         return self._like(means, split.free, self._named(free), split.given.log_densities(deviations)[:, 0])
@@ -219,7 +238,7 @@ class Distribution:
         matrix = self._matrix(A, "A")
         shift = 0.0 if b is None else checks.vector(b, "b", 1 if np.ndim(b) == 0 else len(matrix))
         named = checked_names(names, len(matrix))
-        return self._like(self._means @ matrix.T + shift, mapped(self._spread, matrix, named), named)
+        return self._like(self._means @ matrix.T + shift, mapped(self._covariances, matrix, named), named)
 
     def observe(self, H: ArrayLike, y: ArrayLike, noise_cov: ArrayLike) -> Self:
         """The distribution of x once y = H x + noise is seen: H (m, d), y (m,), noise_cov (m, m) or a number.
@@ -231,14 +250,14 @@ class Distribution:
         matrix = self._matrix(H, "H")
         m, noise = len(matrix), checks.finite(noise_cov, "noise_cov")
         covs = np.full((1, m), noise) if noise.ndim == 0 else checks.square(noise, "noise_cov", m)
-        evidence, means, spread = observed(
+        evidence, means, covariances = observed(
             self._means,
-            self._spread,
+            self._covariances,
             matrix,
             checks.vector(y, "y", m),
             factoring.of_covariances(covs, None, "noise_cov"),
         )
-        return self._like(means, spread, self._names, evidence)
+        return self._like(means, covariances, self._names, evidence)
 
     @row_wise
     def impute(self, X: Any, draws: int | None = None, seed: Seed = None, *, return_std: bool = False) -> Any:
@@ -263,7 +282,9 @@ class Distribution:
             )
         draws, rng = checks.count(draws, "draws", 1), checks.generator(seed)
         require_memory(8.0 * draws * (rows.size + 100), f"{draws:,} completed tables", "Ask for fewer draws.")
-        completed = (draw_gaps(rows, self._components, self._spread, self._names, rng) for _ in range(draws))
+        completed = (
+            draw_gaps(rows, self._components, self._covariances, self._names, rng) for _ in range(draws)
+        )
         return [with_gaps_filled(X, self._names, rows, table) for table in completed]
 
     def cdf(self, upper: Any, lower: Any = None) -> Floats:
@@ -293,18 +314,18 @@ class Distribution:
             )
         mass = np.zeros(len(high))
         for c in np.flatnonzero(self._weights).tolist():
-            mass += self._weights[c] * box_probability(self._means[c], self._spread.pick(c), low, high)
+            mass += self._weights[c] * box_probability(self._means[c], self._covariances.pick(c), low, high)
         return np.minimum(mass, 1.0)
 
-    def _line(self, what: str) -> Lines:
-        from gaussmix.distributions.algebra.univariate import Lines
+    def _univariate(self, what: str) -> Univariate:
+        from gaussmix.distributions.algebra.univariate import Univariate
 
         if self._d > 1:
             raise ValueError(
                 f"{what} needs one column, and the model has {self._d}. Take its marginal first."
             )
-        sds = np.sqrt(np.broadcast_to(self._spread.variances, self._means.shape))
-        return Lines(self._weights[:, None], self._means, sds)
+        sds = np.sqrt(np.broadcast_to(self._covariances.variances, self._means.shape))
+        return Univariate(self._weights[:, None], self._means, sds)
 
     def quantile(self, q: ArrayLike) -> Any:
         """The quantiles of a one-column model, in the shape of q. They hold their digits far into the tails.
@@ -313,7 +334,7 @@ class Distribution:
         >>> gx.Gaussian(10, 4).quantile([0.025, 0.5]).round(2)
         array([ 6.08, 10.  ])
         """
-        line, levels = self._line("quantile"), checks.probabilities(q, "q")
+        line, levels = self._univariate("quantile"), checks.probabilities(q, "q")
         return line.take(np.zeros(levels.size, np.intp)).quantile(levels.ravel()).reshape(levels.shape)[()]
 
     def save(self, path: str | os.PathLike[str]) -> None:

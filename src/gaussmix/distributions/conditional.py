@@ -45,11 +45,17 @@ class Conditional:
         if not self._given:
             raise ValueError("A conditional needs a given column. List at least one.")
         self._free = model._free(self._given)
-        split = model._spread.split(self._given, self._free)
+        split = model._covariances.split(self._given, self._free)
         self._marginal = model._like(model._means[:, self._given], split.given, model._named(self._given))
         self._slicer = Slicer(
             self._marginal._components, self._marginal.names, model._means[:, self._free], split
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_model": self._model, "_given": self._given}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Conditional.__init__(self, state["_model"], state["_given"])
 
     @property
     def given(self) -> tuple[Column, ...]:
@@ -97,7 +103,7 @@ class Conditional:
 
         def quantiles(slices: Slices) -> Floats:
             found = [
-                lines.quantile(float(level)) for lines in map(slices.lines, range(a)) for level in levels
+                lines.quantile(float(level)) for lines in map(slices.univariate, range(a)) for level in levels
             ]
             return np.reshape(found, (a, len(levels), slices.weights.shape[1])).transpose(2, 0, 1)
 
@@ -107,9 +113,9 @@ class Conditional:
         """The highest mode of the free columns together: (n, free)."""
         a = len(self._free)
         if a == 1:
-            return self._map(X, (1,), lambda slices: slices.lines(0).highest_mode()[:, None])
+            return self._map(X, (1,), lambda slices: slices.univariate(0).highest_mode()[:, None])
         return self._map(
-            X, (a,), lambda slices: slices.hills().highest_modes(), a * a * len(self._model._weights) // 4
+            X, (a,), lambda slices: slices.landscape().highest_modes(), a * a * len(self._model._weights) // 4
         )
 
     def interval(self, X: Any, probability: float = 0.95) -> Floats:
@@ -129,7 +135,7 @@ class Conditional:
 
         def regions(block: slice) -> list[tuple[Any, Floats]]:
             cuts = self._slicer.cut(rows[block], block.start)
-            return [(places, slices.lines(0).densest_region(level)) for places, slices in cuts]
+            return [(places, slices.univariate(0).densest_region(level)) for places, slices in cuts]
 
         blocks = self._blocks(len(rows), 2)
         found = in_parallel(regions, blocks)
@@ -164,7 +170,7 @@ class Conditional:
     def sample(self, X: Any, seed: Seed = None) -> Floats:
         """One draw for each row: (n, free)."""
         model, joint = self._model, self._joined(self._rows(X), np.nan)
-        return draw_gaps(joint, model._components, model._spread, model.names, checks.generator(seed))[
+        return draw_gaps(joint, model._components, model._covariances, model.names, checks.generator(seed))[
             :, self._free
         ]
 

@@ -1,4 +1,4 @@
-"""Users' matrices, checked and turned into spreads."""
+"""Users' matrices, checked and turned into Covariances."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Mask, Names
 from gaussmix.backends.native import NativeBackend
-from gaussmix.distributions.spread import ByCovariance, ByPrecision, Diagonal, Spread
+from gaussmix.distributions.covariances import ByCovariance, ByPrecision, Covariances, Diagonal
 from gaussmix.errors import column_label
 
 # As a share of the two standard deviations. Matrices that were made in float32 pass.
@@ -15,7 +15,7 @@ _ASYMMETRY = 1e-6
 _ROUNDING = 2e-15
 
 
-def of_covariances(covs: Floats, names: Names, what: str = "The covariance") -> Spread:
+def of_covariances(covs: Floats, names: Names, what: str = "The covariance") -> Covariances:
     """Check a (k, d) or (k, d, d) stack, and keep it in the most compact form that holds it."""
     subject = _subject(what, len(covs))
     if covs.ndim == 3:
@@ -29,7 +29,7 @@ def of_covariances(covs: Floats, names: Names, what: str = "The covariance") -> 
     return (Diagonal if covs.ndim == 2 else ByCovariance)(factors, covs=covs)
 
 
-def of_precision(precision: Floats, names: Names) -> Spread:
+def of_precision(precision: Floats, names: Names) -> Covariances:
     subject = _subject("The precision", 1)
     precision = _symmetric(precision, names, subject)
     _factored(precision, names, subject)
@@ -37,7 +37,7 @@ def of_precision(precision: Floats, names: Names) -> Spread:
     return ByPrecision(np.linalg.cholesky(precision[:, ::-1, ::-1])[:, ::-1, ::-1], precisions=precision)
 
 
-def of_root(root: Floats, names: Names) -> Spread:
+def of_root(root: Floats, names: Names) -> Covariances:
     if np.triu(root[0], 1).any():
         raise ValueError(
             "L has entries above its diagonal. Give the lower-triangular factor, with cov = L Lᵀ."

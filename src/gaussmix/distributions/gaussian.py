@@ -52,9 +52,9 @@ class Gaussian(Distribution):
     def from_natural(cls, h: ArrayLike, precision: ArrayLike, names: Iterable[str] | None = None) -> Gaussian:
         """From h = precision × mean, (d,), and the precision, (d, d)."""
         shifts, precisions, named = _unpack(h, precision, names, ("h", "precision"))
-        spread = factoring.of_precision(precisions, named)
-        means = spread.colour(np.linalg.solve(spread.factors, shifts[..., None]))[..., 0]
-        return cls._of(np.ones(1), means, spread, named)
+        covariances = factoring.of_precision(precisions, named)
+        means = covariances.colour(np.linalg.solve(covariances.factors, shifts[..., None]))[..., 0]
+        return cls._of(np.ones(1), means, covariances, named)
 
     @classmethod
     def from_cholesky(cls, mean: ArrayLike, L: ArrayLike, names: Iterable[str] | None = None) -> Gaussian:
@@ -70,17 +70,17 @@ class Gaussian(Distribution):
     @property
     def cov(self) -> Floats:
         """(d, d)."""
-        return self._whole(self._spread.covs)
+        return self._whole(self._covariances.covs)
 
     @property
     def precision(self) -> Floats:
         """The inverse of the covariance: (d, d)."""
-        return self._whole(self._spread.precisions)
+        return self._whole(self._covariances.precisions)
 
     @property
     def cholesky(self) -> Floats:
         """The lower-triangular L with covariance L Lᵀ: (d, d)."""
-        return self._whole(self._spread.roots)
+        return self._whole(self._covariances.roots)
 
     @property
     def natural(self) -> tuple[Floats, Floats]:
@@ -88,7 +88,7 @@ class Gaussian(Distribution):
         return read_only(self.precision @ self.mean), self.precision
 
     def _whole(self, stack: Floats) -> Floats:
-        return cast(Floats, self._spread.matrices(read_only(stack))[0])
+        return cast(Floats, self._covariances.matrices(read_only(stack))[0])
 
     def sample(self, n: int, seed: Seed = None) -> Floats:
         """Draw n rows: (n, d).
@@ -110,13 +110,13 @@ class Gaussian(Distribution):
         rows = np.asarray(self._rows(X))
         if not np.isfinite(rows).all():
             rows = self._evaluate(rows, fill=True).filled
-        white = self._spread.whiten((rows - self.mean).T[None])[0]
+        white = self._covariances.whiten((rows - self.mean).T[None])[0]
         distances: Floats = np.sqrt(np.einsum("in,in->n", white, white))
         return distances
 
     def entropy(self) -> float:
         """The differential entropy, in nats."""
-        return float(self._d / 2 - self._spread.log_peaks[0])
+        return float(self._d / 2 - self._covariances.log_peaks[0])
 
     def kl(self, other: Gaussian) -> float:
         """KL(self ‖ other), in nats. Columns are matched by name where both have names.
@@ -125,9 +125,9 @@ class Gaussian(Distribution):
         2.0
         """
         other = self._other_gaussian(other, "kl")
-        relative = other._spread.whiten(self.cholesky[None])[0]
+        relative = other._covariances.whiten(self.cholesky[None])[0]
         ratios = relative.diagonal()
-        shift = other._spread.whiten((self._means - other._means)[..., None])
+        shift = other._covariances.whiten((self._means - other._means)[..., None])
         # Each term is at least 0 by itself, so two close Gaussians do not cancel.
         stretch = np.maximum((ratios - 1) * (ratios + 1) - 2 * np.log(ratios), 0)
         return float(stretch.sum() + np.square(np.tril(relative, -1)).sum() + np.square(shift).sum()) / 2
@@ -139,10 +139,10 @@ class Gaussian(Distribution):
         array([2.])
         """
         other = self._other_gaussian(other, "product")
-        evidence, means, spread = observed(
-            self._means, self._spread, np.eye(self._d), other.mean, other._spread
+        evidence, means, covariances = observed(
+            self._means, self._covariances, np.eye(self._d), other.mean, other._covariances
         )
-        return self._like(means, spread, self._names or other._names), float(evidence[0])
+        return self._like(means, covariances, self._names or other._names), float(evidence[0])
 
     def _other_gaussian(self, other: Gaussian, what: str) -> Gaussian:
         if not isinstance(other, Gaussian):
@@ -153,5 +153,5 @@ class Gaussian(Distribution):
         return aligned
 
     def __repr__(self) -> str:
-        table = components_table(None, self._means, self._spread.variances, self._names, whole=False)
+        table = components_table(None, self._means, self._covariances.variances, self._names, whole=False)
         return f"Gaussian in {counted(self._d, 'column')} (mean ± sd)\n{table}"

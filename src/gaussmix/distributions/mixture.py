@@ -11,9 +11,9 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Names, Seed
 from gaussmix.distributions import checks, factoring
 from gaussmix.distributions.base import Distribution, read_only, row_wise
+from gaussmix.distributions.covariances import ByCovariance, Diagonal
 from gaussmix.distributions.display import components_table, counted
 from gaussmix.distributions.gaussian import Gaussian
-from gaussmix.distributions.spread import ByCovariance, Diagonal
 from gaussmix.errors import require_memory
 from gaussmix.tables import checked_names
 
@@ -77,11 +77,11 @@ class Mixture(Distribution):
     @property
     def covs(self) -> Floats:
         """(k, d, d), whatever the family."""
-        if self._spread.covs.ndim == 2:
+        if self._covariances.covs.ndim == 2:
             require_memory(
                 8.0 * len(self) * self._d**2, "Writing the covariances out in full", "Take a marginal first."
             )
-        return self._spread.matrices(read_only(self._spread.covs), len(self))
+        return self._covariances.matrices(read_only(self._covariances.covs), len(self))
 
     @property
     def mean(self) -> Floats:
@@ -91,7 +91,7 @@ class Mixture(Distribution):
     @property
     def cov(self) -> Floats:
         """The overall covariance: (d, d)."""
-        covs = self._spread.covs
+        covs = self._covariances.covs
         within = np.tensordot(self._weights, covs, 1) if len(covs) > 1 else covs[0]
         apart = (self._means - self.mean) * np.sqrt(self._weights)[:, None]
         return read_only((np.diag(within) if within.ndim == 1 else within) + apart.T @ apart)
@@ -103,7 +103,7 @@ class Mixture(Distribution):
         if not -len(self) <= operator.index(component) < len(self):
             raise IndexError(f"There is no component {component}: they run from 0 to {len(self) - 1}.")
         c = operator.index(component) % len(self)
-        return Gaussian._of(np.ones(1), self._means[c : c + 1], self._spread.pick(c), self._names)
+        return Gaussian._of(np.ones(1), self._means[c : c + 1], self._covariances.pick(c), self._names)
 
     def __iter__(self) -> Iterator[Gaussian]:
         return map(self.__getitem__, range(len(self)))
@@ -147,13 +147,13 @@ class Mixture(Distribution):
         array([[0.]])
         """
         if self._d == 1:
-            _, points, heights = self._line("modes").turning_points(41)
+            _, points, heights = self._univariate("modes").turning_points(41)
             return points[::2, None][np.argsort(-heights[::2], kind="stable")]
-        from gaussmix.distributions.algebra.modes import Hills
+        from gaussmix.distributions.algebra.modes import Landscape
 
-        spread, peaks = self._spread, self._components.log_weights + self._spread.log_peaks
-        return Hills(
-            peaks, self._means[None], spread.matrices(spread.precisions, len(self))[None]
+        covariances, peaks = self._covariances, self._components.log_weights + self._covariances.log_peaks
+        return Landscape(
+            peaks, self._means[None], covariances.matrices(covariances.precisions, len(self))[None]
         ).all_modes()
 
     def boundaries(self, *, tails: bool = False) -> Floats:
@@ -166,7 +166,7 @@ class Mixture(Distribution):
         """
         from gaussmix.distributions.algebra.univariate import takeovers
 
-        _, means, sds = self._line("boundaries")
+        _, means, sds = self._univariate("boundaries")
         points = takeovers(self._components.log_weights[0], means[:, 0], sds[:, 0])
         return points if tails else points[(points >= means.min()) & (points <= means.max())]
 
@@ -188,7 +188,9 @@ class Mixture(Distribution):
         return _mean_and_error(self.logpdf(rows) - other.logpdf(rows))
 
     def _table(self, *, whole: bool) -> str:
-        return components_table(self._weights, self._means, self._spread.variances, self._names, whole=whole)
+        return components_table(
+            self._weights, self._means, self._covariances.variances, self._names, whole=whole
+        )
 
     def __repr__(self) -> str:
         size = f"{counted(len(self), 'Gaussian')} in {counted(self._d, 'column')}"
@@ -199,7 +201,7 @@ def as_mixture(model: Gaussian | Mixture) -> Mixture:
     return (
         model
         if isinstance(model, Mixture)
-        else Mixture._of(model._weights, model._means, model._spread, model.names)
+        else Mixture._of(model._weights, model._means, model._covariances, model.names)
     )
 
 

@@ -12,9 +12,9 @@ from gaussmix._types import Floats, Names
 from gaussmix.atomic import replacing
 from gaussmix.distributions import checks, factoring
 from gaussmix.distributions.base import Distribution
+from gaussmix.distributions.covariances import ByCovariance, ByPrecision, Covariances, Diagonal
 from gaussmix.distributions.gaussian import Gaussian
 from gaussmix.distributions.mixture import Mixture
-from gaussmix.distributions.spread import ByCovariance, ByPrecision, Diagonal, Spread
 from gaussmix.errors import printable, require_memory
 from gaussmix.stats import log_weights
 from gaussmix.tables import checked_names
@@ -30,8 +30,14 @@ def write(model: Distribution, path: str | os.PathLike[str], fit: Mapping[str, A
 
 
 def as_text(model: Distribution, fit: Mapping[str, Any] | None = None) -> str:
-    spread, logs = model._spread, model._components.log_weights[0]
-    structure = "diag" if spread.factors.ndim == 2 else "full" if len(spread.factors) == len(logs) else "tied"
+    covariances, logs = model._covariances, model._components.log_weights[0]
+    structure = (
+        "diag"
+        if covariances.factors.ndim == 2
+        else "full"
+        if len(covariances.factors) == len(logs)
+        else "tied"
+    )
     underflowed = (logs != log_weights(model._weights)).any()
     fields = {
         "format": FORMAT,
@@ -43,9 +49,9 @@ def as_text(model: Distribution, fit: Mapping[str, Any] | None = None) -> str:
         "weights": model._weights.tolist(),
         "log_weights": [None if log == -np.inf else log for log in logs.tolist()] if underflowed else None,
         "means": model._means.tolist(),
-        "covs": spread.covs.tolist(),
-        "precisions": spread.precisions.tolist() if isinstance(spread, ByPrecision) else None,
-        "precision_factors": spread.factors.tolist(),
+        "covs": covariances.covs.tolist(),
+        "precisions": covariances.precisions.tolist() if isinstance(covariances, ByPrecision) else None,
+        "precision_factors": covariances.factors.tolist(),
     }
     lines = [
         f' "{key}": {json.dumps(value, allow_nan=False)}'
@@ -129,9 +135,11 @@ def _model(fields: dict[str, Any]) -> Gaussian | Mixture:
     if not isinstance(fields.get("names"), list | None):
         raise ValueError("names is not a list. Give a string for each column.")
     names = checked_names(fields.get("names"), d)
-    spread = _spread(fields, {"diag": (k, d), "tied": (1, d, d), "full": (k, d, d)}[structure], names)
+    covariances = _covariances(
+        fields, {"diag": (k, d), "tied": (1, d, d), "full": (k, d, d)}[structure], names
+    )
     return (Gaussian if kind == "gaussian" else Mixture)._of(
-        weights, means, spread, names, _logs(fields, weights)
+        weights, means, covariances, names, _logs(fields, weights)
     )
 
 
@@ -144,7 +152,7 @@ def _logs(fields: dict[str, Any], weights: Floats) -> Floats | None:
     return logs
 
 
-def _spread(fields: dict[str, Any], shape: tuple[int, ...], names: Names) -> Spread:
+def _covariances(fields: dict[str, Any], shape: tuple[int, ...], names: Names) -> Covariances:
     covs = _numbers(fields, "covs", shape)
     if fields.get("precision_factors") is None:
         return factoring.of_covariances(covs, names)

@@ -119,7 +119,7 @@ class Checkpoint:
 def _options(problem: Problem, family: Family, init: Mixture | Ints | None, seed: Seed) -> dict[str, Any]:
     """How long to run, and on what, may change between runs. These may not."""
     settings = problem.settings
-    start = (init.weights, init.means, init._spread.covs) if isinstance(init, Mixture) else (init,)
+    start = (init.weights, init.means, init._covariances.covs) if isinstance(init, Mixture) else (init,)
     return {
         "k": problem.k,
         "covariance": family.code,

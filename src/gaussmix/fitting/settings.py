@@ -90,7 +90,7 @@ def with_values(values: Mapping[str, Any], k: int, d: int, init: Mixture | None)
     model = Mixture(**(rest | dict(values)))
     if model.means.shape != (k, d):
         raise ValueError(f"fixed describes means of shape {model.means.shape}, and this fit has {(k, d)}.")
-    parts = model.weights, model.means, model._spread.covs
+    parts = model.weights, model.means, model._covariances.covs
     return Fixed(
         *(part[None].copy() if name in values else None for name, part in zip(_PARTS, parts, strict=True))
     ), model

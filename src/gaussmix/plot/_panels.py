@@ -128,4 +128,4 @@ def _visible(cut: Scene) -> Scene:
     """Without the components that are too light to see, whose extrapolated means would stretch the axis."""
     model = cut.model
     weights = np.where(model.weights > 1e-4, model.weights, 0)
-    return cut._replace(model=model._of(weights / weights.sum(), model.means, model._spread, None))
+    return cut._replace(model=model._of(weights / weights.sum(), model.means, model._covariances, None))

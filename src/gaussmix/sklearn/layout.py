@@ -6,7 +6,7 @@ import numpy as np
 
 from gaussmix._types import Floats
 from gaussmix.distributions import checks, factoring
-from gaussmix.distributions.spread import upper_root
+from gaussmix.distributions.covariances import upper_root
 from gaussmix.fitting.rules.families import Family
 
 

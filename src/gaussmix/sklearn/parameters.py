@@ -139,5 +139,5 @@ class MixtureParameters(DensityMixin, Estimator):  # type: ignore[misc]
         counts = rng.multinomial(n, weights / weights.sum())
         rows = rng.standard_normal((n, d))
         for c, own in enumerate(np.split(rows, counts.cumsum()[:-1])):
-            own[:] = model.means[c] + model._spread.pick(c).colour(own.T[None])[0].T
+            own[:] = model.means[c] + model._covariances.pick(c).colour(own.T[None])[0].T
         return rows, np.arange(k).repeat(counts)

@@ -4,19 +4,19 @@ import numpy as np
 from scipy.special import ndtr
 
 from gaussmix._types import Floats
-from gaussmix.distributions.spread import Spread
+from gaussmix.distributions.covariances import Covariances
 
 
-def box_probability(mean: Floats, spread: Spread, lower: Floats, upper: Floats) -> Floats:
+def box_probability(mean: Floats, covariances: Covariances, lower: Floats, upper: Floats) -> Floats:
     """The mass of one Gaussian in each of n boxes, whose corners are (n, d)."""
-    sds = np.sqrt(spread.variances[0])
+    sds = np.sqrt(covariances.variances[0])
     low, high = (lower - mean) / sds, (upper - mean) / sds
     # The upper tail is mirrored, since its digits would be lost beside 1.
     sides: Floats = np.where(low > 0, ndtr(-low) - ndtr(-high), ndtr(high) - ndtr(low))
     mass: Floats = sides.prod(axis=1)
-    if spread.factors.ndim == 2:
+    if covariances.factors.ndim == 2:
         return mass
-    correlation = spread.covs[0] / sds / sds[:, None]
+    correlation = covariances.covs[0] / sds / sds[:, None]
     bounded = np.isfinite(low) | np.isfinite(high)
     for row in np.flatnonzero((bounded.sum(axis=1) > 1) & sides.all(axis=1)):
         used = bounded[row]

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Names, Rows
+from gaussmix.distributions.covariances import Covariances
 from gaussmix.distributions.scoring import score
-from gaussmix.distributions.spread import Spread
 from gaussmix.stats import Components
 
 _BLOCK_CELLS = 2**20
@@ -32,18 +32,18 @@ def members(labels: Ints, d: int) -> Iterator[tuple[int, Ints]]:
 
 
 def draw_rows(
-    weights: Floats, means: Floats, spread: Spread, n: int, rng: "np.random.Generator"
+    weights: Floats, means: Floats, covariances: Covariances, n: int, rng: "np.random.Generator"
 ) -> tuple[Floats, Ints]:
     """The draws are continuous in the parameters, since they go through Cholesky factors."""
     rows = rng.standard_normal((n, means.shape[1]))
     labels = choose_components(weights, rng.random(n))
     for component, own in members(labels, means.shape[1]):
-        rows[own] = means[component] + spread.pick(component).colour(rows[own].T[None])[0].T
+        rows[own] = means[component] + covariances.pick(component).colour(rows[own].T[None])[0].T
     return rows, labels
 
 
 def draw_gaps(
-    rows: Rows, components: Components, spread: Spread, names: Names, rng: "np.random.Generator"
+    rows: Rows, components: Components, covariances: Covariances, names: Names, rng: "np.random.Generator"
 ) -> Floats:
     """Return the rows with each gap drawn given the rest of its row.
 
@@ -60,7 +60,7 @@ def draw_gaps(
         labels = choose_components(posterior[gappy], rng.random(len(gappy)))
         normals = rng.standard_normal((len(gappy), d))
         for component, own in members(labels, d):
-            given, single = block[gappy[own]], spread.pick(component)
+            given, single = block[gappy[own]], covariances.pick(component)
             free = components.means[0, component] + single.colour(normals[own].T[None])[0].T
             centred = Components(np.zeros((1, 1)), np.zeros((1, 1, d)), single.factors[None], single.form)
             moved = free + score(given - free, centred, names, fill=True).filled

@@ -14,7 +14,7 @@ _TRUSTED, _ARRIVED, _SAME = 0.5, 1e-9, 1e-3
 _BLOCK_CELLS = 2**21
 
 
-class _Ground(NamedTuple):
+class _Derivatives(NamedTuple):
     """log p at some points, its gradient, and its Hessian as ``scatter − stiffness``."""
 
     height: Floats
@@ -23,7 +23,7 @@ class _Ground(NamedTuple):
     scatter: Floats
 
 
-class Hills(NamedTuple):
+class Landscape(NamedTuple):
     """n mixtures of k components in d columns.
 
     Attributes:
@@ -39,14 +39,15 @@ class Hills(NamedTuple):
     def _precisions(self, whose: Ints, components: Ints | slice = slice(None)) -> Floats:
         return self.precisions[whose if len(self.precisions) > 1 else 0, components]
 
-    def _ground(self, whose: Ints, points: Floats) -> _Ground:
+    def _derivatives(self, whose: Ints, points: Floats) -> _Derivatives:
         k, d = self.means.shape[1:]
         step = max(1, _BLOCK_CELLS // ((k + d) * d))
         if len(points) > step:
             parts = (
-                self._ground(whose[i : i + step], points[i : i + step]) for i in range(0, len(points), step)
+                self._derivatives(whose[i : i + step], points[i : i + step])
+                for i in range(0, len(points), step)
             )
-            return _Ground(*map(np.concatenate, zip(*parts, strict=True)))
+            return _Derivatives(*map(np.concatenate, zip(*parts, strict=True)))
         toward, precisions = self.means[whose] - points[:, None], self._precisions(whose)
         shared = precisions.ndim == 3
         pulls = (
@@ -64,7 +65,7 @@ class Hills(NamedTuple):
             np.tensordot(shares, precisions, 1) if shared else np.einsum("pk,pkij->pij", shares, precisions)
         )
         pulls = pulls - gradient[:, None]
-        return _Ground(
+        return _Derivatives(
             (top + np.log(total))[:, 0], gradient, stiffness, (shares[..., None] * pulls).mT @ pulls
         )
 
@@ -73,7 +74,7 @@ class Hills(NamedTuple):
         points, retreats, heights = starts.copy(), starts.copy(), np.full(len(starts), -np.inf)
         going = np.arange(len(starts))
         for _ in range(_MOST_STEPS):
-            height, gradient, stiffness, scatter = self._ground(whose[going], points[going])
+            height, gradient, stiffness, scatter = self._derivatives(whose[going], points[going])
             safe = np.linalg.solve(stiffness, gradient[..., None])[..., 0]
             bold = np.linalg.solve((1 + 1e-12) * stiffness - scatter, gradient[..., None])[..., 0]
             length = np.sqrt(np.abs(np.einsum("pi,pij,pj->p", bold, stiffness, bold)))
@@ -113,12 +114,12 @@ class Hills(NamedTuple):
         starts = np.concatenate([self.means[whose, own], crossings[meeting]])
         crossing = np.arange(len(starts)) >= len(whose)
         whose = np.concatenate([whose, paired[meeting]])
-        heights = self._ground(whose, starts).height
+        heights = self._derivatives(whose, starts).height
         kept = ~crossing
         kept[_best_of_each(whose, heights, n)] = True
         whose = whose[kept]
         summits = self._climb(whose, starts[kept])
-        return summits[_best_of_each(whose, self._ground(whose, summits).height, n)]
+        return summits[_best_of_each(whose, self._derivatives(whose, summits).height, n)]
 
     def all_modes(self) -> Floats:
         """The modes of the first mixture, the highest first: (m, d)."""
@@ -132,7 +133,7 @@ class Hills(NamedTuple):
             starts.append(points[close][np.argsort(-lower[close])[:8]])
         whose = np.zeros(sum(map(len, starts)), np.intp)
         summits = self._climb(whose, np.concatenate(starts))
-        height, _, stiffness, scatter = self._ground(whose, summits)
+        height, _, stiffness, scatter = self._derivatives(whose, summits)
         modes: list[int] = []
         for p in np.argsort(-height):
             apart = summits[modes] - summits[p]

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Names, Rows
-from gaussmix.distributions.algebra.modes import Hills
+from gaussmix.distributions.algebra.modes import Landscape
+from gaussmix.distributions.covariances import Covariances, Split, inverse_upper
 from gaussmix.distributions.scoring import score
-from gaussmix.distributions.spread import Split, Spread, inverse_upper
 from gaussmix.stats import Components, log_weights
 
 if TYPE_CHECKING:
-    from gaussmix.distributions.algebra.univariate import Lines
+    from gaussmix.distributions.algebra.univariate import Univariate
 
 
 class Slices(NamedTuple):
@@ -23,14 +23,14 @@ class Slices(NamedTuple):
     Attributes:
         weights: (k, n).
         means: (k, a, n).
-        spread: The covariances, which all rows share.
-        doubt: (k or 1, n, a, m). Where m given cells are missing, each covariance gains doubt doubtᵀ.
+        covariances: The covariances, which all rows share.
+        gap_root: (k or 1, n, a, m). Where m given cells are missing, each covariance gains G Gᵀ, for this G.
     """
 
     weights: Floats
     means: Floats
-    spread: Spread
-    doubt: Floats | None = None
+    covariances: Covariances
+    gap_root: Floats | None = None
 
     def mean(self) -> Floats:
         means: Floats = np.einsum("kn,kan->an", self.weights, self.means).T
@@ -38,34 +38,40 @@ class Slices(NamedTuple):
 
     def _covs(self) -> Floats:
         """(n or 1, k, a, a)."""
-        covs = self.spread.matrices(self.spread.covs, len(self.weights))[None]
-        return covs if self.doubt is None else covs + (self.doubt @ self.doubt.mT).swapaxes(0, 1)
+        covs = self.covariances.matrices(self.covariances.covs, len(self.weights))[None]
+        return covs if self.gap_root is None else covs + (self.gap_root @ self.gap_root.mT).swapaxes(0, 1)
 
     def cov(self) -> Floats:
         apart = ((self.means - self.mean().T) * np.sqrt(self.weights)[:, None]).T
         total: Floats = np.einsum("kn,nkab->nab", self.weights, self._covs()) + apart @ apart.mT
         return total
 
-    def lines(self, column: int) -> Lines:
-        from gaussmix.distributions.algebra.univariate import Lines
+    def univariate(self, column: int) -> Univariate:
+        from gaussmix.distributions.algebra.univariate import Univariate
 
-        variances = np.broadcast_to(self.spread.variances[:, column, None], (len(self.weights), 1))
-        if self.doubt is not None:
-            variances = variances + np.square(self.doubt[:, :, column]).sum(axis=2)
-        return Lines(
+        variances = np.broadcast_to(self.covariances.variances[:, column, None], (len(self.weights), 1))
+        if self.gap_root is not None:
+            variances = variances + np.square(self.gap_root[:, :, column]).sum(axis=2)
+        return Univariate(
             np.ascontiguousarray(self.weights),
             np.ascontiguousarray(self.means[:, column]),
             np.sqrt(variances),
         )
 
-    def hills(self) -> Hills:
-        spread, logs, means = self.spread, log_weights(self.weights).T, self.means.transpose(2, 0, 1).copy()
-        if self.doubt is None:
-            return Hills(
-                logs + spread.log_peaks, means, spread.matrices(spread.precisions, len(self.weights))[None]
+    def landscape(self) -> Landscape:
+        covariances, logs, means = (
+            self.covariances,
+            log_weights(self.weights).T,
+            self.means.transpose(2, 0, 1).copy(),
+        )
+        if self.gap_root is None:
+            return Landscape(
+                logs + covariances.log_peaks,
+                means,
+                covariances.matrices(covariances.precisions, len(self.weights))[None],
             )
         factors = inverse_upper(np.linalg.cholesky(self._covs()).mT)
-        return Hills(
+        return Landscape(
             logs + np.log(factors.diagonal(axis1=2, axis2=3)).sum(axis=2), means, factors @ factors.mT
         )
 
@@ -98,19 +104,19 @@ class Slicer(NamedTuple):
             places = np.flatnonzero(gaps == m)
             deviations = np.nan_to_num(self._deviations(rows[places]))
             columns = np.nonzero(missing[places])[1].reshape(len(places), m)
-            doubt = self._complete(deviations, columns, self.split.gain) if m else None
-            yield places, Slices(weights[:, places], self._means(deviations), self.split.free, doubt)
+            gap_root = self._complete(deviations, columns, self.split.gain) if m else None
+            yield places, Slices(weights[:, places], self._means(deviations), self.split.free, gap_root)
 
     def _complete(self, deviations: Floats, columns: Ints, gain: Floats) -> Floats:
-        """Put each component's conditional mean in the (n, m) gaps, and return the doubt that they leave."""
+        """Put each component's conditional mean in the (n, m) gaps, and return the gap_root that they leave."""
         precisions, rows = self.split.given.precisions, np.arange(len(columns))[:, None]
         patterns, pattern_of = np.unique(columns, axis=0, return_inverse=True)
         blocks = precisions[:, patterns[:, :, None], patterns[:, None, :]]
         roots = inverse_upper(np.linalg.cholesky(blocks).mT)[:, pattern_of.ravel()]
         pulls = (precisions @ deviations)[:, columns, rows]
         deviations[:, columns, rows] = -(roots @ (roots.mT @ pulls[..., None]))[..., 0]
-        doubt: Floats = gain[:, :, columns].swapaxes(1, 2) @ roots
-        return doubt
+        gap_root: Floats = gain[:, :, columns].swapaxes(1, 2) @ roots
+        return gap_root
 
     def log_density(self, given: Floats, free: Floats) -> Floats:
         """The conditional log density of complete rows, with no subtraction of two large numbers."""

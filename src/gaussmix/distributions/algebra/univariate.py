@@ -20,18 +20,18 @@ def _total(weights: Floats, values: Floats) -> Floats:
     return sums
 
 
-class Lines(NamedTuple):
+class Univariate(NamedTuple):
     """n mixtures of k components. Each array is (k, n); ``sds`` may be (k, 1), shared by all."""
 
     weights: Floats
     means: Floats
     sds: Floats
 
-    def take(self, which: Ints | None) -> Lines:
+    def take(self, which: Ints | None) -> Univariate:
         if which is None:
             return self
         sds = self.sds if self.sds.shape[1] == 1 else self.sds.take(which, axis=1)
-        return Lines(self.weights.take(which, axis=1), self.means.take(which, axis=1), sds)
+        return Univariate(self.weights.take(which, axis=1), self.means.take(which, axis=1), sds)
 
     def _span(self, points: Floats) -> tuple[Floats, Floats]:
         """The least and the greatest of a point for each component that has weight."""
@@ -152,7 +152,7 @@ class Lines(NamedTuple):
 class _Flanks:
     """The two sides of every mode, from left to right. On each, the density only falls away from the mode."""
 
-    def __init__(self, lines: Lines) -> None:
+    def __init__(self, lines: Univariate) -> None:
         whose, points, heights = lines.turning_points(9)
         modes = np.flatnonzero((np.arange(len(whose)) - whose.searchsorted(whose)) % 2 == 0).repeat(2)
         self.lines, self.whose, self.side = lines, whose[modes], np.tile([-1, 1], len(modes) // 2)

@@ -95,7 +95,7 @@ def _matching(model: Mixture, refit: Mixture) -> Ints:
     from scipy.optimize import linear_sum_assignment
 
     # KL between components, in each column by itself; spreads tell apart components that share a mean.
-    ratios = refit._spread.variances[None] / model._spread.variances[:, None]
-    apart = np.square(refit.means[None] - model.means[:, None]) / model._spread.variances[:, None]
+    ratios = refit._covariances.variances[None] / model._covariances.variances[:, None]
+    apart = np.square(refit.means[None] - model.means[:, None]) / model._covariances.variances[:, None]
     order: Ints = linear_sum_assignment((apart + ratios - np.log(ratios)).sum(axis=2))[1]
     return order

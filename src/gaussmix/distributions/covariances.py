@@ -1,6 +1,6 @@
 """Covariances that travel with their triangular factors, and that split in the form they came in.
 
-A spread is a stack over components: (k, d) if diagonal, (1, d, d) if tied, or else (k, d, d).
+Each is a stack over components: (k, d) if diagonal, (1, d, d) if tied, or else (k, d, d).
 """
 
 from __future__ import annotations
@@ -18,12 +18,12 @@ from gaussmix.covariance import LOG_2PI, Form
 class Split(NamedTuple):
     """p(given, free) = p(given) p(free | given), where the free mean moves by ``gain`` (x − mean)."""
 
-    given: Spread
+    given: Covariances
     gain: Floats | None  # (k or 1, free, given); None if the columns are independent
-    free: Spread
+    free: Covariances
 
 
-class Spread(ABC):
+class Covariances(ABC):
     """``factors`` holds the upper-triangular U with precision U Uᵀ."""
 
     form = Form.FULL
@@ -72,25 +72,25 @@ class Spread(ABC):
         densities: Floats = self.log_peaks[:, None] - np.einsum("kin,kin->kn", white, white) / 2
         return densities
 
-    def pick(self, component: int) -> Spread:
+    def pick(self, component: int) -> Covariances:
         if len(self.factors) == 1:
             return self
         own = slice(component, component + 1)
         return type(self)(self.factors[own], **{name: stack[own] for name, stack in self._known.items()})
 
     def matrices(self, stack: Floats, k: int | None = None) -> Floats:
-        """One of this spread's stacks as whole matrices, k of them if k is given."""
+        """One of the stacks as whole matrices, k of them if k is given."""
         return cast(Floats, self.form.dense(stack[None], k or len(stack))[0])
 
     @abstractmethod
-    def marginal(self, columns: list[int]) -> Spread: ...
+    def marginal(self, columns: list[int]) -> Covariances: ...
 
     @abstractmethod
     def split(self, given: list[int], free: list[int]) -> Split:
         """Between them, the two lists hold every column."""
 
 
-class Diagonal(Spread):
+class Diagonal(Covariances):
     form = Form.DIAGONAL
 
     @cached_property
@@ -107,21 +107,21 @@ class Diagonal(Spread):
     def colour(self, normals: Floats) -> Floats:
         return self.roots[..., None] * normals
 
-    def marginal(self, columns: list[int]) -> Spread:
+    def marginal(self, columns: list[int]) -> Covariances:
         return Diagonal(self.factors[:, columns], covs=self.covs[:, columns])
 
     def split(self, given: list[int], free: list[int]) -> Split:
         return Split(self.marginal(given), None, self.marginal(free))
 
 
-class ByCovariance(Spread):
+class ByCovariance(Covariances):
     """Marginals are blocks of Σ, and conditionals are Schur complements."""
 
     @staticmethod
     def of_roots(roots: Floats, covs: Floats | None = None) -> ByCovariance:
         return ByCovariance(inverse_upper(roots.mT), roots=roots, covs=covs)
 
-    def marginal(self, columns: list[int]) -> Spread:
+    def marginal(self, columns: list[int]) -> Covariances:
         return self.of_roots(lower_root(self.roots[:, columns]), _block(self.covs, columns))
 
     def split(self, given: list[int], free: list[int]) -> Split:
@@ -131,10 +131,10 @@ class ByCovariance(Spread):
         return Split(marginal, root[:, b:, :b] @ marginal.factors.mT, self.of_roots(root[:, b:, b:]))
 
 
-class ByPrecision(Spread):
+class ByPrecision(Covariances):
     """Conditionals are blocks of Λ, and marginals are Schur complements."""
 
-    def marginal(self, columns: list[int]) -> Spread:
+    def marginal(self, columns: list[int]) -> Covariances:
         return self.split(columns, others(columns, self.factors.shape[1])).given
 
     def split(self, given: list[int], free: list[int]) -> Split:
