@@ -20,8 +20,6 @@ MOVED = {
     "distributions.spread.ByPrecision": "distributions.covariances.ByPrecision",
     "distributions.spread.Diagonal": "distributions.covariances.Diagonal",
     "distributions.spread.Split": "_moved.Remains",
-    "fitting.batch.Estimate": "fitting.em.batch.Estimate",
-    "fitting.batch.Moments": "fitting.em.batch.Moments",
     "fitting.families.Family": "fitting.rules.families.Family",
     "fitting.pooling.Pooled": "fitting.inference.pooling.Pooled",
     "fitting.prior.Prior": "fitting.rules.prior.Prior",

@@ -13,6 +13,7 @@ import pytest
 
 import gaussmix as gx
 from gaussmix.distributions import model_file
+from gaussmix.distributions.record import as_text
 
 TIGHT = {"tol": 1e-12, "effort": 0}
 pytestmark = pytest.mark.filterwarnings("ignore::gaussmix.ConvergenceWarning")
@@ -202,7 +203,7 @@ def test_other_files_are_left_alone(rows, path):
     interrupt(rows, path, k=2, **TIGHT)
     text = path.read_text()
     damaged = [text[:200], text.replace('"history": [', '"history": [null, '), text.replace('"data"', '"x"')]
-    for content in ["a,b\n1,2\n", '{"a": 1}', model_file.as_text(gx.Gaussian(0, 1)), *damaged]:
+    for content in ["a,b\n1,2\n", '{"a": 1}', as_text(gx.Gaussian(0, 1)._record()), *damaged]:
         path.write_text(content)
         with pytest.raises(ValueError, match="is not a whole checkpoint"):
             gx.fit(rows, 2, checkpoint=path, **TIGHT)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-import os
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from gaussmix._types import Column, Floats, Ints, Names, Seed
 from gaussmix.covariance import Form
-from gaussmix.distributions import checks, factoring
+from gaussmix.distributions import checks, factoring, record
 from gaussmix.distributions.algebra.drawing import draw_gaps, draw_rows
 from gaussmix.distributions.algebra.updates import mapped, observed
-from gaussmix.distributions.covariances import Covariances, others
+from gaussmix.distributions.conditional import Conditional
+from gaussmix.distributions.covariances import Covariances
+from gaussmix.distributions.model import Model, row_wise
 from gaussmix.distributions.scoring import score
 from gaussmix.errors import column_label, require_memory
 from gaussmix.stats import Components, Scores, log_weights
@@ -24,23 +24,6 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from gaussmix.distributions.algebra.univariate import Univariate
-    from gaussmix.distributions.conditional import Conditional
-
-Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def row_wise(method: Method) -> Method:
-    """Let a method of rows take a Dask collection, and return a lazy one."""
-
-    @functools.wraps(method)
-    def dispatch(self: Any, X: Any, *args: Any, **options: Any) -> Any:
-        if type(X) is np.ndarray or not type(X).__module__.startswith("dask."):
-            return method(self, X, *args, **options)
-        from gaussmix.distributions.lazy import map_rows
-
-        return map_rows(self, method.__name__, X, args, options)
-
-    return cast(Method, dispatch)
 
 
 def read_only(array: Floats) -> Floats:
@@ -48,85 +31,83 @@ def read_only(array: Floats) -> Floats:
     return array.view()
 
 
-class Distribution:
+def exact_logs(weights: Floats, logs: Floats | None) -> Floats:
+    """The logs of the weights, with ``logs`` standing in for any weight that has underflowed."""
+    return log_weights(weights) if logs is None else np.where(weights > 1e-300, log_weights(weights), logs)
+
+
+def normalised(logs: Floats) -> tuple[Floats, Floats]:
+    """Weights in proportion to exp(logs), and their logs."""
+    if not logs.max() > -np.inf:
+        raise ValueError(
+            "The values are so far from every component that their distance overflows. Check them."
+        )
+    logs = logs - logs.max()
+    logs -= np.log(np.exp(logs).sum())
+    return np.exp(logs), logs
+
+
+class Distribution(Model):
+    _KIND: ClassVar[str]
     _weights: Floats
     _means: Floats
     _covariances: Covariances
-    _names: Names
     _components: Components
 
     def _hold(
-        self,
-        weights: Floats,
-        means: Floats,
-        covariances: Covariances,
-        names: Names,
-        logs: Floats | None = None,
+        self, weights: Floats, means: Floats, covs: Covariances, names: Names, logs: Any = None
     ) -> Self:
-        """``logs`` stands in for the log of any weight that has underflowed."""
-        weights, means = np.ascontiguousarray(weights), np.ascontiguousarray(means)
-        logs = (
-            log_weights(weights) if logs is None else np.where(weights > 1e-300, log_weights(weights), logs)
+        weights, means, factors = (
+            np.ascontiguousarray(weights),
+            np.ascontiguousarray(means),
+            covs.factors[None],
         )
-        components = Components(
-            logs[None], means[None], factors := covariances.factors[None], Form.of(factors)
-        )
-        self.__dict__.update(
-            _weights=weights, _means=means, _covariances=covariances, _names=names, _components=components
-        )
+        components = Components(exact_logs(weights, logs)[None], means[None], factors, Form.of(factors))
+        vars(self).update(_weights=weights, _means=means, _covariances=covs, _components=components)
+        vars(self).update(_names=names, _d=means.shape[1])
         return self
 
     @classmethod
-    def _of(
-        cls,
-        weights: Floats,
-        means: Floats,
-        covariances: Covariances,
-        names: Names,
-        logs: Floats | None = None,
-    ) -> Self:
-        return cls.__new__(cls)._hold(weights, means, covariances, names, logs)
+    def _of(cls, weights: Floats, means: Floats, covs: Covariances, names: Names, logs: Any = None) -> Self:
+        return cls.__new__(cls)._hold(weights, means, covs, names, logs)
 
-    def _like(
-        self, means: Floats, covariances: Covariances, names: Names, evidence: Floats | None = None
-    ) -> Self:
+    def _like(self, means: Floats, covs: Covariances, names: Names, evidence: Floats | None = None) -> Self:
         """New components under the same weights, or under weights times exp(evidence)."""
         weights, logs = self._weights, self._components.log_weights[0]
         if evidence is not None and len(weights) > 1:
-            logs = logs + evidence
-            if not logs.max() > -np.inf:
-                raise ValueError(
-                    "The values are so far from every component that their distance overflows. Check them."
-                )
-            logs -= logs.max()
-            logs -= np.log(np.exp(logs).sum())
-            weights = np.exp(logs)
-        return self._of(weights, means, covariances, names, logs)
+            weights, logs = normalised(logs + evidence)
+        return self._of(weights, means, covs, names, logs)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        covariances = state.get("_spread") or state["_covariances"]
-        logs = state["_components"].log_weights[0]
-        self._hold(state["_weights"], state["_means"], covariances, state["_names"], logs)
+    def _record(self) -> record.Fields:
+        head = {"version": 1, "kind": self._KIND, "names": self._names, "fit": None}
+        weights = record.of_weights(self._weights, self._components.log_weights[0])
+        return head | weights | record.of_gaussians(self._means, self._covariances)
 
-    def __setattr__(self, name: str, value: object) -> NoReturn:
-        raise AttributeError(
-            f"A {type(self).__name__} is immutable. Build a new one with the {name} that you want."
+    @classmethod
+    def _from_record(cls, fields: record.Fields) -> Self:
+        (weights, logs), means = record.weights(fields), record.numbers(fields, "means")
+        if means.ndim != 2 or len(means) != len(weights) or not means.size:
+            raise ValueError(f"means has shape {means.shape}. Give a row for each of {len(weights)} weights.")
+        if cls._KIND == "gaussian" and len(weights) > 1:
+            raise ValueError('kind is "gaussian", and there are several components. Make it "mixture".')
+        names = record.names(fields, means.shape[1])
+        return cls._of(
+            weights, means, record.covariances(fields, len(means), means.shape[1], names), names, logs
         )
 
-    def __delattr__(self, name: str) -> NoReturn:
-        self.__setattr__(name, None)
+    def __getstate__(self) -> record.Fields:
+        return self._record() | {"roots": self._covariances._known.get("roots")}
 
-    @property
-    def names(self) -> Names:
-        """The columns' names as a tuple, or None."""
-        return self._names
-
-    @property
-    def _d(self) -> int:
-        return int(self._means.shape[1])
-
-    def _named(self, columns: list[int]) -> Names:
-        return self._names and tuple(self._names[j] for j in columns)
+    def __setstate__(self, state: record.Fields) -> None:
+        """Unchecked, since Dask unpickles a model for each task. Version 0.1.0 pickled the attributes."""
+        if "_spread" in state:
+            parts = (state[key] for key in ("_weights", "_means", "_spread", "_names"))
+            self._hold(*parts, state["_components"].log_weights[0])  # type: ignore[call-arg]
+        else:
+            covs = factoring.of_factors(
+                *map(state.__getitem__, ("precision_factors", "covs", "precisions", "roots"))
+            )
+            self._hold(state["weights"], state["means"], covs, state["names"], record.weights(state)[1])
 
     def _rows(self, X: Any) -> Any:
         return matched(X, self._names, self._d)
@@ -145,12 +126,6 @@ class Distribution:
         array([-1.737086])
         """
         return self._evaluate(X).logpdf
-
-    @row_wise
-    def pdf(self, X: Any) -> Any:
-        """The density of each row: (n, d) to (n,). In many columns it underflows; prefer ``logpdf``."""
-        logs = self.logpdf(X)
-        return logs.exp() if hasattr(logs, "exp") else np.exp(logs)
 
     def _draw(self, n: int, seed: Seed) -> tuple[Floats, Ints]:
         n = checks.count(n, "n")
@@ -178,37 +153,27 @@ class Distribution:
         >>> gx.Gaussian([0, 0], [[1, 0.5], [0.5, 1]]).condition({1: 2.0}).mean.round(12)
         array([1.])
         """
-        if not hasattr(values, "items"):
-            raise ValueError(
-                f"condition takes a dict such as {{0: 1.5}}, not {values!r:.80}. For many rows, use conditional."
-            )
-        pairs = list(values.items())
-        given = positions([column for column, _ in pairs], self._names, self._d)
-        free = self._free(given)
-        x = np.array(
-            [
-                checks.one_value(value, column_label(j, self._names))
-                for j, (_, value) in zip(given, pairs, strict=True)
-            ]
-        )
-        known = [j for j, value in zip(given, x, strict=True) if not np.isnan(value)]
-        if not known:
-            return self.marginal(free)
-        covariances = self._covariances if known == given else self._covariances.marginal(known + free)
-        places = (
-            (given, free)
-            if known == given
-            else (list(range(len(known))), list(range(len(known), len(known + free))))
-        )
-        split = covariances.split(*places)
-        deviations = (x[~np.isnan(x)] - self._means[:, known])[..., None]
-        means = self._means[:, free] + (0 if split.gain is None else (split.gain @ deviations)[..., 0])
-        return self._like(means, split.free, self._named(free), split.given.log_densities(deviations)[:, 0])
+        given, listed = checks.assignments(values, self._names, self._d)
+        free = checks.left_free(given, self._d)
+        cells = {
+            j: checks.one_value(value, column_label(j, self._names))
+            for j, value in zip(given, listed, strict=True)
+        }
+        known = {j: value for j, value in cells.items() if not np.isnan(value)}
+        return self._like(*self._given(known, free)) if known else self.marginal(free)
 
-    def _free(self, given: list[int]) -> list[int]:
-        if len(given) == self._d:
-            raise ValueError("Every column is given, so none is left to describe. Leave at least one out.")
-        return others(given, self._d)
+    def _given(
+        self, cells: Mapping[int, float], free: list[int]
+    ) -> tuple[Floats, Covariances, Names, Floats]:
+        """The free columns' means, covariances and names given some cells, and each component's log evidence."""
+        known, b, a = list(cells), len(cells), len(free)
+        if a + b == self._d:
+            split = self._covariances.split(known, free)
+        else:
+            split = self._covariances.marginal(known + free).split(list(range(b)), list(range(b, b + a)))
+        deviations = (np.array(list(cells.values())) - self._means[:, known])[..., None]
+        means = self._means[:, free] + (0 if split.gain is None else (split.gain @ deviations)[..., 0])
+        return means, split.free, self._named(free), split.given.log_densities(deviations)[:, 0]
 
     def conditional(self, given: Column | Iterable[Column]) -> Conditional:
         """The other columns as a function of these, factored once to serve many rows.
@@ -218,8 +183,6 @@ class Distribution:
         array([[1.],
                [2.]])
         """
-        from gaussmix.distributions.conditional import Conditional
-
         return Conditional(self, given)
 
     def _matrix(self, values: ArrayLike, what: str) -> Floats:
@@ -250,13 +213,8 @@ class Distribution:
         matrix = self._matrix(H, "H")
         m, noise = len(matrix), checks.finite(noise_cov, "noise_cov")
         covs = np.full((1, m), noise) if noise.ndim == 0 else checks.square(noise, "noise_cov", m)
-        evidence, means, covariances = observed(
-            self._means,
-            self._covariances,
-            matrix,
-            checks.vector(y, "y", m),
-            factoring.of_covariances(covs, None, "noise_cov"),
-        )
+        seen, errors = checks.vector(y, "y", m), factoring.of_covariances(covs, None, "noise_cov")
+        evidence, means, covariances = observed(self._means, self._covariances, matrix, seen, errors)
         return self._like(means, covariances, self._names, evidence)
 
     @row_wise
@@ -337,12 +295,6 @@ class Distribution:
         line, levels = self._univariate("quantile"), checks.probabilities(q, "q")
         return line.take(np.zeros(levels.size, np.intp)).quantile(levels.ravel()).reshape(levels.shape)[()]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON, atomically. :func:`gaussmix.load` gives back the same scores, to the bit."""
-        from gaussmix.distributions.model_file import write
-
-        write(self, path)
-
     def _aligned(self, other: Any, what: str) -> Any:
         """Another distribution, with its columns in this one's order."""
         if not isinstance(other, Distribution):
@@ -351,8 +303,5 @@ class Distribution:
             raise ValueError(
                 f"The models have {self._d} and {other._d} columns. Take the larger one's marginal."
             )
-        return (
-            other.marginal(self._names)
-            if self._names and other._names and self._names != other._names
-            else other
-        )
+        reordered = self._names and other._names and self._names != other._names
+        return other.marginal(self._names or ()) if reordered else other

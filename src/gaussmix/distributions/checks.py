@@ -1,10 +1,12 @@
 """Users' numbers, checked."""
 
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Names
+from gaussmix.tables import positions
 from gaussmix.tables.arrays import as_numbers
 
 
@@ -42,6 +44,21 @@ def one_value(value: object, what: str) -> float:
     if numbers.size != 1 or np.isinf(numbers).any():
         raise ValueError(f"The value of {what} is {value!r:.80}. Give one finite number.")
     return float(numbers.item())
+
+
+def assignments(values: Any, names: Names, d: int) -> tuple[list[int], list[Any]]:
+    """The positions and the values of ``{column: value}``."""
+    if not hasattr(values, "items"):
+        raise ValueError(
+            f"condition takes a dict such as {{0: 1.5}}, not {values!r:.80}. For many rows, use conditional."
+        )
+    return positions([column for column, _ in values.items()], names, d), [cell for _, cell in values.items()]
+
+
+def left_free(given: list[int], d: int) -> list[int]:
+    if len(given) == d:
+        raise ValueError("Every column is given, so none is left to describe. Leave at least one out.")
+    return sorted(set(range(d)).difference(given))
 
 
 def mixing_weights(values: object) -> Floats:

@@ -12,13 +12,14 @@ from gaussmix.backends.threads import in_parallel
 from gaussmix.distributions import checks
 from gaussmix.distributions.algebra.drawing import draw_gaps
 from gaussmix.distributions.algebra.slices import Slicer, Slices
-from gaussmix.distributions.base import Distribution
 from gaussmix.distributions.scoring import score
 from gaussmix.errors import require_memory
 from gaussmix.tables import matched, positions
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+    from gaussmix.distributions.base import Distribution
 
 # The work arrays of a block hold about this many numbers, and so stay in cache.
 _BLOCK_CELLS = 2**16
@@ -44,7 +45,7 @@ class Conditional:
         self._given = positions(given, model.names, model._d)
         if not self._given:
             raise ValueError("A conditional needs a given column. List at least one.")
-        self._free = model._free(self._given)
+        self._free = checks.left_free(self._given, model._d)
         split = model._covariances.split(self._given, self._free)
         self._marginal = model._like(model._means[:, self._given], split.given, model._named(self._given))
         self._slicer = Slicer(

@@ -54,9 +54,8 @@ class Covariances(ABC):
     @property
     def log_peaks(self) -> Floats:
         """The log density at the mean: (k,) or (1,)."""
-        return cast(
-            Floats, self.form.log_root_det(self.factors[None])[0] - self.factors.shape[1] / 2 * LOG_2PI
-        )
+        logs: Floats = self.form.log_root_det(self.factors[None])[0]
+        return logs - self.factors.shape[1] / 2 * LOG_2PI
 
     def whiten(self, deviations: Floats) -> Floats:
         """Turn (k, d, n) deviations from the means into independent standard normals."""
@@ -135,16 +134,12 @@ class ByPrecision(Covariances):
     """Conditionals are blocks of Λ, and marginals are Schur complements."""
 
     def marginal(self, columns: list[int]) -> Covariances:
-        return self.split(columns, others(columns, self.factors.shape[1])).given
+        return self.split(columns, sorted(set(range(self.factors.shape[1])) - set(columns))).given
 
     def split(self, given: list[int], free: list[int]) -> Split:
         factor, b = upper_root(self.factors[:, given + free]), len(given)
         conditional = ByPrecision(factor[:, b:, b:], precisions=_block(self.precisions, free))
         return Split(ByPrecision(factor[:, :b, :b]), -conditional.roots @ factor[:, :b, b:].mT, conditional)
-
-
-def others(columns: list[int], d: int) -> list[int]:
-    return sorted(set(range(d)).difference(columns))
 
 
 def inverse_upper(triangles: Floats) -> Floats:

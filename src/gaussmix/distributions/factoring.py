@@ -1,6 +1,7 @@
 """Users' matrices, checked and turned into Covariances."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -25,8 +26,13 @@ def of_covariances(covs: Floats, names: Names, what: str = "The covariance") -> 
             covs = variances.copy()
         elif (covs == covs[0]).all():
             covs = covs[:1].copy()
-    factors = _factored(covs, names, subject)
-    return (Diagonal if covs.ndim == 2 else ByCovariance)(factors, covs=covs)
+    return of_factors(_factored(covs, names, subject), covs)
+
+
+def of_factors(factors: Floats, covs: Any = None, precisions: Any = None, roots: Any = None) -> Covariances:
+    """Unchecked, from a compact stack and whatever else is known of it."""
+    kind = Diagonal if factors.ndim == 2 else ByCovariance if precisions is None else ByPrecision
+    return kind(factors, covs=covs, precisions=precisions, roots=roots)
 
 
 def of_precision(precision: Floats, names: Names) -> Covariances:

@@ -10,8 +10,9 @@ import numpy as np
 from gaussmix._types import Floats, Names, Seed
 from gaussmix.distributions import checks, factoring
 from gaussmix.distributions.algebra.updates import observed
-from gaussmix.distributions.base import Distribution, read_only, row_wise
+from gaussmix.distributions.base import Distribution, read_only
 from gaussmix.distributions.display import components_table, counted
+from gaussmix.distributions.model import row_wise
 from gaussmix.tables import checked_names
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class Gaussian(Distribution):
     height  170 ± 10
     weight   65 ± 12
     """
+
+    _KIND = "gaussian"
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike, names: Iterable[str] | None = None) -> None:
         means, covs, named = _unpack(mean, cov, names, ("mean", "cov"))

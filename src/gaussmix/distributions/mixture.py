@@ -10,10 +10,10 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Names, Seed
 from gaussmix.distributions import checks, factoring
-from gaussmix.distributions.base import Distribution, read_only, row_wise
-from gaussmix.distributions.covariances import ByCovariance, Diagonal
+from gaussmix.distributions.base import Distribution, read_only
 from gaussmix.distributions.display import components_table, counted
 from gaussmix.distributions.gaussian import Gaussian
+from gaussmix.distributions.model import row_wise
 from gaussmix.errors import require_memory
 from gaussmix.tables import checked_names
 
@@ -33,14 +33,13 @@ class Mixture(Distribution):
     x          0 ± 1  10 ± 2
     """
 
+    _KIND = "mixture"
+
     def __init__(
         self, weights: ArrayLike, means: ArrayLike, covs: ArrayLike, names: Iterable[str] | None = None
     ) -> None:
-        shares, centres, stack = (
-            checks.mixing_weights(weights),
-            checks.finite(means, "means"),
-            checks.finite(covs, "covs"),
-        )
+        shares = checks.mixing_weights(weights)
+        centres, stack = checks.finite(means, "means"), checks.finite(covs, "covs")
         k = len(shares)
         centres = centres[:, None] if centres.shape == (k,) else centres
         if centres.ndim != 2 or len(centres) != k or not centres.size:
@@ -60,9 +59,7 @@ class Mixture(Distribution):
         cls, weights: Floats, means: Floats, covs: Floats | None, factors: Floats, names: Names
     ) -> Mixture:
         """Unchecked, from compact stacks: (k, d), (1, d, d) or (k, d, d)."""
-        return cls._of(
-            weights, means, (Diagonal if factors.ndim == 2 else ByCovariance)(factors, covs=covs), names
-        )
+        return cls._of(weights, means, factoring.of_factors(factors, covs), names)
 
     @property
     def weights(self) -> Floats:
@@ -151,10 +148,12 @@ class Mixture(Distribution):
             return points[::2, None][np.argsort(-heights[::2], kind="stable")]
         from gaussmix.distributions.algebra.modes import Landscape
 
-        covariances, peaks = self._covariances, self._components.log_weights + self._covariances.log_peaks
-        return Landscape(
-            peaks, self._means[None], covariances.matrices(covariances.precisions, len(self))[None]
-        ).all_modes()
+        covs = self._covariances
+        peaks, precisions = (
+            self._components.log_weights + covs.log_peaks,
+            covs.matrices(covs.precisions, len(self)),
+        )
+        return Landscape(peaks, self._means[None], precisions[None]).all_modes()
 
     def boundaries(self, *, tails: bool = False) -> Floats:
         """The points, ascending, at which one component of a one-column model takes over from the next.
@@ -198,11 +197,9 @@ class Mixture(Distribution):
 
 
 def as_mixture(model: Gaussian | Mixture) -> Mixture:
-    return (
-        model
-        if isinstance(model, Mixture)
-        else Mixture._of(model._weights, model._means, model._covariances, model.names)
-    )
+    if isinstance(model, Gaussian):
+        return Mixture._of(model._weights, model._means, model._covariances, model.names)
+    return model
 
 
 def _mean_and_error(values: Floats) -> tuple[float, float]:

@@ -24,7 +24,7 @@ class Slices(NamedTuple):
         weights: (k, n).
         means: (k, a, n).
         covariances: The covariances, which all rows share.
-        gap_root: (k or 1, n, a, m). Where m given cells are missing, each covariance gains G Gᵀ, for this G.
+        gap_root: (k or 1, n, a, m). Where m given cells are missing, each covariance gains its outer product.
     """
 
     weights: Floats
@@ -52,28 +52,17 @@ class Slices(NamedTuple):
         variances = np.broadcast_to(self.covariances.variances[:, column, None], (len(self.weights), 1))
         if self.gap_root is not None:
             variances = variances + np.square(self.gap_root[:, :, column]).sum(axis=2)
-        return Univariate(
-            np.ascontiguousarray(self.weights),
-            np.ascontiguousarray(self.means[:, column]),
-            np.sqrt(variances),
-        )
+        weights, means = np.ascontiguousarray(self.weights), np.ascontiguousarray(self.means[:, column])
+        return Univariate(weights, means, np.sqrt(variances))
 
     def landscape(self) -> Landscape:
-        covariances, logs, means = (
-            self.covariances,
-            log_weights(self.weights).T,
-            self.means.transpose(2, 0, 1).copy(),
-        )
+        logs, means = log_weights(self.weights).T, self.means.transpose(2, 0, 1).copy()
         if self.gap_root is None:
-            return Landscape(
-                logs + covariances.log_peaks,
-                means,
-                covariances.matrices(covariances.precisions, len(self.weights))[None],
-            )
+            precisions = self.covariances.matrices(self.covariances.precisions, len(self.weights))
+            return Landscape(logs + self.covariances.log_peaks, means, precisions[None])
         factors = inverse_upper(np.linalg.cholesky(self._covs()).mT)
-        return Landscape(
-            logs + np.log(factors.diagonal(axis1=2, axis2=3)).sum(axis=2), means, factors @ factors.mT
-        )
+        peaks = logs + np.log(factors.diagonal(axis1=2, axis2=3)).sum(axis=2)
+        return Landscape(peaks, means, factors @ factors.mT)
 
 
 class Slicer(NamedTuple):

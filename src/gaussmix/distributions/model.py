@@ -1,0 +1,88 @@
+"""What every kind of model offers, and all that files, commands and Dask may ask of one."""
+
+from __future__ import annotations
+
+import functools
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NoReturn, Self, TypeVar, cast
+
+import numpy as np
+
+from gaussmix._types import Column, Names, Seed
+from gaussmix.distributions import record
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def row_wise(method: Method) -> Method:
+    """Let a method of rows take a Dask collection, and return a lazy one."""
+
+    @functools.wraps(method)
+    def dispatch(self: Any, X: Any, *args: Any, **options: Any) -> Any:
+        if type(X) is np.ndarray or not type(X).__module__.startswith("dask."):
+            return method(self, X, *args, **options)
+        from gaussmix.distributions.lazy import map_rows
+
+        return map_rows(self, method.__name__, X, args, options)
+
+    return cast(Method, dispatch)
+
+
+class Model(ABC):
+    """An immutable distribution over the rows of a table. It is saved and pickled through its record."""
+
+    _names: Names
+    _d: int
+
+    @property
+    def names(self) -> Names:
+        """The columns' names as a tuple, or None."""
+        return self._names
+
+    @abstractmethod
+    def logpdf(self, X: Any) -> Any: ...
+    @abstractmethod
+    def sample(self, n: int, seed: Seed = None) -> Any: ...
+    @abstractmethod
+    def impute(self, X: Any, draws: int | None = None, seed: Seed = None) -> Any: ...
+    @abstractmethod
+    def marginal(self, columns: Column | Iterable[Column]) -> Model: ...
+    @abstractmethod
+    def condition(self, values: Mapping[Any, Any]) -> Model: ...
+    @abstractmethod
+    def conditional(self, given: Column | Iterable[Column]) -> Any: ...
+    @abstractmethod
+    def _record(self) -> record.Fields: ...
+    @classmethod
+    @abstractmethod
+    def _from_record(cls, fields: record.Fields) -> Self:
+        """Check every field, and raise a ValueError that names a bad one."""
+
+    @row_wise
+    def pdf(self, X: Any) -> Any:
+        """The density of each row: (n, d) to (n,). In many columns it underflows; prefer ``logpdf``."""
+        logs = self.logpdf(X)
+        return logs.exp() if hasattr(logs, "exp") else np.exp(logs)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, atomically. :func:`gaussmix.load` gives back the same scores, to the bit."""
+        record.write(self._record(), path)
+
+    def _named(self, columns: list[int]) -> Names:
+        return self._names and tuple(self._names[j] for j in columns)
+
+    def __getstate__(self) -> record.Fields:
+        return self._record()
+
+    def __setstate__(self, state: record.Fields) -> None:
+        vars(self).update(vars(self._from_record(state)))
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(
+            f"A {type(self).__name__} is immutable. Build one with the {name} that you want."
+        )
+
+    def __delattr__(self, name: str) -> NoReturn:
+        self.__setattr__(name, None)
