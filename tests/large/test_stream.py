@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -127,6 +128,34 @@ def test_forgetting_is_by_the_row():
         assert fed(stream, np.tile([9.0, 11], 500), size).model.mean == pytest.approx(
             10 - 10 / np.e, rel=0.06
         )
+
+
+@pytest.mark.filterwarnings("ignore::gaussmix.CollapseWarning")
+@pytest.mark.parametrize(("place", "size"), [(100, 700), (3000, 700), (3000, 20_000)])
+@pytest.mark.parametrize("wild", [300, 1e9, 1e60])
+@pytest.mark.parametrize(("k", "covariance"), [(1, "full"), (2, "full"), (2, "tied"), (2, "diag")])
+def test_a_wild_row_is_forgotten(k, covariance, wild, place, size):
+    rows = gx.Mixture([0.6, 0.4], [[0, 0], [6, 6]], [np.eye(2)] * 2).sample(10_000, seed=1)
+    clean = gx.Stream(k, covariance=covariance, forgetting=2e-3, **QUICK).update(rows).model
+    rows[place] = wild
+    stream = fed(gx.Stream(k, covariance=covariance, forgetting=2e-3, **QUICK), rows, size)
+    # Only a start that had the row in it may number the components otherwise.
+    order = slice(None) if place > 500 else np.argsort(-stream.model.weights)
+    assert stream.n_rows == len(rows)
+    np.testing.assert_allclose(stream.model.means[order], clean.means, atol=0.03)
+    np.testing.assert_allclose(stream.model.covs[order], clean.covs, atol=0.05)
+
+
+def test_threads_that_share_a_stream_lose_no_row(rows):
+    stream = gx.Stream(**QUICK)
+
+    def work(chunk):
+        return pickle.loads(pickle.dumps(stream.update(chunk))).update(chunk).model
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, np.split(rows, 30)))
+    assert stream.n_rows == len(rows)
+    np.testing.assert_allclose(stream.model.cov, np.cov(rows.T, bias=True), rtol=1e-9)
 
 
 def test_a_cluster_that_goes_quiet_comes_back():

@@ -84,11 +84,11 @@ def _refits(
         yield (
             refit
             if settings.holds_values
-            else ran.state.estimate.mixture(_matching(model, refit), model.names)
+            else ran.state.estimate.mixture(matching(model, refit), model.names)
         )
 
 
-def _matching(model: Mixture, refit: Mixture) -> Ints:
+def matching(model: Mixture, refit: Mixture) -> Ints:
     """For each of the model's components, the refit's that is nearest, no two the same."""
     if len(model) == 1:
         return np.zeros(1, np.intp)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from copy import deepcopy
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -17,12 +19,15 @@ from gaussmix.distributions.display import counted
 from gaussmix.errors import column_label, infinite_value, require_memory
 from gaussmix.fitting.api import fit
 from gaussmix.fitting.beginning import as_start, matched_model
+from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.em.loop import expect
+from gaussmix.fitting.inference.bootstrap import matching
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.search.race import sample_size
 from gaussmix.fitting.settings import Settings, components_wanted
+from gaussmix.fitting.stream.shocks import FORGOTTEN_AFTER, is_shock, spoilt_start
 from gaussmix.fitting.stream.stepwise import Learner, Method, implied_moments
 from gaussmix.sources.memory import ArraySource
 from gaussmix.tables import as_table, as_weights, column_names, columns_to_fit, matched
@@ -44,6 +49,8 @@ class _Seen(NamedTuple):
     Attributes:
         held: The rows and weights that wait for a start.
         observed: (d,). Whether each column has had a value yet.
+        before_shock: The model as it was, if a wild row has come since the start.
+        heir: What the rows after that one teach by themselves. It takes over once the rest are forgotten.
     """
 
     names: Names = None
@@ -51,6 +58,8 @@ class _Seen(NamedTuple):
     n_rows: int = 0
     held: tuple[tuple[Rows, Floats], ...] = ()
     learner: Learner | None = None
+    before_shock: Mixture | None = None
+    heir: _Seen | None = None
 
 
 class Stream:
@@ -58,7 +67,7 @@ class Stream:
 
     The first few thousand rows are held until :func:`fit` can find a good start in them, so they must be
     typical of the rest. Until then ``model`` is provisional, and its components may change places.
-    A Stream can be pickled. The arguments that are not listed are those of :func:`fit`.
+    A Stream can be pickled, and shared by threads. The arguments that are not listed are those of :func:`fit`.
 
     Args:
         forgetting: The share of the past that each new row wipes out. With 1e-4 the model follows about
@@ -114,7 +123,7 @@ class Stream:
         self._columns = list(columns) if isinstance(columns, Iterator) else columns
         self._settings = Settings(reg=reg, effort=effort, threads=threads)
         self._backend, self._rng = choose(threads=threads), deepcopy(checks.generator(seed))
-        self._seen = _Seen()
+        self._seen, self._lock = _Seen(), threading.Lock()
         self._provisional: tuple[int, Learner] | None = None
         self._model: tuple[_Seen, Mixture] | None = None
         if start is not None:
@@ -122,6 +131,13 @@ class Stream:
             rows = init.n_rows if isinstance(init, Fit) and init_weight is None else max(weight, 1)
             learner = self._continued(start, float(weight), float(rows)) if weight else None
             self._seen = _Seen(start.names, np.zeros(start._d, bool), learner=learner)
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
 
     @property
     def n_rows(self) -> int:
@@ -131,36 +147,28 @@ class Stream:
     @property
     def model(self) -> Mixture:
         """The mixture for the rows so far. Reading it has no effect on what is learnt."""
-        seen = self._seen
-        if self._init is not None and not seen.n_rows:
-            return self._init
-        if self._model is None or self._model[0] is not seen:
-            learner = seen.learner or self._provisional_learner(seen)
-            self._model = seen, learner.estimate().mixture(slice(None), seen.names)
-        return self._model[1]
+        with self._lock:
+            seen = self._seen
+            if self._init is not None and not seen.n_rows:
+                return self._init
+            if self._model is None or self._model[0] is not seen:
+                learner = seen.learner or self._provisional_learner(seen)
+                self._model = seen, learner.estimate().mixture(slice(None), seen.names)
+            return self._model[1]
 
     def update(self, chunk: Any, sample_weight: ArrayLike | str | None = None) -> Self:
         """Learn from (n, d) more rows, of any n, and return this stream. If it fails, nothing has changed.
 
         Frames are matched to the first one by name. ``sample_weight`` is (n,), or the name of a column.
         """
-        seen = self._seen
         if hasattr(chunk, "__len__") and getattr(chunk, "ndim", 1) > 0 and not len(chunk):
             return self
-        rows, weights, names = self._read(chunk, sample_weight)
-        n, d = seen.n_rows + len(rows), rows.shape[1]
-        if seen.learner is not None:
-            with blas_kept_aside(d):
-                self._seen = seen._replace(n_rows=n, learner=seen.learner.after(rows, weights))
-            return self
-        observed = ~np.isnan(rows).all(axis=0) | (seen.observed is not None and seen.observed)
-        held = (*seen.held, (rows, weights))
-        if n >= self._start_rows(d) and observed.all():
-            self._seen = _Seen(names, observed, n, (), self._started(*_joined(held), names))
-            self._provisional = None
-        else:
-            require_memory(32.0 * n * d, "Waiting for a value in every column", "Leave out the empty ones.")
-            self._seen = _Seen(names, observed, n, held if len(held) < _MOST_PARTS else (_joined(held),))
+        with self._lock:
+            rows, weights, names = self._read(chunk, sample_weight)
+            with blas_kept_aside(rows.shape[1]):
+                self._seen = self._after(self._seen._replace(names=names), rows, weights)
+            if self._seen.learner is not None:
+                self._provisional = None
         return self
 
     def __repr__(self) -> str:
@@ -195,6 +203,52 @@ class Stream:
         used = (weights > 0) & ~np.isnan(rows).all(axis=1)
         return rows[used], weights[used], names
 
+    def _after(self, seen: _Seen, rows: Rows, weights: Floats) -> _Seen:
+        done = 0
+        while done < len(rows):
+            # Without forgetting the order means nothing, and the rows go in all at once.
+            end = done + self._next_rows(seen, rows.shape[1]) if self._forgetting else len(rows)
+            part, done = (rows[done:end], weights[done:end]), end
+            earlier, seen = seen, self._learnt(seen, *part)
+            if earlier.before_shock is not None:
+                seen = self._handed_on(seen, earlier.before_shock, *part)
+        return seen if seen.observed is not None else seen._replace(observed=np.zeros(rows.shape[1], bool))
+
+    def _next_rows(self, seen: _Seen, d: int) -> int:
+        if seen.learner is not None:
+            return seen.learner.step_rows
+        wanted = self._start_rows(d)
+        return wanted - seen.n_rows if seen.n_rows < wanted else seen.n_rows
+
+    def _learnt(self, seen: _Seen, rows: Rows, weights: Floats, like: Mixture | None = None) -> _Seen:
+        """Take a step with the rows, or hold them for a start. An heir's start is ordered ``like`` a model."""
+        n, d, names = seen.n_rows + len(rows), rows.shape[1], seen.names
+        if seen.learner is not None:
+            learner, before = seen.learner.after(rows, weights), seen.before_shock
+            if self._forgetting and before is None and is_shock(seen.learner.guide, learner.guide):
+                before = seen.learner.guide.mixture(slice(None), names)
+            return seen._replace(n_rows=n, learner=learner, before_shock=before)
+        observed = ~np.isnan(rows).all(axis=0) | (seen.observed is not None and seen.observed)
+        held = (*seen.held, (rows, weights))
+        if n < self._start_rows(d) or not observed.all():
+            require_memory(32.0 * n * d, "Waiting for a value in every column", "Leave out the empty ones.")
+            return _Seen(names, observed, n, held if len(held) < _MOST_PARTS else (_joined(held),))
+        rows, weights = _joined(held)
+        learner = self._started(rows, weights, names, like)
+        spoilt = self._forgetting and spoilt_start(rows, learner.guide.weights, learner.method.fewest)
+        return _Seen(
+            names, observed, n, (), learner, learner.guide.mixture(slice(None), names) if spoilt else None
+        )
+
+    def _handed_on(self, seen: _Seen, like: Mixture, rows: Rows, weights: Floats) -> _Seen:
+        heir = _Seen(seen.names)
+        # Rows that are no start by themselves are no fault of the chunk. The heir begins again.
+        with suppress(ValueError):
+            heir = self._learnt(seen.heir or heir, rows, weights, like)
+        if heir.n_rows < max(FORGOTTEN_AFTER / self._forgetting, self._start_rows(rows.shape[1])):
+            return seen._replace(heir=heir)
+        return seen._replace(heir=None) if heir.learner is None else heir._replace(n_rows=seen.n_rows)
+
     def _start_rows(self, d: int) -> int:
         family = Family.named(self._covariance, d)
         rows = sample_size(d, self._k, family.form, self._settings.effort)
@@ -216,7 +270,7 @@ class Stream:
         moments = implied_moments(model, total, method.rule.form, self._settings.reg or 0.0)
         return Learner.begin(method, moments, rows)
 
-    def _started(self, rows: Rows, weights: Floats, names: Names) -> Learner:
+    def _started(self, rows: Rows, weights: Floats, names: Names, like: Mixture | None = None) -> Learner:
         first, settings = len(rows), self._settings
         if self._forgetting:
             first = max(self._start_rows(rows.shape[1]), int(np.isnan(rows).argmin(axis=0).max()) + 1)
@@ -225,15 +279,17 @@ class Stream:
             source,
             self._k,
             covariance=self._covariance,
-            init=self._init,
+            init=self._init if like is None else None,
             tol=None if self._k == 1 else _START_TOLERANCE,
             reg=settings.reg,
             seed=deepcopy(self._rng),
             threads=settings.threads,
             effort=settings.effort,
         )
-        method = self._method(source)
-        moments = expect(source, method.rule.start(start.model)).moments
+        method, model = self._method(source), start.model
+        if like is not None:
+            model = Estimate.of(model, method.rule.form).mixture(matching(like, model), names)
+        moments = expect(source, method.rule.start(model)).moments
         return Learner.begin(method, moments, start.n_rows).after(rows[first:], weights[first:])
 
     def _provisional_learner(self, seen: _Seen) -> Learner:

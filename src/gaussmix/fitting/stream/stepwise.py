@@ -61,11 +61,11 @@ class Learner(NamedTuple):
     def after(self, rows: Rows, weights: Floats) -> Learner:
         """Learn from rows that all count, in steps whose size suits what is known already."""
         learner, done, order = self, 0, None
-        if len(rows) > self._step_rows and not self.method.forgetting:
+        if len(rows) > self.step_rows and not self.method.forgetting:
             # Without forgetting the order means nothing, and a sorted chunk would drag the guide about.
             order = np.random.default_rng(len(rows)).permutation(len(rows))
         while done < len(rows):
-            end = done + learner._step_rows
+            end = done + learner.step_rows
             part = slice(done, end) if order is None else order[done:end]
             learner, done = learner._step(rows[part], weights[part]), end
         return learner
@@ -75,7 +75,7 @@ class Learner(NamedTuple):
         return min(self.rows, math.sqrt(_SPAN * self.rows))
 
     @property
-    def _step_rows(self) -> int:
+    def step_rows(self) -> int:
         return max(int(self._span / _STEPS_IN_SPAN), _LEAST_STEP)
 
     def _step(self, rows: Rows, weights: Floats) -> Learner:
