@@ -81,10 +81,32 @@ std::vector<Model> models_of(const Rows& rows, const In& log_weights, const In& 
   return models;
 }
 
-bool signalled() {
-  nb::gil_scoped_acquire gil;
-  return PyErr_CheckSignals() != 0;
-}
+// Lets other Python threads run for as long as it lives.
+class WithoutGil {
+ public:
+  WithoutGil() { state = PyEval_SaveThread(); }
+  ~WithoutGil() { take_gil(); }
+
+  static bool signalled() {
+    take_gil();
+    const bool raised = PyErr_CheckSignals() != 0;
+    state = PyEval_SaveThread();
+    return raised;
+  }
+
+ private:
+  static inline thread_local PyThreadState* state;
+
+  // Before 3.14, Python ends a daemon thread that asks for the GIL at exit, by unwinding its stack.
+  // That would abort the process, so the thread waits here for the end instead.
+  static void take_gil() {
+    try {
+      PyEval_RestoreThread(state);
+    } catch (...) {
+      for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  }
+};
 
 // An instruction set and a number of threads.
 struct Engine {
@@ -102,8 +124,8 @@ struct Engine {
   template <class Body>
   auto run(Body body) const {
     try {
-      nb::gil_scoped_release released;
-      Job job(*kernels, threads, signalled);
+      WithoutGil released;
+      Job job(*kernels, threads, WithoutGil::signalled);
       return body(job);
     } catch (Interrupted) {
       throw nb::python_error();
@@ -199,6 +221,7 @@ struct Engine {
 }  // namespace
 
 NB_MODULE(_native, module) {
+  nb::set_leak_warnings(false);  // A daemon thread may hold an Engine at exit.
   module.def("targets", [] {
     std::vector<std::string> names;
     for (const Target& target : available_targets()) names.push_back(target.name);

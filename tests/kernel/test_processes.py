@@ -50,6 +50,71 @@ def test_limits_on_threads_are_honoured(monkeypatch):
     assert default_threads() == 1
 
 
+OVERLAPPING_HOLDS = """
+    import threading
+    from concurrent.futures import ThreadPoolExecutor
+    from threadpoolctl import threadpool_info, threadpool_limits
+    from gaussmix.backends.threads import single_threaded_blas
+
+    # Set by a thread that then ends, the limit is under nobody's control, as in a new process.
+    setter = threading.Thread(target=threadpool_limits, args=[3])
+    setter.start(), setter.join()
+
+    def blas():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    def limited():
+        with threadpool_limits(2):
+            return blas()
+
+    first, second = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+    one, other = single_threaded_blas(), single_threaded_blas()
+    first.submit(one.__enter__).result()
+    second.submit(other.__enter__).result()
+    first.submit(one.__exit__, None, None, None).result()
+    assert second.submit(blas).result() == {1}
+    second.submit(other.__exit__, None, None, None).result()
+    assert blas() == second.submit(blas).result() == {3}
+    assert limited() == first.submit(limited).result() == {2}
+    with threadpool_limits(2):
+        for run in first.submit, lambda task: task():
+            run(single_threaded_blas()(blas))
+        first.shutdown()
+        assert blas() == {2}
+    assert blas() == {3}
+"""
+
+
+def test_blas_gets_its_limit_back_whichever_thread_leaves_last():
+    subprocess.run(python(OVERLAPPING_HOLDS), check=True)
+
+
+@pytest.mark.parametrize("rows", [2000, 400_000], ids=["between passes", "within a pass"])
+def test_a_process_exits_quietly_while_a_daemon_thread_scores(rows):
+    code = f"""
+        import threading, time, numpy as np, gaussmix as gx
+        model = gx.Mixture(np.full(256, 1 / 256), np.eye(256, 8), [np.eye(8)] * 256)
+        rows, begun = np.zeros(({rows}, 8)), threading.Event()
+
+        def serve():
+            while True:
+                begun.set()
+                model.logpdf(rows)
+
+        class SlowExit:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.3)
+
+        model.logpdf(rows[:1])
+        threading.Thread(target=serve, daemon=True).start()
+        begun.wait(), time.sleep(0.02)
+        import sys
+        sys.modules["slow_exit"] = SlowExit()
+    """
+    done = subprocess.run(python(code), capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_a_forked_child_can_fit():
     code = """
         import os, numpy as np, gaussmix as gx
