@@ -42,7 +42,7 @@ if(GAUSSMIX_X86)
 endif()
 
 if(GAUSSMIX_SELF_CHECK)
-  add_executable(self_check tests/kernel/self_check.cpp)
+  add_executable(self_check tests/backends/self_check.cpp)
   target_include_directories(self_check PRIVATE native)
   target_compile_options(self_check PRIVATE ${warnings})
   target_link_libraries(self_check PRIVATE core)

@@ -1,6 +1,6 @@
 """Compile every tiling for one architecture, which needs no GPU, and print each one's shared memory.
 
-python tests/gpu/compile_kernels.py 90
+python tests/backends/gpu/compile_kernels.py 90
 """
 
 import sys
