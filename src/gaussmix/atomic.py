@@ -1,37 +1,69 @@
 """Writing a file so that a reader, or a crash, sees the old contents or the new and never a part."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary path with the same ending, which replaces ``path`` if the block succeeds.
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Yield a temporary file, which replaces ``path`` if the block succeeds.
 
-    A link is followed, and a replaced file's permissions are kept. A device or a pipe cannot be
-    replaced, so it is yielded itself.
+    A link is followed, and a replaced file keeps its permissions and, where we may give them, its
+    owner and group. A device, a pipe or an open descriptor cannot be replaced, so it is written to.
     """
     given = Path(path)
     if given.is_dir():
         raise IsADirectoryError(f"{os.fspath(path)!r} is a folder. Give the name of a file.")
-    if given.exists() and not given.is_file():
-        yield given
+    number = descriptor(given)
+    if number is not None or (given.exists() and not given.is_file()):
+        with open(given if number is None else number, "wb", closefd=number is None) as file:
+            yield file
         return
     target = Path(os.path.realpath(given))
+    if target.exists() and not os.access(target, os.W_OK):
+        raise OSError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
     temporary = target.with_name(f".partial-{os.urandom(6).hex()}-{given.name[-50:]}")
     try:
-        temporary.touch(exist_ok=False)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    try:
-        if target.exists():
-            shutil.copymode(target, temporary)
-        yield temporary
-        with temporary.open("rb") as written:
-            os.fsync(written.fileno())
+        with temporary.open("xb") as file:
+            if target.exists():
+                _copy_access(target, temporary)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
         temporary.replace(target)
+    except OSError as error:
+        if error.filename == os.fspath(temporary):
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        raise
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def descriptor(path: str | os.PathLike[str]) -> int | None:
+    """The number that a name such as /dev/stdout stands for. Opening it anew would undo a shell's ``>>``."""
+    path = Path(path)
+    while path.exists():
+        if os.path.realpath(path.parent) == os.path.realpath("/dev/fd"):
+            return int(path.name)
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    status = old.stat()
+    # Anyone may give a file to a group of their own, but only root to another user.
+    for owner, group in (-1, status.st_gid), (status.st_uid, -1):
+        with suppress(OSError):
+            os.chown(new, owner, group)
+    # This brings access lists too. Some file systems have no modes at all.
+    with suppress(OSError):
+        shutil.copystat(old, new)
+    new.touch()

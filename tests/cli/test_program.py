@@ -110,3 +110,29 @@ def test_a_terminal_gets_bars_and_no_codes_from_the_file():
     shown = on_terminal("predict model.json t.csv")
     assert b"\\x1b]0;title" in shown
     assert b"\x1b" not in shown
+
+
+@pytest.mark.parametrize("closed", [(1,), (2,), (0, 1, 2)])
+def test_a_closed_stream_does_not_cost_the_file(closed):
+    result = program(
+        "impute model.json penguins.csv -o out.csv", preexec_fn=lambda: list(map(os.close, closed))
+    )
+    assert (result.returncode, Path("out.csv").read_text().count("\n")) == (0, 345)
+
+
+def test_rows_that_go_nowhere_are_an_error_and_notes_are_not():
+    result = program("sample model.json", preexec_fn=lambda: os.close(1))
+    assert (result.returncode, result.stderr) == (1, b"Error: standard output: Bad file descriptor.\n")
+    with open("penguins.csv") as unwritable:
+        result = program("impute model.json penguins.csv", stderr=unwritable)
+    assert (result.returncode, result.stdout.count(b"\n")) == (0, 345)
+
+
+def test_a_write_that_a_signal_cuts_short_is_finished():
+    command = [PROGRAM, "sample", "model.json", "-n", "50000"]
+    with subprocess.Popen(command, stdout=PIPE, env=os.environ | {"PYTHONUNBUFFERED": "1"}) as process:
+        text = process.stdout.read(1000)
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        process.send_signal(signal.SIGCONT)
+        assert (text + process.stdout.read()).count(b"\n") == 50_001

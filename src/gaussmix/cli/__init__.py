@@ -51,6 +51,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except click.ClickException as error:
         error.show()
         return error.exit_code
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
     except click.Abort:
         say("Interrupted.")
         return 128 + signal.SIGINT
@@ -79,14 +81,28 @@ class _WithoutPandas:
 
 def main() -> NoReturn:
     """Set the process up as a command-line tool, and run."""
-    # A reader that has seen enough, as `head` has, ends the program quietly.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     # Unwinding removes a half-written output.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for ending in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
     sys.meta_path.insert(0, _WithoutPandas())
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    _open_standard_streams()
     status = run()
-    if status:
-        # Python would try again to write what a full disk refused, and complain again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if status == 128 + signal.SIGPIPE:
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGPIPE)
+    # Python would try again to write what a full disk refused, and change the status.
+    for number in (1, 2) if status else (2,):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), number)
     sys.exit(status)
+
+
+def _open_standard_streams() -> None:
+    # The next file opened would take a closed stream's number. Its stand-in drops notes, and refuses rows.
+    for stream, mode in (sys.stdin, os.O_WRONLY), (sys.stdout, os.O_RDONLY), (sys.stderr, os.O_WRONLY):
+        if stream is None:
+            os.open(os.devnull, mode)
+    # Without a buffer, as under PYTHONUNBUFFERED, a write that a signal cuts short loses the rest.
+    encoding = sys.stdout.encoding if sys.stdout else None
+    sys.stdout = open(1, "w", encoding=encoding, errors="backslashreplace", closefd=False)  # noqa: SIM115
+    sys.stderr = sys.stderr or open(2, "w", errors="backslashreplace", closefd=False)  # noqa: SIM115

@@ -5,7 +5,7 @@ import math
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
@@ -14,7 +14,8 @@ import click
 def say(message: str) -> None:
     from gaussmix.errors import printable
 
-    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    with suppress(OSError):  # a note that cannot be shown must not cost the result
+        print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
 def in_flags(message: str | BaseException) -> str:
@@ -65,10 +66,10 @@ def counting_rows(verb: str, total: int | None, *, shown: bool = True) -> Iterat
     if not (shown and sys.stderr.isatty()):
         yield lambda _: None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress
+    from rich.progress import BarColumn
 
-    columns = verb, BarColumn(), "{task.completed:,} rows"
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+    from gaussmix.fitting.progress import bars_on_stderr
+
+    with bars_on_stderr(verb, BarColumn(), "{task.completed:,} rows") as bar:
         task = bar.add_task(verb, total=total)
         yield lambda done: bar.update(task, completed=done)

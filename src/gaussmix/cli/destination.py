@@ -10,9 +10,11 @@ from contextlib import suppress
 
 def check_destination(output: str | None, inputs: Iterable[str], overwrite: bool) -> None:
     """Refuse a file that cannot be written, or that is one of the inputs. None is standard output."""
+    from gaussmix.atomic import descriptor
     from gaussmix.files.opening import expand
 
-    if output is not None:
+    streamed = output is None or descriptor(output) is not None
+    if output is not None and not streamed:
         folder = os.path.dirname(os.path.realpath(output))
         if os.path.isdir(output) or not output:
             raise ValueError(f"The output {output!r} is a folder. Give the name of a file.")
@@ -21,12 +23,12 @@ def check_destination(output: str | None, inputs: Iterable[str], overwrite: bool
         if not os.access(output if os.path.exists(output) else folder, os.W_OK):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES), output)
     written = _identity(output, sys.stdout)
-    if written is None or (overwrite and output is not None):
+    if written is None or (overwrite and not streamed):
         return
     for path in (file for given in inputs for file in expand(given)):
         if _identity(None if path == "-" else path, sys.stdin) == written:
-            remedy = "Choose another name, or pass --overwrite." if output else "Send it to another file."
-            raise ValueError(f"The output would overwrite the input {output or path}. {remedy}")
+            remedy = "Send it to another file." if streamed else "Choose another name, or pass --overwrite."
+            raise ValueError(f"The output would overwrite the input {path}. {remedy}")
 
 
 def _identity(path: str | None, stream: object) -> tuple[int, int] | None:

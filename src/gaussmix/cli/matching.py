@@ -71,7 +71,7 @@ def spellings(table: Table, wanted: Sequence[str]) -> dict[str, str]:
 
 
 def _loosely(name: str) -> str:
-    return re.sub(r"[\s_.]+", " ", name.casefold())
+    return re.sub(r"[\s_.]+", " ", name.casefold().removeprefix("'"))
 
 
 def model_positions(values: Sequence[str], names: Sequence[str]) -> list[int]:

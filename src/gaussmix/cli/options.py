@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import re
+import signal
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -24,6 +25,8 @@ class Command(click.Command):
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: say(f"Warning: {in_flags(message)}")
                 return super().invoke(ctx)
+        except BrokenPipeError:  # the reader has seen enough, as `head` does
+            raise click.exceptions.Exit(128 + signal.SIGPIPE) from None
         except ValueError as error:
             raise ValueError(in_flags(error)) from error
 
@@ -86,10 +89,15 @@ def row_output_options(command: Callback) -> Callback:
         "--output",
         metavar="FILE",
         callback=lambda _, __, path: None if path == "-" else path,
-        help="Write a .csv, .tsv, .csv.gz, .jsonl or .parquet file.",
+        help="Write a .csv, .tsv, .jsonl or .parquet file. Add .gz or .zst to compress.",
     )
     lines = click.option("--json", "as_json", is_flag=True, help="Write one JSON object a row, not CSV.")
-    return output(lines(overwrite_option(command)))
+    verbatim = click.option(
+        "--verbatim",
+        is_flag=True,
+        help="In CSV, do not guard text that a spreadsheet would run, such as =A1.",
+    )
+    return output(lines(verbatim(overwrite_option(command))))
 
 
 def listed_columns(values: Sequence[str], names: Sequence[str]) -> list[str | int]:

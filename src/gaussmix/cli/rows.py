@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from gaussmix._types import Mask, Rows
 from gaussmix.cli.console import counting_rows, say_notes
-from gaussmix.cli.writers import Writer
+from gaussmix.cli.writers.base import Writer, retyped
 from gaussmix.errors import located
-from gaussmix.files.numbers import Cells, count
-from gaussmix.files.table import BATCH_CELLS, Batch, Kind, Table
+from gaussmix.files.numbers import Cells, Notation
+from gaussmix.files.table import BATCH_CELLS, Batch, Table
 
-_CODE = r"^\s*(?:0[0-9]+|[0-9]{16,})\s*$"  # as a float64, it would lose digits
+_BATCH_BYTES = 1 << 24  # of carried cells, of which a writer makes a few copies
 
 
 class Results(NamedTuple):
@@ -31,11 +31,16 @@ def extend_rows(
     compute: Callable[[Rows], Results],
     writer: Writer,
     repeats: int = 1,
+    targets: Sequence[int] = (),
 ) -> None:
+    """The model reads ``positions``, and ``targets`` are its other columns. No other cell is ever parsed."""
     done = vacant = 0
-    typed: list[int] | None = [] if writer.keeps_text or not table.is_text else None
+    width = len(table.kinds) + len(compute(np.empty((0, len(positions)))).added)
+    writer.metadata, writer.may_vary = getattr(table, "metadata", None), len(table.paths) > 1
+    writer.untyped = sorted(set(range(len(table.kinds))) - set(positions)) if table.is_text else ()
+    names = list(table.header if table.header and writer.keeps_text else table.names())
     with counting_rows("working", table.n_rows, shown=not writer.on_terminal) as on_rows:
-        for batch in _slices(table, repeats):
+        for batch in _slices(table, width, repeats):
             rows = batch.numbers(positions)
             try:
                 added, filled = compute(rows)
@@ -44,19 +49,18 @@ def extend_rows(
                 raise located(where, error) from None
             vacant += int(np.isnan(rows).all(axis=1).sum())
             on_rows(done := done + len(rows))
+            columns = [batch.columns[j] for j in range(len(table.kinds))]
+            if table.is_text:
+                for j in *positions, *targets:
+                    columns[j] = _with_points(columns[j], batch.table.notation)
+                for j, position in enumerate(() if writer.keeps_text else positions):
+                    columns[position] = pa.array(rows[:, j], from_pandas=True)
             if repeats > 1:
                 again = np.arange(len(rows)).repeat(repeats)
-                batch, rows = batch.take(again), rows[again]
-            columns = [_carried(batch, j, table.kinds[j]) for j in range(len(table.kinds))]
-            if typed is None:
-                numeric = (j for j, kind in enumerate(table.kinds) if kind is Kind.NUMERIC)
-                typed = sorted({*positions, *(j for j in numeric if _holds_quantities(batch, j))})
-            for j in typed:
-                columns[j] = _as_numbers(batch, j, j in positions)
+                columns, rows = [retyped(cells, _without_views).take(again) for cells in columns], rows[again]
             if filled is not None:
                 for j, position in enumerate(positions):
                     columns[position] = _filled(columns[position], np.isnan(rows[:, j]), filled[:, j], writer)
-            names = list(table.header if table.header and writer.keeps_text else table.names())
             writer.write(names, columns, added)
     if vacant:
         table.notes.append(
@@ -65,35 +69,23 @@ def extend_rows(
     say_notes(table.notes)
 
 
-def _slices(table: Table, repeats: int) -> Iterator[Batch]:
-    step = max(BATCH_CELLS // len(table.kinds) // repeats, 1)
+def _slices(table: Table, width: int, repeats: int) -> Iterator[Batch]:
+    """Batches that stay small once they have ``width`` columns and each row is repeated."""
     for batch in table.batches():
+        row_bytes = sum(cells.nbytes for cells in batch.columns.values()) // max(len(batch), 1)
+        step = max(min(BATCH_CELLS // width, _BATCH_BYTES // (row_bytes + 1)) // repeats, 1)
         yield from (batch.slice(start, start + step) for start in range(0, len(batch) or 1, step))
 
 
-def _carried(batch: Batch, position: int, kind: Kind) -> Cells:
-    """A column as it was, except that numbers get a decimal point, as those beside them will have."""
-    cells, notation = batch.columns[position], batch.table.notation
-    if batch.table.is_text and kind is Kind.NUMERIC:
-        cells = pc.utf8_trim_whitespace(cells)
-        if notation.decimal == "," or notation.grouped:
-            return notation.plain(cells)
-    return cells
+def _with_points(cells: Cells, notation: Notation) -> Cells:
+    """The model's columns get a decimal point, as the results beside them have."""
+    cells = pc.utf8_trim_whitespace(cells)
+    return notation.plain(cells) if notation.decimal == "," or notation.grouped else cells
 
 
-def _holds_quantities(batch: Batch, position: int) -> bool:
-    cells = batch.columns[position]
-    return not count(cells, _CODE) and batch.table.notation.parse(cells) is not None
-
-
-def _as_numbers(batch: Batch, position: int, modelled: bool) -> Cells:
-    """A typed format settles each column's type at its first batch."""
-    if not modelled and not _holds_quantities(batch, position):
-        raise ValueError(
-            f"{batch.table.label}, {batch.table.column_label(position)} begins with numbers, and has words or "
-            f"codes after {batch.table.place} {batch.places[0]}. Write CSV, which keeps every cell as it is."
-        )
-    return pa.array(batch.convert([position], np.float64)[:, 0], from_pandas=True)
+def _without_views(kind: Any) -> Any:
+    """Arrow cannot repeat the rows of these types."""
+    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
 
 
 def _filled(cells: Cells, gaps: Mask, values: Rows, writer: Writer) -> Cells:

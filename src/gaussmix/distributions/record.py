@@ -19,8 +19,8 @@ FORMAT = "gaussmix"
 
 def write(fields: Fields, path: str | os.PathLike[str]) -> None:
     text = as_text(fields)
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+    with replacing(path) as file:
+        file.write(text.encode())
 
 
 def as_text(fields: Fields) -> str:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gaussmix._types import Rows
 from gaussmix.tables.arrays import as_array, as_floats, is_instance
+from gaussmix.tables.arrow import with_float_metadata
 
 
 class Frame(ABC):
@@ -70,7 +71,7 @@ class _Pandas(Frame):
         if dtype.name == "category":
             raise ValueError(self._refusal(position, "categories"))
         if dtype.kind in "fiub":
-            single = dtype.kind == "f" and dtype.itemsize == 4
+            single = dtype.type is np.float32 or str(dtype) == "float[pyarrow]"
             return np.asarray(series.to_numpy(np.float32 if single else np.float64, na_value=np.nan))
         return np.asarray(series)
 
@@ -118,7 +119,8 @@ class _Narwhals(Frame):
             for position, values in sorted(columns.items())
         ]
         frame = self.frame.with_columns(series) if keep_others else self.frame.select(series)
-        return (frame.get_column(names[0]) if self.is_series else frame).to_native()
+        result = (frame.get_column(names[0]) if self.is_series else frame).to_native()
+        return with_float_metadata(result) if is_instance(result, "pyarrow", "Table") else result
 
 
 class _Columns(Frame):

@@ -53,6 +53,7 @@ def condition(
     file_columns: tuple[str, ...],
     output: str | None,
     as_json: bool,
+    verbatim: bool,
     overwrite: bool,
     **dialect: Any,
 ) -> None:
@@ -75,6 +76,7 @@ def condition(
         model_columns,
         model_positions,
         numeric_columns,
+        spellings,
     )
     from gaussmix.cli.rows import Results, extend_rows
     from gaussmix.cli.writers import writing
@@ -93,10 +95,10 @@ def condition(
         if output is None:
             forecast.print(row, as_json)
         else:
-            with writing(output, as_json) as writer:
+            with writing(output, as_json, verbatim) as writer:
                 writer.write([], [], [*zip(forecast.known, row.T, strict=True), *forecast.columns(row)])
         return
-    with open_table(files, Dialect(**dialect)) as table, writing(output, as_json) as writer:
+    with open_table(files, Dialect(**dialect)) as table, writing(output, as_json, verbatim) as writer:
         forecast = _Forecast(model, names, _known(table, names, targets, bool(file_columns)), targets, levels)
         # Where columns go by position, the file holds either the known ones or all.
         by_position = not (file_columns or (table.header and (model.names or set(names) & set(table.header))))
@@ -105,7 +107,8 @@ def condition(
             positions = [every[names.index(name)] for name in forecast.known]
         else:
             positions = find_columns(table, forecast.known, bool(model.names), file_columns)
-        extend_rows(table, positions, lambda rows: Results(forecast.columns(rows)), writer)
+        present = [table.names().index(name) for name in spellings(table, forecast.targets).values()]
+        extend_rows(table, positions, lambda rows: Results(forecast.columns(rows)), writer, targets=present)
 
 
 def _known(table: Table, names: list[str], targets: list[int], listed: bool) -> list[int]:

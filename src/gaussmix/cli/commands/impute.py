@@ -33,6 +33,7 @@ def impute(
     file_columns: tuple[str, ...],
     output: str | None,
     as_json: bool,
+    verbatim: bool,
     overwrite: bool,
     **dialect: Any,
 ) -> None:
@@ -70,7 +71,7 @@ def impute(
             return Results([(f"{table.name(p)}_sd", spread[:, j]) for j, p in enumerate(positions)], filled)
         return Results([], model.impute(rows))
 
-    with open_table(files, Dialect(**dialect)) as table, writing(output, as_json) as writer:
+    with open_table(files, Dialect(**dialect)) as table, writing(output, as_json, verbatim) as writer:
         positions = find_columns(table, model_columns(model), bool(model.names), file_columns)
         extend_rows(table, positions, compute, writer, draws or 1)
     say_notes([f"Filled {n_filled:,} {'gap' if n_filled == 1 else 'gaps'}."])

@@ -56,6 +56,7 @@ def plot(
     import gaussmix as gx
     from gaussmix.atomic import replacing
     from gaussmix.cli.matching import model_columns, model_positions
+    from gaussmix.errors import printable
     from gaussmix.files import Dialect, open_table
 
     ending = Path(output).suffix.lower()
@@ -85,9 +86,9 @@ def plot(
     figure = Figure((side, side) if kind == "pairs" else (7.2, 5.2), dpi=150, layout="constrained")
     getattr(pictures, kind)(model, **data, columns=chosen, ax=figure)
     if title:
-        figure.suptitle(title, parse_math=False)
-    with replacing(output) as temporary:
-        figure.savefig(temporary, format=ending[1:])
+        figure.suptitle("\n".join(map(printable, title.split("\n"))), parse_math=False)
+    with replacing(output) as file:
+        figure.savefig(file, format=ending[1:])
     say(f"Saved the picture to {output}.")
 
 

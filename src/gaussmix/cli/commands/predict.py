@@ -21,6 +21,7 @@ def predict(
     file_columns: tuple[str, ...],
     output: str | None,
     as_json: bool,
+    verbatim: bool,
     overwrite: bool,
     **dialect: Any,
 ) -> None:
@@ -55,6 +56,6 @@ def predict(
             added += [(f"probability_{j}", column) for j, column in enumerate(model.posterior(rows).T)]
         return Results(added)
 
-    with open_table(files, Dialect(**dialect)) as table, writing(output, as_json) as writer:
+    with open_table(files, Dialect(**dialect)) as table, writing(output, as_json, verbatim) as writer:
         positions = find_columns(table, model_columns(model), bool(model.names), file_columns)
         extend_rows(table, positions, compute, writer)

@@ -25,6 +25,7 @@ def sample(
     seed: int | None,
     output: str | None,
     as_json: bool,
+    verbatim: bool,
     overwrite: bool,
 ) -> None:
     """Draw random rows from MODEL.
@@ -54,7 +55,7 @@ def sample(
     model = model.condition(values) if values else model
     rng, step = np.random.default_rng(seed), max(_BATCH_NUMBERS // len(names), 1)
     with (
-        writing(output, as_json) as writer,
+        writing(output, as_json, verbatim) as writer,
         counting_rows("drawing", n_rows, shown=not writer.on_terminal) as on_rows,
     ):
         for done in range(0, max(n_rows, 1), step):

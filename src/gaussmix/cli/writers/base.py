@@ -1,0 +1,79 @@
+"""What every output format does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gaussmix.files.numbers import Cells
+
+
+class Writer(ABC):
+    """Takes tables with the same columns, one after another.
+
+    Attributes:
+        keeps_text: Whether a number may stay as it was typed.
+        on_terminal: Whether the rows go straight to a person.
+        untyped: The positions of text columns whose file had no types, so that they may be numbers.
+        may_vary: Whether a column's type may differ between tables, as between the parts of a folder.
+        metadata: What the input says of itself, such as which column is pandas' index.
+    """
+
+    keeps_text = False
+    untyped: Collection[int] = ()
+    may_vary = False
+    metadata: Mapping[bytes, bytes] | None = None
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self.on_terminal = file.isatty()
+
+    def write(self, names: Sequence[str], columns: Sequence[Cells], added: Sequence[tuple[str, Any]]) -> None:
+        """Write carried columns and then new ones, whose names give way to those already taken."""
+        labels: list[str] = []
+        taken, own = set(names), set()
+        for position, name in enumerate([*names, *(name for name, _ in added)]):
+            label, copy = name, 1
+            # Only a typed format needs the carried names to differ.
+            if position >= len(names) or (name in own and not self.keeps_text):
+                while label in taken:
+                    label = f"{name}_{(copy := copy + 1)}"
+            labels.append(label)
+            taken.add(label)
+            own.add(name)
+        new = (values if isinstance(values, pa.ChunkedArray) else pa.array(values) for _, values in added)
+        self._write(pa.table([*columns, *new], labels))
+
+    @abstractmethod
+    def _write(self, table: Any) -> None: ...
+
+    def finish(self) -> None:
+        self._file.flush()
+
+
+def as_text(cells: Cells) -> Cells:
+    """Arrow's spelling, which leaves out the unit of a duration."""
+    text = cells.cast(pa.string())
+    return (
+        pc.binary_join_element_wise(text, cells.type.unit, "") if pa.types.is_duration(cells.type) else text
+    )
+
+
+def retyped(cells: Cells, change: Callable[[Any], Any]) -> Cells:
+    """Cast the plain values in a column, however deeply they are nested, to ``change(their type)``."""
+
+    def changed(kind: Any) -> Any:
+        if pa.types.is_struct(kind):
+            return pa.struct([field.with_type(changed(field.type)) for field in kind])
+        if pa.types.is_map(kind):
+            key, item = changed(kind.key_type), changed(kind.item_type)
+            return kind if (key, item) == (kind.key_type, kind.item_type) else pa.map_(key, item)
+        if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+            value = changed(kind.value_type)
+            return kind if value == kind.value_type else pa.large_list(value)
+        return change(kind)
+
+    wanted = changed(cells.type)
+    return cells if wanted == cells.type else cells.cast(wanted)
