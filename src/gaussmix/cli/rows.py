@@ -36,7 +36,7 @@ def extend_rows(
     """The model reads ``positions``, and ``targets`` are its other columns. No other cell is ever parsed."""
     done = vacant = 0
     width = len(table.kinds) + len(compute(np.empty((0, len(positions)))).added)
-    writer.metadata, writer.may_vary = getattr(table, "metadata", None), len(table.paths) > 1
+    writer.metadata, writer.may_vary = table.metadata, len(table.paths) > 1
     writer.untyped = sorted(set(range(len(table.kinds))) - set(positions)) if table.is_text else ()
     names = list(table.header if table.header and writer.keeps_text else table.names())
     with counting_rows("working", table.n_rows, shown=not writer.on_terminal) as on_rows:

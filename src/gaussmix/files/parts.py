@@ -25,7 +25,7 @@ class Parts(Table):
         self._root = label if os.path.isdir(label) else os.path.commonpath(list(map(os.path.abspath, paths)))
         with self._open_file(paths[0], dialect) as first:
             self._first, self.notation, self.is_text = first, first.notation, first.is_text
-        self._width = len(first.kinds)
+        self._width, self.metadata = len(first.kinds), first.metadata
         self._keys = [key for key in self._partition(paths[0]) if first.header and key not in first.header]
         self.header = first.header and (*first.header, *self._keys)
         self.kinds = first.kinds + [Kind.OTHER] * len(self._keys)

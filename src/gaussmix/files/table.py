@@ -40,6 +40,7 @@ class Table(ABC):
         notes: What was assumed or skipped so far, a sentence each.
         n_rows: Known only for formats that are cheap to read again.
         is_text: Whether cells arrive as the text that was typed.
+        metadata: What a Parquet file says of itself, such as which column is pandas' index.
         place: What the file calls a row's position.
     """
 
@@ -53,6 +54,7 @@ class Table(ABC):
     paths: Sequence[str] = ()
     n_rows: int | None = None
     is_text = False
+    metadata: dict[bytes, bytes] | None = None
     place = "row"
 
     def __init__(self, label: str, dialect: Dialect) -> None:

@@ -25,6 +25,7 @@ class ParquetTable(Table):
             self._file = pq.ParquetFile(file, buffer_size=_BUFFER, pre_buffer=False)
             self._schema = self._file.schema_arrow
             index = (self._schema.pandas_metadata or {}).get("index_columns", [])
+        self.metadata = self._schema.metadata
         self.header, self.n_rows = tuple(self._schema.names), self._file.metadata.num_rows
         self.kinds = [Kind.INDEX if field.name in index else _kind(field.type) for field in self._schema]
 
