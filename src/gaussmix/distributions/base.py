@@ -10,6 +10,7 @@ import numpy as np
 from gaussmix._types import Column, Floats, Ints, Names, Seed
 from gaussmix.covariance import Form
 from gaussmix.distributions import checks, factoring, record
+from gaussmix.distributions.algebra import cells
 from gaussmix.distributions.algebra.drawing import draw_gaps, draw_rows
 from gaussmix.distributions.algebra.updates import mapped, observed
 from gaussmix.distributions.conditional import Conditional
@@ -155,23 +156,21 @@ class Distribution(Model):
         """
         given, listed = checks.assignments(values, self._names, self._d)
         free = checks.left_free(given, self._d)
-        cells = {
+        x = {
             j: checks.one_value(value, column_label(j, self._names))
             for j, value in zip(given, listed, strict=True)
         }
-        known = {j: value for j, value in cells.items() if not np.isnan(value)}
+        known = {j: value for j, value in x.items() if not np.isnan(value)}
         return self._like(*self._given(known, free)) if known else self.marginal(free)
 
-    def _given(
-        self, cells: Mapping[int, float], free: list[int]
-    ) -> tuple[Floats, Covariances, Names, Floats]:
+    def _given(self, x: Mapping[int, float], free: list[int]) -> tuple[Floats, Covariances, Names, Floats]:
         """The free columns' means, covariances and names given some cells, and each component's log evidence."""
-        known, b, a = list(cells), len(cells), len(free)
+        known, b, a = list(x), len(x), len(free)
         if a + b == self._d:
             split = self._covariances.split(known, free)
         else:
             split = self._covariances.marginal(known + free).split(list(range(b)), list(range(b, b + a)))
-        deviations = (np.array(list(cells.values())) - self._means[:, known])[..., None]
+        deviations = (np.array(list(x.values())) - self._means[:, known])[..., None]
         means = self._means[:, free] + (0 if split.gain is None else (split.gain @ deviations)[..., 0])
         return means, split.free, self._named(free), split.given.log_densities(deviations)[:, 0]
 
@@ -244,6 +243,26 @@ class Distribution(Model):
             draw_gaps(rows, self._components, self._covariances, self._names, rng) for _ in range(draws)
         )
         return [with_gaps_filled(X, self._names, rows, table) for table in completed]
+
+    @row_wise
+    def explain(self, X: Any) -> Any:
+        """Each cell's two-sided tail probability given the other cells of its row: (n, d), laid out as X is.
+
+        The smallest in a row marks its oddest cell. A gap gets NaN.
+
+        >>> import gaussmix as gx
+        >>> gx.Gaussian([0, 0], [[1, 0.6], [0.6, 1]]).explain([[0, 2]]).round(3)
+        array([[0.134, 0.012]])
+        """
+        if on_device(rows := self._rows(X)):
+            raise ValueError("explain takes no array on a GPU. Copy it to the host.")
+        checks.no_infinite(rows, self._names)
+        tails, logs = np.empty(rows.shape), self._components.log_weights.T
+        for block in cells.blocks(len(rows), *self._means.shape):
+            tails[block] = cells.two_sided(
+                logs, cells.cells(self._means, self._covariances, rows[block]), rows[block]
+            )
+        return shaped_like(X, self._names, tails)
 
     def cdf(self, upper: Any, lower: Any = None) -> Floats:
         """The probability of lower < x ≤ upper in every column: (n, d) corners to (n,).

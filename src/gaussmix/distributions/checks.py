@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gaussmix._types import Floats, Names
+from gaussmix._types import Floats, Names, Rows
+from gaussmix.errors import infinite_value
 from gaussmix.tables import positions
 from gaussmix.tables.arrays import as_numbers
 
@@ -59,6 +60,12 @@ def left_free(given: list[int], d: int) -> list[int]:
     if len(given) == d:
         raise ValueError("Every column is given, so none is left to describe. Leave at least one out.")
     return sorted(set(range(d)).difference(given))
+
+
+def no_infinite(rows: Rows, names: Names, first_row: int = 0) -> None:
+    if (infinite := np.isinf(rows)).any():
+        row, column = np.argwhere(infinite)[0].tolist()
+        raise infinite_value(first_row + row, column, names)
 
 
 def mixing_weights(values: object) -> Floats:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Names, Rows
+from gaussmix._types import Floats, Ints, Mask, Names, Rows
 from gaussmix.distributions.algebra.modes import Landscape
 from gaussmix.distributions.covariances import Covariances, Split, inverse_upper
 from gaussmix.distributions.scoring import score
@@ -65,6 +65,25 @@ class Slices(NamedTuple):
         return Landscape(peaks, means, factors @ factors.mT)
 
 
+def by_gaps(missing: Mask) -> Iterator[tuple[Ints, Ints]]:
+    """For each number m of gaps: the n rows that have so many, and their (n, m) columns."""
+    gaps = missing.sum(axis=1)
+    for m in np.unique(gaps).tolist():
+        places = np.flatnonzero(gaps == m)
+        yield places, np.nonzero(missing[places])[1].reshape(len(places), m)
+
+
+def complete(precisions: Floats, deviations: Floats, columns: Ints) -> Floats:
+    """Put conditional means in the gaps of (k, d, n) deviations. Return roots of the gaps' covariances."""
+    rows = np.arange(len(columns))[:, None]
+    patterns, pattern_of = np.unique(columns, axis=0, return_inverse=True)
+    blocks = precisions[:, patterns[:, :, None], patterns[:, None, :]]
+    roots: Floats = inverse_upper(np.linalg.cholesky(blocks).mT)[:, pattern_of.ravel()]
+    pulls = (precisions @ deviations)[:, columns, rows]
+    deviations[:, columns, rows] = -(roots @ (roots.mT @ pulls[..., None]))[..., 0]
+    return roots
+
+
 class Slicer(NamedTuple):
     """``marginal`` and ``names`` are the given columns', and ``means``, (k, a), the free ones'."""
 
@@ -88,24 +107,12 @@ class Slicer(NamedTuple):
         if self.split.gain is None or not missing.any():
             yield slice(None), Slices(weights, self._means(self._deviations(rows)), self.split.free)
             return
-        gaps = missing.sum(axis=1)
-        for m in np.unique(gaps).tolist():
-            places = np.flatnonzero(gaps == m)
-            deviations = np.nan_to_num(self._deviations(rows[places]))
-            columns = np.nonzero(missing[places])[1].reshape(len(places), m)
-            gap_root = self._complete(deviations, columns, self.split.gain) if m else None
+        for places, columns in by_gaps(missing):
+            deviations, gap_root = np.nan_to_num(self._deviations(rows[places])), None
+            if columns.size:
+                roots = complete(self.split.given.precisions, deviations, columns)
+                gap_root = self.split.gain[:, :, columns].swapaxes(1, 2) @ roots
             yield places, Slices(weights[:, places], self._means(deviations), self.split.free, gap_root)
-
-    def _complete(self, deviations: Floats, columns: Ints, gain: Floats) -> Floats:
-        """Put each component's conditional mean in the (n, m) gaps, and return the gap_root that they leave."""
-        precisions, rows = self.split.given.precisions, np.arange(len(columns))[:, None]
-        patterns, pattern_of = np.unique(columns, axis=0, return_inverse=True)
-        blocks = precisions[:, patterns[:, :, None], patterns[:, None, :]]
-        roots = inverse_upper(np.linalg.cholesky(blocks).mT)[:, pattern_of.ravel()]
-        pulls = (precisions @ deviations)[:, columns, rows]
-        deviations[:, columns, rows] = -(roots @ (roots.mT @ pulls[..., None]))[..., 0]
-        gap_root: Floats = gain[:, :, columns].swapaxes(1, 2) @ roots
-        return gap_root
 
     def log_density(self, given: Floats, free: Floats) -> Floats:
         """The conditional log density of complete rows, with no subtraction of two large numbers."""
