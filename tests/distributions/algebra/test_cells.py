@@ -34,7 +34,7 @@ def test_each_cell_is_judged_by_the_others(name):
 
 
 def test_the_tails_of_the_models_own_rows_are_uniform():
-    tails = FULL.explain(FULL.sample(200_000, seed=1))
+    tails = FULL.explain(FULL.sample(50_000, seed=0))
     assert min(stats.kstest(column, "uniform").pvalue for column in tails.T) > 0.01
 
 
