@@ -18,6 +18,7 @@ import gaussmix as gx
 from gaussmix.backends import choose
 from gaussmix.sources.dask import FAN_IN
 from gaussmix.stats import Request
+from gaussmix.tables import RowBlock
 
 D, K, PARTITION, STEPS = 8, 16, 1_000_000, 4
 MEANS = np.random.default_rng(0).normal(size=(K, D)) * 2 / np.sqrt(D)
@@ -60,7 +61,7 @@ def main(n=20_000_000):
     data = np.concatenate([partition(rows, (i,)) for i in range(partitions)])
     in_memory, expected = iteration(data)
     request = Request(START._components)
-    sizes = [len(pickle.dumps(sent)) for sent in (request, choose().accumulate(data[:99], None, request))]
+    sizes = [len(pickle.dumps(sent)) for sent in (request, choose().accumulate(RowBlock(data[:99]), request))]
     del data
 
     local = {"host": "127.0.0.1", "dashboard_address": None}

@@ -22,6 +22,7 @@ import gaussmix as gx
 from gaussmix.backends import choose
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import Request
+from gaussmix.tables import RowBlock
 
 D, K, FILES, GROUP = 8, 16, 10, 1_000_000
 FIT = """
@@ -61,8 +62,10 @@ def passes(options):
     for threads in options.threads:
         backend = choose(threads=threads)
         source = gx.open_files(options.folder, threads=threads)
-        one_file = np.concatenate([rows for rows, _ in gx.open_files(options.folder / "0.parquet").chunks()])
-        in_memory = ArraySource(one_file, None, backend)
+        one_file = np.concatenate(
+            [rows.values for rows in gx.open_files(options.folder / "0.parquet").chunks()]
+        )
+        in_memory = ArraySource(RowBlock(one_file), None, backend)
         reading = seconds(lambda: deque(source.chunks(), 0), options.repeats)  # noqa: B023
         computing = seconds(lambda: [in_memory.summarize(request) for _ in range(FILES)], options.repeats)  # noqa: B023
         both = seconds(lambda: source.summarize(request), options.repeats)  # noqa: B023

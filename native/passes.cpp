@@ -94,8 +94,10 @@ void sum_over_rows(Job& job, const Rows& rows, size_t k, std::vector<double>& to
 }
 
 Survey survey(Job& job, const Rows& rows, double* observed, double* mean, double* squares) {
+  size_t first = 0;
+  while (rows.weights && first < rows.n && rows.weights[first] == 0) ++first;
   for (size_t j = 0; j < rows.d; ++j)
-    mean[j] = rows.n && std::isfinite(cell(rows, 0, j)) ? cell(rows, 0, j) : 0;
+    mean[j] = first < rows.n && std::isfinite(cell(rows, first, j)) ? cell(rows, first, j) : 0;
   std::vector<double> sums(3 * (rows.d + 1) + 8);
   // The first row is usually centre enough. If it is far out, the sums cancel and are taken again.
   bool cancelled = true;

@@ -65,8 +65,10 @@ class Pass {
 
   bool read(const Rows& rows, size_t begin, size_t end) {
     gaps.clear();
-    if (!tile.read(rows, begin, lesser(p.tile, end - begin), p.origin == p.zeros ? nullptr : p.origin))
-      return true;
+    const bool gappy =
+        tile.read(rows, begin, lesser(p.tile, end - begin), p.origin == p.zeros ? nullptr : p.origin);
+    tile.clear_weightless(rows);
+    if (!gappy) return true;
     if constexpr (kDoubles) {
       if (p.gaps) gaps.find(tile);
     }

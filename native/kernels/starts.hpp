@@ -22,7 +22,8 @@ INLINE void each_tile(const Rows& rows, Range range, void* scratch, Body body) {
 
 inline void survey(const Rows& rows, Range range, const double* centre, void* scratch, double* sums) {
   using V = Vec<double>;
-  each_tile(rows, range, scratch, [&](const Tile<double>& tile, Column<double>*) {
+  each_tile(rows, range, scratch, [&](Tile<double>& tile, Column<double>*) {
+    tile.clear_weightless(rows);
     V totals[3] = {};
     for (size_t v = 0; v < tile.vectors; ++v) {
       V gaps{};

@@ -53,6 +53,15 @@ struct Tile {
     return transpose<float>(from, origin);
   }
 
+  // A weight of 0 cannot cancel a cell that overflows, so such rows are moved to the origin.
+  void clear_weightless(const Rows& from) {
+    for (size_t v = 0; from.weights && v < vectors; ++v) {
+      const auto counts = weight->v[v] > 0;
+      if (!nonzero_lanes<T>(counts ? Vec<T>{} : splat<T>(1))) continue;
+      for (size_t j = 0; j < from.d; ++j) x[j].v[v] = counts ? x[j].v[v] : Vec<T>{};
+    }
+  }
+
  private:
   template <class Cell, size_t... Lane>
   static INLINE Vec<T> gather(const char* cell, ptrdiff_t stride, Indices<Lane...>) {

@@ -171,8 +171,6 @@ class Scores(NamedTuple):
 class Survey:
     """What a fit must know about the rows before it starts. Blocks merge by addition.
 
-    A row is *used* if its weight is positive and it has an observed cell.
-
     Attributes:
         length: All rows, used or not.
         n_rows: Used rows.
@@ -181,7 +179,7 @@ class Survey:
         observed: (d,). The weight of each column's observed cells.
         mean: (d,). Their weighted mean, or 0 where there are none.
         squares: (d,). Their weighted sum of squares about that mean.
-        infinite: The (row, column) of the first infinite cell, if any. The sums then mean nothing.
+        infinite: The (row, column) of the first infinite cell with a weight, if any. The sums then mean nothing.
     """
 
     length: int

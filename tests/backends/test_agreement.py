@@ -14,6 +14,7 @@ from gaussmix.backends.precision import float32_suffices
 from gaussmix.backends.reference import ReferenceBackend
 from gaussmix.covariance import Form
 from gaussmix.stats import Components, Request
+from gaussmix.tables import RowBlock
 
 REFERENCE = ReferenceBackend()
 FORMS = ["diagonal", "tied", "full"]
@@ -44,7 +45,10 @@ def problem(n, d, k, form, *, m=1, apart=1.0, missing=0.0, seed=0):
 
 
 def assert_same_stats(backend, rows, weights, request, tolerance=1e-12):
-    ours, truth = backend.accumulate(rows, weights, request), REFERENCE.accumulate(rows, weights, request)
+    ours, truth = (
+        backend.accumulate(RowBlock(rows, weights), request),
+        REFERENCE.accumulate(RowBlock(rows, weights), request),
+    )
     for name in ("counts", "first", "scatter", "loglik", "log_certainty"):
         expected = getattr(truth, name)
         size = max(np.abs(expected).max(), truth.counts.max())
@@ -53,7 +57,10 @@ def assert_same_stats(backend, rows, weights, request, tolerance=1e-12):
 
 def assert_same_scores(backend, rows, components):
     wanted = {"labels": True, "posterior": True, "fill": True}
-    ours, truth = backend.evaluate(rows, components, **wanted), REFERENCE.evaluate(rows, components, **wanted)
+    ours, truth = (
+        backend.evaluate(RowBlock(rows), components, **wanted),
+        REFERENCE.evaluate(RowBlock(rows), components, **wanted),
+    )
     for name, value, expected in zip(ours._fields, ours, truth, strict=True):
         assert_allclose(value, expected, rtol=1e-11, atol=1e-12, err_msg=name)
 
@@ -124,7 +131,7 @@ def test_separated_clusters_skip_work_without_changing_the_sums(backend, form):
 def test_tied_scatter_of_rows_far_tighter_than_the_model(backend):
     _, _, components = problem(1, 3, 2, "tied", apart=30)
     rows = np.repeat(components.means[0], 50, axis=0) + np.random.default_rng(0).normal(size=(100, 3)) * 1e-5
-    scatters = [each.accumulate(rows, None, Request(components)).scatter for each in (backend, REFERENCE)]
+    scatters = [each.accumulate(RowBlock(rows), Request(components)).scatter for each in (backend, REFERENCE)]
     assert_allclose(*scatters, rtol=1e-8)
 
 
@@ -132,20 +139,22 @@ def test_tied_scatter_of_rows_far_tighter_than_the_model(backend):
 def test_layouts_give_identical_sums(backend, dtype):
     rows, weights, components = problem(500, 5, 3, "full")
     rows = rows.astype(dtype)
-    expected = backend.accumulate(rows, weights, Request(components)).scatter
+    expected = backend.accumulate(RowBlock(rows, weights), Request(components)).scatter
     for view in (
         np.asfortranarray(rows),
         rows[::-1, ::-1].copy()[::-1, ::-1],
         rows.repeat(2, axis=1)[:, ::2],
     ):
-        assert_array_equal(backend.accumulate(view, weights, Request(components)).scatter, expected)
+        assert_array_equal(backend.accumulate(RowBlock(view, weights), Request(components)).scatter, expected)
 
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("n", "m", "missing"), [(60_000, 1, 0), (9000, 9, 0), (20_000, 2, 0.1)])
 def test_any_thread_count_gives_identical_sums(form, n, m, missing):
     rows, weights, components = problem(n, 6, 5, form, m=m, missing=missing)
-    one, *others = (NativeBackend(t).accumulate(rows, weights, Request(components)) for t in (1, 2, 3, 8))
+    one, *others = (
+        NativeBackend(t).accumulate(RowBlock(rows, weights), Request(components)) for t in (1, 2, 3, 8)
+    )
     for other in others:
         assert_array_equal(other.scatter, one.scatter)
         assert_array_equal(other.loglik, one.loglik)
@@ -155,14 +164,16 @@ def test_survey(backend):
     rows, weights, _ = problem(1234, 4, 2, "full", missing=0.4)
     rows = rows * [1, 0, 1e-6, 1] + [1.7e9, 0.1, 0, 0]
     rows[0, 3], weights[0] = 1e9, 0
-    ours, truth = backend.survey(rows, weights), REFERENCE.survey(rows, weights)
-    halves = backend.survey(rows[:77], weights[:77]) + backend.survey(rows[77:], weights[77:])
+    ours, truth = backend.survey(RowBlock(rows, weights)), REFERENCE.survey(RowBlock(rows, weights))
+    halves = backend.survey(RowBlock(rows[:77], weights[:77])) + backend.survey(
+        RowBlock(rows[77:], weights[77:])
+    )
     for survey in (ours, halves):
         assert (survey.length, survey.n_rows, survey.n_missing) == (1234, truth.n_rows, truth.n_missing)
         assert_allclose(survey.mean, truth.mean, rtol=1e-12)
         assert_allclose(survey.squares, truth.squares, rtol=1e-7, atol=1e-25)
     rows[900, 2] = -np.inf
-    assert (backend.survey(rows[:77], None) + backend.survey(rows[77:], None)).infinite == (900, 2)
+    assert (backend.survey(RowBlock(rows[:77])) + backend.survey(RowBlock(rows[77:]))).infinite == (900, 2)
 
 
 @pytest.mark.parametrize("d", [1, 2, 7, 9, 33, 70])

@@ -19,7 +19,7 @@ def read(tmp_path):
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         source = open_files(path, **options)
         try:
-            rows, _ = source.take(np.arange(10**6))
+            rows = source.take(np.arange(10**6)).values
             return source.names, rows, " ".join(source.notes)
         finally:
             source.close()

@@ -5,29 +5,26 @@ from typing import Any, Protocol
 
 from gaussmix._types import Ints, Rows
 from gaussmix.stats import Components, Request, Scores, Stats, Survey
+from gaussmix.tables import RowBlock
 
 
 class Backend(Protocol):
-    """Rows are (n, d) float32 or float64 in any layout, with NaN for a gap; n may be 0.
-
-    Weights are (n,) float64, or None for all ones. A row with nothing observed adds nothing to
-    any sum, and scores as the weights alone.
-    """
+    """A row that is not used adds nothing to any sum, whatever it holds. An empty one scores as the weights alone."""
 
     def supports(self, features: Set[str]) -> bool:
         """Whether it reads these extras of ``Components``. A fit asks once, before its first pass."""
         return not features
 
-    def place(self, rows: Any, weights: Any) -> tuple[Any, Any]:
-        """Move rows and weights to where many passes over them are quickest."""
-        return rows, weights
+    def place(self, rows: RowBlock) -> RowBlock:
+        """Move rows to where many passes over them are quickest."""
+        return rows
 
-    def accumulate(self, rows: Any, weights: Any, request: Request) -> Stats:
+    def accumulate(self, rows: RowBlock, request: Request) -> Stats:
         """Turn a batch of models into sufficient statistics."""
 
     def evaluate(
         self,
-        rows: Any,
+        rows: RowBlock,
         components: Components,
         *,
         labels: bool = False,
@@ -36,8 +33,10 @@ class Backend(Protocol):
     ) -> Scores:
         """Score each row under a batch of one model."""
 
-    def survey(self, rows: Any, weights: Any) -> Survey:
+    def survey(self, rows: RowBlock) -> Survey:
         """Count the rows and gaps, and take each column's mean and spread."""
 
-    def take(self, rows: Any, positions: Ints) -> Rows:
-        """Copy some rows, or some weights, to a NumPy array."""
+    def take(self, array: Any, positions: Ints) -> Rows:
+        """Copy some rows of one field to a NumPy array."""
+        taken: Rows = array[positions]
+        return taken

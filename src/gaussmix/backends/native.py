@@ -13,6 +13,7 @@ from gaussmix.backends.base import Backend
 from gaussmix.backends.precision import float32_suffices
 from gaussmix.backends.threads import default_threads
 from gaussmix.stats import Components, Request, Scores, Stats, Survey
+from gaussmix.tables import RowBlock
 
 # Below this many rows × columns × components a pass is too short for float32 lanes to be worth a digit.
 _FLOAT32_WORK = 500_000
@@ -44,8 +45,8 @@ class NativeBackend(Backend):
     def _engine(self, work: int) -> _native.Engine:
         return _engine(self.target, 1 if work < _THREADED_WORK else self.threads or default_threads())
 
-    def accumulate(self, rows: Rows, weights: Floats | None, request: Request) -> Stats:
-        components, centres, labels = request
+    def accumulate(self, block: RowBlock, request: Request) -> Stats:
+        (components, centres, labels), rows, weights = request, block.values, block.weights
         means = components.means
         m, k, d = means.shape
         work = len(rows) * k * d
@@ -80,14 +81,14 @@ class NativeBackend(Backend):
 
     def evaluate(
         self,
-        rows: Rows,
+        block: RowBlock,
         components: Components,
         *,
         labels: bool = False,
         posterior: bool = False,
         fill: bool = False,
     ) -> Scores:
-        n, means = len(rows), components.means
+        n, rows, means = len(block), block.values, components.means
         scores = Scores(
             np.empty(n),
             np.empty(n, np.int64) if labels else None,
@@ -101,16 +102,14 @@ class NativeBackend(Backend):
         )
         return scores
 
-    def survey(self, rows: Rows, weights: Floats | None) -> Survey:
+    def survey(self, block: RowBlock) -> Survey:
+        rows, weights = block.values, block.weights
         columns = np.empty((3, rows.shape[1]))
         n_rows, n_missing, total = self._engine(rows.size).survey(rows, weights, columns)
-        infinite = None if np.isfinite(columns).all() else _first_infinite(rows)
+        infinite = None if np.isfinite(columns).all() else _first_infinite(block)
         return Survey(
             len(rows), int(n_rows), int(n_missing), total, columns[0], columns[1], columns[2], infinite
         )
-
-    def take(self, rows: Rows, positions: Ints) -> Rows:
-        return rows[positions]
 
     def factorize(self, covs: Floats, floor: Floats | None) -> tuple[Floats, NDArray[np.int8]]:
         """Return the precision Cholesky factors of a contiguous stack, and 0, FLOORED or SINGULAR for each.
@@ -146,9 +145,10 @@ class NativeBackend(Backend):
         return labels
 
 
-def _first_infinite(rows: Rows) -> tuple[int, int] | None:
-    step = max(1, 2**20 // rows.shape[1])
+def _first_infinite(rows: RowBlock) -> tuple[int, int] | None:
+    step = max(1, 2**20 // rows.values.shape[1])
     for start in range(0, len(rows), step):
-        if len(found := np.argwhere(np.isinf(rows[start : start + step]))):
+        part = rows[start : start + step]
+        if len(found := np.argwhere(np.isinf(part.values) & part.used[:, None])):
             return start + int(found[0, 0]), int(found[0, 1])
     return None

@@ -8,6 +8,7 @@ from gaussmix._types import Floats, Ints, Rows
 from gaussmix.backends.base import Backend
 from gaussmix.covariance import LOG_2PI, Form
 from gaussmix.stats import Components, Request, Scores, Stats, Survey
+from gaussmix.tables import RowBlock
 
 
 class _Completion(NamedTuple):
@@ -52,16 +53,17 @@ def _expect(rows: Rows, components: Components, model: int) -> tuple[list[_Compl
         return completions, (top + np.log(total))[:, 0], shares / total
 
 
-def _row_weights(rows: Rows, weights: Floats | None) -> Floats:
-    return np.where(np.isnan(rows).all(axis=1), 0.0, 1.0 if weights is None else weights)
+def _counted(block: RowBlock) -> tuple[Rows, Floats]:
+    """The values, emptied where a row is not used, and the weights."""
+    return np.where(block.used[:, None], block.values, np.nan), block.frequencies
 
 
 class ReferenceBackend(Backend):
-    def accumulate(self, rows: Rows, weights: Floats | None, request: Request) -> Stats:
+    def accumulate(self, block: RowBlock, request: Request) -> Stats:
         components, centres, labels = request
         centres = components.means if centres is None else centres
         m, k, d = centres.shape
-        weights = _row_weights(rows, weights)
+        rows, weights = _counted(block)
         stats = Stats(centres, components.form, *map(np.zeros, [(m, k), (m, k, d), (m, k, d, d), (m,), (m,)]))
         for model in range(m):
             completions, logpdf, posterior = _expect(rows, components, model)
@@ -86,14 +88,14 @@ class ReferenceBackend(Backend):
 
     def evaluate(
         self,
-        rows: Rows,
+        block: RowBlock,
         components: Components,
         *,
         labels: bool = False,
         posterior: bool = False,
         fill: bool = False,
     ) -> Scores:
-        completions, logpdf, shares = _expect(rows, components, 0)
+        completions, logpdf, shares = _expect(rows := block.values, components, 0)
         scores = Scores(logpdf, posterior=shares if posterior else None)
         if labels:
             scores = scores._replace(labels=shares.argmax(axis=1), certainty=shares.max(axis=1))
@@ -108,8 +110,8 @@ class ReferenceBackend(Backend):
                 variances[np.ix_(members, columns)] += share[members] * cov.diagonal()
         return scores._replace(filled=filled, variances=variances)
 
-    def survey(self, rows: Rows, weights: Floats | None) -> Survey:
-        weights = _row_weights(rows, weights)
+    def survey(self, block: RowBlock) -> Survey:
+        rows, weights = _counted(block)
         missing = np.isnan(rows)
         cell_weights = weights[:, None] * ~missing
         values = np.where(np.isfinite(rows), rows, 0).astype(np.float64)
@@ -126,6 +128,3 @@ class ReferenceBackend(Backend):
             squares=(cell_weights * (values - mean) ** 2).sum(axis=0),
             infinite=(int(infinite[0, 0]), int(infinite[0, 1])) if len(infinite) else None,
         )
-
-    def take(self, rows: Rows, positions: Ints) -> Rows:
-        return rows[positions]

@@ -9,6 +9,7 @@ from gaussmix._types import Names
 from gaussmix.backends import Backend, choose
 from gaussmix.errors import infinite_value, require_memory
 from gaussmix.stats import Components, Scores
+from gaussmix.tables import RowBlock
 
 
 def score(rows: Any, components: Components, names: Names, first_row: int = 0, **wanted: bool) -> Scores:
@@ -16,7 +17,7 @@ def score(rows: Any, components: Components, names: Names, first_row: int = 0, *
     if wanted.get("posterior") and (cells := len(rows) * components.means.shape[1]) > 1e8:
         require_memory(8 * cells, f"The posterior of {len(rows):,} rows", "Take the rows a part at a time.")
     backend = choose(rows)
-    scores = backend.evaluate(rows, components, **wanted)
+    scores = backend.evaluate(RowBlock(rows), components, **wanted)
     if len(rows) and not math.isfinite(scores.logpdf.min()):
         _mend_far_rows(rows, components, names, first_row, backend, scores)
     return scores
@@ -46,7 +47,7 @@ def _mend_far_rows(
         axis=1,
     )
     nearer = centre + (far - centre) * 10 ** np.minimum(100 - reach, 0)[:, None]
-    again = backend.evaluate(nearer, components, labels=True, posterior=True)
+    again = backend.evaluate(RowBlock(nearer), components, labels=True, posterior=True)
     for part, mended in zip(scores[1:], again[1:], strict=True):
         if part is not None:
             part[positions] = mended

@@ -18,6 +18,7 @@ from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, freque
 from gaussmix.sklearn.searching import SearchingEstimator
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import Survey, log_weights
+from gaussmix.tables import RowBlock
 
 
 class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[misc]
@@ -72,11 +73,11 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
         check_classification_targets(labels)
         weights = frequencies(sample_weight, len(rows))
         weights = np.ones(len(rows)) if weights is None else weights
-        whole = ArraySource(rows, weights, choose(), self._names).survey
+        whole = ArraySource(RowBlock(rows, weights), self._names).survey
         self.classes_ = np.unique(labels[weights > 0])
         members = [labels == label for label in self.classes_]
         self.class_prior_ = np.array([weights[own].sum() for own in members]) / weights.sum()
-        surveys = [choose().survey(rows[own], weights[own]) for own in members]
+        surveys = [choose().survey(RowBlock(rows, weights)[own]) for own in members]
         for label, survey in zip(self.classes_.tolist(), surveys, strict=True):
             if not survey.observed.all():
                 column = column_label(int(survey.observed.argmin()), self._names)

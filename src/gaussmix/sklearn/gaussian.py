@@ -18,6 +18,7 @@ from gaussmix.sklearn.layout import Layout, shaped
 from gaussmix.sklearn.mixture import LastFit, MixtureEstimator
 from gaussmix.sklearn.starts import Starts
 from gaussmix.stats import log_weights
+from gaussmix.tables import RowBlock
 
 
 class GaussianMixture(MixtureEstimator):
@@ -171,7 +172,7 @@ class GaussianMixture(MixtureEstimator):
 
     def _loglik(self, rows: Rows, weights: Floats | None) -> tuple[float, float]:
         """The total log-likelihood and weight of the rows that count."""
-        counted = np.where(np.isnan(rows).all(axis=1), 0.0, 1.0 if weights is None else weights)
+        counted = RowBlock(rows, weights).frequencies
         logpdf = np.where(counted > 0, self._scores(rows).logpdf, 0)
         return float((counted * logpdf).sum()), float(counted.sum())
 

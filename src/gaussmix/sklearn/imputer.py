@@ -8,7 +8,6 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from gaussmix._types import Rows
-from gaussmix.backends import choose
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.covariance import Form
 from gaussmix.fitting.inference.imputing import SHRINKAGES, SIZES, best_recipe
@@ -16,6 +15,7 @@ from gaussmix.fitting.problem import require_room
 from gaussmix.fitting.shrinkage import ShrunkFits
 from gaussmix.sklearn.estimator import SEEDS, Estimator, RandomSeed, fitting
 from gaussmix.sources.memory import ArraySource
+from gaussmix.tables import RowBlock
 
 _TOLERANCE = 1e-4
 
@@ -69,7 +69,7 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to (n, d) rows, with or without gaps."""
         rows, rng = self._read(X, reset=True), self._generator()
-        source, d = ArraySource(rows, None, choose(), self._names), rows.shape[1]
+        source, d = ArraySource(RowBlock(rows), self._names), rows.shape[1]
         sizes = SIZES if self.n_components is None else (self.n_components,)
         if sizes[0] > (n := source.survey.n_rows):
             raise ValueError(f"n_components is {sizes[0]}, but n_samples = {n}. Ask for fewer components.")

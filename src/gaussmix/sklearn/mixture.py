@@ -10,7 +10,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from gaussmix._types import Floats, Ints, Names, Rows
-from gaussmix.backends import choose
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.errors import CollapseWarning, warn
 from gaussmix.fitting.em.batch import Estimate
@@ -24,6 +23,7 @@ from gaussmix.sklearn.layout import Layout
 from gaussmix.sklearn.parameters import MixtureParameters
 from gaussmix.sklearn.starts import Starts
 from gaussmix.sources.memory import ArraySource
+from gaussmix.tables import RowBlock
 
 
 class LastFit(NamedTuple):
@@ -130,7 +130,7 @@ class MixtureEstimator(MixtureParameters, ABC):
         self.lower_bound_ = number(bounds[-1] if bounds else -math.inf)
 
     def _source(self, rows: Rows, weights: Floats | None) -> ArraySource:
-        source = ArraySource(rows, weights, choose(), self._names)
+        source = ArraySource(RowBlock(rows, weights), self._names)
         if (n := source.survey.n_rows) < self.n_components:
             raise ValueError(
                 f"Expected n_samples >= n_components, but there are {n} rows to fit and n_components is "
@@ -139,7 +139,7 @@ class MixtureEstimator(MixtureParameters, ABC):
         if n == len(rows):
             return source
         # Rows that do not count must not sway the start either.
-        used = ~np.isnan(rows).all(axis=1) & (weights is None or weights > 0)
+        used = source.rows.used
         return self._source(rows[used], None if weights is None else frequencies(weights[used], n))
 
     def _regulariser(self, starts: Starts) -> Regulariser:

@@ -9,12 +9,12 @@ from sklearn.base import OutlierMixin
 from sklearn.utils._param_validation import Interval
 
 from gaussmix._types import Floats, Ints, Mask
-from gaussmix.backends import choose
 from gaussmix.distributions.algebra.drawing import members
 from gaussmix.errors import InputWarning, warn
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting
 from gaussmix.sklearn.searching import SearchingEstimator
 from gaussmix.sources.memory import ArraySource
+from gaussmix.tables import RowBlock
 
 _SHARE = Interval(Real, 0, 1, closed="neither")
 # The held-out rows are scored again for each pattern of gaps, so that takes only this many of them.
@@ -72,8 +72,8 @@ class MixtureOutlierDetector(OutlierMixin, SearchingEstimator):  # type: ignore[
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to (n, d) normal rows, which may have gaps."""
         rows, rng = self._read(X, reset=True, fewest=2), self._generator()
-        n = ArraySource(rows, None, choose(), self._names).survey.n_rows
-        order = rng.permutation(np.flatnonzero(~np.isnan(rows).all(axis=1)))
+        n = ArraySource(RowBlock(rows), self._names).survey.n_rows
+        order = rng.permutation(np.flatnonzero(RowBlock(rows).used))
         held = min(math.ceil(self.calibration_size * n), n - 1)
         # One less than a multiple of 1 / alpha makes the rate exact, where it would be rounded down.
         if flagged := math.floor(self.alpha * (held + 1) + 1e-9):

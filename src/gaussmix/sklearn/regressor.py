@@ -13,7 +13,7 @@ from gaussmix.distributions import Conditional
 from gaussmix.fitting.rules.prior import Prior
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, required
 from gaussmix.sklearn.searching import SearchingEstimator
-from gaussmix.tables import column_names
+from gaussmix.tables import RowBlock, column_names
 
 
 class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc]
@@ -103,6 +103,6 @@ def _prior_if_short(joint: Floats, weights: Floats | None) -> Prior | None:
     used, d = joint if weights is None else joint[weights > 0], joint.shape[1]
     if len(used) > 20 * d or len(np.unique(used, axis=0)) > d:
         return None
-    survey = choose().survey(joint, weights)
+    survey = choose().survey(RowBlock(joint, weights))
     varying = (survey.squares > 0) & (survey.squares < np.inf)
     return Prior(dof=d, scale=np.divide(survey.squares, survey.observed, out=np.ones(d), where=varying))

@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from gaussmix._types import Floats, Names, Rows
-from gaussmix.backends import choose
 from gaussmix.distributions import Mixture
 from gaussmix.fitting.api import fit
 from gaussmix.fitting.rules.families import ALIASES, CODES
 from gaussmix.fitting.selection.api import select
 from gaussmix.sklearn.estimator import SEEDS, Estimator
 from gaussmix.sources.memory import ArraySource
+from gaussmix.tables import RowBlock
 
 _SIZES = range(1, 10)
 
@@ -34,11 +34,8 @@ class SearchingEstimator(Estimator):
         self, rows: Rows, weights: Floats | None, names: Names, rng: np.random.Generator, **options: Any
     ) -> Mixture:
         """Fit the one mixture that the arguments describe, or choose among several by BIC."""
-        source, k, family = (
-            ArraySource(rows, weights, choose(), names),
-            self.n_components,
-            self.covariance_type,
-        )
+        source = ArraySource(RowBlock(rows, weights), names)
+        k, family = self.n_components, self.covariance_type
         if isinstance(k, Integral) and int(k) > source.survey.n_rows:
             raise ValueError(
                 f"n_components is {k}, but n_samples = {source.survey.n_rows}. Ask for fewer components."

@@ -16,6 +16,7 @@ from gaussmix.sklearn.estimator import Random
 from gaussmix.sklearn.layout import Layout
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import Components, Moments
+from gaussmix.tables import RowBlock
 
 # The defaults of scikit-learn's KMeans.
 _LLOYD_STEPS = 300
@@ -27,7 +28,7 @@ class Starts:
 
     def __init__(self, source: ArraySource, layout: Layout) -> None:
         self.source, self.layout, self.k, self.form = source, layout, layout.k, layout.family.form
-        self.weights, self.backend = source.block.weights, NativeBackend()
+        self.weights, self.backend = source.rows.weights, NativeBackend()
 
     @cached_property
     def _sample(self) -> Sample:
@@ -37,7 +38,7 @@ class Starts:
     def _rows(self) -> Rows:
         """k-means takes no gaps, so it sees their expected values."""
         survey = self.source.survey
-        return self._sample.filled + survey.mean if survey.n_missing else self.source.block.rows
+        return self._sample.filled + survey.mean if survey.n_missing else self.source.rows.values
 
     @property
     def rounding(self) -> Floats:
@@ -97,7 +98,9 @@ class Starts:
         spheres = Components(np.zeros((1, self.k)), means[None], np.ones((1, *means.shape)), Form.DIAGONAL)
         # Distances must stand out from the normalising constant, whatever the units.
         spheres.factors /= np.sqrt(self.source.survey.variance.mean()) or 1
-        labels: Ints = self.backend.evaluate(self._rows, spheres, labels=True).labels.astype(np.int32)
+        labels: Ints = self.source.backend.evaluate(RowBlock(self._rows), spheres, labels=True).labels.astype(
+            np.int32
+        )
         return labels
 
     def _single_rows(self, chosen: Ints) -> Moments:
@@ -111,9 +114,11 @@ class Starts:
 
     def _shared_out(self, shares: Floats) -> Moments:
         """The moments under (n, k) responsibilities, once each row's are normalised."""
-        rows, _, _, backend = self.source.block
         scale = (1 if self.weights is None else self.weights) / shares.sum(axis=1)
-        parts = [self._as_one(ArraySource(rows, share * scale, backend))[:3] for share in shares.T]
+        parts = [
+            self._as_one(ArraySource(RowBlock(self.source.rows.values, share * scale)))[:3]
+            for share in shares.T
+        ]
         counts, means, covs = (np.concatenate(part, axis=1) for part in zip(*parts, strict=True))
         return Moments(counts, means, self.form.shared_out(covs, counts), self.form)
 

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from typing import Any, cast
 
 from gaussmix._types import Column, Names
 from gaussmix.backends import choose
 from gaussmix.errors import InputWarning, warn
 from gaussmix.sources.base import Source
+from gaussmix.sources.chunks import ChunkSource
 from gaussmix.sources.memory import ArraySource
-from gaussmix.tables import as_table, as_weights, columns_to_fit
+from gaussmix.tables import Reader
 
 __all__ = ["Source", "open_source"]
 
@@ -43,37 +44,28 @@ def _opened(
     data: Any, columns: Any, weights: Any, names: Names, device: str | None, threads: int | None
 ) -> Source:
     backend = choose(data, device=device, threads=threads)
-    weight_column = weights if isinstance(weights, str) else None
+    weight_column, weights = (weights, None) if isinstance(weights, str) else (None, weights)
+    reader = Reader(columns, names, weight_column)
     if type(data).__module__.startswith("dask."):
         from gaussmix.sources.dask import DaskSource
 
-        return DaskSource(
-            data, columns=columns, names=names, sample_weight=weights, device=device, threads=threads
-        )
+        return DaskSource(data, reader, weights, device, threads)
+    source: Any
     if _is_paths(data):
         from gaussmix.sources.files import open_files
 
-        source = open_files(
-            data,
-            columns=names if columns is None else columns,
-            weight_column=weight_column,
-            device=device,
-            threads=threads,
-        )
+        chosen = names if columns is None else reader.columns
+        source = open_files(data, columns=chosen, weight_column=weight_column, device=device, threads=threads)
     elif _is_chunks(data):
-        from gaussmix.sources.chunks import ChunkSource
-
-        source = ChunkSource(data, columns=columns, names=names, weight_column=weight_column, backend=backend)
+        source = ChunkSource(data, reader, backend)
     else:
-        if weight_column is not None:
-            weights = as_table(data, weight_column).rows
-        rows, found = as_table(data, columns_to_fit(data, columns, names, weight_column))
-        return ArraySource(*backend.place(rows, as_weights(weights, len(rows))), backend, found)
-    if weights is None or weight_column is not None:
-        return source
-    from gaussmix.sources.weighted import WeightedSource
-
-    return WeightedSource(source, weights)
+        return ArraySource(backend.place(reader.read(data, weights)), reader.names, backend)
+    with ExitStack() as unless_kept:
+        unless_kept.callback(source.close)
+        if weights is not None:
+            source.weigh(weights)
+        unless_kept.pop_all()
+    return cast(Source, source)
 
 
 def _is_paths(data: Any) -> bool:

@@ -6,16 +6,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Names, Rows
+from gaussmix._types import Floats, Ints, Names
 from gaussmix.backends import Backend
 from gaussmix.errors import column_label, infinite_value
 from gaussmix.stats import Components, Request, Stats, Survey
+from gaussmix.tables import RowBlock
 
 _SCORED_AT_ONCE = 2**18
+# Beyond these, sums of squares overflow, or the variance floor underflows.
+_MOST_SQUARES, _LEAST_VARIANCE = 1e300, 1e-290
 
 
 class _Addable(Protocol):
@@ -28,8 +31,7 @@ Sum = TypeVar("Sum", bound=_Addable)
 class Block(NamedTuple):
     """Consecutive rows, the position of the first among all rows, and the back end that reads them."""
 
-    rows: Any
-    weights: Any
+    rows: RowBlock
     start: int
     backend: Backend
 
@@ -80,18 +82,25 @@ class Source(ABC):
             raise ValueError("The data has no rows. Pass at least one.")
         if not survey.n_rows:
             raise ValueError("Every row is empty or has weight 0. Pass at least one row with a value.")
-        if not survey.observed.all():
-            label = column_label(int(survey.observed.argmin()), self.names)
-            raise ValueError(f"Every cell of {label} is missing. Leave that column out.")
-        if not (survey.squares < 1e300).all():
-            label = column_label(int((survey.squares < 1e300).argmin()), self.names)
-            raise ValueError(f"The squares of {label} overflow float64. Divide it by a large constant.")
+        with np.errstate(invalid="ignore"):
+            # Squares that vanish altogether leave a column that looks constant, but for its tiny mean.
+            size = np.where(survey.squares > 0, survey.variance**0.5, np.abs(survey.mean))
+        faults = {
+            "Every cell of {} is missing. Leave that column out.": survey.observed == 0,
+            "The squares of {} overflow float64. Divide it by a large constant.": ~(
+                survey.squares < _MOST_SQUARES
+            ),
+            "The squares of {} underflow float64. Multiply it by a large constant.": (size > 0)
+            & (size < _LEAST_VARIANCE**0.5),
+        }
+        for message, columns in faults.items():
+            if columns.any():
+                raise ValueError(message.format(column_label(int(columns.argmax()), self.names)))
         return survey
 
-    def take(self, positions: Ints) -> tuple[Rows, Floats]:
-        """Return the rows at these ascending positions, and their weights."""
-        taken = self.reduce(partial(_take, positions))
-        return np.concatenate(taken.rows), np.concatenate(taken.weights)
+    def take(self, positions: Ints) -> RowBlock:
+        """Return the rows at these ascending positions."""
+        return RowBlock.joined(self.reduce(partial(_take, positions)))
 
     def least_likely(self, components: Components, limit: float, most: int) -> Strays:
         """The rows whose log density under one model is below ``limit``, or the lowest ``most`` of them."""
@@ -100,52 +109,41 @@ class Source(ABC):
 
 @dataclass
 class Strays:
-    rows: Rows
-    weights: Floats
+    rows: RowBlock
+    positions: Ints
     logpdf: Floats
     most: int
 
     def __add__(self, later: Strays) -> Strays:
-        pairs = (self.rows, later.rows), (self.weights, later.weights), (self.logpdf, later.logpdf)
-        rows, weights, logpdf = map(np.concatenate, pairs)
+        logpdf = np.concatenate([self.logpdf, later.logpdf])
+        positions = np.concatenate([self.positions, later.positions])
         kept = np.sort(logpdf.argsort(kind="stable")[: self.most])
-        return Strays(rows[kept], weights[kept], logpdf[kept], self.most)
-
-
-@dataclass
-class _Taken:
-    rows: list[Rows]
-    weights: list[Any]
-
-    def __add__(self, later: _Taken) -> _Taken:
-        return _Taken(self.rows + later.rows, self.weights + later.weights)
+        return Strays(
+            RowBlock.joined([self.rows, later.rows])[kept], positions[kept], logpdf[kept], self.most
+        )
 
 
 def _accumulate(request: Request, block: Block) -> Stats:
     if request.labels is not None:
         request = request._replace(labels=request.labels[:, block.start : block.start + len(block.rows)])
-    return block.backend.accumulate(block.rows, block.weights, request)
+    return block.backend.accumulate(block.rows, request)
 
 
 def _survey(block: Block) -> Survey:
-    return block.backend.survey(block.rows, block.weights)
+    return block.backend.survey(block.rows)
 
 
-def _take(positions: Ints, block: Block) -> _Taken:
+def _take(positions: Ints, block: Block) -> list[RowBlock]:
     low, high = np.searchsorted(positions, [block.start, block.start + len(block.rows)])
-    local = positions[low:high] - block.start
-    weights = np.ones(len(local)) if block.weights is None else block.backend.take(block.weights, local)
-    return _Taken([block.backend.take(block.rows, local)], [weights])
+    return [block.rows.each(lambda field: block.backend.take(field, positions[low:high] - block.start))]
 
 
 def _strays(components: Components, limit: float, most: int, block: Block) -> Strays:
-    found, backend = Strays(np.empty((0, block.rows.shape[1])), np.empty(0), np.empty(0), most), block.backend
+    found, backend = Strays(_take(np.arange(0), block)[0], np.arange(0), np.empty(0), most), block.backend
     for start in range(0, len(block.rows), _SCORED_AT_ONCE):
         rows = block.rows[start : start + _SCORED_AT_ONCE]
-        logpdf = backend.evaluate(rows, components).logpdf
-        logpdf = logpdf if isinstance(logpdf, np.ndarray) else backend.take(logpdf, np.arange(len(rows)))
+        logpdf = backend.take(backend.evaluate(rows, components).logpdf, np.arange(len(rows)))
         low = np.flatnonzero(logpdf < limit)
-        taken = _take(block.start + start + low, block)
-        used = (taken.weights[0] > 0) & ~np.isnan(taken.rows[0]).all(axis=1)
-        found += Strays(taken.rows[0][used], taken.weights[0][used], logpdf[low[used]], most)
+        (taken,) = _take(positions := block.start + start + low, block)
+        found += Strays(taken[used := taken.used], positions[used], logpdf[low[used]], most)
     return found

@@ -4,18 +4,18 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Any, TypeVar
 
 import numpy as np
 
-from gaussmix._types import Column, Floats, Names, Rows
+from gaussmix._types import Floats
 from gaussmix.backends import Backend
 from gaussmix.sources.base import Block, Source, Sum
-from gaussmix.tables import as_table, as_weights, column_names, columns_to_fit, matched
+from gaussmix.tables import Reader, RowBlock, as_weights
 
-Chunk = tuple[Rows, Floats | None]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -45,42 +45,41 @@ class RereadSource(Source):
     """A subclass supplies ``chunks``. Only a few of them are in memory at once."""
 
     backend: Backend
+    _weights: Floats | None = None
 
     @abstractmethod
-    def chunks(self) -> Iterator[Chunk]:
-        """Yield at least one chunk of rows and weights, in arrays that nobody will write to."""
+    def chunks(self) -> Iterator[RowBlock]:
+        """Yield at least one chunk, in arrays that nobody will write to."""
+
+    def weigh(self, sample_weight: object) -> None:
+        """Take weights that were given apart from the rows."""
+        self._weights = as_weights(sample_weight, sum(map(len, self.chunks())))
 
     def reduce(self, task: Callable[[Block], Sum]) -> Sum:
         return reduce(add, overlapped(task, self._blocks()))
 
     def _blocks(self) -> Iterator[Block]:
         start = 0
-        for rows, weights in self.chunks():
-            yield Block(rows, weights, start, self.backend)
+        for rows in self.chunks():
+            if self._weights is not None:
+                rows = replace(rows, weights=self._weights[start : start + len(rows)])
+            yield Block(rows, start, self.backend)
             start += len(rows)
+        if self._weights is not None:
+            self.require_order("an array of weights")
 
 
 class ChunkSource(RereadSource):
     """Any re-iterable of arrays or frames. Frames are matched to the first one by name."""
 
-    def __init__(
-        self,
-        chunks: Iterable[Any],
-        *,
-        columns: Column | Iterable[Column] | None = None,
-        names: Names = None,
-        weight_column: str | None = None,
-        backend: Backend,
-    ) -> None:
+    def __init__(self, chunks: Iterable[Any], reader: Reader, backend: Backend) -> None:
         if isinstance(chunks, Iterator):
             raise ValueError(
                 "The data is an iterator, which can be read only once, and a fit reads its rows many times. "
                 "Pass a list, or an object whose __iter__ starts again. To learn in one pass, use a "
                 "streaming fit: gaussmix.Stream, or partial_fit on gaussmix.sklearn.GaussianMixture."
             )
-        self.backend, self._chunks = backend, chunks
-        self._columns = list(columns) if isinstance(columns, Iterator) else columns
-        self._weight_column = weight_column
+        self.backend, self._chunks, self._reader = backend, chunks, reader
         self._fingerprint: tuple[int, int] | None = None
         self._ends: list[int] | None = None
         first = next(filter(_has_rows, chunks), None)
@@ -91,48 +90,30 @@ class ChunkSource(RereadSource):
                 "The data's first item is flat, and may be one row or a chunk of one column. "
                 "Put rows in one array or list, and give each chunk the shape (n, d)."
             )
-        self._columns = columns_to_fit(first, self._columns, names, weight_column)
-        rows, self.names = as_table(first, self._columns)
-        self._width = rows.shape[1]
+        self._step = max(_BLOCK_CELLS // reader.read(first).values.shape[1], 256)
+        self.names = reader.names
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[RowBlock]:
         length = total = 0
         ends: list[int] = []
-        step = max(_BLOCK_CELLS // self._width, 256)
         for number, chunk in enumerate(self._chunks):
             if not _has_rows(chunk):
                 continue
             try:
-                rows, weights = self._rows(chunk), self._weights(chunk)
+                rows = self._reader.read(chunk).each(np.asarray)
             except ValueError as error:
                 raise ValueError(f"Chunk {number}: {error}") from None
             length += len(rows)
             ends = [ends[0] if ends else checksum(rows[:1]), checksum(rows[-1:])]
-            for start in range(0, len(rows), step):
+            for start in range(0, len(rows), self._step):
                 # The iterable may refill its array while this part is still being computed.
-                part = rows[start : start + step].copy("K")
-                part_weights = None if weights is None else weights[start : start + step].copy()
-                total += checksum(part) + (0 if part_weights is None else checksum(part_weights))
-                yield part, part_weights
+                part = rows[start : start + self._step].each(np.copy)
+                total += checksum(part)
+                yield part
         self._require_same(length, total % 2**64)
         # A shuffle all but surely changes the first row or the last.
         self._ends = self._ends or ends
         self.keeps_order &= ends == self._ends
-
-    def _rows(self, chunk: Any) -> Rows:
-        by_name = self.names and column_names(chunk)
-        rows = matched(chunk, self.names, self._width) if by_name else as_table(chunk, self._columns).rows
-        if rows.shape[1] != self._width:
-            raise ValueError(
-                f"it has {rows.shape[1]} columns, and the first has {self._width}. Give all the same columns."
-            )
-        return np.asarray(rows)
-
-    def _weights(self, chunk: Any) -> Floats | None:
-        if self._weight_column is None:
-            return None
-        column = as_table(chunk, self._weight_column).rows
-        return as_weights(column, len(column))
 
     def _require_same(self, length: int, total: int) -> None:
         before = self._fingerprint = self._fingerprint or (length, total)
@@ -153,6 +134,7 @@ def _is_flat(chunk: Any) -> bool:
     return not is_records and not hasattr(chunk, "columns") and np.ndim(chunk) == 1
 
 
-def checksum(values: Rows) -> int:
+def checksum(rows: RowBlock) -> int:
     """The same for any order of the rows, and for any way of cutting them into chunks."""
-    return int(values.view(f"u{values.itemsize}").sum(dtype=np.uint64))
+    on_host = (field for field in rows.arrays() if isinstance(field, np.ndarray))
+    return sum(int(field.view(f"u{field.itemsize}").sum(dtype=np.uint64)) for field in on_host)

@@ -1,6 +1,6 @@
 """Rows in a Dask array or frame. A pass sends the models to the partitions, and sums come back up a tree."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial, reduce
 from itertools import accumulate
 from operator import add
@@ -12,26 +12,16 @@ import numpy as np
 from dask.base import get_scheduler, named_schedulers
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
-from gaussmix._types import Column, Names
-from gaussmix.backends import choose
+from gaussmix.backends import Backend, choose
 from gaussmix.backends.threads import default_threads
 from gaussmix.distributions.lazy import in_partition, is_array, whole_rows, without_rows
 from gaussmix.sources.base import Block, Source, Sum
 from gaussmix.sources.chunks import checksum
-from gaussmix.tables import as_table, as_weights, column_names, positions
+from gaussmix.tables import Reader, as_weights
 
 FAN_IN = 16
 
 Graph = dict[Any, Any]
-
-
-class _Reader(NamedTuple):
-    """How a worker turns a partition into a block. Columns are given by position, and None means all."""
-
-    columns: list[int] | None
-    weight_column: int | None
-    device: str | None
-    threads: int
 
 
 class _Place(NamedTuple):
@@ -44,23 +34,19 @@ class DaskSource(Source):
     """The collection is computed afresh in each pass, unless the caller has persisted it."""
 
     def __init__(
-        self,
-        data: Any,
-        *,
-        columns: Column | Iterable[Column] | None = None,
-        names: Names = None,
-        sample_weight: Any = None,
-        device: str | None = None,
-        threads: int | None = None,
+        self, data: Any, reader: Reader, weights: Any, device: str | None, threads: int | None
     ) -> None:
-        data, by_name = whole_rows(data), isinstance(sample_weight, str)
-        if columns is None and any(isinstance(c, str) for c in column_names(without_rows(data)) or ()):
-            columns = names
-        data, chosen, weight_column = _narrowed(data, columns, sample_weight if by_name else None)
-        self.names = as_table(without_rows(data), chosen).names
+        data = whole_rows(data)
+        reader.read(without_rows(data))
+        self.names, self._reader = reader.names, reader
+        if self.names and data.ndim == 2 and not is_array(data):
+            # Dask then need not read the other columns.
+            data = data[
+                [name for name in dict.fromkeys([*self.names, reader.weight_column]) if name is not None]
+            ]
         self._graph, keys = _partitions(data)
         self._get, kernel_threads = _scheduler(data, len(keys), threads)
-        self._reader = _Reader(chosen, weight_column, device, kernel_threads)
+        self._choose = partial(choose, device=device, threads=kernel_threads)
         lengths = self._lengths(data, keys)
         if not any(lengths):
             raise ValueError("The data has no rows. Pass at least one.")
@@ -69,9 +55,9 @@ class DaskSource(Source):
         self._places = [place for place in self._places if place.length]
         self._inputs = [[TaskRef(keys[place.number])] for place in self._places]
         self._checksum: int | None = None
-        if sample_weight is not None and not by_name:
+        if weights is not None:
             # Holding the collection keeps persisted weights on the workers.
-            self._weights = _aligned(sample_weight, tuple(filter(None, lengths)))
+            self._weights = _aligned(weights, tuple(filter(None, lengths)))
             graph, keys = _partitions(self._weights)
             self._graph |= graph
             for inputs, key in zip(self._inputs, keys, strict=True):
@@ -90,7 +76,7 @@ class DaskSource(Source):
         shared = f"gaussmix-models-{token}"
         # Persisted rows cannot change, which saves reading them a second time for a checksum.
         checked = not all(map(_is_stored, self._graph.values()))
-        graph[shared] = DataNode(shared, partial(_on_partition, task, self._reader, checked))
+        graph[shared] = DataNode(shared, partial(_on_partition, task, self._reader, self._choose, checked))
         level: list[Any] = []
         for place, inputs in zip(self._places, self._inputs, strict=True):
             level.append(key := (f"gaussmix-pass-{token}", place.number))
@@ -106,24 +92,6 @@ class DaskSource(Source):
             raise _changed()
         self._checksum = found
         return total
-
-
-def _narrowed(data: Any, columns: Any, weight: str | None) -> tuple[Any, list[int] | None, int | None]:
-    """Drop a frame's unused columns, so that Dask need not read them, and say where the others are."""
-    empty = without_rows(data)
-    labels = column_names(empty)
-    width = len(labels) if labels else 1 if data.ndim == 1 else data.shape[1]
-    weights = [] if weight is None else positions(weight, labels, width)
-    chosen = (
-        [j for j in range(width) if j not in weights]
-        if columns is None
-        else positions(columns, labels, width)
-    )
-    kept = sorted({*chosen, *weights})
-    if labels and not is_array(data) and 0 < len(kept) < width:
-        data, width = data[[labels[j] for j in kept]], len(kept)
-        chosen, weights = ([kept.index(j) for j in listed] for listed in (chosen, weights))
-    return data, None if chosen == list(range(width)) else chosen, next(iter(weights), None)
 
 
 def _partitions(collection: Any) -> tuple[Graph, list[Any]]:
@@ -169,7 +137,8 @@ def _apply(run: Callable[..., Any], number: int, start: int, length: int, *input
 
 def _on_partition(
     task: Callable[[Block], Sum],
-    reader: _Reader,
+    reader: Reader,
+    choose: Callable[[Any], Backend],
     checked: bool,
     start: int,
     length: int,
@@ -178,13 +147,8 @@ def _on_partition(
 ) -> tuple[Sum, int]:
     if len(part) != length:
         raise _changed()
-    rows = as_table(part, reader.columns).rows
-    if reader.weight_column is not None:
-        weights = as_table(part, reader.weight_column).rows
-    weights = as_weights(weights, length)
-    backend = choose(rows, device=reader.device, threads=reader.threads)
-    arrays = [values for values in (rows, weights) if checked and isinstance(values, np.ndarray)]
-    return task(Block(rows, weights, start, backend)), sum(map(checksum, arrays))
+    rows = reader.read(part, weights)
+    return task(Block(rows, start, choose(rows.values))), checksum(rows) if checked else 0
 
 
 def _is_stored(node: Any) -> bool:

@@ -15,8 +15,9 @@ from gaussmix.files.table import Table
 from gaussmix.files.totals import TotalsWatch
 from gaussmix.sources import spool
 from gaussmix.sources.base import Source
-from gaussmix.sources.chunks import Chunk, RereadSource
+from gaussmix.sources.chunks import RereadSource
 from gaussmix.sources.memory import ArraySource
+from gaussmix.tables import RowBlock
 
 _WEIGHTS = "Give each row a weight that is finite and not negative."
 
@@ -88,7 +89,7 @@ class FileSource(RereadSource):
     ) -> None:
         self._read, self._release, self._weighted, self.backend = read, release, weighted, backend
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[RowBlock]:
         return (_split(rows, self._weighted) for rows in self._read())
 
     def close(self) -> None:
@@ -134,7 +135,9 @@ def _parsed_once(
         if store.on_disk:
             source = FileSource(lambda: store.read(positions), store.close, bool(weight), backend)
         else:
-            source = ArraySource(*_split(np.concatenate(list(store.read(positions))), bool(weight)), backend)
+            source = ArraySource(
+                _split(np.concatenate(list(store.read(positions))), bool(weight)), None, backend
+            )
         source.names, source.notes = names, (*table.notes, *choice.notes(next(store.read(positions))))
         if store.on_disk:
             unless_kept.pop_all()
@@ -180,5 +183,7 @@ def _bad_weight(rows: Rows) -> int | None:
     return None if good.all() else int(good.argmin())
 
 
-def _split(rows: Rows, weighted: bool) -> Chunk:
-    return (rows[:, :-1], np.ascontiguousarray(rows[:, -1], np.float64)) if weighted else (rows, None)
+def _split(rows: Rows, weighted: bool) -> RowBlock:
+    return (
+        RowBlock(rows[:, :-1], np.ascontiguousarray(rows[:, -1], np.float64)) if weighted else RowBlock(rows)
+    )

@@ -1,17 +1,20 @@
 """Rows that are already in memory, as one block."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
 from gaussmix._types import Names
-from gaussmix.backends import Backend
+from gaussmix.backends import Backend, choose
 from gaussmix.sources.base import Block, Source, Sum
+from gaussmix.tables import RowBlock, as_weights
 
 
 class ArraySource(Source):
-    def __init__(self, rows: Any, weights: Any, backend: Backend, names: Names = None) -> None:
-        self.block = Block(rows, weights, 0, backend)
-        self.names = names
+    def __init__(self, rows: RowBlock, names: Names = None, backend: Backend | None = None) -> None:
+        self.rows, self.names, self.backend = rows, names, backend or choose()
+
+    def weigh(self, sample_weight: object) -> None:
+        self.rows = replace(self.rows, weights=as_weights(sample_weight, len(self.rows)))
 
     def reduce(self, task: Callable[[Block], Sum]) -> Sum:
-        return task(self.block)
+        return task(Block(self.rows, 0, self.backend))

@@ -1,13 +1,14 @@
 """Turning what the user gave into rows: all of it for a fit, or the columns that a model knows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Column, Names
-from gaussmix.tables.arrays import FLOAT_TYPES, as_array, as_floats, is_instance, on_device
+from gaussmix.tables.arrays import FLOAT_TYPES, as_array, as_floats, as_weights, is_instance, on_device
+from gaussmix.tables.block import RowBlock
 from gaussmix.tables.columns import checked_names, listing, positions
 from gaussmix.tables.frames import Frame, as_frame
 
@@ -55,14 +56,35 @@ def column_names(data: Any) -> list[Any] | None:
     return None if frame is None else frame.labels
 
 
-def columns_to_fit(data: Any, columns: Any, names: Names, weight_column: str | None) -> Any:
-    """The columns that were asked for; or else a model's ``names``, or all but the weights. None means all."""
-    labels = column_names(data) or []
-    if columns is None and names and any(isinstance(label, str) for label in labels):
-        return names
-    if columns is None and weight_column is not None:
-        return [j for j, label in enumerate(labels) if label != weight_column]
-    return columns
+class Reader:
+    """Reads a table, or chunks of one, for a fit. The first settles the columns, and later ones are matched to it.
+
+    Args:
+        columns: Those that were asked for. None means a model's ``names``, or else all but the weights.
+        weight_column: The column that holds each row's weight.
+        width: The number of columns, if earlier chunks have settled it and the ``names``.
+    """
+
+    def __init__(
+        self, columns: Any, names: Names, weight_column: str | None, width: int | None = None
+    ) -> None:
+        self.columns = list(columns) if isinstance(columns, Iterator) else columns
+        self.names, self.weight_column, self.width = names, weight_column, width
+
+    def read(self, chunk: Any, weights: Any = None) -> RowBlock:
+        labels, columns = column_names(chunk) or [], self.columns
+        by_name = self.names and any(isinstance(label, str) for label in labels)
+        if self.weight_column is not None:
+            weights = as_table(chunk, self.weight_column).rows
+            if columns is None and not by_name:
+                columns = [j for j, label in enumerate(labels) if label != self.weight_column]
+        if self.width is None:
+            rows, self.names = as_table(chunk, self.names if by_name and columns is None else columns)
+            self.width = rows.shape[1]
+        else:
+            chosen = chunk if by_name or columns is None else as_table(chunk, columns).rows
+            rows = matched(chosen, self.names, self.width)
+        return RowBlock(rows, as_weights(weights, len(rows)))
 
 
 def matched(data: Any, names: Names, d: int) -> Any:

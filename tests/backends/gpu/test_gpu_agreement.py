@@ -7,6 +7,7 @@ from gaussmix.backends.precision import float32_suffices
 from gaussmix.backends.reference import ReferenceBackend
 from gaussmix.covariance import Form
 from gaussmix.stats import Components, Request
+from gaussmix.tables import RowBlock
 
 # The interpreter computes masked lanes in NumPy, which warns about them.
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")
@@ -42,8 +43,8 @@ def assert_close(actual, expected, tolerance):
 
 def check_stats(backend, rows, weights, request, tolerance):
     actual, expected = (
-        backend.accumulate(rows, weights, request),
-        REFERENCE.accumulate(rows, weights, request),
+        backend.accumulate(RowBlock(rows, weights), request),
+        REFERENCE.accumulate(RowBlock(rows, weights), request),
     )
     for name in ("centres", "counts", "first", "scatter", "loglik", "log_certainty"):
         assert_close(getattr(actual, name), getattr(expected, name), tolerance)
@@ -53,8 +54,10 @@ def check_stats(backend, rows, weights, request, tolerance):
 
 def check_scores(backend, rows, components, tolerance):
     everything = {"labels": True, "posterior": True, "fill": True}
-    expected = REFERENCE.evaluate(rows, components, **everything)
-    for actual, wanted in zip(backend.evaluate(rows, components, **everything), expected, strict=True):
+    expected = REFERENCE.evaluate(RowBlock(rows), components, **everything)
+    for actual, wanted in zip(
+        backend.evaluate(RowBlock(rows), components, **everything), expected, strict=True
+    ):
         assert_close(actual, wanted, tolerance)
 
 
@@ -138,7 +141,7 @@ def test_gpu_far_tied_and_infinite_rows(backend, form):
     for parameter in components.log_weights, components.means, components.factors:
         parameter[0, 1] = parameter[0, 0]
     rows[1], rows[2, 0] = 1e9, np.inf
-    scores = backend.evaluate(rows, components, labels=True, posterior=True)
+    scores = backend.evaluate(RowBlock(rows), components, labels=True, posterior=True)
     assert np.isfinite(scores.logpdf).tolist() == [True, True, False, True]
     np.testing.assert_allclose(scores.posterior[[0, 1, 3]], 0.5, rtol=1e-6)
     assert not scores.labels[[0, 1, 3]].any()
@@ -147,10 +150,13 @@ def test_gpu_far_tied_and_infinite_rows(backend, form):
 
 def test_gpu_tf32_is_used_only_when_asked(backend, monkeypatch):
     rows, _, components = problem(200, 20, 2, "full", np.float32)
-    exact = REFERENCE.accumulate(rows, None, Request(components)).scatter
+    exact = REFERENCE.accumulate(RowBlock(rows), Request(components)).scatter
 
     def error():
-        return np.abs(backend.accumulate(rows, None, Request(components)).scatter - exact).max() / exact.max()
+        return (
+            np.abs(backend.accumulate(RowBlock(rows), Request(components)).scatter - exact).max()
+            / exact.max()
+        )
 
     assert error() < 2e-6
     monkeypatch.setenv("GAUSSMIX_TF32", "1")
@@ -161,7 +167,7 @@ def test_gpu_streams_host_rows_in_chunks(backend, monkeypatch):
     rows, weights, components = problem(150, 3, 2, "full", m=2, gaps=0.01)
     monkeypatch.setattr(backend.device, "can_hold", lambda n_bytes: False)
     backend.device.workspace = 2**14
-    assert backend.place(rows, weights)[0] is rows
+    assert backend.place(RowBlock(rows, weights)).values is rows
     labels = np.random.default_rng(0).integers(2, size=(2, 150), dtype=np.int32)
     check_stats(backend, rows, weights, Request(components), 1e-12)
     check_stats(backend, rows, weights, Request(components, None, labels), 1e-12)
@@ -181,19 +187,23 @@ def test_gpu_reads_any_layout(backend, layout):
     rows = layout(rows)
     check_stats(backend, rows, None, Request(components), 1e-12)
     check_scores(backend, rows, components, 1e-12)
-    np.testing.assert_array_equal(backend.place(rows, None)[0].cpu().numpy(), rows)
+    np.testing.assert_array_equal(backend.place(RowBlock(rows)).values.cpu().numpy(), rows)
 
 
 def test_gpu_keeps_placed_rows_and_their_scores_on_the_device(backend):
     rows, weights, components = problem(70, 3, 2, "full", np.float32, gaps=0.05)
     backend.device.workspace = 2**13
-    placed, placed_weights = backend.place(rows, weights)
+    placed, placed_weights = backend.place(RowBlock(rows, weights)).arrays()
     assert placed.device == placed_weights.device == backend.device.handle
-    stats = backend.accumulate(placed, placed_weights, Request(components))
-    assert_close(stats.scatter, REFERENCE.accumulate(rows, weights, Request(components)).scatter, 5e-6)
-    scores = backend.evaluate(placed.requires_grad_(), components, fill=True)
+    stats = backend.accumulate(RowBlock(placed, placed_weights), Request(components))
+    assert_close(
+        stats.scatter, REFERENCE.accumulate(RowBlock(rows, weights), Request(components)).scatter, 5e-6
+    )
+    scores = backend.evaluate(RowBlock(placed.requires_grad_()), components, fill=True)
     assert scores.logpdf.device == placed.device
-    assert_close(scores.filled.cpu().numpy(), REFERENCE.evaluate(rows, components, fill=True).filled, 1e-12)
+    assert_close(
+        scores.filled.cpu().numpy(), REFERENCE.evaluate(RowBlock(rows), components, fill=True).filled, 1e-12
+    )
     positions = np.array([0, 13, 69])
     np.testing.assert_array_equal(backend.take(placed, positions), rows[positions], strict=True)
     np.testing.assert_array_equal(backend.take(placed_weights, positions), weights[positions], strict=True)
@@ -207,11 +217,11 @@ def test_gpu_treats_other_dtypes_as_their_float64_copy(backend, dtype):
     tensor = backend.device.upload(rows * 2).to(getattr(torch, dtype))
     copy = backend.take(tensor, np.arange(20))
     assert copy.dtype == np.float64
-    expected = REFERENCE.accumulate(copy, None, Request(components))
-    assert_close(backend.accumulate(tensor, None, Request(components)).scatter, expected.scatter, 1e-12)
-    assert_close(backend.survey(tensor, None).squares, REFERENCE.survey(copy, None).squares, 1e-12)
+    expected = REFERENCE.accumulate(RowBlock(copy), Request(components))
+    assert_close(backend.accumulate(RowBlock(tensor), Request(components)).scatter, expected.scatter, 1e-12)
+    assert_close(backend.survey(RowBlock(tensor)).squares, REFERENCE.survey(RowBlock(copy)).squares, 1e-12)
     with pytest.raises(ValueError, match="complex"):
-        backend.survey(tensor * 1j if dtype == "int64" else tensor.cdouble(), None)
+        backend.survey(RowBlock(tensor * 1j if dtype == "int64" else tensor.cdouble()))
 
 
 def test_gpu_surveys(backend):
@@ -219,10 +229,10 @@ def test_gpu_surveys(backend):
     rows[3] = np.nan
     backend.device.workspace = 2**16
     for chosen in weights, None:
-        actual, expected = backend.survey(rows, chosen), REFERENCE.survey(rows, chosen)
+        actual, expected = backend.survey(RowBlock(rows, chosen)), REFERENCE.survey(RowBlock(rows, chosen))
         for name in ("length", "n_rows", "n_missing", "total", "observed", "mean", "squares"):
             np.testing.assert_allclose(getattr(actual, name), getattr(expected, name), rtol=1e-8)
         assert actual.infinite is None
     rows[250, 1] = rows[201, 2] = -np.inf
-    assert backend.survey(rows, weights).infinite == (201, 2)
-    assert backend.survey(rows[:0], None).length == 0
+    assert backend.survey(RowBlock(rows, weights)).infinite == (201, 2)
+    assert backend.survey(RowBlock(rows[:0])).length == 0

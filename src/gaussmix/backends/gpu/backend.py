@@ -18,6 +18,7 @@ from gaussmix.backends.gpu.tilings import Products, tiling_for
 from gaussmix.backends.precision import float32_suffices
 from gaussmix.covariance import Form
 from gaussmix.stats import Components, Request, Scores, Stats, Survey
+from gaussmix.tables import RowBlock
 
 
 class GpuBackend(Backend):
@@ -32,42 +33,44 @@ class GpuBackend(Backend):
         # A multiple of 4 keeps every chunk aligned, and so served by the same compiled kernel.
         return max(1, cells // max(cells_each, 4) // 4) * 4
 
-    def place(self, rows: Any, weights: Any) -> tuple[Any, Any]:
+    def place(self, block: RowBlock) -> RowBlock:
         """Move rows and weights to the device for many passes, unless they do not fit there."""
-        rows, weights = adopt(rows), adopt(weights)
+        rows, weights = adopt(block.values), adopt(block.weights)
         if isinstance(rows, np.ndarray):
             if not self.device.can_hold(rows.nbytes + 8 * len(rows)):
-                return rows, weights
+                return RowBlock(rows, weights)
             try:
                 dtype = torch.float32 if rows.itemsize == 4 else torch.float64
                 placed = self.device.zeros(*rows.shape, dtype=dtype)
             except torch.cuda.OutOfMemoryError:
-                return rows, weights
+                return RowBlock(rows, weights)
             step = self._step(rows, rows.shape[1])
             for target, (chunk,) in zip(placed.split(step), self.device.stream([rows], step), strict=True):
                 target.copy_(chunk)
             rows = placed
-        return rows, None if weights is None else self.device.upload(weights).double()
+        return RowBlock(rows, None if weights is None else self.device.upload(weights).double())
 
-    def accumulate(self, rows: Any, weights: Any, request: Request) -> Stats:
+    def accumulate(self, block: RowBlock, request: Request) -> Stats:
         components, centres, labels = request
-        rows = adopt(rows)
+        rows = adopt(block.values)
         step = self._step(rows, rows.shape[1])
         with self.device.current():
             passes = _Passes(components, centres, self.device)
-            chunks = self.device.stream([rows, adopt(weights), None if labels is None else labels.T], step)
+            chunks = self.device.stream(
+                [rows, adopt(block.weights), None if labels is None else labels.T], step
+            )
             return reduce(add, (passes.accumulate(*chunk) for chunk in chunks))
 
     def evaluate(
         self,
-        rows: Any,
+        block: RowBlock,
         components: Components,
         *,
         labels: bool = False,
         posterior: bool = False,
         fill: bool = False,
     ) -> Scores:
-        given, rows = rows, adopt(rows)
+        given, rows = block.values, adopt(block.values)
         (n, d), k = rows.shape, components.means.shape[1]
         shapes = (n,), (n,), (n,), (n, k), (n, d), (n, d)
         wanted = True, labels, labels, posterior, fill, fill
@@ -93,9 +96,9 @@ class GpuBackend(Backend):
                 return Scores(*(None if result is None else result.numpy() for result in results))
             return Scores(*(hand_back(result, given) for result in results))
 
-    def survey(self, rows: Any, weights: Any) -> Survey:
-        rows = adopt(rows)
-        chunks = self.device.stream([rows, adopt(weights)], self._step(rows, 4 * rows.shape[1]))
+    def survey(self, block: RowBlock) -> Survey:
+        rows = adopt(block.values)
+        chunks = self.device.stream([rows, adopt(block.weights)], self._step(rows, 4 * rows.shape[1]))
         return reduce(add, (_survey(*chunk) for chunk in chunks))
 
     def take(self, rows: Any, positions: Ints) -> Rows:
@@ -139,7 +142,7 @@ class _Passes:
 
     def accumulate(self, rows: Tensor, weights: Tensor | None, labels: Tensor | None) -> Stats:
         """``labels`` is (n, m), so that it is cut like the rows."""
-        weights = None if weights is None else weights.double()
+        rows, weights = _weightless_cleared(rows, weights), None if weights is None else weights.double()
         if (gappy := _rows_with_gaps(rows)) is None:
             return self._accumulate_whole(rows, weights, None if labels is None else labels.T)
 
@@ -171,12 +174,18 @@ class _Passes:
         return scores
 
 
+def _weightless_cleared(rows: Tensor, weights: Tensor | None) -> Tensor:
+    """A weight of 0 cannot cancel a cell that overflows."""
+    return rows if weights is None or weights.all() else rows.masked_fill(weights[:, None] == 0, 0)
+
+
 def _rows_with_gaps(rows: Tensor) -> Tensor | None:
     """Return a mask, or None if there are no gaps, which a plain sum shows more cheaply."""
     return rows.isnan().any(dim=1) if rows.sum().isnan() else None
 
 
 def _survey(rows: Tensor, weights: Tensor | None) -> Survey:
+    rows = _weightless_cleared(rows, weights)
     present = ~rows.isnan()
     used = present.any(dim=1).double()
     weights = used if weights is None else used * weights

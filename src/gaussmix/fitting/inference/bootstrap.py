@@ -69,15 +69,15 @@ def _refits(
                 "This data has other values than the fit had. Pass the columns that were fitted, in the same order."
             )
         require_memory(16.0 * survey.length * (model._d + 2), "The bootstrap", "Fit a sample of the rows.")
-        rows, weights = source.take(np.arange(survey.length))
+        rows = source.take(np.arange(survey.length))
     family = Family.named(fit.covariance, model._d)
     # A hundredth of a nat is far below what the resamples differ by.
     settings = replace(fit._settings, max_iter=max(fit._settings.max_iter, 1000), tol=1e-3 / survey.total)
-    original = Problem(ArraySource(rows, weights, backend, model.names), settings, fit.k, family.form, rng)
+    original = Problem(ArraySource(rows, model.names, backend), settings, fit.k, family.form, rng)
     for _ in range(count):
-        drawn = rng.standard_gamma(weights)
+        drawn = rng.standard_gamma(np.ones(len(rows)) if rows.weights is None else rows.weights)
         problem = original.reweighted(
-            ArraySource(rows, drawn * (survey.total / drawn.sum()), backend, model.names)
+            ArraySource(replace(rows, weights=drawn * (survey.total / drawn.sum())), model.names, backend)
         )
         ran = problem.converge(family, Start(problem.rule(family).start(model)))
         refit = problem.result(fit.covariance, ran, np.arange(fit.k)).model

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from gaussmix._types import Floats, Rows
-from gaussmix.backends import choose
 from gaussmix.fitting.shrinkage import Recipe, ShrunkFits
 from gaussmix.sources.memory import ArraySource
+from gaussmix.tables import RowBlock
 
 SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 SHRINKAGES = tuple(4.0**power for power in range(-4, 6))
@@ -29,7 +29,7 @@ class _Fold:
     def __init__(self, kept: Floats, left_out: Floats, most: int, rng: np.random.Generator) -> None:
         # The rare values of a sparse column may all have been left out.
         kept[0, np.isnan(kept).all(axis=0)] = 0
-        self.fits = ShrunkFits(ArraySource(kept, None, choose()), most, _TOLERANCE, rng)
+        self.fits = ShrunkFits(ArraySource(RowBlock(kept)), most, _TOLERANCE, rng)
         copies = min(left_out.shape[1], _MOST_COPIES)
         turn = rng.random(left_out.shape).argsort(axis=1) % copies
         self.hidden = np.concatenate([(turn == copy) & ~np.isnan(left_out) for copy in range(copies)])
@@ -85,8 +85,8 @@ def best_recipe(
 def _folds(source: ArraySource, most: int, rng: np.random.Generator) -> list[_Fold]:
     """The rows are standardised, so that every column's errors count alike."""
     survey = source.survey
-    rows: Rows = source.block.rows
-    used = rng.permutation(np.flatnonzero(~np.isnan(rows).all(axis=1)))[:_MOST_ROWS]
+    rows: Rows = source.rows.values
+    used = rng.permutation(np.flatnonzero(source.rows.used))[:_MOST_ROWS]
     varying = survey.variance > np.square(1e-15 * survey.mean)
     scaled = (rows[used] - survey.mean) / np.where(varying, np.sqrt(survey.variance), np.inf)
     fold_of = np.arange(len(used)) % _FOLDS

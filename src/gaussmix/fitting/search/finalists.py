@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Mask, Rows
+from gaussmix._types import Floats, Mask
 from gaussmix.fitting.em.batch import Estimate, join, pick
 from gaussmix.fitting.em.loop import from_partition
 from gaussmix.fitting.problem import Problem, Start
@@ -17,6 +17,7 @@ from gaussmix.fitting.search.moves import Moves
 from gaussmix.fitting.search.race import Ranking, Round, Search
 from gaussmix.sources.base import Source
 from gaussmix.sources.memory import ArraySource
+from gaussmix.tables import RowBlock
 
 _STRAYS = 500
 _MOST_RARE_CLUSTERS = 8
@@ -70,7 +71,7 @@ def _on_more_rows(problem: Problem, search: Search, ranking: Ranking) -> Ranking
 class _Strays(NamedTuple):
     """Rows further out than any Gaussian's, the ways to group them, and the sample with them added."""
 
-    rows: Rows
+    rows: RowBlock
     groups: list[Mask]
     source: Source
 
@@ -96,7 +97,7 @@ def _find_strays(problem: Problem, search: Search, leader: Estimate) -> _Strays 
     # A small component may have taken several rare clusters, so its rows count as strays too.
     large = leader.weights >= min(_STRAYS / survey.n_rows, 0.01, leader.weights.max())
     bulk = leader._replace(log_weights=np.where(large, leader.log_weights, -np.inf)).components
-    scores = sample.backend.evaluate(sample.rows, bulk).logpdf
+    scores = sample.evaluate(bulk).logpdf
     reach = math.log(survey.n_rows)
     limit = np.median(scores) - math.sqrt(problem.d * reach) - reach - 3
     strays = problem.source.least_likely(bulk, limit, _STRAYS)
@@ -104,10 +105,13 @@ def _find_strays(problem: Problem, search: Search, leader: Estimate) -> _Strays 
         return None
     # The sample's own strays make way for all of them, and the rest stand for the rows not drawn.
     scale = survey.total / sample.source.survey.total
-    weights = scale * (scores > strays.logpdf.max()) * (1 if sample.weights is None else sample.weights)
-    rows = np.concatenate([sample.rows, strays.rows])
-    source = ArraySource(rows, np.concatenate([weights, strays.weights]), sample.backend)
-    filled = sample.backend.evaluate(strays.rows, leader.components, fill=True).filled
+    weights = scale * (scores > strays.logpdf.max()) * sample.source.rows.frequencies
+    parts = (
+        replace(sample.source.rows, weights=weights),
+        replace(strays.rows, weights=strays.rows.frequencies),
+    )
+    source = ArraySource(RowBlock.joined(parts), None, sample.source.backend)
+    filled = sample.evaluate(leader.components, strays.rows, fill=True).filled
     groups = _groups(search, (filled - survey.mean) / np.sqrt(survey.variance + sample.floor))
     return _Strays(strays.rows, groups, source)
 
@@ -117,7 +121,7 @@ def _rivals_with_strays(search: Search, leader: Estimate, k: int, strays: _Stray
 
     Which to spare is left to all the rows, since the sample favours components that fit its noise.
     """
-    homes = search.starts.sample.backend.evaluate(strays.rows, leader.components, labels=True).labels
+    homes = search.starts.sample.evaluate(leader.components, strays.rows, labels=True).labels
     rivals = []
     for freed, labels in Moves(search.starts, leader, k, search.collapse_check.fewest).cheapest_to_lose(3):
         partitions = [np.concatenate([labels, np.where(group, freed, homes)]) for group in strays.groups]

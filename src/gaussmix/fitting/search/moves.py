@@ -117,8 +117,5 @@ class Moves:
 
 def label_rows(starts: Starts, components: Components, which: np.ndarray | slice = slice(None)) -> Ints:
     """The sample's partition under one model."""
-    sample = starts.sample
-    labels: Ints = sample.backend.evaluate(sample.rows[which], components, labels=True).labels.astype(
-        np.int32
-    )
-    return labels
+    scores = starts.sample.evaluate(components, starts.sample.source.rows[which], labels=True)
+    return cast(Ints, scores.labels.astype(np.int32))

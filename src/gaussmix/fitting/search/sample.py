@@ -1,10 +1,12 @@
 """The rows on which starts are sought, and what they say about the columns' scales."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from gaussmix._types import Floats, Mask
+from gaussmix.backends import choose
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
 from gaussmix.fitting.em.batch import Estimate
@@ -14,6 +16,8 @@ from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.sources.base import Source
 from gaussmix.sources.memory import ArraySource
+from gaussmix.stats import Components, Scores
+from gaussmix.tables import RowBlock
 
 # The floor, as a share of the variance within clusters.
 _FLOOR = 1e-10
@@ -40,16 +44,24 @@ class Sample:
         else:
             edges = np.arange(size + 1) * survey.length // size
             positions = rng.integers(edges[:-1], edges[1:])
-        rows, weights = whole.take(positions)
-        used = (weights > 0) & ~np.isnan(rows).all(axis=1)
-        self.rows: Floats = np.ascontiguousarray(rows[used], np.float64)
-        self.weights = None if (weights[used] == 1).all() else weights[used]
+        drawn = whole.take(positions)
+        drawn = drawn[drawn.used]
+        self.rows: Floats = np.ascontiguousarray(drawn.values, np.float64)
+        self.weights = None if (drawn.frequencies == 1).all() else drawn.weights
         # The rare values of a sparse column may all have been missed.
         unseen = np.isnan(self.rows).all(axis=0)
         self.rows[0, unseen] = survey.mean[unseen]
         self.whole, self.backend = whole, backend
-        self.source = ArraySource(self.rows, self.weights, backend, whole.names)
+        self.source = ArraySource(
+            replace(drawn, values=self.rows, weights=self.weights),
+            whole.names,
+            choose(threads=backend.threads),
+        )
         self._overall: dict[bool, Estimate] = {}
+
+    def evaluate(self, components: Components, rows: RowBlock | None = None, **wanted: bool) -> Scores:
+        """Score these rows, or the sample's own."""
+        return self.source.backend.evaluate(self.source.rows if rows is None else rows, components, **wanted)
 
     @cached_property
     def filled(self) -> Floats:
@@ -57,7 +69,7 @@ class Sample:
         rows = self.rows
         if self.source.survey.n_missing:
             model = self.overall(Form.FULL if rows.shape[1] <= 100 else Form.DIAGONAL)
-            rows = self.backend.evaluate(rows, model.components, fill=True).filled
+            rows = self.evaluate(model.components, fill=True).filled
         return rows - self.source.survey.mean
 
     @cached_property

@@ -30,7 +30,7 @@ from gaussmix.fitting.settings import Settings, components_wanted
 from gaussmix.fitting.stream.shocks import FORGOTTEN_AFTER, is_shock, spoilt_start
 from gaussmix.fitting.stream.stepwise import Learner, Method, implied_moments
 from gaussmix.sources.memory import ArraySource
-from gaussmix.tables import as_table, as_weights, column_names, columns_to_fit, matched
+from gaussmix.tables import Reader, RowBlock, column_names
 from gaussmix.tables.arrays import as_array
 
 if TYPE_CHECKING:
@@ -177,31 +177,25 @@ class Stream:
 
     def _read(self, chunk: Any, sample_weight: Any) -> tuple[Rows, Floats, Names]:
         """Copy the rows that count, with their weights."""
-        names, observed, columns = self._seen.names, self._seen.observed, self._columns
-        labels = column_names(chunk) or []
-        named = any(isinstance(label, str) for label in labels)
-        if isinstance(sample_weight, str):
-            columns = columns_to_fit(chunk, columns, None, sample_weight)
-            sample_weight = as_table(chunk, sample_weight).rows
-        if observed is None:
-            if not named and np.ndim(chunk) == 1:
-                raise ValueError(
-                    "The first chunk is flat, and may be one row or one column. Give it the shape (n, d)."
-                )
-            rows, names = as_table(chunk, columns)
-        else:
-            chosen = chunk if columns is None or (names and named) else as_table(chunk, columns).rows
-            rows = matched(chosen, names, len(observed))
-        rows = as_array(rows, "The chunk")
-        if (extreme := np.abs(rows) > np.float64(_LARGEST)).any():
+        observed, by_name = self._seen.observed, isinstance(sample_weight, str)
+        if (
+            observed is None
+            and not any(isinstance(label, str) for label in column_names(chunk) or ())
+            and np.ndim(chunk) == 1
+        ):
+            raise ValueError(
+                "The first chunk is flat, and may be one row or one column. Give it the shape (n, d)."
+            )
+        width = None if observed is None else len(observed)
+        reader = Reader(self._columns, self._seen.names, sample_weight if by_name else None, width)
+        block = reader.read(chunk, sample_weight).each(lambda field: as_array(field, "The chunk"))
+        rows, used, names = block.values, block.used, reader.names
+        if (extreme := (np.abs(rows) > np.float64(_LARGEST)) & used[:, None]).any():
             row, column = np.argwhere(extreme)[0].tolist()
             if np.isinf(rows[row, column]):
                 raise infinite_value(row, column, names)
             raise ValueError(f"The square of row {row}, {column_label(column, names)} overflows. Check it.")
-        weights = as_weights(sample_weight, len(rows))
-        weights = np.ones(len(rows)) if weights is None else weights
-        used = (weights > 0) & ~np.isnan(rows).all(axis=1)
-        return rows[used], weights[used], names
+        return rows[used], block.frequencies[used], names
 
     def _after(self, seen: _Seen, rows: Rows, weights: Floats) -> _Seen:
         done = 0
@@ -266,7 +260,7 @@ class Stream:
 
     def _continued(self, model: Mixture, total: float, rows: float) -> Learner:
         # Draws stand in for the model's rows, whose spread sets the variance floor.
-        method = self._method(ArraySource(model.sample(2048, seed=0), None, self._backend))
+        method = self._method(ArraySource(RowBlock(model.sample(2048, seed=0)), None, self._backend))
         moments = implied_moments(model, total, method.rule.form, self._settings.reg or 0.0)
         return Learner.begin(method, moments, rows)
 
@@ -274,7 +268,7 @@ class Stream:
         first, settings = len(rows), self._settings
         if self._forgetting:
             first = max(self._start_rows(rows.shape[1]), int(np.isnan(rows).argmin(axis=0).max()) + 1)
-        source = ArraySource(rows[:first], weights[:first], self._backend, names)
+        source = ArraySource(RowBlock(rows, weights)[:first], names, self._backend)
         start = fit(
             source,
             self._k,

@@ -17,6 +17,7 @@ from gaussmix.fitting.em.loop import expect
 from gaussmix.fitting.em.rule import Rule
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import Moments
+from gaussmix.tables import RowBlock
 
 # After n rows, the recent moments span about the geometric mean of n and this many rows.
 _SPAN = 1000
@@ -80,7 +81,7 @@ class Learner(NamedTuple):
 
     def _step(self, rows: Rows, weights: Floats) -> Learner:
         method, n = self.method, len(rows)
-        state = expect(ArraySource(rows, weights, method.backend), self.guide)
+        state = expect(ArraySource(RowBlock(rows, weights), None, method.backend), self.guide)
         if state.objective[0] == -np.inf:
             raise ValueError("The log-likelihood of the chunk overflowed. Check it for extreme values.")
         total = self.whole.counts.sum()

@@ -1,0 +1,50 @@
+"""Rows, with all that belongs to each of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gaussmix._types import Floats, Mask
+
+
+@dataclass
+class RowBlock:
+    """Each field has the rows as its first axis, or is None. A new one is sliced and joined with no more code.
+
+    Attributes:
+        values: (n, d) float32 or float64 in any layout, with NaN for a gap. n may be 0.
+        weights: (n,) float64. None means all ones.
+    """
+
+    values: Any
+    weights: Any = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, which: Any) -> RowBlock:
+        return self.each(lambda field: field[which])
+
+    def each(self, change: Callable[[Any], Any]) -> RowBlock:
+        return RowBlock(*(None if field is None else change(field) for field in vars(self).values()))
+
+    def arrays(self) -> Iterator[Any]:
+        return (field for field in vars(self).values() if field is not None)
+
+    @staticmethod
+    def joined(blocks: Sequence[RowBlock]) -> RowBlock:
+        fields = zip(*(vars(block).values() for block in blocks), strict=True)
+        return RowBlock(*(None if parts[0] is None else np.concatenate(parts) for parts in fields))
+
+    @property
+    def frequencies(self) -> Floats:
+        """The weight of each row that is *used*: one with a positive weight and an observed cell. Others get 0."""
+        return np.where(np.isnan(self.values).all(axis=1), 0.0, 1.0 if self.weights is None else self.weights)
+
+    @property
+    def used(self) -> Mask:
+        return self.frequencies > 0
