@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -35,15 +36,15 @@ class Guess:
         if not self.numeric or not len(cells := _without_gaps(cells).drop_null()):
             return
         self.filled = True
-        if count(cells, _WHOLE) == len(cells):
+        self.whole = self.whole and count(cells, _WHOLE) == len(cells)
+        if self.whole:
             self.places |= {0}
             return
-        self.whole = False
         self.printed = count(cells, _PRINTED) == len(cells) and _fit_float64(cells)
-        if self.printed:
-            self.padded |= count(cells, _PADDED) > 0
-            decimals = pc.binary_length(pc.replace_substring_regex(cells, "^[^.]*[.]?|[eE].*", ""))
-            self.places |= set(decimals.unique().to_pylist())
+        self.padded |= count(cells.filter(pc.ends_with(cells, "0")), _PADDED) > 0
+        point, exponent = (pc.find_substring(cells, mark).to_numpy() for mark in ".e")
+        end = np.where(exponent < 0, pc.binary_length(cells).to_numpy(), exponent)
+        self.places |= set(np.unique(np.where(point < 0, 0, end - point - 1)).tolist())
 
     def converted(self, cells: Cells) -> Cells:
         if not (self.filled and self.numeric):
@@ -58,14 +59,10 @@ def _without_gaps(cells: Cells) -> Cells:
 def _fit_float64(cells: Cells) -> bool:
     """Whether each cell is what its nearest float64 prints as, to that many digits."""
     long = cells.filter(pc.greater(pc.binary_length(cells), _SURE_DIGITS + 1))
-    digits = _digits(long)
     # Nearly all long numbers are a float's shortest spelling, which Arrow can check at once.
-    odd = pc.not_equal(digits, _digits(long.cast(pa.float64()).cast(pa.string())))
+    odd = long.filter(pc.not_equal(long, long.cast(pa.float64()).cast(pa.string())))
+    digits = pc.ascii_trim(pc.replace_substring_regex(odd, "[eE].*|[-.]", ""), "0")
     return all(
-        f"{float(cell):.{max(len(typed) - 1, 0)}e}".lstrip("-").replace(".", "").startswith(typed)
-        for cell, typed in zip(long.filter(odd).to_pylist(), digits.filter(odd).to_pylist(), strict=True)
+        f"{abs(float(cell)):.{max(len(typed) - 1, 0)}e}".replace(".", "").startswith(typed)
+        for cell, typed in zip(odd.to_pylist(), digits.to_pylist(), strict=True)
     )
-
-
-def _digits(cells: Cells) -> Cells:
-    return pc.ascii_trim(pc.replace_substring_regex(cells, "[eE].*|[-.]", ""), "0")
