@@ -23,6 +23,8 @@ _HOMES = {
     "Conditional": "distributions",
     "Gaussian": "distributions",
     "Mixture": "distributions",
+    "MixedMixture": "distributions.mixed",
+    "Model": "distributions",
     "load": "distributions.model_file",
     "open_files": "sources.files",
     "Fit": "fitting.result",
@@ -41,6 +43,8 @@ if TYPE_CHECKING:
     from gaussmix.distributions import Conditional as Conditional
     from gaussmix.distributions import Gaussian as Gaussian
     from gaussmix.distributions import Mixture as Mixture
+    from gaussmix.distributions import Model as Model
+    from gaussmix.distributions.mixed import MixedMixture as MixedMixture
     from gaussmix.distributions.model_file import load as load
     from gaussmix.errors import CollapseWarning as CollapseWarning
     from gaussmix.errors import ConvergenceWarning as ConvergenceWarning

@@ -237,12 +237,11 @@ class Distribution(Model):
             raise ValueError(
                 "draws goes with neither return_std nor a torch or CuPy array. Leave one of them out."
             )
-        draws, rng = checks.count(draws, "draws", 1), checks.generator(seed)
-        require_memory(8.0 * draws * (rows.size + 100), f"{draws:,} completed tables", "Ask for fewer draws.")
-        completed = (
-            draw_gaps(rows, self._components, self._covariances, self._names, rng) for _ in range(draws)
-        )
-        return [with_gaps_filled(X, self._names, rows, table) for table in completed]
+        draws, rng = checks.draws(draws, rows.size), checks.generator(seed)
+        return [with_gaps_filled(X, self._names, rows, self._draw_gaps(rows, rng)) for _ in range(draws)]
+
+    def _draw_gaps(self, rows: Floats, rng: np.random.Generator) -> Floats:
+        return draw_gaps(rows, self._components, self._covariances, self._names, rng)
 
     @row_wise
     def explain(self, X: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats, Names, Rows
-from gaussmix.errors import infinite_value
+from gaussmix.errors import infinite_value, require_memory
 from gaussmix.tables import positions
 from gaussmix.tables.arrays import as_numbers
 
@@ -90,6 +90,12 @@ def count(value: object, what: str, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{what} must be an integer of at least {least}, not {value!r:.80}.")
     return int(value)
+
+
+def draws(value: object, cells: int) -> int:
+    tables = count(value, "draws", 1)
+    require_memory(8.0 * tables * (cells + 100), f"{tables:,} completed tables", "Ask for fewer draws.")
+    return tables
 
 
 def generator(seed: object) -> "np.random.Generator":

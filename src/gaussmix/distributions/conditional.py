@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gaussmix._types import Column, Floats, Rows, Seed
+from gaussmix._types import Column, Floats, Ints, Rows, Seed
 from gaussmix.backends.threads import in_parallel
 from gaussmix.distributions import checks
-from gaussmix.distributions.algebra.drawing import draw_gaps
 from gaussmix.distributions.algebra.slices import Slicer, Slices
 from gaussmix.distributions.scoring import score
 from gaussmix.errors import require_memory
@@ -19,6 +18,7 @@ from gaussmix.tables import matched, positions
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from gaussmix.distributions.algebra.univariate import Univariate
     from gaussmix.distributions.base import Distribution
 
 # The work arrays of a block hold about this many numbers, and so stay in cache.
@@ -46,11 +46,13 @@ class Conditional:
         if not self._given:
             raise ValueError("A conditional needs a given column. List at least one.")
         self._free = checks.left_free(self._given, model._d)
-        split = model._covariances.split(self._given, self._free)
-        self._marginal = model._like(model._means[:, self._given], split.given, model._named(self._given))
-        self._slicer = Slicer(
-            self._marginal._components, self._marginal.names, model._means[:, self._free], split
-        )
+        self._prepare()
+
+    def _prepare(self) -> None:
+        model, given, self._numeric = self._model, self._given, self._free
+        split = model._covariances.split(given, self._free)
+        self._marginal = model._like(model._means[:, given], split.given, model._named(given))
+        self._slicer = Slicer(self._marginal._means, model._means[:, self._free], split)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_model": self._model, "_given": self._given}
@@ -68,8 +70,25 @@ class Conditional:
         """The free columns' names, or their positions in a model without names."""
         return self._model._named(self._free) or tuple(self._free)
 
+    @property
+    def numeric(self) -> tuple[Column, ...]:
+        """The free columns that are not categorical. Moments, quantiles, modes and intervals cover these."""
+        return self._model._named(self._numeric) or tuple(self._numeric)
+
+    @property
+    def _a(self) -> int:
+        if not self._numeric:
+            raise ValueError("Every free column is categorical. Ask for its probabilities, or for a sample.")
+        return len(self._numeric)
+
     def _rows(self, X: Any) -> Rows:
         return np.asarray(self._marginal._rows(X))
+
+    def _cut(self, rows: Rows, first_row: int) -> Iterable[tuple[Ints | slice, Slices]]:
+        posterior = score(
+            rows, self._marginal._components, self._marginal.names, first_row, posterior=True
+        ).posterior
+        return self._slicer.cut(rows, posterior.T)
 
     def _map(
         self, X: Any, shape: tuple[int, ...], compute: Callable[[Slices], Floats], cells: int = 1
@@ -80,7 +99,7 @@ class Conditional:
         result = np.empty((len(rows), *shape))
 
         def fill(block: slice) -> None:
-            for places, slices in self._slicer.cut(rows[block], block.start):
+            for places, slices in self._cut(rows[block], block.start):
                 result[block][places] = compute(slices)
 
         in_parallel(fill, self._blocks(len(rows), cells))
@@ -92,19 +111,23 @@ class Conditional:
 
     def mean(self, X: Any) -> Floats:
         """The expected value: (n, free). Where the response has branches, see ``mode`` and ``interval``."""
-        return self._map(X, (len(self._free),), Slices.mean, 2)
+        return self._map(X, (self._a,), Slices.mean, 2)
+
+    def std(self, X: Any) -> Floats:
+        """The standard deviation, between branches as well as within them: (n, free)."""
+        return self._map(X, (self._a,), Slices.std, 2)
 
     def cov(self, X: Any) -> Floats:
         """The covariance, between branches as well as within them: (n, free, free)."""
-        return self._map(X, (len(self._free),) * 2, Slices.cov, len(self._free))
+        return self._map(X, (self._a,) * 2, Slices.cov, self._a)
 
     def quantile(self, X: Any, q: ArrayLike) -> Floats:
         """The quantiles of each free column by itself: (n, free, len(q))."""
-        levels, a = checks.probabilities(q, "q").ravel(), len(self._free)
+        levels, a = checks.probabilities(q, "q").ravel(), self._a
 
         def quantiles(slices: Slices) -> Floats:
             found = [
-                lines.quantile(float(level)) for lines in map(slices.univariate, range(a)) for level in levels
+                line.quantile(float(level)) for line in map(slices.univariate, range(a)) for level in levels
             ]
             return np.reshape(found, (a, len(levels), slices.weights.shape[1])).transpose(2, 0, 1)
 
@@ -112,21 +135,19 @@ class Conditional:
 
     def mode(self, X: Any) -> Floats:
         """The highest mode of the free columns together: (n, free)."""
-        a = len(self._free)
-        if a == 1:
+        if (a := self._a) == 1:
             return self._map(X, (1,), lambda slices: slices.univariate(0).highest_mode()[:, None])
-        return self._map(
-            X, (a,), lambda slices: slices.landscape().highest_modes(), a * a * len(self._model._weights) // 4
-        )
+        cells = a * a * len(self._model._weights) // 4
+        return self._map(X, (a,), lambda slices: slices.landscape().highest_modes(), cells)
 
     def interval(self, X: Any, probability: float = 0.95) -> Floats:
         """The shortest set that holds this probability, for one free column: (n, intervals, 2).
 
         A row has an interval for each branch, from left to right, and is padded with NaN.
         """
-        if len(self._free) > 1:
+        if self._a > 1:
             raise ValueError(
-                f"interval needs one free column, not {len(self._free)}. Take the model's marginal first."
+                f"interval needs one free column, not {self._a}. Take the model's marginal first."
             )
         if not 0 < (level := checks.one_value(probability, "probability")) < 1:
             raise ValueError(
@@ -135,8 +156,8 @@ class Conditional:
         rows = self._rows(X)
 
         def regions(block: slice) -> list[tuple[Any, Floats]]:
-            cuts = self._slicer.cut(rows[block], block.start)
-            return [(places, slices.univariate(0).densest_region(level)) for places, slices in cuts]
+            cuts = self._cut(rows[block], block.start)
+            return [(places, self._region(slices.univariate(0), level)) for places, slices in cuts]
 
         blocks = self._blocks(len(rows), 2)
         found = in_parallel(regions, blocks)
@@ -147,33 +168,37 @@ class Conditional:
                 result[block][places, : ends.shape[1]] = ends
         return result
 
-    def _joined(self, rows: Rows, free: Rows | float) -> Floats:
-        joint = np.empty((len(rows), self._model._d))
-        joint[:, self._given], joint[:, self._free] = rows, free
+    def _region(self, mixtures: Univariate, probability: float) -> Floats:
+        return mixtures.densest_region(probability)
+
+    def probabilities(self, X: Any, column: Column) -> Floats:
+        """The probability of each level of a free categorical column, in the order of ``model.levels``: (n, levels)."""
+        raise ValueError(f"The model has no categories. Fit it with categorical=[{column!r}].")
+
+    def _joined(self, x: Rows, y: Rows | None = None) -> Floats:
+        """Whole rows. Without y, the free columns are gaps."""
+        if y is not None and len(x) != len(y) and 1 not in (len(x), len(y)):
+            raise ValueError(f"X has {len(x)} rows and Y has {len(y)}. Give as many of each, or one.")
+        joint = np.empty((len(y) if y is not None and len(x) == 1 else len(x), self._model._d))
+        joint[:, self._given], joint[:, self._free] = x, np.nan if y is None else y
         return joint
 
     def logpdf(self, X: Any, Y: Any) -> Floats:
         """The log density of each row of Y, (n, free), given its row of X: (n,). Either may be one row."""
         x, y = self._rows(X), np.asarray(matched(Y, self._model._named(self._free), len(self._free)))
-        if len(x) != len(y) and 1 not in (len(x), len(y)):
-            raise ValueError(f"X has {len(x)} rows and Y has {len(y)}. Give as many of each, or one.")
-        joint = self._joined(np.broadcast_to(x, (len(y) if len(x) == 1 else len(x), x.shape[1])), y)
-        marginal = self._marginal.logpdf(x)
+        joint, marginal, components = self._joined(x, y), self._marginal.logpdf(x), self._model._components
         with np.errstate(invalid="ignore"):
-            logs: Floats = score(joint, self._model._components, self._model.names).logpdf - marginal
+            logs: Floats = score(joint, components, self._model.names).logpdf - marginal
         far = np.flatnonzero(np.broadcast_to(marginal < _FAR, len(joint)))
         far = far[~np.isnan(joint[far]).any(axis=1)]
         for block in self._blocks(len(far), 1):
-            own = joint[far[block]]
-            logs[far[block]] = self._slicer.log_density(own[:, self._given], own[:, self._free])
+            own, priors = joint[far[block]], components.log_weights.T
+            logs[far[block]] = self._slicer.log_density(priors, own[:, self._given], own[:, self._free])
         return logs
 
-    def sample(self, X: Any, seed: Seed = None) -> Floats:
-        """One draw for each row: (n, free)."""
-        model, joint = self._model, self._joined(self._rows(X), np.nan)
-        return draw_gaps(joint, model._components, model._covariances, model.names, checks.generator(seed))[
-            :, self._free
-        ]
+    def sample(self, X: Any, seed: Seed = None) -> Any:
+        """One draw for each row: (n, free), or a table as the model's ``sample`` gives if some are categorical."""
+        return self._model._draw_gaps(self._joined(self._rows(X)), checks.generator(seed))[:, self._free]
 
     def __repr__(self) -> str:
         return f"Conditional of {list(self.free)} given {list(self.given)}"

@@ -155,6 +155,6 @@ class Gaussian(Distribution):
         aligned: Gaussian = self._aligned(other, what)
         return aligned
 
-    def __repr__(self) -> str:
-        table = components_table(None, self._means, self._covariances.variances, self._names, whole=False)
+    def _text(self, *, whole: bool) -> str:
+        table = components_table(None, self._means, self._covariances.variances, self._names, whole=whole)
         return f"Gaussian in {counted(self._d, 'column')} (mean ± sd)\n{table}"

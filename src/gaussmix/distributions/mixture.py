@@ -191,9 +191,9 @@ class Mixture(Distribution):
             self._weights, self._means, self._covariances.variances, self._names, whole=whole
         )
 
-    def __repr__(self) -> str:
+    def _text(self, *, whole: bool) -> str:
         size = f"{counted(len(self), 'Gaussian')} in {counted(self._d, 'column')}"
-        return f"Mixture of {size} (mean ± sd)\n{self._table(whole=False)}"
+        return f"Mixture of {size} (mean ± sd)\n{self._table(whole=whole)}"
 
 
 def as_mixture(model: Gaussian | Mixture) -> Mixture:

@@ -41,6 +41,11 @@ class Model(ABC):
         """The columns' names as a tuple, or None."""
         return self._names
 
+    @property
+    def levels(self) -> Any:
+        """A dict of each categorical column's values."""
+        return {}
+
     @abstractmethod
     def logpdf(self, X: Any) -> Any: ...
     @abstractmethod
@@ -71,6 +76,16 @@ class Model(ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, atomically. :func:`gaussmix.load` gives back the same scores, to the bit."""
         record.write(self._record(), path)
+
+    def summary(self) -> str:
+        """The whole model as text, where ``repr`` cuts a large one short."""
+        return self._text(whole=True)
+
+    def _text(self, *, whole: bool) -> str:
+        return f"{type(self).__name__} in {self._d} columns"
+
+    def __repr__(self) -> str:
+        return self._text(whole=False)
 
     def _named(self, columns: list[int]) -> Names:
         return self._names and tuple(self._names[j] for j in columns)

@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections import Counter
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,12 +14,22 @@ from gaussmix.distributions import record
 from gaussmix.distributions.model import Model
 from gaussmix.errors import printable, require_memory
 
-# Each kind's first version of the file, and its class, which is imported only if a file needs it.
+# Each kind's version of the file, and its class, which is imported only if a file needs it.
 KINDS = {
     "gaussian": (1, "distributions.gaussian.Gaussian"),
     "mixture": (1, "distributions.mixture.Mixture"),
+    "mixed": (2, "distributions.mixed.mixture.MixedMixture"),
 }
 VERSION = max(version for version, _ in KINDS.values())
+_FIT_FIELDS: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys(
+        ["k", "n_rows", "n_missing", "n_parameters", "n_iter"], lambda n: type(n) is int and n >= 0
+    ),
+    **dict.fromkeys(["loglik", "bic", "aic", "icl"], lambda x: type(x) in (int, float)),
+    "covariance": lambda name: isinstance(name, str),
+    "converged": lambda flag: isinstance(flag, bool),
+    "notes": lambda notes: isinstance(notes, list) and all(isinstance(note, str) for note in notes),
+}
 _FOREIGN = "is not a gaussmix model file. Give one that `save` or `gaussmix fit -o` wrote."
 
 
@@ -51,7 +63,9 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, record.Fields | None]:
 
 def from_text(text: str | bytes, label: str) -> tuple[Any, record.Fields | None]:
     try:
-        fields = json.loads(text)
+        fields = json.loads(text, object_pairs_hook=_object)
+    except KeyError as error:
+        raise ValueError(f"{label} has the key {error.args[0]!r:.40} twice. Delete one.") from None
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{label} is cut short or is not JSON ({error}). Save the model again.") from None
     if not isinstance(fields, dict) or fields.get("format") != record.FORMAT:
@@ -65,16 +79,36 @@ def from_text(text: str | bytes, label: str) -> tuple[Any, record.Fields | None]
     try:
         if type(version) is not int or version < 1:
             raise ValueError(f"version is {version!r:.40}, not a number from 1 to {VERSION}.")
-        if not isinstance(fields.get("fit"), dict | None):
-            raise ValueError("fit is not an object.")
+        _check_fit(fields.get("fit"))
         with np.errstate(all="ignore"):
             return _model(fields, version), fields.get("fit")
     except ValueError as error:
         raise ValueError(f"{label} is not a valid model: {error} Or save the model again.") from None
 
 
+def _object(pairs: list[tuple[str, Any]]) -> record.Fields:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise KeyError(Counter(key for key, _ in pairs).most_common(1)[0][0])
+    return fields
+
+
+def _check_fit(fit: Any) -> None:
+    """It only describes the fit, so keys that a later release adds may hold anything that JSON can."""
+    if not isinstance(fit, dict | None):
+        raise ValueError("fit is not an object. Delete it.")
+    for key, value in (fit or {}).items():
+        try:
+            json.dumps(value, allow_nan=False)
+        except (ValueError, RecursionError):
+            raise ValueError(
+                f"The fit's {key!r:.40} is not finite, or is nested too deeply. Delete it."
+            ) from None
+        if key in _FIT_FIELDS and not _FIT_FIELDS[key](value):
+            raise ValueError(f"The fit's {key} cannot be {value!r:.40}. Delete it.")
+
+
 def _model(fields: record.Fields, version: int) -> Model:
-    kinds = [kind for kind, (first, _) in KINDS.items() if first <= version]
+    kinds = [kind for kind, (own, _) in KINDS.items() if own == version]
     if fields.get("kind") not in kinds:
         raise ValueError(f"kind is {fields.get('kind')!r:.40}. In version {version}, make it one of {kinds}.")
     module, _, name = KINDS[fields["kind"]][1].rpartition(".")

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from gaussmix.tables.arrays import as_numbers
 
 Fields: TypeAlias = dict[str, Any]
 FORMAT = "gaussmix"
+GAUSSIAN_KEYS = ("structure", "means", "covs", "precisions", "precision_factors")
 
 
 def write(fields: Fields, path: str | os.PathLike[str]) -> None:
@@ -29,10 +31,21 @@ def as_text(fields: Fields) -> str:
     return f'{{\n "format": "{FORMAT}",\n' + ",\n".join(lines) + "\n}\n"
 
 
+def only(fields: Fields, keys: Iterable[str], owner: str | None = None) -> None:
+    """Refuse an unknown key, of the whole record or of a part, since ignoring it could change the answers."""
+    allowed = {*keys, *(() if owner else ("format", "version", "kind", "fit"))}
+    if unknown := [key for key in fields if key not in allowed]:
+        raise ValueError(
+            f"{owner or 'It'} has the unknown key {unknown[0]!r:.40}. Delete it, or upgrade gaussmix."
+        )
+
+
 def numbers(fields: Fields, key: str, shape: tuple[int, ...] | None = None) -> Floats:
     if fields.get(key) is None:
         raise ValueError(f"{key} is absent. Add it.")
     found = checks.finite(fields[key], key)
+    if not isinstance(fields[key], np.ndarray) and bool in set(map(type, np.array(fields[key], object).flat)):
+        raise ValueError(f"{key} holds true or false. Give numbers.")
     if shape not in (None, found.shape):
         raise ValueError(f"{key} has shape {found.shape}. Make it {shape}.")
     return found
@@ -76,14 +89,17 @@ def covariances(fields: Fields, k: int, d: int, names: Names) -> Covariances:
         raise ValueError(f'structure is {structure!r:.40}. Make it "diag", "tied" or "full".')
     shape = {"diag": (k, d), "tied": (1, d, d), "full": (k, d, d)}[structure]
     covs = numbers(fields, "covs", shape)
+    precisions = None if fields.get("precisions") is None else numbers(fields, "precisions", shape)
     if fields.get("precision_factors") is None:
+        # The way to edit covs is to delete the factors, and so the precisions of the old covs have no say.
         return factoring.of_covariances(covs, names)
     factors = numbers(fields, "precision_factors", shape)
-    precisions = None if fields.get("precisions") is None else numbers(fields, "precisions", shape)
     pivots = factors if len(shape) == 2 else factors.diagonal(axis1=1, axis2=2)
     if (pivots > 0).all() and (len(shape) == 2 or not np.tril(factors, -1).any()):
         implied = factoring.of_factors(factors)
-        if _agree(covs, implied.covs) and (precisions is None or _agree(precisions, implied.precisions)):
+        if _agree(covs, implied.covs):
+            if precisions is not None and not _agree(precisions, implied.precisions):
+                raise ValueError("precisions does not agree with covs. Delete it.")
             return factoring.of_factors(factors, covs, precisions)
     factoring.of_covariances(covs, names)
     raise ValueError("precision_factors does not agree with covs. If you edited covs, delete that key.")

@@ -1,33 +1,41 @@
 """A model's scores for rows, by the back end that suits them, with bad rows refused."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gaussmix._types import Names
+from gaussmix._types import Ints, Names
 from gaussmix.backends import Backend, choose
 from gaussmix.errors import infinite_value, require_memory
 from gaussmix.stats import Components, Scores
 from gaussmix.tables import RowBlock
 
 
-def score(rows: Any, components: Components, names: Names, first_row: int = 0, **wanted: bool) -> Scores:
+def score(
+    rows: Any,
+    components: Components,
+    names: Names,
+    first_row: int = 0,
+    codes: Ints | None = None,
+    **wanted: bool,
+) -> Scores:
     """``wanted`` takes the options of a back end's ``evaluate``. Messages count rows from ``first_row``."""
     if wanted.get("posterior") and (cells := len(rows) * components.means.shape[1]) > 1e8:
         require_memory(8 * cells, f"The posterior of {len(rows):,} rows", "Take the rows a part at a time.")
-    backend = choose(rows)
-    scores = backend.evaluate(RowBlock(rows), components, **wanted)
+    backend, block = choose(rows), RowBlock(rows) if codes is None else RowBlock(rows, codes=codes)
+    scores = backend.evaluate(block, components, **wanted)
     if len(rows) and not math.isfinite(scores.logpdf.min()):
-        _mend_far_rows(rows, components, names, first_row, backend, scores)
+        _mend_far_rows(block, components, names, first_row, backend, scores)
     return scores
 
 
 def _mend_far_rows(
-    rows: Any, components: Components, names: Names, first_row: int, backend: Backend, scores: Scores
+    block: RowBlock, components: Components, names: Names, first_row: int, backend: Backend, scores: Scores
 ) -> None:
     """Where a squared distance overflowed, the density is 0, and a nearer row on the same ray has the posterior."""
-    unscored = ~(scores.logpdf > -math.inf)
+    rows, unscored = block.values, ~(scores.logpdf > -math.inf)
     positions = np.flatnonzero(unscored if isinstance(unscored, np.ndarray) else unscored.tolist())
     far = backend.take(rows, positions).astype(np.float64)
     if len(infinite := np.argwhere(np.isinf(far))):
@@ -35,6 +43,13 @@ def _mend_far_rows(
     scores.logpdf[unscored] = -math.inf
     if all(part is None for part in scores[1:]):
         return
+    if "levels" in components.extras:
+        levels = backend.evaluate(replace(block[positions], values=far * np.nan), components).logpdf
+        if len(impossible := positions[~(levels > -math.inf)]):
+            raise ValueError(
+                f"No component gives the levels of row {first_row + impossible[0]} together any probability. "
+                "Leave the row out, or fit without reg=0, which turns smoothing off."
+            )
     if scores.filled is not None or not isinstance(rows, np.ndarray):
         raise ValueError(
             f"Row {first_row + positions[0]} is so far from every component that its distance overflows. "
@@ -47,7 +62,9 @@ def _mend_far_rows(
         axis=1,
     )
     nearer = centre + (far - centre) * 10 ** np.minimum(100 - reach, 0)[:, None]
-    again = backend.evaluate(RowBlock(nearer), components, labels=True, posterior=True)
+    again = backend.evaluate(
+        replace(block[positions], values=nearer), components, labels=True, posterior=True
+    )
     for part, mended in zip(scores[1:], again[1:], strict=True):
         if part is not None:
             part[positions] = mended

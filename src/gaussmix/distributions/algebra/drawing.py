@@ -45,24 +45,31 @@ def draw_rows(
 def draw_gaps(
     rows: Rows, components: Components, covariances: Covariances, names: Names, rng: "np.random.Generator"
 ) -> Floats:
-    """Return the rows with each gap drawn given the rest of its row.
-
-    A free draw from the row's component is moved by the conditional mean of its misfit to the observed
-    cells (Matheron's rule). The kernel gives that mean, so the patterns of gaps do not matter.
-    """
+    """Return the rows with each gap drawn given the rest of its row."""
     completed = np.array(rows, np.float64, order="C")
-    k, d = components.means.shape[1:]
-    step = max(1, _BLOCK_CELLS // max(k, d))
+    step = max(1, _BLOCK_CELLS // max(components.means.shape[1:]))
     for start in range(0, len(rows), step):
         block = completed[start : start + step]
         posterior = score(block, components, names, start, posterior=True).posterior
         gappy = np.flatnonzero(np.isnan(block).any(axis=1))
         labels = choose_components(posterior[gappy], rng.random(len(gappy)))
-        normals = rng.standard_normal((len(gappy), d))
-        for component, own in members(labels, d):
-            given, single = block[gappy[own]], covariances.pick(component)
-            free = components.means[0, component] + single.colour(normals[own].T[None])[0].T
-            centred = Components(np.zeros((1, 1)), np.zeros((1, 1, d)), single.factors[None], single.form)
-            moved = free + score(given - free, centred, names, fill=True).filled
-            block[gappy[own]] = np.where(np.isnan(given), moved, given)
+        block[gappy] = draw_within(block[gappy], labels, components.means[0], covariances, rng)
     return completed
+
+
+def draw_within(
+    rows: Floats, labels: Ints, means: Floats, covariances: Covariances, rng: "np.random.Generator"
+) -> Floats:
+    """Draw the gaps, in place, from each row's own component.
+
+    A free draw is moved by the conditional mean of its misfit to the observed cells (Matheron's rule).
+    The kernel gives that mean, so the patterns of gaps do not matter.
+    """
+    normals, d = rng.standard_normal(rows.shape), rows.shape[1]
+    for component, own in members(labels, d):
+        given, single = rows[own], covariances.pick(component)
+        free = means[component] + single.colour(normals[own].T[None])[0].T
+        centred = Components(np.zeros((1, 1)), np.zeros((1, 1, d)), single.factors[None], single.form)
+        moved = free + score(given - free, centred, None, fill=True).filled
+        rows[own] = np.where(np.isnan(given), moved, given)
+    return rows

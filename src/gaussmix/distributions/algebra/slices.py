@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Mask, Names, Rows
+from gaussmix._types import Floats, Ints, Mask, Rows
 from gaussmix.distributions.algebra.modes import Landscape
 from gaussmix.distributions.covariances import Covariances, Split, inverse_upper
-from gaussmix.distributions.scoring import score
-from gaussmix.stats import Components, log_weights
+from gaussmix.stats import log_weights
 
 if TYPE_CHECKING:
     from gaussmix.distributions.algebra.univariate import Univariate
@@ -35,6 +34,12 @@ class Slices(NamedTuple):
     def mean(self) -> Floats:
         means: Floats = np.einsum("kn,kan->an", self.weights, self.means).T
         return means
+
+    def std(self) -> Floats:
+        variances = self.covariances.variances[..., None] + np.square(self.means - self.mean().T)
+        if self.gap_root is not None:
+            variances += np.square(self.gap_root).sum(axis=3).mT
+        return np.sqrt(self._replace(means=variances).mean())
 
     def _covs(self) -> Floats:
         """(n or 1, k, a, a)."""
@@ -85,24 +90,22 @@ def complete(precisions: Floats, deviations: Floats, columns: Ints) -> Floats:
 
 
 class Slicer(NamedTuple):
-    """``marginal`` and ``names`` are the given columns', and ``means``, (k, a), the free ones'."""
+    """The components' means in the given columns, (k, b), and in the free ones, (k, a)."""
 
-    marginal: Components
-    names: Names
+    given: Floats
     means: Floats
     split: Split
 
     def _deviations(self, rows: Rows) -> Floats:
-        return np.ascontiguousarray(rows.T) - self.marginal.means[0, :, :, None]
+        return np.ascontiguousarray(rows.T) - self.given[..., None]
 
     def _means(self, deviations: Floats) -> Floats:
         if self.split.gain is None:
             return np.broadcast_to(self.means[..., None], (*self.means.shape, deviations.shape[2]))
         return self.means[..., None] + self.split.gain @ deviations
 
-    def cut(self, rows: Rows, first_row: int) -> Iterator[tuple[Ints | slice, Slices]]:
-        """The slices of a block, in groups of rows that have as many gaps as each other."""
-        weights = score(rows, self.marginal, self.names, first_row, posterior=True).posterior.T
+    def cut(self, rows: Rows, weights: Floats) -> Iterator[tuple[Ints | slice, Slices]]:
+        """The slices of a block with (k, n) weights, in groups of rows that have as many gaps as each other."""
         missing = np.isnan(rows)
         if self.split.gain is None or not missing.any():
             yield slice(None), Slices(weights, self._means(self._deviations(rows)), self.split.free)
@@ -114,10 +117,10 @@ class Slicer(NamedTuple):
                 gap_root = self.split.gain[:, :, columns].swapaxes(1, 2) @ roots
             yield places, Slices(weights[:, places], self._means(deviations), self.split.free, gap_root)
 
-    def log_density(self, given: Floats, free: Floats) -> Floats:
+    def log_density(self, priors: Floats, given: Floats, free: Floats) -> Floats:
         """The conditional log density of complete rows, with no subtraction of two large numbers."""
         deviations = self._deviations(given)
-        logs = self.marginal.log_weights.T + self.split.given.log_densities(deviations)
+        logs = priors + self.split.given.log_densities(deviations)
         logs -= logs.max(axis=0)
         joint = logs + self.split.free.log_densities(free.T - self._means(deviations))
         densities: Floats = np.logaddexp.reduce(joint, axis=0) - np.logaddexp.reduce(logs, axis=0)

@@ -20,6 +20,8 @@ _CLEAR = 7.0
 # The terms of the series for a covariance. They fall as the powers of the correlation, and faster.
 _TERMS = 32
 _BLOCK = 512
+# A component whose weight is below this is left out of a mean, to spare its quadrature.
+NEGLIGIBLE = 1e-30
 
 
 @cache
@@ -117,3 +119,22 @@ def means_and_covs(
                 total = (total + terms[:, :, None] * terms[:, None, :]) * correlations
     total[:, range(d), range(d)] = variances
     return centres.reshape(means.shape), total.reshape(*means.shape, d)
+
+
+def mixed_moments(
+    transform: Transform | None, weights: Floats, means: Floats, sds: Floats
+) -> tuple[Floats, Floats]:
+    """The mean and the variance of the inverse of n mixtures on the line, from (k, n) arrays."""
+    own, counted = np.zeros((2, *means.shape)), weights > NEGLIGIBLE
+    own[:, counted] = mean_and_variance(transform, means[counted], np.broadcast_to(sds, means.shape)[counted])
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = (weights * own[0]).sum(axis=0)
+        variance = np.where(counted, weights * (own[1] + np.square(own[0] - mean)), 0).sum(axis=0)
+    return mean if transform is None else transform.inside(mean), variance
+
+
+def mixed_cov(weights: Floats, means: Floats, covs: Floats) -> Floats:
+    """The covariance of mixtures, from weights (..., k), means (..., k, d) and covs (..., k, d, d)."""
+    apart = (means - weights[..., None, :] @ means) * np.sqrt(weights)[..., None]
+    total: Floats = np.einsum("...k,...kab->...ab", weights, covs) + apart.mT @ apart
+    return total

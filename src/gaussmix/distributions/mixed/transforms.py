@@ -54,10 +54,15 @@ class Transform(ABC):
         """Back to the user's units. Rounding never puts the value of a finite z on a bound."""
         low, high = self.domain
         with np.errstate(all="ignore"):
-            # Clear of the subnormal numbers, which a division would flush onto a bound at 0.
-            inner = np.nextafter(low, high) if low else 1e-300, np.nextafter(high, low) if high else -1e-300
-            x = np.clip(self._inverse(z), *inner)
+            x = self.inside(self._inverse(z))
         return np.where(z == -np.inf, low, np.where(z == np.inf, high, x)) if np.isinf(z).any() else x
+
+    def inside(self, x: Floats) -> Floats:
+        """The nearest values in the domain, clear of the subnormal numbers that a division would flush to 0."""
+        low, high = self.domain
+        return np.clip(
+            x, np.nextafter(low, high) if low else 1e-300, np.nextafter(high, low) if high else -1e-300
+        )
 
     def outside(self, x: Floats) -> Mask:
         """Which values are not in the domain."""
@@ -115,7 +120,9 @@ class Bounds(Transform):
         return np.array([-24.0, -10, -3, 0, 3, 10, 24] if self.high - self.low < math.inf else [])
 
     def __str__(self) -> str:
-        return "log" if self.domain == (0, math.inf) else f"bounds ({self.low:g}, {self.high:g})"
+        if self.high == math.inf:
+            return f"above {self.low:g}" if self.low else "log"
+        return f"below {self.high:g}" if self.low == -math.inf else f"{self.low:g} to {self.high:g}"
 
 
 def _power(u: Any, exponent: float) -> Any:
@@ -403,10 +410,9 @@ def _outside(value: float, transform: Transform, row: int, column: int, names: N
     if math.isinf(value):
         return infinite_value(row, column, names)
     low, high = transform.domain
-    allowed = [f"above {low:g}"] * (low > -math.inf) + [f"below {high:g}"] * (high < math.inf)
-    kind = "box-cox" if isinstance(transform, BoxCox) else str(transform)
+    allowed = [f"above {low:.15g}"] * (low > -math.inf) + [f"below {high:.15g}"] * (high < math.inf)
     return InputError(
-        f"Row {row}, {column_label(column, names)} is {value:.15g}, and its transform, {kind}, takes only values "
+        f"Row {row}, {column_label(column, names)} is {value:.15g}, and its transform takes only values "
         f"{' and '.join(allowed)}. Correct the cell, or make it a gap, or fit with wider bounds or yeo-johnson.",
         code="outside-domain",
     )

@@ -1,0 +1,449 @@
+"""A mixture whose columns may be categorical, or Gaussian only once they are transformed."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from gaussmix._types import Column, Floats, Names, Rows, Seed
+from gaussmix.covariance import Form
+from gaussmix.distributions import checks, record
+from gaussmix.distributions.algebra.drawing import choose_components
+from gaussmix.distributions.base import exact_logs, normalised, read_only
+from gaussmix.distributions.conditional import Conditional
+from gaussmix.distributions.display import Line, counted, moments_line, side_by_side, title
+from gaussmix.distributions.gaussian import Gaussian
+from gaussmix.distributions.mixed import fields, gaps
+from gaussmix.distributions.mixed.columns import (
+    Columns,
+    checked_levels,
+    checked_probabilities,
+    checked_transform,
+)
+from gaussmix.distributions.mixed.conditional import MixedConditional
+from gaussmix.distributions.mixed.moments import mean_and_variance, means_and_covs, mixed_cov
+from gaussmix.distributions.mixed.transforms import Transform, transform_named
+from gaussmix.distributions.mixture import Mixture, as_mixture
+from gaussmix.distributions.model import Model, row_wise
+from gaussmix.distributions.scoring import score
+from gaussmix.errors import column_label, printable, require_memory
+from gaussmix.stats import Components, Scores, log_weights
+from gaussmix.tables import checked_names, positions, shaped_like
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+_MOST_LEVELS_SHOWN = 6
+
+
+class MixedMixture(Model):
+    """An immutable mixture with categorical or transformed columns.
+
+    Within a component the numeric columns are jointly Gaussian once transformed, and each categorical column is
+    independent of all others. The verbs are those of :class:`Mixture`, and answer in the user's units. Means and
+    covariances cover the columns in ``numeric``.
+
+    Args:
+        gaussians: A Mixture of the numeric columns on their transformed scale, or (k,) weights if there are none.
+        levels: ``{column: values}`` for the categorical columns.
+        probabilities: ``{column: (k, levels)}`` for the same columns.
+        transforms: ``{column: "log", bounds (low, high), or a transform from another model}``.
+        names: All columns. By default, those of ``gaussians`` and then those of ``levels``.
+
+    >>> import gaussmix as gx
+    >>> logs = gx.Mixture([0.5, 0.5], [0, 2], [0.25, 0.25], names=["pay"])
+    >>> MixedMixture(logs, levels={"job": ["a", "b"]}, probabilities={"job": [[0.9, 0.1], [0.2, 0.8]]},
+    ...              transforms={"pay": "log"})
+    MixedMixture of 2 components in 2 columns (mean ± sd, or probability)
+    component              0             1
+    weight               0.5           0.5
+    pay (log)  1.133 ± 0.604  8.373 ± 4.46
+    job = a            0.900         0.200
+    job = b            0.100         0.800
+    """
+
+    _weights: Floats
+    _gaussians: Mixture | None
+    _columns: Columns
+    _probabilities: Floats
+    _components: Components
+
+    def __init__(
+        self,
+        gaussians: Mixture | Gaussian | ArrayLike,
+        *,
+        levels: Mapping[Any, Any] | None = None,
+        probabilities: Mapping[Any, ArrayLike] | None = None,
+        transforms: Mapping[Any, Any] | None = None,
+        names: Iterable[str] | None = None,
+    ) -> None:
+        base = as_mixture(gaussians) if isinstance(gaussians, Mixture | Gaussian) else None
+        weights = checks.mixing_weights(gaussians) if base is None else base._weights
+        levels, probabilities, transforms = levels or {}, probabilities or {}, transforms or {}
+        if not all(isinstance(part, Mapping) for part in (levels, probabilities, transforms)):
+            raise ValueError("levels, probabilities and transforms are dicts, with a column for each key.")
+        if set(levels) != set(probabilities) or not (levels or base):
+            raise ValueError("levels and probabilities need the same columns, and the model at least one.")
+        own = () if base is None else base.names
+        d = len(levels) + (0 if base is None else base._d)
+        if names is None and own is not None and all(isinstance(column, str) for column in levels):
+            names = (*own, *levels)
+        named = checked_names(names, d)
+        found, tables, maps = {}, [np.empty((len(weights), 0))], {}
+        for j, column in sorted(zip(positions(list(levels), named, d), levels, strict=True)):
+            found[j] = checked_levels(levels[column], label := column_label(j, named))
+            tables.append(checked_probabilities(probabilities[column], (len(weights), len(found[j])), label))
+        for j, name in zip(positions(list(transforms), named, d), transforms.values(), strict=True):
+            if j in found:
+                raise ValueError(
+                    f"The {column_label(j, named)} has both levels and a transform. Give it one."
+                )
+            maps[j] = checked_transform(transform_named(name), column_label(j, named))
+        columns = Columns(d, named, found, maps)
+        if base and own and named:
+            base = base.marginal(numeric) if (numeric := columns.pick(columns.numeric).names) != own else base  # type: ignore[arg-type]
+        self._hold(
+            weights,
+            None if base is None else base._components.log_weights[0],
+            base,
+            columns,
+            np.hstack(tables),
+        )
+
+    def _hold(
+        self, weights: Floats, logs: Any, gaussians: Mixture | None, columns: Columns, table: Floats
+    ) -> Self:
+        weights, logs, table = np.array(weights), exact_logs(weights, logs), np.array(table, order="C")
+        if gaussians is None:
+            nothing = np.empty((1, len(weights), 0))
+            components = Components(logs[None], nothing, nothing, Form.DIAGONAL)
+        else:
+            names = columns.pick(columns.numeric).names
+            gaussians = Mixture._of(weights, gaussians._means, gaussians._covariances, names, logs)
+            components = gaussians._components
+        if columns.levels:
+            components = replace(components, extras={"levels": log_weights(table)[None]})
+        vars(self).update(_weights=weights, _gaussians=gaussians, _columns=columns, _probabilities=table)
+        vars(self).update(_components=components, _names=columns.names, _d=columns.d)
+        return self
+
+    @classmethod
+    def _of(
+        cls,
+        weights: Floats,
+        gaussians: Mixture | None,
+        names: Names,
+        levels: Mapping[int, tuple[Any, ...]] | None = None,
+        probabilities: Floats | None = None,
+        transforms: Mapping[int, Transform] | None = None,
+    ) -> Self:
+        """Unchecked. Positions count all columns, and ``probabilities`` is (k, all levels end to end)."""
+        d = len(levels or ()) + (0 if gaussians is None else gaussians._d)
+        columns = Columns(d, names, dict(levels or {}), dict(transforms or {}))
+        table = np.empty((len(weights), 0)) if probabilities is None else probabilities
+        return cls.__new__(cls)._hold(weights, None, gaussians, columns, table)
+
+    def _with(self, weights: Floats, logs: Any, gaussians: Mixture | None, kept: list[int]) -> Self:
+        """Some columns, under other weights and Gaussians."""
+        spans = [self._probabilities[:, self._columns.spans[j]] for j in kept if j in self._levels]
+        table = np.hstack([self._probabilities[:, :0], *spans])
+        return type(self).__new__(type(self))._hold(weights, logs, gaussians, self._columns.pick(kept), table)
+
+    def _record(self) -> record.Fields:
+        head = {"version": 2, "kind": "mixed", "names": self._names, "fit": None}
+        head |= record.of_weights(self._weights, self._components.log_weights[0])
+        head["columns"], base = fields.described(self._columns, self._probabilities), self._gaussians
+        return head if base is None else head | record.of_gaussians(base._means, base._covariances)
+
+    @classmethod
+    def _from_record(cls, whole: record.Fields) -> Self:
+        weights, logs = record.weights(whole)
+        columns, table = fields.read(whole, k := len(weights))
+        d, base = len(columns.numeric), None
+        record.only(whole, ["names", "weights", "log_weights", "columns", *record.GAUSSIAN_KEYS * (d > 0)])
+        if d:
+            covariances = record.covariances(whole, k, d, columns.pick(columns.numeric).names)
+            base = Mixture._of(weights, record.numbers(whole, "means", (k, d)), covariances, None)
+        return cls.__new__(cls)._hold(weights, logs, base, columns, table)
+
+    @property
+    def _levels(self) -> Mapping[int, tuple[Any, ...]]:
+        return self._columns.levels
+
+    @property
+    def _transforms(self) -> Mapping[int, Transform]:
+        return self._columns.transforms
+
+    @property
+    def weights(self) -> Floats:
+        """(k,)."""
+        return read_only(self._weights)
+
+    @property
+    def gaussians(self) -> Mixture | None:
+        """The Mixture of the numeric columns on their transformed scale, or None if there are none."""
+        return self._gaussians
+
+    @property
+    def numeric(self) -> tuple[Column, ...]:
+        """The numeric columns' names, or their positions in a model without names."""
+        return tuple(map(self._columns.key, self._columns.numeric))
+
+    @property
+    def levels(self) -> dict[Column, tuple[Any, ...]]:
+        """Each categorical column's values."""
+        return {self._columns.key(j): self._levels[j] for j in self._columns.spans}
+
+    @property
+    def probabilities(self) -> dict[Column, Floats]:
+        """For each categorical column, the probability of each level in each component: (k, levels)."""
+        table = read_only(self._probabilities)
+        return {self._columns.key(j): table[:, span] for j, span in self._columns.spans.items()}
+
+    @property
+    def transforms(self) -> dict[Column, Transform]:
+        """Each transformed column's map, which has ``forward``, ``inverse`` and, for a power, ``exponent``."""
+        return {self._columns.key(j): transform for j, transform in sorted(self._transforms.items())}
+
+    @cached_property
+    def _moments(self) -> Floats:
+        """(2, k, numeric): each component's means and variances in the user's units."""
+        if (base := self._gaussians) is None:
+            return np.empty((2, len(self), 0))
+        columns = zip(
+            self._columns.numeric_transforms,
+            base._means.T,
+            np.sqrt(base._covariances.variances).T,
+            strict=True,
+        )
+        return read_only(np.stack([mean_and_variance(*column) for column in columns], axis=2))
+
+    @property
+    def means(self) -> Floats:
+        """Each component's true mean, not the back-transformed one: (k, numeric)."""
+        means: Floats = self._moments[0]
+        return means
+
+    @cached_property
+    def covs(self) -> Floats:
+        """Each component's covariance in the user's units: (k, numeric, numeric)."""
+        if (base := self._gaussians) is None:
+            return np.empty((len(self), 0, 0))
+        if not self._transforms:
+            return base.covs
+        return read_only(means_and_covs(self._columns.numeric_transforms, base.means, base.covs)[1])
+
+    @property
+    def mean(self) -> Floats:
+        """The overall mean: (numeric,)."""
+        return read_only(self._weights @ self.means)
+
+    @property
+    def cov(self) -> Floats:
+        """The overall covariance: (numeric, numeric)."""
+        return read_only(mixed_cov(self._weights, self.means, self.covs))
+
+    def __len__(self) -> int:
+        return len(self._weights)
+
+    def __getitem__(self, component: int) -> MixedMixture:
+        if not -len(self) <= operator.index(component) < len(self):
+            raise IndexError(f"There is no component {component}: they run from 0 to {len(self) - 1}.")
+        base = self._gaussians and as_mixture(self._gaussians[component])
+        table = self._probabilities[[component]]
+        return MixedMixture._of(np.ones(1), base, self._names, self._levels, table, self._transforms)
+
+    def __iter__(self) -> Iterator[MixedMixture]:
+        return map(self.__getitem__, range(len(self)))
+
+    def _rows(self, X: Any) -> Rows:
+        return self._columns.coded(X)
+
+    def _score(self, rows: Rows, first_row: int = 0, **wanted: bool) -> Scores:
+        z, codes, log_jacobians = self._columns.split(rows, first_row)
+        scores = score(z, self._components, None, first_row, codes if self._levels else None, **wanted)
+        return scores._replace(logpdf=scores.logpdf + log_jacobians)
+
+    def _evaluate(self, X: Any, **wanted: bool) -> Scores:
+        return self._score(self._rows(X), **wanted)
+
+    def _draw_gaps(self, rows: Rows, rng: np.random.Generator) -> Floats:
+        return gaps.drawn(self, rows, rng)
+
+    @row_wise
+    def logpdf(self, X: Any) -> Any:
+        """The log of each row's density times its levels' probability, with the Jacobian: (n, d) to (n,).
+
+        Gaps are marginalised out, and an unseen level is one. A value outside a transform's domain is an error.
+        """
+        return self._evaluate(X).logpdf
+
+    @row_wise
+    def posterior(self, X: Any) -> Any:
+        """The probability of each component given each row: (n, d) to (n, k)."""
+        return self._evaluate(X, posterior=True).posterior
+
+    @row_wise
+    def predict(self, X: Any) -> Any:
+        """The most probable component of each row: (n, d) to (n,) integers."""
+        return self._evaluate(X, labels=True).labels
+
+    @row_wise
+    def explain(self, X: Any) -> Any:
+        """Each cell's two-sided tail probability given the other cells of its row: (n, d), laid out as X is.
+
+        A level's is the chance of one that is no more probable. A gap gets NaN.
+        """
+        return shaped_like(X, self._names, gaps.tails(self, self._rows(X)))
+
+    @row_wise
+    def impute(self, X: Any, draws: int | None = None, seed: Seed = None, *, return_std: bool = False) -> Any:
+        """Return a copy of X with each gap set to its conditional mean, or to its most probable level.
+
+        The options are those of :meth:`Mixture.impute`. The ``std`` of a filled level is NaN.
+        """
+        rows = self._rows(X)
+        if draws is None:
+            values, variances = gaps.filled(self, rows)
+            filled = self._columns.restored(X, rows, values)
+            return (filled, shaped_like(X, self._names, variances**0.5)) if return_std else filled
+        if return_std:
+            raise ValueError("draws does not go with return_std. Leave one of them out.")
+        draws, rng = checks.draws(draws, rows.size), checks.generator(seed)
+        return [self._columns.restored(X, rows, self._draw_gaps(rows, rng)) for _ in range(draws)]
+
+    def sample(self, n: int, seed: Seed = None, return_labels: bool = False) -> Any:
+        """Draw n rows, and on request the component of each.
+
+        With named categories the rows are a structured array, which ``pandas.DataFrame`` takes as it is.
+        Otherwise they are (n, d).
+        """
+        n, rng = checks.count(n, "n"), checks.generator(seed)
+        require_memory(24.0 * n * (self._d + 2), f"A sample of {n:,} rows", "Draw it a part at a time.")
+        if self._gaussians is None:
+            z, labels = np.empty((n, 0)), choose_components(self._weights, rng.random(n))
+        else:
+            z, labels = self._gaussians._draw(n, rng)
+        rows = self._columns.table(gaps.with_levels(self, z, labels, rng))
+        return (rows, labels) if return_labels else rows
+
+    def _pick(self, kept: list[int]) -> Self:
+        base, own = self._gaussians, self._columns.among_numeric(kept)
+        base = base.marginal(own) if base and own else None
+        return self._with(self._weights, self._components.log_weights[0], base, kept)
+
+    def _plainest(self) -> MixedMixture | Mixture:
+        return self if self._levels or self._transforms or self._gaussians is None else self._gaussians
+
+    def marginal(self, columns: Column | Iterable[Column]) -> MixedMixture | Mixture:
+        """The distribution of some columns, in the order asked for. It is a Mixture if all are plain numbers."""
+        if not (kept := positions(columns, self._names, self._d)):
+            raise ValueError("A marginal needs a column. List at least one.")
+        return self._pick(kept)._plainest()
+
+    def condition(self, values: Mapping[Any, Any]) -> MixedMixture | Mixture:
+        """The distribution of the other columns given ``{column: value}``. NaN or None is unknown."""
+        given, listed = checks.assignments(values, self._names, self._d)
+        free, row = checks.left_free(given, self._d), np.full((1, self._d), None)
+        for j, value in zip(given, listed, strict=True):
+            label = column_label(j, self._names)
+            if j in self._levels and np.ndim(value):
+                raise ValueError(f"The value of {label} is {value!r:.80}. Give one level.")
+            row[0, j] = value if j in self._levels else checks.one_value(value, label)
+        return self._given(self._rows(row)[0], given, free)._plainest()
+
+    def _given(self, row: Rows, given: list[int], free: list[int]) -> Self:
+        """The free columns given those cells of one coded row."""
+        z, codes, _ = self._columns.split(np.where(np.isin(range(self._d), given), row, np.nan)[None])
+        logs = self._components.log_weights[0] + log_weights(self._probabilities[:, codes[codes >= 0]]).sum(
+            axis=1
+        )
+        if logs.max() == -np.inf:
+            raise ValueError(
+                "No component gives these levels together any probability. Leave one of them out."
+            )
+        base, own = self._gaussians, self._columns.among_numeric(free)
+        known = {i: value for i, value in enumerate(z[0].tolist()) if not np.isnan(value)}
+        if base and known and own:
+            means, covariances, _, evidence = base._given(known, own)
+            base, logs = base._like(means, covariances, None), logs + evidence
+        elif base and known:
+            deviations = (z[0, list(known)] - base._means[:, list(known)])[..., None]
+            base, logs = None, logs + base._covariances.marginal(list(known)).log_densities(deviations)[:, 0]
+        else:
+            base = base.marginal(own) if base and own else None
+        return self._with(*normalised(logs), base, free)
+
+    def conditional(self, given: Column | Iterable[Column]) -> Conditional:
+        """The other columns as a function of these, factored once to serve many rows."""
+        return MixedConditional(self, given)  # type: ignore[arg-type]
+
+    def _all_numeric(self, what: str) -> Mixture:
+        if self._levels or self._gaussians is None:
+            raise ValueError(
+                f"{what} takes numeric columns only. Take their marginal, or condition on the others."
+            )
+        return self._gaussians
+
+    def quantile(self, q: ArrayLike) -> Any:
+        """The quantiles of a model of one numeric column, in the shape of q."""
+        z = np.asarray(self._all_numeric("quantile").quantile(q))
+        return (self._transforms[0].inverse(z) if self._transforms else z)[()]
+
+    def cdf(self, upper: Any, lower: Any = None) -> Floats:
+        """The probability of lower < x ≤ upper in every column, as for a Mixture. All columns must be numeric."""
+        base = self._all_numeric("cdf")
+        corners = [
+            np.array(self._rows(corner), np.float64) for corner in (upper, lower) if corner is not None
+        ]
+        for corner in corners:
+            for j, transform in self._transforms.items():
+                x, outside = corner[:, j], transform.outside(corner[:, j])
+                beyond = np.where(x <= transform.domain[0], -np.inf, np.inf)
+                corner[:, j] = np.where(outside, beyond, transform.forward(np.where(outside, np.nan, x)))
+        return base.cdf(*corners)
+
+    def _table(self, *, whole: bool) -> str:
+        blocks, moments = [], dict(zip(self._columns.numeric, self._moments.transpose(2, 0, 1), strict=True))
+        for j in range(self._d):
+            label = title(j, self._names)
+            if j in self._levels:
+                blocks.append(self._level_lines(j, label, whole))
+            else:
+                label += f" ({self._transforms[j]})" if j in self._transforms else ""
+                blocks.append([moments_line(label, *moments[j])])
+        return side_by_side(self._weights, len(self), blocks, whole=whole)
+
+    def _level_lines(self, j: int, label: str, whole: bool) -> list[Line]:
+        table = self._probabilities[:, self._columns.spans[j]]
+        lines = [
+            (f"{label} = {printable(str(level))}", own)
+            for level, own in zip(self._levels[j], table.T, strict=True)
+        ]
+        if not whole and len(lines) > _MOST_LEVELS_SHOWN:
+            order = np.argsort(-self._weights @ table, kind="stable")
+            shown, rest = sorted(order[: _MOST_LEVELS_SHOWN - 1]), order[_MOST_LEVELS_SHOWN - 1 :]
+            lines = [
+                *(lines[i] for i in shown),
+                (f"{label}: {len(rest):,} more levels", table[:, rest].sum(axis=1)),
+            ]
+        return [Line(text, "{:.3f}".format, [own]) for text, own in lines]
+
+    def _text(self, *, whole: bool) -> str:
+        size = f"{counted(len(self), 'component')} in {counted(self._d, 'column')}"
+        key = ["mean ± sd"] * (self._gaussians is not None) + ["probability"] * bool(self._levels)
+        return f"MixedMixture of {size} ({', or '.join(key)})\n{self._table(whole=whole)}"
+
+
+def transformed(model: Mixture | MixedMixture, transforms: Mapping[int, Transform]) -> MixedMixture:
+    """The model in the user's units, from one that was fitted to transformed rows."""
+    if isinstance(model, Mixture):
+        return MixedMixture._of(model._weights, model, model.names, transforms=transforms)
+    return MixedMixture._of(
+        model._weights, model.gaussians, model.names, model._levels, model._probabilities, transforms
+    )
