@@ -32,7 +32,8 @@ def test_one_gaussian_is_the_sample_mean_and_covariance():
 
 @pytest.mark.parametrize("columns", [["c", "a"], [2, 0], "b", ["w", "a"]])
 def test_columns_by_name_or_position(frame, columns, assert_same):
-    options = {"columns": columns, "sample_weight": "w", **STEPS}
+    # So near its optimum, rounding decides whether a leap of one Gaussian is kept.
+    options = {"columns": columns, "sample_weight": "w", "accelerate": False, **STEPS}
     model, expected = (gx.fit(data, **options).model for data in (dd.from_pandas(frame, 3), frame))
     assert model.names == expected.names
     assert_same(model, expected)
