@@ -25,6 +25,8 @@ using In = Dense<const double>;
 using Out = Dense<double>;
 template <class T>
 using Maybe = std::optional<T>;
+using Block = std::tuple<RowArray, Maybe<In>, Maybe<Dense<const int32_t>>>;  // values, weights and codes
+using Models = std::tuple<In, In, In, int, Maybe<In>>;  // log weights, means, factors, form and levels
 
 void require(bool holds, const char* message) {
   if (!holds) throw nb::value_error(message);
@@ -47,10 +49,12 @@ void require_below(const T* values, size_t count, size_t limit) {
           "An index passed to the kernel is out of range.");
 }
 
-Rows view(const RowArray& array, const Maybe<In>& weights) {
+Rows view(const RowArray& array, const Maybe<In>& weights, const Maybe<Dense<const int32_t>>& codes = {}) {
   const bool single = array.dtype() == nb::dtype<float>();
-  require((single || array.dtype() == nb::dtype<double>()) && array.shape(1) > 0,
+  require((single || array.dtype() == nb::dtype<double>()) && (array.shape(1) > 0 || codes),
           "Rows must be float32 or float64, with at least one column.");
+  require(!codes || codes->ndim() == 2, "Codes come as rows by columns.");
+  const size_t n_categories = codes ? codes->shape(1) : 0;
   const ptrdiff_t size = single ? 4 : 8;
   return {static_cast<const char*>(array.data()),
           ptrdiff_t(array.stride(0)) * size,
@@ -58,8 +62,11 @@ Rows view(const RowArray& array, const Maybe<In>& weights) {
           array.shape(0),
           array.shape(1),
           single,
-          sized(weights, array.shape(0))};
+          sized(weights, array.shape(0)),
+ sized(codes, array.shape(0) * n_categories), n_categories};
 }
+
+Rows view(const Block& block) { return view(std::get<0>(block), std::get<1>(block), std::get<2>(block)); }
 
 size_t stack_size(const Model& model) {
   return model.d * (model.form == Form::diagonal ? model.k
@@ -67,16 +74,25 @@ size_t stack_size(const Model& model) {
                                                  : model.k * model.d);
 }
 
-std::vector<Model> models_of(const Rows& rows, const In& log_weights, const In& means, const In& factors, int code) {
+std::vector<Model> models_of(const Rows& rows, const Models& arrays) {
+  const auto& [log_weights, means, factors, code, levels] = arrays;
   require(log_weights.ndim() == 2 && log_weights.shape(1) > 0,
           "Components come in batches.");
   const size_t m = log_weights.shape(0), k = log_weights.shape(1), d = rows.d;
   require(code >= 0 && code <= int(Form::full), "There is no such form.");
+  require(d > 0 || Form(code) == Form::diagonal, "A model without numeric columns is diagonal.");
+  require(bool(levels) == (rows.n_categories > 0), "Codes and levels come together.");
+  const size_t n_levels = levels && m ? levels->size() / (m * k) : 0;
+  uint32_t highest = 0;  // without an early exit, the check is done in vectors
+  for (size_t i = 0; i < rows.n * rows.n_categories; ++i) highest = std::max(highest, uint32_t(rows.codes[i]) + 1);
+  require(highest <= n_levels || !m, "A code passed to the kernel is out of range.");
   std::vector<Model> models(m, Model{k, d, Form(code), nullptr, nullptr, nullptr, nullptr, nullptr});
   for (size_t i = 0; i < m; ++i) {
     models[i].log_weights = log_weights.data() + i * k;
     models[i].means = sized(means, m * k * d) + i * k * d;
     models[i].factors = sized(factors, m * stack_size(models[i])) + i * stack_size(models[i]);
+    if (levels) models[i].levels = sized(levels, m * k * n_levels) + i * k * n_levels;
+    models[i].n_levels = n_levels;
   }
   return models;
 }
@@ -132,31 +148,31 @@ struct Engine {
     }
   }
 
-  void accumulate(RowArray array, Maybe<In> weights, In log_weights, In means, In factors, int form, Maybe<In> centres,
-                  Maybe<Dense<const int32_t>> labels, bool single, Out counts, Out first, Out scatter,
-                  Out loglik, Out log_certainty) const {
-    const Rows rows = view(array, weights);
-    auto models = models_of(rows, log_weights, means, factors, form);
-    const size_t m = models.size(), k = log_weights.shape(1), d = rows.d;
+  void accumulate(Block block, Models arrays, Maybe<In> centres, Maybe<Dense<const int32_t>> labels, bool single, Out counts, Out first, Out scatter, Out loglik, Out log_certainty, Maybe<Out> levels) const {
+    const Rows rows = view(block);
+    auto models = models_of(rows, arrays);
+    const size_t m = models.size(), k = std::get<0>(arrays).shape(1), d = rows.d;
+    require(bool(levels) == (rows.n_categories > 0), "Codes and their counts come together.");
     require_below(sized(labels, m * rows.n), m * rows.n, k);
     std::vector<Stats> out(m);
     for (size_t i = 0; i < m; ++i) {
       if (centres) models[i].centres = sized(centres, m * k * d) + i * k * d;
       if (labels) models[i].labels = labels->data() + i * rows.n;
       out[i] = {sized(counts, m * k) + i * k, sized(first, m * k * d) + i * k * d,
-                sized(scatter, factors.size()) + i * stack_size(models[i]), sized(loglik, m) + i,
+                sized(scatter, m * stack_size(models[i])) + i * stack_size(models[i]), sized(loglik, m) + i,
                 sized(log_certainty, m) + i};
+      if (levels) out[i].levels = sized(levels, m * k * models[i].n_levels) + i * k * models[i].n_levels;
     }
     run([&](Job& job) { gaussmix::accumulate(job, rows, models, single && rows.single, out); });
   }
 
-  void evaluate(RowArray array, In log_weights, In means, In factors, int form, Out logpdf,
+  void evaluate(Block block, Models arrays, Out logpdf,
                 Maybe<Dense<int64_t>> labels, Maybe<Out> certainty, Maybe<Out> posterior, Maybe<Out> filled,
                 Maybe<Out> variances) const {
-    const Rows rows = view(array, {});
-    const auto models = models_of(rows, log_weights, means, factors, form);
+    const Rows rows = view(block);
+    const auto models = models_of(rows, arrays);
     require(models.size() == 1 && bool(filled) == bool(variances), "Rows are scored by one model at a time.");
-    require(std::any_of(log_weights.data(), log_weights.data() + models[0].k,
+    require(std::any_of(models[0].log_weights, models[0].log_weights + models[0].k,
                         [](double w) { return w > -1e308; }),
             "Every component is absent.");
     const size_t n = rows.n;
@@ -234,10 +250,8 @@ NB_MODULE(_native, module) {
   const auto maybe_out = nb::arg().noconvert().none();
   nb::class_<Engine>(module, "Engine")
       .def(nb::init<const std::string&, size_t>())
-      .def("accumulate", &Engine::accumulate, in, maybe, in, in, in, in, maybe, maybe, in, out, out, out, out,
-           out)
-      .def("evaluate", &Engine::evaluate, in, in, in, in, in, out, maybe_out, maybe_out, maybe_out, maybe_out,
-           maybe_out)
+      .def("accumulate", &Engine::accumulate, in, in, maybe, maybe, in, out, out, out, out, out, maybe_out)
+      .def("evaluate", &Engine::evaluate, in, in, out, maybe_out, maybe_out, maybe_out, maybe_out, maybe_out)
       .def("survey", &Engine::survey, in, maybe, out)
       .def("factorize", &Engine::factorize, out, maybe, out, out)
       .def("line_sums", &Engine::line_sums, in, in, in, in, out)

@@ -13,6 +13,8 @@ struct Rows {
   size_t n, d;
   bool single;            // float32, or else float64
   const double* weights;  // null for all ones
+  const int32_t* codes = nullptr;  // n × n_categories places among all levels, or −1 for a gap
+  size_t n_categories = 0;
 };
 
 struct Range {
@@ -29,6 +31,8 @@ struct Model {
   const double *log_weights, *means, *factors;
   const double* centres;  // null for the means
   const int32_t* labels;  // null for responsibilities
+  const double* levels = nullptr;  // k × n_levels log probabilities; null without categories
+  size_t n_levels = 0;
 };
 
 // Ways of going about a pass. The slower ones are taken only once the faster have proved unfit.
@@ -41,6 +45,7 @@ struct Route {
 // One model's gaussmix.stats.Stats, zero on entry.
 struct Stats {
   double *counts, *first, *scatter, *loglik, *log_certainty;
+  double* levels = nullptr;
 };
 
 // gaussmix.stats.Scores, with null for what is not wanted.

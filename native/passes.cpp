@@ -9,10 +9,10 @@ namespace {
 struct GapFound {};
 
 // In multiply-adds, roughly.
-double work_per_row(const Model& model) {
+double work_per_row(const Rows& rows, const Model& model) {
   const double d = double(model.d), k = double(model.k);
   const double products = model.form == Form::full ? k * d * d : model.form == Form::tied ? d * d : 0;
-  return products + k * (4 * d + 40) + 8 * d + 40;
+  return products + k * (4 * d + 40) + 8 * d + 40 + double(rows.n_categories) * (4 * k + 20);
 }
 
 // False where the route proved unfit, in which case it is changed for the next try.
@@ -21,7 +21,7 @@ bool try_accumulate(Job& job, size_t threads, const Rows& rows, const Model& mod
   const Mixture& lanes = route.single ? job.kernels.singles : job.kernels.doubles;
   const Buffer memory(lanes.plan_bytes(model, route));
   const Plan* plan = lanes.plan(model, route, memory.data());
-  const auto chunks = cut_chunks(rows.n, plan->tile, work_per_row(model));
+  const auto chunks = cut_chunks(rows.n, plan->tile, work_per_row(rows, model));
   const Buffer total(plan->sums * sizeof(double));
   try {
     ordered_sum(job, threads, chunks.size(), plan->sums, total.doubles(), [&](size_t chunk, double* sums) {
@@ -51,7 +51,7 @@ double cell(const Rows& rows, size_t row, size_t column) {
 void accumulate(Job& job, const Rows& rows, std::span<const Model> models, bool single,
                 std::span<const Stats> out) {
   if (models.empty() || rows.n == 0) return;
-  const double work = work_per_row(models[0]) * double(rows.n + 100);
+  const double work = work_per_row(rows, models[0]) * double(rows.n + 100);
   const size_t threads = job.threads_for(work * double(models.size()));
   // Many small models go one to a thread; the chunks, and so the sums, are the same either way.
   const bool by_model =
@@ -59,7 +59,7 @@ void accumulate(Job& job, const Rows& rows, std::span<const Model> models, bool 
   std::atomic<bool> gaps = false;
   parallel_for(job, by_model ? threads : 1, models.size(), [&](size_t m) {
     const bool known = gaps;
-    Route route{.single = single && !known, .gaps = known, .pooling = !known};
+    Route route{.single = single && !known && !rows.codes, .gaps = known, .pooling = !known};
     while (!try_accumulate(job, by_model ? 1 : threads, rows, models[m], route, out[m])) {
       if (route.gaps) gaps = true;
     }
@@ -67,7 +67,7 @@ void accumulate(Job& job, const Rows& rows, std::span<const Model> models, bool 
 }
 
 void evaluate(Job& job, const Rows& rows, const Model& model, const Scores& out) {
-  const double work = work_per_row(model) / 2;
+  const double work = work_per_row(rows, model) / 2;
   std::atomic<bool> complete = true;
   for (const bool gaps : {false, true}) {
     const Route route{.single = false, .gaps = gaps, .pooling = false};

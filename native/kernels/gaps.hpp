@@ -97,9 +97,11 @@ class Gaps {
     }
   }
 
-  void drop_empty_rows(const Tile<double>& tile) const {
+  // Calls body(row) for each row that is all gaps.
+  template <class Body>
+  INLINE void each_empty_row(Body body) const {
     for (size_t i = 0; i < n_rows; ++i) {
-      if (listed[i].m == t.d) tile.weight->at[listed[i].row] = 0;
+      if (listed[i].m == t.d) body(listed[i].row);
     }
   }
 

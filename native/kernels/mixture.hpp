@@ -30,8 +30,11 @@ class Pass {
   bool accumulate(const Rows& rows, Range range, double* sums) {
     for (size_t begin = range.begin; begin < range.end; begin += p.tile) {
       if (!read(rows, begin, range.end)) return false;
-      if constexpr (kDoubles) gaps.drop_empty_rows(tile);
-      add_moments(p.model.labels ? follow_labels() : expect(sums), sums);
+      if constexpr (kDoubles) drop_empty_rows(rows);
+      add_moments(p.model.labels ? follow_labels() : expect(rows, sums), sums);
+      if constexpr (kDoubles) {
+        if (p.levels.slots) p.levels.count(rows, tile, shares, sums + p.level_sums());
+      }
     }
     return true;
   }
@@ -39,7 +42,7 @@ class Pass {
   bool evaluate(const Rows& rows, Range range, const Scores& out) {
     for (size_t begin = range.begin; begin < range.end; begin += p.tile) {
       if (!read(rows, begin, range.end)) return false;
-      score();
+      score(rows);
       if (out.labels) write_labels(out.labels + begin);
       normalise<T>(shares, k, tile, kUnderflow, top, sum);
       for (size_t v = 0; v < tile.vectors; ++v) top->v[v] += log_of<T>(sum->v[v]);
@@ -79,7 +82,22 @@ class Pass {
     if constexpr (kDoubles) gaps.patch(tile, c);
   }
 
-  void score() {
+  void drop_empty_rows(const Rows& rows) {
+    const auto drop = [&](size_t i) {
+      if (i < tile.rows && !has_level(rows, tile.begin + i)) tile.weight->at[i] = 0;
+    };
+    gaps.each_empty_row(drop);
+    for (size_t i = 0; d == 0 && i < tile.rows; ++i) drop(i);
+  }
+
+  void score(const Rows& rows) {
+    score_numbers();
+    if constexpr (kDoubles) {
+      if (p.levels.slots) p.levels.score(rows, tile, shares);
+    }
+  }
+
+  void score_numbers() {
     const bool diagonal = p.model.form == Form::diagonal;
     if (p.whitened) {
       whiten(tile, d, p.zeros, p.factors, kept, work);
@@ -99,8 +117,8 @@ class Pass {
   }
 
   // The E-step. Returns about how many shares are not zero.
-  size_t expect(double* sums) {
-    score();
+  size_t expect(const Rows& rows, double* sums) {
+    score(rows);
     const size_t alive = normalise<T>(shares, k, tile, kNegligible<T>, top, sum);
     Vec<T> totals[kTotals] = {};
     for (size_t v = 0; v < tile.vectors; ++v) {
@@ -133,7 +151,7 @@ class Pass {
     // Where few of the rows belong to a component, copying those out is cheaper than adding zeros.
     const double dense_cost = double(p.span + d) / kLanes<T>, copy_cost = 1.5 * double(d) + 8;
     const double worthwhile = double(tile.rows) * (dense_cost - 0.5) / (dense_cost + copy_cost);
-    const bool sparse = double(alive) < worthwhile * double(k);
+    const bool sparse = d > 0 && double(alive) < worthwhile * double(k);
     if (!sparse && !gaps.any()) add_components(tile.x, shares, tile.vectors, 0, k, sums);
     for (size_t c = 0; (sparse || gaps.any()) && c < k; ++c) {
       const size_t count = sparse ? list_members(shares + c, tile.vectors, members) : tile.rows;

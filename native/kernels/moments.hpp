@@ -117,6 +117,12 @@ void add_panel(const Column<T>* __restrict x, const Column<T>* __restrict share,
 template <class T, bool Squares>
 void add_squares(const Column<T>* x, const Column<T>* shares, size_t vectors, size_t d, size_t k,
                  const T* centres, size_t span, double* out) {
+  for (size_t c = 0; d == 0 && c < k; ++c) {
+    Vec<T> count{};
+    for (size_t v = 0; v < vectors; ++v) count += shares[c].v[v];
+    out[c * span] += sum_lanes<T>(count);
+  }
+  if (d == 0) return;
   const size_t first = head_size(d, kSquaresWidth);
   with_size<kSquaresWidth>(first, [&](auto head) {
     for (size_t c = 0; c < k; ++c) {
@@ -134,7 +140,7 @@ void add_squares(const Column<T>* x, const Column<T>* shares, size_t vectors, si
 
 // Writes the first moment and, if they were taken, the squares. Returns the count.
 inline double read_squares(const double* sums, size_t d, double* first, double* squares) {
-  double count = 0;
+  double count = d ? 0 : *sums;
   for (size_t start = 0, end = head_size(d, kSquaresWidth); start < d; start = end, end += kSquaresWidth) {
     for (size_t i = start; i < end; ++i) first[i] = *sums++;
     for (size_t i = start; squares && i < end; ++i) squares[i] = *sums++;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gaps.hpp"
+#include "levels.hpp"
 #include "moments.hpp"
 #include "score.hpp"
 
@@ -26,6 +27,7 @@ struct Packed : Plan {
   T* origin;                 // subtracted from the rows, the means and the centres
   T *zeros, *offsets, *means, *centres, *factors;
   GapTables tables;
+  LevelTables levels;
 
   void lay_out(Arena& arena, const Model& from, Route route) {
     model = from, gaps = route.gaps, k = 0;
@@ -41,6 +43,7 @@ struct Packed : Plan {
     factors = arena.take<T>(factor_span ? k * factor_span : triangle);
     tables = {};
     if (gaps) tables.lay_out(arena, model, k);
+    levels.lay_out(arena, model, k);
   }
 
   void fill(Route route) {
@@ -61,6 +64,7 @@ struct Packed : Plan {
     if (sizeof(T) == 8 && !whitened) origin = zeros;
     for (size_t c = 0; c < k; ++c) fill_component(c);
     if (gaps && k) tables.fill(model, index);
+    if (levels.slots) levels.fill(model, index);
     span = model.form == Form::diagonal || pooled ? squares_size(d, !pooled) : scatter_size(d);
     span = divide_up(span, kLanes<T>) * kLanes<T>;
     // The last term is room for what fold writes past the end.
@@ -69,7 +73,8 @@ struct Packed : Plan {
     tile = choose_tile();
   }
 
-  size_t component_sums(size_t c) const { return kLanes<T> + c * span; }
+  size_t level_sums() const { return kLanes<T>; }
+  size_t component_sums(size_t c) const { return level_sums() + levels.sums() + c * span; }
   // Where the pooled scatter lies, or else the gaps' covariances.
   size_t shared_sums() const { return component_sums(k); }
 
@@ -85,6 +90,7 @@ struct Packed : Plan {
       const double count = diagonal || pooled ? read_squares(own, d, first, pooled ? nullptr : scatter)
                                               : read_scatter(own, d, first, scatter);
       stats.counts[index[c]] = count;
+      if (levels.slots) levels.unpack(from + level_sums(), c, stats.levels + index[c] * model.n_levels);
       const double* gained = from + shared_sums() + c / kBand * tables.block_size() * kBand + c % kBand;
       for (size_t i = 0; gaps && i < tables.block_size(); ++i) scatter[i] += gained[i * kBand];
       if (origin != zeros) move_to_centre(c, count, first, scatter);

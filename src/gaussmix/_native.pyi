@@ -3,18 +3,17 @@ from numpy.typing import NDArray
 
 from gaussmix._types import Floats, Ints, Rows
 
+_Block = tuple[Rows, Floats | None, Ints | None]  # values, weights and codes
+_Models = tuple[Floats, Floats, Floats, int, Floats | None]  # log weights, means, factors, form and levels
+
 def targets() -> list[str]: ...
 
 class Engine:
     def __init__(self, target: str, threads: int, /) -> None: ...
     def accumulate(
         self,
-        rows: Rows,
-        weights: Floats | None,
-        log_weights: Floats,
-        means: Floats,
-        factors: Floats,
-        form: int,
+        rows: _Block,
+        models: _Models,
         centres: Floats | None,
         labels: Ints | None,
         single: bool,
@@ -23,15 +22,13 @@ class Engine:
         scatter: Floats,
         loglik: Floats,
         log_certainty: Floats,
+        levels: Floats | None,
         /,
     ) -> None: ...
     def evaluate(
         self,
-        rows: Rows,
-        log_weights: Floats,
-        means: Floats,
-        factors: Floats,
-        form: int,
+        rows: _Block,
+        models: _Models,
         logpdf: Floats,
         labels: NDArray[np.int64] | None,
         certainty: Floats | None,

@@ -19,6 +19,8 @@ from gaussmix.covariance import Form, pooled
 
 Extras: TypeAlias = Mapping[str, Floats]
 NO_EXTRAS: Extras = {}
+# (m, k, L), for the levels of all categorical columns: their log probabilities go down, and their counts come up.
+LEVELS = "levels"
 
 
 def log_weights(weights: Floats) -> Floats:
@@ -180,6 +182,7 @@ class Survey:
         mean: (d,). Their weighted mean, or 0 where there are none.
         squares: (d,). Their weighted sum of squares about that mean.
         infinite: The (row, column) of the first infinite cell with a weight, if any. The sums then mean nothing.
+        levels: (L,). The weight of each level of the categorical columns, which the (d,) arrays leave out.
     """
 
     length: int
@@ -190,6 +193,7 @@ class Survey:
     mean: Floats
     squares: Floats
     infinite: tuple[int, int] | None = None
+    levels: Floats = field(default_factory=lambda: np.zeros(0))
 
     @property
     def variance(self) -> Floats:
@@ -215,6 +219,7 @@ class Survey:
             mean,
             squares,
             self.infinite or moved,
+            self.levels + later.levels,
         )
 
 

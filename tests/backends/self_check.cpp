@@ -15,12 +15,16 @@ struct Case {
   size_t n, d, k;
   Form form;
   bool single, gaps;
+  size_t categories;  // columns of kLevels levels each
 };
 
+constexpr size_t kLevels = 3;
+
 struct Sums {
-  Numbers counts, first, scatter;
+  Numbers counts, first, scatter, levels;
   double loglik = 0, log_certainty = 0;
-  explicit Sums(const Case& c) : counts(c.k), first(c.k * c.d), scatter(c.k * c.d * c.d) {}
+  explicit Sums(const Case& c)
+      : counts(c.k), first(c.k * c.d), scatter(c.k * c.d * c.d), levels(c.k * c.categories * kLevels) {}
 };
 
 size_t place(const Case& c, size_t component, size_t i, size_t j) {
@@ -57,20 +61,26 @@ double complete(const Case& c, const Model& model, size_t component, const doubl
 }
 
 Sums plain_pass(const Case& c, const Model& model, const Numbers& x, const Numbers& weights,
-                Numbers& logpdf) {
+                const std::vector<int32_t>& codes, Numbers& logpdf) {
   Sums sums(c);
   std::vector<Numbers> deviations(c.k, Numbers(c.d)), roots(c.k);
   Numbers scores(c.k);
   for (size_t row = 0; row < c.n; ++row) {
+    const std::span own(codes.data() + row * c.categories, c.categories);
     double top = -INFINITY, total = 0;
     for (size_t m = 0; m < c.k; ++m) {
-      top = std::fmax(top, scores[m] = complete(c, model, m, &x[row * c.d], deviations[m], roots[m]));
+      scores[m] = complete(c, model, m, x.data() + row * c.d, deviations[m], roots[m]);
+      for (const int32_t code : own) scores[m] += code < 0 ? 0 : model.levels[m * model.n_levels + code];
+      top = std::fmax(top, scores[m]);
     }
     for (double score : scores) total += std::exp(score - top);
     sums.loglik += weights[row] * (logpdf[row] = top + std::log(total));
     for (size_t m = 0; m < c.k; ++m) {
       const double share = weights[row] * std::exp(scores[m] - logpdf[row]);
       sums.counts[m] += share;
+      for (const int32_t code : own) {
+        if (code >= 0) sums.levels[m * model.n_levels + code] += share;
+      }
       for (size_t i = 0; i < c.d; ++i) {
         sums.first[m * c.d + i] += share * deviations[m][i];
         for (size_t j = 0; j < c.d; ++j) {
@@ -124,7 +134,7 @@ bool agrees(const Kernels& kernels, const Case& c) {
   }
   for (size_t row = 0; row < c.n; ++row) {
     weights[row] = 1.5 + uniform(random);
-    for (size_t j = 1 + random() % (2 * c.d); c.gaps && j < c.d; ++j) x[row * c.d + j] = NAN;
+    for (size_t j = 1 + random() % (2 * c.d + !c.d); c.gaps && j < c.d; ++j) x[row * c.d + j] = NAN;
   }
   for (size_t m = 0; m < c.k; ++m) {
     for (size_t i = 0; i < c.d; ++i) {
@@ -133,12 +143,20 @@ bool agrees(const Kernels& kernels, const Case& c) {
       }
     }
   }
+  Numbers levels(c.k * c.categories * kLevels);
+  for (double& value : levels) value = uniform(random) - 1;
+  std::vector<int32_t> codes(c.n * c.categories);
+  for (size_t i = 0; i < codes.size(); ++i) {
+    const size_t column = i % c.categories;  // the first has no gaps, so that no row is empty
+    codes[i] = column && random() % 4 == 0 ? -1 : int32_t(column * kLevels + random() % kLevels);
+  }
   Job job(kernels, 2);
   std::vector<int8_t> status(c.k);
   const bool diagonal = c.form == Form::diagonal;
-  factorize(job, covs.data(), c.form == Form::tied ? 1 : c.k, c.d, diagonal, nullptr, factors.data(),
-            status.data());
-  double unit = 0;  // the last entry of Uᵀ Σ U
+  if (c.d)
+    factorize(job, covs.data(), c.form == Form::tied ? 1 : c.k, c.d, diagonal, nullptr, factors.data(),
+              status.data());
+  double unit = c.d == 0;  // the last entry of Uᵀ Σ U
   for (size_t i = diagonal ? c.d - 1 : 0; i < c.d; ++i) {
     for (size_t j = diagonal ? c.d - 1 : 0; j < c.d; ++j) {
       unit += factors[place(c, 0, i, c.d - 1)] * covs[place(c, 0, i, j)] * factors[place(c, 0, j, c.d - 1)];
@@ -149,19 +167,30 @@ bool agrees(const Kernels& kernels, const Case& c) {
   const ptrdiff_t cell = c.single ? 4 : 8;
   const void* data = c.single ? static_cast<const void*>(narrow.data()) : x.data();
   const Rows rows{
-      static_cast<const char*>(data), cell * ptrdiff_t(c.d), cell, c.n, c.d, c.single, weights.data()};
-  const Model model{c.k, c.d, c.form, logs.data(), means.data(), factors.data(), nullptr, nullptr};
+      static_cast<const char*>(data),        cell * ptrdiff_t(c.d), cell, c.n, c.d, c.single, weights.data(),
+      c.categories ? codes.data() : nullptr, c.categories};
+  const Model model{c.k,
+                    c.d,
+                    c.form,
+                    logs.data(),
+                    means.data(),
+                    factors.data(),
+                    nullptr,
+                    nullptr,
+                    c.categories ? levels.data() : nullptr,
+                    c.categories * kLevels};
   Numbers logpdf(c.n), expected(c.n);
-  Sums ours(c), truth = plain_pass(c, model, x, weights, expected);
-  const Stats out{ours.counts.data(), ours.first.data(), ours.scatter.data(), &ours.loglik,
-                  &ours.log_certainty};
+  Sums ours(c), truth = plain_pass(c, model, x, weights, codes, expected);
+  const Stats out{ours.counts.data(), ours.first.data(),   ours.scatter.data(),
+                  &ours.loglik,       &ours.log_certainty, ours.levels.data()};
   accumulate(job, rows, {&model, 1}, c.single, {&out, 1});
   evaluate(job, rows, model, Scores{logpdf.data(), nullptr, nullptr, nullptr, nullptr, nullptr});
   const double tolerance = (c.single ? 1e-6 : 1e-13) * double(c.n) * double(c.d + 10);
   return close({unit}, {1}, 1e-13) && close(logpdf, expected, 1e-11) &&
          close({ours.loglik}, {truth.loglik}, tolerance) && close(ours.counts, truth.counts, tolerance) &&
          close(ours.first, truth.first, tolerance) && close(ours.scatter, truth.scatter, tolerance) &&
-         (c.gaps || c.n < c.k || kmeans_settles(job, c, rows, x, weights));
+         close(ours.levels, truth.levels, tolerance) &&
+         (c.gaps || c.categories || c.n < c.k || kmeans_settles(job, c, rows, x, weights));
 }
 
 int main() {
@@ -172,12 +201,20 @@ int main() {
     int cases = 0;
     for (const auto& [n, d, k] : shapes) {
       for (const Form form : {Form::diagonal, Form::tied, Form::full}) {
-        for (int kind = 0; kind < 4; ++kind, ++cases) {
-          if (agrees(*target.kernels, {n, d, k, form, bool(kind & 1), bool(kind & 2)})) continue;
+        for (int kind = 0; kind < 8; ++kind, ++cases) {
+          if (agrees(*target.kernels,
+                     {n, d, k, form, bool(kind & 1), bool(kind & 2), kind & 4 ? 1 + n % 5 : 0}))
+            continue;
           std::printf("differs: n %zu, d %zu, k %zu, form %d, kind %d\n", n, d, k, int(form), kind);
           ++failures;
         }
       }
+    }
+    for (const size_t k : {1, 5, 19}) {
+      ++cases;
+      if (agrees(*target.kernels, {777, 0, k, Form::diagonal, false, false, 4})) continue;
+      std::printf("differs: categories alone, k %zu\n", k);
+      ++failures;
     }
     std::printf("%s: %d cases, %d failures so far\n", target.name.c_str(), cases, failures);
   }

@@ -222,3 +222,49 @@ def test_sums_on_the_line(backend, n, shared):
     assert_allclose(passed - tails, (weights * ndtr(z)).sum(axis=0), rtol=1e-12)
     assert_allclose(density, heights.sum(axis=0), rtol=1e-12)
     assert_allclose(slope / density, -(heights * z / sds).sum(axis=0) / density, rtol=1e-12, atol=1e-14)
+
+
+def with_levels(rows, weights, components, sizes, missing=0.2):
+    rng, (m, k, _) = np.random.default_rng(len(rows)), components.means.shape
+    codes = rng.integers(sizes, size=(len(rows), len(sizes))) + np.cumsum([0, *sizes[:-1]])
+    codes[rng.random(codes.shape) < missing] = -1
+    logs = np.log(np.concatenate([rng.dirichlet(np.ones(size), (m, k)) for size in sizes], axis=2))
+    components.extras = {"levels": logs}
+    return RowBlock(rows, weights, codes.astype(np.int32))
+
+
+@pytest.mark.parametrize("form", [*FORMS, "no numbers"])
+@pytest.mark.parametrize(
+    ("n", "k", "sizes"), [(1, 1, [1]), (53, 3, [2, 5]), (801, 9, [3, 2, 40]), (61, 17, [2] * 9)]
+)
+def test_categories(backend, form, n, k, sizes):
+    rows, weights, components = problem(
+        n, 2, k, form if form in FORMS else "diagonal", m=2, missing=0.3 * (k > 3)
+    )
+    if form not in FORMS:
+        rows, components.means, components.factors = rows[:, :0], np.empty((2, k, 0)), np.empty((2, k, 0))
+    block = with_levels(rows, weights, components, sizes)
+    if k > 1:
+        components.log_weights[0, 1] = components.extras["levels"][0, 0, 0] = -np.inf
+    labels = np.random.default_rng(0).integers(k, size=(2, n), dtype=np.int32)
+    for request in (Request(components), Request(components, None, labels)):
+        ours, truth = backend.accumulate(block, request), REFERENCE.accumulate(block, request)
+        for name in ("counts", "first", "scatter", "loglik", "log_certainty"):
+            assert_allclose(getattr(ours, name), getattr(truth, name), rtol=1e-11, atol=1e-11, err_msg=name)
+        assert_allclose(ours.extras["levels"], truth.extras["levels"], rtol=1e-12, atol=1e-12)
+    first, wanted = components.pick([0]), {"labels": True, "posterior": True, "fill": True}
+    for ours, truth in zip(
+        *(each.evaluate(block, first, **wanted) for each in (backend, REFERENCE)), strict=True
+    ):
+        assert_allclose(ours, truth, rtol=1e-11, atol=1e-12)
+
+
+def test_a_gap_in_a_category_is_the_sum_over_its_levels(backend):
+    rows, _, components = problem(1, 2, 3, "full")
+    block = with_levels(rows.repeat(5, axis=0), None, components, [4, 2])
+    block.codes[:] = [[0, 5], [1, 5], [2, 5], [3, 5], [-1, 5]]
+    densities = np.exp(backend.evaluate(block, components).logpdf)
+    assert_allclose(densities[:4].sum(), densities[4], rtol=1e-13)
+    block.codes[0, 0] = 6
+    with pytest.raises(ValueError, match="out of range"):
+        backend.evaluate(block, components)

@@ -11,9 +11,11 @@ from gaussmix.tables import RowBlock
 class Backend(Protocol):
     """A row that is not used adds nothing to any sum, whatever it holds. An empty one scores as the weights alone."""
 
+    features: frozenset[str] = frozenset()
+
     def supports(self, features: Set[str]) -> bool:
         """Whether it reads these extras of ``Components``. A fit asks once, before its first pass."""
-        return not features
+        return features <= self.features
 
     def place(self, rows: RowBlock) -> RowBlock:
         """Move rows to where many passes over them are quickest."""
@@ -34,7 +36,7 @@ class Backend(Protocol):
         """Score each row under a batch of one model."""
 
     def survey(self, rows: RowBlock) -> Survey:
-        """Count the rows and gaps, and take each column's mean and spread."""
+        """Count the rows and gaps, and take each column's mean and spread. It is given no codes."""
 
     def take(self, array: Any, positions: Ints) -> Rows:
         """Copy some rows of one field to a NumPy array."""

@@ -12,7 +12,7 @@ from gaussmix._types import Floats, Ints, Rows
 from gaussmix.backends.base import Backend
 from gaussmix.backends.precision import float32_suffices
 from gaussmix.backends.threads import default_threads
-from gaussmix.stats import Components, Request, Scores, Stats, Survey
+from gaussmix.stats import LEVELS, Components, Request, Scores, Stats, Survey
 from gaussmix.tables import RowBlock
 
 # Below this many rows × columns × components a pass is too short for float32 lanes to be worth a digit.
@@ -36,6 +36,8 @@ def _engine(target: str | None, threads: int) -> _native.Engine:
 class NativeBackend(Backend):
     """``GAUSSMIX_TARGET`` forces an instruction set: avx512, avx2, baseline or neon."""
 
+    features = frozenset([LEVELS])
+
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None and (not isinstance(threads, Integral) or threads < 1):
             raise ValueError(f"threads must be a positive integer or None, not {threads!r}.")
@@ -49,11 +51,12 @@ class NativeBackend(Backend):
         (components, centres, labels), rows, weights = request, block.values, block.weights
         means = components.means
         m, k, d = means.shape
-        work = len(rows) * k * d
+        work = _cells(block) * k
         single = (
             rows.itemsize == 4
             and work >= _FLOAT32_WORK
             and labels is None
+            and not components.extras
             and centres is None
             and (weights is None or 1e-6 < weights.max() < 1e6)
             and float32_suffices(components)
@@ -65,19 +68,17 @@ class NativeBackend(Backend):
             np.zeros(m),
             np.zeros(m),
         )
+        extras = {name: np.zeros(part.shape) for name, part in components.extras.items()}
         self._engine(work * m).accumulate(
-            rows,
-            weights,
-            components.log_weights,
-            means,
-            components.factors,
-            components.form.code,
+            (rows, weights, block.codes),
+            _arrays(components),
             centres,
             labels,
             bool(single),
             *sums,
+            extras.get(LEVELS),
         )
-        return Stats(means if centres is None else centres, components.form, *sums)
+        return Stats(means if centres is None else centres, components.form, *sums, extras=extras)
 
     def evaluate(
         self,
@@ -97,8 +98,8 @@ class NativeBackend(Backend):
             np.array(rows, np.float64, order="C") if fill else None,
             np.zeros(rows.shape) if fill else None,
         )
-        self._engine(n * means.size).evaluate(
-            rows, components.log_weights, means, components.factors, components.form.code, *scores
+        self._engine(_cells(block) * means.shape[1]).evaluate(
+            (rows, None, block.codes), _arrays(components), *scores
         )
         return scores
 
@@ -143,6 +144,14 @@ class NativeBackend(Backend):
         labels = np.empty(len(rows), np.int32)
         self._engine(rows.size * len(chosen)).lloyd(rows, weights, chosen, max_steps, tolerance, labels)
         return labels
+
+
+def _cells(block: RowBlock) -> int:
+    return int(block.values.size if block.codes is None else block.values.size + block.codes.size)
+
+
+def _arrays(c: Components) -> tuple[Floats, Floats, Floats, int, Floats | None]:
+    return c.log_weights, c.means, c.factors, c.form.code, c.extras.get(LEVELS)
 
 
 def _first_infinite(rows: RowBlock) -> tuple[int, int] | None:

@@ -1,13 +1,14 @@
 """The algorithm in plain NumPy: slow, readable, and the oracle that other back ends are tested against."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Rows
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.base import Backend
 from gaussmix.covariance import LOG_2PI, Form
-from gaussmix.stats import Components, Request, Scores, Stats, Survey
+from gaussmix.stats import LEVELS, Components, Request, Scores, Stats, Survey
 from gaussmix.tables import RowBlock
 
 
@@ -37,41 +38,68 @@ def _complete(rows: Floats, log_weight: float, mean: Floats, factor: Floats) -> 
     return _Completion(score, np.where(missing, mean + deviations, rows), gaps)
 
 
-def _expect(rows: Rows, components: Components, model: int) -> tuple[list[_Completion], Floats, Floats]:
+def _indicators(codes: Ints, n_levels: int) -> Mask:
+    """(n, L): which levels each row has. A gap has none, which leaves its column out of the density."""
+    has: Mask = (codes[:, :, None] == np.arange(n_levels)).any(axis=1)
+    return has
+
+
+def _expect(block: RowBlock, components: Components, model: int) -> tuple[list[_Completion], Floats, Floats]:
     """The E-step of one model: each component's completion, the log densities, the responsibilities."""
     log_weights, means = components.log_weights[model], components.means[model]
     factors = components.form.dense(components.factors[[model]], len(means))[0]
-    exact = rows.astype(np.float64)
+    exact = block.values.astype(np.float64)
     completions = [
         _complete(exact, *component) for component in zip(log_weights, means, factors, strict=True)
     ]
     scores = np.stack([completion.score for completion in completions], axis=1)
+    if LEVELS in components.extras:
+        logs = components.extras[LEVELS][model]
+        scores += np.where(_indicators(block.codes, logs.shape[1])[:, None], logs, 0).sum(axis=2)
     with np.errstate(invalid="ignore"):
         top = scores.max(axis=1, keepdims=True)
-        shares = np.exp(scores - top)
-        total = shares.sum(axis=1, keepdims=True)
+        # A row that no component can give has no shares.
+        shares = np.where(top == -np.inf, 0, np.exp(scores - top))
+        total = np.maximum(shares.sum(axis=1, keepdims=True), 1)
         return completions, (top + np.log(total))[:, 0], shares / total
 
 
-def _counted(block: RowBlock) -> tuple[Rows, Floats]:
-    """The values, emptied where a row is not used, and the weights."""
-    return np.where(block.used[:, None], block.values, np.nan), block.frequencies
+def _counted(block: RowBlock) -> RowBlock:
+    """The block with its values emptied where a row is not used, and with a weight for every row."""
+    return replace(
+        block, values=np.where(block.used[:, None], block.values, np.nan), weights=block.frequencies
+    )
 
 
 class ReferenceBackend(Backend):
+    features = frozenset([LEVELS])
+
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
         components, centres, labels = request
         centres = components.means if centres is None else centres
         m, k, d = centres.shape
-        rows, weights = _counted(block)
-        stats = Stats(centres, components.form, *map(np.zeros, [(m, k), (m, k, d), (m, k, d, d), (m,), (m,)]))
+        extras = {name: np.zeros(part.shape) for name, part in components.extras.items()}
+        stats = Stats(
+            centres,
+            components.form,
+            *map(np.zeros, [(m, k), (m, k, d), (m, k, d, d), (m,), (m,)]),
+            extras=extras,
+        )
+        used, block = block.used, _counted(block)
+        weights = block.weights
         for model in range(m):
-            completions, logpdf, posterior = _expect(rows, components, model)
+            completions, logpdf, posterior = _expect(block, components, model)
             if labels is None:
-                stats.loglik[model] = weights @ logpdf
-                stats.log_certainty[model] = weights @ np.log(posterior.max(axis=1))
+                stats.loglik[model] = weights[used] @ logpdf[used]
+                stats.log_certainty[model] = weights @ np.log(
+                    np.where(posterior.any(axis=1), posterior.max(axis=1), 1)
+                )
             else:
                 posterior = np.eye(k)[labels[model]]
+            if LEVELS in extras:
+                extras[LEVELS][model] = (weights * posterior.T) @ _indicators(
+                    block.codes, extras[LEVELS].shape[-1]
+                )
             for j, completion in enumerate(completions):
                 shares = weights * posterior[:, j]
                 deviations = completion.rows - centres[model, j]
@@ -95,7 +123,8 @@ class ReferenceBackend(Backend):
         posterior: bool = False,
         fill: bool = False,
     ) -> Scores:
-        completions, logpdf, shares = _expect(rows := block.values, components, 0)
+        rows = block.values
+        completions, logpdf, shares = _expect(block, components, 0)
         scores = Scores(logpdf, posterior=shares if posterior else None)
         if labels:
             scores = scores._replace(labels=shares.argmax(axis=1), certainty=shares.max(axis=1))
@@ -111,7 +140,7 @@ class ReferenceBackend(Backend):
         return scores._replace(filled=filled, variances=variances)
 
     def survey(self, block: RowBlock) -> Survey:
-        rows, weights = _counted(block)
+        rows, weights = _counted(block).values, block.frequencies
         missing = np.isnan(rows)
         cell_weights = weights[:, None] * ~missing
         values = np.where(np.isfinite(rows), rows, 0).astype(np.float64)

@@ -1,17 +1,17 @@
 """Sources feed rows to the EM loop."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, cast
 
 from gaussmix._types import Column, Names
-from gaussmix.backends import choose
 from gaussmix.errors import InputWarning, warn
-from gaussmix.sources.base import Source
+from gaussmix.sources.base import Source, backend_for
 from gaussmix.sources.chunks import ChunkSource
 from gaussmix.sources.memory import ArraySource
 from gaussmix.tables import Reader
+from gaussmix.tables.reader import asked_categories
 
 __all__ = ["Source", "open_source"]
 
@@ -23,29 +23,40 @@ def open_source(
     columns: Column | Iterable[Column] | None = None,
     sample_weight: Any = None,
     names: Names = None,
+    categorical: Any = None,
     device: str | None = None,
     threads: int | None = None,
 ) -> Iterator[Source]:
-    """Yield any kind of data as a source. Where the data has names and ``columns`` is None, ``names`` picks them."""
+    """Yield any kind of data as a source. Where the data has names and ``columns`` is None, ``names`` picks them.
+
+    ``categorical`` is that of ``fit``, or the levels of the model that gave ``names``.
+    """
+    categorical = asked_categories(categorical)
     if isinstance(data, Source):
-        if columns is not None or sample_weight is not None or device is not None:
+        if (
+            columns is not None
+            or sample_weight is not None
+            or device is not None
+            or (categorical and not isinstance(categorical, Mapping))
+        ):
             raise ValueError(
-                "The data is already open. Choose its columns, weights and device where you open it."
+                "The data is already open. Choose its columns, categories, weights and device where you open it."
             )
         yield data
         return
-    with _opened(data, columns, sample_weight, names, device, threads) as source:
+    weight_column, weights = (
+        (sample_weight, None) if isinstance(sample_weight, str) else (None, sample_weight)
+    )
+    with _opened(
+        data, Reader(columns, names, weight_column, None, categorical), weights, device, threads
+    ) as source:
         for note in source.notes:
             warn(note, InputWarning)
         yield source
 
 
-def _opened(
-    data: Any, columns: Any, weights: Any, names: Names, device: str | None, threads: int | None
-) -> Source:
-    backend = choose(data, device=device, threads=threads)
-    weight_column, weights = (weights, None) if isinstance(weights, str) else (None, weights)
-    reader = Reader(columns, names, weight_column)
+def _opened(data: Any, reader: Reader, weights: Any, device: str | None, threads: int | None) -> Source:
+    backend = backend_for(data, reader.categorical, device, threads)
     if type(data).__module__.startswith("dask."):
         from gaussmix.sources.dask import DaskSource
 
@@ -54,12 +65,16 @@ def _opened(
     if _is_paths(data):
         from gaussmix.sources.files import open_files
 
-        chosen = names if columns is None else reader.columns
-        source = open_files(data, columns=chosen, weight_column=weight_column, device=device, threads=threads)
+        chosen = reader.names if reader.columns is None else reader.columns
+        source = open_files(
+            data, columns=chosen, weight_column=reader.weight_column, device=device, threads=threads
+        )
     elif _is_chunks(data):
         source = ChunkSource(data, reader, backend)
     else:
-        return ArraySource(backend.place(reader.read(data, weights)), reader.names, backend)
+        if reader.categorical:
+            reader.levels = reader.tally(data, weights).levels()
+        return ArraySource(backend.place(reader.read(data, weights)), reader.names, backend, reader.levels)
     with ExitStack() as unless_kept:
         unless_kept.callback(source.close)
         if weights is not None:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Names
-from gaussmix.backends import Backend
-from gaussmix.errors import column_label, infinite_value
-from gaussmix.stats import Components, Request, Stats, Survey
+from gaussmix.backends import Backend, choose
+from gaussmix.errors import InputError, column_label, infinite_value
+from gaussmix.stats import LEVELS, Components, Request, Stats, Survey
 from gaussmix.tables import RowBlock
+from gaussmix.tables.levels import NO_LEVELS, Levels, numeric_positions
 
 _SCORED_AT_ONCE = 2**18
 # Beyond these, sums of squares overflow, or the variance floor underflows.
@@ -36,16 +37,29 @@ class Block(NamedTuple):
     backend: Backend
 
 
+def backend_for(data: Any, categorical: Any, device: str | None, threads: int | None) -> Backend:
+    """The back end for these rows, if it can do what is asked of it."""
+    backend = choose(data, device=device, threads=threads)
+    if categorical and not backend.supports({LEVELS}):
+        raise InputError(
+            "The GPU back end does not fit categorical columns.",
+            "Leave out {device} and keep the rows on the host, or leave out {categorical}.",
+        )
+    return backend
+
+
 class Source(ABC):
     """A new kind of source supplies ``reduce``; all that a fit needs follows from it.
 
     Attributes:
         names: The columns' names, if they have any.
+        levels: Those of the categorical columns, by position. Blocks hold these columns as codes.
         notes: What was assumed or left out in reading the rows, a sentence each.
         keeps_order: Whether every pass so far has given the rows in the same order.
     """
 
     names: Names = None
+    levels: Levels = NO_LEVELS
     notes: tuple[str, ...] = ()
     keeps_order = True
 
@@ -75,9 +89,10 @@ class Source(ABC):
     @cached_property
     def survey(self) -> Survey:
         """The survey of all rows. Rows that cannot be fitted are refused here."""
-        survey = self.reduce(_survey)
+        survey = self.reduce(partial(_survey, sum(map(len, self.levels.values()))))
+        numeric = numeric_positions(len(survey.mean) + len(self.levels), self.levels)
         if survey.infinite:
-            raise infinite_value(*survey.infinite, self.names)
+            raise infinite_value(survey.infinite[0], numeric[survey.infinite[1]], self.names)
         if not survey.length:
             raise ValueError("The data has no rows. Pass at least one.")
         if not survey.n_rows:
@@ -95,7 +110,7 @@ class Source(ABC):
         }
         for message, columns in faults.items():
             if columns.any():
-                raise ValueError(message.format(column_label(int(columns.argmax()), self.names)))
+                raise ValueError(message.format(column_label(numeric[columns.argmax()], self.names)))
         return survey
 
     def take(self, positions: Ints) -> RowBlock:
@@ -129,8 +144,24 @@ def _accumulate(request: Request, block: Block) -> Stats:
     return block.backend.accumulate(block.rows, request)
 
 
-def _survey(block: Block) -> Survey:
-    return block.backend.survey(block.rows)
+def _survey(n_levels: int, block: Block) -> Survey:
+    rows = block.rows
+    if rows.codes is None:
+        return block.backend.survey(rows)
+    numbers = Survey(len(rows), 0, 0, 0.0, np.zeros(0), np.zeros(0), np.zeros(0))
+    if rows.values.shape[1]:
+        numbers = block.backend.survey(replace(rows, codes=None))
+    weights = rows.frequencies
+    gaps = np.isnan(rows.values).sum(axis=1) + (rows.codes < 0).sum(axis=1)
+    return replace(
+        numbers,
+        n_rows=int(np.count_nonzero(weights)),
+        n_missing=int(gaps[weights > 0].sum()),
+        total=float(weights.sum()),
+        levels=np.sum(
+            [np.bincount(column + 1, weights, n_levels + 1)[1:] for column in rows.codes.T], axis=0
+        ),
+    )
 
 
 def _take(positions: Ints, block: Block) -> list[RowBlock]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from gaussmix._types import Floats
 from gaussmix.backends import Backend
+from gaussmix.errors import located
 from gaussmix.sources.base import Block, Source, Sum
 from gaussmix.tables import Reader, RowBlock, as_weights
 
@@ -90,19 +91,23 @@ class ChunkSource(RereadSource):
                 "The data's first item is flat, and may be one row or a chunk of one column. "
                 "Put rows in one array or list, and give each chunk the shape (n, d)."
             )
-        self._step = max(_BLOCK_CELLS // reader.read(first).values.shape[1], 256)
-        self.names = reader.names
+        if reader.categorical:
+            self.levels = reader.levels = reduce(add, self._each(reader.tally)).levels()
+        reader.read(first)
+        self.names, self._step = reader.names, max(_BLOCK_CELLS // (reader.width or 1), 256)
+
+    def _each(self, read: Callable[[Any], Result]) -> Iterator[Result]:
+        for number, chunk in enumerate(self._chunks):
+            try:
+                if _has_rows(chunk):
+                    yield read(chunk)
+            except ValueError as error:
+                raise located(f"Chunk {number}", error) from None
 
     def chunks(self) -> Iterator[RowBlock]:
         length = total = 0
         ends: list[int] = []
-        for number, chunk in enumerate(self._chunks):
-            if not _has_rows(chunk):
-                continue
-            try:
-                rows = self._reader.read(chunk).each(np.asarray)
-            except ValueError as error:
-                raise ValueError(f"Chunk {number}: {error}") from None
+        for rows in self._each(lambda chunk: self._reader.read(chunk).each(np.asarray)):
             length += len(rows)
             ends = [ends[0] if ends else checksum(rows[:1]), checksum(rows[-1:])]
             for start in range(0, len(rows), self._step):

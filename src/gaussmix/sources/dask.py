@@ -18,6 +18,7 @@ from gaussmix.distributions.lazy import in_partition, is_array, whole_rows, with
 from gaussmix.sources.base import Block, Source, Sum
 from gaussmix.sources.chunks import checksum
 from gaussmix.tables import Reader, as_weights
+from gaussmix.tables.levels import Tallies
 
 FAN_IN = 16
 
@@ -37,7 +38,7 @@ class DaskSource(Source):
         self, data: Any, reader: Reader, weights: Any, device: str | None, threads: int | None
     ) -> None:
         data = whole_rows(data)
-        reader.read(without_rows(data))
+        (reader.tally if reader.categorical else reader.read)(without_rows(data))
         self.names, self._reader = reader.names, reader
         if self.names and data.ndim == 2 and not is_array(data):
             # Dask then need not read the other columns.
@@ -62,6 +63,8 @@ class DaskSource(Source):
             self._graph |= graph
             for inputs, key in zip(self._inputs, keys, strict=True):
                 inputs.append(TaskRef(key))
+        if reader.categorical:
+            self.levels = reader.levels = self._summed(partial(_tally, reader))[0].levels()
 
     def _lengths(self, data: Any, keys: list[Any]) -> list[int]:
         if is_array(data) and not np.isnan(data.shape[0]):
@@ -71,12 +74,20 @@ class DaskSource(Source):
         return list(self._get(self._graph | counts, list(counts)))
 
     def reduce(self, task: Callable[[Block], Sum]) -> Sum:
+        # Persisted rows cannot change, which saves reading them a second time for a checksum.
+        checked = not all(map(_is_stored, self._graph.values()))
+        total, found = self._summed(partial(_on_partition, task, self._reader, self._choose, checked))
+        if self._checksum not in (None, found):
+            raise _changed()
+        self._checksum = found
+        return total
+
+    def _summed(self, run: Callable[..., tuple[Sum, int]]) -> tuple[Sum, int]:
+        """Add up the results and checksums of ``run(start, part, weights)`` over the partitions."""
         token, graph = uuid4().hex, dict(self._graph)
         # As a node of its own, the task with its models goes to each worker once.
         shared = f"gaussmix-models-{token}"
-        # Persisted rows cannot change, which saves reading them a second time for a checksum.
-        checked = not all(map(_is_stored, self._graph.values()))
-        graph[shared] = DataNode(shared, partial(_on_partition, task, self._reader, self._choose, checked))
+        graph[shared] = DataNode(shared, run)
         level: list[Any] = []
         for place, inputs in zip(self._places, self._inputs, strict=True):
             level.append(key := (f"gaussmix-pass-{token}", place.number))
@@ -86,12 +97,8 @@ class DaskSource(Source):
             for first in range(0, len(below), FAN_IN):
                 level.append(key := (f"gaussmix-sum-{token}", len(graph)))
                 graph[key] = Task(key, _added, *map(TaskRef, below[first : first + FAN_IN]))
-        total: Sum
-        total, found = self._get(graph, level)[0]
-        if self._checksum not in (None, found):
-            raise _changed()
-        self._checksum = found
-        return total
+        summed: tuple[Sum, int] = self._get(graph, level)[0]
+        return summed
 
 
 def _partitions(collection: Any) -> tuple[Graph, list[Any]]:
@@ -132,7 +139,13 @@ def _aligned(weights: Any, lengths: tuple[int, ...]) -> Any:
 
 def _apply(run: Callable[..., Any], number: int, start: int, length: int, *inputs: Any) -> Any:
     with in_partition(number):
-        return run(start, length, *inputs)
+        if len(inputs[0]) != length:
+            raise _changed()
+        return run(start, *inputs)
+
+
+def _tally(reader: Reader, start: int, part: Any, weights: Any = None) -> tuple[Tallies, int]:
+    return reader.tally(part, weights), 0
 
 
 def _on_partition(
@@ -141,12 +154,9 @@ def _on_partition(
     choose: Callable[[Any], Backend],
     checked: bool,
     start: int,
-    length: int,
     part: Any,
     weights: Any = None,
 ) -> tuple[Sum, int]:
-    if len(part) != length:
-        raise _changed()
     rows = reader.read(part, weights)
     return task(Block(rows, start, choose(rows.values))), checksum(rows) if checked else 0
 

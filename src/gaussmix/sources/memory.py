@@ -7,11 +7,14 @@ from gaussmix._types import Names
 from gaussmix.backends import Backend, choose
 from gaussmix.sources.base import Block, Source, Sum
 from gaussmix.tables import RowBlock, as_weights
+from gaussmix.tables.levels import NO_LEVELS, Levels
 
 
 class ArraySource(Source):
-    def __init__(self, rows: RowBlock, names: Names = None, backend: Backend | None = None) -> None:
-        self.rows, self.names, self.backend = rows, names, backend or choose()
+    def __init__(
+        self, rows: RowBlock, names: Names = None, backend: Backend | None = None, levels: Levels = NO_LEVELS
+    ) -> None:
+        self.rows, self.names, self.backend, self.levels = rows, names, backend or choose(), levels
 
     def weigh(self, sample_weight: object) -> None:
         self.rows = replace(self.rows, weights=as_weights(sample_weight, len(self.rows)))

@@ -12,7 +12,7 @@ from gaussmix._types import Floats, Rows
 
 # These compare equal to native byte order only.
 FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
-_GAP_TYPES = ("NoneType", "NAType", "MaskedConstant")
+GAP_TYPES = ("NoneType", "NAType", "MaskedConstant")
 _KINDS = {"c": "complex numbers", "U": "text", "S": "text", "T": "text", "M": "dates", "m": "durations"}
 _DEVICE_ARRAYS = (("torch", "Tensor"), ("cupy", "ndarray"))
 
@@ -60,6 +60,14 @@ def as_array(data: Any, what: str) -> NDArray[Any]:
         raise ValueError(f"{what} has rows of unequal length. Mark each gap with NaN.") from None
 
 
+def as_cells(data: Any, what: str) -> NDArray[Any]:
+    """As ``as_array``, for values that may be text: NumPy would make text of the numbers and gaps beside it."""
+    if is_instance(data, "numpy.ma", "MaskedArray"):
+        return np.where(np.ma.getmaskarray(data), np.array(None), data.data.astype(object))
+    values = as_array(data, what)
+    return np.array(data, object) if values.dtype.kind in "SU" and isinstance(data, list | tuple) else values
+
+
 def as_floats(values: NDArray[Any], refusal: Callable[[str, tuple[int, ...]], str]) -> Rows:
     """Return float32 or float64 as it is, and other real numbers as float64.
 
@@ -74,7 +82,7 @@ def as_floats(values: NDArray[Any], refusal: Callable[[str, tuple[int, ...]], st
     if kind != "O":
         raise ValueError(refusal(_KINDS.get(kind, f"values of type {values.dtype}"), ()))
     kinds = set(map(type, values.flat))
-    gaps = {kind for kind in kinds if kind.__name__ in _GAP_TYPES}
+    gaps = {kind for kind in kinds if kind.__name__ in GAP_TYPES}
     if strays := {kind for kind in kinds - gaps if not _is_real(kind)}:
         index, stray = next(cell for cell in np.ndenumerate(values) if type(cell[1]) in strays)
         raise ValueError(refusal(f"{stray!r:.40} ({type(stray).__name__})", index))

@@ -18,10 +18,13 @@ class RowBlock:
     Attributes:
         values: (n, d) float32 or float64 in any layout, with NaN for a gap. n may be 0.
         weights: (n,) float64. None means all ones.
+        codes: (n, c) contiguous int32, for categorical columns. Each cell's place among all their levels, laid
+            end to end, or −1 for a gap. With these, d may be 0.
     """
 
     values: Any
     weights: Any = None
+    codes: Any = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -43,7 +46,8 @@ class RowBlock:
     @property
     def frequencies(self) -> Floats:
         """The weight of each row that is *used*: one with a positive weight and an observed cell. Others get 0."""
-        return np.where(np.isnan(self.values).all(axis=1), 0.0, 1.0 if self.weights is None else self.weights)
+        empty = np.isnan(self.values).all(axis=1) & (self.codes is None or (self.codes < 0).all(axis=1))
+        return np.where(empty, 0.0, 1.0 if self.weights is None else self.weights)
 
     @property
     def used(self) -> Mask:

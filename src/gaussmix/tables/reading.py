@@ -1,16 +1,23 @@
 """Turning what the user gave into rows: all of it for a fit, or the columns that a model knows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Column, Names
-from gaussmix.tables.arrays import FLOAT_TYPES, as_array, as_floats, as_weights, is_instance, on_device
-from gaussmix.tables.block import RowBlock
+from gaussmix.tables.arrays import (
+    FLOAT_TYPES,
+    as_array,
+    as_cells,
+    as_floats,
+    is_instance,
+    on_device,
+)
 from gaussmix.tables.columns import checked_names, listing, positions
-from gaussmix.tables.frames import Frame, as_frame
+from gaussmix.tables.frames import Frame, as_frame, by_position
+from gaussmix.tables.levels import Levels
 
 
 class Table(NamedTuple):
@@ -41,13 +48,15 @@ def as_table(data: Any, columns: Column | Iterable[Column] | None = None) -> Tab
         values = values[:, None] if values.ndim == 1 else values
         if values.ndim != 2:
             raise ValueError(f"The data has shape {tuple(values.shape)}. Pass a 2-D table: rows by columns.")
-        chosen = _chosen(columns, None, values.shape[1])
+        chosen = chosen_columns(columns, None, values.shape[1])
         return Table(_numbers(values if columns is None else values[:, _indexer(chosen)], chosen), None)
-    chosen = _chosen(columns, frame.labels, len(frame.labels))
+    chosen = chosen_columns(columns, frame.labels, len(frame.labels))
+    return Table(frame.rows(chosen), names_of(frame, chosen))
+
+
+def names_of(frame: Frame, chosen: list[int]) -> Names:
     labels = [frame.labels[position] for position in chosen]
-    named = all(isinstance(label, str) for label in labels)
-    names = checked_names(labels, len(labels)) if named else None
-    return Table(frame.rows(chosen), names)
+    return checked_names(labels, len(labels)) if all(isinstance(label, str) for label in labels) else None
 
 
 def column_names(data: Any) -> list[Any] | None:
@@ -56,54 +65,27 @@ def column_names(data: Any) -> list[Any] | None:
     return None if frame is None else frame.labels
 
 
-class Reader:
-    """Reads a table, or chunks of one, for a fit. The first settles the columns, and later ones are matched to it.
-
-    Args:
-        columns: Those that were asked for. None means a model's ``names``, or else all but the weights.
-        weight_column: The column that holds each row's weight.
-        width: The number of columns, if earlier chunks have settled it and the ``names``.
-    """
-
-    def __init__(
-        self, columns: Any, names: Names, weight_column: str | None, width: int | None = None
-    ) -> None:
-        self.columns = list(columns) if isinstance(columns, Iterator) else columns
-        self.names, self.weight_column, self.width = names, weight_column, width
-
-    def read(self, chunk: Any, weights: Any = None) -> RowBlock:
-        labels, columns = column_names(chunk) or [], self.columns
-        by_name = self.names and any(isinstance(label, str) for label in labels)
-        if self.weight_column is not None:
-            weights = as_table(chunk, self.weight_column).rows
-            if columns is None and not by_name:
-                columns = [j for j, label in enumerate(labels) if label != self.weight_column]
-        if self.width is None:
-            rows, self.names = as_table(chunk, self.names if by_name and columns is None else columns)
-            self.width = rows.shape[1]
-        else:
-            chosen = chunk if by_name or columns is None else as_table(chunk, columns).rows
-            rows = matched(chosen, self.names, self.width)
-        return RowBlock(rows, as_weights(weights, len(rows)))
-
-
-def matched(data: Any, names: Names, d: int) -> Any:
+def matched(data: Any, names: Names, d: int, levels: Levels | None = None) -> Any:
     """Return the (n, d) rows that a model of these columns reads.
 
     A frame is matched by name where both have names, and everything else by position. A flat
-    vector is one row, unless the model has one column.
+    vector is one row, unless the model has one column. A column with ``levels`` holds their numbers.
     """
-    if _is_rows(data) and data.shape[1] == d:
+    if not levels and _is_rows(data) and data.shape[1] == d:
         return data
     if frame := frame_for(data, names, d):
-        return frame.rows(places(frame, names, d))
-    values = _unlabelled(data)
+        return frame.rows(places(frame, names, d), levels)
+    rows = shaped_rows(as_cells(data, "The data") if levels else _unlabelled(data), names, d)
+    return by_position(rows).rows(list(range(d)), levels) if levels else _numbers(rows, list(range(d)))
+
+
+def shaped_rows(values: Any, names: Names, d: int) -> Any:
     rows = (
         values.reshape(-1, 1) if d == 1 and values.ndim < 2 else values[None] if values.ndim == 1 else values
     )
     if rows.ndim != 2 or rows.shape[1] != d:
         raise _mismatch(tuple(values.shape), names, d)
-    return _numbers(rows, list(range(d)))
+    return rows
 
 
 def frame_for(data: Any, names: Names, d: int) -> Frame | None:
@@ -148,7 +130,7 @@ def _unlabelled(data: Any) -> Any:
     return data if on_device(data) else as_array(data, "The data")
 
 
-def _chosen(columns: Column | Iterable[Column] | None, labels: list[Any] | None, d: int) -> list[int]:
+def chosen_columns(columns: Column | Iterable[Column] | None, labels: list[Any] | None, d: int) -> list[int]:
     chosen = list(range(d)) if columns is None else positions(columns, labels, d)
     if not chosen:
         raise ValueError("The data has no columns. Pass at least one.")

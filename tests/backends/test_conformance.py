@@ -1,0 +1,120 @@
+"""Every rule, in every form, on every kind of row, takes the same steps on every back end.
+
+A new feature joins by adding a line to one of the four tables.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from gaussmix import _native
+from gaussmix.backends.native import NativeBackend
+from gaussmix.backends.reference import ReferenceBackend
+from gaussmix.covariance import Form
+from gaussmix.fitting.em.batch import join, pick
+from gaussmix.fitting.em.loop import expect, from_partition, run
+from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
+from gaussmix.fitting.rules.prior import Conjugate
+from gaussmix.fitting.rules.variational import VariationalBayes
+from gaussmix.sources.chunks import RereadSource
+from gaussmix.tables import RowBlock
+
+N, D, K = 90, 3, 3
+REGULARISER = Regulariser.adding(0.0, D, NativeBackend())
+RNG = np.random.default_rng(0)
+LABELS = np.arange(N, dtype=np.int32) % K
+PLAIN = RowBlock(RNG.normal(size=(N, D)) + 1.5 * np.eye(K, D)[LABELS])
+WEIGHTS = RNG.uniform(0.5, 2, N) * (RNG.random(N) > 0.1)
+GAPS = RNG.random((N, D)) < 0.15
+GAPS[:2] = True
+
+
+def prior(form):
+    scale = np.ones((1, 1, D)) if form is Form.DIAGONAL else np.eye(D)[None, None]
+    return Conjugate(0.1, D + 2.0, np.zeros(D), scale, False)
+
+
+def native(target):
+    backend = NativeBackend()
+    backend.target = target
+    return backend
+
+
+RULES = {
+    "likelihood": lambda family: MaximumLikelihood(family, REGULARISER),
+    "prior": lambda family: MaximumLikelihood(family, REGULARISER, prior(family.form)),
+    "variational": lambda family: VariationalBayes(family, REGULARISER, prior(family.form), 1.0, N),
+}
+FORMS = {"diagonal": "VVI", "tied": "EEE", "full": "VVV"}
+FIELDS = {
+    "values": PLAIN,
+    "weights": replace(PLAIN, weights=WEIGHTS),
+    "gaps": replace(PLAIN, values=np.where(GAPS, np.nan, PLAIN.values)),
+    "float32 by columns": replace(PLAIN, values=np.asfortranarray(PLAIN.values, np.float32)),
+    "weightless extremes": RowBlock(
+        np.where(WEIGHTS[:, None] > 0, PLAIN.values, [1e300, np.nan, np.inf]), WEIGHTS
+    ),
+}
+BACKENDS = {target: native(target) for target in _native.targets()}
+
+
+class Cut(RereadSource):
+    def __init__(self, rows, backend, size):
+        self.rows, self.backend, self.size = rows, backend, size
+
+    def chunks(self):
+        return (self.rows[start : start + self.size] for start in range(0, N, self.size))
+
+
+def steps(source, rule, start, count):
+    """The last state, and the objectives on the way. Four steps include a leap."""
+    states = [expect(source, start)]
+
+    def never(step, state, trajectory):
+        states.append(state)
+        return np.zeros(len(state.objective), bool)
+
+    run(source, rule, states[0], max_iter=count, stop=never, accelerate=True)
+    return states[-1], np.array([state.objective for state in states])
+
+
+def assert_same(found, expected):
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys()
+        found, expected = tuple(found.values()), tuple(expected.values())
+    if isinstance(expected, tuple):
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair)
+    elif isinstance(expected, np.ndarray):
+        assert_allclose(found, expected, rtol=1e-9, atol=1e-10)
+    else:
+        assert found is expected
+
+
+@pytest.mark.parametrize("fields", FIELDS)
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("rule", RULES)
+def test_conformance(rule, form, fields):
+    rule, rows = RULES[rule](Family.named(FORMS[form], D)), FIELDS[fields]
+    labels = np.stack([LABELS, np.where(np.arange(N) < 30, 0, LABELS)])
+    reference = Cut(rows, ReferenceBackend(), N)
+    start = from_partition(reference, rule, labels, K)
+    expected, objectives = steps(reference, rule, start, 4)
+    assert expected.estimate.form is rule.form
+    assert (np.diff(objectives, axis=0) > -1e-9).all()
+    assert (objectives[-1] > objectives[0]).all()
+    scores = reference.backend.evaluate(
+        rows[rows.used], pick(expected.estimate, [0]).components, posterior=True
+    )
+    assert_allclose(rows.frequencies[rows.used] @ scores.logpdf, expected.loglik[0])
+
+    for backend in BACKENDS.values():
+        # Neither the cutting of the rows nor the other models of a batch may matter.
+        source = Cut(rows, backend, 37)
+        assert_same(from_partition(source, rule, labels, K), start)
+        assert_same(join([steps(source, rule, pick(start, [m]), 4)[0] for m in range(2)]), expected)
+        found = backend.evaluate(rows[rows.used], pick(expected.estimate, [0]).components, posterior=True)
+        assert_same(tuple(found), tuple(scores))
