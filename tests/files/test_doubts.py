@@ -124,7 +124,7 @@ def saved(write):
         ("é\n1\n", {"encoding": "ascii"}, "not valid ascii"),
         (gzip.compress(f"a,b\n{BODY}".encode())[:-9], {}, "cut short"),
         (saved(pd.DataFrame({"a": [1.0]}).to_parquet)[:-9], {}, "cut short"),
-        (saved(pd.DataFrame({"a": [1.0]}).to_excel)[:-90], {}, "not a workbook"),
+        (saved(pd.DataFrame({"a": [1.0]}).to_excel)[:-90], {}, "cut short"),
         (saved(lambda file: np.save(file, np.eye(3)))[:-9], {}, "cut short"),
         (saved(lambda file: np.save(file, np.zeros((2, 2, 2)))), {}, "shape"),
         (saved(lambda file: np.save(file, np.array([[{}]]))), {}, "holds object"),

@@ -12,6 +12,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from gaussmix.errors import InputError
+
 ROUNDS = int(os.environ.get("GAUSSMIX_FUZZ_ROUNDS", 150))
 fuzzing = settings(max_examples=ROUNDS, suppress_health_check=list(HealthCheck))
 
@@ -46,7 +48,7 @@ def survives(read, content, **options):
             names, rows, _ = read(content, **options)
         except ValueError as error:
             # Ours are plain, and say which file they mean.
-            assert type(error) is ValueError  # noqa: PT017
+            assert type(error) in (ValueError, InputError)  # noqa: PT017
             assert "table.csv" in str(error)  # noqa: PT017
             raise
         assert rows.size

@@ -11,7 +11,7 @@ from contextlib import suppress
 def check_destination(output: str | None, inputs: Iterable[str], overwrite: bool) -> None:
     """Refuse a file that cannot be written, or that is one of the inputs. None is standard output."""
     from gaussmix.atomic import descriptor
-    from gaussmix.files.opening import expand
+    from gaussmix.files.folders import expand
 
     streamed = output is None or descriptor(output) is not None
     if output is not None and not streamed:

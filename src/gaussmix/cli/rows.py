@@ -12,7 +12,7 @@ from gaussmix._types import Mask, Rows
 from gaussmix.cli.console import counting_rows, say_notes
 from gaussmix.cli.writers.base import Writer, retyped
 from gaussmix.errors import located
-from gaussmix.files.numbers import Cells, Notation
+from gaussmix.files.numbers import Cells
 from gaussmix.files.table import BATCH_CELLS, Batch, Table
 
 _BATCH_BYTES = 1 << 24  # of carried cells, of which a writer makes a few copies
@@ -51,8 +51,9 @@ def extend_rows(
             on_rows(done := done + len(rows))
             columns = [batch.columns[j] for j in range(len(table.kinds))]
             if table.is_text:
+                batch.settled(targets)
                 for j in *positions, *targets:
-                    columns[j] = _with_points(columns[j], batch.table.notation)
+                    columns[j] = batch.plain(j)  # with a decimal point, as the results beside them have
                 for j, position in enumerate(() if writer.keeps_text else positions):
                     columns[position] = pa.array(rows[:, j], from_pandas=True)
             if repeats > 1:
@@ -75,12 +76,6 @@ def _slices(table: Table, width: int, repeats: int) -> Iterator[Batch]:
         row_bytes = sum(cells.nbytes for cells in batch.columns.values()) // max(len(batch), 1)
         step = max(min(BATCH_CELLS // width, _BATCH_BYTES // (row_bytes + 1)) // repeats, 1)
         yield from (batch.slice(start, start + step) for start in range(0, len(batch) or 1, step))
-
-
-def _with_points(cells: Cells, notation: Notation) -> Cells:
-    """The model's columns get a decimal point, as the results beside them have."""
-    cells = pc.utf8_trim_whitespace(cells)
-    return notation.plain(cells) if notation.decimal == "," or notation.grouped else cells
 
 
 def _without_views(kind: Any) -> Any:

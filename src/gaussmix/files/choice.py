@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from gaussmix._types import Column, Names, Rows
+from gaussmix.errors import InputError, Note
 from gaussmix.files.table import Kind, Table
 from gaussmix.tables import positions
 from gaussmix.tables.columns import listing
@@ -30,9 +31,11 @@ def require_distinct(table: Table, chosen: Sequence[int]) -> None:
     for j in chosen:
         if first.setdefault(name := table.name(j), j) != j:
             line = f", {table.place} {table.header_line}" if table.header_line else ""
-            raise ValueError(
+            raise InputError(
                 f"{table.label}{line}: columns {first[name]} and {j} (counting from 0) are both named "
-                f"{name!r}. Rename one, or give its position to --exclude."
+                f"{name!r}. Rename one.",
+                "Or leave it out by its position, with {exclude}.",
+                exclude=j,
             )
 
 
@@ -75,9 +78,10 @@ class Choice:
         """The chosen columns' names. A choice that cannot be fitted is refused here."""
         table, chosen = self._table, self.columns()
         if not chosen:
-            raise ValueError(
-                f"{table.label} has no numeric column left to fit; its columns are {listing(table.names())}. "
-                "If it was misread, pass --delimiter or --skip-rows. --columns shows why a column is not numeric."
+            raise InputError(
+                f"{table.label} has no numeric column left to fit; its columns are {listing(table.names())}.",
+                "If it was misread, pass {delimiter} or {skip_rows}.",
+                "Asking for a column with {columns} shows why it is not numeric.",
             )
         require_distinct(table, chosen)
         # Without a header, columns that were picked or reordered need names too, to be found again.
@@ -101,10 +105,9 @@ class Choice:
         if not self._asked:
             for j, values in zip(chosen[:1000], first_rows[:10_000].T, strict=False):
                 if guess := _looks_like(table.name(j), values[~np.isnan(values)]):
-                    notes.append(
-                        f"Used {table.column_label(j)}, which looks like {guess}. "
-                        "If it is not a measurement, leave it out with --exclude (in Python, by columns=)."
-                    )
+                    text = f"Used {table.column_label(j)}, which looks like {guess}."
+                    remedy = "If it is not a measurement, leave it out with {exclude}, or list the others in {columns}."
+                    notes.append(Note(text, remedy, exclude=table.name(j)))
         return notes
 
 

@@ -8,12 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaussmix.files.layout import Record, find_layout, is_remark, quoted
-from gaussmix.files.numbers import ANY_NUMBER, joined
-from gaussmix.files.table import Batch, Kind, Table
+from gaussmix.errors import InputError, Note
+from gaussmix.files.layout import Layout, find_layout
+from gaussmix.files.numbers import ANY_NUMBER, WITH_UNIT, count, is_number, joined, may_mark_gap
+from gaussmix.files.records import Record, quoted
+from gaussmix.files.table import BATCH_CELLS, Batch, Kind, Table
 
 HEAD_RECORDS = 400  # a title may be half as long
-_WITH_UNIT = r"^[$€£¥]\s?[-+]?[0-9.,]+$|^[-+]?[0-9][0-9.,]*\s?[^0-9.,\s]{1,5}$"
+_OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+_ADDRESS = rf"^(?:{_OCTET}\.){{3}}{_OCTET}$"  # 192.168.100.101 is not 192 billion
 
 
 class Grid(Table):
@@ -26,87 +29,115 @@ class Grid(Table):
     def _read(self) -> Iterator[Batch]:
         """Yield the rows from line ``self._start`` on."""
 
-    def _begin(self, head: Sequence[Record]) -> None:
+    def _lay_out(self, head: Sequence[Record], aligned: bool = False) -> Layout:
         if not head:
             raise ValueError(f"{self.label} has no rows: it is empty. Check the export that wrote it.")
         dialect = self.dialect
-        layout = find_layout(head, dialect.header, dialect.skip_rows is not None, self.notation.missing)
+        return find_layout(
+            head, dialect.header, dialect.skip_rows is not None, self.notation.missing, aligned
+        )
+
+    def _begin(self, layout: Layout, kinds: list[Kind] | None = None) -> None:
         self.header, self.header_line, self._start = layout.header, layout.header_line, layout.start
-        self.kinds = [Kind.EMPTY] * layout.width
+        self.kinds, self._numeric = kinds or [Kind.EMPTY] * layout.width, layout.numeric
         self.notes += layout.notes
-        self._remarks: list[Record] = []
+        self._once: dict[str, str] = {}  # notes that only the first line of their kind gets
         batches = map(self._judge, filter(len, self._read()))
         first = next(batches, None) or self._batch_of([])
+        # In a column of text, NA may be North America. It is a gap if the numbers' gaps are spelt so.
+        numbers = joined(first.columns[j] for j, kind in enumerate(self.kinds) if kind is not Kind.OTHER)
+        gaps = numbers.filter(self.notation.blanked(numbers).is_null())
+        self.notation.no_label.update(word.strip() for word in gaps.unique().to_pylist())
         self._batches = chain([first], batches)
 
     def batches(self, positions: Sequence[int] | None = None) -> Iterator[Batch]:
-        waiting: list[Batch] = []  # rows of bare delimiters, which count only if a row follows them
+        # Rows of bare delimiters count only if a row follows them.
+        vacant = first_vacant = 0
         for batch in self._batches:
-            end = _filled_length(batch)
-            if end:
-                yield from waiting
-                waiting.clear()
-            yield batch.slice(0, end)
-            waiting += [batch.slice(end, len(batch))] if end < len(batch) else []
-        if waiting:
-            self.notes.append(f"Skipped the empty rows at the end, from {self.place} {waiting[0].places[0]}.")
-        if self._remarks:
-            line, cells = self._remarks[0]
-            self.notes.append(f"Skipped comments among the rows, first on line {line}: {quoted(cells[0])}.")
+            if end := _filled_length(batch):
+                yield from self._vacant_rows(first_vacant, vacant)
+                vacant = 0
+            yield batch if end == len(batch) else batch.slice(0, end)
+            if end < len(batch):
+                first_vacant, vacant = (
+                    first_vacant if vacant else batch.places[end],
+                    vacant + len(batch) - end,
+                )
+        if vacant:
+            self.notes.append(f"Skipped the empty rows at the end, from {self.place} {first_vacant}.")
+        self.notes += self._once.values()
 
-    def _batch_of(self, records: Iterable[Record]) -> Batch:
-        """Gather records one by one, which copes with blank lines, comments and spare delimiters."""
-        width, rows, lines = len(self.kinds), [], []
+    def _vacant_rows(self, first: int, count: int) -> Iterator[Batch]:
+        step = BATCH_CELLS // len(self.kinds) + 1
+        for start in range(first, first + count, step):
+            places = np.arange(start, min(start + step, first + count))
+            cells = pa.chunked_array([pa.repeat("", len(places))])
+            yield Batch(self, dict.fromkeys(range(len(self.kinds)), cells), places)
+
+    def _is_comment(self, record: Record) -> bool:
+        """A line that begins with # or % is a comment, unless it fits the table as a row."""
+        cells, width, where = record.cells, len(self.kinds), f"{self.place} {record.line}"
+        if not record.signed or cells[0].strip().lower() in self.notation.missing:
+            return False
+        if 0 not in self._numeric and len(cells) >= width and not "".join(cells[width:]).strip():
+            measured = [cells[j].strip() for j in self._numeric]
+            is_vacant = all(cell.lower() in self.notation.missing for cell in measured)
+            if any(map(is_number, measured)) or (is_vacant and not record.is_prose):
+                if record.is_prose:
+                    text = f"Used {where}, which begins as a comment does but fits the table."
+                    note = Note(text, "If it is one, pass {skip_lines}.", skip_lines=[record.line])
+                    self._once.setdefault("signed row", note)
+                return False
+        shown = quoted(" ".join(cells).strip())
+        self._once.setdefault("comment", f"Skipped comments among the rows, first on {where}: {shown}.")
+        return True
+
+    def _rows_of(self, records: Iterable[Record]) -> Iterator[Record]:
+        """Leave out blank lines and comments, and drop spare delimiters."""
+        width = len(self.kinds)
         for record in records:
-            line, cells = record
-            if line < self._start or self.dialect.skips(line):
+            cells = record.cells
+            if record.line < self._start or self.dialect.skips(record.line) or self._is_comment(record):
                 continue
             if len(cells) != width or width == 1:
-                if not "".join(cells).strip() and (width > 1 or cells != [""]):
-                    continue
-                if is_remark(record):
-                    self._remarks = self._remarks or [record]
+                if record.is_blank and (width > 1 or cells != [""]):
                     continue
                 if len(cells) < width or "".join(cells[width:]).strip():
                     raise self._ragged(record)
-            rows.append(cells[:width])
-            lines.append(line)
-        columns = zip(*rows, strict=True) if rows else [()] * width
-        cells_by_position = {j: pa.chunked_array([column], pa.string()) for j, column in enumerate(columns)}
-        return Batch(self, cells_by_position, np.array(lines, np.int64))
+            yield record
+
+    def _batch_of(self, records: Iterable[Record]) -> Batch:
+        rows = list(self._rows_of(records))
+        width, n = len(self.kinds), len(rows)
+        cells = pa.chunked_array([[row.cells[j] for j in range(width) for row in rows]], pa.string())
+        columns = {j: cells.slice(j * n, n) for j in range(width)}
+        return Batch(self, columns, np.array([row.line for row in rows], np.int64))
 
     def _ragged(self, record: Record) -> ValueError:
-        line, cells = record
-        return ValueError(
-            f"{self.label}, line {line} has {len(cells)} {'cell' if len(cells) == 1 else 'cells'} where the "
-            f"table has {len(self.kinds)}: {quoted(' | '.join(cells))}. Correct the line, or leave it out "
-            f"with --skip-line {line}. If the table was misread, pass --delimiter or --skip-rows."
+        cells = record.cells
+        return InputError(
+            f"{self.label}, line {record.line} has {len(cells)} {'cell' if len(cells) == 1 else 'cells'} where "
+            f"the table has {len(self.kinds)}: {quoted(' | '.join(cells))}.",
+            "Correct the line, or leave it out with {skip_lines}.",
+            "If the table was misread, pass {delimiter} or {skip_rows}.",
+            skip_lines=list(range(record.line, record.last + 1)),
         )
 
     def _judge(self, batch: Batch) -> Batch:
-        """Decide what is still open: the kinds of columns that were empty, and the decimal mark."""
+        """Decide the kinds of the columns that were empty so far."""
         undecided = [j for j, kind in enumerate(self.kinds) if kind is Kind.EMPTY]
         if undecided:
             cells = self.notation.blanked(joined(batch.columns[j] for j in undecided))
-            numbers = pc.match_substring_regex(cells, ANY_NUMBER).fill_null(False)
-            n_numbers, n_filled = (
-                marks.to_numpy().reshape(len(undecided), -1).sum(axis=1)
-                for marks in (numbers, cells.is_valid())
+            numbers, addresses = (pc.match_substring_regex(cells, form) for form in (ANY_NUMBER, _ADDRESS))
+            counts = (
+                marks.fill_null(False).to_numpy().reshape(len(undecided), -1).sum(axis=1).tolist()
+                for marks in (numbers, addresses, cells.is_valid())
             )
-            for j, some, filled in zip(undecided, n_numbers, n_filled, strict=True):
+            for j, n_numbers, n_addresses, filled in zip(undecided, *counts, strict=True):
                 if filled:
-                    self.kinds[j] = Kind.NUMERIC if 2 * some >= filled else Kind.OTHER
-                if self.kinds[j] is Kind.OTHER:
-                    self._point_out(batch, j, bool(some))
-        if self.notation.decimal is None:
-            numeric = (batch.columns[j] for j, kind in enumerate(self.kinds) if kind is Kind.NUMERIC)
-            self.notation.settle(joined(numeric))
-            if self.notation.decimal == ",":
-                self.notes.append("Read commas in numbers as decimal marks.")
-            if self.notation.grouped:
-                self.notes.append(
-                    f"Read {'points' if self.notation.decimal == ',' else 'commas'} as thousands marks."
-                )
+                    self.kinds[j] = Kind.NUMERIC if 2 * n_numbers >= filled > n_addresses else Kind.OTHER
+                if self.kinds[j] is Kind.OTHER and n_addresses < filled:
+                    self._point_out(batch, j, bool(n_numbers))
         return batch
 
     def _point_out(self, batch: Batch, position: int, has_numbers: bool) -> None:
@@ -115,16 +146,18 @@ class Grid(Table):
         words = cells.filter(pc.invert(pc.match_substring_regex(cells, ANY_NUMBER)))
         if not len(words):
             return
-        if pc.all(pc.match_substring_regex(words, _WITH_UNIT)).as_py():
-            remedy = "remove the unit from its cells"
-        elif has_numbers and len(words.unique()) == 1:
-            remedy = f"pass --missing {quoted(words[0].as_py())}, if that marks a gap"
+        word = words[0].as_py()
+        if count(words, WITH_UNIT) == len(words):
+            remedy = "To use it, remove the unit from its cells."
+        elif has_numbers and len(words.unique()) == 1 and may_mark_gap(word):
+            remedy = "If that marks a gap, pass {missing}."
         else:
             return
-        self.notes.append(
-            f"{batch.where(pc.index(cells, words[0]).as_py(), position)}: {quoted(words[0].as_py())} is not "
-            f"a plain number, and most cells are like it, so the column counts as text. To use it, {remedy}."
+        text = (
+            f"{batch.where(pc.index(cells, word).as_py(), position)}: {quoted(word)} is not a plain number, "
+            "and most cells are like it, so the column counts as text."
         )
+        self.notes.append(Note(text, remedy, missing=word))
 
 
 def _filled_length(batch: Batch) -> int:

@@ -4,100 +4,106 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from typing import NamedTuple
 
-from gaussmix.files.numbers import is_number
+from gaussmix.errors import Note
+from gaussmix.files.numbers import BOUND, is_number
+from gaussmix.files.records import Record, later_half, quoted, usual_width
 
-_UNIT = re.compile(r"[(\[].*[)\]]|[kcmµn]?[gms]|min|mins|minutes|sec|%|°[CF]|[-:]+|")
+# What stands under a name: a unit, a rule, a type, or a survey tool's record of the question.
+_UNIT = re.compile(
+    r"[(\[{].*[)\]}]|[kcmµn]?[gms](?:/[a-zA-Z]{1,2}[23²³]?)?|min|mins|minutes|sec|%|°[CF]|[-:=]+|"
+    r"<[a-z]+>|(?:int|float|[fi])(?:32|64)|int|integer|float|double|numeric|continuous|discrete|string|"
+)
+_GAP_MARK = re.compile(r"[?.*]+")
 _TELLING = 500  # numeric columns, which is plenty to tell a header from a row
-
-
-class Record(NamedTuple):
-    line: int
-    cells: list[str]
+_SUBHEADINGS = 5  # rows of units, types and descriptions under the names
 
 
 class Layout(NamedTuple):
-    """``header`` has an entry for each column, and ``start`` is the first line that may hold a row."""
+    """``start`` is the first line that may hold a row, and ``numeric`` lists some columns of numbers."""
 
     header: tuple[str, ...] | None
     header_line: int
     width: int
     start: int
+    numeric: list[int]
     notes: list[str]
 
 
-def usual_width(records: Sequence[Record]) -> int:
-    """The commonest number of cells in the later records, which are the least likely to be titles."""
-    widths = Counter(len(record.cells) for record in records[len(records) // 2 :] if not is_remark(record))
-    return max(widths, key=lambda width: (widths[width], width), default=1)
-
-
-def is_remark(record: Record) -> bool:
-    """A comment or a code fence, as opposed to a cell such as ``#N/A``."""
-    return bool(record.cells) and record.cells[0].lstrip().startswith(("# ", "#\u00a0", "##", "```"))
-
-
 def find_layout(
-    records: Sequence[Record], header: bool | None, exact: bool, missing: Collection[str]
+    records: Sequence[Record], header: bool | None, exact: bool, missing: Collection[str], aligned: bool
 ) -> Layout:
-    """Lay out the first non-blank records. If ``exact``, nothing lies above the table."""
-    head = _Head([Record(line, [cell.strip() for cell in cells]) for line, cells in records], missing)
-    first = 0 if exact else head.first_row()
-    named: int | None
-    if header is False:
-        named, first = None, min(first, len(records) - 1)
-    elif exact:
-        named = 0 if header or head.first_row() > 0 or head.counts_columns(0) else None
-    else:
+    """Lay out the first non-blank records. If ``exact``, nothing lies above the table.
+
+    In ``aligned`` text, any comment of the right number of words would split as a header does.
+    """
+    head = _Head([r._replace(cells=[cell.strip() for cell in r.cells]) for r in records], missing, aligned)
+    first, named = head.first_row(), None
+    if exact and header is not False:
+        named = head.best_header(first) if head.records[0].is_remark else None
+        if named is None and (header or head.counts_columns(0) or (first and not head.records[0].is_remark)):
+            named = 0
+    elif header is not False:
         named = head.best_header(first)
-        first = min(first, len(records) - 1)
-        if named is None and (header or head.counts_columns(first)):
-            named = first
-    if named is None:
-        start = 0 if exact else next((i for i in range(first) if head.has_values(i)), first)
-        notes = head.skipped(range(start), "above the table")
-        if header is None:
-            notes.append(
-                f"Found no header, so line {head.records[start].line} is data and the columns go by "
-                "position, from 0. Pass --header if that line names them."
-            )
-        return Layout(None, 0, head.width, head.records[start].line, notes)
-    return head.under(named)
+        if named is None and (header or head.counts_columns(min(first, len(records) - 1))):
+            named = min(first, len(records) - 1)
+    if named is not None:
+        return head.under(named)
+    first = min(first, len(records) - 1)
+    start = 0 if exact else next((i for i in range(first) if head.has_values(i)), first)
+    notes, line = head.skipped(range(start), "above the table"), head.records[start].line
+    if header is None:
+        text = f"Found no header, so line {line} is data and the columns go by position, from 0."
+        notes.append(Note(text, "Pass {header} if that line names them.", header=True))
+    return Layout(None, 0, head.width, line, head.numeric, notes)
 
 
 class _Head:
-    def __init__(self, records: list[Record], missing: Collection[str]) -> None:
-        self.records, self.missing = records, missing
+    def __init__(self, records: list[Record], missing: Collection[str], aligned: bool) -> None:
+        self.records, self.missing, self.aligned = records, missing, aligned
         self.width = usual_width(records)
-        self.body = [r.cells for r in records[len(records) // 2 :] if len(r.cells) == self.width]
+        self.body = [r.cells for r in later_half(records) if len(r.cells) == self.width]
         columns = list(zip(*self.body, strict=True))
         self.used_width = sum(map(any, columns)) or self.width
         numeric = (j for j, column in enumerate(columns) if self._is_numeric(column))
         self.numeric = list(islice(numeric, _TELLING))
+        # A word that stands among numbers on several lines marks gaps, and is no name.
+        rows = (cells for cells in map(self._measured, range(len(records))) if any(map(is_number, cells)))
+        counts = Counter(
+            cell for cells in set(map(tuple, rows)) for cell in set(cells) if self._is_word(cell)
+        )
+        self.strays = {word for word, count in counts.items() if count > 1}
 
     def _is_word(self, cell: str) -> bool:
         return cell.lower() not in self.missing and not is_number(cell)
 
     def _is_numeric(self, column: Sequence[str]) -> bool:
-        return sum(map(is_number, column)) >= max(1, sum(map(self._is_word, column)))
+        words = [cell for cell in column if self._is_word(cell) and not _GAP_MARK.fullmatch(cell)]
+        return sum(map(is_number, column)) >= max(1, len(words))
 
     def _measured(self, i: int) -> list[str]:
         """The record's cells in numeric columns."""
         cells = self.records[i].cells
         return [cells[j] for j in self.numeric] if len(cells) == self.width else []
 
+    def _headings(self, i: int) -> list[str]:
+        """Those of them that cannot be data. A gap's mark can, and so can a bound that stands beside numbers."""
+        cells = self._measured(i)
+        words = [c for c in cells if self._is_word(c) and not _GAP_MARK.fullmatch(c) and c not in self.strays]
+        return [word for word in words if not BOUND.match(word)] if any(map(is_number, cells)) else words
+
     def has_values(self, i: int) -> bool:
-        return not is_remark(self.records[i]) and any(c and not self._is_word(c) for c in self._measured(i))
+        cells = self._measured(i)
+        return not self.records[i].is_remark and sum(map(bool, cells)) > len(self._headings(i))
 
     def first_row(self) -> int:
         """The first record that is plainly data. In a table without numbers, the one after the header."""
         for i in range(len(self.records)):
-            cells = self._measured(i)
-            if self.has_values(i) and any(map(is_number, cells)) and not any(map(self._is_word, cells)):
+            if self.has_values(i) and any(map(is_number, self._measured(i))) and not self._headings(i):
                 return i
-        full = (i for i, r in enumerate(self.records) if len(r.cells) == self.width and not is_remark(r))
+        full = (i for i, r in enumerate(self.records) if len(r.cells) == self.width and not r.is_prose)
         return next(full, 0) + 1
 
     def counts_columns(self, i: int) -> bool:
@@ -116,32 +122,54 @@ class _Head:
         )
 
     def best_header(self, first: int) -> int | None:
-        """Of the records above the data, the one with most names; of equals, the last that is not units."""
-        ranked = []
-        for i, record in enumerate(self.records[:first]):
-            names = self._names(i)
-            words = [name for name in names if self._is_word(name)]
-            filled = [name for name in names if name]
-            fits = len(names) == self.width or (
-                not any(names[self.width :]) and len(filled) >= self.width - 1
-            )
-            enough = 2 * len(filled) > self.used_width or (len(names) == self.width and all(names[1:]))
-            # In a table that starts with text columns, a row of gaps has words too.
-            is_row = self.has_values(i) and not any(map(self._is_word, self._measured(i)))
-            if not words or is_row or (is_remark(record) and (len(names) != self.width or len(names) == 1)):
-                continue
-            if (fits and enough) or (i == first - 1 and len(words) == len(names) > 1):
-                is_units = all(_UNIT.fullmatch(name) for name in names)
-                ranked.append((fits, not is_remark(record), not is_units, len(set(words)), i))
-        return max(ranked)[-1] if ranked else None
+        """Of the records above the data, the one with most names. Of equals, the last, unless it describes one."""
+        ranks = {i: rank for i in range(min(first, len(self.records))) if (rank := self._rank(i, first))}
+        best = max(ranks, key=lambda i: (ranks[i], i), default=None)
+        while best and ranks.get(best - 1) == ranks[best] and self._describes(best, best - 1):
+            best -= 1
+        return best
+
+    def _rank(self, i: int, first: int) -> tuple[bool, bool, bool, int] | None:
+        record, names = self.records[i], self._names(i)
+        words = [name for name in names if self._is_word(name)]
+        # In a table that starts with text columns, a row of gaps has words too.
+        if not words or (self.has_values(i) and not self._headings(i)):
+            return None
+        filled = [name for name in names if name]
+        fits = len(names) == self.width or (not any(names[self.width :]) and len(filled) >= self.width - 1)
+        if record.is_prose and (len(names) == 1 or len(names) != self.width):
+            return None
+        if record.is_remark and self.aligned and not all(map(self._is_units, range(i + 1, first))):
+            return None
+        enough = 2 * len(filled) > self.used_width or (len(names) == self.width and all(names[1:]))
+        is_last = i == first - 1 and len(words) == len(names) > 1 and not record.signed
+        if (fits and enough) or is_last:
+            return fits, not record.is_remark, not self._is_units(i), len(set(words))
+        return None
+
+    def _is_units(self, i: int) -> bool:
+        return i >= len(self.records) or all(_UNIT.fullmatch(name) for name in self._names(i))
+
+    def _touch(self, upper: int, lower: int) -> bool:
+        return self.records[upper].last + 1 == self.records[lower].line
+
+    def _describes(self, lower: int, upper: int) -> bool:
+        """Whether a row words at length what the one above names. Two cells may be a key and its value instead."""
+        prose = " ?" if self.width > 2 else "?"
+        above, below = (sum(any(c in name for c in prose) for name in self._names(i)) for i in (upper, lower))
+        return self._touch(upper, lower) and above < below
 
     def _names(self, i: int) -> list[str]:
-        names = list(self.records[i].cells)
-        if is_remark(self.records[i]) or (names[0] == "#" and len(names) > self.width):
-            # NumPy writes its header as a comment.
-            names[0] = names[0].lstrip("# \u00a0")
-            names = names if names[0] else names[1:]
-        return [unicodedata.normalize("NFC", " ".join(name.splitlines())) for name in names]
+        record = self.records[i]
+        names = list(record.cells)
+        # NumPy writes its header as a comment. A lone sign may also be the first name, as in "#,a,b".
+        if record.signed and not names[0].strip("#%"):
+            names = names[1:] if len(names) > self.width else names
+        elif record.is_prose:
+            names[0] = names[0].lstrip("# ")
+        # An apostrophe keeps a spreadsheet from running "-log10 p".
+        names = [re.sub(r"^'(?=[-+=@].*[^']$)", "", " ".join(name.split("\n"))) for name in names]
+        return [unicodedata.normalize("NFC", name) for name in names]
 
     def _has_row_names(self) -> bool:
         """R and pandas leave out the first column's name where it labels the rows."""
@@ -150,10 +178,37 @@ class _Head:
             return False
         return 0 not in self.numeric or all(label.isdigit() for label in labels)
 
+    def _joined(self, upper: int) -> list[str] | None:
+        """The names from two rows, where the upper one groups the columns and neither tells them all apart."""
+        lower = upper + 1
+        if upper < 0 or lower + 1 >= len(self.records) or not self._touch(upper, lower):
+            return None
+        rows = [self._names(upper), self._names(lower)]
+        for i, row in enumerate(rows, upper):
+            measured = self._measured(i)
+            if len(row) != self.width or len(set(measured)) == len(measured) or any(map(is_number, measured)):
+                return None
+        if self._is_units(lower) or self.has_values(lower):
+            return None
+        groups = accumulate(rows[0], lambda left, name: name or left)
+        names = [
+            f"{group} {name}".strip() if name else own for group, own, name in zip(groups, *rows, strict=True)
+        ]
+        filled = [name for name in names if name]
+        return names if len(set(filled)) == len(filled) else None
+
     def under(self, named: int) -> Layout:
         """The layout with this record as its header."""
-        names, line = self._names(named), self.records[named].line
-        notes = self.skipped(range(named), "above the header")
+        names, top, notes = self._names(named), named, []
+        for upper in named - 1, named:
+            if joined := self._joined(upper):
+                names, top, named = joined, upper, upper + 1
+                notes.append(
+                    f"Joined lines {self.records[top].line} and {self.records[named].line} as the names."
+                )
+                break
+        line = self.records[top].line
+        notes = self.skipped(range(top), "above the header") + notes
         if len(names) == self.width - 1 and any(row[-1] for row in self.body) and self._has_row_names():
             names.insert(0, "")
         elif not any(cell for row in self.body for cell in row[len(names) :]):
@@ -161,33 +216,25 @@ class _Head:
         while len(names) > self.width and not names[-1]:
             names.pop()
         if any(map(is_number, names)):
-            notes.append(
-                f"Took line {line} as the header, though it has numbers. Pass --no-header if it is data."
-            )
+            text = f"Took line {line} as the header, though it has numbers."
+            notes.append(Note(text, "Pass {header} if it is data.", header=False))
         start = named + 1
-        while start < min(len(self.records) - 1, named + 3) and self._is_subheading(start):
+        while start < min(len(self.records) - 1, named + 1 + _SUBHEADINGS) and self._is_subheading(start):
             start += 1
         notes += self.skipped(range(named + 1, start), "under the header, with no numbers")
-        return Layout(tuple(names), line, len(names), self.records[start - 1].line + 1, notes)
+        numeric = [j for j in self.numeric if j < len(names)]
+        return Layout(tuple(names), line, len(names), self.records[start - 1].last + 1, numeric, notes)
 
     def _is_subheading(self, i: int) -> bool:
         """Units or a rule. Words in a few of the numeric columns are stray words instead."""
-        cells = self._measured(i)
-        if any(map(is_number, self.records[i].cells)) or not any(map(self._is_word, cells)):
+        cells, words = self._measured(i), [word for word in self._headings(i) if not BOUND.match(word)]
+        if not words or any(map(is_number, self.records[i].cells)):
             return False
-        return (
-            all(_UNIT.fullmatch(cell) for cell in cells)
-            or 2 * sum(map(self._is_word, cells)) > len(cells) > 1
-        )
+        return all(_UNIT.fullmatch(cell) for cell in cells) or 2 * len(words) > len(cells) > 1
 
     def skipped(self, indices: range, where: str) -> list[str]:
         if not indices:
             return []
         first, last = self.records[indices[0]], self.records[indices[-1]]
-        lines = f"line {first.line}" if first is last else f"lines {first.line} to {last.line}"
+        lines = f"line {first.line}" if first.line == last.last else f"lines {first.line} to {last.last}"
         return [f"Skipped {lines} {where}: {quoted(' '.join(filter(None, first.cells)))}."]
-
-
-def quoted(text: str) -> str:
-    """Show a file's text in a message: short, and with control codes spelled out."""
-    return repr(text if len(text) <= 60 else text[:57] + "...")

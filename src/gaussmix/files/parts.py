@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -10,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from gaussmix.files.dialect import Dialect
-from gaussmix.files.layout import quoted
-from gaussmix.files.table import Batch, Kind, Table
+from gaussmix.files.records import quoted
+from gaussmix.files.table import UNNAMED_INDEX, Batch, Kind, Table
 
 
 class Parts(Table):
@@ -34,47 +35,62 @@ class Parts(Table):
             self.n_rows, self._narrow[: self._width] = 0, True
             for part, order in self._parts():
                 self.n_rows += part.n_rows or 0
-                self._narrow[: self._width] &= [part.precision([j]) is np.float32 for j in order]
+                self._narrow[: self._width] &= [
+                    j is not None and part.precision([j]) is np.float32 for j in order
+                ]
                 self._learn_kinds(part, order)
 
     def close(self) -> None:
         """Each part is open only while it is being read."""
+
+    def holds_labels(self, position: int) -> bool:
+        if position >= self._width or self._first.kinds[position] is Kind.EMPTY:
+            return super().holds_labels(position)
+        return self._first.holds_labels(position)
 
     def precision(self, positions: Sequence[int]) -> type[np.floating[Any]]:
         return np.float32 if self._narrow[list(positions)].all() else np.float64
 
     def batches(self, positions: Sequence[int] | None = None) -> Iterator[Batch]:
         stored = [j for j in (range(self._width) if positions is None else positions) if j < self._width]
+        earlier = self._first.notation
         for part, order in self._parts():
-            values = self._partition(part.label)
-            for batch in part.batches(None if positions is None else [order[j] for j in stored] or None):
-                columns = {j: batch.columns[order[j]] for j in stored}
+            part.notation.follow(earlier)
+            earlier, values = part.notation, self._partition(part.label)
+            there = {j: place for j in stored if (place := order[j]) is not None}
+            # Messages and decimal marks go by the columns' positions in the first file.
+            view = copy(part)
+            view.header, view.kinds = self.header, self.kinds
+            for batch in part.batches(None if positions is None else list(there.values()) or None):
+                absent = pa.chunked_array([pa.nulls(len(batch))])
+                columns = {j: batch.columns[there[j]] if j in there else absent for j in stored}
+                typed = {j: batch.typed[place] for j, place in there.items() if place in batch.typed}
                 for j, key in enumerate(self._keys, self._width):
                     if positions is None or j in positions:
                         columns[j] = pa.chunked_array(
                             [pa.repeat(pa.scalar(values.get(key), pa.string()), len(batch))]
                         )
                 self._learn_kinds(part, order)
-                part.header = self.header  # messages name columns by their position in the first file
-                yield Batch(part, columns, batch.places)
+                yield Batch(view, columns, batch.places, typed)
             self.notes += [note for note in part.notes if note not in self.notes]
 
-    def _learn_kinds(self, part: Table, order: Sequence[int]) -> None:
+    def _learn_kinds(self, part: Table, order: Sequence[int | None]) -> None:
         for j, there in enumerate(order):
-            if self.kinds[j] is Kind.EMPTY:
+            if self.kinds[j] is Kind.EMPTY and there is not None:
                 self.kinds[j] = part.kinds[there]
 
-    def _parts(self) -> Iterator[tuple[Table, Sequence[int]]]:
+    def _parts(self) -> Iterator[tuple[Table, Sequence[int | None]]]:
         """Open each file in turn, and say where it keeps the first file's columns."""
-        expected = self._first.header
+        expected, needed = self._first.header, _stored_always(self._first)
         for path in self.paths:
             with self._open_file(path, self.dialect) as part:
                 if part.header == expected and len(part.kinds) == self._width:
                     yield part, range(self._width)
-                elif part.header and expected and sorted(part.header) == sorted(set(expected)):
-                    yield part, [part.header.index(name) for name in expected]
+                elif part.header and expected and sorted(_stored_always(part)) == sorted(set(needed)):
+                    places = {name: j for j, name in enumerate(part.header)}
+                    yield part, list(map(places.get, expected))
                 else:
-                    odd = sorted(set(part.header or ()) ^ set(expected or ()))
+                    odd = sorted(set(_stored_always(part)) ^ set(needed))
                     raise ValueError(
                         f"{path} and {self.paths[0]} have different columns"
                         f"{f', such as {quoted(odd[0])}' if odd else ''}. Give only files of one table."
@@ -82,5 +98,10 @@ class Parts(Table):
 
     def _partition(self, path: str) -> dict[str, str]:
         folders = Path(os.path.relpath(path, self._root)).parent.parts
-        pairs = (unquote(folder).partition("=") for folder in folders if "=" in folder)
-        return {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, _, value in pairs}
+        pairs = ([unquote(os.fsencode(side)) for side in f.split("=", 1)] for f in folders if "=" in f)
+        return {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
+
+
+def _stored_always(table: Table) -> list[str]:
+    """The names, but for pandas' unnamed index, which a part lacks if it happens to be a range."""
+    return [name for name in table.header or () if not UNNAMED_INDEX.fullmatch(name)]

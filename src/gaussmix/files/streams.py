@@ -1,24 +1,35 @@
 """From a path to bytes, and from bytes to blocks of whole lines."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
 import re
 import tempfile
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+
+from gaussmix.errors import InputError, Note
 
 STANDARD_INPUT = "-"
 MAX_LINE = 1 << 24  # characters; a row of 500,000 numbers fits
 _PEEK = 1 << 20
-_ENCODING_SEARCH = 256  # peeks
-_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh.1AY&SY": bz2.open, b"\xfd7zXZ": lzma.open}
-# A few accented letters fit dozens of code pages equally well: it takes whole words to tell them apart.
+_UNPACKERS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh.1AY&SY": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    rb"\(\xb5/\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
+    b'\x04"M\x18': lambda file: pa.CompressedInputStream(file, "lz4"),
+}
+# The last two are what zipfile raises for a password, and for a method or a name that it cannot read.
+DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError, UnicodeError)
 _WESTERN = ["utf_8", "cp1252"]
 _ANY_SCRIPT = [*_WESTERN, "cp1251", "cp932", "gb18030", "cp949"]
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
@@ -42,22 +53,38 @@ class Bytes:
     def __init__(self, path: str, label: str) -> None:
         self.path, self.label = path, label
         self._open = ExitStack()
+        self._copy: IO[bytes] | None = None
         try:
             raw: Any = self._open.enter_context(_open(path, label))
-            self.rewinds = raw.seekable() and raw.tell() == 0
-            self.stream = io.BufferedReader(raw, _PEEK)
-            self.head = self.stream.peek()
-            unpack = next(
-                (unpack for magic, unpack in _UNPACKERS.items() if re.match(magic, self.head)), None
-            )
-            self.is_plain_file = self.rewinds and unpack is None and path != STANDARD_INPUT
-            if unpack:
-                self.stream = io.BufferedReader(self._open.enter_context(unpack(self.stream)), _PEEK)
-                with self.unpacking():
-                    self.head = self.stream.peek()
+            self.is_plain_file = raw.seekable() and raw.tell() == 0 and path != STANDARD_INPUT
+            self._read_from(raw)
+            for magic, unpack in _UNPACKERS.items():
+                if re.match(magic, self.head):
+                    self.is_plain_file = False
+                    self._read_from(self._open.enter_context(unpack(self.stream)))
+                    break
+            if self.head.startswith(b"PK\x03\x04"):
+                self._unzip()
         except BaseException:
             self.close()
             raise
+
+    def _read_from(self, raw: Any) -> None:
+        self.stream: Any = io.BufferedReader(raw, _PEEK)
+        with self.unpacking():
+            self.head: bytes = self.stream.peek()
+
+    def _unzip(self) -> None:
+        """An archive of one file stands for that file. A workbook has many."""
+        file = self.random_access()
+        with self.unpacking():
+            archive = self._open.enter_context(zipfile.ZipFile(file))
+            members = [
+                m for m in archive.infolist() if not m.filename.startswith("__MACOSX/") and m.file_size
+            ]
+            if len(members) == 1:
+                self.is_plain_file, self._copy = False, None
+                self._read_from(self._open.enter_context(archive.open(members[0])))
 
     def close(self) -> None:
         self._open.close()
@@ -66,47 +93,23 @@ class Bytes:
     def unpacking(self) -> Iterator[None]:
         try:
             yield
-        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        except DAMAGE as error:
             raise ValueError(f"{self.label} is damaged or cut short ({error}). Export it again.") from None
 
     def random_access(self) -> IO[bytes]:
         """Return the bytes as a real file, which binary formats need."""
-        if self.is_plain_file:
-            return self.stream
-        with scratch_space(self.label):
-            copy = self._open.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 (closed with the rest)
-            while block := self._block():
-                copy.write(block)
-            copy.seek(0)
-        return copy
+        if not self.is_plain_file and self._copy is None:
+            with scratch_space(self.label):
+                self._copy = self._open.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 (closed with the rest)
+                while block := self.read(_PEEK):
+                    self._copy.write(block)
+        file = self._copy or self.stream
+        file.seek(0)
+        return file
 
-    def _block(self) -> bytes:
+    def read(self, size: int, to_line_end: bool = False) -> bytes:
         with self.unpacking():
-            return self.stream.read(_PEEK)
-
-    @property
-    def is_wide(self) -> bool:
-        """Whether each character takes two bytes or more."""
-        return self.head.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in self.head[:2]
-
-    def beyond_ascii(self) -> bytes:
-        """Return the first lines that say something about the encoding. A pipe shows only its head."""
-        if self.is_wide:
-            return self.head[:65536]
-        block = self.head
-        if self.rewinds:
-            with self.unpacking():
-                for _ in range(_ENCODING_SEARCH):
-                    block = self.stream.read(_PEEK) + self.stream.readline(_PEEK)
-                    if not block or not block.isascii():
-                        break
-                self.stream.seek(0)
-        if block.isascii():
-            return b""
-        # A full block may end in the middle of a character.
-        lines = block.splitlines()
-        lines = lines[:-1] if len(block) >= _PEEK and not block.endswith(b"\n") else lines
-        return b"\n".join([line for line in lines if not line.isascii()][:1000])
+            return bytes(self.stream.read(size) + (self.stream.readline(_PEEK) if to_line_end else b""))
 
 
 def _open(path: str, label: str) -> IO[bytes]:
@@ -116,61 +119,95 @@ def _open(path: str, label: str) -> IO[bytes]:
         raise ValueError(f"Cannot read {label}: {error.strerror}.") from None
 
 
-def guess_encoding(source: Bytes) -> str:
-    sample = source.beyond_ascii()
-    if not sample:
-        return "utf_8"
-    from charset_normalizer import from_bytes
+class Block(NamedTuple):
+    """Whole lines, numbered ``first`` to ``last``, each ending in a line feed."""
 
-    candidates = (
-        _WIDE if source.is_wide else _ANY_SCRIPT if re.search(rb"[\x80-\xff]{3}", sample) else _WESTERN
-    )
-    matches = from_bytes(sample, cp_isolation=candidates, threshold=100, preemptive_behaviour=False)
-    # Text is never valid UTF-8 by chance.
-    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
-    if match is None:
-        raise ValueError(
-            f"{source.label} is not text in a common encoding, nor Parquet, a workbook or .npy. "
-            "If it is text, name its encoding with --encoding."
+    first: int
+    last: int
+    text: str
+
+    def starting_at(self, line: int) -> "Block":
+        if line <= self.first:
+            return self
+        return Block(
+            line, self.last, self.text.split("\n", line - self.first)[-1] if line <= self.last else ""
         )
-    return match.encoding
+
+    def filled_lines(self) -> Iterator[tuple[int, str]]:
+        """Yield the lines that are not blank, with their numbers."""
+        number, done = self.first, 0
+        for match in re.finditer(r"\S.*\n", self.text) if not self.text.isspace() else ():
+            start = self.text.rfind("\n", done, match.start()) + 1 or done
+            number += self.text.count("\n", done, start)
+            yield number, self.text[start : match.end()]
+            number, done = number + 1, match.end()
 
 
 class Lines:
-    """Text in blocks of whole lines. Every kind of line end arrives as a line feed.
+    """Text in blocks. Unless it is named, the encoding is chosen at the first bytes that are not ASCII."""
 
-    Attributes:
-        count: The number of lines handed out.
-    """
+    def __init__(self, source: Bytes, encoding: str | None, notes: list[str]) -> None:
+        self._source, self._notes, self._encoding = source, notes, encoding
+        self._decoder = codecs.getincrementaldecoder(encoding or "ascii")()
+        self._newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        self._count, self._rest = 0, ""
+        if not encoding and re.match(b"\xff\xfe|\xfe\xff|(?s:.?)\0", source.head):
+            self._choose(source.head[:65536], _WIDE)
 
-    def __init__(self, source: Bytes, encoding: str) -> None:
-        self.count = 0
-        self._source, self._encoding = source, encoding
-        self._text = io.TextIOWrapper(source.stream, encoding)
+    def _choose(self, sample: bytes, candidates: list[str]) -> None:
+        from charset_normalizer import from_bytes
 
-    def block(self, size: int) -> str:
-        """Return about ``size`` characters, or one line for 0. At the end, return nothing."""
+        matches = from_bytes(sample, cp_isolation=candidates, threshold=100, preemptive_behaviour=False)
+        # Text is never valid UTF-8 by chance.
+        self._encoding = min((match.encoding for match in matches), key="utf_8".__ne__, default=None)
+        if self._encoding is None:
+            raise InputError(
+                f"{self._source.label} is not text in a common encoding, nor Parquet, a workbook or .npy.",
+                "If it is text, name its encoding with {encoding}.",
+            )
+        self._decoder = codecs.getincrementaldecoder(self._encoding)()
+        if self._encoding != "utf_8":
+            text = f"Read the text as {self._encoding.replace('_', '-')}."
+            self._notes.append(Note(text, "If that is wrong, pass {encoding}."))
+
+    def _decoded(self, size: int) -> tuple[str, bool]:
+        """More text, and whether it is the last."""
+        data = self._source.read(size, to_line_end=self._encoding is None)
+        if self._encoding is None and not data.isascii():
+            lines = [line for line in data.splitlines() if not line.isascii()]
+            # A line that was cut short may end inside a character.
+            sample = b"\n".join((lines[:-1] or lines if len(data) == size + _PEEK else lines)[:1000])
+            # A few accented letters fit dozens of code pages equally well: it takes whole words to tell them apart.
+            self._choose(sample, _ANY_SCRIPT if re.search(rb"[\x80-\xff]{3}", sample) else _WESTERN)
         try:
-            with self._source.unpacking():
-                block = self._text.read(size)
-                rest = self._text.readline(MAX_LINE)
+            return self._newlines.decode(self._decoder.decode(data, not data), not data), not data
         except UnicodeError:
-            raise ValueError(
-                f"{self._source.label} is not valid {self._encoding} text after line {self.count:,}. "
-                "Name its encoding with --encoding, such as cp1252."
+            raise InputError(
+                f"{self._source.label} is not valid {self._encoding} text after line {self._count:,}.",
+                "Name its encoding, such as cp1252, with {encoding}.",
             ) from None
-        if len(rest) == MAX_LINE:
-            line = self.count + block.count("\n") + 1
+
+    def block(self, size: int) -> Block | None:
+        """Return the lines in about ``size`` bytes, or None at the end."""
+        text, is_last = self._rest, False
+        while not is_last and "\n" not in text and len(text) <= MAX_LINE:
+            more, is_last = self._decoded(max(size, len(text)))
+            text += more
+        if len(text) > MAX_LINE and text.find("\n", 0, MAX_LINE) < 0:
             raise ValueError(
-                f"Line {line:,} of {self._source.label} is longer than {MAX_LINE:,} characters. "
+                f"Line {self._count + 1:,} of {self._source.label} is longer than {MAX_LINE:,} characters. "
                 "Check that the file is a table with one row a line, or save it as Parquet."
             )
-        block += rest
-        if not self.count:
-            block = block.removeprefix("\ufeff")
-        if block and not block.endswith("\n"):
-            block += "\n"
-        self.count += int(
-            np.count_nonzero(np.frombuffer(block.encode(), np.uint8) == 10)
-        )  # str.count is slow
-        return block
+        if not text:
+            return None
+        end = text.rfind("\n") + 1
+        text, self._rest = (text[:end], text[end:]) if end else (text + "\n", "")
+        first = self._count + 1
+        try:
+            # str.count is slow.
+            self._count += int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == 10))
+        except UnicodeError:
+            raise InputError(
+                f"{self._source.label} is not {self._encoding} text.", "Correct {encoding}."
+            ) from None
+        return Block(first, self._count, text.removeprefix("\ufeff") if first == 1 else text)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Self
 
@@ -14,11 +14,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix._types import Ints, Rows
+from gaussmix.errors import InputError
 from gaussmix.files.dialect import Dialect
-from gaussmix.files.layout import quoted
-from gaussmix.files.numbers import AMBIGUOUS, Cells, Notation, is_number, joined
+from gaussmix.files.numbers import (
+    AMBIGUOUS,
+    BOUND,
+    STATISTIC,
+    TOTAL,
+    WITH_UNIT,
+    Cells,
+    Notation,
+    Style,
+    is_number,
+    joined,
+    may_mark_gap,
+    nulled,
+)
+from gaussmix.files.records import quoted
 
 BATCH_CELLS = 1 << 21
+UNNAMED_INDEX = re.compile("__index_level_[0-9]+__|__null_dask_index__")
 
 
 class Kind(Enum):
@@ -85,6 +100,10 @@ class Table(ABC):
         named = self.header and self.header[position]
         return f"column {quoted(named) if named else position}"
 
+    def holds_labels(self, position: int) -> bool:
+        """Whether a column is text or booleans, as opposed to numbers, dates or nested values."""
+        return self.kinds[position] is Kind.OTHER
+
     def precision(self, positions: Sequence[int]) -> type[np.floating[Any]]:
         """The type that holds these columns exactly."""
         return np.float64
@@ -92,97 +111,164 @@ class Table(ABC):
     def arrays(self, positions: Sequence[int]) -> Iterator[Rows]:
         """Yield these columns as numbers, without looking for infinite ones."""
         dtype = self.precision(positions)
-        return (batch.convert(positions, dtype) for batch in self.batches(positions))
+        return (batch.settled(positions).convert(positions, dtype) for batch in self.batches(positions))
 
 
 @dataclass
 class Batch:
-    """Consecutive rows: the cells of each column by its position, and each row's place in the file."""
+    """Consecutive rows: the cells of each column by its position, and each row's place in the file.
+
+    Where a column mixes numbers and text, as in a workbook, ``typed`` has the numbers, and nulls
+    for the rest. Those cells are never parsed from their spelling.
+    """
 
     table: Table
     columns: dict[int, Cells]
     places: Ints
+    typed: dict[int, Cells] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.places)
 
     def slice(self, start: int, stop: int) -> Batch:
-        columns = {j: cells[start:stop] for j, cells in self.columns.items()}
-        return Batch(self.table, columns, self.places[start:stop])
-
-    def take(self, rows: Ints) -> Batch:
-        return Batch(
-            self.table, {j: cells.take(rows) for j, cells in self.columns.items()}, self.places[rows]
-        )
+        columns, typed = ({j: c[start:stop] for j, c in part.items()} for part in (self.columns, self.typed))
+        return Batch(self.table, columns, self.places[start:stop], typed)
 
     def where(self, row: int, position: int) -> str:
         table = self.table
         return f"{table.label}, {table.place} {self.places[row]}, {table.column_label(position)}"
 
+    def lines(self, row: int) -> list[int]:
+        """The lines that a row takes up. Only in a text file can a cell span several."""
+        cells = (column[int(row)].as_py() for column in self.columns.values() if is_text(column.type))
+        breaks = (
+            sum(cell.count("\n") for cell in cells)
+            if self.table.is_text and self.table.place == "line"
+            else 0
+        )
+        return list(range(self.places[row], self.places[row] + breaks + 1))
+
     def numbers(self, positions: Sequence[int], dtype: type[np.floating[Any]] = np.float64) -> Rows:
-        """Return these columns as (n, d) finite numbers, with NaN for a gap."""
-        rows = self.convert(positions, dtype)
+        """Return these columns as (n, d) finite numbers, with NaN for a gap. They decide the decimal mark."""
+        rows = self.settled(positions).convert(positions, dtype)
         if np.isinf(rows).any():
             row, column = np.argwhere(np.isinf(rows))[0]
-            raise ValueError(
-                f"{self.where(row, positions[column])} is infinite. Remove the row, or empty the cell."
+            raise InputError(
+                f"{self.where(row, positions[column])} is infinite. Remove the row, or empty the cell.",
+                "If it marks a gap, pass {missing}.",
+                missing=str(rows[row, column]),
             )
         return rows
 
+    def labels(self, position: int) -> Cells:
+        """A column as categories: trimmed text, or its own type, with nulls for gaps."""
+        cells = self.columns[position]
+        if pa.types.is_dictionary(cells.type):
+            cells = cells.cast(cells.type.value_type)
+        if not is_text(cells.type):
+            return cells
+        cells = _as_string(cells)
+        cells = pc.utf8_trim_whitespace(cells) if self.table.is_text else cells
+        return nulled(cells, pc.is_in(cells, pa.array(sorted(self.table.notation.no_label))))
+
+    def values(self, position: int) -> Cells:
+        """A numeric column as float64 and any other as its labels, with nulls for gaps."""
+        if self.table.kinds[position] is not Kind.NUMERIC:
+            return self.labels(position)
+        return pa.chunked_array([pa.array(self.numbers([position])[:, 0], from_pandas=True)])
+
+    def plain(self, position: int) -> Cells:
+        """A column of text, trimmed, with its numbers in the same digits but with a decimal point."""
+        cells, style = pc.utf8_trim_whitespace(self.columns[position]), self.table.notation.style(position)
+        if style == Style():
+            return cells
+        typed = self.typed.get(position)
+        return (
+            style.plain(cells) if typed is None else pc.if_else(typed.is_valid(), cells, style.plain(cells))
+        )
+
+    def settled(self, positions: Sequence[int]) -> Self:
+        """Let these columns decide their decimal marks."""
+        notation = self.table.notation
+        if unsettled := [j for j in notation.unsettled(positions) if is_text(self.columns[j].type)]:
+            self.table.notes += notation.settle(unsettled, joined(map(self._text, unsettled)))
+        return self
+
     def convert(self, positions: Sequence[int], dtype: type[np.floating[Any]]) -> Rows:
-        columns = np.empty((len(positions), len(self)), dtype)
-        written, typed = [], pa.from_numpy_dtype(dtype)
+        columns, notation = np.empty((len(positions), len(self)), dtype), self.table.notation
+        written: dict[Style, list[int]] = {}
         for j, position in enumerate(positions):
             if is_text(self.columns[position].type):
-                written.append(j)
+                written.setdefault(notation.style(position), []).append(j)
             else:
-                _copy(self._typed(position, typed), columns[j])
-        if written and len(written) == len(positions):
-            _copy(self._parsed(positions), columns.reshape(-1))
-        else:
-            for j in written:
-                _copy(self._parsed([positions[j]]), columns[j])
-        for sentinel in self.table.notation.sentinels:
-            columns[columns == sentinel] = np.nan
+                _copy(self._stored(position, pa.from_numpy_dtype(dtype)), columns[j])
+        for style, group in written.items():
+            out = columns if len(group) == len(positions) else np.empty((len(group), len(self)), dtype)
+            _copy(notation.without_codes(self._parsed([positions[j] for j in group], style)), out.reshape(-1))
+            if out is not columns:
+                columns[group] = out
         return columns.T
 
-    def _typed(self, position: int, wanted: Any) -> Cells:
+    def _stored(self, position: int, wanted: Any) -> Cells:
         cells = self.columns[position]
-        if cells.type == wanted:
-            return cells
-        if not (is_numeric(cells.type) or pa.types.is_boolean(cells.type) or pa.types.is_null(cells.type)):
+        if is_numeric(cells.type):
+            cells = self.table.notation.without_codes(cells)
+        elif not (pa.types.is_boolean(cells.type) or pa.types.is_null(cells.type)):
             raise ValueError(
                 f"{self.table.label}, {self.table.column_label(position)} holds {cells.type}, not numbers. "
                 "Convert it, or leave it out."
             )
-        return cells.cast(wanted, safe=False)
+        return cells if cells.type == wanted else cells.cast(wanted, safe=False)
 
-    def _parsed(self, positions: Sequence[int]) -> Cells:
-        notation = self.table.notation
-        cells = joined(_as_string(self.columns[position]) for position in positions)
-        values = notation.parse(cells)
-        if values is not None:
-            return values
-        unreadable = notation.unreadable(cells).to_numpy().reshape(len(positions), -1)
-        row, column = np.argwhere(unreadable.T)[0]
-        cell = cells[column * len(self) + row].as_py().strip()
-        raise ValueError(f"{self.where(row, positions[column])}: {self._complaint(cell, row)}")
+    def _text(self, position: int) -> Cells:
+        """The cells that must be parsed."""
+        cells = _as_string(self.columns[position])
+        return nulled(cells, self.typed[position].is_valid()) if position in self.typed else cells
 
-    def _complaint(self, cell: str, row: int) -> str:
+    def _parsed(self, positions: Sequence[int], style: Style) -> Cells:
+        notation, cells = self.table.notation, joined(map(self._text, positions))
+        values = notation.parse(cells, style)
+        if values is None:
+            unreadable = notation.unreadable(cells, style).to_numpy().reshape(len(positions), -1)
+            row, column = np.argwhere(unreadable.T)[0]
+            raise self._refusal(cells[column * len(self) + row].as_py().strip(), row, positions[column])
+        if self.typed:
+            absent = pa.chunked_array([pa.nulls(len(self), pa.float64())])
+            chunks = [chunk for j in positions for chunk in self.typed.get(j, absent).chunks]
+            values = pc.coalesce(pa.chunked_array(chunks, pa.float64()), values)
+        return values
+
+    def _refusal(self, cell: str, row: int, position: int) -> InputError:
+        """Say why a cell is no number. A remedy is offered only where following it gives the right fit."""
+        table, leave_column = self.table, "Or leave the column out with {exclude}."
+        leave_row = ["Or leave the row out with {skip_lines}."] * (table.n_rows is None)
+        texts = (cells[int(row)].as_py() for cells in self.columns.values() if is_text(cells.type))
+        sums = next((t for t in texts if t and re.match(TOTAL, t)), re.match(STATISTIC, cell) and cell)
         if re.match(AMBIGUOUS, cell):
-            return (
-                f"{cell!r} is ambiguous: it may be {re.sub('[.,]', '', cell)} or {cell.replace(',', '.')}. "
-                "Name the decimal mark with --decimal . or --decimal , and the other will separate thousands."
+            problem = f"is ambiguous: it may be {re.sub('[.,]', '', cell)} or {cell.replace(',', '.')}."
+            remedies = ["Name the decimal mark with {decimal}, and the other will separate thousands."]
+        elif is_number(cell):
+            problem = f"does not fit the decimal mark {table.notation.style(position).decimal!r}."
+            remedies = ["Write all of its numbers one way.", leave_column]
+        elif sums or cell == table.name(position):
+            problem = (
+                f"is not a number, and this looks like {'a totals row' if sums else 'the header again'}."
             )
-        if is_number(cell):
-            return (
-                f"{quoted(cell)} does not fit the decimal mark {self.table.notation.decimal or '.'!r}. "
-                "Write all numbers one way, or name the mark with --decimal."
-            )
-        skip = f", --skip-line {self.places[row]} to leave the row out" if self.table.is_text else ""
-        return (
-            f"{quoted(cell)} is not a number. Correct it, or pass --missing {quoted(cell)} to read it "
-            f"as a gap{skip}, or --exclude to leave the column out."
+            remedies = ["Remove the row.", *leave_row]
+        elif BOUND.match(cell):
+            problem = "is a bound, not a number. Dropping such cells would bias the fit."
+            remedies = ["Put a number in their place.", leave_column]
+        elif re.match(WITH_UNIT, cell):
+            problem, remedies = "is not a plain number.", ["Write it as one, with no unit.", leave_column]
+        else:
+            gap = ["If it marks a gap, pass {missing}."] * may_mark_gap(cell)
+            problem, remedies = "is not a number.", ["Correct it.", *gap, *leave_row, leave_column]
+        return InputError(
+            f"{self.where(row, position)}: {quoted(cell)} {problem}",
+            *remedies,
+            missing=cell,
+            skip_lines=self.lines(row),
+            exclude=table.name(position),
         )
 
 
@@ -192,6 +278,14 @@ def is_text(arrow_type: Any) -> bool:
 
 def is_numeric(arrow_type: Any) -> bool:
     return any(test(arrow_type) for test in (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal))
+
+
+def is_label(arrow_type: Any) -> bool:
+    return is_text(arrow_type) or pa.types.is_boolean(arrow_type) or pa.types.is_dictionary(arrow_type)
+
+
+def kind_of(arrow_type: Any) -> Kind:
+    return Kind.NUMERIC if is_numeric(arrow_type) else Kind.EMPTY if arrow_type == pa.null() else Kind.OTHER
 
 
 def _as_string(cells: Cells) -> Cells:

@@ -4,12 +4,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from gaussmix._types import Rows
-from gaussmix.files.layout import quoted
+from gaussmix.errors import InputError
+from gaussmix.files.numbers import STATISTIC, TOTAL
+from gaussmix.files.records import quoted
 from gaussmix.files.table import Batch, Kind, Table, is_text
 
-_TOTAL = r"(?i)^\s*(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale):?\s*$"
-# These are ordinary values too, as in a column of ratings, so they count only once, at the end.
-_STATISTIC = r"(?i)^\s*(?:mean|average|avg|median|mittelwert|moyenne):?\s*$"
 _LAST_ROWS = 4
 
 
@@ -24,8 +23,10 @@ class TotalsWatch:
         """Take the next batch, with the numbers of these columns."""
         if not len(batch):
             return
-        for j in self._text_columns(batch):
-            if (row := pc.index(pc.match_substring_regex(batch.columns[j], _TOTAL), True).as_py()) >= 0:
+        # The label may stand in a column of years or ids that was left out.
+        used = set(positions)
+        for j in (j for j, cells in batch.columns.items() if j not in used and is_text(cells.type)):
+            if (row := pc.index(pc.match_substring_regex(batch.columns[j], TOTAL), True).as_py()) >= 0:
                 raise _labelled(batch, row, j)
         with np.errstate(over="ignore", invalid="ignore"):
             for j, total in zip(positions, np.nansum(rows, axis=0).tolist(), strict=True):
@@ -47,8 +48,9 @@ class TotalsWatch:
             return
         batch, positions, rows = self._last
         last = np.flatnonzero(~np.isnan(rows).all(axis=1))[-_LAST_ROWS:]
+        # "Mean" may be an ordinary value, so it counts only once, at the end.
         for j in self._text_columns(batch):
-            found = np.flatnonzero(pc.match_substring_regex(batch.columns[j], _STATISTIC).to_numpy())
+            found = np.flatnonzero(pc.match_substring_regex(batch.columns[j], STATISTIC).to_numpy())
             if len(found) == 1 and found[0] in last and self._count > 5 * _LAST_ROWS:
                 raise _labelled(batch, int(found[0]), j)
         above = np.array([self._sums[j] for j in positions])
@@ -75,7 +77,10 @@ def _labelled(batch: Batch, row: int, position: int) -> ValueError:
 
 
 def _refusal(batch: Batch, row: int, position: int, reason: str) -> ValueError:
-    return ValueError(
-        f"{batch.where(row, position)}: this looks like a totals row, since {reason}. "
-        f"Leave it out with --skip-line {batch.places[row]}, or use it with --keep-totals."
+    return InputError(
+        f"{batch.where(row, position)}: this looks like a totals row, since {reason}.",
+        "Leave it out with {skip_lines}.",
+        "Or use it with {keep_totals}.",
+        skip_lines=batch.lines(row),
+        keep_totals=True,
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from gaussmix._types import Column, Rows
 from gaussmix.backends import Backend, choose
+from gaussmix.errors import InputError
 from gaussmix.files.choice import Choice, Columns
 from gaussmix.files.dialect import Dialect
 from gaussmix.files.opening import PathName, open_table
@@ -72,8 +73,8 @@ def open_files(
             table.close()
             raise
     except ValueError as error:
-        if " --" in str(error):
-            error.add_note("In Python, these flags are arguments of gaussmix.open_files(path, ...).")
+        if isinstance(error, InputError):
+            error.add_note("These are arguments of gaussmix.open_files(path, ...).")
         raise
 
 
@@ -114,7 +115,9 @@ def _parsed_once(
         unless_kept.callback(store.close)
         totals = TotalsWatch(table) if table.is_text and not table.dialect.keep_totals else None
         observed, length = np.zeros(len(table.kinds), bool), 0
-        for batch in table.batches((choice.candidates if table.is_text else choice.columns()) + weight):
+        for batch in table.batches(
+            (choice.candidates if table.n_rows is None else choice.columns()) + weight
+        ):
             positions = choice.columns() + weight
             rows = batch.numbers(positions, dtype)
             if weight and (row := _bad_weight(rows)) is not None:

@@ -1,5 +1,6 @@
 """A NumPy .npy file. It is read, not mapped, because mapped pages stay resident."""
 
+import io
 import os
 from collections.abc import Iterator, Sequence
 from tokenize import TokenError
@@ -15,6 +16,8 @@ from gaussmix.files.dialect import Dialect
 from gaussmix.files.streams import Bytes
 from gaussmix.files.table import BATCH_CELLS, Batch, Kind, Table
 
+MAX_HEADER = 1 << 22  # bytes, or some 100,000 named fields
+
 
 class NpyTable(Table):
     n_rows: int
@@ -23,12 +26,7 @@ class NpyTable(Table):
         super().__init__(source.label, dialect)
         self._source, self.paths = source, [source.path] if source.is_plain_file else []
         self._file = source.random_access()
-        try:
-            first_version = npy.read_magic(self._file) == (1, 0)
-            read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
-            shape, self._by_column, self._dtype = read_header(self._file)
-        except (ValueError, SyntaxError, TokenError):
-            raise self._damaged() from None
+        shape, self._by_column, self._dtype = self._read_header()
         self._offset, self.header = self._file.tell(), self._dtype.names
         types = [self._dtype[name] for name in self.header] if self.header else [self._dtype]
         allowed = "biufU" if self.header else "biuf"
@@ -43,6 +41,20 @@ class NpyTable(Table):
         if not self.n_rows:
             raise ValueError(f"{self.label} has no rows.")
         self.kinds = [Kind.OTHER if t.kind == "U" else Kind.NUMERIC for t in types] * self._width
+
+    def _read_header(self) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+        """NumPy offers no reader for version 3, which is version 2 in UTF-8."""
+        version = self._file.read(8)[6:7]
+        length = int.from_bytes(self._file.read(2 if version == b"\1" else 4), "little")
+        if length > MAX_HEADER:
+            raise ValueError(f"{self.label} has a header of over {MAX_HEADER:,} bytes. Save a plain array.")
+        try:
+            text = self._file.read(length).decode("utf-8" if version == b"\3" else "latin-1")
+            header = text.encode("ascii", "backslashreplace")
+            framed = io.BytesIO(len(header).to_bytes(4, "little") + header)
+            return npy.read_array_header_2_0(framed, max_header_size=len(header))
+        except (ValueError, TypeError, SyntaxError, TokenError, RecursionError):
+            raise self._damaged() from None
 
     def close(self) -> None:
         self._source.close()
@@ -60,7 +72,7 @@ class NpyTable(Table):
             done += len(block)
 
     def arrays(self, positions: Sequence[int]) -> Iterator[Rows]:
-        if self.header or self.notation.sentinels:
+        if self.header or self.notation.codes:
             return super().arrays(positions)
         wanted = slice(None) if list(positions) == list(range(self._width)) else list(positions)
         return (block[:, wanted].astype(self.precision(positions), copy=False) for block in self._blocks())
@@ -87,6 +99,6 @@ class NpyTable(Table):
 
 
 def _to_arrow(values: NDArray[Any]) -> Any:
-    if values.dtype.kind == "f":
-        values = values.astype(np.float32 if values.itemsize <= 4 else np.float64)
+    if values.dtype.kind == "f" and values.itemsize > 8:
+        values = values.astype(np.float64)
     return pa.chunked_array([pa.array(values.astype(values.dtype.newbyteorder("="), copy=False))])

@@ -1,5 +1,6 @@
 """A Parquet file, read a few columns and rows at a time."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 
 from gaussmix.files.dialect import Dialect
 from gaussmix.files.streams import Bytes
-from gaussmix.files.table import BATCH_CELLS, Batch, Kind, Table, is_numeric
+from gaussmix.files.table import BATCH_CELLS, UNNAMED_INDEX, Batch, Kind, Table, is_label, kind_of
 
 _BUFFER = 1 << 20  # without one, Arrow reads a whole row group at once, however large
 _THREADED = pa.cpu_count() > 2  # of two cores, the kernel needs the second
@@ -21,13 +22,21 @@ class ParquetTable(Table):
         super().__init__(source.label, dialect)
         self._source, self.paths = source, [source.path] if source.is_plain_file else []
         with self._reading():
-            file = pa.OSFile(source.path) if source.is_plain_file else source.random_access()
-            self._file = pq.ParquetFile(file, buffer_size=_BUFFER, pre_buffer=False)
+            file = pa.OSFile(os.fsencode(source.path)) if source.is_plain_file else source.random_access()
+            self._file = pq.ParquetFile(
+                file, buffer_size=_BUFFER, pre_buffer=False, page_checksum_verification=True
+            )
             self._schema = self._file.schema_arrow
             index = (self._schema.pandas_metadata or {}).get("index_columns", [])
         self.metadata = self._schema.metadata
         self.header, self.n_rows = tuple(self._schema.names), self._file.metadata.num_rows
-        self.kinds = [Kind.INDEX if field.name in index else _kind(field.type) for field in self._schema]
+        self.kinds = [
+            Kind.INDEX if field.name in index or UNNAMED_INDEX.fullmatch(field.name) else kind_of(field.type)
+            for field in self._schema
+        ]
+
+    def holds_labels(self, position: int) -> bool:
+        return super().holds_labels(position) and is_label(self._schema.field(position).type)
 
     def close(self) -> None:
         self._file.close(force=True)
@@ -63,7 +72,3 @@ class ParquetTable(Table):
             raise ValueError(
                 f"{self.label} is damaged, cut short or still being written ({reason}). Export it again."
             ) from None
-
-
-def _kind(arrow_type: Any) -> Kind:
-    return Kind.NUMERIC if is_numeric(arrow_type) else Kind.EMPTY if arrow_type == pa.null() else Kind.OTHER

@@ -2,51 +2,52 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
-from gaussmix.files.delimiters import DELIMITERS, guess_delimiter, separator, split, tidy
+from gaussmix._types import Ints
+from gaussmix.errors import InputError
 from gaussmix.files.dialect import Dialect
 from gaussmix.files.grid import HEAD_RECORDS, Grid
-from gaussmix.files.layout import Record
-from gaussmix.files.streams import Bytes, Lines, guess_encoding
+from gaussmix.files.records import DELIMITERS, PROSE, Line, Record, Splitter, guess_delimiter, usual_width
+from gaussmix.files.streams import Block, Bytes, Lines
 from gaussmix.files.table import Batch, Kind
 
-FIRST_BLOCK = 1 << 20  # characters; the kinds of the columns are judged on these
+FIRST_BLOCK = 1 << 20  # bytes; the kinds of the columns are judged on these
 BLOCK = 1 << 22
+MAX_PREAMBLE = 20_000  # lines of comments above the table
 _HEAD = 1 << 16  # characters in which the delimiter and the header are looked for
+_FEWEST_LINES = 8  # that show the layout, however long they are
+_ARROW_ROWS = 1 / 200  # for each column. With fewer, Arrow's 8 kB a column outweigh the cells
 _NO_DELIMITER = "\x1f"
 
 
 class TextTable(Grid):
     def __init__(self, source: Bytes, dialect: Dialect) -> None:
         super().__init__(source.label, dialect)
-        self._source = source
-        encoding = dialect.encoding or guess_encoding(source)
-        if not dialect.encoding and encoding != "utf_8":
-            self.notes.append(f"Read the text as {encoding.replace('_', '-')}; --encoding names another.")
-        self._lines = Lines(source, encoding)
-        self._first = self._lines.block(FIRST_BLOCK)
-        while self._lines.count < (dialect.skip_rows or 0) + 8 and (more := self._lines.block(FIRST_BLOCK)):
-            self._first += more
-        self._spans_lines = False
+        self._source, self._lines = source, Lines(source, dialect.encoding, self.notes)
+        self._ahead: deque[Block] = deque()  # read, but not yet split into rows
         self._for_numbers: Sequence[int] = ()
-        head = self._head(dialect)
-        self._delimiter = dialect.delimiter or self._choose_delimiter(head)
+        self._open()
+
+    def _open(self) -> None:
+        lines = self._head()
+        self._splitter = splitter = Splitter(self.dialect.delimiter or self._choose_delimiter(lines))
         try:
-            records = [r for r in split(head, self._delimiter, 1) if "".join(r.cells).strip()]
+            head = [record for record in splitter.records(lines) if not record.is_blank]
         except csv.Error:
-            raise self._runaway(1) from None
-        self._begin(records)
-        if self._delimiter == ";" and self.notation.decimal == "." and self.notation.doubtful:
-            self.notes.append(
-                "Read points as decimal marks. If 1.234 means 1234 here, pass --decimal , instead."
-            )
+            raise self._runaway(lines[0][0]) from None
+        width = usual_width(head)
+        head = [splitter.fitted(record, width) for record in head]
+        self.notation.suspects_points = splitter.delimiter == ";"
+        self._begin(self._lay_out(head, splitter.is_aligned))
 
     def close(self) -> None:
         self._source.close()
@@ -55,56 +56,109 @@ class TextTable(Grid):
         self._for_numbers = positions or ()
         return super().batches(positions)
 
-    def _head(self, dialect: Dialect) -> list[str]:
-        """The first lines. Skipped ones are blanked, so that the others keep their numbers."""
-        head: list[str] = []
-        size = filled = 0
-        for number, line in enumerate(_each_line(self._first), 1):
-            head.append("\n" if dialect.skips(number) else line)
-            size, filled = size + len(head[-1]), filled + bool(head[-1].strip())
-            if filled >= HEAD_RECORDS or (size > _HEAD and filled >= 8):
+    def _look_ahead(self) -> Iterator[Line]:
+        """Yield the lines that are neither blank nor skipped, and keep their blocks for the rows."""
+        while block := self._lines.block(FIRST_BLOCK):
+            if block.last > (self.dialect.skip_rows or 0) and block.text.strip("\n"):
+                self._ahead.append(block)
+                yield from (line for line in block.filled_lines() if not self.dialect.skips(line[0]))
+
+    def _head(self) -> list[Line]:
+        head: list[Line] = []
+        size = rows = 0
+        for line in self._look_ahead():
+            head.append(line)
+            if not PROSE.match(line[1]):
+                size, rows = size + len(line[1]), rows + 1
+            if rows >= HEAD_RECORDS or (rows >= _FEWEST_LINES and size > _HEAD):
                 break
+            if len(head) - rows > MAX_PREAMBLE:
+                if rows:
+                    break
+                raise InputError(
+                    f"{self.label} begins with more than {MAX_PREAMBLE:,} lines of comments.",
+                    "Give the number of lines above the table as {skip_rows}.",
+                )
         return head
 
-    def _choose_delimiter(self, head: list[str]) -> str:
-        declared = re.fullmatch("sep=([!#-~\t])\n", head[0]) if head else None
+    def _choose_delimiter(self, head: list[Line]) -> str:
+        declared = re.fullmatch("sep=([!#-~\t])\n", head[0][1]) if head else None
         if declared:
-            head[0] = "\n"
+            del head[0]
         delimiter = declared[1] if declared else guess_delimiter(head)
         if delimiter not in (",", None):
             self.notes.append(f"Split the cells at {DELIMITERS.get(delimiter, repr(delimiter))}.")
         return delimiter or _NO_DELIMITER
 
-    def _read(self) -> Iterator[Batch]:
+    def _next_block(self) -> Block | None:
         size = min(max(BLOCK, 2000 * len(self.kinds)), 16 * BLOCK)
-        *_, block = self._first.split("\n", self._start - 1)
-        first = self._start
-        while True:
-            yield self._regular(block, first) or self._batch_of(self._records(block, first))
-            first = self._lines.count + 1
-            if not (block := self._lines.block(size)):
-                return
+        return self._ahead.popleft() if self._ahead else self._lines.block(size)
 
-    def _regular(self, block: str, first: int) -> Batch | None:
-        """Split a block at Arrow's speed, provided that each of its lines is exactly one row."""
-        last, between = self._lines.count, separator(self._delimiter)
-        if self._delimiter.startswith(" "):
-            block = "".join(tidy(line, self._delimiter) for line in _each_line(block))
-        has_quotes = '"' in block
-        if (has_quotes and f'{between} "' in block) or any(
-            first <= n <= last for n in self.dialect.skip_lines
-        ):
+    def _read(self) -> Iterator[Batch]:
+        while block := self._next_block():
+            block = block.starting_at(self._start)
+            if block.text.strip("\n"):
+                batch = self._regular(block)
+                yield self._batch_of(self._records(block)) if batch is None else batch
+
+    def _regular(self, block: Block) -> Batch | None:
+        """Split a block at Arrow's speed, provided that each line is one row, or is to be left out."""
+        text, places = block.text, np.arange(block.first, block.last + 1)
+        is_plain = not (
+            self._splitter.is_aligned
+            or len(self.kinds) == 1
+            or (any(sign in text for sign in "#%`") and re.search(r"\n[ \t]*[#%`]", "\n" + text))
+            or any(block.first <= n <= block.last for n in self.dialect.skip_lines)
+        )
+        if is_plain and (batch := self._one_row_a_line(text, places)):
+            return batch
+        noted = dict(self._once)
+        text, kept = self._sifted(text, places)
+        batch = None if is_plain and len(kept) == len(places) else self._one_row_a_line(text, kept)
+        if batch is None:
+            self._once = noted  # what looked like a comment may lie inside a quoted cell
+        return batch
+
+    def _sifted(self, text: str, places: Ints) -> tuple[str, Ints]:
+        """Drop the lines that are blank, skipped or comments."""
+        lines = pc.split_pattern(pa.array([text[:-1]]), "\n").values
+        keep = pc.binary_length(lines).to_numpy() > 0
+        lines, places = lines.filter(keep), places[keep]
+        padding = " \t".replace(self._splitter.separator * (not self._splitter.is_aligned), "")
+        bare = pc.ascii_ltrim(lines, padding)
+        keep = (pc.binary_length(bare).to_numpy() > 0) & ~np.isin(places, list(self.dialect.skip_lines))
+        signed = np.flatnonzero(keep & np.array(pc.match_substring_regex(bare, "^[#%`]")))
+        known: dict[str, bool] = {}
+        for i, line in zip(signed.tolist(), lines.take(signed).to_pylist(), strict=True):
+            if line not in known:
+                try:
+                    (record,) = self._splitter.records([(int(places[i]), line + "\n")])
+                except csv.Error:
+                    raise self._runaway(int(places[i])) from None
+                is_open = not record.is_prose and record.cells[-1].endswith("\n")
+                known[line] = is_open or not self._is_comment(record)
+            keep[i] = known[line]
+        lines = lines.filter(keep)
+        if self._splitter.is_aligned:
+            return "".join(map(self._splitter.tidy, lines.to_pylist())), places[keep]
+        whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+        return whole[0].as_py() + "\n", places[keep]
+
+    def _one_row_a_line(self, text: str, places: Ints) -> Batch | None:
+        if not len(places):
+            return self._batch_of([])
+        splitter = self._splitter
+        has_quotes = splitter.quote in text
+        if len(places) < _ARROW_ROWS * len(self.kinds) - 1 or (has_quotes and splitter.pads_quotes(text)):
             return None
-        if len(self.kinds) == 1 and ("#" in block or "`" in block):
-            return None
-        data = block.encode()
+        data = text.encode()
         table = self._with_numbers(data) if self._for_numbers and not has_quotes else None
         table = table or self._split(data, {}, threads=not has_quotes)
-        if table is None or len(table) != last + 1 - first:
+        if table is None or len(table) != len(places):
             return None
         if has_quotes and "\n" in table.columns[-1][-1].as_py():
             return None
-        return Batch(self, dict(enumerate(table.columns)), np.arange(first, last + 1))
+        return Batch(self, dict(enumerate(table.columns)), places)
 
     def _with_numbers(self, data: bytes) -> Any:
         """Where the digits are not wanted, plain numbers need never become strings."""
@@ -118,13 +172,17 @@ class TextTable(Grid):
         return table if table and any(table.column(j)[-1].is_valid for j in numeric) else None
 
     def _split(self, data: bytes, types: dict[str, Any], threads: bool) -> Any:
-        names = [str(j) for j in range(len(self.kinds))]
+        names, splitter = [str(j) for j in range(len(self.kinds))], self._splitter
         part = max(len(data) // 8, 1 << 18, 200 * len(names)) if threads else len(data) + 1
         try:
             return pyarrow.csv.read_csv(
                 pa.py_buffer(data),
                 pyarrow.csv.ReadOptions(column_names=names, use_threads=threads, block_size=part),
-                pyarrow.csv.ParseOptions(delimiter=separator(self._delimiter)),
+                pyarrow.csv.ParseOptions(
+                    delimiter=splitter.separator,
+                    quote_char=splitter.quote,
+                    escape_char=splitter.escape or False,
+                ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()) | types,
                     null_values=[spelt for word in self.notation.missing for spelt in (word, word.upper())],
@@ -135,35 +193,41 @@ class TextTable(Grid):
         except pa.ArrowInvalid:
             return None
 
-    def _records(self, block: str, first: int) -> Iterator[Record]:
+    def _records(self, block: Block) -> Iterator[Record]:
         """Split a block line by line, and read on where it ends inside a quoted cell."""
-        done = first - 1
+        end, start, current = block.last, block.first, block
 
-        def lines() -> Iterator[str]:
-            nonlocal done
-            for line in chain(_each_line(block), iter(lambda: self._lines.block(0), "")):
-                done += 1
-                yield "\n" if done == start and self.dialect.skips(done) else line
-            raise csv.Error
+        def lines() -> Iterable[Line]:
+            nonlocal current
+            while True:
+                for number, match in zip(count(current.first), re.finditer(".*\n", current.text)):
+                    yield number, "\n" if number == start and self.dialect.skips(number) else match[0]
+                if not (following := self._next_block()):
+                    raise csv.Error
+                current = following
 
-        records = split(lines(), self._delimiter, first)
-        while done < self._lines.count:
-            start = done + 1
+        records = self._splitter.records(lines())
+        while start <= end:
             try:
-                yield from islice(records, 1)
+                record = next(records)
             except csv.Error:
                 raise self._runaway(start) from None
-            if done > start and not self._spans_lines:
-                self._spans_lines = True
-                self.notes.append(f"Lines {start} to {done} are one row, because a quoted cell spans them.")
+            if record.last > start:
+                note = f"Lines {start} to {record.last} are one row, because a quoted cell spans them."
+                self._once.setdefault("spanning", note)
+            fitted = self._splitter.fitted(record, len(self.kinds))
+            if fitted is not record and not record.signed:
+                self._once.setdefault(
+                    "tabs", f"Read doubled tabs as one, first on line {start}, which was too long."
+                )
+            start = record.last + 1
+            yield fitted
+        if current is not block:
+            self._ahead.appendleft(current.starting_at(start))
 
     def _runaway(self, line: int) -> ValueError:
-        return ValueError(
-            f"{self.label}, from line {line}: a quote is never closed, or a cell has over "
-            f"{csv.field_size_limit():,} characters. Close or remove the quote, or pass --delimiter."
+        return InputError(
+            f"{self.label}, from line {line}: a quote is never closed, or a quoted cell has over "
+            f"{csv.field_size_limit():,} characters. Close or remove the quote.",
+            "If the table was misread, pass {delimiter}.",
         )
-
-
-def _each_line(block: str) -> Iterator[str]:
-    # str.splitlines would also split at form feeds and other codes that may stand in a cell.
-    return (match[0] for match in re.finditer(".*\n", block))

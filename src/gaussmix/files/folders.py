@@ -1,0 +1,116 @@
+"""Which files a folder or a glob stands for."""
+
+import glob
+import json
+import os
+import re
+from pathlib import Path
+from typing import NoReturn
+from urllib.parse import unquote
+
+from gaussmix.tables.columns import listing
+
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+# What Spark, Hadoop, Dask and Delta Lake keep beside the rows.
+_BOOKKEEPING = re.compile(
+    r"_(?:SUCCESS|(?:common_|spark_)?metadata|(?:committed|started)_.*|temporary|delta_log)"
+)
+# These keep superseded files too, and only their own libraries can tell which.
+_VERSIONED = {"metadata/*.metadata.json": "an Iceberg", ".hoodie": "a Hudi"}
+
+
+def expand(path: str, notes: list[str] | None = None) -> list[str]:
+    """The files that a path stands for, with part 2 before part 10. ``notes`` hears of those passed over."""
+    path, notes = os.path.expanduser(path), [] if notes is None else notes
+    if os.path.isdir(path):
+        paths = _in_folder(path, notes)
+        problem = f"The folder {path} has no .parquet files. Name a file, or a pattern such as '*.csv'."
+    elif not os.path.exists(path) and re.search(r"[*?\[]", path):
+        named = set(Path(path).parts)
+        found = [
+            match
+            for match in glob.glob(path, recursive=True)
+            if not any(map(_BOOKKEEPING.fullmatch, set(Path(match).parts) - named))
+        ]
+        paths = list(filter(os.path.isfile, found)) or [
+            f for match in found for f in _in_folder(match, notes)
+        ]
+        problem = f"No file matches {path}."
+    else:
+        return [path]
+    paths = _current(paths, path, notes)
+    if not paths:
+        raise ValueError(problem)
+    return sorted(paths, key=lambda path: re.sub("[0-9]+", lambda digits: digits[0].zfill(20), path))
+
+
+def _in_folder(folder: str, notes: list[str]) -> list[str]:
+    """Its Parquet files, whatever they are called. Like Arrow, pass over names that begin with . or _."""
+    paths, others = [], []
+    for root, folders, names in os.walk(folder, onerror=_unreadable, followlinks=True):
+        above = {os.path.realpath(parent) for parent in (root, *Path(root).parents)}
+        folders[:] = [f for f in folders if f[0] not in "._" and os.path.realpath(f"{root}/{f}") not in above]
+        for path in (os.path.join(root, name) for name in names if name[0] not in "._"):
+            (paths if _is_parquet(path) else others).append(path)
+    if paths and others:
+        shown = listing(sorted(os.path.relpath(path, folder) for path in others))
+        notes.append(f"Passed over {shown} in {folder} (not Parquet).")
+    return paths
+
+
+def _is_parquet(path: str) -> bool:
+    if path.lower().endswith(PARQUET_SUFFIXES) or not os.path.isfile(path):
+        return path.lower().endswith(PARQUET_SUFFIXES)
+    try:
+        with open(path, "rb") as file:
+            return file.read(4) == b"PAR1"
+    except OSError as error:
+        _unreadable(error)
+
+
+def _unreadable(error: OSError) -> NoReturn:
+    raise ValueError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+
+def _current(paths: list[str], asked: str, notes: list[str]) -> list[str]:
+    """Leave out the files that a table's log has removed, or has not yet committed."""
+    parts = {path: Path(os.path.abspath(path)) for path in paths if path.lower().endswith(PARQUET_SUFFIXES)}
+    stale: set[str] = set()
+    for root in {parent for part in parts.values() for parent in part.parents}:
+        for pattern, kind in _VERSIONED.items():
+            if glob.glob(pattern, root_dir=root):
+                raise _versioned(root, f"{kind} table, whose files may hold rows that were deleted")
+        if os.path.isdir(root / "_delta_log"):
+            live = _delta_files(root)
+            if not all(map(os.path.exists, live)):
+                raise _versioned(root, "a Delta table whose log names files that are not there")
+            stale |= {path for path, part in parts.items() if root in part.parents and part not in live}
+    if stale:
+        notes.append(f"Passed over {len(stale):,} of the files in {asked}, as its Delta log says.")
+    return [path for path in paths if path not in stale]
+
+
+def _delta_files(root: Path) -> set[Path]:
+    commits = sorted((root / "_delta_log").glob("[0-9]" * 20 + ".json"))
+    live: set[Path] = set()
+    if not commits or int(commits[-1].stem) != len(commits) - 1:
+        raise _versioned(root, "a Delta table whose log does not go back to its start")
+    try:
+        for commit in commits:
+            actions = [json.loads(line) for line in commit.read_bytes().splitlines() if line.strip()]
+            added = [action["add"] for action in actions if action.get("add")]
+            settings = [
+                action["metaData"].get("configuration", {}) for action in actions if action.get("metaData")
+            ]
+            renames = any(setting.get("delta.columnMapping.mode", "none") != "none" for setting in settings)
+            if renames or any(file.get("deletionVector") for file in added):
+                raise _versioned(root, "a Delta table that deletes rows or renames columns in its log")
+            live -= {root / unquote(action["remove"]["path"]) for action in actions if action.get("remove")}
+            live |= {root / unquote(file["path"]) for file in added}
+    except (OSError, json.JSONDecodeError, UnicodeError, AttributeError, KeyError, TypeError):
+        raise _versioned(root, "a Delta table whose log cannot be read") from None
+    return live
+
+
+def _versioned(root: Path, what: str) -> ValueError:
+    return ValueError(f"{root} is {what}. Load it with its own library, or export it as plain Parquet.")
