@@ -24,7 +24,7 @@ DOUBTS = {
         {"decimal": ","},
     ),
     "stray word": (f"a,b\n{BODY}7,oops\n", "line 9, column 'b': 'oops'", {"missing": "oops"}),
-    "stray word first": (f"a,b\n?,1\n{BODY}", r"line 2, column 'a': '\?'", {"skip_lines": [2]}),
+    "stray word first": (f"a,b\nlost,1\n{BODY}", "line 2, column 'a': 'lost'", {"skip_lines": [2]}),
     "stray word after a title": (f"Title\n\na,b\n{BODY}\n<5,1\n", "line 12, column 'a'", {"exclude": "a"}),
     "repeated header": (f"a,b\n{BODY}a,b\n{BODY}", "line 9, column 'a'", {"skip_lines": [9]}),
     "bare totals": (f"a,b\n{BODY}25,230\n", "line 9, column 'a'.*totals", {"skip_lines": [9]}),
@@ -73,7 +73,7 @@ def test_rare_events_are_not_totals(read):
         ("n,a\n" + "".join(f"{i},{i % 3}\n" for i in range(1, 9)), "'n', which looks like a row number"),
         ("y,a\n" + "2007,1\n2009,5\n" * 4, "'y', which looks like a year"),
         ("a,b\n1,5 kg\n2,7 kg\n", "line 2, column 'b': '5 kg'"),
-        ("a,b\n1,?\n2,?\n3,7\n", "line 2, column 'b': '\\?'"),
+        ("a,b\n1,-\n2,-\n3,7\n", "line 2, column 'b': '-'.*missing='-'"),
         ("a,b\n1,2\n".encode("utf-16"), "utf-16"),
     ],
 )

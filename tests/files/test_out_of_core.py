@@ -140,7 +140,7 @@ def test_plain_arrays_on_disk(order, frame, tmp_path):
 
 def test_float32_stays_float32(frame, tmp_path):
     source = gx.open_files(KINDS["folder"](frame.astype("float32"), tmp_path))
-    assert {rows.dtype for rows, _ in source.chunks()} == {np.dtype("float32")}
+    assert {chunk.values.dtype for chunk in source.chunks()} == {np.dtype("float32")}
 
 
 def test_partition_folders_are_columns_and_markers_are_not_data(frame, tmp_path, read):
@@ -244,7 +244,7 @@ def test_chunks_may_be_shuffled_but_not_changed(frame):
 def test_a_bad_chunk_is_named(frame):
     with pytest.raises(ValueError, match=r"Chunk 1: .*'b'"):
         gx.fit([frame, frame.drop(columns="b")])
-    with pytest.raises(ValueError, match="Chunk 1: it has 3 columns"):
+    with pytest.raises(ValueError, match=r"Chunk 1: .*shape \(3, 3\)"):
         gx.fit([np.eye(2), np.eye(3)])
 
 

@@ -46,9 +46,9 @@ def expand(path: str, notes: list[str] | None = None) -> list[str]:
 
 def _in_folder(folder: str, notes: list[str]) -> list[str]:
     """Its Parquet files, whatever they are called. Like Arrow, pass over names that begin with . or _."""
-    paths, others = [], []
+    paths, others = list[str](), list[str]()
     for root, folders, names in os.walk(folder, onerror=_unreadable, followlinks=True):
-        above = {os.path.realpath(parent) for parent in (root, *Path(root).parents)}
+        above = {os.path.realpath(parent) for parent in (Path(root), *Path(root).parents)}
         folders[:] = [f for f in folders if f[0] not in "._" and os.path.realpath(f"{root}/{f}") not in above]
         for path in (os.path.join(root, name) for name in names if name[0] not in "._"):
             (paths if _is_parquet(path) else others).append(path)

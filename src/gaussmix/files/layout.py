@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate, islice
 from typing import NamedTuple
 
@@ -190,7 +190,7 @@ class _Head:
                 return None
         if self._is_units(lower) or self.has_values(lower):
             return None
-        groups = accumulate(rows[0], lambda left, name: name or left)
+        groups: Iterable[str] = accumulate(rows[0], lambda left, name: name or left)
         names = [
             f"{group} {name}".strip() if name else own for group, own, name in zip(groups, *rows, strict=True)
         ]

@@ -14,7 +14,7 @@ from gaussmix.errors import Note
 
 Cells: TypeAlias = Any  # a pyarrow ChunkedArray
 
-MISSING = ("", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "#n/a", "#na", "<na>", "\\n")
+MISSING = ("", "?", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "#n/a", "#na", "<na>", "\\n")
 
 # These patterns mean the same to Python's re and to Arrow's RE2.
 _SIGN, _EXPONENT = "[-+−]?", "(?:[eE][-+]?[0-9]+)?"
@@ -99,14 +99,12 @@ class Notation:
         self._shown = {decimal: True} if decimal else {}  # each mark, and whether thousands go with it
         self._before: dict[str, bool] = {}
         self._styles: dict[int, Style] = {}
-        for word in missing:
-            self.add_missing(word.strip())
-
-    def add_missing(self, word: str) -> None:
-        self.missing.add(pc.utf8_lower(word.encode(errors="replace").decode()).as_py())
-        self.no_label.add(word.encode(errors="replace").decode())
-        if re.match(PLAIN_NUMBER, word) and len(word) < 40 and not re.search("[eE][-+]?[0-9]{4}", word):
-            self.codes.append(Decimal(word))
+        for given in missing:
+            word = given.strip().encode(errors="replace").decode()
+            self.missing.add(pc.utf8_lower(word).as_py())
+            self.no_label.add(word)
+            if re.match(PLAIN_NUMBER, word) and not re.search("[eE][-+]?[0-9]{4}", word):
+                self.codes.append(Decimal(word))
 
     @property
     def decimal(self) -> str | None:

@@ -43,6 +43,5 @@ class ArffTable(TextTable):
         quote = re.search("""(?m)(?:^|[, \t])(['"])""", "".join(rows))
         delimiter = self.dialect.delimiter or ("," if has_commas else SPACES)
         self._splitter = Splitter(delimiter, quote[1] if quote else "'", "\\")
-        self.notation.add_missing("?")
         numeric = [j for j, kind in enumerate(kinds) if kind is Kind.NUMERIC]
         self._begin(Layout(tuple(names), 0, len(names), start, numeric, []), kinds)

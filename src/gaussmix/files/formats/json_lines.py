@@ -94,7 +94,7 @@ def _column(values: list[Any]) -> tuple[Cells, Cells | None]:
         except (pa.ArrowException, OverflowError, UnicodeError):
             pass
     text = [v if v is None else _as_text(v) for v in values]
-    numbers = [float(t) if type(v) in (int, float) else None for v, t in zip(values, text, strict=True)]
+    numbers = [float(str(v)) if type(v) in (int, float) else None for v in values]
     return pa.chunked_array([text], pa.string()), pa.chunked_array([numbers], pa.float64())
 
 
