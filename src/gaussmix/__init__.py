@@ -29,7 +29,7 @@ _HOMES = {
     "open_files": "sources.files",
     "Fit": "fitting.result",
     "Pooled": "fitting.inference.pooling",
-    "StandardErrors": "fitting.result",
+    "StandardErrors": "fitting.inference.bootstrap",
     "Prior": "fitting.rules.prior",
     "Progress": "fitting.progress",
     "Selection": "fitting.selection.api",
@@ -50,11 +50,11 @@ if TYPE_CHECKING:
     from gaussmix.errors import ConvergenceWarning as ConvergenceWarning
     from gaussmix.errors import InputWarning as InputWarning
     from gaussmix.fitting.api import fit as fit
+    from gaussmix.fitting.inference.bootstrap import StandardErrors as StandardErrors
     from gaussmix.fitting.inference.pooling import Pooled as Pooled
     from gaussmix.fitting.inference.pooling import pool as pool
     from gaussmix.fitting.progress import Progress as Progress
     from gaussmix.fitting.result import Fit as Fit
-    from gaussmix.fitting.result import StandardErrors as StandardErrors
     from gaussmix.fitting.rules.prior import Prior as Prior
     from gaussmix.fitting.selection.api import Selection as Selection
     from gaussmix.fitting.selection.api import select as select

@@ -23,6 +23,7 @@ MOVED = {
     "fitting.families.Family": "fitting.rules.families.Family",
     "fitting.pooling.Pooled": "fitting.inference.pooling.Pooled",
     "fitting.prior.Prior": "fitting.rules.prior.Prior",
+    "fitting.result.StandardErrors": "fitting.inference.bootstrap.StandardErrors",
     "fitting.rules.Fixed": "fitting.rules.likelihood.Fixed",
     "fitting.rules.MaximumLikelihood": "fitting.rules.likelihood.MaximumLikelihood",
     "fitting.rules.Regulariser": "fitting.rules.likelihood.Regulariser",

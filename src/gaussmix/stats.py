@@ -196,6 +196,11 @@ class Survey:
     levels: Floats = field(default_factory=lambda: np.zeros(0))
 
     @property
+    def row_weight(self) -> float:
+        """The weight that counts as one row. Weights that add up to less than the rows do not make them fewer."""
+        return min(1.0, self.total / self.n_rows)
+
+    @property
     def variance(self) -> Floats:
         return self.squares / self.observed
 

@@ -12,16 +12,20 @@ import numpy as np
 from gaussmix._types import Column, Ints, Seed
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.distributions import Mixture, checks
-from gaussmix.fitting.beginning import as_start, from_labels, from_search, matched_model
+from gaussmix.fitting.beginning import as_start, from_labels, matched_model, numbered_like_fixed
 from gaussmix.fitting.checkpoint import Checkpoint
+from gaussmix.fitting.choosing import best_run, steadied_from
+from gaussmix.fitting.conclusion import conclude
 from gaussmix.fitting.em.loop import State
-from gaussmix.fitting.problem import Problem, Start, heaviest_first
+from gaussmix.fitting.final import FinalRuns, Run
+from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.progress import ProgressOption, Report, reporting
-from gaussmix.fitting.remarks import with_warnings
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.prior import Prior
-from gaussmix.fitting.search.soundness import CollapseCheck
+from gaussmix.fitting.search.finalists import Start
+from gaussmix.fitting.search.soundness import CollapseCheck, Flaw
+from gaussmix.fitting.search.starts import Starts
 from gaussmix.fitting.settings import Settings, as_prior, components_wanted, held_values, with_values
 from gaussmix.sources import open_source
 
@@ -50,8 +54,9 @@ def fit(
     method: str = "em",
     checkpoint: str | os.PathLike[str] | None = None,
     device: str | None = None,
+    choose: str = "steady",
 ) -> Fit:
-    """Fit a mixture of k Gaussians, searching for the best optimum that has no collapsed component.
+    """Fit a mixture of k Gaussians, searching for the optimum that best shows the groups.
 
     Args:
         data: n rows of d columns: an array, a frame, a path or glob, a re-iterable of chunks, or a Dask
@@ -62,7 +67,7 @@ def fit(
         columns: The columns to fit, by name or position. None means all.
         sample_weight: (n,) frequencies, or the name of their column. 2 means the row twice.
         init: A Mixture, or (n,) labels from 0 to k − 1. It turns the search off.
-        max_iter: The most steps of the final run. Each is one pass over the rows.
+        max_iter: The most steps of the final run. Each is about one pass over the rows.
         tol: Stop when the estimated gain still to come, in log-likelihood a row, is below this. None suits
             it to the number of rows, and 0 takes all ``max_iter`` steps.
         reg: A number to add to each variance. None is a floor that follows the data's units.
@@ -76,13 +81,17 @@ def fit(
         method: "em", or "variational" for variational Bayes, which empties the components it does not need.
         checkpoint: A file that keeps the latest model. The same call goes on from it.
         device: "cuda" to run the passes on a GPU.
+        choose: "steady" searches under an objective that gives thin, tiny and tied components no reward, and
+            returns the likelihood's maximum near its winner. "likelihood" takes the highest sound likelihood.
 
     >>> import gaussmix as gx
     >>> rows = gx.Mixture([0.7, 0.3], [0, 10], [1, 4]).sample(10_000, seed=0)
     >>> gx.fit(rows, k=2).model.weights.round(1)
     array([0.7, 0.3])
     """
-    settings = Settings(max_iter, tol, reg, accelerate, effort, as_prior(prior), method, threads=threads)
+    settings = Settings(
+        max_iter, tol, reg, accelerate, effort, as_prior(prior), method, threads=threads, choose=choose
+    )
     Family.named(covariance, 1)
     fixed = list(fixed) if isinstance(fixed, Iterator) else fixed
     start, rng = as_start(init), checks.generator(seed)
@@ -127,47 +136,52 @@ def _solve(
     report: Report,
 ) -> Fit:
     family = Family.named(name, problem.d)
-    start = checkpoint.model if checkpoint and checkpoint.model else init
-    earlier = checkpoint.history if checkpoint else []
-    if start is None:
-        starts = from_search(problem, family, report)
-    elif isinstance(start, Mixture):
-        starts = [Start(problem.rule(family).start(start))]
-    else:
-        starts = [Start(from_labels(problem, family, start))]
 
-    def watch(step: int, state: State) -> None:
+    def watch(step: int, state: State, start: Start) -> None:
         if checkpoint:
-            checkpoint.note(step, state)
+            checkpoint.note(step, state, start.steadying)
         if step:
             report("fitting", step, problem.settings.max_iter)
 
+    final = FinalRuns(problem, family, watch)
+    # How few rows are too few is a rule for choosing among fits. The caller who gave the start has chosen.
+    check = problem.collapse_check(family)
+    check = check if init is None else replace(check, fewest=min(check.fewest, 1))
     try:
-        ran = problem.first_sound(family, starts, max(len(earlier) - 1, 0), watch)
+        ran = checkpoint and checkpoint.resumed(final, check)
+        if ran is None:
+            ran = _searched(final, report) if init is None else _from_init(final, init, check)
     finally:
         if checkpoint:
             checkpoint.write()
-    collapse_check, sizes = problem.collapse_check(family), np.array([problem.k])
-    if (
-        checkpoint
-        and earlier
-        and init is None
-        and collapse_check.flaws(ran.state, problem.survey, sizes).any()
-    ):
-        # An unbroken fit would now turn to the search's other finalists.
-        checkpoint.start_afresh()
-        return _solve(problem, name, init, checkpoint, report)
-    ordered = init is not None or problem.settings.holds_values
-    order = np.arange(problem.k) if ordered else heaviest_first(ran.state)
-    if (
-        isinstance(init, Mixture)
-        and not problem.settings.max_iter
-        and not family.holds(ran.state.estimate.covs, ran.state.estimate.form)
-    ):
+    estimate, settings = ran.state.estimate, problem.settings
+    order = np.arange(problem.k) if init is not None or settings.holds_values else estimate.order()
+    if isinstance(init, Mixture) and not settings.max_iter and not family.holds(estimate.covs, estimate.form):
         name = "full"  # The start comes back as it is, and must be charged for its own parameters.
-    result = problem.result(name, ran._replace(history=earlier[:-1] + ran.history), order)
-    # How few rows are too few is a rule for choosing among fits. The caller who gave the start has chosen.
-    collapse_check = (
-        collapse_check if init is None else CollapseCheck(problem.sample, min(collapse_check.fewest, 1))
+    return conclude(problem, name, ran, order, check)
+
+
+def _searched(final: FinalRuns, report: Report) -> Run:
+    problem = final.problem
+    starts = Starts(problem.sample, [problem.k], problem.rng)
+    return best_run(
+        final, starts, problem.k, problem.settings.effort, numbered_like_fixed(problem, starts), report
     )
-    return with_warnings(result, collapse_check.describe(ran.state, problem.survey, order))
+
+
+def _from_init(final: FinalRuns, init: Mixture | Ints, check: CollapseCheck) -> Run:
+    problem, settings = final.problem, final.problem.settings
+    start = (
+        problem.rule(final.family).start(init)
+        if isinstance(init, Mixture)
+        else from_labels(problem, final.family, init)
+    )
+    ran = final.converge(Start(start))
+    flaw = check.worst(ran.state, problem.survey)
+    # A run that was cut short gives the steps that were asked for, and an empty component harms no score.
+    if settings.may_steady and (
+        (ran.converged and flaw not in (Flaw.NONE, Flaw.EMPTY)) or flaw == Flaw.FAILED
+    ):
+        steadied = steadied_from(final, problem.sample.labels(start.components), problem.k)
+        return steadied._replace(collapsed=ran.state)
+    return ran

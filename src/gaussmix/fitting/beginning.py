@@ -1,8 +1,7 @@
-"""Where the final run begins: at what the caller gave, or at what the search finds."""
+"""Starts that follow from what the caller gave."""
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,9 @@ from gaussmix.distributions import Gaussian, Mixture
 from gaussmix.distributions.mixture import as_mixture
 from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.em.loop import from_partition
-from gaussmix.fitting.problem import Problem, Start
-from gaussmix.fitting.progress import Report
+from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.search.finalists import finalists
-from gaussmix.fitting.search.moves import label_rows
-from gaussmix.fitting.search.race import Search
 from gaussmix.fitting.search.starts import Starts
 from gaussmix.stats import Components
 from gaussmix.tables.arrays import as_numbers
@@ -71,19 +66,7 @@ def from_labels(problem: Problem, family: Family, labels: Ints) -> Estimate:
     return start
 
 
-def search_for(problem: Problem, family: Family, starts: Starts) -> Search:
-    # A few sweeps of an M-step raise the objective too, and the final run completes them.
-    return Search(starts, problem.rule(replace(family, sweeps=1)), problem.collapse_check(family))
-
-
-def from_search(problem: Problem, family: Family, report: Report) -> list[Start]:
-    starts = Starts(problem.sample, [problem.k], problem.rng)
-    search = search_for(problem, family, starts)
-    ranking = search.find(problem.k, problem.settings.effort, report, _numbered_like_fixed(problem, starts))
-    return finalists(problem, search, ranking)
-
-
-def _numbered_like_fixed(problem: Problem, starts: Starts) -> tuple[Ints, ...]:
+def numbered_like_fixed(problem: Problem, starts: Starts) -> tuple[Ints, ...]:
     """Held values belong to particular components, so a partition's numbering matters."""
     k, (weights, means, _) = problem.k, problem.settings.fixed
     if not problem.settings.holds_values:
@@ -92,7 +75,7 @@ def _numbered_like_fixed(problem: Problem, starts: Starts) -> tuple[Ints, ...]:
         factors = np.broadcast_to(
             (problem.survey.variance + problem.sample.floor) ** -0.5, means.shape
         ).copy()
-        return (label_rows(starts, Components(np.zeros((1, k)), means, factors, Form.DIAGONAL)),)
+        return (problem.sample.labels(Components(np.zeros((1, k)), means, factors, Form.DIAGONAL)),)
     seeds = []
     for labels in starts.make(k, 3):
         orders = [problem.rng.permutation(k) for _ in range(6)] + [np.arange(k)[::-1]]

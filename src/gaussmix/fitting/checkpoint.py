@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import time
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from numbers import Integral
 from typing import Any
 
@@ -15,8 +15,12 @@ from gaussmix._types import Floats, Ints, Seed
 from gaussmix.distributions import Mixture, model_file
 from gaussmix.errors import printable
 from gaussmix.fitting.em.loop import State
+from gaussmix.fitting.final import FinalRuns, Run
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.rules.steady import Steadying
+from gaussmix.fitting.search.finalists import Start
+from gaussmix.fitting.search.soundness import CollapseCheck
 
 # Writing takes at most about this share of the fit's time.
 _SHARE = 0.05
@@ -47,7 +51,8 @@ class Checkpoint:
         self.model: Mixture | None = None
         self.history: list[float] = []
         self._loglik = self._due = 0.0
-        self._unwritten: tuple[list[float], State] | None = None
+        self._unwritten: tuple[list[float], State, Steadying | None] | None = None
+        self._steadying: Steadying | None = None
         if os.path.isfile(path) and os.path.getsize(path):
             self._resume()
         self._objectives = self.history
@@ -58,6 +63,8 @@ class Checkpoint:
             saved: Any = (record or {})["checkpoint"]
             data, history = (np.array(saved[key], np.float64, ndmin=1) for key in ("data", "history"))
             options, self._loglik = dict(saved["options"]), float(saved["loglik"])
+            if steadying := saved.get("steadying"):
+                self._steadying = _as_steadying(steadying, self._problem)
             if not (isinstance(model, Mixture) and history.ndim == 1 and np.isfinite(history.max())):
                 raise ValueError
         except (TypeError, KeyError, ValueError) as error:
@@ -66,6 +73,10 @@ class Checkpoint:
             ) from error
         if data.shape != self._data.shape or not _same_data(data, self._data):
             raise self._foreign("of other data")
+        if "choose" not in options:
+            # It was begun before there was a choice, and goes on as it was begun.
+            self._problem.settings = replace(self._problem.settings, choose="likelihood")
+            del self._options["choose"]
         if changed := [name for name, value in self._options.items() if options.get(name) != value]:
             raise self._foreign(f"that differs in {' and '.join(changed)}")
         self.model, self.history = model, history.tolist()
@@ -75,10 +86,25 @@ class Checkpoint:
             f"The checkpoint {self._label} comes from a fit {origin}. Delete it, or name another file."
         )
 
-    def start_afresh(self) -> None:
-        self.model, self.history = None, []
+    def resumed(self, final: FinalRuns, check: CollapseCheck) -> Run | None:
+        """The earlier run taken to its end. None if there is none, or an unbroken fit would now turn from it."""
+        if self.model is None:
+            return None
+        problem, earlier = self._problem, self.history
+        start = Start(problem.rule(final.family).start(self.model), steadying=self._steadying)
+        ran = final._replace(steps_taken=len(earlier) - 1).converge(start)
+        ran = ran._replace(history=earlier[:-1] + ran.history)
+        if self._steadying is not None:
+            plain = FinalRuns(problem, final.family).converge(Start(ran.state.estimate), while_sound=True)
+            return ran._replace(collapsed=plain.state)
+        if (self._options["init"] is None or problem.settings.may_steady) and check.worst(
+            ran.state, problem.survey
+        ):
+            self.model, self.history = None, []
+            return None
+        return ran
 
-    def note(self, step: int, state: State) -> None:
+    def note(self, step: int, state: State, steadying: Steadying | None) -> None:
         """Take the state after a step, and write it if that is due."""
         if step < len(self.history):
             # Columns can keep their means and spreads and still be related otherwise.
@@ -88,7 +114,7 @@ class Checkpoint:
             return
         # The run of another finalist counts from 0 again.
         self._objectives = [*self._objectives[:step], float(state.objective[0])]
-        self._unwritten = self._objectives, state
+        self._unwritten = self._objectives, state, steadying
         if time.monotonic() >= self._due:
             self.write()
 
@@ -96,13 +122,17 @@ class Checkpoint:
         """Write the latest state, unless it is on disk. After a Ctrl-C in here, a second call does the work."""
         if self._unwritten is None:
             return
-        began, (history, state) = time.monotonic(), self._unwritten
+        began, (history, state, steadying) = time.monotonic(), self._unwritten
         record = {
             "options": self._options,
             "data": self._data.tolist(),
             "loglik": float(state.loglik[0]),
             "history": history,
         }
+        if steadying is not None:
+            record["steadying"] = {
+                name: np.asarray(part).tolist() for name, part in steadying._asdict().items()
+            }
         model = state.estimate.mixture(slice(None), self._problem.names)
         try:
             model_file.write(model, self._path, {"checkpoint": record})
@@ -131,7 +161,15 @@ def _options(problem: Problem, family: Family, init: Mixture | Ints | None, seed
         "prior": settings.prior and _digest(*astuple(settings.prior)),
         "fixed": _digest(*settings.fixed),
         "method": settings.method,
+        "choose": settings.choose,
     }
+
+
+def _as_steadying(saved: Any, problem: Problem) -> Steadying:
+    found, d = Steadying(**saved), problem.d
+    shape = (1, *problem.form.shape(1, d))
+    target = None if found.target is None else np.reshape(np.array(found.target, np.float64), shape)
+    return Steadying(np.reshape(np.array(found.blur, np.float64), d), float(found.pull), target=target)
 
 
 def _digest(*parts: Any) -> str | None:

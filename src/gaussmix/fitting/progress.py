@@ -9,7 +9,7 @@ class Progress(NamedTuple):
     """What a ``progress`` callback receives.
 
     Attributes:
-        stage: "searching", "fitting" or "selecting".
+        stage: "searching", "fitting", "selecting" or "validating".
         done: Rounds, steps or families finished so far.
         total: The most that the stage can take. It may end sooner.
     """

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from gaussmix._types import Floats, Seed
 from gaussmix.distributions import Mixture, model_file
@@ -15,6 +15,8 @@ from gaussmix.errors import printable
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from gaussmix.fitting.inference.bootstrap import StandardErrors
+    from gaussmix.fitting.rules.steady import Steadying
     from gaussmix.fitting.settings import Settings
 
 
@@ -22,14 +24,6 @@ def criteria(loglik: Any, log_certainty: Any, n_parameters: Any, total: float) -
     """BIC, AIC and ICL, for numbers or for arrays of them. Lower is better."""
     bic = n_parameters * math.log(total) - 2 * loglik
     return {"bic": bic, "aic": 2 * n_parameters - 2 * loglik, "icl": bic - 2 * log_certainty}
-
-
-class StandardErrors(NamedTuple):
-    """The standard error of each parameter, in the shapes of the model's own: (k,), (k, d) and (k, d, d)."""
-
-    weights: Floats
-    means: Floats
-    covs: Floats
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +40,7 @@ class Fit:
         n_iter: The steps of the final run.
         converged: Whether that run met its stopping rule.
         history: (n_iter + 1,). Its objective at the start and after each step: the log-likelihood, plus
-            the log prior if there is one, or the variational bound.
+            the log prior if there is one, or the steadied objective, or the variational bound.
         notes: What was assumed, left out or found wanting, a sentence each.
 
     >>> import gaussmix as gx
@@ -69,6 +63,8 @@ class Fit:
     _centre: Floats
     _log_certainty: float
     _settings: Settings
+    _steadying: Steadying | None = None
+    _searched: tuple[int, int] = (0, 0)
 
     def __post_init__(self) -> None:
         self.history.flags.writeable = False
@@ -149,10 +145,12 @@ class Fit:
 
     def _text(self, *, whole: bool) -> str:
         gaps = f" with {counted(self.n_missing, 'missing cell')}" if self.n_missing else ""
+        runs, steps = self._searched
+        search = f" from the best of {runs:,} tries ({counted(steps, 'step')} in all)" if runs > 1 else ""
         lines = [
             f"Fit of {counted(self.k, 'component')} ({self.covariance} covariance) "
             f"to {counted(self.n_rows, 'row')}{gaps}",
-            f"{'Converged' if self.converged else 'Not converged'} after {counted(self.n_iter, 'step')}, "
+            f"{'Converged' if self.converged else 'Not converged'} after {counted(self.n_iter, 'step')}{search}, "
             f"with {counted(self.n_parameters, 'parameter')}",
             f"log-likelihood {self.loglik:.3f}   BIC {self.bic:.3f}   AIC {self.aic:.3f}   ICL {self.icl:.3f}",
             "",

@@ -29,6 +29,8 @@ class Settings:
     method: str = "em"
     fixed: Fixed = field(default_factory=Fixed)
     threads: int | None = None
+    # Also what a fit that was pickled without this field gets.
+    choose: str = "likelihood"
 
     def __post_init__(self) -> None:
         checks.count(self.max_iter, "max_iter")
@@ -41,6 +43,18 @@ class Settings:
             )
         if self.method not in ("em", "variational"):
             raise ValueError(f"method must be 'em' or 'variational', not {self.method!r}.")
+        if self.choose not in ("steady", "likelihood"):
+            raise ValueError(f"choose must be 'steady' or 'likelihood', not {self.choose!r}.")
+
+    @property
+    def is_steady(self) -> bool:
+        """Variational Bayes and held covariances are steady already."""
+        return self.choose == "steady" and self.method == "em" and self.fixed.covs is None
+
+    @property
+    def may_steady(self) -> bool:
+        """Whether the result may be a steadied estimate."""
+        return self.is_steady and self.reg != 0
 
     @property
     def holds_values(self) -> bool:

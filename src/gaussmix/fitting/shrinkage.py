@@ -15,8 +15,7 @@ from gaussmix.fitting.em.stopping import RemainingGain
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.fitting.rules.prior import Conjugate
-from gaussmix.fitting.search.race import sample_size
-from gaussmix.fitting.search.sample import Sample
+from gaussmix.fitting.search.sample import Sample, sample_size
 from gaussmix.fitting.search.starts import Starts
 from gaussmix.sources.base import Source
 

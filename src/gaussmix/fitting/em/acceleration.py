@@ -11,7 +11,10 @@ from gaussmix.fitting.em.batch import Estimate
 from gaussmix.stats import Moments
 
 CYCLE = 3  # two plain steps, then a leap
-FIRST_REACH = 4.0
+# The reach, in steps. It starts short, grows and shrinks by a factor, and a leap of under two steps is none.
+FIRST_REACH, _GROWTH, _LEAST_REACH = 4.0, 3.0, 2.0
+# A leap may not take a count or a variance below this share: that is a collapse, and cannot be undone.
+_LEAST_SHARE, _SHORTENINGS = 1 / 4, 3
 # An extra may be a share that heads for 0. It keeps its sign, and this much of its size.
 _LEAST_KEPT = 1 / 64
 # Extras below this weigh no more in a leap's length, or those that vanish would decide it.
@@ -54,11 +57,10 @@ def leap(
             parts.append(start + far * (2 * step + far * bend))
         return parts
 
-    for _ in range(3):
+    for _ in range(_SHORTENINGS):
         parts = extrapolate(length)
-        # A leap may not empty a component or flatten it: that is a collapse, and cannot be undone.
-        wild = (parts[0] < counts / 4).any(axis=1)
-        wild |= (form.diagonals(parts[2]) < form.diagonals(third.covs) / 4).any(axis=(1, 2))
+        wild = (parts[0] < counts * _LEAST_SHARE).any(axis=1)
+        wild |= (form.diagonals(parts[2]) < form.diagonals(third.covs) * _LEAST_SHARE).any(axis=(1, 2))
         if not wild.any():
             break
         length = np.where(wild, np.sqrt(length), length)
@@ -75,5 +77,7 @@ def leap(
 def next_reach(reach: Floats, wanted: Floats, failed: np.ndarray) -> Floats:
     """Leap further after a success at full reach, and less far after a failure."""
     return np.where(
-        failed, np.maximum(np.minimum(reach, wanted) / 3, 2.0), np.where(wanted > reach, 3 * reach, reach)
+        failed,
+        np.maximum(np.minimum(reach, wanted) / _GROWTH, _LEAST_REACH),
+        np.where(wanted > reach, _GROWTH * reach, reach),
     )

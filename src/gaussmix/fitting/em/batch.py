@@ -12,6 +12,9 @@ from gaussmix.covariance import Form
 from gaussmix.distributions import Mixture
 from gaussmix.stats import NO_EXTRAS, Components, Extras, log_weights
 
+# Weights that agree to so many places differ only by how far EM has converged.
+_WEIGHT_DIGITS = 6
+
 Batch = TypeVar("Batch", bound=tuple[Any, ...])
 
 
@@ -61,6 +64,15 @@ class Estimate(NamedTuple):
     def variances(self) -> Floats:
         return self.form.diagonals(self.covs)
 
+    def bare(self) -> "Estimate":
+        """The same models under the plain likelihood."""
+        return self._replace(log_weights=log_weights(self.weights), penalty=np.zeros(len(self.weights)))
+
+    def order(self) -> Ints:
+        """The first model's components, the heaviest first. Equal weights go by their means."""
+        weights = self.weights[0]
+        return np.lexsort((*self.means[0].T[::-1], -weights.round(_WEIGHT_DIGITS), weights == 0))
+
     def mixture(self, order: Ints | slice, names: Names) -> Mixture:
         """The first model, with these of its components."""
         own = slice(None) if self.form is Form.TIED else order
@@ -100,12 +112,9 @@ def pick(batch: Batch, models: Ints | Mask | slice | list[int]) -> Batch:
     )
 
 
-def trimmed(estimate: Estimate, k: int) -> Estimate:
-    """Drop the padding after the first k components, and with it the rule's memory."""
-    own: Estimate = _mapped(
-        lambda part: np.ascontiguousarray(part[:, :k]) if part.ndim > 1 else part, estimate
-    )
-    return own._replace(memory=np.empty((len(estimate.weights), 0)))
+def trimmed(batch: Batch, k: int) -> Batch:
+    """Drop the padding after the first k components."""
+    return cast(Batch, _mapped(lambda part: part[:, :k].copy() if part.ndim > 1 else part, batch))
 
 
 def join(batches: Sequence[Batch]) -> Batch:

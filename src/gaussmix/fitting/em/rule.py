@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Ints, Names
 from gaussmix.covariance import Form
 from gaussmix.distributions import Mixture
 from gaussmix.fitting.em.batch import Estimate
@@ -10,13 +10,32 @@ from gaussmix.stats import Moments
 
 
 class Rule(Protocol):
+    """A new rule subclasses this, and supplies ``form``, ``update``, ``n_parameters`` and ``fewest_rows``."""
+
     @property
     def form(self) -> Form:
         """The form of the covariances that it makes, and the least that it needs of the moments."""
 
-    def start(self, model: Mixture) -> Estimate:
-        """A caller's model, as a batch of one."""
-        return Estimate.of(model, self.form)
-
     def update(self, moments: Moments, memory: Floats) -> Estimate:
         """The M-step. It leaves its arguments as they are, and marks a failed model SINGULAR."""
+
+    def n_parameters(self, k: int, d: int) -> int:
+        """The free parameters of a model with k components."""
+
+    def fewest_rows(self, d: int) -> int:
+        """The rows that a sound component needs. 0 lets components empty."""
+
+    def pass_work(self, rows: int, d: int, k: int) -> float:
+        return self.form.pass_work(rows, d, k)
+
+    def adopt(self, estimate: Estimate) -> Estimate:
+        """The same models, with the log weights and penalty of this rule's objective."""
+        return estimate
+
+    def start(self, model: Mixture) -> Estimate:
+        """A caller's model, as a batch of one."""
+        return self.adopt(Estimate.of(model, self.form))
+
+    def model(self, estimate: Estimate, order: Ints | slice, names: Names) -> Mixture:
+        """What the caller gets for a batch of one."""
+        return estimate.mixture(order, names)

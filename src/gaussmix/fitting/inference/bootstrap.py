@@ -4,19 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Ints, Seed
+from gaussmix._types import Floats, Ints, Seed
 from gaussmix.backends import choose
 from gaussmix.distributions import Mixture, checks
 from gaussmix.errors import require_memory
-from gaussmix.fitting.problem import Problem, Start
-from gaussmix.fitting.result import Fit, StandardErrors
+from gaussmix.fitting.final import FinalRuns
+from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.search.finalists import Start
 from gaussmix.sources import open_source
 from gaussmix.sources.memory import ArraySource
+
+if TYPE_CHECKING:
+    from gaussmix.fitting.result import Fit
+
+
+class StandardErrors(NamedTuple):
+    """The standard error of each parameter, in the shapes of the model's own: (k,), (k, d) and (k, d, d)."""
+
+    weights: Floats
+    means: Floats
+    covs: Floats
 
 
 def standard_errors(fit: Fit, data: Any, resamples: int, seed: Seed, sample_weight: Any) -> StandardErrors:
@@ -79,12 +91,14 @@ def _refits(
         problem = original.reweighted(
             ArraySource(replace(rows, weights=drawn * (survey.total / drawn.sum())), model.names, backend)
         )
-        ran = problem.converge(family, Start(problem.rule(family).start(model)))
-        refit = problem.result(fit.covariance, ran, np.arange(fit.k)).model
+        rule = problem.rule(family)
+        ran = FinalRuns(problem, family).converge(Start(rule.start(model), steadying=fit._steadying))
+        ran.require_success(settings)
+        refit = rule.model(ran.state.estimate, slice(None), model.names)
         yield (
             refit
             if settings.holds_values
-            else ran.state.estimate.mixture(matching(model, refit), model.names)
+            else rule.model(ran.state.estimate, matching(model, refit), model.names)
         )
 
 

@@ -5,12 +5,13 @@ Orientation decides in which axes the components' covariances are looked at; vol
 fitted in those axes, by the same code for diagonals and for whole matrices.
 """
 
+import math
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints
+from gaussmix._types import Floats
 from gaussmix.covariance import Form, pooled
 
 CODES = ("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV")
@@ -18,7 +19,11 @@ ALIASES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII", "E":
 
 # Families without a closed form alternate until nothing moves by more than this, relatively.
 _SETTLED = 1e-9
-_TINY = 1e-300
+_TINY, _ROUNDING = 1e-300, 1e-13
+# One M-step's sweeps of common axes may take about this many multiply-adds. Later steps go on from there.
+_SWEEP_WORK = 5e6
+# A turn that does not help is halved so many times, and then left out.
+_HALVINGS = 8
 
 
 @dataclass(frozen=True)
@@ -122,28 +127,40 @@ class Family:
         return form.per_matrix(volumes) * shape, volumes
 
     def _fit_common_axes(self, counts: Floats, covs: Floats, axes: Floats) -> tuple[Floats, Floats]:
-        """Turn pairs of axes in their plane, each time by the best angle for the current spectra."""
+        """Turn every pair of axes at once, each by its own best angle, or by less if together they overshoot."""
         axes = axes if axes.size else np.linalg.eigh(pooled(covs, counts))[1]
-        identity = np.broadcast_to(np.eye(covs.shape[2]), axes.shape)
+        (k, d), weights = covs.shape[1:3], counts[..., None]
 
-        def look() -> tuple[Floats, Floats, Floats]:
+        def look(axes: Floats) -> tuple[Floats, Floats, Floats]:
             turned = axes.swapaxes(-1, -2) @ covs @ axes
-            variances = np.maximum(Form.FULL.diagonals(turned), _TINY)
-            return turned, variances, self._fit(counts, variances, Form.DIAGONAL, axes)[0]
+            spectra = self._fit(counts, np.maximum(Form.FULL.diagonals(turned), _TINY), Form.DIAGONAL, axes)[
+                0
+            ]
+            # With the best spectra, only the volumes are left of the objective.
+            return turned, spectra, (weights * np.log(spectra)).sum(axis=(1, 2))
 
-        turned, variances, spectra = look()
-        for _ in range(self.sweeps):
-            before = spectra
-            for i, j in _disjoint_pairs(covs.shape[2]):
-                pull = counts[..., None] * (1 / spectra[..., j] - 1 / spectra[..., i])
-                along = (pull * (variances[..., i] - variances[..., j])).sum(axis=1, keepdims=True)
-                angle = np.arctan2(2 * (pull * turned[..., i, j]).sum(axis=1, keepdims=True), along) / 2
-                turn, sine = identity.copy(), np.sin(angle)
-                turn[..., i, i] = turn[..., j, j] = np.cos(angle)
-                turn[..., j, i], turn[..., i, j] = sine, -sine
-                axes = axes @ turn
-                turned, variances, spectra = look()
-            if self.sweeps == 1 or not (np.abs(spectra - before) > _SETTLED * before).any():
+        turned, spectra, cost = look(axes)
+        for _ in range(min(self.sweeps, math.ceil(_SWEEP_WORK / (k * d**3)))):
+            pulls, variances, before = weights / spectra, Form.FULL.diagonals(turned), spectra
+            across = np.einsum("mkj,mkij->mij", pulls, turned)
+            along = variances.swapaxes(1, 2) @ pulls
+            along = along - np.einsum("mii->mi", along)[..., None]
+            angles = np.triu(
+                np.arctan2(2 * (across - across.swapaxes(1, 2)), along + along.swapaxes(1, 2)) / 2, 1
+            )
+            for _ in range(_HALVINGS):
+                # The Cayley transform, which for one pair is exactly the turn by its angle.
+                skew = np.tan((angles.swapaxes(1, 2) - angles) / 2)
+                tried = axes @ np.linalg.solve(np.eye(d) - skew, np.eye(d) + skew)[:, None]
+                turned, spectra, found = look(tried)
+                if not (worse := found > cost + _ROUNDING * d * counts.sum(axis=1)).any():
+                    break
+                angles[worse] /= 2
+            else:
+                tried[worse] = axes[worse]
+                turned, spectra, found = look(tried)
+            axes, cost = tried, found
+            if not (np.abs(spectra - before) > _SETTLED * before).any():
                 break
         return spectra, axes
 
@@ -161,15 +178,3 @@ def _inverse(stack: Floats) -> Floats:
         # A singular model must fail alone, at its factorisation, and not take the batch with it.
         singular = Form.FULL.per_matrix(np.linalg.slogdet(stack)[0] == 0)
         return np.where(singular, np.nan, np.linalg.inv(np.where(singular, np.eye(stack.shape[2]), stack)))
-
-
-@cache
-def _disjoint_pairs(d: int) -> list[tuple[Ints, Ints]]:
-    """All pairs of axes, as the rounds of a round-robin tournament."""
-    seats = d - 1 + d % 2
-    rounds = []
-    for rest in range(seats):
-        pairs = [((rest + step) % seats, (rest - step) % seats) for step in range(1, (seats + 1) // 2)]
-        i, j = np.array(pairs + ([(rest, d - 1)] if seats < d else [])).T
-        rounds.append((i, j))
-    return rounds

@@ -1,4 +1,4 @@
-"""Update rules: from the moments of a pass to the next models."""
+"""The M-step of maximum likelihood, and of the posterior mode."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from gaussmix._types import Floats
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
-from gaussmix.distributions import Mixture
 from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.rules.families import Family
@@ -75,8 +74,16 @@ class MaximumLikelihood(Rule):
     def form(self) -> Form:
         return self.family.form if self.fixed.covs is None else Form.of(self.fixed.covs)
 
-    def start(self, model: Mixture) -> Estimate:
-        estimate = Estimate.of(model, self.form)
+    def n_parameters(self, k: int, d: int) -> int:
+        counts = (k - 1, k * d, self.family.n_parameters(k, d))
+        return sum(count for count, held in zip(counts, self.fixed, strict=True) if held is None)
+
+    def fewest_rows(self, d: int) -> int:
+        # A prior or a held covariance needs no rows to stand on.
+        return self.family.fewest_rows(d) if self.prior is None and self.fixed.covs is None else 1
+
+    def adopt(self, estimate: Estimate) -> Estimate:
+        estimate = estimate.bare()
         if self.prior is None:
             return estimate
         return estimate._replace(

@@ -19,9 +19,8 @@ from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.em.loop import State
 from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.rules.likelihood import Regulariser
-from gaussmix.fitting.rules.prior import Conjugate, Prior
-from gaussmix.fitting.search.sample import Sample
+from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
+from gaussmix.fitting.rules.prior import Conjugate
 from gaussmix.stats import Moments
 
 # Well below 1, so that an empty component costs less than a redundant one.
@@ -124,6 +123,12 @@ class VariationalBayes(Rule):
         covs = self.family.estimate(counts, given.covs, given.form, given.memory)[0]
         return self._estimate(counts, self.posterior(counts), given.means, covs.copy())
 
+    def n_parameters(self, k: int, d: int) -> int:
+        return MaximumLikelihood(self.family, self.regulariser).n_parameters(k, d)
+
+    def fewest_rows(self, d: int) -> int:
+        return 0
+
     def update(self, moments: Moments, memory: Floats) -> Estimate:
         counts, covs, own = moments.counts + _TRACE, self.regulariser.add(moments), moments.form
         posterior = self.posterior(counts)
@@ -214,7 +219,7 @@ class VariationalBayes(Rule):
 
 
 def variational_rule(
-    family: Family, regulariser: Regulariser, sample: Sample, k: int, prior: Prior | None
+    family: Family, regulariser: Regulariser, resolved: Conjugate, k: int, total: float
 ) -> VariationalBayes:
     """The rule of ``fit(method="variational")``. The prior's defaults follow the data's units."""
     if not family.is_linear:
@@ -222,14 +227,12 @@ def variational_rule(
             f"method='variational' needs a family with a conjugate prior, and {family.code} has none. "
             "Use full, tied, diag, spherical, EEI or EII, or method='em' with prior=True."
         )
-    survey, d = sample.whole.survey, sample.rows.shape[1]
-    resolved = Conjugate.resolve(prior or Prior(), survey.mean, sample.overall(family.form).covs)
     if not resolved.shrinkage:
         raise ValueError("method='variational' needs a proper prior. Give it a shrinkage above 0.")
-    form = family.form
+    form, d = family.form, len(resolved.mean)
     scale = resolved.scale_as(form) * (k ** (-2 / d) if resolved.divided else 1)
     # The marginal of one variance under an inverse-Wishart has fewer degrees of freedom.
     dof = resolved.dof - d + 1 if form is Form.DIAGONAL else resolved.dof
     scale = family.estimate(np.ones((1, 1)), scale, form, np.empty((1, 0)))[0]
     conjugate = Conjugate(resolved.shrinkage, dof, resolved.mean, scale, False)
-    return VariationalBayes(family, regulariser, conjugate, _CONCENTRATION, survey.total)
+    return VariationalBayes(family, regulariser, conjugate, _CONCENTRATION, total)

@@ -7,29 +7,24 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.covariance import pooled
 from gaussmix.fitting.em.batch import Estimate
+from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.starts import Starts
-from gaussmix.stats import Components
 
 
 class Moves:
     """Moves from a batch of one model with k components."""
 
     def __init__(self, starts: Starts, leader: Estimate, k: int, fewest: int) -> None:
-        self.starts, self.leader, self.k, self.fewest, self.rng = (
-            starts,
-            leader,
-            k,
-            max(fewest, 2),
-            starts.rng,
-        )
-        self.labels = label_rows(starts, leader.components)
+        self.starts, self.leader, self.k = starts, leader, k
+        self.fewest, self.rng = max(fewest, 2), starts.rng
+        self.labels = starts.sample.labels(leader.components)
         self.units = np.sqrt(pooled(leader.variances, leader.weights)[0, 0])
         self.rows = starts.raw / self.units
         self._without: dict[int, Ints] = {}
 
     def make(self, how_many: int, *, ranked: bool) -> list[Ints]:
         """With ``ranked``, the most promising splits and merges come first; the rest are random."""
-        made = self._split_and_merge(max(2, how_many // 6)) if ranked else []
+        made = self._split_and_merge(max(2, int(how_many * tuning.RANKED_MOVES))) if ranked else []
         kinds = (
             self._move_component,
             self._hand_over,
@@ -47,7 +42,7 @@ class Moves:
             others = self.leader._replace(log_weights=log_weights).components
             members = self.labels == component
             labels = self._without[component] = self.labels.copy()
-            labels[members] = label_rows(self.starts, others, members)
+            labels[members] = self.starts.sample.labels(others, members)
         return self._without[component].copy()
 
     def _losses(self) -> Floats:
@@ -81,7 +76,7 @@ class Moves:
 
     def _near_a_row(self, size: int) -> Ints:
         apart = self.rows - self.rows[self.rng.integers(len(self.rows))]
-        if self.rng.random() < 0.3:
+        if self.rng.random() < tuning.SLABS:
             # A slab across a few columns, for a component that is narrow in them alone.
             apart = apart[:, self.rng.integers(apart.shape[1], size=2)]
         size = min(size, len(apart) - 1)
@@ -111,11 +106,5 @@ class Moves:
 
     def _shuffle(self) -> Ints:
         labels = self.labels.copy()
-        labels[self.rng.random(len(labels)) < 1 / 6] = self.rng.integers(self.k)
+        labels[self.rng.random(len(labels)) < tuning.SHUFFLED] = self.rng.integers(self.k)
         return labels
-
-
-def label_rows(starts: Starts, components: Components, which: np.ndarray | slice = slice(None)) -> Ints:
-    """The sample's partition under one model."""
-    scores = starts.sample.evaluate(components, starts.sample.source.rows[which], labels=True)
-    return cast(Ints, scores.labels.astype(np.int32))

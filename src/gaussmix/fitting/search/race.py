@@ -1,37 +1,22 @@
 """The search for the best optimum: starts race on a sample, and moves then challenge the leader."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Ints, Mask
-from gaussmix.covariance import Form
 from gaussmix.fitting.em.batch import Estimate, join, pick
 from gaussmix.fitting.em.loop import State, expect, from_partition, run
 from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.em.stopping import RemainingGain
 from gaussmix.fitting.progress import Report
+from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.moves import Moves
-from gaussmix.fitting.search.soundness import SHORTFALL, CollapseCheck, Flaw
+from gaussmix.fitting.search.soundness import CollapseCheck, Flaw
 from gaussmix.fitting.search.starts import Starts
+from gaussmix.fitting.search.tuning import Round
 from gaussmix.sources.base import Source
-
-# The multiply-adds that a search at effort 1 may spend: about a third of a second on two cores.
-BUDGET = 1.5e10
-_WIDEST, _NARROWEST = 72, 6
-# A race costs about this many passes for each entrant.
-_PASSES = 30
-_TURNS = 12
-# Moves rank all pairs of components.
-_MOST_MOVED = 2000
-
-
-class Round(NamedTuple):
-    """Up to ``keep`` models of each size take ``steps`` steps, or fewer once a row can gain only ``tol``."""
-
-    keep: int
-    steps: int
-    tol: float = 1e-5
 
 
 class Ranking(NamedTuple):
@@ -47,22 +32,18 @@ class Ranking(NamedTuple):
         order = np.lexsort((-self.state.objective, self.flaws, self.sizes))
         sizes, objective = self.sizes[order], self.state.objective[order].clip(-1e300)
         fresh = np.ones(len(order), bool)
-        fresh[1:] = (sizes[1:] != sizes[:-1]) | (np.abs(objective[1:] - objective[:-1]) > 1e-3)
+        fresh[1:] = (sizes[1:] != sizes[:-1]) | (np.abs(objective[1:] - objective[:-1]) > tuning.SAME_OPTIMUM)
         order, sizes = order[fresh], sizes[fresh]
         return pick(self, order[np.arange(len(order)) - sizes.searchsorted(sizes) < keep])
-
-
-def sample_size(d: int, k: int, form: Form, effort: float) -> int:
-    return int(
-        max(8000, k * (6 * (d + 1) if form is Form.FULL else 40), 10 * min(d, 1000)) * max(1, effort) ** 0.5
-    )
 
 
 class Search:
     def __init__(self, starts: Starts, rule: Rule, collapse_check: CollapseCheck) -> None:
         self.starts, self.rule, self.collapse_check = starts, rule, collapse_check
         self.source = starts.sample.source
-        self.spent = 0.0
+        self.spent, self.runs, self.steps = 0.0, 0, 0
+        # The partitions of the first race.
+        self.opening: list[Ints] = []
         # The best models whose one flaw is a component with few rows, where that may yet be mended.
         self.short_of_rows: Ranking | None = None
 
@@ -70,19 +51,19 @@ class Search:
     def by_chance(self) -> float:
         """About the most that one well-placed component can gain from the sample's noise."""
         survey = self.source.survey
-        d = len(survey.mean)
-        parameters = 1 + d + {Form.DIAGONAL: d, Form.TIED: 0, Form.FULL: d * (d + 1) / 2}[self.rule.form]
-        return (8 + 1.2 * parameters) * survey.total / survey.n_rows
+        parameters = self.rule.n_parameters(2, len(survey.mean)) - self.rule.n_parameters(1, len(survey.mean))
+        return (tuning.CHANCE + tuning.CHANCE_A_PARAMETER * parameters) * survey.total / survey.n_rows
 
     def race(self, partitions: list[Ints], sizes: Ints, rounds: list[Round]) -> Ranking:
         """Run partitions of the sample as one batch."""
+        self.runs += len(partitions)
         starts = from_partition(self.source, self.rule, np.stack(partitions), int(sizes.max()))
         return self.contest(self.source, starts, sizes, rounds)
 
     def contest(self, source: Source, starts: Estimate, sizes: Ints, rounds: list[Round]) -> Ranking:
         """Run models as one batch, dropping the worst before each round."""
         survey = source.survey
-        work = self.rule.form.pass_work(survey.n_rows, len(survey.mean), int(sizes.max()))
+        work = self.rule.pass_work(survey.n_rows, len(survey.mean), int(sizes.max()))
         state, converged = expect(source, starts), np.zeros(len(sizes), bool)
         self.spent += 2 * len(sizes) * work
         for round_ in rounds:
@@ -92,6 +73,7 @@ class Search:
             state, n_iter, converged = run(
                 source, self.rule, state, max_iter=round_.steps, stop=stop, accelerate=True
             )
+            self.steps += int(n_iter.sum())
             self.spent += int(n_iter.sum()) * work
         return self._ranked(source, state, sizes, converged)
 
@@ -99,8 +81,11 @@ class Search:
         collapse_check, sample = self.collapse_check, self.starts.sample
         if source is self.source and not sample.is_all:
             # A search finds the chance alignments of a few rows, which mean nothing outside the sample.
-            plenty = min(4 * collapse_check.fewest, len(sample.rows) // (8 * int(sizes.max())))
-            collapse_check = CollapseCheck(sample, max(collapse_check.fewest, plenty))
+            plenty = min(
+                tuning.PLENTY * collapse_check.fewest,
+                int(tuning.PLENTY_SHARE * len(sample.rows) / sizes.max()),
+            )
+            collapse_check = replace(collapse_check, fewest=max(collapse_check.fewest, plenty))
         ranking = Ranking(
             state, sizes, collapse_check.flaws(state, source.survey, sizes).max(axis=1), converged
         )
@@ -109,49 +94,46 @@ class Search:
             if self.starts.sample.is_all:
                 short &= (
                     self.collapse_check.rows(state, source.survey).min(axis=1)
-                    > self.collapse_check.fewest - SHORTFALL
+                    > self.collapse_check.fewest - tuning.SHORTFALL
                 )
             kept = [] if self.short_of_rows is None else [self.short_of_rows]
             self.short_of_rows = (
-                join([*kept, pick(ranking, short)]).best(4) if short.any() else self.short_of_rows
+                join([*kept, pick(ranking, short)]).best(tuning.FINALISTS + 1)
+                if short.any()
+                else self.short_of_rows
             )
         return ranking
 
-    def find(self, k: int, effort: float, report: Report, seeds: tuple[Ints, ...] = ()) -> Ranking:
-        """The few best models with k components, the best first. ``seeds`` are extra starts."""
-        survey, budget = self.source.survey, BUDGET * effort
-        work = self.rule.form.pass_work(survey.n_rows, len(survey.mean), k)
-        width = int(np.clip(budget / (4 * _PASSES * work), 1, max(1, _WIDEST * effort)))
-        entrants = max(width, round(_NARROWEST * min(effort, 1) ** 0.5))
+    def find(
+        self, k: int, effort: float, report: Report, seeds: tuple[Ints, ...] = (), entrants: int | None = None
+    ) -> Ranking:
+        """The few best models with k components, the best first. ``seeds`` are starts besides the ``entrants``."""
+        survey, budget = self.source.survey, tuning.BUDGET * effort
+        work = self.rule.pass_work(survey.n_rows, len(survey.mean), k)
+        width = int(np.clip(budget / (tuning.PASSES_PER_ENTRANT * work), 1, max(1, tuning.WIDEST * effort)))
+        if entrants is None:
+            entrants = max(width, round(tuning.NARROWEST * min(effort, 1) ** 0.5))
+        # A lone entrant leaves its long run to the final one.
         rounds = [
-            Round(width, 12),
-            Round(max(1, width // 4), 15),
-            Round(max(1, width // 12), 60 if width > 1 else 0),
+            Round(max(1, width // share), steps) for share, steps in tuning.RACE[: None if width > 1 else -1]
         ]
-        turns, patience = round(_TURNS * effort**0.5), max(1, round(2 * effort**0.5))
+        turns, patience = round(tuning.TURNS * effort**0.5), max(1, round(tuning.PATIENCE * effort**0.5))
         report("searching", 0, turns + 1)
-        partitions = [*seeds, *self.starts.make(k, entrants)]
-        ranking = self.race(partitions, np.full(len(partitions), k), rounds).best(3)
-        idle = 0
-        for turn in range(turns if 1 < k <= _MOST_MOVED else 0):
-            if (
-                idle == patience
-                or ranking.flaws[0] == Flaw.FAILED
-                or (self.spent > budget and (idle or turn > 3))
-            ):
+        self.opening = self.starts.make(k, entrants)
+        partitions = [*seeds, *self.opening]
+        ranking, idle = self.race(partitions, np.full(len(partitions), k), rounds).best(tuning.FINALISTS), 0
+        for turn in range(turns if 1 < k <= tuning.MOST_MOVED else 0):
+            flaw, objective, spent = ranking.flaws[0], ranking.state.objective[0], self.spent > budget
+            if idle == patience or flaw == Flaw.FAILED or (spent and (idle or turn >= tuning.LEAST_TURNS)):
                 break
             report("searching", turn + 1, turns + 1)
             moves = Moves(self.starts, pick(ranking.state.estimate, slice(1)), k, self.collapse_check.fewest)
             partitions = moves.make(max(width, 2), ranked=not idle)
-            flaw, objective = ranking.flaws[0], ranking.state.objective[0]
-            # Past the budget, a move goes on only if it is ahead from the first step.
-            raced = self.race(
-                partitions, np.full(len(partitions), k), rounds if self.spent < budget else [Round(1, 2)]
-            )
+            raced = self.race(partitions, np.full(len(partitions), k), [tuning.HURRIED] if spent else rounds)
             mended, gain = raced.flaws.min() < flaw, raced.best(1).state.objective[0] - objective
             # On a sample, a gain that chance could give is a loss on the other rows.
             if mended or self.starts.sample.is_all or gain > self.by_chance:
-                ranking = join([ranking, raced]).best(3)
-            better = mended or ranking.state.objective[0] > objective + 0.1 + 2e-4 * survey.total
-            idle = 0 if better else idle + 1
+                ranking = join([ranking, raced]).best(tuning.FINALISTS)
+            progress = tuning.PROGRESS + tuning.PROGRESS_A_ROW * survey.total
+            idle = 0 if mended or ranking.state.objective[0] > objective + progress else idle + 1
         return ranking

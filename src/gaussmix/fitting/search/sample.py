@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gaussmix._types import Floats, Mask
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends import choose
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
@@ -14,13 +14,19 @@ from gaussmix.fitting.em.loop import expect, from_partition, run
 from gaussmix.fitting.em.stopping import RemainingGain
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
+from gaussmix.fitting.rules.steady import Steadying
+from gaussmix.fitting.search import tuning
+from gaussmix.fitting.search.scales import Scales
 from gaussmix.sources.base import Source
 from gaussmix.sources.memory import ArraySource
-from gaussmix.stats import Components, Scores
+from gaussmix.stats import Components, Scores, Survey
 from gaussmix.tables import RowBlock
 
-# The floor, as a share of the variance within clusters.
-_FLOOR = 1e-10
+
+def sample_size(d: int, k: int, form: Form, effort: float) -> int:
+    each = tuning.ROWS_PER_FULL_COLUMN * (d + 1) if form is Form.FULL else tuning.ROWS_PER_COMPONENT
+    rows = max(tuning.SAMPLE_ROWS, k * each, tuning.ROWS_PER_COLUMN * min(d, tuning.MOST_COUNTED_COLUMNS))
+    return int(rows * max(1, effort) ** 0.5)
 
 
 class Sample:
@@ -31,6 +37,7 @@ class Sample:
     Attributes:
         source: The sample, ready for passes.
         whole: The source that it was drawn from.
+        positions: (n,). Where its rows stand in that.
         is_all: Whether it holds every row that counts.
     """
 
@@ -45,13 +52,13 @@ class Sample:
             edges = np.arange(size + 1) * survey.length // size
             positions = rng.integers(edges[:-1], edges[1:])
         drawn = whole.take(positions)
-        drawn = drawn[drawn.used]
+        drawn, self.positions = drawn[used := drawn.used], positions[used]
         self.rows: Floats = np.ascontiguousarray(drawn.values, np.float64)
         self.weights = None if (drawn.frequencies == 1).all() else drawn.weights
         # The rare values of a sparse column may all have been missed.
         unseen = np.isnan(self.rows).all(axis=0)
         self.rows[0, unseen] = survey.mean[unseen]
-        self.whole, self.backend = whole, backend
+        self.whole, self.backend, self._rng = whole, backend, rng
         self.source = ArraySource(
             replace(drawn, values=self.rows, weights=self.weights),
             whole.names,
@@ -63,52 +70,68 @@ class Sample:
         """Score these rows, or the sample's own."""
         return self.source.backend.evaluate(self.source.rows if rows is None else rows, components, **wanted)
 
+    def labels(self, components: Components, which: Mask | slice = slice(None)) -> Ints:
+        """The partition of its rows under one model."""
+        labels: Ints = self.evaluate(components, self.source.rows[which], labels=True).labels.astype(np.int32)
+        return labels
+
+    def part(self, which: Mask) -> Source:
+        return ArraySource(self.source.rows[which], self.source.names, self.source.backend)
+
+    @cached_property
+    def larger(self) -> Source | None:
+        """A step between the sample and all the rows, where those are far apart."""
+        size = min(
+            int(self.whole.survey.n_rows * tuning.LARGER_SHARE), tuning.LARGER_CELLS // self.rows.shape[1]
+        )
+        worthwhile = size > tuning.LARGER_AT_LEAST * len(self.rows)
+        return Sample(self.whole, size, self._rng, self.backend).source if worthwhile else None
+
     @cached_property
     def filled(self) -> Floats:
-        """The rows about their mean, with each gap at its expected value, for the starts."""
+        """The rows about their middle, with each gap at its expected value, for the starts."""
         rows = self.rows
         if self.source.survey.n_missing:
-            model = self.overall(Form.FULL if rows.shape[1] <= 100 else Form.DIAGONAL)
-            rows = self.evaluate(model.components, fill=True).filled
-        return rows - self.source.survey.mean
+            simple = rows.shape[1] > tuning.MOST_WHITENED or self.is_scarce(Form.FULL)
+            rows = self.evaluate(
+                self.overall(Form.DIAGONAL if simple else Form.FULL).components, fill=True
+            ).filled
+        return rows - self.scales.middle
 
     @cached_property
-    def _sorted(self) -> Floats:
-        """Each column's distinct values, then NaN. A repeated row and a weighted one thus count alike."""
-        values = np.sort(self.rows[:: len(self.rows) // 2048 + 1], axis=0)
-        values[1:][values[1:] == values[:-1]] = np.nan
-        return np.sort(values, axis=0)
+    def scales(self) -> Scales:
+        return Scales(self.rows, self.weights, self.whole.survey)
 
-    @cached_property
-    def grain(self) -> Floats:
-        """The least difference between two values of each column: (d,), 0 where there is none."""
-        steps = np.diff(self._sorted, axis=0)
-        least = np.where(steps > 0, steps, np.inf).min(axis=0, initial=np.inf)
-        return np.where(least < np.inf, least, 0.0)
-
-    @cached_property
+    @property
     def floor(self) -> Floats:
-        """The variance floor of each column: (d,). It is fixed for a fit, so that objectives compare.
+        return self.scales.floor
 
-        The spread within clusters is not known yet. The narrow slices of a sorted column stand for it,
-        since they do not span the space between clusters.
-        """
-        survey, slices = self.whole.survey, 32
-        observed = np.count_nonzero(~np.isnan(self._sorted), axis=0)
-        edges = np.arange(slices + 1)[:, None] * np.maximum(observed - 1, 0) // slices
-        widths = np.diff(np.take_along_axis(self._sorted, edges, axis=0), axis=0)
-        widths = np.sort(np.where(widths > 0, widths, np.inf), axis=0)
-        typical = np.take_along_axis(widths, np.isfinite(widths).sum(axis=0, keepdims=True) // 3, axis=0)[0]
-        spread = np.minimum(np.square(typical * slices / 2.5), survey.variance)
-        varying = spread > 0
-        spread[~varying] = np.exp(np.log(spread[varying]).mean()) if varying.any() else 1.0
-        rounding = np.fmax(np.abs(survey.mean), np.abs(self._sorted[0])) * 4e-15
-        floor: Floats = np.maximum(np.maximum(_FLOOR * spread, np.square(rounding)), 1e-300)
-        return floor
+    def steadying(self, blur: Floats, survey: Survey | None = None) -> Steadying:
+        """The usual pulls for the sample's rows, or for those of a survey."""
+        survey, d = survey or self.source.survey, len(blur)
+        rows, pull = survey.total / survey.row_weight, d * survey.row_weight
+        # A gap carries its component's variance, and with it the blur, into the next step.
+        blur = blur * survey.observed / survey.total
+        return Steadying(
+            blur, tuning.PULL * pull, tuning.DECORRELATION * d / (rows + d), tuning.WEIGHT_PULL * pull
+        )
 
-    def at_floor(self, estimate: Estimate) -> Mask:
+    def is_scarce(self, form: Form) -> bool:
+        """Whether the rows are too few for even one Gaussian of this form."""
+        survey, d = self.whole.survey, self.rows.shape[1]
+        if form is Form.DIAGONAL or survey.n_rows >= 2 * (d + 1):
+            return False
+        return bool(np.count_nonzero(~np.isnan(self.rows).any(axis=1)) <= tuning.SCARCE_ROWS * d)
+
+    def redundant(self, form: Form) -> Mask:
+        """Which columns are constant or, where the form has correlations, follow from the earlier ones."""
+        if form is Form.DIAGONAL or self.is_scarce(form):
+            return self.scales.constant
+        return self.scales.constant | self.at_floor(self.overall(form), 2)[0, 0]
+
+    def at_floor(self, estimate: Estimate, within: float = tuning.NEAR_FLOOR) -> Mask:
         """Which columns of each covariance have next to no variance once the earlier ones are known."""
-        flat: Mask = np.square(estimate.form.diagonals(estimate.factors)) * self.floor > 0.01
+        flat: Mask = np.square(estimate.form.diagonals(estimate.factors)) * self.floor * within > 1
         return flat
 
     def overall(self, form: Form) -> Estimate:
@@ -118,11 +141,11 @@ class Sample:
             family = Family("V", "V", "I" if diagonal else "V")
             rule = MaximumLikelihood(family, Regulariser(0.0, self.floor, self.backend))
             estimate = from_partition(self.source, rule, np.zeros((1, len(self.rows)), np.int32), 1)
-            if self.source.survey.n_missing:
-                stop = RemainingGain(1e-4 * self.source.survey.total, accelerated=True)
+            if self.source.survey.n_missing and not self.is_scarce(form):
+                stop = RemainingGain(tuning.OVERALL.tol * self.source.survey.total, accelerated=True)
                 start = expect(self.source, estimate)
                 estimate = run(
-                    self.source, rule, start, max_iter=30, stop=stop, accelerate=True
+                    self.source, rule, start, max_iter=tuning.OVERALL.steps, stop=stop, accelerate=True
                 ).state.estimate
             self._overall[diagonal] = estimate
         return self._overall[diagonal]

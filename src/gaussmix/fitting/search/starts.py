@@ -10,15 +10,10 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.covariance import Form
 from gaussmix.fitting.em.loop import partition_moments
+from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.kmeans import plus_plus
 from gaussmix.fitting.search.sample import Sample
 from gaussmix.stats import Moments
-
-_LLOYD_STEPS = 20
-# Wider data is neither whitened nor agglomerated with full covariances.
-_MOST_COLUMNS = 100
-# Agglomeration compares all pairs of parts.
-_MOST_MERGED = 300
 
 
 class Starts:
@@ -27,11 +22,11 @@ class Starts:
     def __init__(self, sample: Sample, sizes: list[int], rng: np.random.Generator) -> None:
         self.sample, self.sizes, self.most, self.rng = sample, sizes, max(sizes), rng
         self.raw = sample.filled
-        self.standardised = self.raw / _deviations(self.raw, sample)
+        self.standardised = self.raw / _deviations(self.raw - self.raw.mean(axis=0), sample)
 
     @cached_property
     def whitened(self) -> Floats:
-        if self.raw.shape[1] > _MOST_COLUMNS:
+        if self.raw.shape[1] > tuning.MOST_WHITENED or self.sample.is_scarce(Form.FULL):
             return self.standardised
         return cast(Floats, self.raw @ self.sample.overall(Form.FULL).factors[0, 0])
 
@@ -53,7 +48,7 @@ class Starts:
 
     def _kinds(self, k: int) -> Iterator[Ints]:
         yield self._kmeans_of_all(self.standardised, k)
-        if self.most <= _MOST_MERGED:
+        if self.most <= tuning.MOST_MERGED:
             yield self._merged[k]
         yield self._kmeans_of_all(self.raw, k)
         yield self._grown[k]
@@ -70,7 +65,7 @@ class Starts:
 
     def kmeans(self, rows: Floats, k: int, weights: Floats | None) -> Ints:
         chosen = plus_plus(self.sample.backend, rows, weights, k, self.rng)
-        return self.sample.backend.lloyd(rows, weights, chosen, _LLOYD_STEPS, 0.0)
+        return self.sample.backend.lloyd(rows, weights, chosen, tuning.LLOYD_STEPS, 0.0)
 
     def _random_rows(self, rows: Floats, k: int) -> Ints:
         chosen = self.rng.choice(len(rows), k, replace=k > len(rows))
@@ -79,7 +74,8 @@ class Starts:
     @cached_property
     def _columns_by_structure(self) -> Ints:
         # Kurtosis less squared skewness is least for a column that falls into two groups.
-        rows = self.standardised[:: len(self.raw) // 2048 + 1]
+        rows = self.standardised[:: len(self.raw) // tuning.MOST_SORTED + 1]
+        rows = rows - rows.mean(axis=0)
         squares = rows * rows
         spread = (squares * squares).mean(axis=0) - (squares * rows).mean(axis=0) ** 2
         return np.where(squares.any(axis=0), spread, np.inf).argsort()
@@ -120,16 +116,14 @@ class Starts:
     def _merged(self) -> dict[int, Ints]:
         """Model-based agglomeration: from many small parts, merge the two that lose least likelihood."""
         n, d = self.raw.shape
-        parts = min(n, self.most + min(max(self.most, 12), 64))
+        parts = min(n, self.most + int(np.clip(self.most, *tuning.SPARE_PARTS)))
         small = self._kmeans_of_all(self.standardised, parts)
-        form = Form.FULL if parts * parts * d**3 < 2e7 else Form.DIAGONAL
+        form = Form.FULL if parts * parts * d**3 < tuning.MERGING_WORK else Form.DIAGONAL
         moments = partition_moments(self.sample.source, small[None], parts, form)
         counts, means, covs = moments[:3]
         counts *= n / counts.sum()
         # One row's worth of the pooled variances keeps the smallest parts from being singular.
-        ridge = np.square(
-            _deviations(self.raw - (means[0] - self.sample.source.survey.mean)[small], self.sample)
-        )
+        ridge = np.square(_deviations(self.raw - (means[0] - self.sample.scales.middle)[small], self.sample))
         ridge = ridge if form is Form.DIAGONAL else np.diag(ridge)
 
         def cost(moments: Moments) -> Floats:

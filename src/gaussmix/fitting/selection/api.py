@@ -10,12 +10,16 @@ from gaussmix._types import Column, Seed
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.distributions import checks
 from gaussmix.distributions.display import aligned, counted
+from gaussmix.errors import printable
+from gaussmix.fitting.conclusion import conclude
+from gaussmix.fitting.diagnosis import selection_notes
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.progress import ProgressOption, reporting
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import CODES, Family
 from gaussmix.fitting.rules.prior import Prior
 from gaussmix.fitting.selection.tournament import Tournament
+from gaussmix.fitting.selection.validation import cross_validate
 from gaussmix.fitting.settings import Settings, as_prior, components_wanted
 from gaussmix.sources import open_source
 
@@ -32,7 +36,7 @@ class Selection:
         table: A dict for each candidate, the best first, with the keys ``k``, ``covariance``, ``loglik``,
             ``n_parameters``, ``bic``, ``aic``, ``icl``, ``converged`` and ``reason``. A candidate that failed or
             collapsed has a ``reason``, and None for its scores. ``pandas.DataFrame`` takes the list as it is.
-        criterion: "bic", "icl" or "aic".
+        criterion: "bic", "icl", "aic" or "cv". With "cv", the table has that key too.
     """
 
     best: Fit
@@ -52,7 +56,8 @@ class Selection:
         ]
         failed = sum(row["reason"] is not None for row in self.table)
         title = f"Selection by {self.criterion.upper()} among {counted(len(self.table), 'candidate')}"
-        return "\n".join([title + (f" ({failed} failed or collapsed)" if failed else ""), *lines])
+        title += f" ({failed} failed or collapsed)" if failed else ""
+        return "\n".join([title, *lines, *map(printable, self.best.notes)])
 
     def __repr__(self) -> str:
         return self.summary(5)
@@ -76,6 +81,7 @@ def select(
     effort: float = 1.0,
     prior: Prior | bool | None = None,
     device: str | None = None,
+    choose: str = "steady",
 ) -> Selection:
     """Fit every pair of k and covariance family, and choose the best that has no collapsed component.
 
@@ -85,7 +91,8 @@ def select(
     Args:
         k: The numbers of components to try.
         covariance: A family's name, several, or "all" 14. One column has two: "E" (equal) and "V" (variable).
-        criterion: "bic", "icl" (which prefers distinct clusters) or "aic" (which prefers a close density).
+        criterion: "bic", "icl" (which prefers distinct clusters), "aic" (which prefers a close density), or
+            "cv", which is −2 × the log-likelihood of held-out rows.
 
     >>> import gaussmix as gx
     >>> rows = gx.Mixture([0.5, 0.5], [0, 10], [1, 1]).sample(500, seed=0)
@@ -93,9 +100,11 @@ def select(
     >>> best.k, best.covariance
     (2, 'E')
     """
-    settings = Settings(max_iter, tol, reg, accelerate, effort, as_prior(prior), threads=threads)
-    if not isinstance(criterion, str) or criterion.lower() not in ("bic", "icl", "aic"):
-        raise ValueError(f"criterion must be 'bic', 'icl' or 'aic', not {criterion!r}.")
+    settings = Settings(
+        max_iter, tol, reg, accelerate, effort, as_prior(prior), threads=threads, choose=choose
+    )
+    if not isinstance(criterion, str) or criterion.lower() not in ("bic", "icl", "aic", "cv"):
+        raise ValueError(f"criterion must be 'bic', 'icl', 'aic' or 'cv', not {criterion!r}.")
     sizes = sorted({components_wanted(size) for size in (k if isinstance(k, Iterable) else [k])})
     listed = (
         [covariance]
@@ -117,8 +126,17 @@ def select(
         most = max(size for size in sizes if size <= n)
         problem = Problem(source, settings, most, max(family.form for family in families.values()), rng)
         with blas_kept_aside(d):
-            best, table = Tournament(problem, families, sizes, criterion.lower()).play(report)
-    return Selection(best, table, criterion.lower())
+            tournament = Tournament(problem, families, sizes, criterion.lower())
+            if criterion.lower() == "cv":
+                cross_validate(tournament, report)
+            tournament.race(report)
+            best = tournament.decide(report)
+            assert best.ran is not None
+            order, check = best.ran.state.estimate.order(), problem.collapse_check(best.family)
+            fit = conclude(
+                problem, best.name, best.ran, order, check, selection_notes(problem, best.k, sizes)
+            )
+    return Selection(fit, tournament.standings.table(), criterion.lower())
 
 
 def _families(names: list[str], d: int) -> dict[str, Family]:

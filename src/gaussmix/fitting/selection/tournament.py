@@ -2,164 +2,194 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from gaussmix._types import Ints
-from gaussmix.fitting.beginning import search_for
-from gaussmix.fitting.em.batch import Estimate, pick, trimmed
-from gaussmix.fitting.em.loop import State
-from gaussmix.fitting.problem import Problem, Start, heaviest_first
+from gaussmix._types import Floats, Ints
+from gaussmix.fitting.choosing import best_run
+from gaussmix.fitting.em.batch import overwrite, pick, trimmed
+from gaussmix.fitting.em.loop import State, expect
+from gaussmix.fitting.final import FinalRuns, Run
+from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.progress import Report, silent
-from gaussmix.fitting.remarks import with_warnings
-from gaussmix.fitting.result import Fit, criteria
 from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.search.finalists import finalists
-from gaussmix.fitting.search.moves import label_rows
-from gaussmix.fitting.search.race import Round
+from gaussmix.fitting.rules.steady import Steadying
+from gaussmix.fitting.search import tuning
+from gaussmix.fitting.search.finalists import Start
 from gaussmix.fitting.search.soundness import Flaw
 from gaussmix.fitting.search.starts import Starts
-
-# Candidates of one family share a batch, padded to the largest. This bounds the padding.
-_SIZES_IN_A_BATCH = 12
-
-
-@dataclass
-class _Candidate:
-    name: str
-    family: Family
-    k: int
-    state: State | None = None  # a batch of one, possibly padded, on all rows
-    flaw: int = Flaw.FAILED
-    reason: str | None = None
-    converged: bool = False
-    fit: Fit | None = None
+from gaussmix.fitting.search.tuning import Round
+from gaussmix.fitting.selection.standings import Candidate, Standings
 
 
 class Tournament:
     def __init__(
         self, problem: Problem, families: dict[str, Family], sizes: list[int], criterion: str
     ) -> None:
-        self.problem, self.families, self.criterion = problem, families, criterion
-        self.candidates = [_Candidate(name, family, k) for name, family in families.items() for k in sizes]
+        self.problem, self.families, self.effort = problem, families, problem.settings.effort
+        self.candidates = [
+            Candidate(name, family, k, problem.rule(family).n_parameters(k, problem.d))
+            for name, family in families.items()
+            for k in sizes
+        ]
+        self.standings = Standings(self.candidates, criterion, problem.survey.total)
         self.sizes = [k for k in sizes if k <= problem.k]
         self.starts = Starts(problem.sample, self.sizes, problem.rng)
-        self.effort = problem.settings.effort
-        self.partitions = {k: self.starts.make(k, max(1, round(3 * self.effort**0.5))) for k in self.sizes}
+        count = max(1, round(tuning.QUICK_STARTS * self.effort**0.5))
+        self.partitions = {k: self.starts.make(k, count) for k in self.sizes}
         # The partition of the best sound candidate of each size so far, which the next families start from too.
-        self.leaders: dict[int, tuple[float, Ints]] = {}
+        self._leaders: dict[int, tuple[float, Ints]] = {}
 
-    def play(self, report: Report) -> tuple[Fit, list[dict[str, Any]]]:
-        contenders = max(1, round(4 * self.effort**0.5))
-        stages = len(self.families) + contenders
+    def race(self, report: Report) -> None:
+        """Give every candidate a few starts and a short run."""
         # Families whose M-step is cheap go first, and leave good starts for the others.
-        for done, name in enumerate(
-            sorted(self.families, key=lambda name: not self.families[name].is_linear)
-        ):
-            report("selecting", done, stages)
+        names = sorted(
+            self.families, key=lambda name: (self.families[name].form, not self.families[name].is_linear)
+        )
+        for done, name in enumerate(names):
+            report("selecting", done, len(names) + 1)
             own = [c for c in self.candidates if c.name == name and self._has_rows_enough(c)]
-            for first in range(0, len(own), _SIZES_IN_A_BATCH):
-                self._race(own[first : first + _SIZES_IN_A_BATCH])
-        for done, candidate in enumerate(self._ranked()[:contenders]):
-            report("selecting", len(self.families) + done, stages)
-            if candidate.state is not None and self._in_contention(candidate):
-                self._deepen(candidate)
-        while (best := self._ranked()[0]).fit is None:
-            self._finish(best, [Start(self._estimate(best))])
-        report("selecting", stages, stages)
-        return with_warnings(best.fit, best.reason), [self._row(c) for c in self._ranked()]
+            for first in range(0, len(own), tuning.SIZES_IN_A_BATCH):
+                self._race(own[first : first + tuning.SIZES_IN_A_BATCH])
 
-    def _has_rows_enough(self, candidate: _Candidate) -> bool:
+    def decide(self, report: Report) -> Candidate:
+        """Search more deeply where that could change the winner, and return it."""
+        stages, standings = len(self.families) + 1, self.standings
+        report("selecting", stages - 1, stages)
+        # A deeper search leaves a held-out score as it is.
+        if standings.criterion != "cv":
+            for candidate in standings.leaders()[: max(1, round(tuning.CONTENDERS * self.effort**0.5))]:
+                behind = standings.rank(candidate)[1] - standings.rank(standings.leaders()[0])[1]
+                if behind < tuning.CONTENTION + tuning.CONTENTION_A_ROW * standings.total:
+                    self._deepen(candidate)
+            while waiting := [c for c in self._around(standings.leaders()[0]) if not c.deepened]:
+                self._deepen(waiting[0])
+        while (best := standings.final()[0][0]).ran is None:
+            if best.deepened:
+                self._finish(best, self._go_on(best))
+            else:
+                self._deepen(best)
+        report("selecting", stages, stages)
+        return best
+
+    def _around(self, best: Candidate) -> list[Candidate]:
+        """One poor start can put the true k far behind, but rarely behind more than its neighbour."""
+        place = self.sizes.index(best.k)
+        near = self.sizes[max(place - 1, 0) : place + 2]
+        return [c for c in self.candidates if c.name == best.name and c.k in near]
+
+    def _has_rows_enough(self, candidate: Candidate) -> bool:
         survey, fewest = self.problem.survey, self.problem.collapse_check(candidate.family).fewest
         needed = candidate.k * fewest
         # The least k is fitted anyway, so that there is something to return.
         if candidate.k in self.sizes and (
-            needed <= max(survey.n_rows, survey.total) or candidate.k == self.sizes[0]
+            needed <= survey.total / survey.row_weight or candidate.k == self.sizes[0]
         ):
             return True
         candidate.reason = f"needs {needed} rows, and there are {survey.n_rows}"
         return False
 
-    def _race(self, candidates: list[_Candidate]) -> None:
-        problem, family = self.problem, candidates[0].family
-        search = search_for(problem, family, self.starts)
-        entries = [(c.k, labels) for c in candidates for labels in self._entries(c.k)]
-        sizes = np.array([k for k, _ in entries])
-        ranking = search.race(
-            [labels for _, labels in entries], sizes, [Round(len(sizes), 6), Round(1, 24, 1e-4)]
+    def _race(self, candidates: list[Candidate]) -> None:
+        problem, family, steady = self.problem, candidates[0].family, self.problem.settings.is_steady
+        plain = problem.search(family, self.starts)
+        search = problem.search(family, self.starts, steadied=True) if steady else plain
+        work = plain.rule.pass_work(len(problem.sample.rows), problem.d, sum(c.k for c in candidates))
+        costly = work > tuning.COSTLY_FAMILY * self.effort and all(c.k in self._leaders for c in candidates)
+        entries = [(c.k, labels) for c in candidates for labels in self._entries(c.k)[-costly:]]
+        sizes, short_run = (
+            np.array([k for k, _ in entries]),
+            tuning.COSTLY_RUN if costly else tuning.SHORT_RUN,
         )
-        if not problem.sample.is_all:
-            ranking = search.contest(
-                problem.source, ranking.state.estimate, ranking.sizes, [Round(1, 6, 1e-4)]
+        rounds = [short_run] if costly else [Round(len(sizes), tuning.QUICK_STEPS), short_run]
+        ranking = raced = search.race([labels for _, labels in entries], sizes, rounds)
+        if steady or not problem.sample.is_all:
+            last = short_run if costly or problem.sample.is_all else tuning.SHORT_RUN_ON_ALL_ROWS
+            ranking = plain.contest(
+                problem.source, plain.rule.adopt(raced.state.estimate), raced.sizes, [last]
             )
-        for place, candidate in enumerate(candidates):
-            state = pick(ranking.state, slice(place, place + 1))
-            self._enter(candidate, state, int(ranking.flaws[place]), bool(ranking.converged[place]))
+        state, flaws = ranking.state, ranking.flaws
+        for place in np.flatnonzero(flaws).tolist():
+            candidates[place].reason = self._reason(candidates[place], pick(state, [place]))
+        if problem.settings.may_steady and (unsound := flaws > 0).any():
+            overwrite(
+                state, unsound, expect(problem.source, plain.rule.adopt(pick(raced.state.estimate, unsound)))
+            )
+            flaws = self._unless_tied(family, flaws, state, ranking.sizes)
+        state = problem.rescored(state)
+        for place, (candidate, ties) in enumerate(
+            zip(candidates, self._from_ties(family, state), strict=True)
+        ):
+            self._enter(candidate, pick(state, [place]), int(flaws[place]), float(ties))
+            candidate.converged = bool(ranking.converged[place])
 
     def _entries(self, k: int) -> list[Ints]:
-        return self.partitions[k] + ([self.leaders[k][1]] if k in self.leaders else [])
+        return self.partitions[k] + ([self._leaders[k][1]] if k in self._leaders else [])
 
-    def _enter(self, candidate: _Candidate, state: State, flaw: int, converged: bool) -> None:
-        candidate.state, candidate.flaw, candidate.converged = state, flaw, converged
-        score = self._scores(candidate)[self.criterion]
-        if not flaw and candidate.k > 1 and score < self.leaders.get(candidate.k, (np.inf,))[0]:
-            self.leaders[candidate.k] = score, label_rows(self.starts, state.estimate.components)
+    def _reason(self, candidate: Candidate, state: State) -> str | None:
+        order = state.estimate.order()[: candidate.k]
+        return self.problem.collapse_check(candidate.family).describe(state, self.problem.survey, order)
 
-    def _scores(self, candidate: _Candidate) -> dict[str, float]:
-        assert candidate.state is not None
-        loglik, log_certainty = float(candidate.state.loglik[0]), float(candidate.state.log_certainty[0])
-        n_parameters = self.problem.n_parameters(candidate.family, candidate.k)
-        return {"loglik": loglik} | criteria(loglik, log_certainty, n_parameters, self.problem.survey.total)
+    def _unless_tied(self, family: Family, flaws: Ints, steadied: State, sizes: Ints) -> Ints:
+        """Ties are data: where they alone make a maximum unsound, the steadied estimate competes in its place."""
+        check = replace(self.problem.collapse_check(family), steadied=True)
+        of_rows = check.flaws(steadied, self.problem.survey, sizes).max(axis=1)
+        return np.where((flaws == Flaw.TIES) | (flaws == Flaw.FLAT), of_rows, flaws)
 
-    def _rank(self, candidate: _Candidate) -> tuple[int, float, int]:
-        if candidate.state is None or candidate.flaw == Flaw.FAILED:
-            return Flaw.FAILED + (candidate.state is None), candidate.k, 0
-        # Among collapsed fits the likelihood means nothing, so the smallest is the least bad.
-        score = self._scores(candidate)[self.criterion]
-        return (1, candidate.k, candidate.flaw) if candidate.flaw else (0, round(score, 6), 0)
-
-    def _ranked(self) -> list[_Candidate]:
-        return sorted(self.candidates, key=self._rank)
-
-    def _in_contention(self, candidate: _Candidate) -> bool:
-        behind = self._rank(candidate)[1] - self._rank(self._ranked()[0])[1]
-        return self.effort > 0 and candidate.k > 1 and behind < 20 + 2e-3 * self.problem.survey.total
-
-    def _estimate(self, candidate: _Candidate) -> Estimate:
-        assert candidate.state is not None
-        return trimmed(candidate.state.estimate, candidate.k)
-
-    def _deepen(self, candidate: _Candidate) -> None:
-        search = search_for(self.problem, candidate.family, self.starts)
-        seeds = (
-            label_rows(self.starts, self._estimate(candidate).components),
-            *self._entries(candidate.k)[-1:],
+    def _from_ties(self, family: Family, state: State) -> Floats:
+        problem, scales = self.problem, self.problem.sample.scales
+        if (
+            not problem.settings.may_steady
+            or (scales.blur / scales.spread).sum() * problem.survey.n_rows < 0.1
+        ):
+            return np.zeros(len(state.loglik))
+        rule = problem.rule(
+            replace(family, sweeps=1), steadying=Steadying(problem.sample.steadying(scales.blur).blur)
         )
-        found = finalists(self.problem, search, search.find(candidate.k, self.effort / 4, silent, seeds))
-        before = _Candidate(**vars(candidate))
-        self._finish(candidate, found)
-        if self._rank(before) < self._rank(candidate):
+        blurred = expect(problem.source, rule.update(state.moments, state.estimate.memory))
+        return np.nan_to_num(state.loglik - blurred.loglik)
+
+    def _enter(self, candidate: Candidate, state: State, flaw: int, from_ties: float) -> None:
+        candidate.state, candidate.flaw, candidate.from_ties = state, flaw, from_ties
+        if not flaw:
+            candidate.reason, score = None, self.standings.scores(candidate)["bic"] + 2 * from_ties
+            if score < self._leaders.get(candidate.k, (np.inf,))[0]:
+                self._leaders[candidate.k] = score, self.problem.sample.labels(state.estimate.components)
+
+    def _go_on(self, candidate: Candidate) -> Run:
+        assert candidate.state is not None
+        final, state = FinalRuns(self.problem, candidate.family), trimmed(candidate.state, candidate.k)
+        return (
+            final.near(state) if self.problem.settings.may_steady else final.converge(Start(state.estimate))
+        )
+
+    def _deepen(self, candidate: Candidate) -> None:
+        candidate.deepened = True
+        if candidate.state is None or candidate.k == 1 or not self.effort:
+            return
+        seeds = (
+            self.problem.sample.labels(candidate.state.estimate.components),
+            self._entries(candidate.k)[-1],
+        )
+        final, before = FinalRuns(self.problem, candidate.family), replace(candidate)
+        self._finish(
+            candidate,
+            best_run(final, self.starts, candidate.k, self.effort * tuning.CONTENDER_EFFORT, seeds, silent),
+        )
+        # The steadied search chooses among sound optima, and the criterion must not overrule it.
+        kept = slice(1 if self.problem.settings.is_steady else None)
+        if self.standings.rank(before)[kept] < self.standings.rank(candidate)[kept]:
             vars(candidate).update(vars(before))
 
-    def _finish(self, candidate: _Candidate, starts: list[Start]) -> None:
-        problem, collapse_check = self.problem, self.problem.collapse_check(candidate.family)
-        ran = problem.first_sound(candidate.family, starts)
-        state, order = ran.state, heaviest_first(ran.state)
-        # With nothing better left, a failure is the caller's to hear of.
-        if state.objective[0] > -np.inf or candidate.flaw == Flaw.FAILED:
-            candidate.fit = problem.result(candidate.name, ran, order)
-        flaw = int(collapse_check.flaws(state, problem.survey, np.array([candidate.k])).max())
-        self._enter(candidate, state, flaw, ran.converged)
-        candidate.reason = collapse_check.describe(state, problem.survey, order) if flaw else None
-
-    def _row(self, candidate: _Candidate) -> dict[str, Any]:
-        reason, state = candidate.reason, candidate.state
-        if candidate.flaw and reason is None and state is not None:
-            order = heaviest_first(state)[: candidate.k]
-            reason = self.problem.collapse_check(candidate.family).describe(state, self.problem.survey, order)
-        scores = dict.fromkeys(("loglik", "bic", "aic", "icl")) if candidate.flaw else self._scores(candidate)
-        size = self.problem.n_parameters(candidate.family, candidate.k)
-        head = {"k": candidate.k, "covariance": candidate.name, "n_parameters": size}
-        return head | scores | {"converged": candidate.converged, "reason": reason}
+    def _finish(self, candidate: Candidate, ran: Run) -> None:
+        problem, family, sizes = self.problem, candidate.family, np.array([candidate.k])
+        state, plain = problem.rescored(ran.state), ran.collapsed or ran.state
+        flaws = np.array([FinalRuns(problem, family).flaw(plain)])
+        if ran.collapsed:
+            flaws = self._unless_tied(family, flaws, state, sizes)
+        candidate.ran, candidate.converged, candidate.reason = (
+            ran,
+            ran.converged,
+            self._reason(candidate, plain),
+        )
+        self._enter(candidate, state, int(flaws[0]), float(self._from_ties(family, state)[0]))

@@ -25,7 +25,7 @@ from gaussmix.fitting.inference.bootstrap import matching
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.search.race import sample_size
+from gaussmix.fitting.search.sample import sample_size
 from gaussmix.fitting.settings import Settings, components_wanted
 from gaussmix.fitting.stream.shocks import FORGOTTEN_AFTER, is_shock, spoilt_start
 from gaussmix.fitting.stream.stepwise import Learner, Method, implied_moments

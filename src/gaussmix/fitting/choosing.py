@@ -1,0 +1,81 @@
+"""From a search to the run that is returned, by the steadied objective or by the highest likelihood."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from gaussmix._types import Ints
+from gaussmix.fitting.em.batch import pick
+from gaussmix.fitting.em.loop import State, expect
+from gaussmix.fitting.final import FinalRuns, Run
+from gaussmix.fitting.progress import Report, silent
+from gaussmix.fitting.search import tuning
+from gaussmix.fitting.search.finalists import best_on_all_rows, finalists
+from gaussmix.fitting.search.race import Search
+from gaussmix.fitting.search.soundness import thinnest
+from gaussmix.fitting.search.starts import Starts
+
+
+def best_run(
+    final: FinalRuns, starts: Starts, k: int, effort: float, seeds: tuple[Ints, ...], report: Report
+) -> Run:
+    """Search for k components, with ``seeds`` as extra partitions, and run the winner to its end."""
+    problem, family = final.problem, final.family
+    plain, searches = problem.search(family, starts), []
+    if problem.settings.is_steady:
+        searches.append(search := problem.search(family, starts, steadied=True))
+        ranking = best_on_all_rows(
+            search, search.find(k, effort * tuning.STEADIED_EFFORT, report, seeds), effort
+        )
+        ran = final.near(winner := pick(ranking.state, slice(1)))
+        if k > 1 and effort and _may_have_a_rival(final, ran, winner):
+            seeds = (problem.sample.labels(winner.estimate.components), *search.opening)
+            ran = _challenged(final, ran, plain, k, effort * tuning.RIVAL_EFFORT, seeds)
+    # With reg=0 no steadied estimate may stand in, and a sound optimum elsewhere is the best that is left.
+    if not searches or (not problem.settings.may_steady and final.flaw(ran.state)):
+        ran = final.first_sound(finalists(plain, plain.find(k, effort, report, seeds), effort))
+    searches.append(plain)
+    return ran._replace(searched=(sum(s.runs for s in searches), sum(s.steps for s in searches)))
+
+
+def _may_have_a_rival(final: FinalRuns, ran: Run, winner: State) -> bool:
+    """On few rows a plain search is cheap. On many, it differs only where steadying has widened a component."""
+    sample, estimate = final.problem.sample, winner.estimate
+    if sample.is_all and ran.collapsed is None:
+        return True
+    least = winner.moments.covs.copy()
+    estimate.form.diagonals(least)[...] += sample.scales.blur
+    factors, limit = sample.backend.factorize(least, sample.scales.floor)[0], 1 / tuning.WIDENED
+    widened = thinnest(factors, estimate.covs, estimate.form, limit) < limit
+    check = final.problem.collapse_check(final.family)
+    rows = estimate.weights * len(sample.rows)
+    return bool((widened & (rows >= tuning.PLENTY * check.fewest)).any())
+
+
+def _challenged(
+    final: FinalRuns, ran: Run, search: Search, k: int, effort: float, seeds: tuple[Ints, ...]
+) -> Run:
+    """Seek a likelier optimum. It is only noted, unless the evidence for it is overwhelming."""
+    problem, sample, survey = final.problem, final.problem.sample, search.source.survey
+    ranking = search.find(k, effort, silent, seeds, entrants=0)
+    if ranking.flaws[0]:
+        return ran
+    rival, own = pick(ranking.state, slice(1)), search.rule.adopt(ran.state.estimate)
+    gain = float(rival.objective[0] - expect(search.source, own).objective[0])
+    by_chance = search.rule.n_parameters(k, problem.d) * survey.total / survey.n_rows
+    check = search.collapse_check
+    beyond_doubt = replace(check, fewest=tuning.PLENTY * check.fewest, least=sample.scales.blur)
+    if gain > by_chance + tuning.OVERWHELMING * survey.total and not beyond_doubt.worst(rival, survey):
+        better = final.first_sound(finalists(search, ranking.best(1), effort))
+        return ran if final.flaw(better.state) else better
+    clear = sample.is_all and ran.collapsed is None and gain > tuning.CLEARLY_LIKELIER * survey.row_weight
+    return ran._replace(set_aside=gain) if clear else ran
+
+
+def steadied_from(final: FinalRuns, labels: Ints, k: int) -> Run:
+    """A steadied estimate from one partition of the sample, whose numbering it keeps."""
+    problem = final.problem
+    search = problem.search(final.family, Starts(problem.sample, [k], problem.rng), steadied=True)
+    return final.steadied(search.race([labels], np.array([k]), [tuning.SHORT_RUN]).state)

@@ -1,0 +1,106 @@
+"""From the final run to a ``Fit``, with what the caller is told of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from gaussmix._types import Ints
+from gaussmix.errors import CollapseWarning, ConvergenceWarning, Note, warn
+from gaussmix.fitting.diagnosis import data_notes
+from gaussmix.fitting.final import Run
+from gaussmix.fitting.problem import Problem
+from gaussmix.fitting.result import Fit
+from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.search.soundness import CollapseCheck
+
+_REMEDY = "Try fewer components, a simpler {covariance}, or {prior}."
+
+
+def conclude(
+    problem: Problem, name: str, ran: Run, order: Ints, check: CollapseCheck, notes: Iterable[str] = ()
+) -> Fit:
+    """``order`` lists the components as the caller is to see them."""
+    family, survey, settings = Family.named(name, problem.d), problem.survey, problem.settings
+    ran.require_success(settings)
+    rule, state = problem.rule(family), problem.rescored(ran.state)
+    if not ran.converged and settings.max_iter:
+        remedies = "Raise {max_iter}.", "Or go on from here, with {init}fit.model."
+        warn(Note(f"EM had not converged after {len(ran.history) - 1} steps.", *remedies), ConvergenceWarning)
+    return Fit(
+        model=rule.model(ran.state.estimate, order, problem.names),
+        covariance=name,
+        n_rows=survey.n_rows,
+        n_missing=survey.n_missing,
+        loglik=float(state.loglik[0]),
+        n_parameters=rule.n_parameters(len(order), problem.d),
+        n_iter=len(ran.history) - 1,
+        converged=ran.converged,
+        history=np.array(ran.history),
+        notes=(
+            *problem.source.notes,
+            *_flat_columns(problem, family, ran),
+            *_soundness(problem, ran, order, check),
+            *(data_notes(problem, state, order) if settings.max_iter and settings.method == "em" else ()),
+            *notes,
+        ),
+        _total=survey.total,
+        _centre=survey.mean,
+        _log_certainty=float(state.log_certainty[0]),
+        _settings=settings,
+        _steadying=ran.start.steadying,
+        _searched=ran.searched,
+    )
+
+
+def _flat_columns(problem: Problem, family: Family, ran: Run) -> Iterator[Note]:
+    sample, estimate = problem.sample, ran.state.estimate
+    if problem.settings.reg is None and not problem.settings.is_steady and estimate.status.all():
+        flat = np.flatnonzero(sample.at_floor(sample.overall(estimate.form))[0, 0])
+    else:
+        flat = np.flatnonzero(problem.stand_ins(family))
+    if len(flat):
+        which = problem.label(int(flat[0])) + (f" and {len(flat) - 1} more" if len(flat) > 1 else "")
+        yield Note(
+            f"The rows do not vary in {which}, once the earlier columns are known. A small variance stands in "
+            "there, which steadies the estimate and adds a constant to the log-likelihood.",
+            code="flat_columns",
+        )
+
+
+def _soundness(problem: Problem, ran: Run, order: Ints, check: CollapseCheck) -> Iterator[Note]:
+    collapse = check.describe(ran.collapsed or ran.state, problem.survey, order)
+    if ran.collapsed:
+        text = "This is the steadied estimate, since the likelihood has no sound maximum near it"
+        note = Note(text + (f": under plain EM, {collapse}." if collapse else "."), code="steadied")
+        # Ties in some columns are ordinary, unlike a component with no spread, or leaving the caller's start.
+        if not ran.searched[0] or _has_no_spread(problem, ran):
+            warn(note, CollapseWarning)
+        yield note
+    elif collapse:
+        warn(
+            note := Note(f"The fit is not sound: {collapse}.", _REMEDY, code="unsound", prior=True),
+            CollapseWarning,
+        )
+        yield note
+    if ran.set_aside:
+        yield Note(
+            f"An optimum with a log-likelihood higher by {ran.set_aside:.3g} was set aside, since it owes its lead to "
+            "narrow or small components.",
+            "{choose} seeks the highest.",
+            code="set_aside",
+            choose="likelihood",
+        )
+    weights, least = ran.state.estimate.weights[0, order], ran.start.least_weight
+    for component in np.flatnonzero((weights == least) & (least > 0)):
+        text = f"The weight of component {component} is held at {least:.3g}. Left free, it would keep too few rows."
+        yield Note(text, code="held_weight")
+
+
+def _has_no_spread(problem: Problem, ran: Run) -> bool:
+    """Whether some component is empty, or its rows are all the same."""
+    sample = problem.sample
+    labels = sample.labels(ran.state.estimate.components)
+    parts = (sample.rows[labels == component] for component in range(ran.state.estimate.weights.size))
+    return any(not (part[1:] != part[:1]).any() for part in parts) and ran.state.estimate.weights.size > 1

@@ -1,0 +1,146 @@
+"""What a careful analyst would remark on in the data, once it has been fitted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints
+from gaussmix.covariance import Form
+from gaussmix.errors import Note
+from gaussmix.fitting.em.loop import State, expect
+from gaussmix.fitting.problem import Problem
+
+# A row distorts a component if it alone gives this share of the variance in some direction, and Gaussian
+# data would hold such a row only once in e^7, or a thousand, tables.
+_LEVERAGE, _LOG_ODDS = 0.2, 7.0
+# So few rows are not a cluster, in a table with this many rows a component.
+_LONE_ROWS, _ROWS_A_COMPONENT = 3.5, 10
+_MOST_NAMED, _MOST_SUSPECTS = 5, 100
+# A code for gaps lies this many times the other values' range from them, or below this where none is negative.
+_FAR_RANGES, _NEGATIVE_CODE = 2.0, -9.0
+# A component should have seen a column, if its share of the sample's values there is this many.
+_EXPECTED_CELLS = 5.0
+# Weights that add up to less than this are shares, not frequencies.
+_SHARES = 2.0
+# With fewer rows than this, and two for each column, any criterion often takes noise for clusters.
+_ROWS_TO_CHOOSE = 20
+
+
+def data_notes(problem: Problem, state: State, order: Ints) -> Iterator[Note]:
+    """``state`` is a batch of one on all rows, and ``order`` lists its components as the caller sees them."""
+    numbers, survey = order.argsort(), problem.survey
+    yield from _codes(problem)
+    yield from _wild_rows(problem, state, numbers)
+    if survey.n_missing and len(order) > 1:
+        yield from _unseen_columns(problem, state, numbers)
+    if survey.total < _SHARES < survey.n_rows:
+        yield Note(
+            f"The weights add up to {survey.total:.3g}. They count as frequencies, so BIC, AIC, priors and standard "
+            f"errors take this for {survey.total:.3g} rows. Multiply them by the number of observations.",
+            code="weights",
+        )
+
+
+def selection_notes(problem: Problem, k: int, sizes: list[int]) -> Iterator[Note]:
+    rows = problem.survey.total / problem.survey.row_weight
+    if len(sizes) > 1 and rows < _ROWS_TO_CHOOSE + 2 * problem.d:
+        yield Note(
+            f"{rows:.0f} rows are too few to choose k reliably in {problem.d} columns. "
+            "Fix k from what you know, or use fewer columns.",
+            code="few_rows",
+        )
+    elif len(sizes) > 1 and (k == sizes[-1] or k == sizes[0] > 1):
+        end, way = ("largest", "higher") if k == sizes[-1] else ("smallest", "lower")
+        yield Note(
+            f"k = {k} is the {end} that was tried, and a {way} k may be better.", "Widen {k}.", code="range"
+        )
+
+
+def _codes(problem: Problem) -> Iterator[Note]:
+    columns: dict[float, list[int]] = {}
+    for column, (value, _, _, others, _) in problem.sample.scales.spikes.items():
+        low, high = others[0], others[-1]
+        if max(low - value, value - high) > _FAR_RANGES * (high - low) or value <= _NEGATIVE_CODE < 0 <= low:
+            columns.setdefault(float(value), []).append(column)
+    for value, found in columns.items():
+        spike, code = (
+            problem.sample.scales.spikes[found[0]],
+            int(value) if abs(value) < 1e15 and value % 1 == 0 else value,
+        )
+        more = f", and recurs in {len(found) - 1} more" if len(found) > 1 else ""
+        yield Note(
+            f"The value {code} fills {spike.count / spike.total:.0%} of {problem.label(found[0])}{more}, far from "
+            "all others. If it stands for a gap, make those cells gaps.",
+            "In a file, {missing} does that.",
+            code="sentinel",
+            missing=code,
+        )
+
+
+def _unseen_columns(problem: Problem, state: State, numbers: Ints) -> Iterator[Note]:
+    sample, estimate = problem.sample, state.estimate
+    seen = ~np.isnan(sample.rows)
+    cells = sample.evaluate(estimate.components, posterior=True).posterior.T @ seen
+    expected = estimate.weights.T * seen.sum(axis=0)
+    for component, column in np.argwhere((cells < 0.5) & (expected > _EXPECTED_CELLS))[:_MOST_NAMED].tolist():
+        yield Note(
+            f"Component {numbers[component]} has next to no values in {problem.label(column)}, so what it says or "
+            "imputes there is a guess. Leave that column out, or add rows that have it.",
+            code="unseen_column",
+        )
+
+
+def _wild_rows(problem: Problem, state: State, numbers: Ints) -> Iterator[Note]:
+    sample, survey, estimate = problem.sample, problem.survey, state.estimate
+    counts = state.moments.counts / survey.row_weight
+    lone = (counts[0] < _LONE_ROWS) & (counts.sum() >= _ROWS_A_COMPONENT * counts.size)
+    block, positions = sample.source.rows, sample.positions
+    if not sample.is_all:
+        # A row that distorts a component makes it wider than the sample does, or is in the sample.
+        seen = expect(sample.source, estimate).moments
+        wider = estimate.variances * (1 - _LEVERAGE) > seen.form.diagonals(seen.covs)
+        narrower = estimate.variances < seen.form.diagonals(seen.covs) * (1 - _LEVERAGE)
+        if not (lone.any() or wider.any() or narrower.any()) or not problem.source.keeps_order:
+            return
+        bulk = estimate._replace(log_weights=np.where(lone, -np.inf, estimate.log_weights))
+        limit = np.median(sample.evaluate(bulk.components).logpdf) - math.log(survey.n_rows)
+        strays = problem.source.least_likely(bulk.components, limit, _MOST_SUSPECTS)
+        block, positions = strays.rows, strays.positions
+    scores = sample.evaluate(estimate.components, block, labels=True, fill=True)
+    behind = np.broadcast_to(estimate.form.rows_behind(counts), counts.shape)[0]
+    for component in numbers.argsort().tolist():
+        members = np.flatnonzero(scores.labels == component)
+        cells, own = scores.filled[members], min(component, estimate.covs.shape[1] - 1)
+        if lone[component]:
+            odd, verb = np.abs(cells - sample.scales.middle) / np.sqrt(sample.scales.spread), "make"
+        else:
+            apart = cells - estimate.means[0, component]
+            wild = _distorting(
+                apart, estimate.factors[0, own], estimate.form, behind[component], survey.n_rows
+            )
+            members, cells, verb = members[wild], cells[wild], "distort"
+            odd = np.abs(apart[wild]) / np.sqrt(estimate.variances[0, own])
+        if odd.size:
+            worst, column = np.unravel_index(odd.argmax(), odd.shape)
+            named, one = ", ".join(map(str, positions[members[:_MOST_NAMED]])), len(members) == 1
+            yield Note(
+                f"{'Row' if one else 'Rows'} {named} (counting from 0) alone {verb}{'s' * one} component "
+                f"{numbers[component]}; the oddest cell is {cells[worst, column]:g} in {problem.label(int(column))}. "
+                "Correct such cells, make them gaps, or leave the rows out.",
+                code="wild_rows",
+            )
+
+
+def _distorting(apart: Floats, factor: Floats, form: Form, rows: float, n: int) -> Ints:
+    """Which of a component's rows, given as distances from its mean, hold too much of its variance."""
+    if form is Form.DIAGONAL:
+        squares, d, n = np.square(apart * factor).max(axis=1, initial=0), 1, n * len(factor)
+    else:
+        squares, d = np.square(apart @ factor).sum(axis=1), len(factor)
+    leverage, odds = np.minimum(squares / max(rows - 1, 1), 1 - 1e-15), math.log(n) + _LOG_ODDS
+    # Bartlett's chi-squared for leaving one row out, against Laurent and Massart's bound on its tail.
+    surprise = -(rows - 2 - d / 2) * np.log1p(-leverage)
+    return np.flatnonzero((leverage > _LEVERAGE) & (surprise > d + 2 * math.sqrt(d * odds) + 2 * odds))

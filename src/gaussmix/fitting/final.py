@@ -1,0 +1,131 @@
+"""The final run: one model on all the rows, until it converges."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Floats, Mask
+from gaussmix.backends.native import SINGULAR
+from gaussmix.errors import InputError
+from gaussmix.fitting.em.loop import State, Trajectory, expect, run
+from gaussmix.fitting.em.stopping import RemainingGain, default_tolerance
+from gaussmix.fitting.problem import Problem
+from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.search import tuning
+from gaussmix.fitting.search.finalists import Start
+from gaussmix.fitting.settings import Settings
+
+# Told of each step, from step 0.
+Watch = Callable[[int, State, Start], None]
+
+
+class Run(NamedTuple):
+    """How the final run ended.
+
+    Attributes:
+        history: Its objective at the start and after each step.
+        collapsed: Where plain EM had got to, if that was unsound and this run is a steadied one.
+        set_aside: By how many nats the search knows another sound optimum to be likelier.
+        searched: The starts and moves that the search ran, and their steps in all.
+    """
+
+    state: State
+    converged: bool
+    history: list[float]
+    start: Start
+    collapsed: State | None = None
+    set_aside: float = 0.0
+    searched: tuple[int, int] = (0, 0)
+
+    def require_success(self, settings: Settings) -> None:
+        if self.state.objective[0] > -np.inf:
+            return
+        when = f"after step {len(self.history) - 1}" if len(self.history) > 1 else "at the start"
+        if not (singular := self.state.estimate.status[0] == SINGULAR).any():
+            raise ValueError(
+                f"The log-likelihood overflowed {when}. Check the data and init for extreme values."
+            )
+        whose = f"of component {singular.argmax()}" if len(singular) > 1 else "of the model"
+        raise InputError(
+            f"The covariance {whose} is singular {when}: its rows are too few, or lie in a plane.",
+            "Set {reg}, or use fewer components."
+            if settings.reg is None
+            else "Leave {reg} at its default or raise it, or use fewer components.",
+        )
+
+
+class FinalRuns(NamedTuple):
+    """Runs of one family. ``steps_taken`` by an earlier call count towards ``max_iter``."""
+
+    problem: Problem
+    family: Family
+    watch: Watch | None = None
+    steps_taken: int = 0
+
+    def converge(self, start: Start, *, while_sound: bool = False) -> Run:
+        problem, family, watch, steps_taken = self
+        settings, survey, k = problem.settings, problem.survey, start.estimate.weights.shape[1]
+        rule, tol = problem.rule(family, start.least_weight, start.steadying), settings.tol
+        if tol is None:
+            work = rule.pass_work(survey.n_rows, problem.d, k)
+            tol = default_tolerance(survey.n_rows, work, rule.n_parameters(k, problem.d), k)
+        remaining = RemainingGain(tol * survey.total, settings.accelerate, wary=settings.tol is not None)
+        state, history = expect(problem.source, rule.adopt(start.estimate)), []
+
+        def record(step: int, state: State) -> None:
+            history.append(float(state.objective[0]))
+            if watch and history[-1] > -np.inf:
+                watch(steps_taken + step, state, start)
+
+        def stop(step: int, state: State, trajectory: Trajectory) -> Mask:
+            record(step, state)
+            # Checks at steps 1, 2, 4 and so on cost little, and waste at most as many steps as were needed.
+            collapsed = while_sound and step.bit_count() == 1 and self.flaw(state) > 0
+            return remaining(step, state, trajectory) | collapsed
+
+        record(0, state)
+        steps = max(settings.max_iter - steps_taken, 0) if history[0] > -np.inf else 0
+        outcome = run(problem.source, rule, state, max_iter=steps, stop=stop, accelerate=settings.accelerate)
+        return Run(outcome.state, bool(outcome.converged[0]), history, start)
+
+    def flaw(self, state: State) -> int:
+        return self.problem.collapse_check(self.family).worst(state, self.problem.survey)
+
+    def first_sound(self, starts: list[Start]) -> Run:
+        """A start can still collapse in the final run, and the next is then tried."""
+        runs = []
+        for start in starts:
+            runs.append(ran := self.converge(start))
+            if len(starts) == 1 or not self.flaw(ran.state):
+                return ran
+        return max(runs, key=lambda ran: ran.history[-1] > -np.inf)
+
+    def near(self, winner: State) -> Run:
+        """The plain optimum that EM reaches from a steadied one. If that is unsound, a steadied estimate."""
+        plain = self.converge(Start(winner.estimate), while_sound=True)
+        if not self.flaw(plain.state) or not self.problem.settings.may_steady:
+            return plain
+        return self.steadied(winner)._replace(collapsed=plain.state)
+
+    def steadied(self, winner: State) -> Run:
+        """Blur by the rounding alone, which distorts least, unless a component then slides onto a spike."""
+        problem, sample = self.problem, self.problem.sample
+
+        def under(blur: Floats) -> Run:
+            steadying = sample.steadying(blur, problem.survey)._replace(weight_pull=0.0)
+            # A prior pulls by itself.
+            pull = 0.0 if problem.settings.prior else steadying.pull
+            steadying = steadying._replace(
+                pull=pull, target=steadying.target_for(winner.moments) if pull else None
+            )
+            return self.converge(Start(winner.estimate, steadying=steadying))
+
+        ran = under(sample.scales.least_blur)
+        if (sample.scales.blur > sample.scales.least_blur).any():
+            kept = sample.labels(ran.state.estimate.components) == sample.labels(winner.estimate.components)
+            if kept.mean() < tuning.SAME_CLUSTERS:
+                return under(sample.scales.blur)
+        return ran

@@ -1,0 +1,102 @@
+"""The steadied M-step, whose objective has no reward for a thin, tiny or tied component.
+
+That objective is the log-likelihood of rows blurred by noise of variance ``blur``, less ``pull`` times each
+covariance's KL divergence from a target, plus ``weight_pull`` times each log weight.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Floats
+from gaussmix.covariance import Form, pooled
+from gaussmix.fitting.em.batch import Estimate
+from gaussmix.fitting.em.rule import Rule
+from gaussmix.fitting.rules.likelihood import MaximumLikelihood
+from gaussmix.stats import Moments, log_weights
+
+
+class Steadying(NamedTuple):
+    """How much to steady. Pulls are in the units of the row weights.
+
+    Attributes:
+        blur: (d,). Added to every component's variances.
+        pull: How many rows of the target each covariance is averaged with.
+        decorrelation: The share by which the target's correlations are shrunk.
+        weight_pull: Added to each component's count, for its weight.
+        target: A stack of one. None follows each model's pooled covariance, and the objective then moves
+            with it; a fixed target makes one that never falls.
+    """
+
+    blur: Floats
+    pull: float = 0.0
+    decorrelation: float = 0.0
+    weight_pull: float = 0.0
+    target: Floats | None = None
+
+    def target_for(self, moments: Moments) -> Floats:
+        """Each model's target, as a stack with k = 1."""
+        if self.target is not None:
+            return self.target
+        within = pooled(moments.covs, moments.counts)
+        target = within * (1 - self.decorrelation)
+        moments.form.diagonals(target)[...] = moments.form.diagonals(within) + self.blur
+        return target
+
+
+@dataclass(frozen=True)
+class Steadied(Rule):
+    """Steadies the moments, and hands them to a family's own M-step."""
+
+    plain: MaximumLikelihood
+    steadying: Steadying
+
+    @property
+    def form(self) -> Form:
+        return self.plain.form
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return self.plain.n_parameters(k, d)
+
+    def fewest_rows(self, d: int) -> int:
+        return 1 if self.steadying.pull else self.plain.fewest_rows(d)
+
+    def update(self, moments: Moments, memory: Floats) -> Estimate:
+        steadying, fixed, form, counts = self.steadying, self.plain.fixed, moments.form, moments.counts
+        if fixed.means is not None:
+            moments = moments.about(fixed.means.repeat(len(counts), axis=0))
+        covs = moments.covs.copy()
+        form.diagonals(covs)[...] += steadying.blur
+        if not steadying.pull:
+            return self._charged(self.plain.update(moments._replace(covs=covs), memory), None)
+        target, present = steadying.target_for(moments), counts > 0
+        gained = steadying.pull * present
+        share = form.rows_behind(gained) / np.maximum(form.rows_behind(counts + gained), 1e-300)
+        covs += form.per_matrix(share) * (target - covs)
+        estimate = self.plain.update(moments._replace(counts=counts + gained, covs=covs), memory)
+        if fixed.weights is None:
+            weights = counts + steadying.weight_pull * present
+            weights /= weights.sum(axis=1, keepdims=True)
+            estimate = estimate._replace(weights=weights, log_weights=log_weights(weights))
+        return self._charged(estimate, target)
+
+    def adopt(self, estimate: Estimate) -> Estimate:
+        return self._charged(self.plain.adopt(estimate), self.steadying.target)
+
+    def _charged(self, estimate: Estimate, target: Floats | None) -> Estimate:
+        """Add the steadying's terms to the objective."""
+        steadying, form, penalty = self.steadying, estimate.form, estimate.penalty
+        precisions, present = form.precisions(estimate.factors), estimate.weights > 0
+        if target is not None:
+            root = form.log_root_det(self.plain.regulariser.factorize(target.copy())[0])
+            apart = form.trace_of_product(precisions, target) - len(steadying.blur)
+            divergences = apart / 2 + root - form.log_root_det(estimate.factors)
+            penalty = penalty - steadying.pull * (present * divergences).sum(axis=1)
+        if steadying.weight_pull:
+            penalty = penalty + steadying.weight_pull * np.where(present, estimate.log_weights, 0).sum(axis=1)
+        # On average, the blur takes this much from a row's log density under each component.
+        blurred = estimate.log_weights - form.diagonals(precisions) @ steadying.blur / 2
+        return estimate._replace(log_weights=blurred, penalty=penalty)
