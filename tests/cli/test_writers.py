@@ -96,9 +96,8 @@ def test_carried_cells_survive(command, output, cli):
     save("in.csv", columns, quoting=csv.QUOTE_ALL)
     cli(f"{command} g.json in.csv -o {output}")
     assert {name: read(output)[name] for name in columns} == columns
-    if output != "out.jsonl":
-        cli(f"predict g.json {output} -o again.csv")
-        assert {name: cells for name, cells in read("again.csv").items() if name in columns} == columns
+    cli(f"predict g.json {output} -o again.csv")
+    assert {name: cells for name, cells in read("again.csv").items() if name in columns} == columns
 
 
 @pytest.mark.parametrize("output", ["out.jsonl", "out.parquet"])

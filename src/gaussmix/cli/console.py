@@ -50,7 +50,7 @@ def finite(value: Any) -> Any:
 
 
 def print_json(result: object) -> None:
-    print(json.dumps(finite(result)))
+    print(json.dumps(finite(result), default=str))
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:

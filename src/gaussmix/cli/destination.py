@@ -1,4 +1,4 @@
-"""Checks on an output's path, made before any long work."""
+"""Where output goes, and checks on its path that are made before any long work."""
 
 import errno
 import os
@@ -6,6 +6,19 @@ import stat
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
+
+
+class Destination(NamedTuple):
+    """Where rows go, and how. A ``path`` of None is standard output."""
+
+    path: str | None
+    as_json: bool
+    verbatim: bool
+    overwrite: bool
+
+    def check(self, inputs: Iterable[str]) -> None:
+        check_destination(self.path, inputs, self.overwrite)
 
 
 def check_destination(output: str | None, inputs: Iterable[str], overwrite: bool) -> None:

@@ -1,22 +1,16 @@
 """Finding a model's columns in a file."""
 
-import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
-from gaussmix import Gaussian, Mixture
-from gaussmix.cli.options import listed_columns
+from gaussmix.cli.columns import Number
+from gaussmix.cli.options import assignments, listed_columns
 from gaussmix.distributions.display import counted
 from gaussmix.files.choice import Choice, locate
-from gaussmix.files.numbers import PLAIN_NUMBER
 from gaussmix.files.table import Table
 from gaussmix.tables import positions
 from gaussmix.tables.columns import listing
-
-
-def model_columns(model: Gaussian | Mixture) -> list[str]:
-    """The model's names, or x0, x1 and so on, as for a file without a header."""
-    return list(model.names or (f"x{j}" for j in range(len(model.mean))))
 
 
 def find_columns(table: Table, wanted: Sequence[str], named: bool, columns: Sequence[str]) -> list[int]:
@@ -71,34 +65,20 @@ def spellings(table: Table, wanted: Sequence[str]) -> dict[str, str]:
 
 
 def _loosely(name: str) -> str:
-    return re.sub(r"[\s_.]+", " ", name.casefold().removeprefix("'"))
+    return re.sub(r"[\s_.]+", " ", name.casefold())
 
 
 def model_positions(values: Sequence[str], names: Sequence[str]) -> list[int]:
     return positions(listed_columns(values, names), names, len(names))
 
 
-def given_values(pairs: Sequence[str], names: Sequence[str]) -> dict[int, float]:
+def given_values(values: Sequence[str], columns: Sequence[Number]) -> dict[int, Any]:
     """Read ``a=1`` or ``a=1,b=2`` as values by the model's positions."""
-    if not pairs:
-        return {}
-    several = (pair.count("=") > 1 and pair.rpartition("=")[0] not in names for pair in pairs)
-    parts = [
-        p for pair, split in zip(pairs, several, strict=True) for p in (pair.split(",") if split else [pair])
-    ]
-    columns, values = [], []
-    for part in parts:
-        column, _, text = part.rpartition("=")
-        if not (column and re.match(PLAIN_NUMBER, text.strip()) and math.isfinite(float(text))):
-            raise ValueError(
-                f"--given needs a column and a finite number with a decimal point, as in "
-                f"{names[0]}=1.5, not {part!r}."
-            )
-        columns.append(column)
-        values.append(float(text))
-    places = model_positions(columns, names)
-    if len(places) != len(values):
+    names = [column.name for column in columns]
+    pairs = assignments(values, names, "--given", "1.5")
+    places = model_positions([name for name, _ in pairs], names)
+    if len(places) != len(pairs):
         raise ValueError("--given needs a value for each column: --given a=1 --given b=2.")
     if len(places) == len(names):
         raise ValueError("--given names all the model's columns, which leaves none free. Leave one out.")
-    return dict(zip(places, values, strict=True))
+    return {j: columns[j].typed_in(text) for j, (_, text) in zip(places, pairs, strict=True)}

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import functools
 import re
 import signal
 import warnings
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from gaussmix.cli.console import in_flags, say
+from gaussmix.cli.destination import Destination
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
 
@@ -83,12 +85,17 @@ def seed_option(default: int | None) -> Callable[[Callback], Callback]:
     return click.option("--seed", type=click.IntRange(0), metavar="N", default=default, help=explained)
 
 
-def row_output_options(command: Callback) -> Callback:
+def row_output_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command gets these as one ``Destination``, called ``to``."""
+
+    @functools.wraps(command)
+    def gathered(output: str | None, as_json: bool, verbatim: bool, overwrite: bool, **rest: Any) -> None:
+        command(to=Destination(None if output == "-" else output, as_json, verbatim, overwrite), **rest)
+
     output = click.option(
         "-o",
         "--output",
         metavar="FILE",
-        callback=lambda _, __, path: None if path == "-" else path,
         help="Write a .csv, .tsv, .jsonl or .parquet file. Add .gz or .zst to compress.",
     )
     lines = click.option("--json", "as_json", is_flag=True, help="Write one JSON object a row, not CSV.")
@@ -97,7 +104,7 @@ def row_output_options(command: Callback) -> Callback:
         is_flag=True,
         help="In CSV, do not guard text that a spreadsheet would run, such as =A1.",
     )
-    return output(lines(verbatim(overwrite_option(command))))
+    return output(lines(verbatim(overwrite_option(gathered))))
 
 
 def listed_columns(values: Sequence[str], names: Sequence[str]) -> list[str | int]:
@@ -106,3 +113,21 @@ def listed_columns(values: Sequence[str], names: Sequence[str]) -> list[str | in
     parts = [part for value in values for part in ([value] if value in known else value.split(","))]
     parts = [part if part in known else part.strip() for part in parts]
     return [int(part) if part not in known and re.fullmatch("-?[0-9]+", part) else part for part in parts]
+
+
+def assignments(
+    values: Sequence[str], names: Sequence[str], flag: str, example: str
+) -> list[tuple[str, str]]:
+    """Split ``a=1`` and ``a=1,b=2``. A name or a value may itself hold a comma or an equals sign."""
+    pairs = []
+    for value in values:
+        parts = value.split(",")
+        whole = value.rpartition("=")[0] in names or not all("=" in part for part in parts)
+        for part in [value] if whole else parts:
+            name = max((name for name in names if part.startswith(f"{name}=")), key=len, default=None)
+            if not (name := name or part.partition("=")[0]) or name == part:
+                raise ValueError(
+                    f"{flag} needs a column and a value, as in {names[0]}={example}, not {part!r}."
+                )
+            pairs.append((name, part[len(name) + 1 :]))
+    return pairs

@@ -1,11 +1,12 @@
 """A model, and what is known about its fit, as text or as one JSON object."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from gaussmix import Fit, Mixture, Selection
-from gaussmix.cli.console import print_json, print_table, say_notes
-from gaussmix.cli.matching import model_columns
+from gaussmix.cli.columns import columns_of, is_learned
+from gaussmix.cli.console import in_flags, print_json, print_table, say_notes
 
 _LEADERS = 5
 
@@ -21,7 +22,12 @@ def print_fit(fit: Fit, selection: Selection | None, as_json: bool) -> None:
     print(replace(fit, notes=()).summary())
 
 
-def print_model(model: Mixture, record: dict[str, Any], matrices: bool, as_json: bool) -> None:
+def print_model(model: Any, record: dict[str, Any], matrices: bool, as_json: bool) -> None:
+    if is_learned(model):
+        if matrices:
+            raise ValueError("A learned model has no clusters. Leave --covariances out.")
+        print_learned(model, as_json)
+        return
     if as_json:
         print_json(_as_object(model, record))
         return
@@ -32,17 +38,38 @@ def print_model(model: Mixture, record: dict[str, Any], matrices: bool, as_json:
         [[key, f"{value:.3f}" if isinstance(value, float) else value] for key, value in record.items()]
     )
     print(f"\n{model._table(whole=True)}")
-    names = model_columns(model)
-    for j in range(len(model) if matrices else 0):
+    names = [column.name for column in columns_of(model) if not column.levels]
+    for j in range(len(model) if matrices and names else 0):
         print(f"\nCovariance of component {j}")
         print_table([["", *names], *([name, *row] for name, row in zip(names, model[j].cov, strict=True))])
 
 
-def _as_object(model: Mixture, record: dict[str, Any]) -> dict[str, Any]:
-    return record | {
-        "columns": model_columns(model),
+def print_learned(model: Any, as_json: bool) -> None:
+    if as_json:
+        facts = {"columns": model.names, "kinds": model.kinds, "levels": model.levels, "n_rows": model.n_rows}
+        print_json(facts | {"notes": list(map(in_flags, model.notes))})
+    else:
+        print(model.summary())
+
+
+def _as_object(model: Any, record: dict[str, Any]) -> dict[str, Any]:
+    columns = columns_of(model)
+    described = record | {
+        "columns": [column.name for column in columns],
         "k": len(model),
         "weights": model.weights.tolist(),
         "means": model.means.tolist(),
         "covs": model.covs.tolist(),
+    }
+    if isinstance(model, Mixture):
+        return described
+
+    def by_name(values: dict[Any, Any], spelt: Callable[[Any], Any]) -> dict[str, Any]:
+        return {key if model.names else columns[key].name: spelt(value) for key, value in values.items()}
+
+    return described | {
+        "numeric": [column.name for column in columns if not column.levels],
+        "levels": by_name(model.levels, list),
+        "probabilities": by_name(model.probabilities, lambda table: table.tolist()),
+        "transforms": by_name(model.transforms, str),
     }

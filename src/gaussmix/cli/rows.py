@@ -1,91 +1,159 @@
 """What predict, condition and impute share: a file's rows go by in batches, and leave with more columns."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from gaussmix._types import Mask, Rows
+from gaussmix import load
+from gaussmix._types import Mask
+from gaussmix.cli.columns import Date, Given, Number, columns_of, is_learned, read
 from gaussmix.cli.console import counting_rows, say_notes
+from gaussmix.cli.destination import Destination
+from gaussmix.cli.matching import find_columns
+from gaussmix.cli.writers import writing
 from gaussmix.cli.writers.base import Writer, retyped
 from gaussmix.errors import located
+from gaussmix.files import Dialect, open_table
 from gaussmix.files.numbers import Cells
-from gaussmix.files.table import BATCH_CELLS, Batch, Table
+from gaussmix.files.table import BATCH_CELLS, Batch, Table, is_text
 
 _BATCH_BYTES = 1 << 24  # of carried cells, of which a writer makes a few copies
 
 
 class Results(NamedTuple):
-    """New columns by name, and the rows with their gaps filled. Each row may be repeated in both."""
+    """New columns by name, and the columns read with their gaps filled. Each row may be repeated in both."""
 
-    added: list[tuple[str, NDArray[Any]]]
-    filled: Rows | None = None
-
-
-def extend_rows(
-    table: Table,
-    positions: Sequence[int],
-    compute: Callable[[Rows], Results],
-    writer: Writer,
-    repeats: int = 1,
-    targets: Sequence[int] = (),
-) -> None:
-    """The model reads ``positions``, and ``targets`` are its other columns. No other cell is ever parsed."""
-    done = vacant = 0
-    width = len(table.kinds) + len(compute(np.empty((0, len(positions)))).added)
-    writer.metadata, writer.may_vary = table.metadata, len(table.paths) > 1
-    writer.untyped = sorted(set(range(len(table.kinds))) - set(positions)) if table.is_text else ()
-    names = list(table.header if table.header and writer.keeps_text else table.names())
-    with counting_rows("working", table.n_rows, shown=not writer.on_terminal) as on_rows:
-        for batch in _slices(table, width, repeats):
-            rows = batch.numbers(positions)
-            try:
-                added, filled = compute(rows)
-            except ValueError as error:
-                where = f"{batch.table.label}, counting rows from 0 at {table.place} {batch.places[0]}"
-                raise located(where, error) from None
-            vacant += int(np.isnan(rows).all(axis=1).sum())
-            on_rows(done := done + len(rows))
-            columns = [batch.columns[j] for j in range(len(table.kinds))]
-            if table.is_text:
-                batch.settled(targets)
-                for j in *positions, *targets:
-                    columns[j] = batch.plain(j)  # with a decimal point, as the results beside them have
-                for j, position in enumerate(() if writer.keeps_text else positions):
-                    columns[position] = pa.array(rows[:, j], from_pandas=True)
-            if repeats > 1:
-                again = np.arange(len(rows)).repeat(repeats)
-                columns, rows = [retyped(cells, _without_views).take(again) for cells in columns], rows[again]
-            if filled is not None:
-                for j, position in enumerate(positions):
-                    columns[position] = _filled(columns[position], np.isnan(rows[:, j]), filled[:, j], writer)
-            writer.write(names, columns, added)
-    if vacant:
-        table.notes.append(
-            f"{vacant:,} of {done:,} rows have no value to go by, so their results describe the model as a whole."
-        )
-    say_notes(table.notes)
+    added: list[tuple[str, Any]]
+    filled: Sequence[Cells] = ()
 
 
-def _slices(table: Table, width: int, repeats: int) -> Iterator[Batch]:
-    """Batches that stay small once they have ``width`` columns and each row is repeated."""
+@dataclass
+class Copy:
+    """A file on its way through a model. ``file_columns`` are those that the user listed for the model's."""
+
+    model: Any
+    columns: list[Number]
+    table: Table
+    writer: Writer
+    file_columns: Sequence[str]
+
+    def find(self, columns: Sequence[Number]) -> list[int]:
+        names = [column.name for column in columns]
+        return find_columns(self.table, names, bool(self.model.names), self.file_columns)
+
+    def extend(
+        self,
+        positions: Sequence[int],
+        columns: Sequence[Number],
+        compute: Callable[[Given], Results],
+        repeats: int = 1,
+        targets: Sequence[int] = (),
+    ) -> None:
+        """The model reads ``positions``, and ``targets`` are its other numbers. No other cell is parsed."""
+        table, writer, done, vacant = self.table, self.writer, 0, 0
+        as_table = is_learned(self.model) or bool(self.model.levels)
+        modelled = dict(zip(positions, columns, strict=True))
+        numbers = [*(p for p, column in modelled.items() if not isinstance(column, Date)), *targets]
+        own_type = {p for p, column in modelled.items() if column.keeps_type and p in numbers}
+        writer.metadata, writer.may_vary = table.metadata, len(table.paths) > 1
+        if table.is_text:
+            writer.untyped = sorted(set(range(len(table.kinds))) - set(positions) | own_type)
+        names = list(table.header if table.header and writer.keeps_text else table.names())
+
+        def n_added(batch: Batch) -> int:
+            return len(compute(read(batch.slice(0, 0), positions, columns, as_table)).added)
+
+        with counting_rows("working", table.n_rows, shown=not writer.on_terminal) as on_rows:
+            for batch in _slices(table, n_added, repeats):
+                given = read(batch, positions, columns, as_table)
+                try:
+                    added, filled = compute(given)
+                except ValueError as error:
+                    where = f"{batch.table.label}, counting rows from 0 at {table.place} {batch.places[0]}"
+                    raise located(where, error) from None
+                gaps, cells = given.gaps, [batch.columns[j] for j in range(len(table.kinds))]
+                vacant += int(gaps.all(axis=1).sum())
+                on_rows(done := done + len(batch))
+                if table.is_text:
+                    batch.settled(targets)
+                    for p in numbers:
+                        cells[p] = batch.plain(p)  # with a decimal point, as the results beside them have
+                    for j, (p, column) in enumerate(() if writer.keeps_text else modelled.items()):
+                        cells[p] = _for_typed_output(cells[p], column, given, j)
+                if repeats > 1:
+                    again = np.arange(len(batch)).repeat(repeats)
+                    cells, gaps = [retyped(own, _without_views).take(again) for own in cells], gaps[again]
+                for j, values in enumerate(filled):
+                    cells[positions[j]] = _filled(cells[positions[j]], gaps[:, j], values, columns[j], writer)
+                writer.write(names, cells, added)
+        if vacant:
+            table.notes.append(
+                f"{vacant:,} of {done:,} rows have no value to go by, so their results describe the model as a whole."
+            )
+        say_notes(table.notes)
+
+
+@contextmanager
+def copying(
+    model_path: str, files: Sequence[str], file_columns: Sequence[str], to: Destination, **dialect: Any
+) -> Iterator[Copy]:
+    to.check([model_path, *files])
+    model = load(model_path)
+    with open_table(files, Dialect(**dialect)) as table, writing(to) as writer:
+        yield Copy(model, columns_of(model), table, writer, file_columns)
+
+
+def _slices(table: Table, n_added: Callable[[Batch], int], repeats: int) -> Iterator[Batch]:
+    """Batches that stay small once they have their new columns and each row is repeated."""
+    width = 0
     for batch in table.batches():
+        width = width or len(table.kinds) + n_added(batch)
         row_bytes = sum(cells.nbytes for cells in batch.columns.values()) // max(len(batch), 1)
         step = max(min(BATCH_CELLS // width, _BATCH_BYTES // (row_bytes + 1)) // repeats, 1)
         yield from (batch.slice(start, start + step) for start in range(0, len(batch) or 1, step))
 
 
+def _for_typed_output(cells: Cells, column: Number, given: Given, j: int) -> Cells:
+    """A model's column of text gets nulls for its gaps. Real numbers and truth values get their types."""
+    values = (
+        given.rows[j] if isinstance(given.rows, pa.Table) else pa.array(given.rows[:, j], from_pandas=True)
+    )
+    if column.keeps_type and values.type != pa.bool_():
+        return pc.if_else(values.is_null(), pa.scalar(None, cells.type), cells)
+    return values
+
+
 def _without_views(kind: Any) -> Any:
-    """Arrow cannot repeat the rows of these types."""
+    """Arrow cannot repeat or replace the rows of these types."""
     return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
 
 
-def _filled(cells: Cells, gaps: Mask, values: Rows, writer: Writer) -> Cells:
-    """In text, an observed cell keeps its digits."""
-    if cells.type == pa.string() and writer.keeps_text:
-        written = pa.array(values[gaps]).cast(pa.string())
-        return pc.replace_with_mask(cells.combine_chunks(), pa.array(gaps), written)
-    return pa.array(values.astype(np.float32) if cells.type == pa.float32() else values)
+def _filled(cells: Cells, gaps: Mask, values: Cells, column: Number, writer: Writer) -> Cells:
+    """In text, an observed cell keeps its digits. Elsewhere a column keeps its type, if the values fit it."""
+    in_text = writer.keeps_text and is_text(cells.type)
+    if cells.type == pa.null() or not (in_text or column.keeps_type):
+        return values.cast(pa.float32(), safe=False) if cells.type == pa.float32() else values
+    if not gaps.any():
+        return retyped(cells, _without_views)
+    cells, new = retyped(cells, _without_views).combine_chunks(), values.filter(gaps)
+    is_coded = pa.types.is_dictionary(cells.type)
+    plain = cells.dictionary_decode() if is_coded else cells
+    try:
+        new = (column.spelt(new) if is_text(plain.type) else new).cast(plain.type).combine_chunks()
+    except pa.ArrowException:
+        raise ValueError(
+            f"Column {column.name!r} holds {cells.type}, and the model's values for it are {values.type}. "
+            "Give the column the type that the model was made from."
+        ) from None
+    plain = pc.replace_with_mask(plain, pa.array(gaps), new)
+    if not is_coded:
+        return plain
+    # The categories keep their order, which may mean something.
+    levels = pa.concat_arrays([cells.dictionary, new]).unique()
+    codes = pc.index_in(plain, levels).cast(cells.type.index_type)
+    return pa.DictionaryArray.from_arrays(codes, levels, ordered=cells.type.ordered)

@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gaussmix.cli import options
-from gaussmix.cli.console import print_json, print_table
-from gaussmix.cli.destination import check_destination
 
 if TYPE_CHECKING:
-    from gaussmix import Gaussian, Mixture
+    from gaussmix.cli.destination import Destination
     from gaussmix.files.table import Table
 
 
@@ -44,71 +42,72 @@ def _levels(_context: click.Context, _option: click.Parameter, text: str) -> lis
 )
 @options.matching_option
 @options.row_output_options
-def condition(
-    model_path: str,
-    files: tuple[str, ...],
-    given: tuple[str, ...],
-    target: tuple[str, ...],
-    levels: list[float],
-    file_columns: tuple[str, ...],
-    output: str | None,
-    as_json: bool,
-    verbatim: bool,
-    overwrite: bool,
-    **dialect: Any,
-) -> None:
+def condition(given: tuple[str, ...], target: tuple[str, ...], levels: list[float], **shared: Any) -> None:
     """Give the mean, standard deviation and quantiles of the model's other columns, when some are known.
 
-    The known values are either --given, or in the rows of FILE, which are copied with the results
-    added. A target's own values in FILE are not used.
+    A categorical column gets its likeliest level, and the probability of each. The known values are
+    either --given, or in the rows of FILE, which are copied with the results added. A target's own
+    values in FILE are not used.
 
     \b
     Examples:
       gaussmix condition model.json --given flipper_length_mm=210
       gaussmix condition model.json penguins.csv --target body_mass_g -o mass.csv
     """
-    import numpy as np
+    from gaussmix.cli.columns import Date
+    from gaussmix.cli.forecast import Forecast
+    from gaussmix.cli.matching import model_positions, numeric_columns, spellings
+    from gaussmix.cli.rows import Results, copying
+
+    if bool(shared["files"]) == bool(given):
+        raise click.UsageError("Give the known values either with --given a=1, or as a FILE of rows.")
+    if given:
+        _one_case(shared["model_path"], given, target, levels, shared["to"])
+        return
+    with copying(**shared) as copy:
+        table, names = copy.table, [column.name for column in copy.columns]
+        targets = model_positions(target, names)
+        known = _known(table, names, targets, bool(copy.file_columns))
+        forecast = Forecast(copy.model, copy.columns, known, targets, levels)
+        # Where columns go by position, the file holds either the known ones or all.
+        by_name = table.header and (copy.model.names or set(names) & set(table.header))
+        if not (copy.file_columns or by_name) and len(names) in (
+            len(numeric_columns(table)),
+            len(table.kinds),
+        ):
+            every = copy.find(copy.columns)
+            positions = [every[j] for j in known]
+        else:
+            positions = copy.find(forecast.known)
+        numeric = [column.name for column in forecast.targets if not isinstance(column, Date)]
+        present = [table.names().index(name) for name in spellings(table, numeric).values()]
+        copy.extend(
+            positions, forecast.known, lambda given: Results(forecast.columns(given.rows)), targets=present
+        )
+
+
+def _one_case(
+    model_path: str, given: tuple[str, ...], target: tuple[str, ...], levels: list[float], to: Destination
+) -> None:
+    import pyarrow as pa
 
     from gaussmix import load
-    from gaussmix.cli.matching import (
-        find_columns,
-        given_values,
-        model_columns,
-        model_positions,
-        numeric_columns,
-        spellings,
-    )
-    from gaussmix.cli.rows import Results, extend_rows
+    from gaussmix.cli.columns import columns_of
+    from gaussmix.cli.forecast import Forecast
+    from gaussmix.cli.matching import given_values, model_positions
     from gaussmix.cli.writers import writing
-    from gaussmix.files import Dialect, open_table
 
-    if bool(files) == bool(given):
-        raise click.UsageError("Give the known values either with --given a=1, or as a FILE of rows.")
-    check_destination(output, [model_path, *files], overwrite)
+    to.check([model_path])
     model = load(model_path)
-    names = model_columns(model)
-    targets = model_positions(target, names) if target else []
-    if given:
-        values = given_values(given, names)
-        forecast = _Forecast(model, names, list(values), targets, levels)
-        row = np.array([list(values.values())])
-        if output is None:
-            forecast.print(row, as_json)
-        else:
-            with writing(output, as_json, verbatim) as writer:
-                writer.write([], [], [*zip(forecast.known, row.T, strict=True), *forecast.columns(row)])
-        return
-    with open_table(files, Dialect(**dialect)) as table, writing(output, as_json, verbatim) as writer:
-        forecast = _Forecast(model, names, _known(table, names, targets, bool(file_columns)), targets, levels)
-        # Where columns go by position, the file holds either the known ones or all.
-        by_position = not (file_columns or (table.header and (model.names or set(names) & set(table.header))))
-        if by_position and len(numeric_columns(table)) == len(names):
-            every = find_columns(table, names, bool(model.names), ())
-            positions = [every[names.index(name)] for name in forecast.known]
-        else:
-            positions = find_columns(table, forecast.known, bool(model.names), file_columns)
-        present = [table.names().index(name) for name in spellings(table, forecast.targets).values()]
-        extend_rows(table, positions, lambda rows: Results(forecast.columns(rows)), writer, targets=present)
+    columns = columns_of(model)
+    values, targets = given_values(given, columns), model_positions(target, [c.name for c in columns])
+    forecast = Forecast(model, columns, list(values), targets, levels)
+    row = {columns[j].name: [value] for j, value in values.items()}
+    if to.path is None:
+        forecast.print(row, to.as_json)
+    else:
+        with writing(to) as writer:
+            writer.write(list(row), list(map(pa.array, row.values())), forecast.columns(row))
 
 
 def _known(table: Table, names: list[str], targets: list[int], listed: bool) -> list[int]:
@@ -126,51 +125,3 @@ def _known(table: Table, names: list[str], targets: list[int], listed: bool) -> 
     if targets and len(known) < len(others):
         table.notes.append(f"Went without {', '.join(repr(names[j]) for j in others if j not in known)}.")
     return known
-
-
-class _Forecast:
-    """Some of a model's columns, given others."""
-
-    def __init__(
-        self,
-        model: Gaussian | Mixture,
-        names: list[str],
-        known: list[int],
-        targets: list[int],
-        levels: list[float],
-    ) -> None:
-        if both := set(known) & set(targets):
-            raise ValueError(f"{names[min(both)]!r} is both given and a target. Leave it out of one.")
-        targets = targets or [j for j in range(len(names)) if j not in known]
-        self.known, self.targets = [names[j] for j in known], [names[j] for j in targets]
-        self._conditional = model.marginal(known + targets).conditional(list(range(len(known))))
-        self._levels = levels
-        self._statistics = ["mean", "sd", *(f"q{level:g}" for level in levels)]
-
-    def _values(self, rows: Any) -> Any:
-        """(n, targets, statistics)"""
-        import numpy as np
-
-        values = np.empty((len(rows), len(self.targets), len(self._statistics)))
-        step = max(2**22 // len(self.targets) ** 2, 1)  # each row has a covariance matrix
-        for start in range(0, len(rows), step):
-            part, out = rows[start : start + step], values[start : start + step]
-            out[..., 0] = self._conditional.mean(part)
-            out[..., 1] = np.sqrt(np.diagonal(self._conditional.cov(part), axis1=-2, axis2=-1))
-            if self._levels:
-                out[..., 2:] = self._conditional.quantile(part, self._levels)
-        return values
-
-    def columns(self, rows: Any) -> list[tuple[str, Any]]:
-        labels = [f"{name}_{statistic}" for name in self.targets for statistic in self._statistics]
-        return list(zip(labels, self._values(rows).reshape(len(rows), len(labels)).T, strict=True))
-
-    def print(self, row: Any, as_json: bool) -> None:
-        results = dict(zip(self.targets, self._values(row)[0].tolist(), strict=True))
-        if as_json:
-            described = {
-                name: dict(zip(self._statistics, line, strict=True)) for name, line in results.items()
-            }
-            print_json({"given": dict(zip(self.known, row[0].tolist(), strict=True)), "columns": described})
-        else:
-            print_table([["", *self._statistics], *([name, *line] for name, line in results.items())])

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from gaussmix.sources.base import Source
 
 _MOST_SIZES = 1000
-_SETTINGS = ("seed", "max_iter", "tol", "reg", "prior", "effort", "threads")
+_SETTINGS = ("seed", "max_iter", "tol", "reg", "prior", "effort", "threads", "choose")
 
 
 def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) -> list[int] | None:
@@ -50,9 +50,14 @@ def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) 
 )
 @click.option(
     "--criterion",
-    type=click.Choice(["bic", "aic", "icl"]),
+    type=click.Choice(["bic", "aic", "icl", "cv"]),
     default="bic",
-    help="What to choose by. [default: bic]",
+    help="What to choose K by. cv is the likelihood of held-out rows. [default: bic]",
+)
+@click.option(
+    "--choose",
+    type=click.Choice(["steady", "likelihood"]),
+    help="Which optimum to seek: one that shows the groups, or the likeliest. [default: steady]",
 )
 @click.option("--columns", multiple=True, metavar="A,B", help="Fit only these. [default: all numeric ones]")
 @click.option("--exclude", multiple=True, metavar="A,B", help="Leave these columns out.")
@@ -134,7 +139,7 @@ def fit(
         else:
             result = gx.fit(source, sizes[0], covariance=families[0], checkpoint=checkpoint, **settings)
         # The note on a collapse has been shown as a warning.
-        say_notes(note for note in result.notes[len(source.notes) :] if Note(note).code != "unsound")
+        say_notes(n for n in result.notes if n not in source.notes and Note(n).code != "unsound")
         if unused := source.survey.length - source.survey.n_rows:
             say_notes([f"Skipped {unused:,} of {source.survey.length:,} rows, with no value or no weight."])
     result = replace(result, notes=tuple(map(in_flags, result.notes)))

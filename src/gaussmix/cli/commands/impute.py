@@ -6,7 +6,6 @@ import click
 
 from gaussmix.cli import options
 from gaussmix.cli.console import say_notes
-from gaussmix.cli.destination import check_destination
 
 
 @click.command(cls=options.ReadingCommand, short_help="Fill a table's gaps.")
@@ -24,22 +23,11 @@ from gaussmix.cli.destination import check_destination
 @options.seed_option(None)
 @options.matching_option
 @options.row_output_options
-def impute(
-    model_path: str,
-    files: tuple[str, ...],
-    sd: bool,
-    draws: int | None,
-    seed: int | None,
-    file_columns: tuple[str, ...],
-    output: str | None,
-    as_json: bool,
-    verbatim: bool,
-    overwrite: bool,
-    **dialect: Any,
-) -> None:
+def impute(sd: bool, draws: int | None, seed: int | None, **shared: Any) -> None:
     """Copy the rows of FILE, filling each gap with its expected value given the rest of its row.
 
-    Only the model's columns are filled. Every other cell stays as it was.
+    A categorical column gets its likeliest level. Only the model's columns are filled. Every other
+    cell stays as it was.
 
     \b
     Examples:
@@ -47,31 +35,52 @@ def impute(
       gaussmix impute model.json survey.csv --missing -999 --sd
     """
     import numpy as np
+    import pyarrow as pa
 
-    from gaussmix import load
-    from gaussmix.cli.matching import find_columns, model_columns
-    from gaussmix.cli.rows import Results, extend_rows
-    from gaussmix.cli.writers import writing
-    from gaussmix.files import Dialect, open_table
+    from gaussmix.cli.columns import Date, Given, is_learned, unpacked
+    from gaussmix.cli.rows import Results, copying
 
     if sd and draws:
         raise click.UsageError("--sd describes expected values, not draws. Give one of --sd and --draws.")
-    check_destination(output, [model_path, *files], overwrite)
-    model: Any = load(model_path)
     rng, n_filled = np.random.default_rng(seed), 0
 
-    def compute(rows: Any) -> Results:
+    def compute(given: Given) -> Results:
         nonlocal n_filled
-        n_filled += int(np.isnan(rows).sum())
+        n_filled, n = n_filled + int(given.gaps.sum()), len(given.gaps)
         if draws:
-            filled = np.stack(model.impute(rows, draws=draws, seed=rng), axis=1).reshape(-1, rows.shape[1])
-            return Results([("draw", np.tile(np.arange(1, draws + 1), len(rows)))], filled)
-        if sd:
-            filled, spread = model.impute(rows, return_std=True)
-            return Results([(f"{table.name(p)}_sd", spread[:, j]) for j, p in enumerate(positions)], filled)
-        return Results([], model.impute(rows))
+            # One draw for each of M copies of a row is one call, however few the rows.
+            again = np.arange(n).repeat(draws)
+            rows = given.rows.take(again) if isinstance(given.rows, pa.Table) else given.rows[again]
+            drawn = model.impute(rows, draws=1, seed=rng)[0]
+            return Results([("draw", np.tile(np.arange(1, draws + 1), n))], unpacked(drawn))
+        if not sd:
+            return Results([], unpacked(model.impute(given.rows)))
+        numeric = [
+            j for j, column in enumerate(copy.columns) if not (column.levels or isinstance(column, Date))
+        ]
+        if is_learned(model):
+            filled, spreads = model.impute(given.rows), {j: _spread(model, given, j) for j in numeric}
+        else:
+            filled, spread = model.impute(given.rows, return_std=True)
+            spreads = dict(enumerate(unpacked(spread)))
+        return Results(
+            [(f"{copy.table.name(positions[j])}_sd", spreads[j]) for j in numeric], unpacked(filled)
+        )
 
-    with open_table(files, Dialect(**dialect)) as table, writing(output, as_json, verbatim) as writer:
-        positions = find_columns(table, model_columns(model), bool(model.names), file_columns)
-        extend_rows(table, positions, compute, writer, draws or 1)
+    with copying(**shared) as copy:
+        model, positions = copy.model, copy.find(copy.columns)
+        copy.extend(positions, copy.columns, compute, draws or 1)
     say_notes([f"Filled {n_filled:,} {'gap' if n_filled == 1 else 'gaps'}."])
+
+
+def _spread(model: Any, given: Any, j: int) -> Any:
+    """The standard deviation of each gap in one column, from a model whose ``impute`` gives none."""
+    import numpy as np
+
+    spread, gaps, name = np.zeros(len(given.gaps)), given.gaps[:, j], model.names[j]
+    if len(model.names) == 1:
+        raise ValueError("--sd needs a learned model of two columns or more. Use --draws instead.")
+    if gaps.any():
+        rest = model.conditional([other for other in model.names if other != name])
+        spread[gaps] = rest.std(given.rows.filter(gaps))[:, 0]
+    return spread

@@ -12,10 +12,10 @@ from gaussmix.cli.console import counting_rows, say, say_notes
 from gaussmix.cli.destination import check_destination
 
 if TYPE_CHECKING:
-    from gaussmix._types import Rows
+    from gaussmix.cli.columns import Number
     from gaussmix.files.table import Table
 
-_KINDS = ["density", "clusters", "contours", "regression", "conditioning", "surface", "pairs"]
+_KINDS = ["density", "clusters", "contours", "regression", "conditioning", "surface", "pairs", "profiles"]
 _USUAL_PAIRS = 6
 _MOST_NUMBERS = 1 << 23
 
@@ -29,7 +29,8 @@ _MOST_NUMBERS = 1 << 23
     "--kind",
     type=click.Choice(_KINDS),
     metavar="KIND",
-    help=f"{', '.join(_KINDS)}. [default: density for one column, clusters for two, else pairs]",
+    help=f"{', '.join(_KINDS)}. "
+    "[default: density for one column, clusters for two, else pairs; profiles for categories]",
 )
 @click.option("--title", metavar="TEXT", help="A line above the picture.")
 @options.matching_option
@@ -55,27 +56,34 @@ def plot(
     """
     import gaussmix as gx
     from gaussmix.atomic import replacing
-    from gaussmix.cli.matching import model_columns, model_positions
+    from gaussmix.cli.columns import columns_of, is_learned
+    from gaussmix.cli.matching import model_positions
     from gaussmix.errors import printable
     from gaussmix.files import Dialect, open_table
 
     ending = Path(output).suffix.lower()
     if ending not in (".png", ".svg", ".pdf"):
         raise click.BadParameter(f"{output!r} must end in .png, .svg or .pdf.", param_hint="-o")
-    if kind == "surface" and files:
-        raise click.UsageError("A surface shows the model alone. Leave FILE out.")
+    if kind in ("surface", "profiles") and files:
+        raise click.UsageError(f"--kind {kind} shows the model alone. Leave FILE out.")
     check_destination(output, [model_path, *files], overwrite)
     model = gx.load(model_path)
-    names = model_columns(model)
-    usual = {None: _USUAL_PAIRS, "pairs": _USUAL_PAIRS, "density": 1}.get(kind, 2)
-    chosen = model_positions(columns, names) if columns else list(range(len(names)))[:usual]
-    if not columns and len(chosen) < len(names):
-        say_notes([f"Drew the first {len(chosen)} of {len(names):,} columns; --columns picks others."])
+    if is_learned(model):
+        raise ValueError("A learned model has no clusters to draw. Plot a model from gaussmix fit.")
+    own = columns_of(model)
+    chosen = model_positions(columns, [column.name for column in own])
+    if not kind and (any(own[j].levels for j in chosen) or all(column.levels for column in own)):
+        kind = "profiles"
+    if not chosen:
+        offered = [j for j, column in enumerate(own) if kind == "profiles" or not column.levels]
+        usual = {None: _USUAL_PAIRS, "pairs": _USUAL_PAIRS, "density": 1, "profiles": len(own)}.get(kind, 2)
+        if len(chosen := offered[:usual]) < len(offered):
+            say_notes([f"Drew the first {len(chosen)} of {len(offered):,} columns; --columns picks others."])
     kind = kind or {1: "density", 2: "clusters"}.get(len(chosen), "pairs")
     data = {}
-    if files:
+    if files and kind != "profiles":
         with open_table(files, Dialect(**dialect)) as table:
-            data["data"] = _sample(table, names, chosen, bool(model.names), file_columns)
+            data["data"] = _sample(table, own, chosen, bool(model.names), file_columns)
         say_notes(table.notes)
 
     from matplotlib.figure import Figure
@@ -92,24 +100,26 @@ def plot(
     say(f"Saved the picture to {output}.")
 
 
-def _sample(table: Table, names: list[str], chosen: list[int], named: bool, columns: tuple[str, ...]) -> Rows:
+def _sample(table: Table, own: list[Number], chosen: list[int], named: bool, listed: tuple[str, ...]) -> Any:
     """The rows in the model's columns: all, or a uniform sample. Columns that are not drawn may be absent."""
     import numpy as np
+    import pyarrow as pa
 
+    from gaussmix.cli.columns import read
     from gaussmix.cli.matching import find_columns, spellings
 
-    present = spellings(table, names) if named and table.header and not columns else names
-    wanted = [j for j, name in enumerate(names) if name in present or j in chosen]
-    positions = find_columns(table, [names[j] for j in wanted], named, columns)
-    rng, kept, share, done = np.random.default_rng(0), np.empty((0, len(names))), 1.0, 0
+    names = [column.name for column in own]
+    present = spellings(table, names) if named and table.header and not listed else names
+    wanted = [column for j, column in enumerate(own) if column.name in present or j in chosen]
+    positions = find_columns(table, [column.name for column in wanted], named, listed)
+    rng, share, done = np.random.default_rng(0), 1.0, 0
+    kept: Any = None
     with counting_rows("reading", table.n_rows) as on_rows:
         for batch in table.batches(positions):
-            values = batch.numbers(positions)[rng.random(len(batch)) < share]
-            rows = np.full((len(values), len(names)), np.nan)
-            rows[:, wanted] = values
-            kept = np.concatenate([kept, rows])
-            if kept.size > _MOST_NUMBERS:
-                kept, share = kept[rng.random(len(kept)) < 0.5], share / 2
+            rows = read(batch, positions, wanted, as_table=True).rows.filter(rng.random(len(batch)) < share)
+            kept = rows if kept is None else pa.concat_tables([kept, rows])
+            if len(kept) * len(wanted) > _MOST_NUMBERS:
+                kept, share = kept.filter(rng.random(len(kept)) < 0.5), share / 2
             on_rows(done := done + len(batch))
     if len(kept) < done:
         table.notes.append(f"Drew a random {len(kept):,} of the {done:,} rows.")

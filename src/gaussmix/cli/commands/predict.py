@@ -5,47 +5,34 @@ from typing import Any
 import click
 
 from gaussmix.cli import options
-from gaussmix.cli.destination import check_destination
 
 
-@click.command(cls=options.ReadingCommand, short_help="Give each row its cluster.")
+@click.command(cls=options.ReadingCommand, short_help="Give each row its cluster, or its outlier score.")
 @options.model_argument
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--probabilities", is_flag=True, help="Add the probability of every cluster.")
+@click.option("--explain", is_flag=True, help="Add each row's oddest cell. A learned model always does.")
 @options.matching_option
 @options.row_output_options
-def predict(
-    model_path: str,
-    files: tuple[str, ...],
-    probabilities: bool,
-    file_columns: tuple[str, ...],
-    output: str | None,
-    as_json: bool,
-    verbatim: bool,
-    overwrite: bool,
-    **dialect: Any,
-) -> None:
+def predict(probabilities: bool, explain: bool, **shared: Any) -> None:
     """Copy the rows of FILE, adding each one's cluster, that cluster's probability and its log density.
 
     Clusters count from 0. A low log density marks an unusual row. A row with gaps is judged by the
     values that it has.
+
+    A model from `gaussmix learn` has no clusters. It adds an outlier score, which is about 0 for a
+    typical row, and names the oddest cell.
 
     \b
     Examples:
       gaussmix predict model.json penguins.csv -o clusters.csv
       zcat new.csv.gz | gaussmix predict model.json - | head
     """
-    from gaussmix import load
-    from gaussmix.cli.matching import find_columns, model_columns
-    from gaussmix.cli.rows import Results, extend_rows
-    from gaussmix.cli.writers import writing
+    from gaussmix.cli.columns import Given, is_learned
+    from gaussmix.cli.rows import Results, copying
     from gaussmix.distributions.mixture import as_mixture
-    from gaussmix.files import Dialect, open_table
 
-    check_destination(output, [model_path, *files], overwrite)
-    model = as_mixture(load(model_path))
-
-    def compute(rows: Any) -> Results:
+    def clusters(rows: Any) -> list[tuple[str, Any]]:
         scores = model._evaluate(rows, labels=True)
         added = [
             ("cluster", scores.labels),
@@ -54,8 +41,39 @@ def predict(
         ]
         if probabilities:
             added += [(f"probability_{j}", column) for j, column in enumerate(model.posterior(rows).T)]
+        return added
+
+    def compute(given: Given) -> Results:
+        if learned:
+            logs = model.logpdf(given.rows)
+            added = [("log_density", logs), ("outlier_score", typical.surprise(logs, given.gaps))]
+        else:
+            added = clusters(given.rows)
+        if learned or explain:
+            added += _oddest(model.explain(given.rows), [column.name for column in copy.columns])
         return Results(added)
 
-    with open_table(files, Dialect(**dialect)) as table, writing(output, as_json, verbatim) as writer:
-        positions = find_columns(table, model_columns(model), bool(model.names), file_columns)
-        extend_rows(table, positions, compute, writer)
+    with copying(**shared) as copy:
+        model: Any = as_mixture(copy.model)
+        if learned := is_learned(model):
+            from gaussmix.learning.typical import Typical
+
+            if probabilities:
+                raise ValueError(
+                    "A learned model has no clusters. Leave --probabilities out, or use gaussmix fit."
+                )
+            typical = Typical.of(model)
+        copy.extend(copy.find(copy.columns), copy.columns, compute)
+
+
+def _oddest(explained: Any, names: list[str]) -> list[tuple[str, Any]]:
+    import numpy as np
+    import pyarrow as pa
+
+    from gaussmix.cli.columns import unpacked
+
+    tails = np.nan_to_num(np.column_stack([cells.to_numpy() for cells in unpacked(explained)]), nan=np.inf)
+    least = tails.min(axis=1)
+    vacant = np.isinf(least)
+    which = pa.array(names).take(pa.array(tails.argmin(axis=1), mask=vacant))
+    return [("oddest_cell", which), ("oddest_tail", pa.array(least, mask=vacant))]

@@ -1,10 +1,12 @@
 """``gaussmix sample``"""
 
+from typing import Any
+
 import click
 
 from gaussmix.cli import options
 from gaussmix.cli.console import counting_rows
-from gaussmix.cli.destination import check_destination
+from gaussmix.cli.destination import Destination
 
 _MOST_NUMBERS = 10**10
 _BATCH_NUMBERS = 1 << 20
@@ -18,17 +20,9 @@ _BATCH_NUMBERS = 1 << 20
 @options.seed_option(None)
 @options.row_output_options
 def sample(
-    model_path: str,
-    n_rows: int,
-    given: tuple[str, ...],
-    labels: bool,
-    seed: int | None,
-    output: str | None,
-    as_json: bool,
-    verbatim: bool,
-    overwrite: bool,
+    model_path: str, n_rows: int, given: tuple[str, ...], labels: bool, seed: int | None, to: Destination
 ) -> None:
-    """Draw random rows from MODEL.
+    """Draw random rows from MODEL. They carry no guarantee of privacy.
 
     \b
     Examples:
@@ -36,31 +30,35 @@ def sample(
       gaussmix sample model.json -n 5 --given flipper_length_mm=210 --labels
     """
     import numpy as np
+    import pyarrow as pa
 
     from gaussmix import load
-    from gaussmix.cli.matching import given_values, model_columns
+    from gaussmix.cli.columns import columns_of, is_learned, unpacked
+    from gaussmix.cli.matching import given_values
     from gaussmix.cli.writers import writing
     from gaussmix.distributions.mixture import as_mixture
 
-    check_destination(output, [model_path], overwrite)
-    model = as_mixture(load(model_path))
-    names = model_columns(model)
-    if n_rows * len(names) > _MOST_NUMBERS:
+    to.check([model_path])
+    model: Any = load(model_path)
+    columns, learned = columns_of(model), is_learned(model)
+    if labels and learned:
+        raise ValueError("A learned model has no clusters. Leave --labels out, or use gaussmix fit.")
+    if n_rows * len(columns) > _MOST_NUMBERS:
         raise ValueError(
-            f"{n_rows:,} rows is too many: a run draws at most {_MOST_NUMBERS // len(names):,} from this model. "
+            f"{n_rows:,} rows is too many: a run draws at most {_MOST_NUMBERS // len(columns):,} from this model. "
             "Lower -n, or run several times with different seeds."
         )
-    values = given_values(given, names)
-    free = [j for j in range(len(names)) if j not in values]
-    model = model.condition(values) if values else model
-    rng, step = np.random.default_rng(seed), max(_BATCH_NUMBERS // len(names), 1)
-    with (
-        writing(output, as_json, verbatim) as writer,
-        counting_rows("drawing", n_rows, shown=not writer.on_terminal) as on_rows,
-    ):
+    values = given_values(given, columns)
+    model = as_mixture(model).condition(values) if values else as_mixture(model)
+    rng, step = np.random.default_rng(seed), max(_BATCH_NUMBERS // len(columns), 1)
+    with writing(to) as writer, counting_rows("drawing", n_rows, shown=not writer.on_terminal) as on_rows:
         for done in range(0, max(n_rows, 1), step):
-            drawn, clusters = model.sample(min(step, n_rows - done), seed=rng, return_labels=True)
-            rows = np.empty((len(drawn), len(names)), order="F")
-            rows[:, free], rows[:, list(values)] = drawn, list(values.values())
-            writer.write([], [], [*zip(names, rows.T, strict=True), *[("cluster", clusters)] * labels])
-            on_rows(done + len(rows))
+            n = min(step, n_rows - done)
+            if learned:
+                drawn, clusters = model.sample(n, seed=rng, frame="arrow"), None
+            else:
+                drawn, clusters = model.sample(n, seed=rng, return_labels=True)
+            free = iter(unpacked(drawn))
+            cells = [pa.repeat(values[j], n) if j in values else next(free) for j in range(len(columns))]
+            writer.write([column.name for column in columns], cells, [("cluster", clusters)] * labels)
+            on_rows(done + n)

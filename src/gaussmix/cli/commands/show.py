@@ -12,6 +12,8 @@ from gaussmix.cli import options
 def show(model_path: str, covariances: bool, as_json: bool) -> None:
     """Print MODEL's components, as mean ± standard deviation, and the record of its fit if it has one.
 
+    For a learned model, print what was decided about each column.
+
     \b
     Examples:
       gaussmix show model.json

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from gaussmix.atomic import replacing
+from gaussmix.cli.destination import Destination
 from gaussmix.cli.writers.base import Writer
 from gaussmix.cli.writers.text import Text
 from gaussmix.cli.writers.typed import JsonLines, Parquet
@@ -53,8 +54,9 @@ _UNWRITTEN = (
 
 
 @contextmanager
-def writing(output: str | None, as_json: bool, verbatim: bool = False) -> Iterator[Writer]:
-    """The file's ending chooses the format and the compression. None is standard output."""
+def writing(to: Destination) -> Iterator[Writer]:
+    """The file's ending chooses the format and the compression."""
+    output = to.path
     name, ending = os.path.splitext((output or "").lower())
     pack = _PACKERS.get(ending)
     name += "" if pack else ending
@@ -71,10 +73,10 @@ def writing(output: str | None, as_json: bool, verbatim: bool = False) -> Iterat
             writer: Writer
             if name.endswith((".parquet", ".parq", ".pq")):
                 writer = Parquet(file, stack)
-            elif as_json or name.endswith((".json", ".jsonl", ".ndjson")):
+            elif to.as_json or name.endswith((".json", ".jsonl", ".ndjson")):
                 writer = JsonLines(file)
             else:
-                writer = Text(file, "\t" if name.endswith(".tsv") else ",", verbatim)
+                writer = Text(file, "\t" if name.endswith(".tsv") else ",", to.verbatim)
             yield writer
             writer.finish()
     except OSError as error:

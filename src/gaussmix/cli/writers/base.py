@@ -43,7 +43,10 @@ class Writer(ABC):
             labels.append(label)
             taken.add(label)
             own.add(name)
-        new = (values if isinstance(values, pa.ChunkedArray) else pa.array(values) for _, values in added)
+        new = (
+            values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
+            for _, values in added
+        )
         self._write(pa.table([*columns, *new], labels))
 
     @abstractmethod
