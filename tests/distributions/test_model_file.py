@@ -178,8 +178,6 @@ def damaged(fields, rng):
 
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.json")), ids=lambda path: path.stem)
 def test_any_damage_is_refused_or_harmless(path):
-    if "levels" in path.read_text():
-        pytest.skip("The kernel does not score levels yet.")
     rng, text, refusals = random.Random(0), path.read_text(), []
     for _ in range(int(os.environ.get("GAUSSMIX_FUZZ", 300))):
         fields = json.loads(text)

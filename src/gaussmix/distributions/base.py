@@ -48,6 +48,12 @@ def normalised(logs: Floats) -> tuple[Floats, Floats]:
     return np.exp(logs), logs
 
 
+def tails_like(X: Any, names: Names, tails: Floats) -> Any:
+    """Probabilities laid out as X is. They are plain floats even where pandas would keep a column's type."""
+    table = shaped_like(X, names, tails)
+    return table.astype(np.float64) if type(table).__module__.startswith("pandas") else table
+
+
 class Distribution(Model):
     _KIND: ClassVar[str]
     _weights: Floats
@@ -114,7 +120,10 @@ class Distribution(Model):
         return matched(X, self._names, self._d)
 
     def _evaluate(self, X: Any, **wanted: bool) -> Scores:
-        return score(self._rows(X), self._components, self._names, **wanted)
+        return self._score(self._rows(X), 0, **wanted)
+
+    def _score(self, rows: Any, first_row: int = 0, **wanted: bool) -> Scores:
+        return score(rows, self._components, self._names, first_row, **wanted)
 
     @row_wise
     def logpdf(self, X: Any) -> Any:
@@ -230,7 +239,7 @@ class Distribution(Model):
         """
         rows = self._rows(X)
         if draws is None:
-            scores = score(rows, self._components, self._names, fill=True)
+            scores = self._score(rows, fill=True)
             filled = with_gaps_filled(X, self._names, rows, scores.filled)
             return (filled, shaped_like(X, self._names, scores.variances**0.5)) if return_std else filled
         if return_std or on_device(rows):
@@ -261,7 +270,7 @@ class Distribution(Model):
             tails[block] = cells.two_sided(
                 logs, cells.cells(self._means, self._covariances, rows[block]), rows[block]
             )
-        return shaped_like(X, self._names, tails)
+        return tails_like(X, self._names, tails)
 
     def cdf(self, upper: Any, lower: Any = None) -> Floats:
         """The probability of lower < x ≤ upper in every column: (n, d) corners to (n,).

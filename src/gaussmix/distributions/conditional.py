@@ -11,7 +11,6 @@ from gaussmix._types import Column, Floats, Ints, Rows, Seed
 from gaussmix.backends.threads import in_parallel
 from gaussmix.distributions import checks
 from gaussmix.distributions.algebra.slices import Slicer, Slices
-from gaussmix.distributions.scoring import score
 from gaussmix.errors import require_memory
 from gaussmix.tables import matched, positions
 
@@ -85,10 +84,7 @@ class Conditional:
         return np.asarray(self._marginal._rows(X))
 
     def _cut(self, rows: Rows, first_row: int) -> Iterable[tuple[Ints | slice, Slices]]:
-        posterior = score(
-            rows, self._marginal._components, self._marginal.names, first_row, posterior=True
-        ).posterior
-        return self._slicer.cut(rows, posterior.T)
+        return self._slicer.cut(rows, self._marginal._score(rows, first_row, posterior=True).posterior.T)
 
     def _map(
         self, X: Any, shape: tuple[int, ...], compute: Callable[[Slices], Floats], cells: int = 1
@@ -188,7 +184,7 @@ class Conditional:
         x, y = self._rows(X), np.asarray(matched(Y, self._model._named(self._free), len(self._free)))
         joint, marginal, components = self._joined(x, y), self._marginal.logpdf(x), self._model._components
         with np.errstate(invalid="ignore"):
-            logs: Floats = score(joint, components, self._model.names).logpdf - marginal
+            logs: Floats = self._model._score(joint).logpdf - marginal
         far = np.flatnonzero(np.broadcast_to(marginal < _FAR, len(joint)))
         far = far[~np.isnan(joint[far]).any(axis=1)]
         for block in self._blocks(len(far), 1):

@@ -54,8 +54,8 @@ class Covariances(ABC):
     @property
     def log_peaks(self) -> Floats:
         """The log density at the mean: (k,) or (1,)."""
-        logs: Floats = self.form.log_root_det(self.factors[None])[0]
-        return logs - self.factors.shape[1] / 2 * LOG_2PI
+        logs = self.form.log_root_det(self.factors[None])[0]
+        return cast(Floats, logs - self.factors.shape[1] / 2 * LOG_2PI)
 
     def whiten(self, deviations: Floats) -> Floats:
         """Turn (k, d, n) deviations from the means into independent standard normals."""

@@ -6,25 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from gaussmix._types import Ints, Names
+from gaussmix._types import Names
 from gaussmix.backends import Backend, choose
 from gaussmix.errors import infinite_value, require_memory
-from gaussmix.stats import Components, Scores
+from gaussmix.stats import LEVELS, Components, Scores
 from gaussmix.tables import RowBlock
 
 
-def score(
-    rows: Any,
-    components: Components,
-    names: Names,
-    first_row: int = 0,
-    codes: Ints | None = None,
-    **wanted: bool,
-) -> Scores:
-    """``wanted`` takes the options of a back end's ``evaluate``. Messages count rows from ``first_row``."""
+def score(rows: Any, components: Components, names: Names, first_row: int = 0, **wanted: bool) -> Scores:
+    """Of an array or a RowBlock. ``wanted`` is passed to ``evaluate``. Messages count rows from ``first_row``."""
     if wanted.get("posterior") and (cells := len(rows) * components.means.shape[1]) > 1e8:
         require_memory(8 * cells, f"The posterior of {len(rows):,} rows", "Take the rows a part at a time.")
-    backend, block = choose(rows), RowBlock(rows) if codes is None else RowBlock(rows, codes=codes)
+    block = rows if isinstance(rows, RowBlock) else RowBlock(rows)
+    backend = choose(block.values)
     scores = backend.evaluate(block, components, **wanted)
     if len(rows) and not math.isfinite(scores.logpdf.min()):
         _mend_far_rows(block, components, names, first_row, backend, scores)
@@ -43,7 +37,7 @@ def _mend_far_rows(
     scores.logpdf[unscored] = -math.inf
     if all(part is None for part in scores[1:]):
         return
-    if "levels" in components.extras:
+    if LEVELS in components.extras:
         levels = backend.evaluate(replace(block[positions], values=far * np.nan), components).logpdf
         if len(impossible := positions[~(levels > -math.inf)]):
             raise ValueError(

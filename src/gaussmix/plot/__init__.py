@@ -1,6 +1,6 @@
 """Pictures of models, data and fits, drawn with matplotlib.
 
-``model`` is a Gaussian, a Mixture or a Fit. ``data`` is an array with the model's columns, or a frame, which
+``model`` is a Fit or a mixture of any kind. ``data`` is an array with the model's columns, or a frame, which
 is matched by name; it may have gaps. ``ax`` is the Axes to draw on, or an empty Figure; without it, pyplot
 opens a new figure. Each function returns the Axes that it drew on.
 
@@ -16,6 +16,7 @@ from gaussmix.plot._contours import contours
 from gaussmix.plot._density import density
 from gaussmix.plot._fits import convergence, selection
 from gaussmix.plot._panels import conditioning, pairs
+from gaussmix.plot._profiles import profiles
 from gaussmix.plot._regression import regression
 from gaussmix.plot._surface import surface
 
@@ -26,6 +27,7 @@ __all__ = [
     "convergence",
     "density",
     "pairs",
+    "profiles",
     "regression",
     "selection",
     "surface",

@@ -75,8 +75,8 @@ def draw_clusters(ax: Axes, scene: Scene, levels: Sequence[float], scale: float 
             # Through the Cholesky factor, since axes and an angle lose their digits in columns of unlike units.
             outline = component.mean + radius_holding(level) * _CIRCLE @ component.cholesky.T
             style = {"edgecolor": colour, "facecolor": to_rgba(colour, 0.07), "linestyle": dashes}
-            ax.add_patch(Polygon(outline, linewidth=1.3 * scale, zorder=2, **style))  # type: ignore[arg-type]
-        x, y = component.mean
+            ax.add_patch(Polygon(scene.placed(outline), linewidth=1.3 * scale, zorder=2, **style))  # type: ignore[arg-type]
+        x, y = scene.placed(component.mean[None])[0]
         ax.plot(x, y, marker=marker, color=colour, mec=INK, mew=0.9 * scale, markersize=7 * scale, zorder=3)
         if len(scene.present) > MOST_IN_LEGEND and scale == 1:
             box = {"boxstyle": "round,pad=0.1", "color": "white", "alpha": 0.7, "linewidth": 0}
@@ -91,5 +91,5 @@ def cluster_entries(scene: Scene, levels: Sequence[float], most: int) -> dict[st
         f"component {c}": Line2D([], [], color=look(c).colour, marker=look(c).marker, linestyle="none", ms=5)
         for c in (scene.present if 1 < len(scene.present) <= most else ())
     }
-    held = ", ".join(map(percent, reversed(levels)))
-    return entries | {f"{held} ellipse{'s' * (len(levels) > 1)}": Line2D([], [], color=GREY, linewidth=1.3)}
+    held, shape = ", ".join(map(percent, reversed(levels))), "region" if any(scene.transforms) else "ellipse"
+    return entries | {f"{held} {shape}{'s' * (len(levels) > 1)}": Line2D([], [], color=GREY, linewidth=1.3)}

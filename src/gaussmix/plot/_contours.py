@@ -27,6 +27,8 @@ _SQUARE = np.stack(np.meshgrid(_SIDE, _SIDE), axis=-1)
 _GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 # A traced point whose log density is further than this from its level comes from too coarse a grid.
 _ASTRAY = 0.1
+# A Jacobian tilts the density, so contours are then sought out to this many standard deviations.
+_TILTED_REACH = 4.5
 
 
 def contours(
@@ -62,7 +64,9 @@ def draw_contours(ax: Axes, scene: Scene, levels: Sequence[float]) -> dict[str, 
     colours = colormaps["Blues"](np.linspace(1, 0.5, len(levels)))
     outlines = _outlines(scene, _log_heights(scene, levels))[::-1]
     return {
-        percent(level): ax.plot(*outline.T, color=colour, linewidth=1.4, solid_capstyle="round")[0]
+        percent(level): ax.plot(
+            *scene.placed(outline).T, color=colour, linewidth=1.4, solid_capstyle="round"
+        )[0]
         for level, outline, colour in zip(levels[::-1], outlines, colours, strict=True)
     }
 
@@ -74,11 +78,19 @@ def _log_heights(scene: Scene, levels: Sequence[float]) -> Floats:
     radii, angles = (rings[1:] + rings[:-1]) / 2, np.arange(n) * _GOLDEN_ANGLE
     spiral = radii[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])
     model = scene.model
-    logs = np.concatenate([model.logpdf(_placed(model[c], spiral)) for c in scene.present])
+    logs = np.concatenate([_heights(scene, _placed(model[c], spiral)) for c in scene.present])
     masses = np.outer(model.weights[scene.present], -np.diff(np.exp(-(rings**2) / 2))).ravel()
     order = np.argsort(logs)
     below = masses[order].cumsum() - masses[order] / 2
     return np.asarray(np.interp(1 - np.array(levels), below, logs[order]))
+
+
+def _heights(scene: Scene, points: Floats) -> Floats:
+    """The log density in the user's units, at points of the Gaussian scale."""
+    logs: Floats = scene.model.logpdf(points)
+    for z, transform in zip(points.T, scene.transforms, strict=True):
+        logs = logs if transform is None else logs + transform.log_jacobian(transform.inverse(z))
+    return logs
 
 
 def _placed(component: Gaussian, standard: Floats) -> Floats:
@@ -98,15 +110,17 @@ def _outlines(scene: Scene, heights: Floats) -> list[Floats]:
         component = model[c]
         # On a contour, some component gives at least a k-th of the density.
         headroom = np.log(model.weights[c] * len(model)) + component.logpdf(component.mean)[0] - heights.min()
-        if headroom <= 0:
+        if any(scene.transforms):
+            headroom = _TILTED_REACH**2 / 2
+        elif headroom <= 0:
             continue
         radius = float(np.sqrt(2 * headroom)) + 0.5
-        logs = model.logpdf(_placed(component, radius * _SQUARE.reshape(-1, 2))).reshape(len(_SIDE), -1)
+        logs = _heights(scene, _placed(component, radius * _SQUARE.reshape(-1, 2))).reshape(len(_SIDE), -1)
         tracer = contourpy.contour_generator(radius * _SIDE, radius * _SIDE, logs, line_type="Separate")
         for height, found in zip(heights, pieces, strict=True):
             lines: Any = tracer.lines(height)
             points = _placed(component, np.concatenate([gap, *(np.vstack([line, gap]) for line in lines)]))
-            found.append(_trusted(points, np.abs(model.logpdf(points) - height) < _ASTRAY, covered))
+            found.append(_trusted(points, np.abs(_heights(scene, points) - height) < _ASTRAY, covered))
         covered.append((component, radius - 0.25))
     return [np.concatenate(found) for found in pieces]
 

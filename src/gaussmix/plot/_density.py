@@ -9,9 +9,12 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from gaussmix._types import Floats
+from gaussmix.distributions.mixed import MixedMixture
 from gaussmix.plot._grids import bin_edges, curve_points
-from gaussmix.plot._scene import Columns, Model, Scene, scene_of
+from gaussmix.plot._profiles import profiles
+from gaussmix.plot._scene import Columns, Model, Scene, mixture_of, scene_of
 from gaussmix.plot._style import INK, MOST_IN_LEGEND, PALE, Canvas, add_legend, axes_for, look, name_axes
+from gaussmix.tables import positions
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -28,7 +31,7 @@ def density(
     """One column's density and its weighted components, over a histogram of the data.
 
     Args:
-        columns: The column; by default the first.
+        columns: The column; by default the first numeric one. A categorical one is drawn by :func:`profiles`.
         bins: As for :func:`numpy.histogram`. By default they suit the components' widths.
 
     >>> import gaussmix as gx
@@ -37,6 +40,13 @@ def density(
     >>> density(model, model.sample(500, seed=0), ax=Figure()).get_ylabel()
     'density'
     """
+    mixture = mixture_of(model, "density")
+    if isinstance(mixture, MixedMixture):
+        chosen = positions(
+            mixture._columns.numeric[:1] or 0 if columns is None else columns, mixture.names, mixture._d
+        )
+        if len(chosen) == 1 and chosen[0] in mixture._levels:
+            return profiles(model, data, chosen, ax=ax)
     scene = scene_of(model, data, columns, "density", 1)
     bars = histogram(scene, bins)
     ax = axes_for(ax)
@@ -52,7 +62,10 @@ def histogram(scene: Scene, bins: Any = None) -> tuple[Floats, Floats] | None:
     if not len(values):
         return None
     if bins is None:
-        bins = bin_edges(values, scene.model.weights[scene.present], *scene.means_and_sds(0))
+        means, sds = scene.means_and_sds(0)
+        if scene.transforms[0]:
+            means, sds = scene.back(0, means), scene.back(0, means + sds / 2) - scene.back(0, means - sds / 2)
+        bins = bin_edges(values, scene.model.weights[scene.present], means, sds)
     try:
         counts, edges = np.histogram(values, bins)
     except (TypeError, ValueError) as error:
@@ -61,14 +74,14 @@ def histogram(scene: Scene, bins: Any = None) -> tuple[Floats, Floats] | None:
 
 
 def curve(scene: Scene) -> Floats:
-    return curve_points(scene.span(0), *scene.means_and_sds(0))
+    return scene.back(0, curve_points(scene.span(0), *scene.means_and_sds(0)))
 
 
 def draw_density(
     ax: Axes, scene: Scene, bars: tuple[Floats, Floats] | None, *, sideways: bool = False, scale: float = 1.0
 ) -> dict[str, Artist]:
     """Draw, and return the entries for a legend. ``sideways`` turns the plot, and leaves the components out."""
-    model, x = scene.model, curve(scene)
+    model, x = scene.in_units, curve(scene)
     entries: dict[str, Artist] = {}
 
     def line(heights: Floats, **style: Any) -> Artist:
@@ -89,7 +102,7 @@ def draw_density(
         if len(scene.present) <= MOST_IN_LEGEND:
             entries[f"component {c}"] = drawn
         elif scale == 1:
-            peak = model.means[c, 0], np.nanmax(heights)
+            peak = x[np.nanargmax(heights)], np.nanmax(heights)
             ax.annotate(
                 str(c), peak, (0, 2), textcoords="offset points", ha="center", color=colour, size="x-small"
             )

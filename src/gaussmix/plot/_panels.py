@@ -93,11 +93,16 @@ def conditioning(
     ['joint', 'marginal', 'given x']
     """
     scene = scene_of(model, data, columns, "conditioning", 2)
-    cuts = checks.finite(scene.model.marginal(0).quantile(0.5) if at is None else at, "at").ravel().tolist()
+    cuts = (
+        checks.finite(scene.in_units.marginal(0).quantile(0.5) if at is None else at, "at").ravel().tolist()
+    )
     if not cuts:
         raise ValueError("at is empty. Give a value of x to cut at.")
     response, narrowest = scene.only(1), scene.means_and_sds(0)[1].min()
-    slices = [Scene(scene.model.condition({0: x}), [], response.rows[:0], scene.labels[:0]) for x in cuts]
+    models: list[Any] = [scene.in_units.condition({0: x}) for x in cuts]
+    slices = [
+        response._replace(model=getattr(cut, "gaussians", cut), rows=response.rows[:0]) for cut in models
+    ]
     grid: NDArray[Any] = grid_for(ax, (3,), (8.0, 3.8), width_ratios=[2.6, 1, 1], sharey=True)
     joint, marginal, given = grid
     add_legend(joint, draw_contours(joint, scene, levels_of(LEVELS)))
@@ -107,8 +112,8 @@ def conditioning(
         style = {"color": look(place + 1).colour, "linestyle": ("-", "--", "-.")[place % 3]}
         joint.axvline(x, linewidth=1.2, **style)
         y = curve(_visible(cut))
-        label = mean_and_sd(x, narrowest).partition(" ±")[0]
-        entries[label] = given.plot(cut.model.pdf(y), y, linewidth=1.7, **style)[0]
+        label = f"{x:.4g}" if scene.transforms[0] else mean_and_sd(x, narrowest).partition(" ±")[0]
+        entries[label] = given.plot(cut.in_units.pdf(y), y, linewidth=1.7, **style)[0]
     add_legend(given, entries)
     name_axes(joint, *scene.titles)
     for panel, title in zip(grid, ["joint", "marginal", f"given {scene.titles[0]}"], strict=True):

@@ -50,7 +50,7 @@ def regression(
     ['mean', '90% band']
     """
     scene, levels = scene_of(model, data, columns, "regression", 2), levels_of(probability)
-    response, x = scene.model.conditional(0), _abscissae(scene)
+    response, x = scene.in_units.conditional(0), _abscissae(scene)
     bands = [_traced(response, x, level) for level in levels]
     ax = axes_for(ax)
     entries: dict[str, Artist] = {}
@@ -73,9 +73,9 @@ def regression(
 
 def _abscissae(scene: Scene) -> Floats:
     """Across the data, since a band beyond it would be an extrapolation; or else across the model."""
-    values, (means, sds) = scene.values(0), scene.means_and_sds(0)
-    low, high = (values.min(), values.max()) if len(values) and np.ptp(values) else scene.span(0, 3)
-    return refined(np.linspace(low, high, 200), means, sds, sds / 3)
+    ends, (means, sds) = scene.data_span(0), scene.means_and_sds(0)
+    low, high = ends if len(ends) and np.ptp(ends) else scene.span(0, 3)
+    return np.unique(scene.back(0, refined(np.linspace(low, high, 200), means, sds, sds / 3)))
 
 
 def _traced(response: Conditional, x: Floats, level: float) -> tuple[Floats, Floats]:

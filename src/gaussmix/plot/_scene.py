@@ -10,14 +10,17 @@ import numpy as np
 from gaussmix._types import Column, Floats, Ints
 from gaussmix.distributions import Gaussian, Mixture, checks
 from gaussmix.distributions.display import counted
+from gaussmix.distributions.mixed import MixedMixture, transformed
+from gaussmix.distributions.mixed.transforms import BoxCox, Transform
 from gaussmix.distributions.mixture import as_mixture
+from gaussmix.errors import column_label
 from gaussmix.fitting.result import Fit
-from gaussmix.tables import column_names, matched, positions
+from gaussmix.tables import column_names, positions
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-Model: TypeAlias = Gaussian | Mixture | Fit
+Model: TypeAlias = Gaussian | Mixture | MixedMixture | Fit
 Columns: TypeAlias = Column | Iterable[Column] | None
 
 # Without data, an axis reaches this many standard deviations beyond each mean.
@@ -25,77 +28,128 @@ _REACH = 3.5
 
 
 class Scene(NamedTuple):
-    """The model's marginal in the plotted columns, their titles, their (n, columns) values, and each row's label."""
+    """What a plot shows. Shapes are worked out on the Gaussian scale, and drawn in the user's units.
+
+    Attributes:
+        model: The marginal of the plotted columns, on the Gaussian scale.
+        transforms: Each column's map to that scale, or None.
+        rows: (n, columns), in the user's units.
+        labels: Each row's component.
+    """
 
     model: Mixture
+    transforms: list[Transform | None]
     titles: list[str]
     rows: Floats
     labels: Ints
 
     def only(self, *columns: int) -> Scene:
         kept = list(columns)
-        return Scene(
-            self.model.marginal(kept), [self.titles[j] for j in kept], self.rows[:, kept], self.labels
-        )
+        transforms, titles = [self.transforms[j] for j in kept], [self.titles[j] for j in kept]
+        return Scene(self.model.marginal(kept), transforms, titles, self.rows[:, kept], self.labels)
 
     @property
     def present(self) -> list[int]:
         """The components that have weight."""
         return [c for c, weight in enumerate(self.model.weights) if weight > 0]
 
+    @property
+    def in_units(self) -> Mixture | MixedMixture:
+        """The model in the user's units."""
+        maps = {j: transform for j, transform in enumerate(self.transforms) if transform}
+        return transformed(self.model, maps) if maps else self.model
+
+    def back(self, column: int, z: Floats) -> Floats:
+        return z if (transform := self.transforms[column]) is None else transform.inverse(z)
+
+    def placed(self, points: Floats) -> Floats:
+        """(n, columns) points of the Gaussian scale, in the user's units."""
+        return np.column_stack([self.back(j, z) for j, z in enumerate(points.T)])
+
     def values(self, column: int) -> Floats:
         """A column's observed cells."""
         values: Floats = self.rows[:, column][~np.isnan(self.rows[:, column])]
         return values
+
+    def data_span(self, column: int) -> Floats:
+        """The least and the greatest observed cell on the Gaussian scale, or nothing."""
+        values, transform = self.values(column), self.transforms[column]
+        ends = np.array([values.min(), values.max()]) if len(values) else values
+        return ends if transform is None else transform.forward(ends)
 
     def means_and_sds(self, column: int) -> tuple[Floats, Floats]:
         line = self.model.marginal(column)
         return line.means[self.present, 0], np.sqrt(line.covs[self.present, 0, 0])
 
     def span(self, column: int, reach: float = _REACH) -> tuple[float, float]:
-        """The range of a column that holds the data and every component."""
+        """The range of the Gaussian scale that holds the data and every component."""
         means, sds = self.means_and_sds(column)
-        values = self.values(column)
+        ends, transform = self.data_span(column), self.transforms[column]
         low, high = (means - reach * sds).min(), (means + reach * sds).max()
-        return float(values.min(initial=low)), float(values.max(initial=high))
+        if transform is not None:
+            # A stretched tail would squeeze all else into a corner, and a squeezed one may pile up at a bound.
+            left, right = transform.inverse(np.array([(means - 2 * sds).min(), (means + 2 * sds).max()]))
+            limits = transform.inside(np.array([1.5 * left - 0.5 * right, 1.5 * right - 0.5 * left]))
+            if isinstance(transform, BoxCox) and transform._knots[0] < right:
+                limits[0] = max(limits[0], transform._knots[0])
+            least, most = transform.forward(limits)
+            low, high = max(low, least), min(high, most)
+        return float(ends.min(initial=low)), float(ends.max(initial=high))
 
 
 def scene_of(model: Model, data: Any, columns: Columns, plot: str, count: int | None) -> Scene:
     """``count`` is the number of columns that the plot takes, or None for any."""
-    mixture = _mixture(model, plot)
-    names, d = mixture.names, mixture.means.shape[1]
-    if d < (count or 1):
-        raise ValueError(f"{plot} needs {count} columns, and the model has {d}. Use plot.density.")
-    chosen = positions(range(count or d) if columns is None else columns, names, d)
+    mixture = mixture_of(model, plot)
+    names, d = mixture.names, mixture._d
+    numeric = mixture._columns.numeric if isinstance(mixture, MixedMixture) else list(range(d))
+    if len(numeric) < (count or 1):
+        needs, other = (
+            counted(count or 1, "numeric column" if mixture.levels else "column"),
+            "density" if numeric else "profiles",
+        )
+        raise ValueError(f"{plot} needs {needs}, and the model has {len(numeric)}. Use plot.{other}.")
+    chosen = positions(numeric[:count] if columns is None else columns, names, d)
     if count and len(chosen) != count:
         raise ValueError(f"{plot} shows {counted(count, 'column')}, and columns lists {len(chosen)}.")
-    shown, titles = mixture.marginal(chosen), [names[j] if names else f"column {j}" for j in chosen]
+    if categorical := [j for j in chosen if j not in numeric]:
+        label = column_label(categorical[0], names)
+        raise ValueError(
+            f"{plot} shows numeric columns, and {label} is categorical. Use plot.profiles for it."
+        )
+    shown: Any = mixture.marginal(chosen)
+    maps: Any
+    base, maps = (
+        (shown, [None] * len(chosen))
+        if isinstance(shown, Mixture)
+        else (shown.gaussians, shown._columns.numeric_transforms)
+    )
+    titles = [names[j] if names else f"column {j}" for j in chosen]
     if data is None:
-        return Scene(shown, titles, np.empty((0, len(chosen))), np.empty(0, np.intp))
+        return Scene(base, maps, titles, np.empty((0, len(chosen))), np.empty(0, np.intp))
     # A row's colour draws on every column that the data has, and not only on those in the picture.
     known = _known_columns(data, mixture, chosen)
     judge = mixture if len(known) == d else mixture.marginal(known)
-    rows = np.asarray(matched(data, judge.names, len(known)))
+    rows = np.asarray(judge._rows(data))
     values = np.array(rows[:, [known.index(j) for j in chosen]], np.float64, order="F")
-    return Scene(shown, titles, values, judge.predict(rows))
+    return Scene(base, maps, titles, values, judge._score(rows, labels=True).labels)
 
 
-def _mixture(model: Model, plot: str) -> Mixture:
+def mixture_of(model: Model, plot: str) -> Mixture | MixedMixture:
     if isinstance(model, Fit):
         return model.model
-    if not isinstance(model, Gaussian | Mixture):
+    if not isinstance(model, Gaussian | Mixture | MixedMixture):
         raise ValueError(
             f"{plot} takes a Gaussian, a Mixture or a Fit first, not {type(model).__name__}. "
             "The data comes second, and a Selection's fit is its .best."
         )
-    return as_mixture(model)
+    return as_mixture(model) if isinstance(model, Gaussian) else model
 
 
-def _known_columns(data: Any, model: Mixture, chosen: list[int]) -> list[int]:
+def _known_columns(data: Any, model: Mixture | MixedMixture, chosen: list[int]) -> list[int]:
     """A frame may lack the columns that are not plotted."""
     labels = set(column_names(data) or ())
     if model.names is None or not labels.intersection(model.names):
-        return list(range(model.means.shape[1]))
+        return list(range(model._d))
     return [j for j, name in enumerate(model.names) if name in labels or j in chosen]
 
 

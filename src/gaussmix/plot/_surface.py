@@ -27,8 +27,8 @@ def surface(model: Model, columns: Columns = None, *, ax: Canvas = None) -> Axes
     'density'
     """
     scene = scene_of(model, None, columns, "surface", 2)
-    x, y = _mesh(scene)
-    heights = scene.model.pdf(np.column_stack([x.ravel(), y.ravel()])).reshape(x.shape)
+    x, y = (scene.back(j, z) for j, z in enumerate(_mesh(scene)))
+    heights = scene.in_units.pdf(np.column_stack([x.ravel(), y.ravel()])).reshape(x.shape)
     space: Any = axes_for(ax, "3d", (5.6, 4.6))
     space.plot_surface(
         x, y, heights, rstride=1, cstride=1, cmap="viridis", linewidth=0, antialiased=False, rasterized=True

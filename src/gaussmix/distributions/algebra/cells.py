@@ -39,7 +39,7 @@ def blocks(n: int, k: int, d: int) -> list[slice]:
 
 
 def _standard(deviations: Floats, sds: Floats) -> Floats:
-    return deviations.clip(-_FARTHEST * sds, _FARTHEST * sds) / sds
+    return np.asarray(deviations.clip(-_FARTHEST * sds, _FARTHEST * sds) / sds)
 
 
 def cells(means: Floats, covariances: Covariances, rows: Rows) -> Cells:
@@ -69,7 +69,8 @@ def cells(means: Floats, covariances: Covariances, rows: Rows) -> Cells:
 def shares(logs: Floats) -> Floats:
     """Weights in proportion to exp(logs), along the first axis."""
     weights: Floats = np.exp(logs - logs.max(axis=0))
-    return weights / weights.sum(axis=0)
+    weights /= weights.sum(axis=0)
+    return weights
 
 
 def two_sided(log_weights: Floats, found: Cells, rows: Rows) -> Floats:

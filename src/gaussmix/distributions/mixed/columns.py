@@ -14,7 +14,7 @@ from gaussmix._types import Column, Floats, Ints, Names, Rows
 from gaussmix.distributions import checks
 from gaussmix.distributions.mixed.transforms import Transform, forward_rows
 from gaussmix.errors import column_label
-from gaussmix.tables import matched, on_device, positions, with_gaps_filled
+from gaussmix.tables import RowBlock, as_block, matched, on_device, positions, with_gaps_filled
 
 
 @dataclass(frozen=True)
@@ -70,16 +70,19 @@ class Columns:
             raise ValueError(
                 "A model with categories or transforms takes no array on a GPU. Copy it to the host."
             )
-        rows: Rows = matched(X, self.names, self.d, *[self.levels] * bool(self.levels))
+        rows: Rows = matched(X, self.names, self.d, self.levels)
         return rows
 
-    def split(self, rows: Rows, first_row: int = 0) -> tuple[Floats, Ints, Floats]:
-        """Coded rows as their Gaussian values, their places among all levels (−1 for a gap) and log Jacobians."""
+    def block(self, rows: Rows, first_row: int = 0) -> tuple[RowBlock, Floats]:
+        """Coded rows as a back end reads them, on the Gaussian scale, and their log Jacobians."""
         checks.no_infinite(rows, self.names, first_row)
         moved, logs = forward_rows(rows, self.transforms, self.names, first_row)
-        places = moved[:, list(self.spans)] + [span.start for span in self.spans.values()]
-        codes = np.nan_to_num(places, nan=-1).astype(np.int32, order="C")
-        return moved[:, self.numeric] if self.levels else moved, codes, logs
+        return as_block(moved, self.levels), logs
+
+    def split(self, rows: Rows, first_row: int = 0) -> tuple[Floats, Ints]:
+        """Coded rows as their Gaussian values, and their places among all levels, with −1 for a gap."""
+        block = self.block(rows, first_row)[0]
+        return block.values, np.empty((len(rows), 0), np.intp) if block.codes is None else block.codes
 
     def table(self, rows: Floats) -> Any:
         """Coded rows without gaps, in the levels' own types: a structured array if there are names for its fields."""
@@ -90,7 +93,9 @@ class Columns:
             for j in range(self.d)
         ]
         if self.names:
-            table = np.empty(len(rows), list(zip(self.names, (part.dtype for part in columns), strict=True)))
+            table: Any = np.empty(
+                len(rows), list(zip(self.names, (part.dtype for part in columns), strict=True))
+            )
         else:
             exact = all(
                 type(level) in (int, float) and abs(level) < 2**53
@@ -104,7 +109,7 @@ class Columns:
 
     def restored(self, X: Any, rows: Rows, filled: Floats) -> Any:
         """A copy of X with its gaps filled. A value that float32 would round onto a bound moves inside it."""
-        result = with_gaps_filled(X, self.names, rows, filled, *[self.levels] * bool(self.levels))
+        result = with_gaps_filled(X, self.names, rows, filled, self.levels)
         with np.errstate(over="ignore"):
             at_risk = [
                 j
@@ -113,12 +118,12 @@ class Columns:
             ]
         if not at_risk:
             return result
-        stored = matched(result, self.names, self.d, *[self.levels] * bool(self.levels))
+        stored = matched(result, self.names, self.d, self.levels)
         for j in at_risk:
             low, high = np.array(self.transforms[j].domain, np.float32)
             spoilt = self.transforms[j].outside(stored[:, j].astype(float))
             filled[spoilt, j] = filled[spoilt, j].clip(np.nextafter(low, high), np.nextafter(high, low))
-        return with_gaps_filled(X, self.names, rows, filled, *[self.levels] * bool(self.levels))
+        return with_gaps_filled(X, self.names, rows, filled, self.levels)
 
 
 def _typed(levels: tuple[Any, ...]) -> Any:

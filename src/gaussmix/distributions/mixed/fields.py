@@ -39,7 +39,8 @@ def read(whole: record.Fields, k: int) -> tuple[Columns, Floats]:
     if not (isinstance(entries, list) and entries and all(isinstance(entry, dict) for entry in entries)):
         raise ValueError("columns is not a list of objects. Give one for each column.")
     names = record.names(whole, len(entries))
-    levels, transforms, tables = {}, {}, [np.empty((k, 0))]
+    levels, transforms = {}, {}
+    tables: list[Floats] = [np.empty((k, 0))]
     for j, entry in enumerate(entries):
         label = column_label(j, names)
         if "transform" in entry:

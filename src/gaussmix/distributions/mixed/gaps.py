@@ -83,7 +83,7 @@ def tails(model: MixedMixture, rows: Rows) -> Floats:
     # The last place serves the code of a gap.
     table = np.pad(np.maximum(log_weights(model._probabilities), _IMPOSSIBLE), ((0, 0), (0, 1)))
     for block in cells.blocks(len(rows), len(model), model._d):
-        z, codes, _ = columns.split(rows[block], block.start)
+        z, codes = columns.split(rows[block], block.start)
         logs = model._components.log_weights.T + table[:, codes].sum(axis=2)
         if gaussians is not None:
             numeric = cells.cells(gaussians._means, gaussians._covariances, z)

@@ -14,7 +14,7 @@ from gaussmix._types import Column, Floats, Names, Rows, Seed
 from gaussmix.covariance import Form
 from gaussmix.distributions import checks, record
 from gaussmix.distributions.algebra.drawing import choose_components
-from gaussmix.distributions.base import exact_logs, normalised, read_only
+from gaussmix.distributions.base import exact_logs, normalised, read_only, tails_like
 from gaussmix.distributions.conditional import Conditional
 from gaussmix.distributions.display import Line, counted, moments_line, side_by_side, title
 from gaussmix.distributions.gaussian import Gaussian
@@ -32,7 +32,7 @@ from gaussmix.distributions.mixture import Mixture, as_mixture
 from gaussmix.distributions.model import Model, row_wise
 from gaussmix.distributions.scoring import score
 from gaussmix.errors import column_label, printable, require_memory
-from gaussmix.stats import Components, Scores, log_weights
+from gaussmix.stats import LEVELS, Components, Scores, log_weights
 from gaussmix.tables import checked_names, positions, shaped_like
 
 if TYPE_CHECKING:
@@ -94,7 +94,8 @@ class MixedMixture(Model):
         if names is None and own is not None and all(isinstance(column, str) for column in levels):
             names = (*own, *levels)
         named = checked_names(names, d)
-        found, tables, maps = {}, [np.empty((len(weights), 0))], {}
+        found, maps = {}, {}
+        tables: list[Floats] = [np.empty((len(weights), 0))]
         for j, column in sorted(zip(positions(list(levels), named, d), levels, strict=True)):
             found[j] = checked_levels(levels[column], label := column_label(j, named))
             tables.append(checked_probabilities(probabilities[column], (len(weights), len(found[j])), label))
@@ -127,7 +128,7 @@ class MixedMixture(Model):
             gaussians = Mixture._of(weights, gaussians._means, gaussians._covariances, names, logs)
             components = gaussians._components
         if columns.levels:
-            components = replace(components, extras={"levels": log_weights(table)[None]})
+            components = replace(components, extras={LEVELS: log_weights(table)[None]})
         vars(self).update(_weights=weights, _gaussians=gaussians, _columns=columns, _probabilities=table)
         vars(self).update(_components=components, _names=columns.names, _d=columns.d)
         return self
@@ -265,12 +266,12 @@ class MixedMixture(Model):
         return self._columns.coded(X)
 
     def _score(self, rows: Rows, first_row: int = 0, **wanted: bool) -> Scores:
-        z, codes, log_jacobians = self._columns.split(rows, first_row)
-        scores = score(z, self._components, None, first_row, codes if self._levels else None, **wanted)
+        block, log_jacobians = self._columns.block(rows, first_row)
+        scores = score(block, self._components, None, first_row, **wanted)
         return scores._replace(logpdf=scores.logpdf + log_jacobians)
 
     def _evaluate(self, X: Any, **wanted: bool) -> Scores:
-        return self._score(self._rows(X), **wanted)
+        return self._score(self._rows(X), 0, **wanted)
 
     def _draw_gaps(self, rows: Rows, rng: np.random.Generator) -> Floats:
         return gaps.drawn(self, rows, rng)
@@ -299,13 +300,14 @@ class MixedMixture(Model):
 
         A level's is the chance of one that is no more probable. A gap gets NaN.
         """
-        return shaped_like(X, self._names, gaps.tails(self, self._rows(X)))
+        return tails_like(X, self._names, gaps.tails(self, self._rows(X)))
 
     @row_wise
     def impute(self, X: Any, draws: int | None = None, seed: Seed = None, *, return_std: bool = False) -> Any:
         """Return a copy of X with each gap set to its conditional mean, or to its most probable level.
 
         The options are those of :meth:`Mixture.impute`. The ``std`` of a filled level is NaN.
+        An unseen level is left as it is.
         """
         rows = self._rows(X)
         if draws is None:
@@ -326,7 +328,8 @@ class MixedMixture(Model):
         n, rng = checks.count(n, "n"), checks.generator(seed)
         require_memory(24.0 * n * (self._d + 2), f"A sample of {n:,} rows", "Draw it a part at a time.")
         if self._gaussians is None:
-            z, labels = np.empty((n, 0)), choose_components(self._weights, rng.random(n))
+            z: Floats = np.empty((n, 0))
+            labels = choose_components(self._weights, rng.random(n))
         else:
             z, labels = self._gaussians._draw(n, rng)
         rows = self._columns.table(gaps.with_levels(self, z, labels, rng))
@@ -359,7 +362,7 @@ class MixedMixture(Model):
 
     def _given(self, row: Rows, given: list[int], free: list[int]) -> Self:
         """The free columns given those cells of one coded row."""
-        z, codes, _ = self._columns.split(np.where(np.isin(range(self._d), given), row, np.nan)[None])
+        z, codes = self._columns.split(np.where(np.isin(range(self._d), given), row, np.nan)[None])
         logs = self._components.log_weights[0] + log_weights(self._probabilities[:, codes[codes >= 0]]).sum(
             axis=1
         )
@@ -374,7 +377,8 @@ class MixedMixture(Model):
             base, logs = base._like(means, covariances, None), logs + evidence
         elif base and known:
             deviations = (z[0, list(known)] - base._means[:, list(known)])[..., None]
-            base, logs = None, logs + base._covariances.marginal(list(known)).log_densities(deviations)[:, 0]
+            logs = logs + base._covariances.marginal(list(known)).log_densities(deviations)[:, 0]
+            base = None
         else:
             base = base.marginal(own) if base and own else None
         return self._with(*normalised(logs), base, free)

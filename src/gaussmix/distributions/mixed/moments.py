@@ -72,15 +72,17 @@ def mean_and_variance(transform: Transform | None, means: Floats, sds: Floats) -
 
 
 def _integrated(transform: Transform, means: Floats, sds: Floats) -> tuple[Floats, Floats]:
-    """Two short Gauss-Hermite sums serve where they agree and the inverse has no kink in reach."""
-    rough, (mean, variance) = (
-        _weighted(masses, transform.inverse(means[:, None] + sds[:, None] * nodes))
-        for nodes, masses in (_hermite(10), _hermite(16))
-    )
-    settled = np.abs(rough[1] - variance) <= 1e-9 * variance
-    for kink in transform._kinks:
-        settled &= np.abs(kink - means) > _CLEAR * sds
-    left = np.flatnonzero(~settled)
+    """Ever longer Gauss-Hermite sums serve where two agree and the inverse has no kink in reach."""
+    mean, variance = np.empty(len(means)), np.full(len(means), np.nan)
+    kinked = (np.abs(transform._kinks[:, None] - means) <= _CLEAR * sds).any(axis=0)
+    left = np.flatnonzero(~kinked)
+    for nodes, masses in map(_hermite, (10, 16, 28, 48)):
+        before = variance[left]
+        mean[left], variance[left] = _weighted(
+            masses, transform.inverse(means[left, None] + sds[left, None] * nodes)
+        )
+        left = left[~(np.abs(before - variance[left]) <= 1e-9 * before)]
+    left = np.concatenate([left, np.flatnonzero(kinked)])
     for block, _, masses, values in _quadratures(transform, means[left], sds[left]):
         mean[left[block]], variance[left[block]] = _weighted(masses, values)
     return mean, variance

@@ -110,10 +110,10 @@ class Bounds(Transform):
 
     def _inverse(self, z: Floats) -> Floats:
         if (width := self.high - self.low) == math.inf:
-            return self.low + np.exp(z) if self.high == math.inf else self.high - np.exp(-z)
+            return np.asarray(self.low + np.exp(z) if self.high == math.inf else self.high - np.exp(-z))
         # Measured from the nearer bound, which keeps the digits of a value close to it.
         distance = width / (1 + np.exp(np.abs(z)))
-        return np.where(z < 0, self.low + distance, self.high - distance)
+        return np.asarray(np.where(z < 0, self.low + distance, self.high - distance))
 
     @property
     def _bends(self) -> Floats:
