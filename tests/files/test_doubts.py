@@ -1,5 +1,6 @@
 """What is assumed is said, what is ambiguous is refused with its place, and each remedy works."""
 
+import ast
 import gzip
 import io
 import re
@@ -45,6 +46,40 @@ def test_a_doubt_is_named_and_its_remedy_works(doubt, read):
     with pytest.raises(ValueError, match=message):
         read(text)
     assert len(read(text, **remedy)[1]) >= 2
+
+
+@pytest.mark.parametrize(
+    ("row", "offered"),
+    [
+        ("lost,1,x", {"missing", "skip_lines", "exclude"}),
+        ("ÉGARÉ,1,x", {"missing", "skip_lines", "exclude"}),
+        ('#DIV/0!,1,"two\nlines"', {"missing", "skip_lines", "exclude"}),
+        ("about 3,1,x", {"skip_lines", "exclude"}),
+        ("Total,230,", {"skip_lines"}),
+        ("-,230,Total", {"skip_lines"}),
+        ("Mean,33,", {"skip_lines"}),
+        ("a,b,c", {"skip_lines"}),
+        ("<85,1,x", {"exclude"}),
+        ("<LOD,1,x", {"exclude"}),
+        ("5 kg,1,x", {"exclude"}),
+        ("-inf,1,x", {"missing"}),
+        ('1,2,"two\nlines",4', {"skip_lines"}),
+    ],
+)
+def test_only_sound_remedies_are_offered_and_each_works_as_written(row, offered, read):
+    text = "a,b,c\n" + BODY.replace("\n", ",x\n") + f"{row}\n"
+    with pytest.raises(ValueError, match="line 9") as refusal:
+        read(text)
+    remedies = dict(re.findall(r"(\w+)=('.*?'|\[.*?\])", str(refusal.value)))
+    assert set(remedies) == offered
+    for name, value in remedies.items():
+        _, rows, _ = read(text, **{name: ast.literal_eval(value)})
+        assert rows[:, -1].tolist() == [10, 40, 20, 60, 30, 20, 50] + [1] * (name != "skip_lines")
+
+
+def test_a_totals_row_is_seen_in_a_column_that_is_left_out(read):
+    with pytest.raises(ValueError, match="totals row"):
+        read(f"year,b\n{BODY}Total,7\n{BODY}", exclude="year")
 
 
 def test_the_decimal_mark_settles_thousands(read):

@@ -8,6 +8,7 @@ import os
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -27,7 +28,9 @@ TOKENS = [
     "b",
     "Total",
     "inf",
+    *("%", "?", "<5", "# ", "1.234", "'", "\\", "@attribute a real\n", "@data\n", "}", '"a":', "[", "null"),
 ]
+STARTS = st.sampled_from(["", "", "", "a,b\n1,2\n", "@relation r\n@attribute b real\n", '{"a":1}\n{"a":'])
 OPTIONS = st.fixed_dictionaries(
     {},
     optional={
@@ -36,6 +39,7 @@ OPTIONS = st.fixed_dictionaries(
         "skip_lines": st.lists(st.integers(1, 4)),
         "delimiter": st.sampled_from([",", ";", "space", "tab"]),
         "decimal": st.sampled_from(".,"),
+        "missing": st.just(["1", "#"]),
         "weight_column": st.just(0),
         "columns": st.just([1]),
     },
@@ -57,9 +61,9 @@ def survives(read, content, **options):
 
 
 @fuzzing
-@given(tokens=st.lists(st.sampled_from(TOKENS), max_size=40), options=OPTIONS)
-def test_any_text(tokens, options, read):
-    survives(read, "".join(tokens), **options)
+@given(tokens=st.lists(st.sampled_from(TOKENS), max_size=40), options=OPTIONS, start=STARTS)
+def test_any_text(start, tokens, options, read):
+    survives(read, start + "".join(tokens), **options)
 
 
 @fuzzing
@@ -68,7 +72,7 @@ def test_any_bytes(content, read):
     survives(read, content)
 
 
-@pytest.mark.parametrize("form", ["csv", "gzip", "parquet", "xlsx", "npy", "records"])
+@pytest.mark.parametrize("form", ["csv", "gzip", "parquet", "xlsx", "npy", "records", "jsonl", "zstd", "zip"])
 def test_damaged_files(form, read):
     frame, file = pd.DataFrame({"a": [1.5, None, 3, 7], "b": [4, 9, 6, 1], "c": list("wxyz")}), io.BytesIO()
     {
@@ -76,6 +80,9 @@ def test_damaged_files(form, read):
         "gzip": lambda: file.write(gzip.compress(frame.to_csv().encode(), mtime=0)),
         "parquet": lambda: frame.to_parquet(file),
         "xlsx": lambda: frame.to_excel(file),
+        "jsonl": lambda: frame.to_json(file, orient="records", lines=True),
+        "zstd": lambda: file.write(pa.compress(frame.to_csv().encode(), "zstd", asbytes=True)),
+        "zip": lambda: frame.to_csv(file, compression="zip"),
         "npy": lambda: np.save(file, frame[["a", "b"]].to_numpy()),
         "records": lambda: np.save(file, frame[["a", "b"]].to_records()),
     }[form]()

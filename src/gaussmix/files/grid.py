@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gaussmix.errors import InputError, Note
 from gaussmix.files.layout import Layout, find_layout
-from gaussmix.files.numbers import ANY_NUMBER, WITH_UNIT, count, is_number, joined, may_mark_gap
+from gaussmix.files.numbers import ACCOUNTING, ANY_NUMBER, WITH_UNIT, count, is_number, joined, may_mark_gap
 from gaussmix.files.records import Record, quoted
 from gaussmix.files.table import BATCH_CELLS, Batch, Kind, Table
 
@@ -81,8 +81,9 @@ class Grid(Table):
             return False
         if 0 not in self._numeric and len(cells) >= width and not "".join(cells[width:]).strip():
             measured = [cells[j].strip() for j in self._numeric]
-            is_vacant = all(cell.lower() in self.notation.missing for cell in measured)
-            if any(map(is_number, measured)) or (is_vacant and not record.is_prose):
+            filled = [cell for cell in measured if cell.lower() not in self.notation.missing]
+            numbers = sum(map(is_number, filled))
+            if (numbers == len(filled) > 0) if record.is_prose else (numbers or not filled):
                 if record.is_prose:
                     text = f"Used {where}, which begins as a comment does but fits the table."
                     note = Note(text, "If it is one, pass {skip_lines}.", skip_lines=[record.line])
@@ -147,7 +148,9 @@ class Grid(Table):
         if not len(words):
             return
         word = words[0].as_py()
-        if count(words, WITH_UNIT) == len(words):
+        if count(words, ACCOUNTING) == len(words):
+            remedy = "To use it, write negative numbers with a minus in front."
+        elif count(words, WITH_UNIT) == len(words):
             remedy = "To use it, remove the unit from its cells."
         elif has_numbers and len(words.unique()) == 1 and may_mark_gap(word):
             remedy = "If that marks a gap, pass {missing}."

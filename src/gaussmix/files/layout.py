@@ -4,11 +4,11 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from itertools import accumulate, islice
+from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
 from gaussmix.errors import Note
-from gaussmix.files.numbers import BOUND, is_number
+from gaussmix.files.numbers import BOUND, WITH_UNIT, is_number
 from gaussmix.files.records import Record, later_half, quoted, usual_width
 
 # What stands under a name: a unit, a rule, a type, or a survey tool's record of the question.
@@ -17,7 +17,11 @@ _UNIT = re.compile(
     r"<[a-z]+>|(?:int|float|[fi])(?:32|64)|int|integer|float|double|numeric|continuous|discrete|string|"
 )
 _GAP_MARK = re.compile(r"[?.*]+")
+_SPOILT = re.compile(
+    rf"#[A-Z/0]+[!?]$|(?:\D* )?\W?\d+[.,．]\d+\W?$|{WITH_UNIT}"
+)  # a value, though no plain number
 _TELLING = 500  # numeric columns, which is plenty to tell a header from a row
+_PREAMBLE = 400  # records
 _SUBHEADINGS = 5  # rows of units, types and descriptions under the names
 
 
@@ -123,32 +127,44 @@ class _Head:
 
     def best_header(self, first: int) -> int | None:
         """Of the records above the data, the one with most names. Of equals, the last, unless it describes one."""
-        ranks = {i: rank for i in range(min(first, len(self.records))) if (rank := self._rank(i, first))}
+        # Of a long preamble, only the end can hold the names.
+        candidates = range(max(first - _PREAMBLE, 0), min(first, len(self.records)))
+        ranks = {i: rank for i in candidates if (rank := self._rank(i, first))}
         best = max(ranks, key=lambda i: (ranks[i], i), default=None)
         while best and ranks.get(best - 1) == ranks[best] and self._describes(best, best - 1):
             best -= 1
         return best
 
-    def _rank(self, i: int, first: int) -> tuple[bool, bool, bool, int] | None:
+    def _rank(self, i: int, first: int) -> tuple[int, ...] | None:
         record, names = self.records[i], self._names(i)
         words = [name for name in names if self._is_word(name)]
         # In a table that starts with text columns, a row of gaps has words too.
         if not words or (self.has_values(i) and not self._headings(i)):
             return None
         filled = [name for name in names if name]
-        fits = len(names) == self.width or (not any(names[self.width :]) and len(filled) >= self.width - 1)
-        if record.is_prose and (len(names) == 1 or len(names) != self.width):
+        is_full, is_near = len(names) == self.width, self._adjoins(i, first)
+        # A title that splits by chance must not pass for a header that lacks its first name.
+        fits = is_full or (not any(names[self.width :]) and len(filled) >= self.width - (1 if is_near else 0))
+        is_hashed = record.is_prose and not record.cells[0].startswith("%")
+        if record.is_prose and (not is_full or (is_hashed and len(names) == 1)):
             return None
-        if record.is_remark and self.aligned and not all(map(self._is_units, range(i + 1, first))):
+        if record.is_prose and self.aligned and not all(map(self._is_units, range(i + 1, first))):
             return None
-        enough = 2 * len(filled) > self.used_width or (len(names) == self.width and all(names[1:]))
-        is_last = i == first - 1 and len(words) == len(names) > 1 and not record.signed
-        if (fits and enough) or is_last:
-            return fits, not record.is_remark, not self._is_units(i), len(set(words))
-        return None
+        enough = 2 * len(filled) > self.used_width or (is_full and all(names[1:]))
+        is_last = i == first - 1 and is_near and len(words) == len(names) > 1 and not record.signed
+        if not ((fits and enough) or is_last):
+            return None
+        proper = any(not (_SPOILT.match(word) or BOUND.match(word)) for word in words)
+        is_plain = not record.is_prose or (not is_hashed and not self.aligned and self.width > 1)
+        return fits, proper, not self._is_units(i), is_plain, len(set(words)), is_near, not record.is_remark
+
+    def _adjoins(self, i: int, first: int) -> bool:
+        """Whether no blank line parts a record from the rows, unless such lines part the rows too."""
+        gaps = [lower.line - upper.last for upper, lower in pairwise(self.records[i : first + 2])]
+        return max(gaps[: first - i], default=1) <= (gaps[first - i :] or [1])[0]
 
     def _is_units(self, i: int) -> bool:
-        return i >= len(self.records) or all(_UNIT.fullmatch(name) for name in self._names(i))
+        return i >= len(self.records) or all(_UNIT.fullmatch(name.strip("#%")) for name in self._names(i))
 
     def _touch(self, upper: int, lower: int) -> bool:
         return self.records[upper].last + 1 == self.records[lower].line
@@ -184,11 +200,12 @@ class _Head:
         if upper < 0 or lower + 1 >= len(self.records) or not self._touch(upper, lower):
             return None
         rows = [self._names(upper), self._names(lower)]
-        for i, row in enumerate(rows, upper):
-            measured = self._measured(i)
-            if len(row) != self.width or len(set(measured)) == len(measured) or any(map(is_number, measured)):
-                return None
-        if self._is_units(lower) or self.has_values(lower):
+        above, below = self._measured(upper), list(filter(None, self._measured(lower)))
+        if any(len(row) != self.width for row in rows) or any(map(is_number, above + below)):
+            return None
+        if len(set(below)) == len(below) or len(set(above) - {""}) == len(above) or self._is_units(lower):
+            return None
+        if len(set(above) - {""}) < 2 or self.has_values(lower):
             return None
         groups: Iterable[str] = accumulate(rows[0], lambda left, name: name or left)
         names = [

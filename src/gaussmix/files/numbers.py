@@ -33,6 +33,7 @@ PLAIN_NUMBER = rf"^[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}|(?i:inf|infin
 AMBIGUOUS = f"^{_SIGN}{_LEAD}[.,][0-9]{{3}}$"
 _SURELY_GROUPED = f"^{_SIGN}{_LEAD}[.,][0-9]{{3}}[.,]"
 WITH_UNIT = r"^[$€£¥]\s?[-+]?[0-9.,]+$|^[-+]?[0-9][0-9.,]*\s?[^0-9.,\s]{1,5}$"
+ACCOUNTING = r"^\([0-9][0-9.,]*\)$|^[0-9][0-9.,]*-$"
 BOUND = re.compile(r"(?i)[<>≤≥]=? ?(?:[-+.,]?[0-9]|lo[dq]|m?dl|rl)|[0-9.,]+\+$|(?:b[dq]l|blq|lloq|bloq)$")
 TOTAL = r"(?i)^\s*(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale):?\s*$"
 # These are ordinary values too, as in a column of ratings.

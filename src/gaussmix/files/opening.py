@@ -16,6 +16,7 @@ _START = rb"(?:\xef\xbb\xbf)?\s*+"
 _ARFF = re.compile(_START + rb"(?i:(?:%[^\r\n]*+\s*+)*+@relation\b)")
 # A table may have one line of JSON above it.
 _JSON_LINES = re.compile(_START + rb'\{\s*+"[^\r\n]*+(?:(?<=\})\s*+\Z|[\r\n]\s*+\{|\Z)')
+_JSON = re.compile(_START + rb'(?:\[\s*+\{\s*+|\{\s*[\r\n]\s*+)"')
 
 
 def open_table(paths: PathName | Sequence[PathName], dialect: Dialect) -> Table:
@@ -58,6 +59,10 @@ def _open_file(path: str, dialect: Dialect) -> Table:
             from gaussmix.files.formats.json_lines import JsonLinesTable
 
             table = JsonLinesTable(source, dialect)
+        elif _JSON.match(source.head):
+            raise ValueError(
+                f"{source.label} is one JSON document. Save a table as CSV, or one object a line."
+            )
         elif _ARFF.match(source.head):
             from gaussmix.files.formats.arff import ArffTable
 

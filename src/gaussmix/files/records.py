@@ -128,7 +128,9 @@ class Splitter(NamedTuple):
 
 def guess_delimiter(lines: Sequence[Line]) -> str | None:
     """Return the delimiter that gives rows of one width and most numbers, or None for a single column."""
-    lines = [line for line in lines if not PROSE.match(line[1])]
+    # A header may begin with "% of", so a lone such line stays.
+    plain = [line for line in lines if not PROSE.match(line[1])]
+    lines = lines if len(plain) == len(lines) - 1 and lines[0][1].startswith("% ") else plain
     tables = {delimiter: _filled(lines, delimiter) for delimiter in DELIMITERS}
     scores = {delimiter: _score(records) for delimiter, records in tables.items() if usual_width(records) > 1}
     best = max(scores, key=scores.__getitem__, default=None)
@@ -154,16 +156,10 @@ def _score(records: list[Record]) -> tuple[float, bool]:
 
 
 def _is_one_column(lines: list[str]) -> bool:
-    """One name above numbers such as 3,6: decimal commas, not two columns."""
+    """One name above numbers such as 3,6: decimal commas, not two columns. A comment is no name."""
     name, *cells = (line.strip() for line in lines)
-    return (
-        bool(cells)
-        and "," not in name
-        and not is_number(name)
-        and not SIGN.match(name)
-        and all("," in c or c.isdigit() for c in cells)
-        and all(map(is_number, cells))
-    )
+    is_name = "," not in name and not is_number(name) and not name.startswith("#")
+    return bool(cells) and is_name and all(("," in c or c.isdigit()) and is_number(c) for c in cells)
 
 
 def quoted(text: str) -> str:

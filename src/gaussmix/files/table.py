@@ -17,6 +17,7 @@ from gaussmix._types import Ints, Rows
 from gaussmix.errors import InputError
 from gaussmix.files.dialect import Dialect
 from gaussmix.files.numbers import (
+    ACCOUNTING,
     AMBIGUOUS,
     BOUND,
     STATISTIC,
@@ -258,6 +259,8 @@ class Batch:
         elif BOUND.match(cell):
             problem = "is a bound, not a number. Dropping such cells would bias the fit."
             remedies = ["Put a number in their place.", leave_column]
+        elif re.match(ACCOUNTING, cell):
+            problem, remedies = "is not a plain number.", ["If it is negative, put a minus in front instead."]
         elif re.match(WITH_UNIT, cell):
             problem, remedies = "is not a plain number.", ["Write it as one, with no unit.", leave_column]
         else:
