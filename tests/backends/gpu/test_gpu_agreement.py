@@ -234,5 +234,7 @@ def test_gpu_surveys(backend):
             np.testing.assert_allclose(getattr(actual, name), getattr(expected, name), rtol=1e-8)
         assert actual.infinite is None
     rows[250, 1] = rows[201, 2] = -np.inf
-    assert backend.survey(RowBlock(rows, weights)).infinite == (201, 2)
+    weights[[201, 250]] = 0, 1
+    assert backend.survey(RowBlock(rows)).infinite == (201, 2)
+    assert backend.survey(RowBlock(rows, weights)).infinite == (250, 1)
     assert backend.survey(RowBlock(rows[:0])).length == 0
