@@ -19,9 +19,19 @@ from gaussmix.fitting.search.starts import Starts
 
 
 def best_run(
-    final: FinalRuns, starts: Starts, k: int, effort: float, seeds: tuple[Ints, ...], report: Report
+    final: FinalRuns,
+    starts: Starts,
+    k: int,
+    effort: float,
+    seeds: tuple[Ints, ...],
+    report: Report,
+    *,
+    noting: bool = True,
 ) -> Run:
-    """Search for k components, with ``seeds`` as extra partitions, and run the winner to its end."""
+    """Search for k components, with ``seeds`` as extra partitions, and run the winner to its end.
+
+    Without ``noting``, a likelier optimum is sought only where it might win.
+    """
     problem, family = final.problem, final.family
     plain, searches = problem.search(family, starts), []
     if problem.settings.is_steady:
@@ -30,9 +40,9 @@ def best_run(
             search, search.find(k, effort * tuning.STEADIED_EFFORT, report, seeds), effort
         )
         ran = final.near(winner := pick(ranking.state, slice(1)))
-        if k > 1 and effort and _may_have_a_rival(final, ran, winner):
+        if k > 1 and effort and ((noting and is_worth_a_note(final, ran)) or _is_widened(final, winner)):
             seeds = (problem.sample.labels(winner.estimate.components), *search.opening)
-            ran = _challenged(final, ran, plain, k, effort * tuning.RIVAL_EFFORT, seeds)
+            ran = challenged(final, ran, plain, k, effort, seeds)
     # With reg=0 no steadied estimate may stand in, and a sound optimum elsewhere is the best that is left.
     if not searches or (not problem.settings.may_steady and final.flaw(ran.state)):
         ran = final.first_sound(finalists(plain, plain.find(k, effort, report, seeds), effort))
@@ -40,11 +50,14 @@ def best_run(
     return ran._replace(searched=(sum(s.runs for s in searches), sum(s.steps for s in searches)))
 
 
-def _may_have_a_rival(final: FinalRuns, ran: Run, winner: State) -> bool:
-    """On few rows a plain search is cheap. On many, it differs only where steadying has widened a component."""
+def is_worth_a_note(final: FinalRuns, ran: Run) -> bool:
+    """On few rows a likelier optimum is cheap to seek. A steadied estimate has its own note."""
+    return final.problem.settings.is_steady and final.problem.sample.is_all and ran.collapsed is None
+
+
+def _is_widened(final: FinalRuns, winner: State) -> bool:
+    """Whether steadying has much widened a large component, and so may have hidden clusters in it."""
     sample, estimate = final.problem.sample, winner.estimate
-    if sample.is_all and ran.collapsed is None:
-        return True
     least = winner.moments.covs.copy()
     estimate.form.diagonals(least)[...] += sample.scales.blur
     factors, limit = sample.backend.factorize(least, sample.scales.floor)[0], 1 / tuning.WIDENED
@@ -54,12 +67,12 @@ def _may_have_a_rival(final: FinalRuns, ran: Run, winner: State) -> bool:
     return bool((widened & (rows >= tuning.PLENTY * check.fewest)).any())
 
 
-def _challenged(
+def challenged(
     final: FinalRuns, ran: Run, search: Search, k: int, effort: float, seeds: tuple[Ints, ...]
 ) -> Run:
     """Seek a likelier optimum. It is only noted, unless the evidence for it is overwhelming."""
     problem, sample, survey = final.problem, final.problem.sample, search.source.survey
-    ranking = search.find(k, effort, silent, seeds, entrants=0)
+    ranking = search.find(k, effort * tuning.RIVAL_EFFORT, silent, seeds, brief=True)
     if ranking.flaws[0]:
         return ran
     rival, own = pick(ranking.state, slice(1)), search.rule.adopt(ran.state.estimate)
@@ -70,7 +83,7 @@ def _challenged(
     if gain > by_chance + tuning.OVERWHELMING * survey.total and not beyond_doubt.worst(rival, survey):
         better = final.first_sound(finalists(search, ranking.best(1), effort))
         return ran if final.flaw(better.state) else better
-    clear = sample.is_all and ran.collapsed is None and gain > tuning.CLEARLY_LIKELIER * survey.row_weight
+    clear = is_worth_a_note(final, ran) and gain > tuning.CLEARLY_LIKELIER * survey.row_weight
     return ran._replace(set_aside=gain) if clear else ran
 
 

@@ -25,6 +25,7 @@ def conclude(
     family, survey, settings = Family.named(name, problem.d), problem.survey, problem.settings
     ran.require_success(settings)
     rule, state = problem.rule(family), problem.rescored(ran.state)
+    pull = ran.start.steadying.pull if ran.start.steadying else 0.0
     if not ran.converged and settings.max_iter:
         remedies = "Raise {max_iter}.", "Or go on from here, with {init}fit.model."
         warn(Note(f"EM had not converged after {len(ran.history) - 1} steps.", *remedies), ConvergenceWarning)
@@ -42,7 +43,11 @@ def conclude(
             *problem.source.notes,
             *_flat_columns(problem, family, ran),
             *_soundness(problem, ran, order, check),
-            *(data_notes(problem, state, order) if settings.max_iter and settings.method == "em" else ()),
+            *(
+                data_notes(problem, state, order, pull)
+                if settings.max_iter and settings.method == "em"
+                else ()
+            ),
             *notes,
         ),
         _total=survey.total,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import Form
 from gaussmix.errors import Note
 from gaussmix.fitting.em.loop import State, expect
@@ -29,11 +29,14 @@ _SHARES = 2.0
 _ROWS_TO_CHOOSE = 20
 
 
-def data_notes(problem: Problem, state: State, order: Ints) -> Iterator[Note]:
-    """``state`` is a batch of one on all rows, and ``order`` lists its components as the caller sees them."""
+def data_notes(problem: Problem, state: State, order: Ints, pull: float) -> Iterator[Note]:
+    """``state`` is a batch of one on all rows, and ``order`` lists its components as the caller sees them.
+
+    ``pull`` is the weight that steadying has added to each covariance's rows.
+    """
     numbers, survey = order.argsort(), problem.survey
     yield from _codes(problem)
-    yield from _wild_rows(problem, state, numbers)
+    yield from _wild_rows(problem, state, numbers, pull)
     if survey.n_missing and len(order) > 1:
         yield from _unseen_columns(problem, state, numbers)
     if survey.total < _SHARES < survey.n_rows:
@@ -93,7 +96,7 @@ def _unseen_columns(problem: Problem, state: State, numbers: Ints) -> Iterator[N
         )
 
 
-def _wild_rows(problem: Problem, state: State, numbers: Ints) -> Iterator[Note]:
+def _wild_rows(problem: Problem, state: State, numbers: Ints, pull: float) -> Iterator[Note]:
     sample, survey, estimate = problem.sample, problem.survey, state.estimate
     counts = state.moments.counts / survey.row_weight
     lone = (counts[0] < _LONE_ROWS) & (counts.sum() >= _ROWS_A_COMPONENT * counts.size)
@@ -110,31 +113,31 @@ def _wild_rows(problem: Problem, state: State, numbers: Ints) -> Iterator[Note]:
         strays = problem.source.least_likely(bulk.components, limit, _MOST_SUSPECTS)
         block, positions = strays.rows, strays.positions
     scores = sample.evaluate(estimate.components, block, labels=True, fill=True)
-    behind = np.broadcast_to(estimate.form.rows_behind(counts), counts.shape)[0]
-    for component in numbers.argsort().tolist():
-        members = np.flatnonzero(scores.labels == component)
-        cells, own = scores.filled[members], min(component, estimate.covs.shape[1] - 1)
-        if lone[component]:
-            odd, verb = np.abs(cells - sample.scales.middle) / np.sqrt(sample.scales.spread), "make"
-        else:
-            apart = cells - estimate.means[0, component]
-            wild = _distorting(
-                apart, estimate.factors[0, own], estimate.form, behind[component], survey.n_rows
-            )
-            members, cells, verb = members[wild], cells[wild], "distort"
-            odd = np.abs(apart[wild]) / np.sqrt(estimate.variances[0, own])
-        if odd.size:
-            worst, column = np.unravel_index(odd.argmax(), odd.shape)
-            named, one = ", ".join(map(str, positions[members[:_MOST_NAMED]])), len(members) == 1
-            yield Note(
-                f"{'Row' if one else 'Rows'} {named} (counting from 0) alone {verb}{'s' * one} component "
-                f"{numbers[component]}; the oddest cell is {cells[worst, column]:g} in {problem.label(int(column))}. "
-                "Correct such cells, make them gaps, or leave the rows out.",
-                code="wild_rows",
-            )
+    behind = np.broadcast_to(estimate.form.rows_behind(counts + pull / survey.row_weight), counts.shape)[0]
+    wild = lone[scores.labels]
+    for component in np.flatnonzero(~lone).tolist():
+        members, own = np.flatnonzero(scores.labels == component), min(component, estimate.covs.shape[1] - 1)
+        apart = scores.filled[members] - estimate.means[0, component]
+        wild[members] = _distorting(
+            apart, estimate.factors[0, own], estimate.form, behind[component], survey.n_rows
+        )
+    odd = np.abs(scores.filled[wild] - sample.scales.middle) / np.sqrt(sample.scales.spread)
+    if not odd.size:
+        return
+    named = odd.max(axis=1).argsort()[::-1][:_MOST_NAMED]
+    cases = [
+        f"row {positions[row]} {'makes' if lone[scores.labels[row]] else 'distorts'} component "
+        f"{numbers[scores.labels[row]]} ({problem.label(column)} is {scores.filled[row, column]:g})"
+        for row, column in zip(np.flatnonzero(wild)[named], odd[named].argmax(axis=1).tolist(), strict=True)
+    ]
+    more = f"; and {len(odd) - len(named)} more" if len(odd) > len(named) else ""
+    yield Note(
+        f"Counting from 0, and almost alone, {'; '.join(cases)}{more}. Correct such cells, make them gaps, or leave the rows out.",
+        code="wild_rows",
+    )
 
 
-def _distorting(apart: Floats, factor: Floats, form: Form, rows: float, n: int) -> Ints:
+def _distorting(apart: Floats, factor: Floats, form: Form, rows: float, n: int) -> Mask:
     """Which of a component's rows, given as distances from its mean, hold too much of its variance."""
     if form is Form.DIAGONAL:
         squares, d, n = np.square(apart * factor).max(axis=1, initial=0), 1, n * len(factor)
@@ -143,4 +146,5 @@ def _distorting(apart: Floats, factor: Floats, form: Form, rows: float, n: int) 
     leverage, odds = np.minimum(squares / max(rows - 1, 1), 1 - 1e-15), math.log(n) + _LOG_ODDS
     # Bartlett's chi-squared for leaving one row out, against Laurent and Massart's bound on its tail.
     surprise = -(rows - 2 - d / 2) * np.log1p(-leverage)
-    return np.flatnonzero((leverage > _LEVERAGE) & (surprise > d + 2 * math.sqrt(d * odds) + 2 * odds))
+    wild: Mask = (leverage > _LEVERAGE) & (surprise > d + 2 * math.sqrt(d * odds) + 2 * odds)
+    return wild

@@ -79,4 +79,9 @@ class RemainingGain:
         rate = min(
             max(older / oldest, latest / older), _SLOWEST_WITH_LEAPS if self.accelerated else _SLOWEST_RATE
         )
+        if self.wary:
+            # Between leaps, two plain steps that gain almost the same show the true rate.
+            gains = [b - a for a, b in pairwise(trail)]
+            change = min((abs(1 - b / a) for a, b in pairwise(gains) if a > 0), default=1.0)
+            slowness = max(slowness, 1 / max(change, 1 - _SLOWEST_RATE))
         return max(latest / (1 - rate), size * slowness) <= self.allowed

@@ -105,17 +105,20 @@ class Search:
         return ranking
 
     def find(
-        self, k: int, effort: float, report: Report, seeds: tuple[Ints, ...] = (), entrants: int | None = None
+        self, k: int, effort: float, report: Report, seeds: tuple[Ints, ...] = (), *, brief: bool = False
     ) -> Ranking:
-        """The few best models with k components, the best first. ``seeds`` are starts besides the ``entrants``."""
+        """The few best models with k components, the best first.
+
+        ``seeds`` are extra starts. A ``brief`` search has no others, and leaves out the long last round.
+        """
         survey, budget = self.source.survey, tuning.BUDGET * effort
         work = self.rule.pass_work(survey.n_rows, len(survey.mean), k)
         width = int(np.clip(budget / (tuning.PASSES_PER_ENTRANT * work), 1, max(1, tuning.WIDEST * effort)))
-        if entrants is None:
-            entrants = max(width, round(tuning.NARROWEST * min(effort, 1) ** 0.5))
+        entrants = 0 if brief else max(width, round(tuning.NARROWEST * min(effort, 1) ** 0.5))
         # A lone entrant leaves its long run to the final one.
         rounds = [
-            Round(max(1, width // share), steps) for share, steps in tuning.RACE[: None if width > 1 else -1]
+            Round(max(1, width // share), steps)
+            for share, steps in tuning.RACE[: -1 if brief or width == 1 else None]
         ]
         turns, patience = round(tuning.TURNS * effort**0.5), max(1, round(tuning.PATIENCE * effort**0.5))
         report("searching", 0, turns + 1)

@@ -40,10 +40,10 @@ DECORRELATION = 0.5
 # A lighter steadying has kept the search's clusters if it leaves this share of the rows in them.
 SAME_CLUSTERS = 0.9
 # Shares of the effort. The steadied objective has few optima; the rest looks for a likelier plain one.
-STEADIED_EFFORT, RIVAL_EFFORT = 0.4, 0.25
-# So many nats, a likelihood ratio of 3,000, make another optimum clearly likelier.
-CLEARLY_LIKELIER = 8.0
-# On a sample, a rival is sought only if steadying has widened a component by this factor.
+STEADIED_EFFORT, RIVAL_EFFORT = 0.35, 0.5
+# So many nats, a likelihood ratio of 150, make another optimum clearly likelier.
+CLEARLY_LIKELIER = 5.0
+# A rival could win only if steadying has widened a component by this factor.
 WIDENED = 2.0
 # Pooling hides tight clusters beside a wide one. A rival wins if it gains a nat for each parameter and
 # this much a row besides, which overfitting and mild skew do not.
@@ -112,7 +112,7 @@ SHORT_RUN_ON_ALL_ROWS = Round(1, 6, 1e-4)
 # A short run can leave a candidate this far behind, in the criterion and in it a row, and still be the best.
 CONTENTION, CONTENTION_A_ROW = 20.0, 2e-3
 # So many contenders get a deeper search, each with this share of a fit's effort.
-CONTENDERS, CONTENDER_EFFORT = 5, 0.25
+CONTENDERS, CONTENDER_EFFORT = 6, 0.6
 # A candidate owes its lead to ties if blurring them costs it this much against another: "strong" for BIC.
 OWED_TO_TIES = 6.0
 # The usual number for cross-validation, whose cost it multiplies.

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.fitting.choosing import best_run
+from gaussmix.fitting.choosing import best_run, challenged, is_worth_a_note
 from gaussmix.fitting.em.batch import overwrite, pick, trimmed
 from gaussmix.fitting.em.loop import State, expect
 from gaussmix.fitting.final import FinalRuns, Run
@@ -70,6 +70,13 @@ class Tournament:
                 self._finish(best, self._go_on(best))
             else:
                 self._deepen(best)
+        final = FinalRuns(self.problem, best.family)
+        if best.k > 1 and self.effort and is_worth_a_note(final, best.ran):
+            search, seeds = self.problem.search(best.family, self.starts), tuple(self._entries(best.k))
+            set_aside = challenged(
+                final, best.ran, search, best.k, self.effort * tuning.CONTENDER_EFFORT, seeds
+            ).set_aside
+            best.ran = best.ran._replace(set_aside=set_aside)
         report("selecting", stages, stages)
         return best
 
@@ -112,9 +119,7 @@ class Tournament:
         for place in np.flatnonzero(flaws).tolist():
             candidates[place].reason = self._reason(candidates[place], pick(state, [place]))
         if problem.settings.may_steady and (unsound := flaws > 0).any():
-            overwrite(
-                state, unsound, expect(problem.source, plain.rule.adopt(pick(raced.state.estimate, unsound)))
-            )
+            overwrite(state, unsound, self._stand_ins(family, pick(raced.state, unsound)))
             flaws = self._unless_tied(family, flaws, state, ranking.sizes)
         state = problem.rescored(state)
         for place, (candidate, ties) in enumerate(
@@ -122,6 +127,13 @@ class Tournament:
         ):
             self._enter(candidate, pick(state, [place]), int(flaws[place]), float(ties))
             candidate.converged = bool(ranking.converged[place])
+
+    def _stand_ins(self, family: Family, raced: State) -> State:
+        """One step towards the steadied estimates that a final run would give."""
+        problem, sample = self.problem, self.problem.sample
+        steadying = sample.steadying(sample.scales.least_blur)._replace(weight_pull=0.0)
+        rule = problem.rule(replace(family, sweeps=1), steadying=steadying)
+        return expect(problem.source, rule.update(raced.moments, raced.estimate.memory).bare())
 
     def _entries(self, k: int) -> list[Ints]:
         return self.partitions[k] + ([self._leaders[k][1]] if k in self._leaders else [])
@@ -174,7 +186,15 @@ class Tournament:
         final, before = FinalRuns(self.problem, candidate.family), replace(candidate)
         self._finish(
             candidate,
-            best_run(final, self.starts, candidate.k, self.effort * tuning.CONTENDER_EFFORT, seeds, silent),
+            best_run(
+                final,
+                self.starts,
+                candidate.k,
+                self.effort * tuning.CONTENDER_EFFORT,
+                seeds,
+                silent,
+                noting=False,
+            ),
         )
         # The steadied search chooses among sound optima, and the criterion must not overrule it.
         kept = slice(1 if self.problem.settings.is_steady else None)
