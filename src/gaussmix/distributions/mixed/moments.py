@@ -14,19 +14,20 @@ from gaussmix.distributions.mixed.transforms import Bounds, Transform
 # The ends of the quadrature's panels, in standard deviations. An inverse that grows exponentially moves the
 # weight of an integral far out.
 _PANELS = np.array([-24.0, -16, -10, -6, -3, 0, 3, 6, 10, 16, 24])
-_NODES = 16
+# Nodes a panel: for a mean and a variance, and for the polynomials of a covariance, which oscillate.
+_NODES, _MORE_NODES = 10, 16
 # A bend that is this many standard deviations from the mean has no effect on a Gauss-Hermite sum.
 _CLEAR = 7.0
 # The terms of the series for a covariance. They fall as the powers of the correlation, and faster.
 _TERMS = 32
-_BLOCK = 512
+_BLOCK = 128
 # A component whose weight is below this is left out of a mean, to spare its quadrature.
 NEGLIGIBLE = 1e-30
 
 
 @cache
-def _legendre() -> tuple[Floats, Floats]:
-    return np.polynomial.legendre.leggauss(_NODES)
+def _legendre(count: int) -> tuple[Floats, Floats]:
+    return np.polynomial.legendre.leggauss(count)
 
 
 @cache
@@ -36,10 +37,10 @@ def _hermite(count: int) -> tuple[Floats, Floats]:
 
 
 def _quadratures(
-    transform: Transform, means: Floats, sds: Floats
+    transform: Transform, means: Floats, sds: Floats, count: int
 ) -> Iterator[tuple[slice, Floats, Floats, Floats]]:
     """For a block of flat normals at a time: standard points, their weights and their values, (block, nodes) each."""
-    nodes, weights = _legendre()
+    nodes, weights = _legendre(count)
     bends = transform._bends
     for start in range(0, len(means), _BLOCK):
         block = slice(start, start + _BLOCK)
@@ -83,7 +84,7 @@ def _integrated(transform: Transform, means: Floats, sds: Floats) -> tuple[Float
         )
         left = left[~(np.abs(before - variance[left]) <= 1e-9 * before)]
     left = np.concatenate([left, np.flatnonzero(kinked)])
-    for block, _, masses, values in _quadratures(transform, means[left], sds[left]):
+    for block, _, masses, values in _quadratures(transform, means[left], sds[left], _NODES):
         mean[left[block]], variance[left[block]] = _weighted(masses, values)
     return mean, variance
 
@@ -94,7 +95,7 @@ def _coefficients(transform: Transform | None, means: Floats, sds: Floats) -> Fl
     if transform is None:
         found[0] = sds
         return found
-    for block, points, masses, values in _quadratures(transform, means, sds):
+    for block, points, masses, values in _quadratures(transform, means, sds, _MORE_NODES):
         weighted = masses * (values - _weighted(masses, values)[0][:, None])
         before, polynomial = np.ones_like(points), points
         for degree in range(1, _TERMS + 1):
