@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import pickle
 import random
 from pathlib import Path
 
@@ -32,6 +33,7 @@ def test_scores_come_back_to_the_bit(tmp_path):
         loaded = gx.load(tmp_path / "model.json")
         assert (type(loaded), loaded.names) == (type(model), model.names)
         assert (loaded.logpdf(two_blobs() * 9) == model.logpdf(two_blobs() * 9)).all()
+        assert as_text(pickle.loads(pickle.dumps(model))._record()) == as_text(model._record())
 
 
 def test_every_version_has_a_sample_that_opens():

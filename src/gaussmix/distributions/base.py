@@ -27,11 +27,6 @@ if TYPE_CHECKING:
     from gaussmix.distributions.algebra.univariate import Univariate
 
 
-def read_only(array: Floats) -> Floats:
-    array.flags.writeable = False
-    return array.view()
-
-
 def exact_logs(weights: Floats, logs: Floats | None) -> Floats:
     """The logs of the weights, with ``logs`` standing in for any weight that has underflowed."""
     return log_weights(weights) if logs is None else np.where(weights > 1e-300, log_weights(weights), logs)
@@ -64,11 +59,8 @@ class Distribution(Model):
     def _hold(
         self, weights: Floats, means: Floats, covs: Covariances, names: Names, logs: Any = None
     ) -> Self:
-        weights, means, factors = (
-            np.ascontiguousarray(weights),
-            np.ascontiguousarray(means),
-            covs.factors[None],
-        )
+        weights, means = np.ascontiguousarray(weights), np.ascontiguousarray(means)
+        factors = covs.factors[None]
         components = Components(exact_logs(weights, logs)[None], means[None], factors, Form.of(factors))
         vars(self).update(_weights=weights, _means=means, _covariances=covs, _components=components)
         vars(self).update(_names=names, _d=means.shape[1])
@@ -98,9 +90,8 @@ class Distribution(Model):
         if cls._KIND == "gaussian" and len(weights) > 1:
             raise ValueError('kind is "gaussian", and there are several components. Make it "mixture".')
         names = record.names(fields, means.shape[1])
-        return cls._of(
-            weights, means, record.covariances(fields, len(means), means.shape[1], names), names, logs
-        )
+        covs = record.covariances(fields, len(means), means.shape[1], names)
+        return cls._of(weights, means, covs, names, logs)
 
     def __getstate__(self) -> record.Fields:
         return self._record() | {"roots": self._covariances._known.get("roots")}
@@ -108,13 +99,12 @@ class Distribution(Model):
     def __setstate__(self, state: record.Fields) -> None:
         """Unchecked, since Dask unpickles a model for each task. Version 0.1.0 pickled the attributes."""
         if "_spread" in state:
-            parts = (state[key] for key in ("_weights", "_means", "_spread", "_names"))
-            self._hold(*parts, state["_components"].log_weights[0])  # type: ignore[call-arg]
+            logs = state["_components"].log_weights[0]
+            self._hold(state["_weights"], state["_means"], state["_spread"], state["_names"], logs)
         else:
-            covs = factoring.of_factors(
-                *map(state.__getitem__, ("precision_factors", "covs", "precisions", "roots"))
-            )
-            self._hold(state["weights"], state["means"], covs, state["names"], record.weights(state)[1])
+            stacks = (state[key] for key in ("precision_factors", "covs", "precisions", "roots"))
+            covs, logs = factoring.of_factors(*stacks), record.weights(state)[1]
+            self._hold(state["weights"], state["means"], covs, state["names"], logs)
 
     def _rows(self, X: Any) -> Any:
         return matched(X, self._names, self._d)
@@ -267,9 +257,8 @@ class Distribution(Model):
         checks.no_infinite(rows, self._names)
         tails, logs = np.empty(rows.shape), self._components.log_weights.T
         for block in cells.blocks(len(rows), *self._means.shape):
-            tails[block] = cells.two_sided(
-                logs, cells.cells(self._means, self._covariances, rows[block]), rows[block]
-            )
+            found = cells.cells(self._means, self._covariances, rows[block])
+            tails[block] = cells.two_sided(logs, found, rows[block])
         return tails_like(X, self._names, tails)
 
     def cdf(self, upper: Any, lower: Any = None) -> Floats:

@@ -10,9 +10,9 @@ import numpy as np
 from gaussmix._types import Floats, Names, Seed
 from gaussmix.distributions import checks, factoring
 from gaussmix.distributions.algebra.updates import observed
-from gaussmix.distributions.base import Distribution, read_only
+from gaussmix.distributions.base import Distribution
 from gaussmix.distributions.display import components_table, counted
-from gaussmix.distributions.model import row_wise
+from gaussmix.distributions.model import read_only, row_wise
 from gaussmix.tables import checked_names
 
 if TYPE_CHECKING:

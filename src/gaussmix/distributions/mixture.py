@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Literal, overload
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal, overload
 
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Names, Seed
 from gaussmix.distributions import checks, factoring
-from gaussmix.distributions.base import Distribution, read_only
+from gaussmix.distributions.base import Distribution
 from gaussmix.distributions.display import components_table, counted
 from gaussmix.distributions.gaussian import Gaussian
-from gaussmix.distributions.model import row_wise
+from gaussmix.distributions.model import WeightedSum, read_only
 from gaussmix.errors import require_memory
 from gaussmix.tables import checked_names
 
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
-class Mixture(Distribution):
+class Mixture(Distribution, WeightedSum[Gaussian]):
     """An immutable mixture of k Gaussians in d columns: weights (k,), means (k, d), covs (k, d, d).
 
     With one column, means and variances may be flat. ``m[i]`` is a component, and ``len(m)`` is k.
@@ -62,11 +61,6 @@ class Mixture(Distribution):
         return cls._of(weights, means, factoring.of_factors(factors, covs), names)
 
     @property
-    def weights(self) -> Floats:
-        """(k,)."""
-        return read_only(self._weights)
-
-    @property
     def means(self) -> Floats:
         """(k, d)."""
         return read_only(self._means)
@@ -93,36 +87,8 @@ class Mixture(Distribution):
         apart = (self._means - self.mean) * np.sqrt(self._weights)[:, None]
         return read_only((np.diag(within) if within.ndim == 1 else within) + apart.T @ apart)
 
-    def __len__(self) -> int:
-        return len(self._weights)
-
-    def __getitem__(self, component: int) -> Gaussian:
-        if not -len(self) <= operator.index(component) < len(self):
-            raise IndexError(f"There is no component {component}: they run from 0 to {len(self) - 1}.")
-        c = operator.index(component) % len(self)
+    def _component(self, c: int) -> Gaussian:
         return Gaussian._of(np.ones(1), self._means[c : c + 1], self._covariances.pick(c), self._names)
-
-    def __iter__(self) -> Iterator[Gaussian]:
-        return map(self.__getitem__, range(len(self)))
-
-    @row_wise
-    def posterior(self, X: Any) -> Any:
-        """The probability of each component given each row: (n, d) to (n, k).
-
-        >>> Mixture([0.5, 0.5], [0, 4], [1, 1]).posterior([2, 5]).round(3)
-        array([[0.5, 0.5],
-               [0. , 1. ]])
-        """
-        return self._evaluate(X, posterior=True).posterior
-
-    @row_wise
-    def predict(self, X: Any) -> Any:
-        """The most probable component of each row: (n, d) to (n,) integers.
-
-        >>> Mixture([0.5, 0.5], [0, 4], [1, 1]).predict([1, 5])
-        array([0, 1])
-        """
-        return self._evaluate(X, labels=True).labels
 
     @overload
     def sample(self, n: int, seed: Seed = None, return_labels: Literal[False] = False) -> Floats: ...
@@ -149,11 +115,10 @@ class Mixture(Distribution):
         from gaussmix.distributions.algebra.modes import Landscape
 
         covs = self._covariances
-        peaks, precisions = (
-            self._components.log_weights + covs.log_peaks,
-            covs.matrices(covs.precisions, len(self)),
-        )
-        return Landscape(peaks, self._means[None], precisions[None]).all_modes()
+        precisions = covs.matrices(covs.precisions, len(self))[None]
+        return Landscape(
+            self._components.log_weights + covs.log_peaks, self._means[None], precisions
+        ).all_modes()
 
     def boundaries(self, *, tails: bool = False) -> Floats:
         """The points, ascending, at which one component of a one-column model takes over from the next.

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+import operator
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NoReturn, Self, TypeVar, cast
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Generic, NoReturn, Self, TypeVar, cast
 
 import numpy as np
 
-from gaussmix._types import Column, Names, Seed
+from gaussmix._types import Column, Floats, Names, Seed
 from gaussmix.distributions import record
+from gaussmix.stats import Scores
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+Component = TypeVar("Component")
 
 
 def row_wise(method: Method) -> Method:
@@ -28,6 +31,11 @@ def row_wise(method: Method) -> Method:
         return map_rows(self, method.__name__, X, args, options)
 
     return cast(Method, dispatch)
+
+
+def read_only(array: Floats) -> Floats:
+    array.flags.writeable = False
+    return array.view()
 
 
 class Model(ABC):
@@ -103,3 +111,51 @@ class Model(ABC):
 
     def __delattr__(self, name: str) -> NoReturn:
         self.__setattr__(name, None)
+
+
+class WeightedSum(Model, Generic[Component]):
+    """A model of k components, which can say where a row belongs."""
+
+    _weights: Floats
+
+    @abstractmethod
+    def _evaluate(self, X: Any, **wanted: bool) -> Scores: ...
+    @abstractmethod
+    def _component(self, c: int) -> Component: ...
+
+    @property
+    def weights(self) -> Floats:
+        """(k,)."""
+        return read_only(self._weights)
+
+    def __len__(self) -> int:
+        return len(self._weights)
+
+    def __getitem__(self, component: int) -> Component:
+        if not -len(self) <= operator.index(component) < len(self):
+            raise IndexError(f"There is no component {component}: they run from 0 to {len(self) - 1}.")
+        return self._component(operator.index(component) % len(self))
+
+    def __iter__(self) -> Iterator[Component]:
+        return map(self._component, range(len(self)))
+
+    @row_wise
+    def posterior(self, X: Any) -> Any:
+        """The probability of each component given each row: (n, d) to (n, k).
+
+        >>> import gaussmix as gx
+        >>> gx.Mixture([0.5, 0.5], [0, 4], [1, 1]).posterior([2, 5]).round(3)
+        array([[0.5, 0.5],
+               [0. , 1. ]])
+        """
+        return self._evaluate(X, posterior=True).posterior
+
+    @row_wise
+    def predict(self, X: Any) -> Any:
+        """The most probable component of each row: (n, d) to (n,) integers.
+
+        >>> import gaussmix as gx
+        >>> gx.Mixture([0.5, 0.5], [0, 4], [1, 1]).predict([1, 5])
+        array([0, 1])
+        """
+        return self._evaluate(X, labels=True).labels

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -14,9 +13,9 @@ from gaussmix._types import Column, Floats, Names, Rows, Seed
 from gaussmix.covariance import Form
 from gaussmix.distributions import checks, record
 from gaussmix.distributions.algebra.drawing import choose_components
-from gaussmix.distributions.base import exact_logs, normalised, read_only, tails_like
+from gaussmix.distributions.base import exact_logs, normalised, tails_like
 from gaussmix.distributions.conditional import Conditional
-from gaussmix.distributions.display import Line, counted, moments_line, side_by_side, title
+from gaussmix.distributions.display import counted
 from gaussmix.distributions.gaussian import Gaussian
 from gaussmix.distributions.mixed import fields, gaps
 from gaussmix.distributions.mixed.columns import (
@@ -26,22 +25,21 @@ from gaussmix.distributions.mixed.columns import (
     checked_transform,
 )
 from gaussmix.distributions.mixed.conditional import MixedConditional
+from gaussmix.distributions.mixed.display import mixed_table
 from gaussmix.distributions.mixed.moments import mean_and_variance, means_and_covs, mixed_cov
 from gaussmix.distributions.mixed.transforms import Transform, transform_named
 from gaussmix.distributions.mixture import Mixture, as_mixture
-from gaussmix.distributions.model import Model, row_wise
+from gaussmix.distributions.model import WeightedSum, read_only, row_wise
 from gaussmix.distributions.scoring import score
-from gaussmix.errors import column_label, printable, require_memory
+from gaussmix.errors import column_label, require_memory
 from gaussmix.stats import LEVELS, Components, Scores, log_weights
 from gaussmix.tables import checked_names, positions, shaped_like
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-_MOST_LEVELS_SHOWN = 6
 
-
-class MixedMixture(Model):
+class MixedMixture(WeightedSum["MixedMixture"]):
     """An immutable mixture with categorical or transformed columns.
 
     Within a component the numeric columns are jointly Gaussian once transformed, and each categorical column is
@@ -67,7 +65,6 @@ class MixedMixture(Model):
     job = b            0.100         0.800
     """
 
-    _weights: Floats
     _gaussians: Mixture | None
     _columns: Columns
     _probabilities: Floats
@@ -181,11 +178,6 @@ class MixedMixture(Model):
         return self._columns.transforms
 
     @property
-    def weights(self) -> Floats:
-        """(k,)."""
-        return read_only(self._weights)
-
-    @property
     def gaussians(self) -> Mixture | None:
         """The Mixture of the numeric columns on their transformed scale, or None if there are none."""
         return self._gaussians
@@ -249,18 +241,9 @@ class MixedMixture(Model):
         """The overall covariance: (numeric, numeric)."""
         return read_only(mixed_cov(self._weights, self.means, self.covs))
 
-    def __len__(self) -> int:
-        return len(self._weights)
-
-    def __getitem__(self, component: int) -> MixedMixture:
-        if not -len(self) <= operator.index(component) < len(self):
-            raise IndexError(f"There is no component {component}: they run from 0 to {len(self) - 1}.")
-        base = self._gaussians and as_mixture(self._gaussians[component])
-        table = self._probabilities[[component]]
+    def _component(self, c: int) -> MixedMixture:
+        base, table = self._gaussians and as_mixture(self._gaussians[c]), self._probabilities[[c]]
         return MixedMixture._of(np.ones(1), base, self._names, self._levels, table, self._transforms)
-
-    def __iter__(self) -> Iterator[MixedMixture]:
-        return map(self.__getitem__, range(len(self)))
 
     def _rows(self, X: Any) -> Rows:
         return self._columns.coded(X)
@@ -283,16 +266,6 @@ class MixedMixture(Model):
         Gaps are marginalised out, and an unseen level is one. A value outside a transform's domain is an error.
         """
         return self._evaluate(X).logpdf
-
-    @row_wise
-    def posterior(self, X: Any) -> Any:
-        """The probability of each component given each row: (n, d) to (n, k)."""
-        return self._evaluate(X, posterior=True).posterior
-
-    @row_wise
-    def predict(self, X: Any) -> Any:
-        """The most probable component of each row: (n, d) to (n,) integers."""
-        return self._evaluate(X, labels=True).labels
 
     @row_wise
     def explain(self, X: Any) -> Any:
@@ -413,30 +386,7 @@ class MixedMixture(Model):
         return base.cdf(*corners)
 
     def _table(self, *, whole: bool) -> str:
-        blocks, moments = [], dict(zip(self._columns.numeric, self._moments.transpose(2, 0, 1), strict=True))
-        for j in range(self._d):
-            label = title(j, self._names)
-            if j in self._levels:
-                blocks.append(self._level_lines(j, label, whole))
-            else:
-                label += f" ({self._transforms[j]})" if j in self._transforms else ""
-                blocks.append([moments_line(label, *moments[j])])
-        return side_by_side(self._weights, len(self), blocks, whole=whole)
-
-    def _level_lines(self, j: int, label: str, whole: bool) -> list[Line]:
-        table = self._probabilities[:, self._columns.spans[j]]
-        lines = [
-            (f"{label} = {printable(str(level))}", own)
-            for level, own in zip(self._levels[j], table.T, strict=True)
-        ]
-        if not whole and len(lines) > _MOST_LEVELS_SHOWN:
-            order = np.argsort(-self._weights @ table, kind="stable")
-            shown, rest = sorted(order[: _MOST_LEVELS_SHOWN - 1]), order[_MOST_LEVELS_SHOWN - 1 :]
-            lines = [
-                *(lines[i] for i in shown),
-                (f"{label}: {len(rest):,} more levels", table[:, rest].sum(axis=1)),
-            ]
-        return [Line(text, "{:.3f}".format, [own]) for text, own in lines]
+        return mixed_table(self._weights, self._columns, self._moments, self._probabilities, whole=whole)
 
     def _text(self, *, whole: bool) -> str:
         size = f"{counted(len(self), 'component')} in {counted(self._d, 'column')}"
