@@ -81,6 +81,10 @@ def test_the_covariances_of_lognormal_and_plain_columns():
     assert_allclose(covs[2], [*(cov[2, :2] * sizes), 2], rtol=1e-10)
 
 
+def test_a_mean_that_overflows_is_infinite():
+    assert mean_and_variance(Bounds(0), np.zeros(1), np.array([100.0])) == (np.inf, np.inf)
+
+
 def test_a_value_outside_the_domain_is_named():
     with pytest.raises(ValueError, match=r"Row 11, column 'b' is 0, .* above 0"):
         forward_rows(np.array([[1.0, 2], [-1, 0]]), {1: transform_named("log")}, ("a", "b"), 10)

@@ -67,7 +67,7 @@ def mean_and_variance(transform: Transform | None, means: Floats, sds: Floats) -
         if isinstance(transform, Bounds) and transform.high - transform.low == math.inf:
             sign = 1 if transform.high == math.inf else -1
             variances = np.expm1(sds * sds) * np.exp(2 * sign * means + sds * sds)
-            return transform.inverse(means + sign * sds * sds / 2), variances
+            return transform._inverse(means + sign * sds * sds / 2), variances
         mean, variance = _integrated(transform, means.ravel(), sds.ravel())
     return mean.reshape(means.shape), variance.reshape(means.shape)
 
