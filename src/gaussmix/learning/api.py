@@ -1,0 +1,135 @@
+"""``learn``: from any table to a model of it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gaussmix._types import Column, Floats, Seed
+from gaussmix.backends.native import NativeBackend
+from gaussmix.backends.threads import single_threaded_blas
+from gaussmix.distributions import checks
+from gaussmix.errors import InputError, InputWarning, Note, warn
+from gaussmix.fitting.progress import ProgressOption, reporting
+from gaussmix.learning.assembling import assemble
+from gaussmix.learning.model import TableModel
+from gaussmix.learning.scope import Scope
+from gaussmix.learning.table.columns import TableColumn
+from gaussmix.learning.table.gathering import Gathered, Request, gather
+from gaussmix.learning.table.kinds import KINDS, LeftOut, describe
+from gaussmix.learning.table.origin import Origin
+from gaussmix.tables import positions
+from gaussmix.tables.columns import listing
+
+MOST_ROWS = 40_000
+MOST_COLUMNS = 1000
+_MOST_EFFORT = 100
+
+
+def learn(
+    table: Any,
+    *,
+    columns: Column | Iterable[Column] | None = None,
+    exclude: Column | Iterable[Column] = (),
+    kinds: Mapping[Any, str] | None = None,
+    sample_weight: Any = None,
+    effort: float = 1,
+    seed: Seed = 0,
+    threads: int | None = None,
+    progress: ProgressOption = None,
+) -> TableModel:
+    """Learn one model of a whole table, to impute, predict, find odd cells and draw new rows.
+
+    Args:
+        table: (n, d), with gaps or without. A pandas, polars or Arrow table, a dict of columns, an array,
+            a file's path, a Dask collection, or an iterable of chunks. It is read once.
+        columns: The columns to learn. None means all but identifiers, free text and empty ones.
+        exclude: Columns to leave out.
+        kinds: ``{column: kind}``, to overrule what is worked out: "continuous", "rounded", "count",
+            "boolean", "categorical", "date" or "ignore".
+        sample_weight: (n,) weights, or the name of a column of them.
+        effort: Multiplies the members that are added, and the 40,000 rows that are kept of a larger table.
+        seed: The same seed and table give the same model.
+        threads: The most threads for the passes over the rows.
+        progress: True for a bar, or a function that takes a ``Progress``.
+
+    >>> import gaussmix as gx
+    >>> model = gx.learn("examples/penguins.csv")
+    >>> model.kinds["species"], model.kinds["bill_length_mm"]
+    ('categorical', 'rounded')
+    >>> model.conditional("flipper_length_mm").probabilities([225], "species").round(1)
+    array([[0., 0., 1.]])
+    """
+    if isinstance(effort, bool) or not isinstance(effort, Real) or not 0 < effort <= _MOST_EFFORT:
+        raise InputError(f"The effort is {effort!r}.", "Make {effort} above 0 and at most 100.")
+    if not isinstance(kinds, Mapping | None) or any(kind not in KINDS for kind in (kinds or {}).values()):
+        raise InputError(f"The kinds are {kinds!r:.200}. Map each column to one of {listing(KINDS)}.")
+    rng, backend = checks.generator(seed), NativeBackend(threads)
+    request = Request(_listed(columns), _listed(exclude), sample_weight)
+    with reporting(progress) as report, single_threaded_blas():
+        # The rows are sampled by draws of their own, so that the chunks' sizes change nothing.
+        sampling = np.random.default_rng(rng.integers(2**63))
+        found = gather(table, request, max(1000, round(MOST_ROWS * effort)), sampling, report)
+        described, notes = _described(found, kinds or {}, columns is not None)
+        for note in [*found.notes, *notes]:
+            warn(note, InputWarning)
+        rows = np.column_stack([column.encode(found.cells[column.name]) for column in described])
+        rows, weights = _weighted(rows, found.weights)
+        ensemble = assemble(described, rows, weights, float(effort), rng, backend, report)
+    origin = Origin(tuple(found.source), found.container, found.n_rows, len(found.weights), (*found.notes, *notes))
+    return TableModel(Scope(ensemble, origin, list(range(len(described))), np.full(len(described), np.nan)))
+
+
+def _listed(columns: Any) -> Any:
+    return list(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else columns
+
+
+def _described(found: Gathered, kinds: Mapping[Any, str], asked: bool) -> tuple[list[TableColumn], list[Note]]:
+    places = positions(list(kinds), found.source, len(found.source))
+    chosen = {found.source[j]: kind for j, kind in zip(places, kinds.values(), strict=True)}
+    offered = {name: cells for name, cells in found.cells.items() if chosen.get(name) != "ignore"}
+    if len(offered) > MOST_COLUMNS:
+        raise InputError(
+            f"The table has {len(offered):,} columns, and learn takes at most {MOST_COLUMNS:,}.",
+            "Choose some with {columns}.",
+        )
+    described, left_out = [], dict[str, list[str]]()
+    for name, cells in offered.items():
+        try:
+            column = describe(name, cells, found.weights, chosen.get(name), asked)
+            described.append(replace(column, pandas_type=_kept_type(column, found.pandas_types[name])))
+        except LeftOut as reason:
+            left_out.setdefault(str(reason), []).append(name)
+    remedy = ["To keep a column, give its kind in {kinds}."]
+    notes = [
+        Note(f"Left out {listing(names)} ({why}).", *remedy * (why in ("identifier", "free text")), code="left out")
+        for why, names in left_out.items()
+    ]
+    if not described:
+        raise InputError(" ".join(["The table has no column to learn from.", *notes]))
+    return described, notes
+
+
+def _kept_type(column: TableColumn, pandas_type: str | None) -> str | None:
+    """Arrow's own conversion restores categories and times."""
+    return None if column.ordered is not None or column.dates else pandas_type
+
+
+def _weighted(rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The rows that have a value, with weights that average 1.
+
+    In a table of counts, such as a contingency table, each row stands for so many rows. Elsewhere it is
+    one observation whatever its weight, and to repeat it would be to learn it by heart.
+    """
+    used = ~np.isnan(rows).all(axis=1)
+    rows, weights = rows[used], weights[used]
+    if weights.max() > 1 and (weights == weights.round()).all():
+        combinations = math.prod(len(np.unique(column)) for column in rows.T)
+        if combinations <= 20 * len(rows) and len(np.unique(rows, axis=0)) == len(rows):
+            repeats = weights if weights.sum() <= MOST_ROWS else np.ceil(weights * MOST_ROWS / weights.sum())
+            rows, weights = (part.repeat(repeats.astype(np.intp), axis=0) for part in (rows, weights / repeats))
+    weights = weights / weights.max()
+    return rows, weights / weights.mean()

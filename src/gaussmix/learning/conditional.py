@@ -1,0 +1,112 @@
+"""Some columns of a learned table as a function of the others, for many rows."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from gaussmix._types import Column, Floats, Seed
+from gaussmix.distributions import checks
+from gaussmix.errors import require_memory
+from gaussmix.learning.ensemble import FOR_MEANS, FOR_TAILS
+from gaussmix.learning.forecasts import Forecast, LevelForecast
+from gaussmix.learning.scope import Scope
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+class TableConditional:
+    """The free columns given the others. Get one from ``model.conditional(given)``.
+
+    X is a table that has the given columns, or an (n, given) array. Its gaps are marginalised out.
+    Means and quantiles are of the ``numeric`` free columns, with dates as seconds since 1970.
+
+    >>> import gaussmix as gx
+    >>> model = gx.learn({"day": ["work", "rest"] * 50, "calls": [9, 0, 11, 1] * 25})
+    >>> model.conditional("day").quantile({"day": ["rest"]}, [0.1, 0.9])
+    array([[[0., 1.]]])
+    """
+
+    def __init__(self, scope: Scope, given: Column | Iterable[Column]) -> None:
+        self._given = scope._replace(shown=scope.positions(given))
+        if not self._given.shown:
+            raise ValueError("A conditional needs a given column. List at least one.")
+        self._free, self._ensemble = scope.without(self._given.shown), scope.ensemble
+
+    @property
+    def given(self) -> tuple[str, ...]:
+        """The given columns' names."""
+        return tuple(column.name for column in self._given.columns)
+
+    @property
+    def free(self) -> tuple[str, ...]:
+        """The other columns' names, in the model's order."""
+        return tuple(column.name for column in self._free.columns)
+
+    @property
+    def numeric(self) -> tuple[str, ...]:
+        """The free columns that do not hold text."""
+        return tuple(column.name for column in self._free.columns if column.is_numeric)
+
+    def _map(self, rows: Floats, compute: Callable[[Floats], Floats]) -> Floats:
+        return self._given.in_blocks(lambda part: compute(self._given.widened(part)), rows)
+
+    def _of_each(self, X: Any, least: float, ask: Callable[[Forecast | LevelForecast], Floats]) -> Floats:
+        ensemble, numeric = self._ensemble, self._free.positions(self.numeric)
+        if not numeric:
+            raise ValueError("No free column holds numbers. Ask for probabilities, or for predict.")
+
+        def answers(rows: Floats) -> Floats:
+            return np.stack(list(map(ask, ensemble.forecasts(rows, numeric, least).values())), axis=1)
+
+        return self._map(self._given.match(X).rows, answers)
+
+    def mean(self, X: Any) -> Floats:
+        """The expected value: (n, numeric). That of a count need not be whole; ``predict`` gives one that is."""
+        return self._of_each(X, FOR_MEANS, lambda forecast: forecast.mean())
+
+    def std(self, X: Any) -> Floats:
+        """The standard deviation: (n, numeric)."""
+        return self._of_each(X, FOR_TAILS, lambda forecast: forecast.std())
+
+    def quantile(self, X: Any, q: "ArrayLike") -> Floats:
+        """The quantiles of each column by itself, as values that it can hold: (n, numeric, len(q))."""
+        levels = checks.probabilities(q, "q").ravel()
+        return self._of_each(X, FOR_TAILS, lambda forecast: forecast.quantiles(levels))
+
+    def probabilities(self, X: Any, column: Column) -> Floats:
+        """Of a free column's levels, in the order of ``model.levels[column]``: (n, levels)."""
+        (j,) = self._free.positions([column])
+        if not self._ensemble.columns[j].levels:
+            raise ValueError(f"Column {column!r} has no levels. Ask for its quantiles, or learn it as 'categorical'.")
+        rows = self._given.match(X).rows
+        size = 8.0 * len(rows) * len(self._ensemble.columns[j].levels)
+        require_memory(size, "The result", "Take the rows a part at a time.")
+        return self._map(rows, lambda part: cast(LevelForecast, self._ensemble.forecasts(part, [j], FOR_TAILS)[j]).probabilities)
+
+    def predict(self, X: Any) -> Any:
+        """The free columns as a table like X, with the values that ``impute`` would give."""
+        frame, _, rows = self._given.match(X)
+        shown = self._free.shown
+        return frame.like(*self._free.decoded(self._map(rows, lambda part: self._ensemble.predicted(part, shown)[:, shown])))
+
+    def sample(self, X: Any, seed: Seed = None) -> Any:
+        """One draw of the free columns for each row, as a table like X."""
+        frame, _, rows = self._given.match(X)
+        drawn = self._ensemble.draw(self._given.widened(rows), checks.generator(seed))
+        return frame.like(*self._free.decoded(drawn[:, self._free.shown]))
+
+    def logpdf(self, X: Any, Y: Any) -> Floats:
+        """The log density of each row of Y, the free columns, given its row of X: (n,). Either may be one row."""
+        x, y = self._given.match(X).rows, self._free.match(Y, warns=False).rows
+        if len(x) != len(y) and 1 not in (len(x), len(y)):
+            raise ValueError(f"X has {len(x)} rows and Y has {len(y)}. Give as many of each, or one.")
+        n, a = len(y) if len(x) == 1 else len(x), x.shape[1]
+        both = np.hstack([np.broadcast_to(part, (n, part.shape[1])) for part in (x, y)])
+        return self._free.in_blocks(
+            lambda part: self._free.log_density(part[:, a:], self._given.widened(part[:, :a])), both
+        )
+
+    def __repr__(self) -> str:
+        return f"Conditional of {list(self.free)} given {list(self.given)}"

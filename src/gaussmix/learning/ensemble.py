@@ -1,0 +1,124 @@
+"""The average of the members, on rows of numbers. NaN is a gap, and −1 a level that is not known."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+from gaussmix._types import Floats, Mask
+from gaussmix.distributions.algebra.drawing import choose_components
+from gaussmix.learning.forecasts import Forecast, LevelForecast, Normals
+from gaussmix.learning.members import chain
+from gaussmix.learning.members.member import Member
+from gaussmix.learning.members.views import Seen, View
+from gaussmix.learning.table.columns import TableColumn
+
+# The least share of the likeliest component's that counts: for a mean, and for a tail.
+FOR_MEANS, FOR_TAILS = 1e-2, 1e-5
+_BLOCK_CELLS = 2**21
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """Members' conditionals are averaged, so that one view's high density cannot silence the others.
+
+    Attributes:
+        weights: (members,). Their weights in the density.
+        draw_weights: (members,). Their weights in draws.
+        column_weights: (columns, members). Their weights in what is said of one column.
+        reserve: The probability kept for rows unlike any seen. Their cells are independent, with Cauchy tails.
+    """
+
+    columns: Sequence[TableColumn]
+    members: Sequence[Member]
+    weights: Floats
+    draw_weights: Floats
+    column_weights: Floats
+    reserve: float
+
+    def blocks(self, n: int) -> list[slice]:
+        """Parts of the rows whose work arrays stay small."""
+        step = min(4096, max(16, 4 * _BLOCK_CELLS // max(member.means.size for member in self.members)))
+        return [slice(start, start + step) for start in range(0, n, step)]
+
+    def _by_view(self, rows: Floats, wanted: Mask) -> Iterator[tuple[View, Seen, list[int]]]:
+        for view in {id(member.view): member.view for member in self.members}.values():
+            if own := [i for i in np.flatnonzero(wanted).tolist() if self.members[i].view is view]:
+                yield view, view.see(rows), own
+
+    def forecasts(self, rows: Floats, columns: Sequence[int], least: float) -> dict[int, Forecast | LevelForecast]:
+        """Of some columns, each for the rows in which it is a gap."""
+        rows = rows[np.isnan(rows[:, columns]).any(axis=1)]
+        gaps = np.isnan(rows)
+        lines = {j: Forecast(self.columns[j], int(gaps[:, j].sum()), []) for j in columns if not self.columns[j].levels}
+        levels = {j: np.zeros((gaps[:, j].sum(), len(self.columns[j].levels))) for j in columns if j not in lines}
+        for view, seen, own in self._by_view(rows, self.column_weights[list(columns)].any(axis=0)):
+            terms: dict[int, list[Normals]] = {}
+            for i in own:
+                member, weights = self.members[i], self.column_weights[:, i]
+                parts = member.parts(seen, least)
+                for j in (j for j in columns if weights[j]):
+                    if j in lines:
+                        terms.setdefault(j, []).append(Normals.of(parts, view, j, gaps[:, j], weights[j]))
+                    else:
+                        found = member.class_probabilities(parts, j, gaps[:, j])
+                        levels[j] += weights[j] * chain.level_probabilities(view, j, found)
+            for j, listed in terms.items():
+                lines[j].views.append((view.scales[j], Normals(*map(np.concatenate, zip(*listed, strict=True)))))
+        return {j: lines[j] if j in lines else LevelForecast(self.columns[j], levels[j]) for j in columns}
+
+    def predicted(self, rows: Floats, columns: Sequence[int]) -> Floats:
+        """The rows, with the gaps of some columns set to the likeliest level or the value nearest the mean."""
+        filled, gaps = rows.copy(), np.isnan(rows)
+        for j, forecast in self.forecasts(rows, [j for j in columns if gaps[:, j].any()], FOR_MEANS).items():
+            filled[gaps[:, j], j] = forecast.best()
+        return filled
+
+    def log_density(self, rows: Floats, given: Floats) -> Floats:
+        """Of the cells of ``rows`` given those of ``given``."""
+        possible = np.all([c.is_possible(x) for c, x in zip(self.columns, rows.T, strict=True)], axis=0)
+        terms = np.full((len(self.members) + 1, len(rows)), -np.inf)
+        terms[-1] = math.log(self.reserve) + sum(map(self._reserved, self.columns, rows.T))
+        for i in np.flatnonzero(self.weights * possible.any()).tolist():
+            logs = chain.log_density(self.members[i], rows[possible], given[possible])
+            terms[i, possible] = math.log(self.weights[i] * (1 - self.reserve)) + logs
+        return np.where(np.isnan(rows).all(axis=1), 0.0, logsumexp(terms, axis=0))
+
+    def _reserved(self, column: TableColumn, x: Floats) -> Floats:
+        if column.levels:
+            unknown = min(10 * self.reserve, 0.1)
+            shares = np.append(np.multiply(column.shares, 1 - unknown), unknown)
+            logs = np.log(shares)[np.nan_to_num(x).astype(np.intp)]
+        else:
+            spread = max(column.spread, 2 * column.step)
+            logs = np.log(spread / np.pi) - 2 * np.log(np.hypot(spread, x - column.centre))
+            logs += math.log(column.step) - column.log_unit if column.step else 0
+        return np.where(np.isnan(x), 0.0, logs)
+
+    def tail_probabilities(self, rows: Floats, j: int) -> Floats:
+        """Of one column's cells, each given the rest of its row. For a level, that of all levels no likelier."""
+        column, seen = self.columns[j], ~np.isnan(rows[:, j])
+        x, others, found = rows[seen, j], rows[seen], np.full(len(rows), np.nan)
+        others[:, j] = np.nan
+        if not seen.any():
+            return found
+        tails = self.forecasts(others, [j], FOR_TAILS)[j].tails(x)
+        if column.levels:
+            reserved = np.where(x < 0, self.reserve, np.array(column.shares)[x.astype(np.intp)])
+        else:
+            reserved = np.arctan2(column.spread, np.abs(x - column.centre)) * 2 / np.pi
+        # A wild cell makes its neighbours look impossible too. The reserve then shows which one it is.
+        possible = column.is_possible(x)
+        found[seen] = np.minimum(possible * tails + self.reserve * reserved * np.where(possible, 1, self.reserve), 1)
+        return found
+
+    def draw(self, given: Floats, rng: np.random.Generator) -> Floats:
+        """The rows, with every gap drawn."""
+        rows, chosen = given.copy(), choose_components(self.draw_weights, rng.random(len(given)))
+        for i in np.unique(chosen).tolist():
+            own = np.flatnonzero(chosen == i)
+            for block in self.blocks(len(own)):
+                rows[own[block]] = chain.draw(self.members[i], given[own[block]], rng)
+        return rows

@@ -1,0 +1,132 @@
+"""What several members say of one numeric column in many rows: a mixture of normals on each view's scale."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from gaussmix._types import Floats, Ints, Mask
+from gaussmix.distributions.algebra.cells import level_tails
+from gaussmix.distributions.algebra.roots import find_roots
+from gaussmix.distributions.algebra.univariate import Univariate
+from gaussmix.learning.members.member import Parts
+from gaussmix.learning.members.scales import Scale
+from gaussmix.learning.members.views import View
+from gaussmix.learning.table.columns import TableColumn
+
+_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
+
+
+class Normals(NamedTuple):
+    """Normal distributions of a coordinate, each with its row and its share of that row's forecast."""
+
+    rows: Ints
+    shares: Floats
+    means: Floats
+    sds: Floats
+
+    @staticmethod
+    def of(parts: Parts, view: View, j: int, wanted: Mask, weight: float = 1.0) -> "Normals":
+        """For the ``wanted`` rows, which are numbered among themselves."""
+        own, at = np.flatnonzero(wanted[parts.rows]), view.spans[j].start
+        rows = (wanted.cumsum() - 1)[parts.rows[own]]
+        return Normals(rows, weight * parts.shares[own], parts.means[own, at], np.sqrt(parts.variances[own, at]))
+
+    def below(self, z: Floats, n: int) -> Floats:
+        """The share below each of (n, points) coordinates."""
+        shares = self.shares[:, None] * ndtr((z[self.rows] - self.means[:, None]) / self.sds[:, None])
+        return np.column_stack([np.bincount(self.rows, column, n) for column in shares.T])
+
+    def dense(self, n: int) -> Univariate:
+        order = self.rows.argsort(kind="stable")
+        rows = self.rows[order]
+        at = np.arange(len(rows)) - rows.searchsorted(rows), rows
+        weights, means, sds = (np.full((at[0].max() + 1, n), fill) for fill in (0.0, 0.0, 1.0))
+        weights[at], means[at], sds[at] = self.shares[order], self.means[order], self.sds[order]
+        return Univariate(weights, means, sds)
+
+
+class Forecast(NamedTuple):
+    column: TableColumn
+    n: int
+    views: list[tuple[Scale, Normals]]
+
+    def _expected(self, power: int, about: Floats) -> Floats:
+        total = np.zeros(self.n)
+        for scale, normals in self.views:
+            x = scale.inverse(normals.means[:, None] + normals.sds[:, None] * _NODES)
+            x = np.clip(x, self.column.low, self.column.high) - about[normals.rows, None]
+            total += np.bincount(normals.rows, normals.shares * (x**power @ _NODE_WEIGHTS), self.n)
+        return total / np.sqrt(2 * np.pi)
+
+    def mean(self) -> Floats:
+        centre = np.full(self.n, self.column.centre)
+        return np.clip(centre + self._expected(1, centre), self.column.low, self.column.high)
+
+    def std(self) -> Floats:
+        return np.sqrt(self._expected(2, self.mean()))
+
+    def best(self) -> Floats:
+        return self.column.snapped(self.mean())
+
+    def tails(self, x: Floats) -> Floats:
+        """Twice the smaller of the probabilities of at most x, and of at least x."""
+        lower, upper = self.column.edges(x[:, None])
+        at_most = sum(normals.below(scale.forward(upper), self.n) for scale, normals in self.views)
+        at_least = sum(
+            normals._replace(means=-normals.means).below(-scale.forward(lower), self.n)
+            for scale, normals in self.views
+        )
+        at_most = np.where(x >= self.column.high, 1, np.ravel(at_most))
+        return 2 * np.minimum(at_most, np.where(x <= self.column.low, 1, np.ravel(at_least)))
+
+    def quantiles(self, levels: Floats) -> Floats:
+        """(n, levels), as values that the column can hold."""
+        views = [(scale, normals.dense(self.n)) for scale, normals in self.views]
+        found = [self._quantile(views, level) if 0 < level < 1 else None for level in levels.tolist()]
+        ends = [np.full(self.n, self.column.high if level else self.column.low) for level in levels]
+        return np.column_stack([end if x is None else x for x, end in zip(found, ends, strict=True)])
+
+    def _quantile(self, views: list[tuple[Scale, Univariate]], level: float) -> Floats:
+        def probe(x: Floats, which: Ints | None) -> tuple[Floats, Floats]:
+            excess, density = np.full(len(x), -level), np.zeros(len(x))
+            for scale, mixtures in views:
+                passed, tails, height, _ = mixtures.take(which)._sums(scale.forward(x))
+                excess += passed - tails
+                density += height * scale.slope(x)
+            return excess, -excess * np.sqrt(2 * np.pi) / density
+
+        # The quantile of an average lies between those of its terms.
+        own = np.array(
+            [
+                scale.inverse(mixtures._replace(weights=mixtures.weights / mixtures.weights.sum(axis=0)).quantile(level))
+                for scale, mixtures in views
+            ]
+        )
+        enough = np.full(self.n, 1e-10 * self.column.spread)
+        return self.column.snapped(find_roots(probe, own.min(axis=0), own.max(axis=0), own.mean(axis=0), enough))
+
+
+class LevelForecast(NamedTuple):
+    """The same answers from the (n, levels) probabilities of a column's levels. Moments need numeric ones."""
+
+    column: TableColumn
+    probabilities: Floats
+
+    def best(self) -> Floats:
+        return self.probabilities.argmax(axis=1).astype(float)
+
+    def tails(self, x: Floats) -> Floats:
+        return np.nan_to_num(level_tails(self.probabilities, x.astype(np.intp)))
+
+    def mean(self) -> Floats:
+        return self.probabilities @ np.array(self.column.levels, float)
+
+    def std(self) -> Floats:
+        squares = np.square(np.array(self.column.levels) - self.mean()[:, None])
+        return np.sqrt((self.probabilities * squares).sum(axis=1))
+
+    def quantiles(self, levels: Floats) -> Floats:
+        # Numeric levels ascend.
+        passed = self.probabilities.cumsum(axis=1)[:, :-1, None] < levels
+        return np.array(self.column.levels, float)[passed.sum(axis=1)]

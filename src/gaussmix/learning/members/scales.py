@@ -1,0 +1,142 @@
+"""Increasing maps from a column's values to a coordinate of about unit spread, straight between knots."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from gaussmix._types import Floats
+from gaussmix.learning.table.columns import TableColumn
+
+# Farther than this, a coordinate says nothing more, and its square must not overflow.
+_FARTHEST = 1e4
+_LOG_KNOTS = 200
+# Logs suit a column with this much skew, and enough values to make a tail of.
+_SKEWED, _MANY_VALUES = 0.7, 30
+_SPIKE_WIDTH = 0.06
+_MOST_HEAPS = 256
+# A value keeps to itself the rows that it has beyond one of these. No single row can make a heap.
+_DISCOUNTS = (np.inf, 30.0, 8.0, 3.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Knots in the column's units, ``x``, and their coordinates, ``z``. Both rise strictly."""
+
+    x: Floats
+    z: Floats
+
+    @cached_property
+    def _continued(self) -> tuple[Floats, Floats]:
+        """With the outermost pieces carried on."""
+        x, z = self.x, self.z
+        left, right = _FARTHEST / self._slopes[[0, -1]]
+        return np.r_[x[0] - left, x, x[-1] + right], np.r_[z[0] - _FARTHEST, z, z[-1] + _FARTHEST]
+
+    @cached_property
+    def _slopes(self) -> Floats:
+        return np.diff(self.z) / np.diff(self.x)
+
+    def forward(self, x: Floats) -> Floats:
+        return np.interp(x, *self._continued)
+
+    def inverse(self, z: Floats) -> Floats:
+        return np.interp(z, *self._continued[::-1])
+
+    def slope(self, x: Floats) -> Floats:
+        return self._slopes[self.x[1:-1].searchsorted(x)]
+
+
+class Tally(NamedTuple):
+    """A column's distinct values, ascending, and the weight of each."""
+
+    column: TableColumn
+    values: Floats
+    counts: Floats
+
+    @staticmethod
+    def of(column: TableColumn, x: Floats, weights: Floats) -> "Tally":
+        seen = ~np.isnan(x)
+        values, places = np.unique(column.snapped(x[seen]), return_inverse=True)
+        return Tally(column, values, np.bincount(places, weights[seen]))
+
+    def _standardised(self, knots: Floats, heights: Floats) -> Scale:
+        z = np.interp(self.values, knots, heights)
+        mean = np.average(z, weights=self.counts)
+        size = np.abs(z - mean).max() or 1.0
+        sd = size * np.sqrt(np.average(np.square((z - mean) / size), weights=self.counts)) or 1.0
+        return Scale(knots, (heights - mean) / sd)
+
+    def raw(self) -> Scale:
+        ends = np.array([self.values[0], max(self.values[-1], self.values[0] + self.column.spread)])
+        return self._standardised(ends, ends - ends[0])
+
+    @property
+    def is_skewed(self) -> bool:
+        skew = np.average(self.raw().forward(self.values) ** 3, weights=self.counts)
+        long = len(self.values) >= _MANY_VALUES
+        return bool(long and skew > _SKEWED and self.values[0] >= 0 and not self.column.dates)
+
+    def with_spikes(self, scale: Scale) -> Scale:
+        """Widen the spikes' cells, so that a component can lie wholly inside one."""
+        lower, upper = self.column.edges(np.array(self.column.spikes))
+        lacking = _SPIKE_WIDTH - (scale.forward(upper) - scale.forward(lower))
+        if not (narrow := lacking > 0).any():
+            return scale
+        edges = np.column_stack([lower, upper])[narrow].ravel()
+        x = np.unique(np.r_[scale.x, edges, edges[0] - self.column.spread, edges[-1] + self.column.spread])
+        return _rising(x, scale.forward(x) + np.interp(x, edges, np.r_[0, lacking[narrow].cumsum()].repeat(2)[1:-1]))
+
+    def log(self) -> Scale:
+        """Where there are zeros, a small value is added first."""
+        values, positive = self.values, self.values > 0
+        running = self.counts[positive].cumsum()
+        shift = 0.0 if positive.all() else values[positive][running.searchsorted(0.1 * running[-1])]
+        knots = np.geomspace((values[0] + shift) * 0.8, (values[-1] + shift) * 1.25, _LOG_KNOTS)
+        knots = np.unique(knots - shift)
+        return self._standardised(knots, np.log(knots + shift))
+
+    def scores(self) -> Scale:
+        """Normal scores of a smooth distribution, plus heaps at the values that are too common for it."""
+        column, values, counts, n = self.column, self.values, self.counts, self.counts.sum()
+        lower, upper = column.edges(values)
+        spikes = np.isin(values, column.spikes)
+        may_heap = column.is_discrete(values) & (counts >= np.sort(counts)[-_MOST_HEAPS:][0])
+        best = -np.inf
+        for discount in _DISCOUNTS if column.step else _DISCOUNTS[:1]:
+            tried = np.maximum(counts - np.where(spikes, 1.0, discount), 0) * may_heap
+            curve = self._smooth(counts - tried)
+            cells = (ndtr(curve.forward(upper)) - ndtr(curve.forward(lower))) * (n - tried.sum())
+            left_out = counts @ np.log(np.maximum(tried - 1, 0) + cells + 1e-12)
+            if left_out > best:
+                best, heaps, smooth = left_out + 1, tried, curve
+        heaped = heaps > 0
+        edges = np.column_stack([lower[heaped], upper[heaped]]).ravel()
+        knots = np.unique(np.r_[smooth.x, edges])
+        knots = knots[np.r_[True, np.diff(knots) > 1e-3 * column.half]]
+        below = ndtr(smooth.forward(knots)) * (n - heaps.sum())
+        if heaped.any():
+            below += np.interp(knots, edges, np.r_[0, heaps[heaped].cumsum()].repeat(2)[1:-1])
+        # A little of the raw scale keeps the map rising where the distribution is flat to all digits.
+        z = ndtri((below + 0.25) / (n + 0.5)) + 1e-3 * self.raw().forward(knots)
+        inner = np.interp([z[0] + 1, z[-1] - 1], z, knots)
+        reach = np.maximum(np.abs(knots[[0, -1]] - inner), 0.1 * column.spread)
+        return _rising(np.r_[knots[0] - reach[0], knots, knots[-1] + reach[1]], np.r_[z[0] - 1, z, z[-1] + 1])
+
+    def _smooth(self, counts: Floats) -> Scale:
+        n = counts.sum()
+        probits = ndtri(np.clip((counts.cumsum() - counts / 2) / n, 1e-9, 1 - 1e-9))
+        z = np.linspace(probits[0], probits[-1], round(1 + 1.2 * max(n, 1) ** (1 / 3)))
+        x = np.interp(z, probits, self.values)
+        return _rising(x, z) if z[-1] > z[0] else self.raw()
+
+
+def _rising(x: Floats, z: Floats) -> Scale:
+    kept = np.r_[True, (x[1:] > np.maximum.accumulate(x)[:-1]) & (z[1:] > np.maximum.accumulate(z)[:-1])]
+    return Scale(x[kept], z[kept])
+
+
+def blend(scores: Scale, raw: Scale) -> Scale:
+    return _rising(scores.x, (scores.z + raw.forward(scores.x)) / 2)

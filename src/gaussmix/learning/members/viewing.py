@@ -1,0 +1,131 @@
+"""Making the views of a table. No one view suits every table, or every column of one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Floats
+from gaussmix.learning.members.scales import Scale, Tally, blend
+from gaussmix.learning.members.views import Coding, View
+from gaussmix.learning.table.columns import TableColumn
+
+_MOST_CLASSES = 64
+_MOST_COORDINATES = 7
+# Levels that the other columns cannot tell apart are moved apart at random by this much.
+_SCATTER = 0.3
+# Columns are related exactly where a combination of them, standardised, has less variance than this.
+_EXACT = 1e-4
+_SPARE_ROWS = 10
+
+
+class Relations(NamedTuple):
+    """Combinations of columns that hardly vary, on the raw or the log scale.
+
+    Attributes:
+        normals: (columns, r). Orthonormal weights on the columns' coordinates.
+        offsets, variances: (r,). The mean and the variance of each combination.
+    """
+
+    normals: Floats
+    offsets: Floats
+    variances: Floats
+
+    @property
+    def columns(self) -> list[int]:
+        return np.flatnonzero(self.normals.any(axis=1)).tolist()
+
+
+def make_views(
+    columns: Sequence[TableColumn], rows: Floats, weights: Floats, rng: np.random.Generator
+) -> tuple[list[View], Relations]:
+    """Related columns keep, in every view, the scale on which their relation is straight."""
+    tallies = {j: Tally.of(c, rows[:, j], weights) for j, c in enumerate(columns) if not c.levels}
+    raw, scores = {j: t.raw() for j, t in tallies.items()}, {j: t.scores() for j, t in tallies.items()}
+    sums = _relations(rows, raw)
+    logs = {j: t.log() for j, t in tallies.items() if t.values[0] > 0 and j not in sums.columns}
+    products = _relations(rows, {j: scale for j, scale in logs.items() if np.ptp(scale.x) > 2 * scale.x[0]})
+    kept = {j: raw[j] for j in sums.columns} | {j: logs[j] for j in products.columns}
+    choices = {
+        "blend": {j: blend(scores[j], raw[j]) for j in tallies},
+        "scores": scores,
+        "log": {j: t.with_spikes(t.log() if t.is_skewed else raw[j]) for j, t in tallies.items()},
+        "raw": {j: t.with_spikes(raw[j]) for j, t in tallies.items()},
+    }
+    if not any(t.is_skewed for j, t in tallies.items() if j not in kept):
+        del choices["log"]
+    if len(kept) == len(tallies):
+        choices = {"raw": raw}
+    # A total is drawn after its parts, so that their bounds hold.
+    last = sorted(kept, key=lambda j: (np.ptp(tallies[j].values), tallies[j].values[-1]))
+    order = [j for j in range(len(columns)) if j not in tallies] + [j for j in tallies if j not in kept] + last
+    profiles = _profiles(columns, rows, scores)
+    views = []
+    for name, scales in choices.items():
+        maps = [(scales | kept).get(j) or _coding(c, profiles.get(j), rng) for j, c in enumerate(columns)]
+        views.append(View(name, columns, maps, order))
+    return views, Relations(*(np.concatenate(pair, axis=-1) for pair in zip(sums, products, strict=True)))
+
+
+def _relations(rows: Floats, scales: dict[int, Scale]) -> Relations:
+    places, none = list(scales), Relations(np.zeros((rows.shape[1], 0)), np.zeros(0), np.zeros(0))
+    complete = rows[~np.isnan(rows[:, places]).any(axis=1)]
+    if len(places) < 2 or len(complete) < len(places) + _SPARE_ROWS:
+        return none
+    z = np.column_stack([scale.forward(complete[:, j]) for j, scale in scales.items()])
+    # A column that is nearly always one value fits any relation by accident.
+    lively = np.flatnonzero((z != np.median(z, axis=0)).sum(axis=0) >= _SPARE_ROWS)
+    if len(lively) < 2 or len(np.unique(z[:2000], axis=0)) < len(lively) + _SPARE_ROWS // 2:
+        return none
+    variances, normals = np.linalg.eigh(np.cov(z[:, lively].T))
+    flat = variances < _EXACT
+    involved = lively[(np.square(normals[:, flat]) > np.maximum(variances[flat], 1e-13)).any(axis=1)]
+    if len(involved) < 2:
+        return none
+    variances, normals = np.linalg.eigh(np.cov(z[:, involved].T))
+    flat = variances < _EXACT
+    spread_out = np.zeros((rows.shape[1], flat.sum()))
+    spread_out[np.array(places)[involved]] = normals[:, flat]
+    return Relations(spread_out, z[:, involved].mean(axis=0) @ normals[:, flat], np.abs(variances[flat]))
+
+
+def _classes(column: TableColumn) -> np.ndarray:
+    ranks = np.argsort(np.argsort(-np.array(column.shares), kind="stable"))
+    return np.minimum(ranks, _MOST_CLASSES - 1)
+
+
+def _profiles(columns: Sequence[TableColumn], rows: Floats, scores: dict[int, Scale]) -> dict[int, Floats]:
+    """For each column of many levels, where its classes lie along the directions in which they differ most."""
+    many = [j for j, column in enumerate(columns) if len(column.levels) > _MOST_COORDINATES + 1]
+    if not many:
+        return {}
+    features = [
+        np.nan_to_num(scores[j].forward(rows[:, j, None]))
+        if j in scores
+        else 2.0 * (rows[:, j, None] == np.argsort(column.shares)[-3:])
+        for j, column in enumerate(columns)
+    ]
+    profiles = {}
+    for j in many:
+        seen = rows[:, j] >= 0
+        classes = _classes(columns[j])[rows[seen, j].astype(np.intp)]
+        others = np.hstack([*features[:j], *features[j + 1 :], np.zeros((len(rows), 1))])[seen]
+        counts = np.bincount(classes, minlength=min(len(columns[j].levels), _MOST_CLASSES))
+        means = np.zeros((len(counts), others.shape[1]))
+        np.add.at(means, classes, others - others.mean(axis=0))
+        means /= counts[:, None] + 2
+        axes = np.linalg.svd(means * np.sqrt(counts[:, None]), full_matrices=False)[2][:_MOST_COORDINATES]
+        places = means @ axes.T
+        profiles[j] = np.zeros((len(counts), _MOST_COORDINATES))
+        profiles[j][:, : len(axes)] = places / (np.sqrt(counts @ places**2 / counts.sum()) + 1e-9)
+    return profiles
+
+
+def _coding(column: TableColumn, profile: Floats | None, rng: np.random.Generator) -> Coding:
+    """A few levels are the corners of a simplex with sides of 1. Many keep about that far apart."""
+    if profile is not None:
+        points = (profile + _SCATTER * rng.standard_normal(profile.shape)) / np.sqrt(_MOST_COORDINATES + 1)
+        return Coding(_classes(column), points)
+    n = len(column.levels)
+    corners = np.linalg.qr(np.eye(n) - 1 / n)[0][:, : n - 1] / np.sqrt(2) if n > 1 else np.zeros((1, 1))
+    return Coding(np.arange(n), corners)

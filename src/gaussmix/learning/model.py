@@ -1,0 +1,171 @@
+"""The model that ``learn`` returns: tables in, tables out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from gaussmix._types import Column, Floats, Seed
+from gaussmix.distributions import checks
+from gaussmix.distributions.model import Model, row_wise
+from gaussmix.distributions.record import Fields
+from gaussmix.errors import require_memory
+from gaussmix.learning import record, summary
+from gaussmix.learning.conditional import TableConditional
+from gaussmix.learning.ensemble import Ensemble
+from gaussmix.learning.scope import Scope
+from gaussmix.learning.table.columns import TableColumn
+from gaussmix.learning.table.frames import CONTAINERS, as_cells, build
+from gaussmix.learning.table.origin import Matched, Origin
+from gaussmix.tables.columns import listing
+
+
+class TableModel(Model):
+    """A distribution over the rows of a table, with each column in its own type. Get one from :func:`learn`.
+
+    X is a table with the model's columns, and any others. Its gaps are marginalised out.
+
+    >>> import gaussmix as gx
+    >>> model = gx.learn({"day": ["work", "rest"] * 50, "calls": [9, 0, 11, 1] * 25})
+    >>> model.impute({"day": [None], "calls": [10]})["day"].tolist()
+    ['work']
+    """
+
+    _scope: Scope
+
+    def __init__(self, scope: Scope) -> None:
+        names = tuple(column.name for column in scope.columns)
+        vars(self).update(_scope=scope, _names=names, _d=len(names))
+
+    @property
+    def _columns(self) -> Sequence[TableColumn]:
+        return self._scope.columns
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """Each column's kind. ``summary`` adds its bounds and spikes."""
+        return {column.name: column.kind for column in self._columns}
+
+    @property
+    def levels(self) -> dict[Column, tuple[Any, ...]]:
+        """The values of each categorical, boolean or constant column, in the order of their probabilities."""
+        return {c.name: tuple(c.level_cells.to_pylist()) for c in self._columns if c.levels}
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was assumed or left out, a sentence each."""
+        return self._scope.origin.notes
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows the learned table had."""
+        return self._scope.origin.n_rows
+
+    @row_wise
+    def logpdf(self, X: Any) -> Any:
+        """The log density of each row: (n,). Levels, counts and spikes have probabilities.
+
+        The lower it is, the odder the row. Compare rows that have the same gaps.
+        """
+        scope = self._scope
+        rows = scope.match(X, warns=False).rows
+        return scope.in_blocks(lambda part: scope.log_density(part, scope.given(len(part))), rows)
+
+    @row_wise
+    def explain(self, X: Any) -> Any:
+        """Each cell's two-sided tail probability given its row's other cells, as an (n, d) table like X.
+
+        A level gets the probability of all the levels that are no likelier, and a gap gets NaN.
+        """
+        scope = self._scope
+        frame, _, rows = scope.match(X, warns=False)
+
+        def tails(part: Floats) -> Floats:
+            whole = scope.widened(part)
+            return np.column_stack([scope.ensemble.tail_probabilities(whole, j) for j in scope.shown])
+
+        found = scope.in_blocks(tails, rows)
+        return frame.like({c.name: as_cells(own) for c, own in zip(self._columns, found.T, strict=True)})
+
+    @row_wise
+    def impute(self, X: Any, draws: int | None = None, seed: Seed = None) -> Any:
+        """Return a copy of X with its gaps filled, and all else as it was.
+
+        A gap gets its likeliest level, or the value nearest its conditional mean that the column can hold.
+        With ``draws``, returns a list of that many tables whose gaps are drawn at random.
+        """
+        scope = self._scope
+        matched = scope.match(X)
+        rows, gappy = matched.rows, np.isnan(matched.rows).any(axis=1)
+        if draws is None:
+            return self._filled(matched, scope.in_blocks(scope.predicted, rows[gappy]))
+        draws, rng = checks.count(draws, "draws", 1), checks.generator(seed)
+        require_memory(8.0 * draws * (rows.size + 100), f"{draws:,} completed tables", "Ask for fewer draws.")
+        return [self._filled(matched, scope.draw(rows[gappy], rng)) for _ in range(draws)]
+
+    def _filled(self, matched: Matched, completed: Floats) -> Any:
+        """``completed`` has only the rows with gaps."""
+        gaps = np.isnan(matched.rows)
+        among = gaps[gaps.any(axis=1)]
+        return matched.frame.filled(
+            {
+                matched.places[j]: (np.flatnonzero(gaps[:, j]), column.decode(completed[among[:, j], j]))
+                for j, column in enumerate(self._columns)
+                if among[:, j].any()
+            }
+        )
+
+    def sample(self, n: int, seed: Seed = None, *, frame: str | None = None) -> Any:
+        """Draw n valid rows, as the kind of table that was learned. They carry no guarantee of privacy.
+
+        ``frame`` asks for another kind: "pandas", "polars", "arrow", "numpy" or "dict".
+        """
+        scope, n = self._scope, checks.count(n, "n")
+        if frame not in (None, *CONTAINERS):
+            raise ValueError(f"frame is {frame!r}. Make it one of {listing(CONTAINERS)}.")
+        require_memory(40.0 * n * len(scope.known), f"A sample of {n:,} rows", "Draw it a part at a time.")
+        rows = scope.draw(np.full((n, self._d), np.nan), checks.generator(seed))
+        return build(frame or scope.origin.container, *scope.decoded(rows))
+
+    def marginal(self, columns: Column | Iterable[Column]) -> TableModel:
+        """The model of some columns, in the order asked for."""
+        if not (kept := self._scope.positions(columns)):
+            raise ValueError("A marginal needs a column. List at least one.")
+        return TableModel(self._scope._replace(shown=kept))
+
+    def condition(self, values: Mapping[Any, Any]) -> TableModel:
+        """The model of the other columns given ``{column: value}``. A value of None or NaN is unknown."""
+        if not hasattr(values, "items"):
+            raise ValueError(
+                f"condition takes a dict such as {{'age': 40}}, not {values!r:.80}. For many rows, use conditional."
+            )
+        scope, known = self._scope, self._scope.known.copy()
+        pairs = list(values.items())
+        given = scope.positions([column for column, _ in pairs])
+        for j, (_, value) in zip(given, pairs, strict=True):
+            column = scope.ensemble.columns[j]
+            if np.ndim(value):
+                raise ValueError(f"Column {column.name!r} needs one value. For many rows, use conditional.")
+            known[j] = column.encode(as_cells([value]))[0]
+            if column.levels and known[j] < 0:
+                levels = listing(column.level_cells.to_pylist())
+                raise ValueError(f"Column {column.name!r} has no level {value!r}. Give one of {levels}.")
+        return TableModel(scope.without(given)._replace(known=known))
+
+    def conditional(self, given: Column | Iterable[Column]) -> TableConditional:
+        """The other columns as a function of these, for many rows."""
+        return TableConditional(self._scope, given)
+
+    def _text(self, *, whole: bool) -> str:
+        if whole:
+            return summary.as_text(self._scope)
+        return f"TableModel of {listing(self._names or ())}, learned from {self.n_rows:,} rows"
+
+    def _record(self) -> Fields:
+        return record.of_scope(self._scope)
+
+    @classmethod
+    def _from_record(cls, fields: Fields) -> Self:
+        return cls(record.scope_of(fields))

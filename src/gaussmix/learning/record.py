@@ -1,0 +1,136 @@
+"""A learned model as a record of plain values and arrays, and back, with every field checked."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from gaussmix._types import Floats
+from gaussmix.distributions.record import Fields, numbers, only
+from gaussmix.learning.ensemble import Ensemble
+from gaussmix.learning.members.member import Member
+from gaussmix.learning.members.scales import Scale
+from gaussmix.learning.members.views import Coding, View
+from gaussmix.learning.scope import Scope
+from gaussmix.learning.table.columns import TableColumn
+from gaussmix.learning.table.frames import CONTAINERS
+from gaussmix.learning.table.origin import Origin
+from gaussmix.tables import checked_names
+
+_KEYS = ("names", "given", "table", "columns", "order", "reserve", "weights", "draw_weights", "column_weights", "views", "members")
+
+
+def of_scope(scope: Scope) -> Fields:
+    ensemble = scope.ensemble
+    views = {member.view.name: member.view for member in ensemble.members}
+    upper = np.triu_indices(ensemble.members[0].means.shape[1])
+    return {
+        "version": 2,
+        "kind": "table",
+        "names": [column.name for column in scope.columns],
+        "given": {c.name: x for c, x in zip(ensemble.columns, scope.known.tolist(), strict=True) if x == x},
+        "table": scope.origin._asdict(),
+        "columns": [
+            {key: value for key, value in asdict(column).items() if value not in (None, (), -math.inf, math.inf)}
+            for column in ensemble.columns
+        ],
+        "order": list(ensemble.members[0].view.order),
+        "reserve": ensemble.reserve,
+        "weights": ensemble.weights,
+        "draw_weights": ensemble.draw_weights,
+        "column_weights": ensemble.column_weights,
+        "views": {name: [asdict(own) for own in view.maps] for name, view in views.items()},
+        "members": [
+            {
+                "view": member.view.name,
+                "weights": member.weights,
+                "means": member.means,
+                "factors": member.factors[:, *upper],
+                "shares": list(member.shares.values()),
+            }
+            for member in ensemble.members
+        ],
+    }
+
+
+def _require(condition: Any, what: str) -> None:
+    if not condition:
+        raise ValueError(f"{what} is not as `save` wrote it. Undo any edit.")
+
+
+def _shares(fields: Fields, key: str, shape: tuple[int, ...], least: float = 0.0) -> Floats:
+    found = numbers(fields, key, shape)
+    _require((found >= least).all() and np.allclose(found.sum(axis=-1), 1), key)
+    return found
+
+
+def scope_of(fields: Fields) -> Scope:
+    only(fields, _KEYS)
+    try:
+        return _scope(fields)
+    except (KeyError, TypeError, AttributeError, IndexError, OverflowError) as error:
+        raise ValueError(f"A field is absent or of the wrong type ({error!r:.100}). Undo any edit.") from None
+
+
+def _scope(fields: Fields) -> Scope:
+    columns = [_column(own) for own in fields["columns"]]
+    names = list(checked_names([column.name for column in columns], len(columns)) or ())
+    order = fields["order"]
+    of_levels = [bool(columns[j].levels) for j in order]
+    _require(sorted(order) == list(range(len(columns))) and of_levels == sorted(of_levels, reverse=True), "order")
+    views = {
+        name: View(name, columns, [_map(*pair) for pair in zip(maps, columns, strict=True)], order)
+        for name, maps in fields["views"].items()
+    }
+    members = [_member(own, views[own["view"]]) for own in fields["members"]]
+    _require(0 < fields["reserve"] < 1, "reserve")
+    weights, in_draws = (_shares(fields, key, (len(members),)) for key in ("weights", "draw_weights"))
+    by_column = _shares(fields, "column_weights", (len(columns), len(members)))
+    origin = Origin(**fields["table"])
+    origin = origin._replace(names=tuple(map(str, origin.names)), notes=tuple(map(str, origin.notes)))
+    _require(origin.container in CONTAINERS and type(origin.n_rows) is type(origin.n_used) is int, "table")
+    shown, given = fields["names"], fields["given"]
+    _require(shown and len({*shown, *given} & set(names)) == len(shown) + len(given), "names")
+    known = np.array([given.get(name, np.nan) for name in names], float)
+    for column, x in zip(columns, known, strict=True):
+        _require(np.isnan(x) or (x in range(len(column.levels)) if column.levels else np.isfinite(x)), "given")
+    ensemble = Ensemble(columns, members, weights, in_draws, by_column, fields["reserve"])
+    return Scope(ensemble, origin, [names.index(name) for name in shown], known)
+
+
+def _column(fields: Fields) -> TableColumn:
+    column = TableColumn(**{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()})
+    what = f"Column {column.name!r:.80}"
+    _require(isinstance(column.kind, str) and column.arrow_type is not None, what)
+    if column.levels:
+        _shares(fields, "shares", (len(set(column.levels)),), 1e-320)
+        _require(len(column.level_cells) == len(column.shares), what)
+    finite = np.isfinite([column.step, column.origin, column.centre, column.spread, *column.spikes]).all()
+    _require(finite and column.step >= 0 and column.spread > 0 and column.low < column.high, what)
+    return column
+
+
+def _map(fields: Fields, column: TableColumn) -> Scale | Coding:
+    what = f"The view of column {column.name!r:.80}"
+    if column.levels:
+        classes, points = numbers(fields, "classes", (len(column.levels),)), numbers(fields, "points")
+        _require(points.ndim == 2 and points.size and set(classes) == set(range(len(points))), what)
+        return Coding(classes.astype(np.int64), points)
+    x = numbers(fields, "x")
+    z = numbers(fields, "z", (x.size,))
+    _require(x.ndim == 1 and len(x) > 1 and (np.diff([x, z]) > 0).all(), what)
+    return Scale(x, z)
+
+
+def _member(fields: Fields, view: View) -> Member:
+    k, d = len(fields["weights"]), len(view.owners)
+    means, entries = numbers(fields, "means", (k, d)), numbers(fields, "factors", (k, d * (d + 1) // 2))
+    factors = np.zeros((k, d, d))
+    factors[:, *np.triu_indices(d)] = entries
+    _require((factors.diagonal(axis1=1, axis2=2) > 0).all(), "factors")
+    shares = {
+        j: _shares({"shares": own}, "shares", (k, len(coding.points)), 1e-320)
+        for (j, coding), own in zip(view.codings.items(), fields["shares"], strict=True)
+    }
+    return Member(view, _shares(fields, "weights", (k,), 1e-320), means, factors, shares)

@@ -1,0 +1,72 @@
+"""An ensemble seen through some of its columns, with others held at values: a marginal or a condition of it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Column, Floats
+from gaussmix.backends.threads import in_parallel, single_threaded_blas
+from gaussmix.learning.ensemble import Ensemble
+from gaussmix.learning.table.columns import TableColumn
+from gaussmix.learning.table.frames import Cells
+from gaussmix.learning.table.origin import Matched, Origin
+from gaussmix.tables import positions
+
+
+class Scope(NamedTuple):
+    """Rows that come in and go out have the ``shown`` columns. ``known`` has all, with NaN where none is held."""
+
+    ensemble: Ensemble
+    origin: Origin
+    shown: list[int]
+    known: Floats
+
+    @property
+    def columns(self) -> Sequence[TableColumn]:
+        return [self.ensemble.columns[j] for j in self.shown]
+
+    def positions(self, columns: Column | Iterable[Column]) -> list[int]:
+        """Where some of the shown columns lie among the ensemble's."""
+        names = [column.name for column in self.columns]
+        return [self.shown[j] for j in positions(columns, names, len(names))]
+
+    def without(self, given: list[int]) -> "Scope":
+        if not (free := [j for j in self.shown if j not in given]):
+            raise ValueError("Every column is given, so none is left to describe. Leave at least one out.")
+        return self._replace(shown=free)
+
+    def match(self, data: Any, *, warns: bool = True) -> Matched:
+        return self.origin.match(data, self.columns, warns=warns)
+
+    def given(self, n: int) -> Floats:
+        return np.tile(self.known, (n, 1))
+
+    def widened(self, rows: Floats) -> Floats:
+        whole = self.given(len(rows))
+        whole[:, self.shown] = rows
+        return whole
+
+    def in_blocks(self, compute: Callable[[Floats], Floats], rows: Floats) -> Floats:
+        """Join the results for parts of the rows. With no rows, one row of gaps shows the result's shape."""
+        if not len(rows):
+            return compute(np.full((1, rows.shape[1]), np.nan))[:0]
+        with single_threaded_blas():
+            return np.concatenate(in_parallel(lambda block: compute(rows[block]), self.ensemble.blocks(len(rows))))
+
+    def log_density(self, rows: Floats, given: Floats) -> Floats:
+        """``given`` has all the ensemble's columns."""
+        whole = np.full(given.shape, np.nan)
+        whole[:, self.shown] = rows
+        return self.ensemble.log_density(whole, given)
+
+    def predicted(self, rows: Floats) -> Floats:
+        return self.ensemble.predicted(self.widened(rows), self.shown)[:, self.shown]
+
+    def draw(self, rows: Floats, rng: np.random.Generator) -> Floats:
+        return self.ensemble.draw(self.widened(rows), rng)[:, self.shown]
+
+    def decoded(self, rows: Floats) -> tuple[dict[str, Cells], list[str | None]]:
+        """Each column's cells in its own type, and its pandas dtype."""
+        cells = {column.name: column.stored(x) for column, x in zip(self.columns, rows.T, strict=True)}
+        return cells, [column.pandas_type for column in self.columns]

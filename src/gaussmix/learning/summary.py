@@ -1,0 +1,56 @@
+"""A learned model as text."""
+
+import math
+
+import numpy as np
+
+from gaussmix.errors import printable
+from gaussmix.learning.scope import Scope
+from gaussmix.learning.table.columns import DAY, TableColumn
+
+_MOST_SHOWN = 6
+
+
+def _spelt(column: TableColumn, values: list[float]) -> str:
+    x = np.array(values[:_MOST_SHOWN], float)
+    cells = column.decode(x).to_pylist() if column.levels or column.dates else x.tolist()
+    shown = [f"{cell:.10g}" if isinstance(cell, float) else str(cell) for cell in cells]
+    more = f" and {len(values) - _MOST_SHOWN:,} more" if len(values) > _MOST_SHOWN else ""
+    return ", ".join(shown) + more
+
+
+def _details(column: TableColumn) -> str:
+    if column.levels:
+        return _spelt(column, np.argsort(-np.array(column.shares), kind="stable").tolist())
+    facts = []
+    if column.step and column.kind != "count":
+        unit = "" if not column.dates else " s" if column.step % DAY else " d"
+        facts.append(f"steps of {column.step / (DAY if unit == ' d' else 1):.10g}{unit}")
+    for word, bound in (("at least", column.low), ("at most", column.high)):
+        if math.isfinite(bound):
+            facts.append(f"{word} {_spelt(column, [bound])}")
+    if column.spikes:
+        facts.append(f"spike at {_spelt(column, list(column.spikes))}")
+    return "; ".join(facts)
+
+
+def as_text(scope: Scope) -> str:
+    ensemble, origin = scope.ensemble, scope.origin
+    views = [member.view.name for member in ensemble.members]
+    cells = [["column", "kind", "best view", "values"]]
+    for j, column in zip(scope.shown, scope.columns, strict=True):
+        best = max(dict.fromkeys(views), key=lambda view: ensemble.column_weights[j, np.equal(views, view)].sum())
+        cells.append([printable(column.name), column.kind, "" if column.levels else best, printable(_details(column))])
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    sampled = f"{origin.n_used:,} rows drawn from " if origin.n_used < origin.n_rows else ""
+    sizes = sorted({len(member.weights) for member in ensemble.members})
+    span = f"{sizes[0]} to {sizes[-1]}" if len(sizes) > 1 else sizes[0]
+    lines = [f"Table model learned from {sampled}{origin.n_rows:,} rows. Mixtures: {len(views)}. Components in each: {span}."]
+    held = [
+        f"{column.name} = {_spelt(column, [value])}"
+        for column, value in zip(ensemble.columns, scope.known, strict=True)
+        if not np.isnan(value)
+    ]
+    lines += [printable(f"Given {', '.join(held)}.")] * bool(held)
+    lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)]
+    return "\n".join([*lines, *[""] * bool(origin.notes), *map(printable, origin.notes)])

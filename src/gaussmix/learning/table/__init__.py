@@ -1,0 +1,1 @@
+"""Tables of any kind of column, as rows of numbers and back."""

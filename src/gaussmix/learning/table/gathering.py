@@ -1,0 +1,199 @@
+"""One pass over a table of any size, which keeps a bounded random sample of its rows."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gaussmix._types import Column, Floats
+from gaussmix.distributions.lazy import whole_rows
+from gaussmix.files import Dialect, open_table
+from gaussmix.files.table import Batch, Kind, Table
+from gaussmix.fitting.progress import Report
+from gaussmix.learning.table.columns import TableColumn, as_numbers, is_text
+from gaussmix.learning.table.frames import Cells, Frame, as_cells, as_frame, plain_type
+from gaussmix.sources import _is_chunks, _is_paths
+from gaussmix.tables import as_weights, positions
+from gaussmix.tables.columns import listing
+
+_PARTITIONS_AT_ONCE = 4
+
+
+class Request(NamedTuple):
+    columns: Column | Iterable[Column] | None
+    exclude: Column | Iterable[Column]
+    weights: Any
+
+    def chosen(self, names: list[str]) -> tuple[list[int], int | None]:
+        """The positions of the columns to learn, and that of the weights."""
+        d = len(names)
+        weight = positions(self.weights, names, d)[0] if isinstance(self.weights, str) else None
+        out = {*positions(self.exclude, names, d), weight}
+        offered = range(d) if self.columns is None else positions(self.columns, names, d)
+        return positions([names[j] for j in offered if j not in out], names, d), weight
+
+
+class Gathered(NamedTuple):
+    """A sample of the rows.
+
+    Attributes:
+        source: The names of all the table's columns, chosen or not.
+        n_rows: How many rows of positive weight the table has.
+    """
+
+    cells: dict[str, Cells]
+    pandas_types: dict[str, str | None]
+    weights: Floats
+    source: list[str]
+    container: str
+    n_rows: int
+    notes: list[str]
+
+
+def typed(batch: Batch, model: Any) -> Any:
+    """The model's columns in some rows of a file, as an Arrow table."""
+    return _typed(batch, model._columns, [j for j, name in enumerate(batch.table.names()) if name in model.names])
+
+
+def _typed(batch: Batch, columns: Sequence[TableColumn], places: Sequence[int] | None = None) -> Any:
+    table, names = batch.table, batch.table.names()
+    known = {column.name: column for column in columns}
+    found = {}
+    for j in range(len(names)) if places is None else places:
+        cells, column = batch.columns[j], known.get(names[j])
+        if column is None:
+            numeric = table.kinds[j] is Kind.NUMERIC
+        else:
+            numeric = column.is_numeric and not column.dates and column.dtype != "bool"
+        if numeric and (is_text(cells.type) or table.notation.sentinels):
+            cells = batch.numbers([j])[:, 0]
+        elif is_text(cells.type) and table.is_text:
+            cells = table.notation.blanked(cells)
+        found[names[j]] = as_cells(cells)
+    return pa.table(found)
+
+
+class _Reservoir:
+    """Priority sampling (Duffield, Lund and Thorup 2007): the rows of highest weight / uniform are kept."""
+
+    def __init__(self, most: int, rng: np.random.Generator) -> None:
+        self.most, self.rng, self.threshold, self.n_rows = most, rng, 0.0, 0
+        self.parts: list[list[Cells]] = []
+        self.keys, self.weights = np.empty(0), np.empty(0)
+
+    def add(self, frame: Frame, chosen: list[int], weights: Floats | None) -> None:
+        weights = np.ones(frame.shape[0]) if weights is None else weights
+        keys = weights / (1 - self.rng.random(len(weights)))
+        self.n_rows += int(np.count_nonzero(weights))
+        contenders = np.r_[self.keys, keys[keys > self.threshold]]
+        if len(contenders) > self.most:
+            self.threshold = max(self.threshold, np.partition(contenders, -self.most - 1)[-self.most - 1])
+        rows = np.flatnonzero(keys > self.threshold)
+        self.parts.append([frame.cells(j, None if len(rows) == len(keys) else rows) for j in chosen])
+        self.keys, self.weights = np.r_[self.keys, keys[rows]], np.r_[self.weights, weights[rows]]
+
+    def compact(self, names: list[str]) -> list[Cells]:
+        kept = np.flatnonzero(self.keys > self.threshold)
+        self.parts = [[_joined(name, own).take(kept) for name, *own in zip(names, *self.parts, strict=True)]]
+        self.keys, self.weights = self.keys[kept], self.weights[kept]
+        return self.parts[0]
+
+
+def _joined(name: str, parts: list[Cells]) -> Cells:
+    """A chunk in which a column is empty says nothing of its type."""
+    types = {part.type for part in parts if part.null_count < len(part)} or {pa.null()}
+    try:
+        if len(types) > 1:
+            schemas = [pa.schema([(name, plain_type(kind))]) for kind in types]
+            types = {pa.unify_schemas(schemas, promote_options="permissive").field(0).type}
+        (kind,) = types
+        return pa.concat_arrays(
+            [part.cast(kind) if part.null_count < len(part) else pa.nulls(len(part), kind) for part in parts]
+        )
+    except pa.ArrowException:
+        raise ValueError(
+            f"Column {name!r} has the types {listing(sorted(map(str, types)))} in different chunks. "
+            "Give it one type."
+        ) from None
+
+
+def gather(data: Any, request: Request, most: int, rng: np.random.Generator, report: Report) -> Gathered:
+    with ExitStack() as stack:
+        if _is_paths(data):
+            data = stack.enter_context(open_table(data, Dialect()))
+        if not isinstance(data, Table):
+            return _sampled(_chunks(data), request, most, rng, report)
+        names = data.names()
+        chosen, weight = request.chosen(names)
+        unnamed = [j for j in chosen if data.kinds[j] is Kind.INDEX and request.columns is None]
+        wanted = [j for j in chosen if j not in unnamed] + ([] if weight is None else [weight])
+        chunks = (_typed(batch, (), wanted) for batch in data.batches(wanted))
+        found = _sampled(chunks, Request(None, (), request.weights), most, rng, report)
+    if data.is_text:
+        for name, cells in found.cells.items():
+            if pa.types.is_floating(cells.type):
+                with suppress(pa.ArrowInvalid):
+                    found.cells[name] = cells.cast(pa.int64())
+    return found._replace(source=names, container="pandas", notes=list(data.notes))
+
+
+def is_file(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def read_whole(path: Any, columns: Sequence[TableColumn]) -> Any:
+    with open_table(path, Dialect()) as table:
+        return pa.concat_tables([_typed(batch, columns) for batch in table.batches()], promote_options="permissive")
+
+
+def _chunks(data: Any) -> Iterator[Any]:
+    if type(data).__module__.startswith("dask."):
+        import dask
+
+        parts = list(np.ravel(np.array(whole_rows(data).to_delayed(), object)))
+        for start in range(0, len(parts), _PARTITIONS_AT_ONCE):
+            yield from dask.compute(*parts[start : start + _PARTITIONS_AT_ONCE])
+    elif _is_chunks(data):
+        yield from data
+    else:
+        yield data
+
+
+def _sampled(
+    chunks: Iterable[Any], request: Request, most: int, rng: np.random.Generator, report: Report
+) -> Gathered:
+    reservoir, first, start = _Reservoir(most, rng), None, 0
+    listed = request.weights is not None and not isinstance(request.weights, str)
+    given = as_weights(request.weights, np.size(request.weights)) if listed else None
+    for frame in map(as_frame, chunks):
+        n, own = frame.shape[0], frame.names
+        if first is None:
+            chosen, _ = request.chosen(own)
+            names, types = [own[j] for j in chosen], {own[j]: frame.pandas_type(j) for j in chosen}
+            first = Gathered({}, types, np.empty(0), own, frame.container, 0, [])
+        weights = None if given is None else given[start : start + n]
+        if isinstance(request.weights, str):
+            weights = as_weights(_weights_in(frame, request.weights), n)
+        start += n
+        if weights is None or len(weights) == n:
+            reservoir.add(frame, positions(names, own, len(own)), weights)
+        if len(reservoir.keys) > 2 * most:
+            reservoir.compact(names)
+        report("reading", start, start)
+    if listed:
+        as_weights(given, start)
+    if first is None or not reservoir.n_rows:
+        raise ValueError("The data has no rows, or all have weight 0. Pass at least one.")
+    cells = dict(zip(names, reservoir.compact(names), strict=True))
+    weights = np.maximum(reservoir.weights, reservoir.threshold)
+    return first._replace(cells=cells, weights=weights, n_rows=reservoir.n_rows)
+
+
+def _weights_in(frame: Frame, name: str) -> Floats:
+    try:
+        return as_numbers(frame.cells(positions(name, frame.names, frame.shape[1])[0]), False)
+    except pa.ArrowException:
+        raise ValueError(f"Column {name!r} does not hold numbers. Name a column of weights.") from None
