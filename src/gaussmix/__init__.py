@@ -37,6 +37,8 @@ _HOMES = {
     "fit": "fitting.api",
     "pool": "fitting.inference.pooling",
     "select": "fitting.selection.api",
+    "TableModel": "learning",
+    "learn": "learning",
 }
 
 if TYPE_CHECKING:
@@ -59,6 +61,8 @@ if TYPE_CHECKING:
     from gaussmix.fitting.selection.api import Selection as Selection
     from gaussmix.fitting.selection.api import select as select
     from gaussmix.fitting.stream.api import Stream as Stream
+    from gaussmix.learning import TableModel as TableModel
+    from gaussmix.learning import learn as learn
     from gaussmix.sources.files import open_files as open_files
 else:
     __all__ = sorted(_HOMES)

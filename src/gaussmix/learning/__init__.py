@@ -7,6 +7,5 @@
 from gaussmix.learning.api import learn
 from gaussmix.learning.conditional import TableConditional
 from gaussmix.learning.model import TableModel
-from gaussmix.learning.table.gathering import typed
 
-__all__ = ["TableConditional", "TableModel", "learn", "typed"]
+__all__ = ["TableConditional", "TableModel", "learn"]

@@ -79,7 +79,9 @@ def learn(
         rows = np.column_stack([column.encode(found.cells[column.name]) for column in described])
         rows, weights = _weighted(rows, found.weights)
         ensemble = assemble(described, rows, weights, float(effort), rng, backend, report)
-    origin = Origin(tuple(found.source), found.container, found.n_rows, len(found.weights), (*found.notes, *notes))
+    origin = Origin(
+        tuple(found.source), found.container, found.n_rows, len(found.weights), (*found.notes, *notes)
+    )
     return TableModel(Scope(ensemble, origin, list(range(len(described))), np.full(len(described), np.nan)))
 
 
@@ -87,7 +89,9 @@ def _listed(columns: Any) -> Any:
     return list(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else columns
 
 
-def _described(found: Gathered, kinds: Mapping[Any, str], asked: bool) -> tuple[list[TableColumn], list[Note]]:
+def _described(
+    found: Gathered, kinds: Mapping[Any, str], asked: bool
+) -> tuple[list[TableColumn], list[Note]]:
     places = positions(list(kinds), found.source, len(found.source))
     chosen = {found.source[j]: kind for j, kind in zip(places, kinds.values(), strict=True)}
     offered = {name: cells for name, cells in found.cells.items() if chosen.get(name) != "ignore"}
@@ -105,7 +109,11 @@ def _described(found: Gathered, kinds: Mapping[Any, str], asked: bool) -> tuple[
             left_out.setdefault(str(reason), []).append(name)
     remedy = ["To keep a column, give its kind in {kinds}."]
     notes = [
-        Note(f"Left out {listing(names)} ({why}).", *remedy * (why in ("identifier", "free text")), code="left out")
+        Note(
+            f"Left out {listing(names)} ({why}).",
+            *remedy * (why in ("identifier", "free text")),
+            code="left out",
+        )
         for why, names in left_out.items()
     ]
     if not described:
@@ -130,6 +138,8 @@ def _weighted(rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
         combinations = math.prod(len(np.unique(column)) for column in rows.T)
         if combinations <= 20 * len(rows) and len(np.unique(rows, axis=0)) == len(rows):
             repeats = weights if weights.sum() <= MOST_ROWS else np.ceil(weights * MOST_ROWS / weights.sum())
-            rows, weights = (part.repeat(repeats.astype(np.intp), axis=0) for part in (rows, weights / repeats))
+            rows, weights = (
+                part.repeat(repeats.astype(np.intp), axis=0) for part in (rows, weights / repeats)
+            )
     weights = weights / weights.max()
     return rows, weights / weights.mean()

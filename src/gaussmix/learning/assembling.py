@@ -104,7 +104,11 @@ def assemble(
         if view.name in _SMOOTH_VIEWS:
             smooth.append(len(trials))
         # The first view finds the size that suits the table, and the others keep to it.
-        sizes = recipes if not trials else dict.fromkeys([recipes[0], best] if view.name in _SMOOTH_VIEWS else [best])
+        sizes = (
+            recipes
+            if not trials
+            else dict.fromkeys([recipes[0], best] if view.name in _SMOOTH_VIEWS else [best])
+        )
         trials += [audition.trial(recipe, rng) for recipe in sizes]
         if not number:
             best = recipes[weighing.column_weights([t.marks for t in trials], []).sum(axis=0).argmax()]
@@ -122,7 +126,9 @@ def assemble(
         if count:
             members += trainer.members(trainer.improve(trial.estimate, recipe, 1))
         if count > 1:
-            members += trainer.members(trainer.improve(trainer.start(recipe, count - 1, rng), recipe, recipe.steps))
+            members += trainer.members(
+                trainer.improve(trainer.start(recipe, count - 1, rng), recipe, recipe.steps)
+            )
     shares = (shares / np.maximum(counts, 1)).repeat(counts, axis=1)
     shares /= shares.sum(axis=1, keepdims=True)
     return Ensemble(columns, members, shares[0], shares[1], shares[2:], _RESERVED_ROWS / (n + 1))

@@ -79,17 +79,24 @@ class TableConditional:
         """Of a free column's levels, in the order of ``model.levels[column]``: (n, levels)."""
         (j,) = self._free.positions([column])
         if not self._ensemble.columns[j].levels:
-            raise ValueError(f"Column {column!r} has no levels. Ask for its quantiles, or learn it as 'categorical'.")
+            raise ValueError(
+                f"Column {column!r} has no levels. Ask for its quantiles, or learn it as 'categorical'."
+            )
         rows = self._given.match(X).rows
         size = 8.0 * len(rows) * len(self._ensemble.columns[j].levels)
         require_memory(size, "The result", "Take the rows a part at a time.")
-        return self._map(rows, lambda part: cast(LevelForecast, self._ensemble.forecasts(part, [j], FOR_TAILS)[j]).probabilities)
+        return self._map(
+            rows,
+            lambda part: cast(LevelForecast, self._ensemble.forecasts(part, [j], FOR_TAILS)[j]).probabilities,
+        )
 
     def predict(self, X: Any) -> Any:
         """The free columns as a table like X, with the values that ``impute`` would give."""
         frame, _, rows = self._given.match(X)
         shown = self._free.shown
-        return frame.like(*self._free.decoded(self._map(rows, lambda part: self._ensemble.predicted(part, shown)[:, shown])))
+        return frame.like(
+            *self._free.decoded(self._map(rows, lambda part: self._ensemble.predicted(part, shown)[:, shown]))
+        )
 
     def sample(self, X: Any, seed: Seed = None) -> Any:
         """One draw of the free columns for each row, as a table like X."""

@@ -48,12 +48,20 @@ class Ensemble:
             if own := [i for i in np.flatnonzero(wanted).tolist() if self.members[i].view is view]:
                 yield view, view.see(rows), own
 
-    def forecasts(self, rows: Floats, columns: Sequence[int], least: float) -> dict[int, Forecast | LevelForecast]:
+    def forecasts(
+        self, rows: Floats, columns: Sequence[int], least: float
+    ) -> dict[int, Forecast | LevelForecast]:
         """Of some columns, each for the rows in which it is a gap."""
         rows = rows[np.isnan(rows[:, columns]).any(axis=1)]
         gaps = np.isnan(rows)
-        lines = {j: Forecast(self.columns[j], int(gaps[:, j].sum()), []) for j in columns if not self.columns[j].levels}
-        levels = {j: np.zeros((gaps[:, j].sum(), len(self.columns[j].levels))) for j in columns if j not in lines}
+        lines = {
+            j: Forecast(self.columns[j], int(gaps[:, j].sum()), [])
+            for j in columns
+            if not self.columns[j].levels
+        }
+        levels = {
+            j: np.zeros((gaps[:, j].sum(), len(self.columns[j].levels))) for j in columns if j not in lines
+        }
         for view, seen, own in self._by_view(rows, self.column_weights[list(columns)].any(axis=0)):
             terms: dict[int, list[Normals]] = {}
             for i in own:
@@ -66,7 +74,9 @@ class Ensemble:
                         found = member.class_probabilities(parts, j, gaps[:, j])
                         levels[j] += weights[j] * chain.level_probabilities(view, j, found)
             for j, listed in terms.items():
-                lines[j].views.append((view.scales[j], Normals(*map(np.concatenate, zip(*listed, strict=True)))))
+                lines[j].views.append(
+                    (view.scales[j], Normals(*map(np.concatenate, zip(*listed, strict=True))))
+                )
         return {j: lines[j] if j in lines else LevelForecast(self.columns[j], levels[j]) for j in columns}
 
     def predicted(self, rows: Floats, columns: Sequence[int]) -> Floats:
@@ -111,7 +121,9 @@ class Ensemble:
             reserved = np.arctan2(column.spread, np.abs(x - column.centre)) * 2 / np.pi
         # A wild cell makes its neighbours look impossible too. The reserve then shows which one it is.
         possible = column.is_possible(x)
-        found[seen] = np.minimum(possible * tails + self.reserve * reserved * np.where(possible, 1, self.reserve), 1)
+        found[seen] = np.minimum(
+            possible * tails + self.reserve * reserved * np.where(possible, 1, self.reserve), 1
+        )
         return found
 
     def draw(self, given: Floats, rng: np.random.Generator) -> Floats:

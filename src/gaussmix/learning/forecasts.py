@@ -30,7 +30,9 @@ class Normals(NamedTuple):
         """For the ``wanted`` rows, which are numbered among themselves."""
         own, at = np.flatnonzero(wanted[parts.rows]), view.spans[j].start
         rows = (wanted.cumsum() - 1)[parts.rows[own]]
-        return Normals(rows, weight * parts.shares[own], parts.means[own, at], np.sqrt(parts.variances[own, at]))
+        return Normals(
+            rows, weight * parts.shares[own], parts.means[own, at], np.sqrt(parts.variances[own, at])
+        )
 
     def below(self, z: Floats, n: int) -> Floats:
         """The share below each of (n, points) coordinates."""
@@ -99,12 +101,16 @@ class Forecast(NamedTuple):
         # The quantile of an average lies between those of its terms.
         own = np.array(
             [
-                scale.inverse(mixtures._replace(weights=mixtures.weights / mixtures.weights.sum(axis=0)).quantile(level))
+                scale.inverse(
+                    mixtures._replace(weights=mixtures.weights / mixtures.weights.sum(axis=0)).quantile(level)
+                )
                 for scale, mixtures in views
             ]
         )
         enough = np.full(self.n, 1e-10 * self.column.spread)
-        return self.column.snapped(find_roots(probe, own.min(axis=0), own.max(axis=0), own.mean(axis=0), enough))
+        return self.column.snapped(
+            find_roots(probe, own.min(axis=0), own.max(axis=0), own.mean(axis=0), enough)
+        )
 
 
 class LevelForecast(NamedTuple):

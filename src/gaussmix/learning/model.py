@@ -14,11 +14,10 @@ from gaussmix.distributions.record import Fields
 from gaussmix.errors import require_memory
 from gaussmix.learning import record, summary
 from gaussmix.learning.conditional import TableConditional
-from gaussmix.learning.ensemble import Ensemble
 from gaussmix.learning.scope import Scope
 from gaussmix.learning.table.columns import TableColumn
 from gaussmix.learning.table.frames import CONTAINERS, as_cells, build
-from gaussmix.learning.table.origin import Matched, Origin
+from gaussmix.learning.table.origin import Matched
 from gaussmix.tables.columns import listing
 
 

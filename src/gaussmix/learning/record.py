@@ -18,7 +18,19 @@ from gaussmix.learning.table.frames import CONTAINERS
 from gaussmix.learning.table.origin import Origin
 from gaussmix.tables import checked_names
 
-_KEYS = ("names", "given", "table", "columns", "order", "reserve", "weights", "draw_weights", "column_weights", "views", "members")
+_KEYS = (
+    "names",
+    "given",
+    "table",
+    "columns",
+    "order",
+    "reserve",
+    "weights",
+    "draw_weights",
+    "column_weights",
+    "views",
+    "members",
+)
 
 
 def of_scope(scope: Scope) -> Fields:
@@ -32,7 +44,11 @@ def of_scope(scope: Scope) -> Fields:
         "given": {c.name: x for c, x in zip(ensemble.columns, scope.known.tolist(), strict=True) if x == x},
         "table": scope.origin._asdict(),
         "columns": [
-            {key: value for key, value in asdict(column).items() if value not in (None, (), -math.inf, math.inf)}
+            {
+                key: value
+                for key, value in asdict(column).items()
+                if value not in (None, (), -math.inf, math.inf)
+            }
             for column in ensemble.columns
         ],
         "order": list(ensemble.members[0].view.order),
@@ -78,7 +94,9 @@ def _scope(fields: Fields) -> Scope:
     names = list(checked_names([column.name for column in columns], len(columns)) or ())
     order = fields["order"]
     of_levels = [bool(columns[j].levels) for j in order]
-    _require(sorted(order) == list(range(len(columns))) and of_levels == sorted(of_levels, reverse=True), "order")
+    _require(
+        sorted(order) == list(range(len(columns))) and of_levels == sorted(of_levels, reverse=True), "order"
+    )
     views = {
         name: View(name, columns, [_map(*pair) for pair in zip(maps, columns, strict=True)], order)
         for name, maps in fields["views"].items()
@@ -94,13 +112,17 @@ def _scope(fields: Fields) -> Scope:
     _require(shown and len({*shown, *given} & set(names)) == len(shown) + len(given), "names")
     known = np.array([given.get(name, np.nan) for name in names], float)
     for column, x in zip(columns, known, strict=True):
-        _require(np.isnan(x) or (x in range(len(column.levels)) if column.levels else np.isfinite(x)), "given")
+        _require(
+            np.isnan(x) or (x in range(len(column.levels)) if column.levels else np.isfinite(x)), "given"
+        )
     ensemble = Ensemble(columns, members, weights, in_draws, by_column, fields["reserve"])
     return Scope(ensemble, origin, [names.index(name) for name in shown], known)
 
 
 def _column(fields: Fields) -> TableColumn:
-    column = TableColumn(**{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()})
+    column = TableColumn(
+        **{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+    )
     what = f"Column {column.name!r:.80}"
     _require(isinstance(column.kind, str) and column.arrow_type is not None, what)
     if column.levels:

@@ -52,7 +52,9 @@ class Scope(NamedTuple):
         if not len(rows):
             return compute(np.full((1, rows.shape[1]), np.nan))[:0]
         with single_threaded_blas():
-            return np.concatenate(in_parallel(lambda block: compute(rows[block]), self.ensemble.blocks(len(rows))))
+            return np.concatenate(
+                in_parallel(lambda block: compute(rows[block]), self.ensemble.blocks(len(rows)))
+            )
 
     def log_density(self, rows: Floats, given: Floats) -> Floats:
         """``given`` has all the ensemble's columns."""

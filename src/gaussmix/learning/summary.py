@@ -39,13 +39,19 @@ def as_text(scope: Scope) -> str:
     views = [member.view.name for member in ensemble.members]
     cells = [["column", "kind", "best view", "values"]]
     for j, column in zip(scope.shown, scope.columns, strict=True):
-        best = max(dict.fromkeys(views), key=lambda view: ensemble.column_weights[j, np.equal(views, view)].sum())
-        cells.append([printable(column.name), column.kind, "" if column.levels else best, printable(_details(column))])
+        best = max(
+            dict.fromkeys(views), key=lambda view: ensemble.column_weights[j, np.equal(views, view)].sum()
+        )
+        cells.append(
+            [printable(column.name), column.kind, "" if column.levels else best, printable(_details(column))]
+        )
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     sampled = f"{origin.n_used:,} rows drawn from " if origin.n_used < origin.n_rows else ""
     sizes = sorted({len(member.weights) for member in ensemble.members})
     span = f"{sizes[0]} to {sizes[-1]}" if len(sizes) > 1 else sizes[0]
-    lines = [f"Table model learned from {sampled}{origin.n_rows:,} rows. Mixtures: {len(views)}. Components in each: {span}."]
+    lines = [
+        f"Table model learned from {sampled}{origin.n_rows:,} rows. Mixtures: {len(views)}. Components in each: {span}."
+    ]
     held = [
         f"{column.name} = {_spelt(column, [value])}"
         for column, value in zip(ensemble.columns, scope.known, strict=True)

@@ -38,7 +38,12 @@ class Exam:
     def __init__(self, view: View, rows: Floats, weights: Floats, turns: Ints) -> None:
         hidden = (turns == np.arange(turns.max() + 1)[:, None, None]) & ~np.isnan(rows)
         copy, origins = np.nonzero(hidden.any(axis=2))
-        self.view, self.rows, self.weights, self.hidden = view, rows[origins], weights[origins], hidden[copy, origins]
+        self.view, self.rows, self.weights, self.hidden = (
+            view,
+            rows[origins],
+            weights[origins],
+            hidden[copy, origins],
+        )
         self.masked = view.see(np.where(self.hidden, np.nan, self.rows))
 
     def marks(self, member: Member) -> Marks:
@@ -48,7 +53,10 @@ class Exam:
             if j in self.view.scales:
                 errors, likelihoods = self._of_numbers(Normals.of(parts, self.view, j, hidden), j, x)
             else:
-                shares, at = member.class_probabilities(parts, j, hidden), (np.arange(len(x)), self.view.class_of(j, x))
+                shares, at = (
+                    member.class_probabilities(parts, j, hidden),
+                    (np.arange(len(x)), self.view.class_of(j, x)),
+                )
                 likelihoods = shares[at]
                 errors = np.square(shares).sum(axis=1) - 2 * likelihoods + 1
             losses.append(weights @ errors)
@@ -66,7 +74,9 @@ class Exam:
         # Within half a step of the truth, a draw would be rounded to it.
         widths = np.tile(_DISTANCES, 2) * (np.abs(offsets) > column.step / 4)
         width = np.where(np.isin(x, column.spikes), 1, np.minimum(2 * half / column.spread, 1))
-        return np.square(below[:, :-2] - (offsets > 0)) @ widths, np.maximum(below[:, -1] - below[:, -2], 0) / width
+        return np.square(below[:, :-2] - (offsets > 0)) @ widths, np.maximum(
+            below[:, -1] - below[:, -2], 0
+        ) / width
 
 
 def column_weights(marks: Sequence[Marks], related: list[int]) -> Floats:

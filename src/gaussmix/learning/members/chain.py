@@ -34,8 +34,15 @@ class _Chain:
         if active.all():
             self.roots, self.which = member.roots, components
             return
-        keys = np.hstack([components.astype(np.int32)[:, None].view(np.uint8), np.packbits(np.hstack([known, active]), axis=1)])
-        _, first, self.which = np.unique(keys.view(f"V{keys.shape[1]}").ravel(), return_index=True, return_inverse=True)
+        keys = np.hstack(
+            [
+                components.astype(np.int32)[:, None].view(np.uint8),
+                np.packbits(np.hstack([known, active]), axis=1),
+            ]
+        )
+        _, first, self.which = np.unique(
+            keys.view(f"V{keys.shape[1]}").ravel(), return_index=True, return_inverse=True
+        )
         if known.any():
             covs = np.linalg.inv(_only(member.precisions[components[first]], ~known[first]))
         else:
@@ -55,7 +62,9 @@ class _Chain:
         span = self.view.spans[j]
         whitening = np.linalg.inv(self.roots[:, span, span]).mT[self.which[pairs]]
         noise = (self.view.codings[j].points - mean[:, None]) @ whitening
-        logs = self.member.tilts[j][:-1].T[self.components[pairs]] - np.einsum("plq,plq->pl", noise, noise) / 2
+        logs = (
+            self.member.tilts[j][:-1].T[self.components[pairs]] - np.einsum("plq,plq->pl", noise, noise) / 2
+        )
         return normalised(logs), noise
 
     def line(self, j: int, pairs: Ints) -> "_Line":
@@ -100,7 +109,10 @@ class _Line(NamedTuple):
         column = self.view.columns[self.j]
         lower, upper = ((edge - self.means) / self.sds for edge in self.view.edges(self.j, x))
         discrete = column.is_discrete(x)
-        logs = np.log(self.view.scales[self.j].slope(x) / self.sds) - (np.square(lower + upper) / 4 + LOG_2PI) / 2
+        logs = (
+            np.log(self.view.scales[self.j].slope(x) / self.sds)
+            - (np.square(lower + upper) / 4 + LOG_2PI) / 2
+        )
         logs += discrete * math.log(2 * column.half)
         if column.low in column.spikes:
             lower[discrete & (x <= column.low + column.half)] = -np.inf
@@ -120,7 +132,9 @@ class _Line(NamedTuple):
             start = log_ndtr(np.minimum(lower, -upper))
             inside = np.logaddexp(start, _log_between(lower, upper) + np.log1p(-rng.random(len(out))))
             noise[out] = ndtri_exp(np.minimum(inside, -1e-16)) * np.where(lower > -upper, -1, 1)
-        return self.view.columns[self.j].snapped(self.view.scales[self.j].inverse(self.means + self.sds * noise))
+        return self.view.columns[self.j].snapped(
+            self.view.scales[self.j].inverse(self.means + self.sds * noise)
+        )
 
 
 def _within_class(view: View, j: int) -> Floats:

@@ -62,7 +62,9 @@ class Member:
         # Levels come first among the coordinates, so their marginal is the factors' leading block.
         last = max((span.stop for span in spans.values()), default=0)
         roots = np.linalg.inv(self.factors[:, :last, :last]).mT
-        return {j: np.linalg.inv(np.linalg.cholesky(roots[:, s] @ roots[:, s].mT)).mT for j, s in spans.items()}
+        return {
+            j: np.linalg.inv(np.linalg.cholesky(roots[:, s] @ roots[:, s].mT)).mT for j, s in spans.items()
+        }
 
     @cached_property
     def tilts(self) -> dict[int, Floats]:
@@ -96,7 +98,12 @@ class Member:
         posterior = self.posterior(seen)
         components, rows = np.nonzero((posterior >= least * posterior.max(axis=1, keepdims=True)).T)
         shares = posterior[rows, components]
-        return Parts(rows, components, shares / np.bincount(rows, shares)[rows], *self.fill(seen.points[rows], components))
+        return Parts(
+            rows,
+            components,
+            shares / np.bincount(rows, shares)[rows],
+            *self.fill(seen.points[rows], components),
+        )
 
     def fill(self, points: Floats, components: Ints) -> tuple[Floats, Floats]:
         """The means and variances of each row's gaps under its own component. ``components`` ascend."""
@@ -127,9 +134,17 @@ class Member:
     def _axes(self, j: int) -> tuple[Floats, Floats, Floats, Floats]:
         """Axes that whiten a column's coordinates, their variances along those given all else, and both traces."""
         span = self.view.spans[j]
-        tight, whitening = np.linalg.inv(self.factors[:, span] @ self.factors[:, span].mT), self._whitenings[j]
+        tight, whitening = (
+            np.linalg.inv(self.factors[:, span] @ self.factors[:, span].mT),
+            self._whitenings[j],
+        )
         ratios, turn = np.linalg.eigh(whitening.mT @ tight @ whitening)
-        return whitening @ turn, ratios, np.einsum("kii->k", tight), np.square(np.linalg.inv(whitening)).sum(axis=(1, 2))
+        return (
+            whitening @ turn,
+            ratios,
+            np.einsum("kii->k", tight),
+            np.square(np.linalg.inv(whitening)).sum(axis=(1, 2)),
+        )
 
 
 def normalised(logs: Floats) -> Floats:

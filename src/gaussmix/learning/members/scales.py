@@ -87,7 +87,9 @@ class Tally(NamedTuple):
             return scale
         edges = np.column_stack([lower, upper])[narrow].ravel()
         x = np.unique(np.r_[scale.x, edges, edges[0] - self.column.spread, edges[-1] + self.column.spread])
-        return _rising(x, scale.forward(x) + np.interp(x, edges, np.r_[0, lacking[narrow].cumsum()].repeat(2)[1:-1]))
+        return _rising(
+            x, scale.forward(x) + np.interp(x, edges, np.r_[0, lacking[narrow].cumsum()].repeat(2)[1:-1])
+        )
 
     def log(self) -> Scale:
         """Where there are zeros, a small value is added first."""

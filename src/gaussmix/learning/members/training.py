@@ -91,11 +91,15 @@ class Trainer:
         self.source = self._source(self.seen.points)
 
     def _source(self, points: Floats) -> ArraySource:
-        return ArraySource(RowBlock(points, None if np.ptp(self.weights) == 0 else self.weights), None, self.backend)
+        return ArraySource(
+            RowBlock(points, None if np.ptp(self.weights) == 0 else self.weights), None, self.backend
+        )
 
     def _rule(self, recipe: Recipe) -> Rule:
         d = len(self.blur)
-        plain = MaximumLikelihood(Family.named("full", d), Regulariser(0.0, np.full(d, _THINNEST), self.backend))
+        plain = MaximumLikelihood(
+            Family.named("full", d), Regulariser(0.0, np.full(d, _THINNEST), self.backend)
+        )
         rule = Steadied(plain, Steadying(self.blur, recipe.pull, recipe.decorrelation, _WEIGHT_PULL))
         return _KeepingRelations(rule, self.relations) if self.relations.columns else rule
 
@@ -156,5 +160,7 @@ class Trainer:
             overall = np.bincount(coding.classes, self.view.columns[j].shares)
             counts = posterior @ (self.seen.classes[j][:, None] == np.arange(len(overall))) + overall
             shares[j] = counts / counts.sum(axis=1, keepdims=True)
-        weights, means, factors = (part[0, present] for part in (estimate.weights, estimate.means, estimate.factors))
+        weights, means, factors = (
+            part[0, present] for part in (estimate.weights, estimate.means, estimate.factors)
+        )
         return Member(self.view, weights, means, np.triu(factors), shares)

@@ -58,7 +58,9 @@ def make_views(
         choices = {"raw": raw}
     # A total is drawn after its parts, so that their bounds hold.
     last = sorted(kept, key=lambda j: (np.ptp(tallies[j].values), tallies[j].values[-1]))
-    order = [j for j in range(len(columns)) if j not in tallies] + [j for j in tallies if j not in kept] + last
+    order = (
+        [j for j in range(len(columns)) if j not in tallies] + [j for j in tallies if j not in kept] + last
+    )
     profiles = _profiles(columns, rows, scores)
     views = []
     for name, scales in choices.items():

@@ -107,7 +107,9 @@ class TableColumn:
         if self.levels:
             return ~(x < 0)
         slack = self.half if self.step else 0.0
-        return ~((x < self.low - slack) | (x > self.high + slack) | (self.kind == "count") & (x > np.floor(x)))
+        return ~(
+            (x < self.low - slack) | (x > self.high + slack) | (self.kind == "count") & (x > np.floor(x))
+        )
 
     def snapped(self, x: Floats) -> Floats:
         """The nearest values that the column can hold."""
@@ -180,7 +182,9 @@ class TableColumn:
 
 def _whole(values: Floats, kind: Any) -> Cells:
     limits = np.iinfo(kind.to_pandas_dtype())
-    return pa.array(np.clip(values.round(), limits.min, np.nextafter(limits.max + 1.0, 0)).astype(limits.dtype))
+    return pa.array(
+        np.clip(values.round(), limits.min, np.nextafter(limits.max + 1.0, 0)).astype(limits.dtype)
+    )
 
 
 def refuse_infinite(x: Floats, name: str) -> None:

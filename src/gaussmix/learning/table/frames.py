@@ -75,11 +75,10 @@ class Frame:
 
     def filled(self, fills: Mapping[int, tuple[Ints, Cells]]) -> Any:
         """A copy, with new cells at some rows of some columns."""
-        columns = {
+        return {
             key: _put(np.asarray(self._columns[j]), *fills[j]) if j in fills else values
             for j, (key, values) in enumerate(self.data.items())
         }
-        return columns
 
     def like(self, columns: Mapping[str, Cells], pandas_types: Sequence[str | None] = ()) -> Any:
         """Other columns for the same rows."""
@@ -98,7 +97,9 @@ class _Array(Frame):
     def __init__(self, data: Any, width: int | None) -> None:
         # NumPy would turn the numbers in a list of mixed rows into text.
         array = data if isinstance(data, np.ndarray) else np.asarray(data)
-        self.data = array = np.asarray(data, object) if array is not data and array.dtype.kind == "U" else array
+        self.data = array = (
+            np.asarray(data, object) if array is not data and array.dtype.kind == "U" else array
+        )
         self.labels = list(array.dtype.names) if array.dtype.names else None
         if self.labels:
             self._columns = [np.atleast_1d(array[name]) for name in self.labels]

@@ -1,8 +1,6 @@
 """One pass over a table of any size, which keeps a bounded random sample of its rows."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +8,13 @@ import pyarrow as pa
 
 from gaussmix._types import Column, Floats
 from gaussmix.distributions.lazy import whole_rows
-from gaussmix.files import Dialect, open_table
-from gaussmix.files.table import Batch, Kind, Table
+from gaussmix.files import Choice, Dialect, open_table
+from gaussmix.files.table import Table
 from gaussmix.fitting.progress import Report
-from gaussmix.learning.table.columns import TableColumn, as_numbers, is_text
-from gaussmix.learning.table.frames import Cells, Frame, as_cells, as_frame, plain_type
-from gaussmix.sources import _is_chunks, _is_paths
+from gaussmix.learning.table import files
+from gaussmix.learning.table.columns import as_numbers
+from gaussmix.learning.table.frames import Cells, Frame, as_frame, plain_type
+from gaussmix.sources import Source, _is_chunks, _is_paths
 from gaussmix.tables import as_weights, positions
 from gaussmix.tables.columns import listing
 
@@ -51,29 +50,6 @@ class Gathered(NamedTuple):
     container: str
     n_rows: int
     notes: list[str]
-
-
-def typed(batch: Batch, model: Any) -> Any:
-    """The model's columns in some rows of a file, as an Arrow table."""
-    return _typed(batch, model._columns, [j for j, name in enumerate(batch.table.names()) if name in model.names])
-
-
-def _typed(batch: Batch, columns: Sequence[TableColumn], places: Sequence[int] | None = None) -> Any:
-    table, names = batch.table, batch.table.names()
-    known = {column.name: column for column in columns}
-    found = {}
-    for j in range(len(names)) if places is None else places:
-        cells, column = batch.columns[j], known.get(names[j])
-        if column is None:
-            numeric = table.kinds[j] is Kind.NUMERIC
-        else:
-            numeric = column.is_numeric and not column.dates and column.dtype != "bool"
-        if numeric and (is_text(cells.type) or table.notation.sentinels):
-            cells = batch.numbers([j])[:, 0]
-        elif is_text(cells.type) and table.is_text:
-            cells = table.notation.blanked(cells)
-        found[names[j]] = as_cells(cells)
-    return pa.table(found)
 
 
 class _Reservoir:
@@ -121,32 +97,33 @@ def _joined(name: str, parts: list[Cells]) -> Cells:
 
 
 def gather(data: Any, request: Request, most: int, rng: np.random.Generator, report: Report) -> Gathered:
-    with ExitStack() as stack:
-        if _is_paths(data):
-            data = stack.enter_context(open_table(data, Dialect()))
-        if not isinstance(data, Table):
-            return _sampled(_chunks(data), request, most, rng, report)
-        names = data.names()
-        chosen, weight = request.chosen(names)
-        unnamed = [j for j in chosen if data.kinds[j] is Kind.INDEX and request.columns is None]
-        wanted = [j for j in chosen if j not in unnamed] + ([] if weight is None else [weight])
-        chunks = (_typed(batch, (), wanted) for batch in data.batches(wanted))
-        found = _sampled(chunks, Request(None, (), request.weights), most, rng, report)
-    if data.is_text:
-        for name, cells in found.cells.items():
-            if pa.types.is_floating(cells.type):
-                with suppress(pa.ArrowInvalid):
-                    found.cells[name] = cells.cast(pa.int64())
-    return found._replace(source=names, container="pandas", notes=list(data.notes))
+    if _is_paths(data):
+        with open_table(data, Dialect()) as table:
+            return gather(table, request, most, rng, report)
+    if isinstance(data, Source):
+        return _of_source(data, request, most, rng, report)
+    if not isinstance(data, Table):
+        return _sampled(_chunks(data), request, most, rng, report)
+    weight = request.weights if isinstance(request.weights, str) else None
+    chunks = files.chunks(data, Choice(data, request.columns, request.exclude, weight))
+    found = _sampled(chunks, Request(None, (), request.weights), most, rng, report)
+    cells = {name: files.narrowed(own) if data.is_text else own for name, own in found.cells.items()}
+    return found._replace(cells=cells, source=data.names(), container="pandas", notes=list(data.notes))
 
 
-def is_file(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike)
-
-
-def read_whole(path: Any, columns: Sequence[TableColumn]) -> Any:
-    with open_table(path, Dialect()) as table:
-        return pa.concat_tables([_typed(batch, columns) for batch in table.batches()], promote_options="permissive")
+def _of_source(
+    source: Source, request: Request, most: int, rng: np.random.Generator, report: Report
+) -> Gathered:
+    """What ``open_files`` returns, which has its columns and weights already."""
+    if request.weights is not None or source.levels:
+        raise ValueError(
+            "The data is already open, and cannot take weights or categories now. Pass its path."
+        )
+    n = source.survey.length
+    block = source.take(np.sort(rng.choice(n, min(n, most), replace=False)))
+    table = dict(zip(source.names, block.values.T, strict=True)) if source.names else block.values
+    found = _sampled([table], request._replace(weights=block.weights), most, rng, report)
+    return found._replace(n_rows=source.survey.n_rows, container="pandas", notes=list(source.notes))
 
 
 def _chunks(data: Any) -> Iterator[Any]:

@@ -15,7 +15,9 @@ from gaussmix.learning.table.frames import Cells, plain_type
 
 KINDS = ("continuous", "rounded", "count", "boolean", "categorical", "date", "ignore")
 
-_IDENTIFIER = re.compile(r"(?i:(^|[ _.-])(id|idx|index|key|uuid|row|rownames|no|nr|#)|^(unnamed: 0)?)$|[a-z]I[dD]$")
+_IDENTIFIER = re.compile(
+    r"(?i:(^|[ _.-])(id|idx|index|key|uuid|row|rownames|no|nr|#)|^(unnamed: 0)?)$|[a-z]I[dD]$"
+)
 # With fewer rows than this, values that never or always repeat may do so by chance.
 _ENOUGH_ROWS = 20
 # A value with this many rows, and this share of them, is no accident: it is a spike, or a bound if it is outermost.
@@ -79,9 +81,13 @@ def _of_text(column: TableColumn, cells: Cells, weights: Floats, asked: bool) ->
 
 def _with_levels(column: TableColumn, levels: list[object], totals: Floats) -> TableColumn:
     if column.kind == "boolean" and len(levels) > 2:
-        raise ValueError(f"Column {column.name!r} has {len(levels)} values. Call it 'categorical', not 'boolean'.")
+        raise ValueError(
+            f"Column {column.name!r} has {len(levels)} values. Call it 'categorical', not 'boolean'."
+        )
     truth = len(levels) == 2 and not column.kind and _is_truth(levels)
-    kind = "constant" if len(levels) == 1 else "boolean" if truth or column.kind == "boolean" else "categorical"
+    kind = (
+        "constant" if len(levels) == 1 else "boolean" if truth or column.kind == "boolean" else "categorical"
+    )
     return replace(column, kind=kind, levels=tuple(levels), shares=tuple((totals / totals.sum()).tolist()))
 
 
@@ -131,12 +137,14 @@ def _step(values: Floats, spread: float, single: bool) -> float:
     for decimals in range(_MOST_DECIMALS + 1):
         scaled = values * 10.0**decimals
         ticks, noise = scaled.round(), np.abs(scaled) * (1.2e-7 if single else 1e-15)
-        if noise.max() > 0.05 and decimals or np.abs(ticks).max() > 2**62:
+        if (noise.max() > 0.05 and decimals) or np.abs(ticks).max() > 2**62:
             break
         if (np.abs(scaled - ticks) <= noise * (decimals > 0)).all():
             apart = np.diff(ticks.astype(np.int64))
             # A few values may share a factor by chance.
-            step = float(np.gcd.reduce(apart) if len(values) > 8 or len(values) > 3 and apart.min() > 4 else 1)
+            step = float(
+                np.gcd.reduce(apart) if len(values) > 8 or (len(values) > 3 and apart.min() > 4) else 1
+            )
             step /= 10**decimals
             return step if decimals <= 4 or step > 1e-4 * spread else 0.0
     return 0.0

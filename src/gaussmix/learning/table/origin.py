@@ -1,5 +1,6 @@
 """The table that a model came from, and the matching of other tables to it."""
 
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,8 +9,8 @@ import numpy as np
 from gaussmix._types import Floats
 from gaussmix.errors import InputWarning, Note, warn
 from gaussmix.learning.table.columns import TableColumn
+from gaussmix.learning.table.files import read_whole
 from gaussmix.learning.table.frames import Frame, as_frame
-from gaussmix.learning.table.gathering import is_file, read_whole
 from gaussmix.tables import positions
 from gaussmix.tables.columns import listing
 
@@ -39,9 +40,13 @@ class Origin(NamedTuple):
 
     def match(self, data: Any, columns: Sequence[TableColumn], *, warns: bool = True) -> Matched:
         """By name. A table without names has either just these columns, or all that the learned one had."""
-        frame = as_frame(read_whole(data, columns) if is_file(data) else data, len(columns))
+        frame = as_frame(
+            read_whole(data, columns) if isinstance(data, str | os.PathLike) else data, len(columns)
+        )
         names, width = [column.name for column in columns], frame.shape[1]
-        labels = frame.labels or (names if width == len(names) else self.names if width == len(self.names) else None)
+        labels = frame.labels or (
+            names if width == len(names) else self.names if width == len(self.names) else None
+        )
         if labels is None:
             raise ValueError(
                 f"The data has shape {frame.shape}, and the model needs shape (n, {len(names)}). "
