@@ -1,11 +1,10 @@
 """``MixtureClassifier``: a mixture for each class, and Bayes' rule between them."""
 
-from numbers import Integral
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
@@ -13,14 +12,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from gaussmix._types import Floats
 from gaussmix.backends import choose
 from gaussmix.errors import column_label
-from gaussmix.fitting.rules.prior import Prior
+from gaussmix.fitting.inference import supervised
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, required
 from gaussmix.sklearn.searching import SearchingEstimator
 from gaussmix.sources.memory import ArraySource
-from gaussmix.stats import Survey, log_weights
 from gaussmix.tables import RowBlock
 
 
+@dataclass(eq=False, repr=False)
 class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[misc]
     """Mixture discriminant analysis. X may have gaps.
 
@@ -47,20 +46,12 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
         "shrinkage": [NOT_NEGATIVE]
     }
 
-    def __init__(
-        self,
-        n_components: Any = None,
-        *,
-        covariance_type: Any = "full",
-        shrinkage: float = 1.0,
-        effort: float = 1.0,
-        random_state: RandomSeed = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.covariance_type = covariance_type
-        self.shrinkage = shrinkage
-        self.effort = effort
-        self.random_state = random_state
+    n_components: Any = None
+    _: KW_ONLY
+    covariance_type: Any = "full"
+    shrinkage: float = 1.0
+    effort: float = 1.0
+    random_state: RandomSeed = 0
 
     @fitting
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -71,53 +62,32 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
         )
         check_consistent_length(rows, labels)
         check_classification_targets(labels)
-        weights = frequencies(sample_weight, len(rows))
-        weights = np.ones(len(rows)) if weights is None else weights
-        whole = ArraySource(RowBlock(rows, weights), self._names).survey
+        block = RowBlock(rows, frequencies(sample_weight, len(rows)))
+        weights = block.weights = np.ones(len(rows)) if block.weights is None else block.weights
+        whole = ArraySource(block, self._names).survey
         self.classes_ = np.unique(labels[weights > 0])
-        members = [labels == label for label in self.classes_]
-        self.class_prior_ = np.array([weights[own].sum() for own in members]) / weights.sum()
-        surveys = [choose().survey(RowBlock(rows, weights)[own]) for own in members]
+        members = [block[labels == label] for label in self.classes_]
+        self.class_prior_ = np.array([own.weights.sum() for own in members]) / weights.sum()
+        surveys = [choose().survey(own) for own in members]
         for label, survey in zip(self.classes_.tolist(), surveys, strict=True):
             if not survey.observed.all():
                 column = column_label(int(survey.observed.argmin()), self._names)
                 raise ValueError(
                     f"Class {label!r} has no value in {column}. Leave that column out, or impute it."
                 )
-            if isinstance(self.n_components, Integral) and int(self.n_components) > survey.n_rows:
-                raise ValueError(
-                    f"n_components is {self.n_components}, but class {label!r} has n_samples = {survey.n_rows}. "
-                    "Ask for fewer components, or pass several to choose from."
-                )
-        # A column that never varies says nothing, on whatever scale.
-        self._varying = whole.variance > np.square(1e-15 * whole.mean)
-        prior, rng = self._prior(whole, surveys), self._generator()
-        self.models_ = [
-            self._search(rows[own], weights[own], self._names, rng, prior=prior) for own in members
-        ]
+            self._require_rows(self.n_components, survey.n_rows, f"class {label!r} has ")
+        self._varying, rng = supervised.varying(whole), self._generator()
+        prior = supervised.within_class_prior(whole, surveys, self.shrinkage)
+        self.models_ = [self._search(own, self._names, rng, prior=prior) for own in members]
         return self
-
-    def _prior(self, whole: Survey, classes: list[Survey]) -> Prior | None:
-        if not self.shrinkage:
-            return None
-        within = np.sum([survey.squares for survey in classes], axis=0) / whole.observed
-        variances = np.where(self._varying, np.maximum(within, 1e-12 * whole.variance), 1.0)
-        d = len(variances)
-        return Prior(dof=d, scale=self.shrinkage * d * variances)
 
     def predict_log_proba(self, X: Any) -> Floats:
         """The log probability of each class: (n, d) to (n, classes)."""
         rows = self._fitted_rows(X)
         if not self._varying.all():
             rows = np.where(self._varying | np.isinf(rows), rows, np.nan)
-        densities = np.column_stack([model.logpdf(rows) for model in self.models_])
-        joint = densities + log_weights(self.class_prior_)
-        if not (scored := joint.max(axis=1) > -np.inf).all():
-            raise ValueError(
-                f"Row {scored.argmin()} is so far from every class that its distance overflows. Check it."
-            )
-        logs: Floats = log_softmax(joint, axis=1)
-        return logs
+        densities = [model.logpdf(rows) for model in self.models_]
+        return supervised.class_log_probabilities(densities, self.class_prior_)
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class: (n, d) to (n, classes)."""

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from contextlib import suppress
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -68,6 +68,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _fitted_rows(self, X: Any) -> Rows:
         check_is_fitted(self)
         return self._read(X, reset=False)
+
+    def _require_rows(self, k: Any, n: int, whose: str = "") -> None:
+        if isinstance(k, Integral) and int(k) > n:
+            raise ValueError(f"n_components is {k}, but {whose}n_samples = {n}. Ask for fewer components.")
 
     @property
     def _names(self) -> Names:

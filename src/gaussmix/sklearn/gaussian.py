@@ -1,11 +1,13 @@
 """``GaussianMixture``: maximum likelihood by EM."""
 
 from copy import copy
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from gaussmix._types import Floats, Rows
+from gaussmix.backends.native import NativeBackend
 from gaussmix.distributions import checks, factoring
 from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.em.rule import Rule
@@ -21,6 +23,7 @@ from gaussmix.stats import log_weights
 from gaussmix.tables import RowBlock
 
 
+@dataclass(eq=False, repr=False)
 class GaussianMixture(MixtureEstimator):
     """scikit-learn's ``GaussianMixture``, with gaps, ``sample_weight`` and ``partial_fit``.
 
@@ -61,38 +64,21 @@ class GaussianMixture(MixtureEstimator):
         name: [None, "array-like"] for name in ("weights_init", "means_init", "precisions_init")
     }
 
-    def __init__(
-        self,
-        n_components: int = 1,
-        *,
-        covariance_type: str = "full",
-        tol: float = 1e-3,
-        reg_covar: float = 1e-6,
-        max_iter: int = 100,
-        n_init: int = 1,
-        init_params: str = "kmeans",
-        weights_init: Any = None,
-        means_init: Any = None,
-        precisions_init: Any = None,
-        random_state: RandomSeed = None,
-        warm_start: bool = False,
-        verbose: int = 0,
-        verbose_interval: int = 10,
-    ) -> None:
-        self.n_components = n_components
-        self.covariance_type = covariance_type
-        self.tol = tol
-        self.reg_covar = reg_covar
-        self.max_iter = max_iter
-        self.n_init = n_init
-        self.init_params = init_params
-        self.weights_init = weights_init
-        self.means_init = means_init
-        self.precisions_init = precisions_init
-        self.random_state = random_state
-        self.warm_start = warm_start
-        self.verbose = verbose
-        self.verbose_interval = verbose_interval
+    n_components: int = 1
+    _: KW_ONLY
+    covariance_type: str = "full"
+    tol: float = 1e-3
+    reg_covar: float = 1e-6
+    max_iter: int = 100
+    n_init: int = 1
+    init_params: str = "kmeans"
+    weights_init: Any = None
+    means_init: Any = None
+    precisions_init: Any = None
+    random_state: RandomSeed = None
+    warm_start: bool = False
+    verbose: int = 0
+    verbose_interval: int = 10
 
     def _rule(self, starts: Starts, regulariser: Regulariser) -> tuple[Rule, Bound]:
         total = starts.source.survey.total
@@ -168,7 +154,7 @@ class GaussianMixture(MixtureEstimator):
 
     def _n_parameters(self) -> int:
         _, k, d = layout = self._layout()
-        return k - 1 + k * d + layout.family.n_parameters(k, d)
+        return MaximumLikelihood(layout.family, Regulariser.adding(0, d, NativeBackend())).n_parameters(k, d)
 
     def _loglik(self, rows: Rows, weights: Floats | None) -> tuple[float, float]:
         """The total log-likelihood and weight of the rows that count."""

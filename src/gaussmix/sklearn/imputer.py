@@ -1,5 +1,6 @@
 """``MixtureImputer``: conditional means from a mixture that was chosen for imputing."""
 
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -20,6 +21,7 @@ from gaussmix.tables import RowBlock
 _TOLERANCE = 1e-4
 
 
+@dataclass(eq=False, repr=False)
 class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: ignore[misc]
     """Fills each gap with its expected value given the rest of its row. Observed cells stay as they are.
 
@@ -47,18 +49,11 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
         "random_state": SEEDS,
     }
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        covariance_type: str | None = None,
-        shrinkage: float | None = None,
-        random_state: RandomSeed = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.covariance_type = covariance_type
-        self.shrinkage = shrinkage
-        self.random_state = random_state
+    n_components: int | None = None
+    _: KW_ONLY
+    covariance_type: str | None = None
+    shrinkage: float | None = None
+    random_state: RandomSeed = 0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -71,8 +66,7 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
         rows, rng = self._read(X, reset=True), self._generator()
         source, d = ArraySource(RowBlock(rows), self._names), rows.shape[1]
         sizes = SIZES if self.n_components is None else (self.n_components,)
-        if sizes[0] > (n := source.survey.n_rows):
-            raise ValueError(f"n_components is {sizes[0]}, but n_samples = {n}. Ask for fewer components.")
+        self._require_rows(sizes[0], source.survey.n_rows)
         families = ("tied", "full") if self.covariance_type is None else (self.covariance_type,)
         shrinkages = SHRINKAGES if self.shrinkage is None else (self.shrinkage,)
         require_room(sizes[0], d, Form.DIAGONAL if families[0] in ("diag", "spherical") else Form.FULL)

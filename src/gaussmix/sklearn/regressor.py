@@ -1,5 +1,6 @@
 """``MixtureRegressor``: a mixture of the inputs and targets together, conditioned on the inputs."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,14 +9,14 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array, check_consistent_length
 
 from gaussmix._types import Floats, Names
-from gaussmix.backends import choose
 from gaussmix.distributions import Conditional
-from gaussmix.fitting.rules.prior import Prior
+from gaussmix.fitting.inference.supervised import prior_if_short
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, required
 from gaussmix.sklearn.searching import SearchingEstimator
 from gaussmix.tables import RowBlock, column_names
 
 
+@dataclass(eq=False, repr=False)
 class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc]
     """Regression with a spread and quantiles that change with the inputs. X may have gaps.
 
@@ -41,20 +42,12 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
         "reg_covar": [None, NOT_NEGATIVE]
     }
 
-    def __init__(
-        self,
-        n_components: Any = None,
-        *,
-        covariance_type: Any = "full",
-        reg_covar: float | None = None,
-        effort: float = 1.0,
-        random_state: RandomSeed = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.covariance_type = covariance_type
-        self.reg_covar = reg_covar
-        self.effort = effort
-        self.random_state = random_state
+    n_components: Any = None
+    _: KW_ONLY
+    covariance_type: Any = "full"
+    reg_covar: float | None = None
+    effort: float = 1.0
+    random_state: RandomSeed = 0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -68,10 +61,10 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
         targets = check_array(required(y, self), dtype=np.float64, ensure_2d=False, input_name="y")
         check_consistent_length(rows, targets)
         self._target_shape = targets.shape[1:]
-        joint, weights = np.column_stack([rows, targets]), frequencies(sample_weight, len(rows))
-        names = self._joint_names(y, joint.shape[1] - rows.shape[1])
-        prior = _prior_if_short(joint, weights) if self.reg_covar is None else None
-        self.model_ = self._search(joint, weights, names, self._generator(), reg=self.reg_covar, prior=prior)
+        joint = RowBlock(np.column_stack([rows, targets]), frequencies(sample_weight, len(rows)))
+        names = self._joint_names(y, targets[0].size)
+        prior = prior_if_short(joint) if self.reg_covar is None else None
+        self.model_ = self._search(joint, names, self._generator(), reg=self.reg_covar, prior=prior)
         self.conditional_: Conditional = self.model_.conditional(range(rows.shape[1]))
         return self
 
@@ -96,13 +89,3 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
         return self.conditional_.quantile(rows, quantiles).reshape(
             len(rows), *self._target_shape, *np.shape(quantiles)
         )
-
-
-def _prior_if_short(joint: Floats, weights: Floats | None) -> Prior | None:
-    """With no more distinct rows than columns, maximum likelihood leaves the slopes to rounding."""
-    used, d = joint if weights is None else joint[weights > 0], joint.shape[1]
-    if len(used) > 20 * d or len(np.unique(used, axis=0)) > d:
-        return None
-    survey = choose().survey(RowBlock(joint, weights))
-    varying = (survey.squares > 0) & (survey.squares < np.inf)
-    return Prior(dof=d, scale=np.divide(survey.squares, survey.observed, out=np.ones(d), where=varying))

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from gaussmix._types import Floats, Names, Rows
+from gaussmix._types import Names
 from gaussmix.distributions import Mixture
 from gaussmix.fitting.api import fit
 from gaussmix.fitting.rules.families import ALIASES, CODES
@@ -30,16 +30,10 @@ class SearchingEstimator(Estimator):
     covariance_type: Any
     effort: float
 
-    def _search(
-        self, rows: Rows, weights: Floats | None, names: Names, rng: np.random.Generator, **options: Any
-    ) -> Mixture:
+    def _search(self, rows: RowBlock, names: Names, rng: np.random.Generator, **options: Any) -> Mixture:
         """Fit the one mixture that the arguments describe, or choose among several by BIC."""
-        source = ArraySource(RowBlock(rows, weights), names)
-        k, family = self.n_components, self.covariance_type
-        if isinstance(k, Integral) and int(k) > source.survey.n_rows:
-            raise ValueError(
-                f"n_components is {k}, but n_samples = {source.survey.n_rows}. Ask for fewer components."
-            )
+        source, k, family = ArraySource(rows, names), self.n_components, self.covariance_type
+        self._require_rows(k, source.survey.n_rows)
         options |= {"covariance": family, "seed": rng, "effort": self.effort}
         if isinstance(k, Integral) and isinstance(family, str) and family != "all":
             return fit(source, int(k), **options).model

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from gaussmix._types import Column, Floats, Names, Rows, Seed
+from gaussmix._types import Column, Names, Seed
 from gaussmix.backends import Backend, choose
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.distributions import Mixture, checks
@@ -47,7 +47,7 @@ class _Seen(NamedTuple):
     """All that an update changes. One assignment replaces it, so a failed update changes nothing.
 
     Attributes:
-        held: The rows and weights that wait for a start.
+        held: The rows that wait for a start.
         observed: (d,). Whether each column has had a value yet.
         before_shock: The model as it was, if a wild row has come since the start.
         heir: What the rows after that one teach by themselves. It takes over once the rest are forgotten.
@@ -56,7 +56,7 @@ class _Seen(NamedTuple):
     names: Names = None
     observed: Any = None
     n_rows: int = 0
-    held: tuple[tuple[Rows, Floats], ...] = ()
+    held: tuple[RowBlock, ...] = ()
     learner: Learner | None = None
     before_shock: Mixture | None = None
     heir: _Seen | None = None
@@ -92,6 +92,7 @@ class Stream:
     _backend: Backend
     _rng: np.random.Generator
     _seen: _Seen
+    _lock: threading.Lock
 
     def __init__(
         self,
@@ -137,7 +138,9 @@ class Stream:
             return {name: value for name, value in vars(self).items() if name != "_lock"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
+        # Version 0.1 held pairs of rows and weights.
+        held = tuple(RowBlock(*part) if isinstance(part, tuple) else part for part in state["_seen"].held)
+        vars(self).update(state, _seen=state["_seen"]._replace(held=held), _lock=threading.Lock())
 
     @property
     def n_rows(self) -> int:
@@ -164,9 +167,9 @@ class Stream:
         if hasattr(chunk, "__len__") and getattr(chunk, "ndim", 1) > 0 and not len(chunk):
             return self
         with self._lock:
-            rows, weights, names = self._read(chunk, sample_weight)
-            with blas_kept_aside(rows.shape[1]):
-                self._seen = self._after(self._seen._replace(names=names), rows, weights)
+            rows, names = self._read(chunk, sample_weight)
+            with blas_kept_aside(rows.values.shape[1]):
+                self._seen = self._after(self._seen._replace(names=names), rows)
             if self._seen.learner is not None:
                 self._provisional = None
         return self
@@ -175,7 +178,7 @@ class Stream:
         size = counted(self._k, "component")
         return f"Stream of {size} ({self._covariance} covariance) after {counted(self.n_rows, 'row')}"
 
-    def _read(self, chunk: Any, sample_weight: Any) -> tuple[Rows, Floats, Names]:
+    def _read(self, chunk: Any, sample_weight: Any) -> tuple[RowBlock, Names]:
         """Copy the rows that count, with their weights."""
         observed, by_name = self._seen.observed, isinstance(sample_weight, str)
         if (
@@ -195,18 +198,22 @@ class Stream:
             if np.isinf(rows[row, column]):
                 raise infinite_value(row, column, names)
             raise ValueError(f"The square of row {row}, {column_label(column, names)} overflows. Check it.")
-        return rows[used], block.frequencies[used], names
+        return RowBlock(rows, block.frequencies)[used], names
 
-    def _after(self, seen: _Seen, rows: Rows, weights: Floats) -> _Seen:
+    def _after(self, seen: _Seen, rows: RowBlock) -> _Seen:
         done = 0
         while done < len(rows):
             # Without forgetting the order means nothing, and the rows go in all at once.
-            end = done + self._next_rows(seen, rows.shape[1]) if self._forgetting else len(rows)
-            part, done = (rows[done:end], weights[done:end]), end
-            earlier, seen = seen, self._learnt(seen, *part)
+            end = done + self._next_rows(seen, rows.values.shape[1]) if self._forgetting else len(rows)
+            part, done = rows[done:end], end
+            earlier, seen = seen, self._learnt(seen, part)
             if earlier.before_shock is not None:
-                seen = self._handed_on(seen, earlier.before_shock, *part)
-        return seen if seen.observed is not None else seen._replace(observed=np.zeros(rows.shape[1], bool))
+                seen = self._handed_on(seen, earlier.before_shock, part)
+        return (
+            seen
+            if seen.observed is not None
+            else seen._replace(observed=np.zeros(rows.values.shape[1], bool))
+        )
 
     def _next_rows(self, seen: _Seen, d: int) -> int:
         if seen.learner is not None:
@@ -214,32 +221,32 @@ class Stream:
         wanted = self._start_rows(d)
         return wanted - seen.n_rows if seen.n_rows < wanted else seen.n_rows
 
-    def _learnt(self, seen: _Seen, rows: Rows, weights: Floats, like: Mixture | None = None) -> _Seen:
+    def _learnt(self, seen: _Seen, rows: RowBlock, like: Mixture | None = None) -> _Seen:
         """Take a step with the rows, or hold them for a start. An heir's start is ordered ``like`` a model."""
-        n, d, names = seen.n_rows + len(rows), rows.shape[1], seen.names
+        n, d, names = seen.n_rows + len(rows), rows.values.shape[1], seen.names
         if seen.learner is not None:
-            learner, before = seen.learner.after(rows, weights), seen.before_shock
+            learner, before = seen.learner.after(rows), seen.before_shock
             if self._forgetting and before is None and is_shock(seen.learner.guide, learner.guide):
                 before = seen.learner.guide.mixture(slice(None), names)
             return seen._replace(n_rows=n, learner=learner, before_shock=before)
-        observed = ~np.isnan(rows).all(axis=0) | (seen.observed is not None and seen.observed)
-        held = (*seen.held, (rows, weights))
+        observed = ~np.isnan(rows.values).all(axis=0) | (seen.observed is not None and seen.observed)
+        held = (*seen.held, rows)
         if n < self._start_rows(d) or not observed.all():
             require_memory(32.0 * n * d, "Waiting for a value in every column", "Leave out the empty ones.")
-            return _Seen(names, observed, n, held if len(held) < _MOST_PARTS else (_joined(held),))
-        rows, weights = _joined(held)
-        learner = self._started(rows, weights, names, like)
-        spoilt = self._forgetting and spoilt_start(rows, learner.guide.weights, learner.method.fewest)
+            return _Seen(names, observed, n, held if len(held) < _MOST_PARTS else (RowBlock.joined(held),))
+        rows = RowBlock.joined(held)
+        learner = self._started(rows, names, like)
+        spoilt = self._forgetting and spoilt_start(rows.values, learner.guide.weights, learner.method.fewest)
         return _Seen(
             names, observed, n, (), learner, learner.guide.mixture(slice(None), names) if spoilt else None
         )
 
-    def _handed_on(self, seen: _Seen, like: Mixture, rows: Rows, weights: Floats) -> _Seen:
+    def _handed_on(self, seen: _Seen, like: Mixture, rows: RowBlock) -> _Seen:
         heir = _Seen(seen.names)
         # Rows that are no start by themselves are no fault of the chunk. The heir begins again.
         with suppress(ValueError):
-            heir = self._learnt(seen.heir or heir, rows, weights, like)
-        if heir.n_rows < max(FORGOTTEN_AFTER / self._forgetting, self._start_rows(rows.shape[1])):
+            heir = self._learnt(seen.heir or heir, rows, like)
+        if heir.n_rows < max(FORGOTTEN_AFTER / self._forgetting, self._start_rows(rows.values.shape[1])):
             return seen._replace(heir=heir)
         return seen._replace(heir=None) if heir.learner is None else heir._replace(n_rows=seen.n_rows)
 
@@ -264,11 +271,13 @@ class Stream:
         moments = implied_moments(model, total, method.rule.form, self._settings.reg or 0.0)
         return Learner.begin(method, moments, rows)
 
-    def _started(self, rows: Rows, weights: Floats, names: Names, like: Mixture | None = None) -> Learner:
+    def _started(self, rows: RowBlock, names: Names, like: Mixture | None = None) -> Learner:
         first, settings = len(rows), self._settings
         if self._forgetting:
-            first = max(self._start_rows(rows.shape[1]), int(np.isnan(rows).argmin(axis=0).max()) + 1)
-        source = ArraySource(RowBlock(rows, weights)[:first], names, self._backend)
+            first = max(
+                self._start_rows(rows.values.shape[1]), int(np.isnan(rows.values).argmin(axis=0).max()) + 1
+            )
+        source = ArraySource(rows[:first], names, self._backend)
         start = fit(
             source,
             self._k,
@@ -284,7 +293,7 @@ class Stream:
         if like is not None:
             model = Estimate.of(model, method.rule.form).mixture(matching(like, model), names)
         moments = expect(source, method.rule.start(model)).moments
-        return Learner.begin(method, moments, start.n_rows).after(rows[first:], weights[first:])
+        return Learner.begin(method, moments, start.n_rows).after(rows[first:])
 
     def _provisional_learner(self, seen: _Seen) -> Learner:
         """Search afresh only when the rows have doubled, so that reading the model after each chunk is cheap."""
@@ -292,15 +301,8 @@ class Stream:
             raise ValueError(
                 f"The stream has had {counted(seen.n_rows, 'row')}, and k is {self._k:,}. Update it with more."
             )
-        rows, weights = _joined(seen.held)
+        rows = RowBlock.joined(seen.held)
         if self._provisional is None or len(rows) >= 2 * self._provisional[0]:
-            self._provisional = len(rows), self._started(rows, weights, seen.names)
+            self._provisional = len(rows), self._started(rows, seen.names)
         searched, learner = self._provisional
-        return learner.after(rows[searched:], weights[searched:])
-
-
-def _joined(parts: tuple[tuple[Rows, Floats], ...]) -> tuple[Rows, Floats]:
-    if len(parts) == 1:
-        return parts[0]
-    rows, weights = zip(*parts, strict=True)
-    return np.concatenate(rows), np.concatenate(weights)
+        return learner.after(rows[searched:])

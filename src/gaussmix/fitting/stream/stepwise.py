@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Rows
+from gaussmix._types import Floats
 from gaussmix.backends import Backend
 from gaussmix.backends.native import SINGULAR
 from gaussmix.covariance import Form
@@ -59,7 +59,7 @@ class Learner(NamedTuple):
     def estimate(self) -> Estimate:
         return _maximised(self.method.rule, self.whole, self.guide.memory)
 
-    def after(self, rows: Rows, weights: Floats) -> Learner:
+    def after(self, rows: RowBlock) -> Learner:
         """Learn from rows that all count, in steps whose size suits what is known already."""
         learner, done, order = self, 0, None
         if len(rows) > self.step_rows and not self.method.forgetting:
@@ -68,7 +68,7 @@ class Learner(NamedTuple):
         while done < len(rows):
             end = done + learner.step_rows
             part = slice(done, end) if order is None else order[done:end]
-            learner, done = learner._step(rows[part], weights[part]), end
+            learner, done = learner._step(rows[part]), end
         return learner
 
     @property
@@ -79,9 +79,9 @@ class Learner(NamedTuple):
     def step_rows(self) -> int:
         return max(int(self._span / _STEPS_IN_SPAN), _LEAST_STEP)
 
-    def _step(self, rows: Rows, weights: Floats) -> Learner:
+    def _step(self, rows: RowBlock) -> Learner:
         method, n = self.method, len(rows)
-        state = expect(ArraySource(RowBlock(rows, weights), None, method.backend), self.guide)
+        state = expect(ArraySource(rows, None, method.backend), self.guide)
         if state.objective[0] == -np.inf:
             raise ValueError("The log-likelihood of the chunk overflowed. Check it for extreme values.")
         total = self.whole.counts.sum()
