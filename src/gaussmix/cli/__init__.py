@@ -12,11 +12,12 @@ from typing import NoReturn
 import click
 
 from gaussmix import __version__
-from gaussmix.cli.commands import condition, fit, impute, plot, predict, sample, show
+from gaussmix.cli.commands import condition, fit, impute, learn, plot, predict, sample, show
 from gaussmix.cli.console import say
 
 _COMMANDS = [
     fit.fit,
+    learn.learn,
     show.show,
     predict.predict,
     condition.condition,
@@ -29,11 +30,12 @@ _COMMANDS = [
 @click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="gaussmix")
 def program() -> None:
-    """Find clusters in a table with a Gaussian mixture, then predict, fill gaps, sample and plot.
+    """Find clusters in a table (fit) or model all of it (learn), then predict, fill gaps, sample and plot.
 
     \b
     Examples:
       gaussmix fit penguins.csv --exclude year -o model.json
+      gaussmix learn penguins.csv -o model.json
       gaussmix predict model.json penguins.csv -o clusters.csv
       gaussmix condition model.json --given flipper_length_mm=210
       gaussmix impute model.json penguins.csv -o filled.csv

@@ -2,6 +2,7 @@
 
 import math
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,8 +17,8 @@ from gaussmix.files.table import Batch, is_text
 from gaussmix.tables.columns import listing
 
 
-class Number:
-    """A column of numbers.
+class ModelColumn:
+    """A column of numbers, unless a subclass says otherwise.
 
     Attributes:
         levels: The values that it can take, if it is categorical.
@@ -45,7 +46,19 @@ class Number:
         return ValueError(f"{self.name!r} has no level {text!r}. Give one of {listing(self.levels)}.")
 
 
-class Date(Number):
+class NotNumbers(ModelColumn, ABC):
+    """A column whose cells are not read as numbers."""
+
+    @abstractmethod
+    def read(self, batch: Batch, position: int) -> Cells:
+        """The cells as the model takes them, with nulls for gaps."""
+
+
+class Date(NotNumbers):
+    """A column of dates or times, which text holds as ISO 8601."""
+
+    _example = ""
+
     def typed_in(self, text: str) -> Any:
         return text.strip()
 
@@ -53,10 +66,17 @@ class Date(Number):
         cells = batch.labels(position)
         if not is_text(cells.type):
             return cells
-        return nulled(cells, pc.is_in(pc.ascii_lower(cells), pa.array(sorted(batch.table.notation.missing))))
+        cells = nulled(cells, pc.is_in(pc.ascii_lower(cells), pa.array(sorted(batch.table.notation.missing))))
+        self._example = self._example or "".join(cells.drop_null()[:1].to_pylist())
+        return cells
+
+    def spelt(self, values: Cells) -> Cells:
+        needless = r"\.0+$" if ":" in self._example else r"( 00:00:00)?(\.0+)?$"
+        text = pc.replace_substring_regex(values.cast(pa.string()), needless, "", max_replacements=1)
+        return pc.replace_substring(text, " ", "T") if "T" in self._example else text
 
 
-class Label(Date):
+class Label(NotNumbers):
     """A column of text or of truth values. A cell stands for the level that it spells."""
 
     def __init__(self, name: str, levels: Sequence[Any]) -> None:
@@ -105,10 +125,10 @@ class Label(Date):
         return pc.if_else(values, *(self._spellings.get(word, word) for word in ("true", "false")))
 
 
-def columns_of(model: Model) -> list[Number]:
+def columns_of(model: Model) -> list[ModelColumn]:
     """A model without names has x0, x1 and so on, as a file without a header has."""
     learned = {column.name: column for column in model._columns} if is_learned(model) else {}  # type: ignore[attr-defined]
-    found, all_levels = list[Number](), model.levels
+    found, all_levels = list[ModelColumn](), model.levels
     for j, name in enumerate(model.names or (f"x{j}" for j in range(model._d))):
         levels, own = all_levels.get(name if model.names else j, ()), learned.get(name)
         if own and own.dates:
@@ -116,7 +136,7 @@ def columns_of(model: Model) -> list[Number]:
         elif any(isinstance(level, str | bool) for level in levels):
             found.append(Label(name, levels))
         else:
-            found.append(Number(name, levels, own is not None and pa.types.is_integer(own.arrow_type)))
+            found.append(ModelColumn(name, levels, own is not None and pa.types.is_integer(own.arrow_type)))
     return found
 
 
@@ -132,15 +152,15 @@ class Given(NamedTuple):
     gaps: Mask
 
 
-def read(batch: Batch, positions: Sequence[int], columns: Sequence[Number], as_table: bool) -> Given:
+def read(batch: Batch, positions: Sequence[int], columns: Sequence[ModelColumn], as_table: bool) -> Given:
     """Without ``as_table``, all columns are numbers and the rows are an array, which is quicker."""
-    numeric = [p for p, column in zip(positions, columns, strict=True) if not isinstance(column, Date)]
+    numeric = [p for p, column in zip(positions, columns, strict=True) if not isinstance(column, NotNumbers)]
     numbers = batch.numbers(numeric)
     if not as_table:
         return Given(numbers, np.isnan(numbers))
     each = (pa.array(values, from_pandas=True) for values in numbers.T)
     pairs = zip(positions, columns, strict=True)
-    cells = [column.read(batch, p) if isinstance(column, Date) else next(each) for p, column in pairs]
+    cells = [column.read(batch, p) if isinstance(column, NotNumbers) else next(each) for p, column in pairs]
     table = pa.table(cells, [column.name for column in columns])
     return Given(table, np.column_stack([own.is_null().to_numpy() for own in table.columns]))
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gaussmix.cli.columns import Date, Number, as_arrow
+from gaussmix.cli.columns import Date, ModelColumn, as_arrow
 from gaussmix.cli.console import print_json, print_table
 
 _DAY = 86_400
@@ -14,7 +14,12 @@ _DAY = 86_400
 
 class Forecast:
     def __init__(
-        self, model: Any, columns: Sequence[Number], known: list[int], targets: list[int], levels: list[float]
+        self,
+        model: Any,
+        columns: Sequence[ModelColumn],
+        known: list[int],
+        targets: list[int],
+        levels: list[float],
     ) -> None:
         if both := set(known) & set(targets):
             raise ValueError(f"{columns[min(both)].name!r} is both given and a target. Leave it out of one.")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from gaussmix.cli.columns import Number
+from gaussmix.cli.columns import ModelColumn
 from gaussmix.cli.options import assignments, listed_columns
 from gaussmix.distributions.display import counted
 from gaussmix.files.choice import Choice, locate
@@ -72,7 +72,7 @@ def model_positions(values: Sequence[str], names: Sequence[str]) -> list[int]:
     return positions(listed_columns(values, names), names, len(names))
 
 
-def given_values(values: Sequence[str], columns: Sequence[Number]) -> dict[int, Any]:
+def given_values(values: Sequence[str], columns: Sequence[ModelColumn]) -> dict[int, Any]:
     """Read ``a=1`` or ``a=1,b=2`` as values by the model's positions."""
     names = [column.name for column in columns]
     pairs = assignments(values, names, "--given", "1.5")

@@ -72,6 +72,7 @@ class ReadingCommand(Command):
 model_argument = click.argument("model_path", metavar="MODEL")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 overwrite_option = click.option("--overwrite", is_flag=True, help="Let the output replace an input.")
+threads_option = click.option("--threads", type=click.IntRange(1), metavar="N", help="[default: all cores]")
 matching_option = click.option(
     "--file-columns",
     multiple=True,
@@ -83,6 +84,27 @@ matching_option = click.option(
 def seed_option(default: int | None) -> Callable[[Callback], Callback]:
     explained = "The same seed gives the same result."
     return click.option("--seed", type=click.IntRange(0), metavar="N", default=default, help=explained)
+
+
+def _model_file(_context: click.Context, _option: click.Parameter, path: str | None) -> str | None:
+    if path == "-":
+        raise click.UsageError("The model needs a file: -o model.json. To print it, use --json.")
+    return path
+
+
+def table_options(about_columns: str) -> Callable[[Callback], Callback]:
+    """What the commands that make a model have in common."""
+    shared = [
+        click.option("--columns", multiple=True, metavar="A,B", help=about_columns),
+        click.option("--exclude", multiple=True, metavar="A,B", help="Leave these columns out."),
+        click.option("--weight-column", metavar="NAME", help="How many times each row counts."),
+        click.option("--keep-totals", is_flag=True, help="Use a row that looks like a totals row."),
+        click.option("-o", "--output", metavar="FILE", callback=_model_file, help="Save the model, as JSON."),
+        json_option,
+        overwrite_option,
+        seed_option(0),
+    ]
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(shared), command)
 
 
 def row_output_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,12 +1,12 @@
 """A model, and what is known about its fit, as text or as one JSON object."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from gaussmix import Fit, Mixture, Selection
 from gaussmix.cli.columns import columns_of, is_learned
-from gaussmix.cli.console import in_flags, print_json, print_table, say_notes
+from gaussmix.cli.console import print_json, print_table, say_notes
 
 _LEADERS = 5
 
@@ -45,11 +45,18 @@ def print_model(model: Any, record: dict[str, Any], matrices: bool, as_json: boo
 
 
 def print_learned(model: Any, as_json: bool) -> None:
+    say_notes(model.notes)
     if as_json:
         facts = {"columns": model.names, "kinds": model.kinds, "levels": model.levels, "n_rows": model.n_rows}
-        print_json(facts | {"notes": list(map(in_flags, model.notes))})
+        print_json(facts | {"notes": model.notes})
     else:
-        print(model.summary())
+        print(with_notes(model, ()).summary())
+
+
+def with_notes(model: Any, notes: Iterable[str]) -> Any:
+    """A learned model with other notes."""
+    scope = model._scope
+    return type(model)(scope._replace(origin=scope.origin._replace(notes=tuple(notes))))
 
 
 def _as_object(model: Any, record: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from gaussmix import load
 from gaussmix._types import Mask
-from gaussmix.cli.columns import Date, Given, Number, columns_of, is_learned, read
+from gaussmix.cli.columns import Given, ModelColumn, NotNumbers, columns_of, is_learned, read
 from gaussmix.cli.console import counting_rows, say_notes
 from gaussmix.cli.destination import Destination
 from gaussmix.cli.matching import find_columns
@@ -37,19 +37,19 @@ class Copy:
     """A file on its way through a model. ``file_columns`` are those that the user listed for the model's."""
 
     model: Any
-    columns: list[Number]
+    columns: list[ModelColumn]
     table: Table
     writer: Writer
     file_columns: Sequence[str]
 
-    def find(self, columns: Sequence[Number]) -> list[int]:
+    def find(self, columns: Sequence[ModelColumn]) -> list[int]:
         names = [column.name for column in columns]
         return find_columns(self.table, names, bool(self.model.names), self.file_columns)
 
     def extend(
         self,
         positions: Sequence[int],
-        columns: Sequence[Number],
+        columns: Sequence[ModelColumn],
         compute: Callable[[Given], Results],
         repeats: int = 1,
         targets: Sequence[int] = (),
@@ -58,7 +58,7 @@ class Copy:
         table, writer, done, vacant = self.table, self.writer, 0, 0
         as_table = is_learned(self.model) or bool(self.model.levels)
         modelled = dict(zip(positions, columns, strict=True))
-        numbers = [*(p for p, column in modelled.items() if not isinstance(column, Date)), *targets]
+        numbers = [*(p for p, column in modelled.items() if not isinstance(column, NotNumbers)), *targets]
         own_type = {p for p, column in modelled.items() if column.keeps_type and p in numbers}
         writer.metadata, writer.may_vary = table.metadata, len(table.paths) > 1
         if table.is_text:
@@ -118,7 +118,7 @@ def _slices(table: Table, n_added: Callable[[Batch], int], repeats: int) -> Iter
         yield from (batch.slice(start, start + step) for start in range(0, len(batch) or 1, step))
 
 
-def _for_typed_output(cells: Cells, column: Number, given: Given, j: int) -> Cells:
+def _for_typed_output(cells: Cells, column: ModelColumn, given: Given, j: int) -> Cells:
     """A model's column of text gets nulls for its gaps. Real numbers and truth values get their types."""
     values = (
         given.rows[j] if isinstance(given.rows, pa.Table) else pa.array(given.rows[:, j], from_pandas=True)
@@ -133,7 +133,7 @@ def _without_views(kind: Any) -> Any:
     return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
 
 
-def _filled(cells: Cells, gaps: Mask, values: Cells, column: Number, writer: Writer) -> Cells:
+def _filled(cells: Cells, gaps: Mask, values: Cells, column: ModelColumn, writer: Writer) -> Cells:
     """In text, an observed cell keeps its digits. Elsewhere a column keeps its type, if the values fit it."""
     in_text = writer.keeps_text and is_text(cells.type)
     if cells.type == pa.null() or not (in_text or column.keeps_type):

@@ -59,14 +59,7 @@ def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) 
     type=click.Choice(["steady", "likelihood"]),
     help="Which optimum to seek: one that shows the groups, or the likeliest. [default: steady]",
 )
-@click.option("--columns", multiple=True, metavar="A,B", help="Fit only these. [default: all numeric ones]")
-@click.option("--exclude", multiple=True, metavar="A,B", help="Leave these columns out.")
-@click.option("--weight-column", metavar="NAME", help="How many times each row counts.")
-@click.option("--keep-totals", is_flag=True, help="Use a row that looks like a totals row.")
-@click.option("-o", "--output", metavar="FILE", help="Save the model, as JSON.")
-@options.json_option
-@options.overwrite_option
-@options.seed_option(0)
+@options.table_options("Fit only these. [default: all numeric ones]")
 @click.option("--max-iter", type=click.IntRange(0), metavar="N", help="The most EM steps. [default: 1000]")
 @click.option(
     "--tol",
@@ -84,7 +77,7 @@ def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) 
 )
 @click.option("--checkpoint", metavar="FILE", help="Keep the latest model here. The same command resumes.")
 @click.option("--device", metavar="NAME", help="cuda, to compute on a GPU.")
-@click.option("--threads", type=click.IntRange(1), metavar="N", help="[default: all cores]")
+@options.threads_option
 def fit(
     files: tuple[str, ...],
     sizes: list[int] | None,
@@ -115,8 +108,6 @@ def fit(
     from gaussmix.cli.report import print_fit
     from gaussmix.errors import Note
 
-    if output == "-":
-        raise click.UsageError("The model needs a file: -o model.json. To print it, use --json.")
     families = [name.strip() for name in (covariance or "full").split(",")]
     selects = sizes is None or len(sizes) > 1 or len(families) > 1 or families == ["all"]
     if checkpoint and selects:

@@ -37,7 +37,7 @@ def impute(sd: bool, draws: int | None, seed: int | None, **shared: Any) -> None
     import numpy as np
     import pyarrow as pa
 
-    from gaussmix.cli.columns import Date, Given, is_learned, unpacked
+    from gaussmix.cli.columns import Given, NotNumbers, is_learned, unpacked
     from gaussmix.cli.rows import Results, copying
 
     if sd and draws:
@@ -56,7 +56,9 @@ def impute(sd: bool, draws: int | None, seed: int | None, **shared: Any) -> None
         if not sd:
             return Results([], unpacked(model.impute(given.rows)))
         numeric = [
-            j for j, column in enumerate(copy.columns) if not (column.levels or isinstance(column, Date))
+            j
+            for j, column in enumerate(copy.columns)
+            if not (column.levels or isinstance(column, NotNumbers))
         ]
         if is_learned(model):
             filled, spreads = model.impute(given.rows), {j: _spread(model, given, j) for j in numeric}

@@ -12,7 +12,7 @@ from gaussmix.cli.console import counting_rows, say, say_notes
 from gaussmix.cli.destination import check_destination
 
 if TYPE_CHECKING:
-    from gaussmix.cli.columns import Number
+    from gaussmix.cli.columns import ModelColumn
     from gaussmix.files.table import Table
 
 _KINDS = ["density", "clusters", "contours", "regression", "conditioning", "surface", "pairs", "profiles"]
@@ -64,8 +64,8 @@ def plot(
     ending = Path(output).suffix.lower()
     if ending not in (".png", ".svg", ".pdf"):
         raise click.BadParameter(f"{output!r} must end in .png, .svg or .pdf.", param_hint="-o")
-    if kind in ("surface", "profiles") and files:
-        raise click.UsageError(f"--kind {kind} shows the model alone. Leave FILE out.")
+    if kind == "surface" and files:
+        raise click.UsageError("A surface shows the model alone. Leave FILE out.")
     check_destination(output, [model_path, *files], overwrite)
     model = gx.load(model_path)
     if is_learned(model):
@@ -81,7 +81,7 @@ def plot(
             say_notes([f"Drew the first {len(chosen)} of {len(offered):,} columns; --columns picks others."])
     kind = kind or {1: "density", 2: "clusters"}.get(len(chosen), "pairs")
     data = {}
-    if files and kind != "profiles":
+    if files:
         with open_table(files, Dialect(**dialect)) as table:
             data["data"] = _sample(table, own, chosen, bool(model.names), file_columns)
         say_notes(table.notes)
@@ -100,7 +100,9 @@ def plot(
     say(f"Saved the picture to {output}.")
 
 
-def _sample(table: Table, own: list[Number], chosen: list[int], named: bool, listed: tuple[str, ...]) -> Any:
+def _sample(
+    table: Table, own: list[ModelColumn], chosen: list[int], named: bool, listed: tuple[str, ...]
+) -> Any:
     """The rows in the model's columns: all, or a uniform sample. Columns that are not drawn may be absent."""
     import numpy as np
     import pyarrow as pa

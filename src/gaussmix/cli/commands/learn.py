@@ -1,0 +1,81 @@
+"""``gaussmix learn``"""
+
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from gaussmix.cli import options
+from gaussmix.cli.console import in_flags, say
+from gaussmix.cli.destination import check_destination
+
+
+@click.command(cls=options.ReadingCommand, short_help="Learn one model of a whole table.")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@options.table_options("Learn only these. [default: all but identifiers and free text]")
+@click.option(
+    "--kind",
+    "kinds",
+    multiple=True,
+    metavar="A=KIND",
+    help="Overrule a column's kind: continuous, rounded, count, boolean, categorical, date or ignore.",
+)
+@click.option(
+    "--effort",
+    type=click.FloatRange(0, 100, min_open=True),
+    default=1.0,
+    metavar="X",
+    help="More mixtures, and more rows of a large file. [default: 1]",
+)
+@options.threads_option
+def learn(
+    files: tuple[str, ...],
+    columns: tuple[str, ...],
+    exclude: tuple[str, ...],
+    weight_column: str | None,
+    kinds: tuple[str, ...],
+    output: str | None,
+    as_json: bool,
+    overwrite: bool,
+    effort: float,
+    seed: int,
+    threads: int | None,
+    **dialect: Any,
+) -> None:
+    """Learn a model of the numbers, counts, categories and dates in FILE, and print each column's kind.
+
+    There is nothing to choose. The model fills gaps, predicts any column from the others, finds odd
+    rows and draws new ones. It has no clusters: for those, use `gaussmix fit`.
+
+    \b
+    Examples:
+      gaussmix learn penguins.csv -o model.json
+      gaussmix impute model.json penguins.csv -o filled.csv
+      gaussmix learn survey.xlsx --exclude comment --kind region=categorical -o model.json
+    """
+    import gaussmix as gx
+    from gaussmix.cli.report import print_learned, with_notes
+    from gaussmix.files import Dialect, open_table
+
+    check_destination(output, files, overwrite)
+    with open_table(files, Dialect(**dialect)) as table, warnings.catch_warnings():
+        warnings.simplefilter("ignore", gx.InputWarning)  # they are the model's notes too
+        names = table.names()
+        pairs = options.assignments(kinds, names, "--kind", "categorical")
+        model = gx.learn(
+            table,
+            columns=options.listed_columns(columns, names) or None,
+            exclude=options.listed_columns(exclude, names),
+            kinds={one: kind for some, kind in pairs for one in options.listed_columns([some], names)},
+            sample_weight=weight_column,
+            effort=effort,
+            seed=seed,
+            threads=threads,
+            progress=sys.stderr.isatty(),
+        )
+    model = with_notes(model, map(in_flags, model.notes))
+    if output is not None:
+        model.save(output)
+    print_learned(model, as_json)
+    say(f"Saved the model to {output}." if output else "To keep the model, add -o model.json.")
