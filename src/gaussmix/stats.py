@@ -128,6 +128,9 @@ class Moments(NamedTuple):
         extras = {name: (part.T / divisors.T).T for name, part in stats.extras.items()}
         return Moments(counts, stats.centres + shifts, covs, form, extras)
 
+    def arrays(self) -> list[Floats]:
+        return [self.counts, self.means, self.covs, *self.extras.values()]
+
     def about(self, points: Floats) -> Moments:
         """The second moments about other points than the means."""
         apart = self.form.shared_out(self.form.outer(self.means - points), self.counts)

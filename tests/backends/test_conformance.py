@@ -15,6 +15,7 @@ from gaussmix.backends.reference import ReferenceBackend
 from gaussmix.covariance import Form
 from gaussmix.fitting.em.batch import join, pick
 from gaussmix.fitting.em.loop import expect, from_partition, run
+from gaussmix.fitting.rules.categories import Categories, WithCategories
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.fitting.rules.prior import Conjugate
@@ -30,6 +31,9 @@ PLAIN = RowBlock(RNG.normal(size=(N, D)) + 1.5 * np.eye(K, D)[LABELS])
 WEIGHTS = RNG.uniform(0.5, 2, N) * (RNG.random(N) > 0.1)
 GAPS = RNG.random((N, D)) < 0.15
 GAPS[:2] = True
+LEVELS = {3: "ab", 4: "xyz"}
+CODES = np.stack([RNG.integers(2, size=N), 2 + (LABELS + (RNG.random(N) < 0.3)) % 3], axis=1).astype(np.int32)
+CODES[RNG.random(CODES.shape) < 0.15] = CODES[0] = -1
 
 
 def prior(form):
@@ -57,6 +61,8 @@ FIELDS = {
     "weightless extremes": RowBlock(
         np.where(WEIGHTS[:, None] > 0, PLAIN.values, [1e300, np.nan, np.inf]), WEIGHTS
     ),
+    "categories": replace(PLAIN, codes=CODES),
+    "all at once": RowBlock(np.where(GAPS, np.nan, PLAIN.values), WEIGHTS, CODES),
 }
 BACKENDS = {target: native(target) for target in _native.targets()}
 
@@ -64,6 +70,7 @@ BACKENDS = {target: native(target) for target in _native.targets()}
 class Cut(RereadSource):
     def __init__(self, rows, backend, size):
         self.rows, self.backend, self.size = rows, backend, size
+        self.levels = {} if rows.codes is None else LEVELS
 
     def chunks(self):
         return (self.rows[start : start + self.size] for start in range(0, N, self.size))
@@ -101,6 +108,8 @@ def test_conformance(rule, form, fields):
     rule, rows = RULES[rule](Family.named(FORMS[form], D)), FIELDS[fields]
     labels = np.stack([LABELS, np.where(np.arange(N) < 30, 0, LABELS)])
     reference = Cut(rows, ReferenceBackend(), N)
+    if reference.levels:
+        rule = WithCategories(rule, Categories(LEVELS, reference.survey.levels), 0.1)
     start = from_partition(reference, rule, labels, K)
     expected, objectives = steps(reference, rule, start, 4)
     assert expected.estimate.form is rule.form

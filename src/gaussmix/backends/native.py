@@ -117,8 +117,9 @@ class NativeBackend(Backend):
 
         Where a column's variance given the earlier ones is below ``floor``, ``covs`` is raised in place.
         """
-        factors, status = np.empty(covs.shape), np.empty(covs.shape[:2], np.int8)
-        self._engine(covs.size).factorize(covs, floor, factors, status)
+        factors, status = np.empty(covs.shape), np.zeros(covs.shape[:2], np.int8)
+        if covs.size:
+            self._engine(covs.size).factorize(covs, floor, factors, status)
         return factors, status
 
     def line_sums(self, weights: Floats, means: Floats, sds: Floats, points: Floats) -> Floats:

@@ -97,9 +97,8 @@ class ReferenceBackend(Backend):
             else:
                 posterior = np.eye(k)[labels[model]]
             if LEVELS in extras:
-                extras[LEVELS][model] = (weights * posterior.T) @ _indicators(
-                    block.codes, extras[LEVELS].shape[-1]
-                )
+                counts = extras[LEVELS][model]
+                counts[:] = (weights * posterior.T) @ _indicators(block.codes, counts.shape[1])
             for j, completion in enumerate(completions):
                 shares = weights * posterior[:, j]
                 deviations = completion.rows - centres[model, j]

@@ -1,7 +1,8 @@
 """Which of a table's columns are fitted, and what to say about the others."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from gaussmix.errors import InputError, Note
 from gaussmix.files.table import Kind, Table
 from gaussmix.tables import positions
 from gaussmix.tables.columns import listing
+from gaussmix.tables.reader import categorical_places
 
 Columns = Column | Iterable[Column]
 
@@ -40,14 +42,21 @@ def require_distinct(table: Table, chosen: Sequence[int]) -> None:
 
 
 class Choice:
-    """The columns that were asked for, or else all the numeric ones.
+    """The columns that were asked for, or else all the numeric ones and the categories.
+
+    ``categorical`` is as ``fit`` takes it, or a model's levels.
 
     Attributes:
         weight: The position of the column of weights, if there is one.
     """
 
     def __init__(
-        self, table: Table, columns: Columns | None, exclude: Columns, weight: Column | None
+        self,
+        table: Table,
+        columns: Columns | None,
+        exclude: Columns,
+        weight: Column | None,
+        categorical: Any = None,
     ) -> None:
         self._table, self._asked = table, columns is not None
         self.weight = None if weight is None else locate(table, weight)[0]
@@ -55,6 +64,12 @@ class Choice:
         offered = range(len(table.kinds)) if columns is None else locate(table, columns)
         self.candidates = [j for j in offered if j not in out]
         self._vacant: set[int] = set()
+        self._all_labels, self._categorical = categorical is True, []
+        if isinstance(categorical, Mapping):
+            self._categorical = [j for place, j in enumerate(self.candidates) if place in categorical]
+        elif not isinstance(categorical, bool | None):
+            self._categorical = locate(table, categorical)
+        categorical_places(self._categorical, table.names(), self.candidates, table.holds_labels)
         # pandas and R write their row labels first, under no name.
         if (
             not self._asked
@@ -69,7 +84,14 @@ class Choice:
         if self._asked:
             return self.candidates
         kinds = self._table.kinds
-        return [j for j in self.candidates if kinds[j] is Kind.NUMERIC and j not in self._vacant]
+        return [
+            j
+            for j in self.candidates
+            if (kinds[j] is Kind.NUMERIC and j not in self._vacant) or self.is_categorical(j)
+        ]
+
+    def is_categorical(self, position: int) -> bool:
+        return position in self._categorical or (self._all_labels and self._table.holds_labels(position))
 
     def drop_empty(self, empty: Iterable[int]) -> None:
         self._vacant.update(j for j in empty if self._table.kinds[j] is Kind.NUMERIC)
@@ -104,7 +126,9 @@ class Choice:
             notes.append(f"Left out {listing(names)} ({kind.value}).")
         if not self._asked:
             for j, values in zip(chosen[:1000], first_rows[:10_000].T, strict=False):
-                if guess := _looks_like(table.name(j), values[~np.isnan(values)]):
+                if not self.is_categorical(j) and (
+                    guess := _looks_like(table.name(j), values[~np.isnan(values)])
+                ):
                     text = f"Used {table.column_label(j)}, which looks like {guess}."
                     remedy = "If it is not a measurement, leave it out with {exclude}, or list the others in {columns}."
                     notes.append(Note(text, remedy, exclude=table.name(j)))

@@ -12,22 +12,27 @@ import numpy as np
 from gaussmix._types import Column, Ints, Seed
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.distributions import Mixture, checks
-from gaussmix.fitting.beginning import as_start, from_labels, matched_model, numbered_like_fixed
+from gaussmix.distributions.mixed.mixture import MixedMixture
+from gaussmix.errors import InputError
+from gaussmix.fitting.beginning import as_start, from_labels, matched_start, numbered_like_fixed
 from gaussmix.fitting.checkpoint import Checkpoint
 from gaussmix.fitting.choosing import best_run, steadied_from
 from gaussmix.fitting.conclusion import conclude
+from gaussmix.fitting.em.batch import Fitted
 from gaussmix.fitting.em.loop import State
 from gaussmix.fitting.final import FinalRuns, Run
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.progress import ProgressOption, Report, reporting
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.rules.likelihood import Fixed
 from gaussmix.fitting.rules.prior import Prior
 from gaussmix.fitting.search.finalists import Start
 from gaussmix.fitting.search.soundness import CollapseCheck, Flaw
 from gaussmix.fitting.search.starts import Starts
 from gaussmix.fitting.settings import Settings, as_prior, components_wanted, held_values, with_values
 from gaussmix.sources import open_source
+from gaussmix.tables.reader import asked_categories
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -40,7 +45,7 @@ def fit(
     covariance: str = "full",
     columns: Column | Iterable[Column] | None = None,
     sample_weight: ArrayLike | str | None = None,
-    init: Mixture | ArrayLike | None = None,
+    init: Fitted | ArrayLike | None = None,
     max_iter: int = 1000,
     tol: float | None = None,
     reg: float | None = None,
@@ -55,6 +60,7 @@ def fit(
     checkpoint: str | os.PathLike[str] | None = None,
     device: str | None = None,
     choose: str = "steady",
+    categorical: Column | Iterable[Column] | bool | None = None,
 ) -> Fit:
     """Fit a mixture of k Gaussians, searching for the optimum that best shows the groups.
 
@@ -83,6 +89,9 @@ def fit(
         device: "cuda" to run the passes on a GPU.
         choose: "steady" searches under an objective that gives thin, tiny and tied components no reward, and
             returns the likelihood's maximum near its winner. "likelihood" takes the highest sound likelihood.
+        categorical: The columns that are categories, independent given the component. True means those of text,
+            bool and categorical types. The model is then a :class:`MixedMixture`. ``reg=0`` turns off the
+            smoothing of its probabilities.
 
     >>> import gaussmix as gx
     >>> rows = gx.Mixture([0.7, 0.3], [0, 10], [1, 4]).sample(10_000, seed=0)
@@ -95,13 +104,13 @@ def fit(
     Family.named(covariance, 1)
     fixed = list(fixed) if isinstance(fixed, Iterator) else fixed
     start, rng = as_start(init), checks.generator(seed)
-    model = start if isinstance(start, Mixture) else None
+    model = start if isinstance(start, Fitted) else None
     k = components_wanted(_implied_k(start, held_values(fixed, model)) if k is None else k)
     opened = open_source(
         data,
         columns=columns,
         sample_weight=sample_weight,
-        names=None if model is None else model.names,
+        **_columns_of(model, asked_categories(categorical), columns),
         device=device,
         threads=threads,
     )
@@ -112,26 +121,49 @@ def fit(
         family = Family.named(covariance, d)
         problem = Problem(source, settings, k, family.form, rng)
         if model is not None:
-            start = model = matched_model(model, k, source.names, d)
-            problem.names = source.names or model.names
+            start = model = matched_start(model, k, source)
+            problem.names = source.names or (model.names if model._d == d + len(source.levels) else None)
         if values := held_values(fixed, model):
-            held, holder = with_values(values, k, d, model)
-            problem.settings, start = replace(settings, fixed=held), start if model is None else holder
+            held, start = _holding(values, k, d, start)
+            problem.settings = replace(settings, fixed=held)
         saved = None if checkpoint is None else Checkpoint(checkpoint, problem, family, start, seed)
         with blas_kept_aside(d):
             return _solve(problem, covariance, start, saved, report)
 
 
-def _implied_k(start: Mixture | Ints | None, held: Mapping[str, Any]) -> int:
+def _columns_of(model: Fitted | None, categorical: Any, columns: Any) -> dict[str, Any]:
+    """A start's names and categories stand in for those that the caller leaves out."""
+    if model is None or (categorical and not model.levels):
+        return {"categorical": categorical}
+    if categorical is None and isinstance(model, MixedMixture):
+        categorical = model._levels if columns is None or not model.names else list(model.levels)
+    return {"names": model.names, "categorical": categorical}
+
+
+def _holding(
+    values: Mapping[str, Any], k: int, d: int, start: Fitted | Ints | None
+) -> tuple[Fixed, Fitted | Ints | None]:
+    """The held values, and the start with them in place."""
+    if not d:
+        raise InputError("Values cannot be held in a fit of categorical columns alone.", "Leave out {fixed}.")
+    if isinstance(start, MixedMixture):
+        held, own = with_values(values, k, d, start.gaussians)
+        return held, MixedMixture._of(own.weights, own, start.names, start._levels, start._probabilities)
+    model = start if isinstance(start, Mixture) else None
+    held, holder = with_values(values, k, d, model)
+    return held, start if model is None else holder
+
+
+def _implied_k(start: Fitted | Ints | None, held: Mapping[str, Any]) -> int:
     if start is None:
         return next((len(np.atleast_1d(values)) for values in held.values()), 1)
-    return len(start) if isinstance(start, Mixture) else int(start.max()) + 1
+    return len(start) if isinstance(start, Fitted) else int(start.max()) + 1
 
 
 def _solve(
     problem: Problem,
     name: str,
-    init: Mixture | Ints | None,
+    init: Fitted | Ints | None,
     checkpoint: Checkpoint | None,
     report: Report,
 ) -> Fit:
@@ -156,7 +188,7 @@ def _solve(
             checkpoint.write()
     estimate, settings = ran.state.estimate, problem.settings
     order = np.arange(problem.k) if init is not None or settings.holds_values else estimate.order()
-    if isinstance(init, Mixture) and not settings.max_iter and not family.holds(estimate.covs, estimate.form):
+    if isinstance(init, Fitted) and not settings.max_iter and not family.holds(estimate.covs, estimate.form):
         name = "full"  # The start comes back as it is, and must be charged for its own parameters.
     return conclude(problem, name, ran, order, check)
 
@@ -169,11 +201,11 @@ def _searched(final: FinalRuns, report: Report) -> Run:
     )
 
 
-def _from_init(final: FinalRuns, init: Mixture | Ints, check: CollapseCheck) -> Run:
+def _from_init(final: FinalRuns, init: Fitted | Ints, check: CollapseCheck) -> Run:
     problem, settings = final.problem, final.problem.settings
     start = (
         problem.rule(final.family).start(init)
-        if isinstance(init, Mixture)
+        if isinstance(init, Fitted)
         else from_labels(problem, final.family, init)
     )
     ran = final.converge(Start(start))

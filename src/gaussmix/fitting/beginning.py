@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -10,22 +10,27 @@ from gaussmix._types import Ints, Names
 from gaussmix.covariance import Form
 from gaussmix.distributions import Gaussian, Mixture
 from gaussmix.distributions.mixture import as_mixture
-from gaussmix.fitting.em.batch import Estimate
+from gaussmix.errors import InputError, column_label
+from gaussmix.fitting.em.batch import Estimate, Fitted
 from gaussmix.fitting.em.loop import from_partition
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.search.starts import Starts
+from gaussmix.sources import Source
 from gaussmix.stats import Components
 from gaussmix.tables.arrays import as_numbers
+from gaussmix.tables.levels import numeric_positions
+
+Kind = TypeVar("Kind", bound=Fitted)
 
 
-def as_start(init: Any) -> Mixture | Ints | None:
+def as_start(init: Any) -> Fitted | Ints | None:
     """Return ``init`` as a model or as (n,) labels."""
     init = init.model if isinstance(init, Fit) else init
     if isinstance(init, Gaussian):
         return as_mixture(init)
-    if init is None or isinstance(init, Mixture):
+    if init is None or isinstance(init, Fitted):
         return init
     labels = None if isinstance(init, str) else as_numbers(init, "init")
     if labels is None or labels.ndim != 1 or not labels.size:
@@ -39,14 +44,31 @@ def as_start(init: Any) -> Mixture | Ints | None:
     return labels.astype(np.int32)
 
 
-def matched_model(model: Mixture, k: int, names: Names, d: int) -> Mixture:
+def matched_model(model: Kind, k: int, names: Names, d: int) -> Kind:
     if len(model) != k:
         raise ValueError(f"k is {k}, but init has {len(model)} components. Leave k out, or make them agree.")
-    if model.means.shape[1] != d:
-        raise ValueError(
-            f"The data has {d} columns, but init has {model.means.shape[1]}. Give both the same columns."
+    if model._d != d:
+        raise ValueError(f"The data has {d} columns, but init has {model._d}. Give both the same columns.")
+    return cast(Kind, model.marginal(names)) if names and model.names and names != model.names else model
+
+
+def matched_start(model: Fitted, k: int, source: Source) -> Fitted:
+    """As ``matched_model``, where either may have categories. A Mixture then covers the numeric columns."""
+    d, names, levels = len(source.survey.mean), source.names, source.levels
+    if isinstance(model, Mixture):
+        return matched_model(
+            model, k, names and tuple(names[j] for j in numeric_positions(len(names), levels)), d
         )
-    return model.marginal(names) if names and model.names and names != model.names else model
+    if model.transforms:
+        raise InputError("A model with transforms cannot be a start.", "Pass its labels as {init}.")
+    model = matched_model(model, k, names, d + len(levels))
+    if differing := set(model._levels) ^ set(levels):
+        label = column_label(min(differing), names)
+        raise InputError(
+            f"The start and the data disagree on whether {label} is categorical.",
+            "Make {categorical} agree with {init}.",
+        )
+    return model if levels or model.gaussians is None else model.gaussians
 
 
 def from_labels(problem: Problem, family: Family, labels: Ints) -> Estimate:
@@ -75,7 +97,8 @@ def numbered_like_fixed(problem: Problem, starts: Starts) -> tuple[Ints, ...]:
         factors = np.broadcast_to(
             (problem.survey.variance + problem.sample.floor) ** -0.5, means.shape
         ).copy()
-        return (problem.sample.labels(Components(np.zeros((1, k)), means, factors, Form.DIAGONAL)),)
+        spheres, sample = Components(np.zeros((1, k)), means, factors, Form.DIAGONAL), problem.sample
+        return (sample.evaluate(spheres, sample.numbers.rows, labels=True).labels.astype(np.int32),)
     seeds = []
     for labels in starts.make(k, 3):
         orders = [problem.rng.permutation(k) for _ in range(6)] + [np.arange(k)[::-1]]

@@ -13,7 +13,9 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Seed
 from gaussmix.distributions import Mixture, model_file
+from gaussmix.distributions.mixed.mixture import MixedMixture
 from gaussmix.errors import printable
+from gaussmix.fitting.em.batch import Fitted
 from gaussmix.fitting.em.loop import State
 from gaussmix.fitting.final import FinalRuns, Run
 from gaussmix.fitting.problem import Problem
@@ -41,14 +43,15 @@ class Checkpoint:
         path: str | os.PathLike[str],
         problem: Problem,
         family: Family,
-        init: Mixture | Ints | None,
+        init: Fitted | Ints | None,
         seed: Seed,
     ) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or os.path.isdir(path):
             raise ValueError(f"checkpoint must be the name of a file, not {path!r:.200}.")
         self._path, self._label, self._problem = os.path.abspath(path), printable(os.fspath(path)), problem
         self._options, self._data = _options(problem, family, init, seed), _measures(problem)
-        self.model: Mixture | None = None
+        self._family = family
+        self.model: Fitted | None = None
         self.history: list[float] = []
         self._loglik = self._due = 0.0
         self._unwritten: tuple[list[float], State, Steadying | None] | None = None
@@ -65,7 +68,7 @@ class Checkpoint:
             options, self._loglik = dict(saved["options"]), float(saved["loglik"])
             if steadying := saved.get("steadying"):
                 self._steadying = _as_steadying(steadying, self._problem)
-            if not (isinstance(model, Mixture) and history.ndim == 1 and np.isfinite(history.max())):
+            if not (isinstance(model, Fitted) and history.ndim == 1 and np.isfinite(history.max())):
                 raise ValueError
         except (TypeError, KeyError, ValueError) as error:
             raise ValueError(
@@ -133,7 +136,7 @@ class Checkpoint:
             record["steadying"] = {
                 name: np.asarray(part).tolist() for name, part in steadying._asdict().items()
             }
-        model = state.estimate.mixture(slice(None), self._problem.names)
+        model = self._problem.rule(self._family).model(state.estimate, slice(None), self._problem.names)
         try:
             model_file.write(model, self._path, {"checkpoint": record})
         except OSError as error:
@@ -146,15 +149,14 @@ class Checkpoint:
         self._unwritten, self._due = None, began + (time.monotonic() - began) / _SHARE
 
 
-def _options(problem: Problem, family: Family, init: Mixture | Ints | None, seed: Seed) -> dict[str, Any]:
+def _options(problem: Problem, family: Family, init: Fitted | Ints | None, seed: Seed) -> dict[str, Any]:
     """How long to run, and on what, may change between runs. These may not."""
     settings = problem.settings
-    start = (init.weights, init.means, init._covariances.covs) if isinstance(init, Mixture) else (init,)
     return {
         "k": problem.k,
         "covariance": family.code,
         "columns": problem.names and list(problem.names),
-        "init": _digest(*start),
+        "init": _digest(*_parts(init)),
         "reg": None if settings.reg is None else float(settings.reg),
         "seed": int(seed) if isinstance(seed, Integral) else None,
         "effort": float(settings.effort),
@@ -162,7 +164,15 @@ def _options(problem: Problem, family: Family, init: Mixture | Ints | None, seed
         "fixed": _digest(*settings.fixed),
         "method": settings.method,
         "choose": settings.choose,
+        "categorical": problem.categories
+        and _digest(list(repr(problem.source.levels).encode()), problem.survey.levels),
     }
+
+
+def _parts(init: Fitted | Ints | None) -> tuple[Any, ...]:
+    if isinstance(init, MixedMixture):
+        return init.weights, init._probabilities, *_parts(init.gaussians)
+    return (init.weights, init.means, init._covariances.covs) if isinstance(init, Mixture) else (init,)
 
 
 def _as_steadying(saved: Any, problem: Problem) -> Steadying:

@@ -36,7 +36,8 @@ def data_notes(problem: Problem, state: State, order: Ints, pull: float) -> Iter
     """
     numbers, survey = order.argsort(), problem.survey
     yield from _codes(problem)
-    yield from _wild_rows(problem, state, numbers, pull)
+    if problem.d:
+        yield from _wild_rows(problem, state, numbers, pull)
     if survey.n_missing and len(order) > 1:
         yield from _unseen_columns(problem, state, numbers)
     if survey.total < _SHARES < survey.n_rows:
@@ -49,9 +50,9 @@ def data_notes(problem: Problem, state: State, order: Ints, pull: float) -> Iter
 
 def selection_notes(problem: Problem, k: int, sizes: list[int]) -> Iterator[Note]:
     rows = problem.survey.total / problem.survey.row_weight
-    if len(sizes) > 1 and rows < _ROWS_TO_CHOOSE + 2 * problem.d:
+    if len(sizes) > 1 and rows < _ROWS_TO_CHOOSE + 2 * problem.sample.width:
         yield Note(
-            f"{rows:.0f} rows are too few to choose k reliably in {problem.d} columns. "
+            f"{rows:.0f} rows are too few to choose k reliably in {problem.sample.width} columns. "
             "Fix k from what you know, or use fewer columns.",
             code="few_rows",
         )

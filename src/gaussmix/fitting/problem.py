@@ -11,9 +11,10 @@ import numpy as np
 from gaussmix._types import Floats, Names
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
-from gaussmix.errors import column_label, require_memory
+from gaussmix.errors import InputError, column_label, require_memory
 from gaussmix.fitting.em.loop import State, expect
 from gaussmix.fitting.em.rule import Rule
+from gaussmix.fitting.rules.categories import Categories, WithCategories
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.fitting.rules.prior import Conjugate, Prior
@@ -25,6 +26,7 @@ from gaussmix.fitting.search.soundness import CollapseCheck
 from gaussmix.fitting.search.starts import Starts
 from gaussmix.fitting.settings import Settings
 from gaussmix.sources.base import Source
+from gaussmix.tables.levels import numeric_positions
 
 # The loop and its leaps hold about this many copies of each covariance.
 _COPIES = 16
@@ -40,12 +42,21 @@ class Problem:
         self.survey, self.backend = source.survey, NativeBackend(settings.threads)
         self.d = d = len(self.survey.mean)
         self.names: Names = source.names
+        self.categories = Categories(source.levels, self.survey.levels) if source.levels else None
         require_room(k, d, form)
+        if self.categories and settings.method == "variational":
+            raise InputError(
+                "Variational Bayes does not fit categorical columns.", "Leave out {method}, or {categorical}."
+            )
+        if not d and settings.prior:
+            raise InputError(
+                "A prior acts on numeric columns, and all of these are categorical.", "Leave out {prior}."
+            )
 
     def reweighted(self, source: Source) -> Problem:
         """The same rows under other weights. The floor and the prior stay as they are."""
         other = Problem(source, self.settings, self.k, self.form, self.rng)
-        other.sample = self.sample
+        other.sample, other.categories = self.sample, self.categories
         return other
 
     @cached_property
@@ -61,9 +72,18 @@ class Problem:
         return Regulariser.adding(float(self.settings.reg), self.d, self.backend)
 
     def label(self, column: int) -> str:
-        return column_label(column, self.names)
+        """Of one of the numeric columns."""
+        return column_label(
+            numeric_positions(self.d + len(self.source.levels), self.source.levels)[column], self.names
+        )
 
-    def rule(self, family: Family, least_weight: float = 0.0, steadying: Steadying | None = None) -> Rule:
+    def rule(
+        self,
+        family: Family,
+        least_weight: float = 0.0,
+        steadying: Steadying | None = None,
+        least_smoothing: float = 0.0,
+    ) -> Rule:
         """The rule of a final run."""
         settings, prior = self.settings, self._prior(family.form)
         if settings.method == "variational" and prior is not None:
@@ -75,7 +95,15 @@ class Problem:
         plain = MaximumLikelihood(family, self._regulariser, prior, settings.fixed, least_weight)
         if steadying is None and (stand_ins := self.stand_ins(family)).any():
             steadying = Steadying(stand_ins)
-        return plain if steadying is None else Steadied(plain, steadying)
+        return self._with_categories(
+            plain if steadying is None else Steadied(plain, steadying), least_smoothing
+        )
+
+    def _with_categories(self, rule: Rule, least_smoothing: float) -> Rule:
+        if self.categories is None:
+            return rule
+        rows = least_smoothing if self.settings.reg == 0 else tuning.SMOOTHING
+        return WithCategories(rule, self.categories, rows * self.survey.row_weight)
 
     def _prior(self, form: Form) -> Conjugate | None:
         settings = self.settings
@@ -108,10 +136,18 @@ class Problem:
         # A few sweeps of an M-step raise the objective too, and the final run completes them.
         family = replace(family, sweeps=1)
         if not steadied:
-            return Search(starts, self.rule(family), self.collapse_check(family))
+            return Search(
+                starts,
+                self.rule(family, least_smoothing=tuning.SEARCH_SMOOTHING),
+                self.collapse_check(family),
+            )
         plain = MaximumLikelihood(family, self._regulariser, fixed=self.settings.fixed)
         rule = Steadied(plain, self.sample.steadying(self.sample.scales.blur))
-        return Search(starts, rule, CollapseCheck(self.sample, 1, steadied=True))
+        return Search(
+            starts,
+            self._with_categories(rule, tuning.SEARCH_SMOOTHING),
+            CollapseCheck(self.sample, 1, steadied=True),
+        )
 
     def rescored(self, state: State) -> State:
         """A batch on all rows under the plain likelihood, which takes a pass if its rule's E-step is another."""

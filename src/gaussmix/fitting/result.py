@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from gaussmix._types import Floats, Seed
-from gaussmix.distributions import Mixture, model_file
+from gaussmix.distributions import model_file
 from gaussmix.distributions.display import counted
 from gaussmix.errors import printable
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from gaussmix.fitting.inference.bootstrap import StandardErrors
+    from gaussmix.fitting.em.batch import Fitted
+    from gaussmix.fitting.inference.bootstrap import MixedErrors, StandardErrors
     from gaussmix.fitting.rules.steady import Steadying
     from gaussmix.fitting.settings import Settings
 
@@ -31,7 +32,7 @@ class Fit:
     """A fitted model, with how well it fits and how the fit went. It holds none of the data.
 
     Attributes:
-        model: The Mixture.
+        model: The Mixture, or a MixedMixture if there are categories or transforms.
         covariance: The family's name.
         n_rows: The rows that were used: those with a positive weight and an observed cell.
         n_missing: The gaps in those rows.
@@ -49,7 +50,7 @@ class Fit:
     (array([3.]), 19.135)
     """
 
-    model: Mixture
+    model: Fitted
     covariance: str
     n_rows: int
     n_missing: int
@@ -104,8 +105,10 @@ class Fit:
 
     def standard_errors(
         self, data: Any, resamples: int = 200, seed: Seed = 0, *, sample_weight: ArrayLike | str | None = None
-    ) -> StandardErrors:
+    ) -> StandardErrors | MixedErrors:
         """Bootstrap standard errors, given the data and weights that were fitted.
+
+        With categories, the result has a fourth field, ``probabilities``, laid out as the model's.
 
         >>> import gaussmix as gx
         >>> rows = gx.Gaussian(0, 1).sample(100, seed=0)
@@ -146,10 +149,10 @@ class Fit:
     def _text(self, *, whole: bool) -> str:
         gaps = f" with {counted(self.n_missing, 'missing cell')}" if self.n_missing else ""
         runs, steps = self._searched
+        kind = f"{self.covariance} covariance" if len(self._centre) else "latent classes"
         search = f" from the best of {runs:,} tries ({counted(steps, 'step')} in all)" if runs > 1 else ""
         lines = [
-            f"Fit of {counted(self.k, 'component')} ({self.covariance} covariance) "
-            f"to {counted(self.n_rows, 'row')}{gaps}",
+            f"Fit of {counted(self.k, 'component')} ({kind}) to {counted(self.n_rows, 'row')}{gaps}",
             f"{'Converged' if self.converged else 'Not converged'} after {counted(self.n_iter, 'step')}{search}, "
             f"with {counted(self.n_parameters, 'parameter')}",
             f"log-likelihood {self.loglik:.3f}   BIC {self.bic:.3f}   AIC {self.aic:.3f}   ICL {self.icl:.3f}",

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gaussmix.distributions import Mixture, checks
+from gaussmix.distributions import Mixture, Model, checks
 from gaussmix.fitting.rules.likelihood import Fixed
 from gaussmix.fitting.rules.prior import Prior
 
@@ -75,7 +75,7 @@ def components_wanted(k: object) -> int:
     return count
 
 
-def held_values(fixed: object, init: Mixture | None) -> dict[str, Any]:
+def held_values(fixed: object, init: Model | None) -> dict[str, Any]:
     """``fixed`` as a dict of values. Names alone take theirs from ``init``."""
     if fixed is None:
         return {}

@@ -67,7 +67,12 @@ def _opened(data: Any, reader: Reader, weights: Any, device: str | None, threads
 
         chosen = reader.names if reader.columns is None else reader.columns
         source = open_files(
-            data, columns=chosen, weight_column=reader.weight_column, device=device, threads=threads
+            data,
+            columns=chosen,
+            weight_column=reader.weight_column,
+            device=device,
+            threads=threads,
+            categorical=reader.categorical,
         )
     elif _is_chunks(data):
         source = ChunkSource(data, reader, backend)

@@ -7,18 +7,20 @@ from contextlib import ExitStack
 import numpy as np
 
 from gaussmix._types import Column, Rows
-from gaussmix.backends import Backend, choose
+from gaussmix.backends import Backend
 from gaussmix.errors import InputError
 from gaussmix.files.choice import Choice, Columns
 from gaussmix.files.dialect import Dialect
+from gaussmix.files.numbering import Numbering
 from gaussmix.files.opening import PathName, open_table
 from gaussmix.files.table import Table
 from gaussmix.files.totals import TotalsWatch
 from gaussmix.sources import spool
-from gaussmix.sources.base import Source
+from gaussmix.sources.base import Source, backend_for
 from gaussmix.sources.chunks import RereadSource
 from gaussmix.sources.memory import ArraySource
-from gaussmix.tables import RowBlock
+from gaussmix.tables import Levels, RowBlock, as_block
+from gaussmix.tables.reader import asked_categories
 
 _WEIGHTS = "Give each row a weight that is finite and not negative."
 
@@ -40,6 +42,7 @@ def open_files(
     keep_totals: bool = False,
     threads: int | None = None,
     device: str | None = None,
+    categorical: Columns | bool | None = None,
 ) -> Source:
     """Read a file with options of your own, once, for any number of fits.
 
@@ -50,6 +53,7 @@ def open_files(
         weight_column: The column that holds each row's weight.
         threads: The most threads for the passes over these rows.
         device: "cuda" to run those passes on a GPU.
+        categorical: The columns to fit as categories. True means all those of text or booleans.
 
     The other arguments say how to read the file, as the command line's flags do. None means "work it out".
 
@@ -61,13 +65,13 @@ def open_files(
     ("Left out 'species', 'island', 'sex' (not numeric).",)
     """
     try:
-        backend = choose(device=device, threads=threads)
+        backend = backend_for(None, categorical := asked_categories(categorical), device, threads)
         dialect = Dialect(
             delimiter, decimal, encoding, header, skip_rows, skip_lines, missing, sheet, keep_totals
         )
         table = open_table(paths, dialect)
         try:
-            choice = Choice(table, columns, exclude, weight_column)
+            choice = Choice(table, columns, exclude, weight_column, categorical)
             return as_source(table, choice, backend, lambda _: None)
         except BaseException:
             table.close()
@@ -79,19 +83,13 @@ def open_files(
 
 
 class FileSource(RereadSource):
-    """``read`` yields the rows. If they are ``weighted``, their last column holds the weights."""
-
     def __init__(
-        self,
-        read: Callable[[], Iterator[Rows]],
-        release: Callable[[], None],
-        weighted: bool,
-        backend: Backend,
+        self, read: Callable[[], Iterator[RowBlock]], release: Callable[[], None], backend: Backend
     ) -> None:
-        self._read, self._release, self._weighted, self.backend = read, release, weighted, backend
+        self._read, self._release, self.backend = read, release, backend
 
     def chunks(self) -> Iterator[RowBlock]:
-        return (_split(rows, self._weighted) for rows in self._read())
+        return self._read()
 
     def close(self) -> None:
         self._release()
@@ -101,7 +99,13 @@ def as_source(table: Table, choice: Choice, backend: Backend, on_rows: Callable[
     """The source takes the table over. ``on_rows`` hears how many rows have been parsed so far."""
     weight = [] if choice.weight is None else [choice.weight]
     cells = (table.n_rows or 0) * len(choice.columns() + weight)
-    if cells and cells * np.dtype(table.precision(choice.columns() + weight)).itemsize > spool.IN_MEMORY:
+    # Labels are slow to look up again in each pass, so their numbers are always kept.
+    labelled = any(map(choice.is_categorical, choice.columns()))
+    if (
+        cells
+        and not labelled
+        and cells * np.dtype(table.precision(choice.columns() + weight)).itemsize > spool.IN_MEMORY
+    ):
         return _reread(table, choice, weight, backend)
     return _parsed_once(table, choice, weight, backend, on_rows)
 
@@ -114,17 +118,21 @@ def _parsed_once(
         store = spool.Spool(table.label, dtype)
         unless_kept.callback(store.close)
         totals = TotalsWatch(table) if table.is_text and not table.dialect.keep_totals else None
-        observed, length = np.zeros(len(table.kinds), bool), 0
+        observed, length, numbering = np.zeros(len(table.kinds), bool), 0, Numbering(table)
         for batch in table.batches(
             (choice.candidates if table.n_rows is None else choice.columns()) + weight
         ):
-            positions = choice.columns() + weight
+            labelled = list(filter(choice.is_categorical, chosen := choice.columns()))
+            positions = [j for j in chosen if j not in labelled] + weight
             rows = batch.numbers(positions, dtype)
             if weight and (row := _bad_weight(rows)) is not None:
                 raise ValueError(f"{batch.where(row, weight[0])} is empty or negative. {_WEIGHTS}")
             if totals:
                 totals.see(batch, positions, rows)
             observed[positions] |= ~np.isnan(rows).all(axis=0)
+            if labelled:
+                codes = [numbering.see(batch, j, rows[:, -1] if weight else None) for j in labelled]
+                positions, rows = positions + labelled, np.column_stack([rows, *codes])
             store.add(positions, rows)
             on_rows(length := length + len(rows))
         table.close()
@@ -134,13 +142,20 @@ def _parsed_once(
             raise ValueError(f"{table.label} has no rows under its header. Check the export that wrote it.")
         choice.drop_empty(np.flatnonzero(~observed).tolist())
         names, positions = choice.names(), choice.columns() + weight
-        source: Source
-        if store.on_disk:
-            source = FileSource(lambda: store.read(positions), store.close, bool(weight), backend)
-        else:
-            source = ArraySource(
-                _split(np.concatenate(list(store.read(positions))), bool(weight)), None, backend
+        levels = numbering.levels(positions)
+
+        def read() -> Iterator[RowBlock]:
+            return (
+                _split(numbering.in_order(rows, positions, levels), weight, levels)
+                for rows in store.read(positions)
             )
+
+        source = (
+            FileSource(read, store.close, backend)
+            if store.on_disk
+            else ArraySource(RowBlock.joined(list(read())), None, backend)
+        )
+        source.levels = levels
         source.names, source.notes = names, (*table.notes, *choice.notes(next(store.read(positions))))
         if store.on_disk:
             unless_kept.pop_all()
@@ -171,7 +186,7 @@ def _reread(table: Table, choice: Choice, weight: list[int], backend: Backend) -
             raise
         require_unchanged()
 
-    source = FileSource(read, table.close, bool(weight), backend)
+    source = FileSource(lambda: (_split(rows, weight, {}) for rows in read()), table.close, backend)
     source.names, source.notes = names, (*table.notes, *choice.notes(next(read())))
     return source
 
@@ -186,7 +201,8 @@ def _bad_weight(rows: Rows) -> int | None:
     return None if good.all() else int(good.argmin())
 
 
-def _split(rows: Rows, weighted: bool) -> RowBlock:
-    return (
-        RowBlock(rows[:, :-1], np.ascontiguousarray(rows[:, -1], np.float64)) if weighted else RowBlock(rows)
-    )
+def _split(rows: Rows, weight: list[int], levels: Levels) -> RowBlock:
+    """Any weights are in the last column."""
+    if not weight:
+        return as_block(rows, levels)
+    return as_block(rows[:, :-1], levels, np.ascontiguousarray(rows[:, -1], np.float64))

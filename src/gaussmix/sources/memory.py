@@ -16,6 +16,10 @@ class ArraySource(Source):
     ) -> None:
         self.rows, self.names, self.backend, self.levels = rows, names, backend or choose(), levels
 
+    def holding(self, rows: RowBlock) -> "ArraySource":
+        """Other rows of the same columns."""
+        return ArraySource(rows, self.names, self.backend, self.levels)
+
     def weigh(self, sample_weight: object) -> None:
         self.rows = replace(self.rows, weights=as_weights(sample_weight, len(self.rows)))
 

@@ -10,7 +10,6 @@ import numpy as np
 from gaussmix._types import Column, Floats, Ints, Rows, Seed
 from gaussmix.distributions import checks
 from gaussmix.distributions.algebra.slices import Slicer, Slices
-from gaussmix.distributions.algebra.univariate import Univariate
 from gaussmix.distributions.conditional import Conditional
 from gaussmix.distributions.covariances import Split
 from gaussmix.distributions.mixed.moments import means_and_covs, mixed_cov, mixed_moments
@@ -21,6 +20,7 @@ from gaussmix.errors import column_label
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from gaussmix.distributions.algebra.univariate import Univariate
     from gaussmix.distributions.mixed.mixture import MixedMixture
 
 # Below this log density of the given columns, joint less marginal would keep fewer than 11 decimals.

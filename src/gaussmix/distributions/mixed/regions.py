@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.distributions.algebra.univariate import Univariate
 from gaussmix.distributions.mixed.transforms import Transform
+
+if TYPE_CHECKING:
+    from gaussmix.distributions.algebra.univariate import Univariate
 
 # The density is tabulated at these standard deviations from each mean. An end's height is then right to
 # about 0.1%, while the probability between the ends is exact.

@@ -28,7 +28,7 @@ def leap(
 
     Also returns the length that the path asks for, which estimates 1 / (1 − rate of convergence).
     """
-    starts, middles, ends = ([*moments[:3], *moments.extras.values()] for moments in (first, second, third))
+    starts, middles, ends = first.arrays(), second.arrays(), third.arrays()
     steps: list[Floats] = [b - a for a, b in zip(starts, middles, strict=True)]
     bends: list[Floats] = [c - b - step for b, c, step in zip(middles, ends, steps, strict=True)]
     # Lengths are measured in about the Fisher metric, so that units and offsets do not matter.
@@ -51,7 +51,7 @@ def leap(
     length = np.minimum(wanted, reach)
 
     def extrapolate(length: Floats) -> list[Floats]:
-        parts = []
+        parts: list[Floats] = []
         for start, step, bend in zip(starts, steps, bends, strict=True):
             far = length.reshape(-1, *[1] * (start.ndim - 1))
             parts.append(start + far * (2 * step + far * bend))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from operator import itemgetter, methodcaller
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from gaussmix._types import Floats, Ints, Mask, Names
 from gaussmix.covariance import Form
 from gaussmix.distributions import Mixture
+from gaussmix.distributions.mixed.mixture import MixedMixture
 from gaussmix.stats import NO_EXTRAS, Components, Extras, log_weights
 
 # Weights that agree to so many places differ only by how far EM has converged.
 _WEIGHT_DIGITS = 6
 
+Fitted: TypeAlias = Mixture | MixedMixture
 Batch = TypeVar("Batch", bound=tuple[Any, ...])
 
 
@@ -55,6 +57,13 @@ class Estimate(NamedTuple):
             covs, factors = (np.ascontiguousarray(own.form.dense(s, weights.size)) for s in (covs, factors))
         rest = np.zeros(1), np.zeros(covs.shape[:2], np.int8), np.empty((1, 0))
         return Estimate(weights, own.means, covs, factors, log_weights(weights), *rest, form, own.extras)
+
+    @staticmethod
+    def without_columns(weights: Floats) -> "Estimate":
+        """A batch of one, for rows that have no numeric column."""
+        none, logs = np.empty((1, len(weights), 0)), log_weights(weights)[None]
+        rest = np.zeros(1), np.zeros(logs.shape, np.int8), np.empty((1, 0))
+        return Estimate(weights[None], none, none, none, logs, *rest, Form.DIAGONAL)
 
     @property
     def components(self) -> Components:
@@ -112,9 +121,13 @@ def pick(batch: Batch, models: Ints | Mask | slice | list[int]) -> Batch:
     )
 
 
+def of_components(batch: Batch, which: slice | list[int]) -> Batch:
+    return cast(Batch, _mapped(lambda part: part[:, which].copy() if part.ndim > 1 else part, batch))
+
+
 def trimmed(batch: Batch, k: int) -> Batch:
     """Drop the padding after the first k components."""
-    return cast(Batch, _mapped(lambda part: part[:, :k].copy() if part.ndim > 1 else part, batch))
+    return of_components(batch, slice(k))
 
 
 def join(batches: Sequence[Batch]) -> Batch:

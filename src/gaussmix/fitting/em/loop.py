@@ -12,7 +12,7 @@ from gaussmix.fitting.em.acceleration import CYCLE, FIRST_REACH, leap, next_reac
 from gaussmix.fitting.em.batch import Estimate, join, overwrite, pick
 from gaussmix.fitting.em.rule import Rule
 from gaussmix.sources.base import Source
-from gaussmix.stats import Components, Moments, Request, Stats
+from gaussmix.stats import LEVELS, Components, Moments, Request, Stats
 
 # Sums about a point lose digits as the square of its distance from the mean, in standard deviations.
 _FARTHEST_SQUARED = 64.0
@@ -150,8 +150,10 @@ def partition_moments(source: Source, labels: Ints, k: int, form: Form) -> Momen
     means = np.tile(survey.mean, (m, k, 1))
     variances = np.where(survey.squares > 0, survey.variance, 1.0)
     components = Components(np.zeros((m, k)), means, np.tile(variances**-0.5, (m, k, 1)), Form.DIAGONAL)
+    if survey.levels.size:
+        components.extras = {LEVELS: np.zeros((m, k, survey.levels.size))}
     # Cheap diagonal passes find the parts' means, about which the scatter can then be taken.
-    for _ in range(4 if survey.n_missing else form is not Form.DIAGONAL):
+    for _ in range(4 if survey.n_missing and means.size else form is not Form.DIAGONAL):
         found = Moments.of(source.summarize(Request(components, None, labels)))
         components.means, components.factors = found.means, np.maximum(found.covs, 1e-16 * variances) ** -0.5
     if form is not Form.DIAGONAL:

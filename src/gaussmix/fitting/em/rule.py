@@ -5,7 +5,7 @@ from typing import Protocol
 from gaussmix._types import Floats, Ints, Names
 from gaussmix.covariance import Form
 from gaussmix.distributions import Mixture
-from gaussmix.fitting.em.batch import Estimate
+from gaussmix.fitting.em.batch import Estimate, Fitted
 from gaussmix.stats import Moments
 
 
@@ -32,10 +32,11 @@ class Rule(Protocol):
         """The same models, with the log weights and penalty of this rule's objective."""
         return estimate
 
-    def start(self, model: Mixture) -> Estimate:
+    def start(self, model: Fitted) -> Estimate:
         """A caller's model, as a batch of one."""
+        assert isinstance(model, Mixture)
         return self.adopt(Estimate.of(model, self.form))
 
-    def model(self, estimate: Estimate, order: Ints | slice, names: Names) -> Mixture:
+    def model(self, estimate: Estimate, order: Ints | slice, names: Names) -> Fitted:
         """What the caller gets for a batch of one."""
         return estimate.mixture(order, names)

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Seed
+from gaussmix._types import Column, Floats, Ints, Seed
 from gaussmix.backends import choose
-from gaussmix.distributions import Mixture, checks
+from gaussmix.distributions import checks
+from gaussmix.distributions.mixed.mixture import MixedMixture
 from gaussmix.errors import require_memory
+from gaussmix.fitting.em.batch import Fitted
 from gaussmix.fitting.final import FinalRuns
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.search.finalists import Start
-from gaussmix.sources import open_source
+from gaussmix.sources import Source, open_source
 from gaussmix.sources.memory import ArraySource
+from gaussmix.tables import Levels
 
 if TYPE_CHECKING:
     from gaussmix.fitting.result import Fit
@@ -31,18 +35,37 @@ class StandardErrors(NamedTuple):
     covs: Floats
 
 
-def standard_errors(fit: Fit, data: Any, resamples: int, seed: Seed, sample_weight: Any) -> StandardErrors:
+class MixedErrors(NamedTuple):
+    """As ``StandardErrors``, with those of each categorical column's (k, levels) probabilities."""
+
+    weights: Floats
+    means: Floats
+    covs: Floats
+    probabilities: dict[Column, Floats]
+
+
+def _parameters(model: Fitted) -> list[Floats]:
+    tables = model.probabilities.values() if isinstance(model, MixedMixture) else ()
+    return [model.weights, model.means, model.covs, *tables]
+
+
+def standard_errors(
+    fit: Fit, data: Any, resamples: int, seed: Seed, sample_weight: Any
+) -> StandardErrors | MixedErrors:
     resamples = checks.count(resamples, "resamples", 2)
-    fitted = fit.model.weights, fit.model.means, fit.model.covs
+    fitted = _parameters(fit.model)
     sums, squares = ([np.zeros(part.shape) for part in fitted] for _ in range(2))
     for model in _refits(fit, data, resamples, checks.generator(seed), sample_weight):
-        for i, part in enumerate((model.weights, model.means, model.covs)):
+        for i, part in enumerate(_parameters(model)):
             sums[i] += part - fitted[i]
             squares[i] += np.square(part - fitted[i])
     spreads = (
         np.maximum(square - total**2 / resamples, 0) for total, square in zip(sums, squares, strict=True)
     )
-    return StandardErrors(*(np.sqrt(spread / (resamples - 1)) for spread in spreads))
+    weights, means, covs, *tables = (np.sqrt(spread / (resamples - 1)) for spread in spreads)
+    if not tables:
+        return StandardErrors(weights, means, covs)
+    return MixedErrors(weights, means, covs, dict(zip(fit.model.levels, tables, strict=True)))
 
 
 def completed_tables(fit: Fit, data: Any, draws: int, seed: Seed, sample_weight: Any) -> list[Any]:
@@ -58,38 +81,39 @@ def completed_tables(fit: Fit, data: Any, draws: int, seed: Seed, sample_weight:
 
 def _refits(
     fit: Fit, data: Any, count: int, rng: np.random.Generator, sample_weight: Any
-) -> Iterator[Mixture]:
+) -> Iterator[Fitted]:
     """Each row gets a Gamma weight whose mean is its own (Rubin's Bayesian bootstrap).
 
     Resampling rows would drop a third of them, and with them now and then a small component or a rare column.
     """
     model, backend = fit.model, choose(threads=fit._settings.threads)
-    with open_source(data, sample_weight=sample_weight, names=model.names) as source:
+    levels = model._levels if isinstance(model, MixedMixture) else {}
+    with open_source(data, sample_weight=sample_weight, names=model.names, categorical=levels) as source:
         survey = source.survey
-        if (survey.n_rows, len(survey.mean)) != (fit.n_rows, model._d) or not np.isclose(
-            survey.total, fit._total
-        ):
+        width = len(survey.mean) + len(source.levels)
+        if (survey.n_rows, width) != (fit.n_rows, model._d) or not np.isclose(survey.total, fit._total):
             raise ValueError(
-                f"This data has {survey.n_rows:,} rows of weight {survey.total:g} in {len(survey.mean)} columns, "
+                f"This data has {survey.n_rows:,} rows of weight {survey.total:g} in {width} columns, "
                 f"and the fit had {fit.n_rows:,} of weight {fit._total:g} in {model._d}. Pass the data and "
                 "weights that were fitted. To fill other rows, use fit.model.impute."
             )
         if (
             np.abs(survey.mean - fit._centre) > 1e-6 * np.sqrt(survey.variance) + 1e-13 * np.abs(survey.mean)
-        ).any():
+        ).any() or not _same_levels(levels, source):
             raise ValueError(
                 "This data has other values than the fit had. Pass the columns that were fitted, in the same order."
             )
         require_memory(16.0 * survey.length * (model._d + 2), "The bootstrap", "Fit a sample of the rows.")
         rows = source.take(np.arange(survey.length))
-    family = Family.named(fit.covariance, model._d)
+    family = Family.named(fit.covariance, len(survey.mean))
     # A hundredth of a nat is far below what the resamples differ by.
     settings = replace(fit._settings, max_iter=max(fit._settings.max_iter, 1000), tol=1e-3 / survey.total)
-    original = Problem(ArraySource(rows, model.names, backend), settings, fit.k, family.form, rng)
+    held = ArraySource(rows, model.names, backend, source.levels)
+    original = Problem(held, settings, fit.k, family.form, rng)
     for _ in range(count):
         drawn = rng.standard_gamma(np.ones(len(rows)) if rows.weights is None else rows.weights)
         problem = original.reweighted(
-            ArraySource(replace(rows, weights=drawn * (survey.total / drawn.sum())), model.names, backend)
+            held.holding(replace(rows, weights=drawn * (survey.total / drawn.sum())))
         )
         rule = problem.rule(family)
         ran = FinalRuns(problem, family).converge(Start(rule.start(model), steadying=fit._steadying))
@@ -102,14 +126,28 @@ def _refits(
         )
 
 
-def matching(model: Mixture, refit: Mixture) -> Ints:
+def _same_levels(levels: Levels, source: Source) -> bool:
+    found = compress((level for own in source.levels.values() for level in own), source.survey.levels)
+    return list(found) == [level for j in sorted(levels) for level in levels[j]]
+
+
+def matching(model: Fitted, refit: Fitted) -> Ints:
     """For each of the model's components, the refit's that is nearest, no two the same."""
     if len(model) == 1:
         return np.zeros(1, np.intp)
     from scipy.optimize import linear_sum_assignment
 
-    # KL between components, in each column by itself; spreads tell apart components that share a mean.
+    order: Ints = linear_sum_assignment(_divergences(model, refit))[1]
+    return order
+
+
+def _divergences(model: Any, refit: Any) -> Any:
+    """(k, k): about twice the KL divergence between components, in each column by itself."""
+    if isinstance(model, MixedMixture):
+        apart = np.sqrt(refit._probabilities[None]) - np.sqrt(model._probabilities[:, None])
+        of_numbers = 0 if model.gaussians is None else _divergences(model.gaussians, refit.gaussians)
+        return 4 * np.square(apart).sum(axis=2) + of_numbers
+    # Spreads tell apart components that share a mean.
     ratios = refit._covariances.variances[None] / model._covariances.variances[:, None]
     apart = np.square(refit.means[None] - model.means[:, None]) / model._covariances.variances[:, None]
-    order: Ints = linear_sum_assignment((apart + ratios - np.log(ratios)).sum(axis=2))[1]
-    return order
+    return (apart + ratios - np.log(ratios)).sum(axis=2)

@@ -42,6 +42,8 @@ class Family:
             raise ValueError(
                 f"covariance must be full, tied, diag, spherical or one of {', '.join(CODES)}, not {name!r}."
             )
+        if d == 0:
+            return Family("E", "E", "I")  # Categories alone leave it nothing to fit, and no parameter.
         # One column has a volume and nothing else.
         return Family(code[0], "I", "I") if d == 1 else Family(code[0], code[1], code[2])
 

@@ -15,7 +15,7 @@ from scipy.special import digamma, gammaln
 from gaussmix._types import Floats
 from gaussmix.covariance import LOG_2PI, Form
 from gaussmix.distributions import Mixture
-from gaussmix.fitting.em.batch import Estimate
+from gaussmix.fitting.em.batch import Estimate, Fitted
 from gaussmix.fitting.em.loop import State
 from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.rules.families import Family
@@ -117,7 +117,8 @@ class VariationalBayes(Rule):
         dof = self.prior.dof + self._rows(counts)
         return Posterior(concentration, self.prior.shrinkage + counts, dof, self.sticks)
 
-    def start(self, model: Mixture) -> Estimate:
+    def start(self, model: Fitted) -> Estimate:
+        assert isinstance(model, Mixture)
         given = Estimate.of(model, self.form)
         counts = self.total * given.weights
         covs = self.family.estimate(counts, given.covs, given.form, given.memory)[0]

@@ -18,7 +18,6 @@ from gaussmix.fitting.search.moves import Moves
 from gaussmix.fitting.search.race import Ranking, Search
 from gaussmix.fitting.search.tuning import Round
 from gaussmix.sources.base import Source
-from gaussmix.sources.memory import ArraySource
 from gaussmix.tables import RowBlock
 
 
@@ -125,7 +124,7 @@ def _find_strays(search: Search, leader: Estimate) -> _Strays | None:
     bulk = leader._replace(log_weights=np.where(large, leader.log_weights, -np.inf)).components
     scores = sample.evaluate(bulk).logpdf
     reach = math.log(survey.n_rows)
-    limit = np.median(scores) - math.sqrt(len(survey.mean) * reach) - reach - 3
+    limit = np.median(scores) - math.sqrt(sample.width * reach) - reach - 3
     strays = sample.whole.least_likely(bulk, limit, tuning.STRAYS)
     if len(strays.rows) < max(search.collapse_check.fewest, 2):
         return None
@@ -136,10 +135,12 @@ def _find_strays(search: Search, leader: Estimate) -> _Strays | None:
         replace(sample.source.rows, weights=weights),
         replace(strays.rows, weights=strays.rows.frequencies),
     )
-    source = ArraySource(RowBlock.joined(parts), None, sample.source.backend)
+    source = sample.source.holding(RowBlock.joined(parts))
     filled = sample.evaluate(leader.components, strays.rows, fill=True).filled
-    groups = _groups(search, (filled - survey.mean) / np.sqrt(survey.variance + sample.floor))
-    return _Strays(strays.rows, groups, source)
+    points = (filled - survey.mean) / np.sqrt(survey.variance + sample.floor)
+    if sample.indicators:
+        points = np.hstack([points, sample.indicators.of(strays.rows.codes)])
+    return _Strays(strays.rows, _groups(search, points), source)
 
 
 def _rivals_with_strays(search: Search, leader: Estimate, k: int, strays: _Strays) -> list[Estimate]:

@@ -9,6 +9,7 @@ from gaussmix.covariance import pooled
 from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.starts import Starts
+from gaussmix.stats import LEVELS
 
 
 class Moves:
@@ -19,7 +20,7 @@ class Moves:
         self.fewest, self.rng = max(fewest, 2), starts.rng
         self.labels = starts.sample.labels(leader.components)
         self.units = np.sqrt(pooled(leader.variances, leader.weights)[0, 0])
-        self.rows = starts.raw / self.units
+        self.rows = starts.with_levels(starts.sample.filled / self.units)
         self._without: dict[int, Ints] = {}
 
     def make(self, how_many: int, *, ranked: bool) -> list[Ints]:
@@ -49,6 +50,8 @@ class Moves:
         """What each component's merger with its nearest would add to the sum of squares."""
         sizes, losses = np.bincount(self.labels, minlength=self.k), np.empty(self.k)
         means = self.leader.means[0, : self.k] / self.units
+        if indicators := self.starts.sample.indicators:
+            means = np.hstack([means, indicators.centres(self.leader.extras[LEVELS][0, : self.k])])
         for part, size in enumerate(sizes):
             ward = np.square(means - means[part]).sum(axis=1) * sizes * size / (sizes + size + 1)
             losses[part] = np.delete(ward, part).min()

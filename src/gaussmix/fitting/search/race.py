@@ -7,7 +7,7 @@ import numpy as np
 
 from gaussmix._types import Ints, Mask
 from gaussmix.fitting.em.batch import Estimate, join, pick
-from gaussmix.fitting.em.loop import State, expect, from_partition, run
+from gaussmix.fitting.em.loop import State, expect, partition_moments, run
 from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.em.stopping import RemainingGain
 from gaussmix.fitting.progress import Report
@@ -57,7 +57,10 @@ class Search:
     def race(self, partitions: list[Ints], sizes: Ints, rounds: list[Round]) -> Ranking:
         """Run partitions of the sample as one batch."""
         self.runs += len(partitions)
-        starts = from_partition(self.source, self.rule, np.stack(partitions), int(sizes.max()))
+        moments = partition_moments(self.source, np.stack(partitions), int(sizes.max()), self.rule.form)
+        if indicators := self.starts.sample.indicators:
+            moments = indicators.softened(moments)
+        starts = self.rule.update(moments, np.empty((len(partitions), 0)))
         return self.contest(self.source, starts, sizes, rounds)
 
     def contest(self, source: Source, starts: Estimate, sizes: Ints, rounds: list[Round]) -> Ranking:

@@ -12,10 +12,12 @@ from gaussmix.covariance import Form
 from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.em.loop import expect, from_partition, run
 from gaussmix.fitting.em.stopping import RemainingGain
+from gaussmix.fitting.rules.categories import Categories
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.fitting.rules.steady import Steadying
 from gaussmix.fitting.search import tuning
+from gaussmix.fitting.search.indicators import Indicators
 from gaussmix.fitting.search.scales import Scales
 from gaussmix.sources.base import Source
 from gaussmix.sources.memory import ArraySource
@@ -63,8 +65,30 @@ class Sample:
             replace(drawn, values=self.rows, weights=self.weights),
             whole.names,
             choose(threads=backend.threads),
+            whole.levels,
         )
         self._overall: dict[bool, Estimate] = {}
+
+    @property
+    def width(self) -> int:
+        """The number of columns, categorical ones too."""
+        return int(self.rows.shape[1]) + len(self.whole.levels)
+
+    @cached_property
+    def numbers(self) -> ArraySource:
+        """The sample's numeric columns alone."""
+        if not self.whole.levels:
+            return self.source
+        return ArraySource(RowBlock(self.rows, self.weights), None, self.source.backend)
+
+    @cached_property
+    def indicators(self) -> Indicators | None:
+        whole = self.whole
+        return (
+            Indicators(Categories(whole.levels, whole.survey.levels), self.source.rows.codes)
+            if whole.levels
+            else None
+        )
 
     def evaluate(self, components: Components, rows: RowBlock | None = None, **wanted: bool) -> Scores:
         """Score these rows, or the sample's own."""
@@ -76,14 +100,12 @@ class Sample:
         return labels
 
     def part(self, which: Mask) -> Source:
-        return ArraySource(self.source.rows[which], self.source.names, self.source.backend)
+        return self.source.holding(self.source.rows[which])
 
     @cached_property
     def larger(self) -> Source | None:
         """A step between the sample and all the rows, where those are far apart."""
-        size = min(
-            int(self.whole.survey.n_rows * tuning.LARGER_SHARE), tuning.LARGER_CELLS // self.rows.shape[1]
-        )
+        size = min(int(self.whole.survey.n_rows * tuning.LARGER_SHARE), tuning.LARGER_CELLS // self.width)
         worthwhile = size > tuning.LARGER_AT_LEAST * len(self.rows)
         return Sample(self.whole, size, self._rng, self.backend).source if worthwhile else None
 
@@ -91,10 +113,10 @@ class Sample:
     def filled(self) -> Floats:
         """The rows about their middle, with each gap at its expected value, for the starts."""
         rows = self.rows
-        if self.source.survey.n_missing:
+        if rows.size and self.numbers.survey.n_missing:
             simple = rows.shape[1] > tuning.MOST_WHITENED or self.is_scarce(Form.FULL)
             rows = self.evaluate(
-                self.overall(Form.DIAGONAL if simple else Form.FULL).components, fill=True
+                self.overall(Form.DIAGONAL if simple else Form.FULL).components, self.numbers.rows, fill=True
             ).filled
         return rows - self.scales.middle
 
@@ -136,16 +158,18 @@ class Sample:
 
     def overall(self, form: Form) -> Estimate:
         """One Gaussian for the whole sample; diagonal, if that is all that ``form`` needs."""
+        if not self.rows.size:
+            return Estimate.without_columns(np.ones(1))
         diagonal = form is Form.DIAGONAL
         if diagonal not in self._overall:
             family = Family("V", "V", "I" if diagonal else "V")
             rule = MaximumLikelihood(family, Regulariser(0.0, self.floor, self.backend))
-            estimate = from_partition(self.source, rule, np.zeros((1, len(self.rows)), np.int32), 1)
-            if self.source.survey.n_missing and not self.is_scarce(form):
-                stop = RemainingGain(tuning.OVERALL.tol * self.source.survey.total, accelerated=True)
-                start = expect(self.source, estimate)
+            estimate = from_partition(self.numbers, rule, np.zeros((1, len(self.rows)), np.int32), 1)
+            if self.numbers.survey.n_missing and not self.is_scarce(form):
+                stop = RemainingGain(tuning.OVERALL.tol * self.numbers.survey.total, accelerated=True)
+                start = expect(self.numbers, estimate)
                 estimate = run(
-                    self.source, rule, start, max_iter=tuning.OVERALL.steps, stop=stop, accelerate=True
+                    self.numbers, rule, start, max_iter=tuning.OVERALL.steps, stop=stop, accelerate=True
                 ).state.estimate
             self._overall[diagonal] = estimate
         return self._overall[diagonal]

@@ -9,11 +9,12 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints
 from gaussmix.covariance import Form
+from gaussmix.fitting.em.batch import of_components
 from gaussmix.fitting.em.loop import partition_moments
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.kmeans import plus_plus
 from gaussmix.fitting.search.sample import Sample
-from gaussmix.stats import Moments
+from gaussmix.stats import LEVELS, Moments
 
 
 class Starts:
@@ -21,14 +22,21 @@ class Starts:
 
     def __init__(self, sample: Sample, sizes: list[int], rng: np.random.Generator) -> None:
         self.sample, self.sizes, self.most, self.rng = sample, sizes, max(sizes), rng
-        self.raw = sample.filled
-        self.standardised = self.raw / _deviations(self.raw - self.raw.mean(axis=0), sample)
+        numbers = sample.filled
+        self.standardised = self.with_levels(numbers / _deviations(numbers - numbers.mean(axis=0), sample))
+        # Categories have no units to compare with those of the numbers, and join only where there are none.
+        self.raw = numbers if numbers.size else self.standardised
+
+    def with_levels(self, numbers: Floats) -> Floats:
+        """The sample's numeric columns, in units of their spread, with its categories beside them."""
+        indicators = self.sample.indicators
+        return numbers if indicators is None else np.hstack([numbers, indicators.rows])
 
     @cached_property
     def whitened(self) -> Floats:
-        if self.raw.shape[1] > tuning.MOST_WHITENED or self.sample.is_scarce(Form.FULL):
+        if not 0 < self.sample.rows.shape[1] <= tuning.MOST_WHITENED or self.sample.is_scarce(Form.FULL):
             return self.standardised
-        return cast(Floats, self.raw @ self.sample.overall(Form.FULL).factors[0, 0])
+        return self.with_levels(self.raw @ self.sample.overall(Form.FULL).factors[0, 0])
 
     def make(self, k: int, how_many: int) -> list[Ints]:
         """Distinct partitions into k parts, the most dependable kinds first."""
@@ -74,13 +82,16 @@ class Starts:
     @cached_property
     def _columns_by_structure(self) -> Ints:
         # Kurtosis less squared skewness is least for a column that falls into two groups.
-        rows = self.standardised[:: len(self.raw) // tuning.MOST_SORTED + 1]
+        rows = self.standardised[:: len(self.raw) // tuning.MOST_SORTED + 1, : self.raw.shape[1]]
         rows = rows - rows.mean(axis=0)
         squares = rows * rows
         spread = (squares * squares).mean(axis=0) - (squares * rows).mean(axis=0) ** 2
         return np.where(squares.any(axis=0), spread, np.inf).argsort()
 
     def _along_one_column(self, k: int, turn: int) -> Ints:
+        if not self.sample.rows.size:
+            # A level cuts the rows only in two. Latent classes are usually started at random.
+            return self.rng.integers(k, size=len(self.raw), dtype=np.int32)
         column = self._columns_by_structure[turn % self.raw.shape[1]]
         return self._kmeans_of_all(self.standardised[:, column : column + 1], k)
 
@@ -115,25 +126,29 @@ class Starts:
     @cached_property
     def _merged(self) -> dict[int, Ints]:
         """Model-based agglomeration: from many small parts, merge the two that lose least likelihood."""
-        n, d = self.raw.shape
+        n, d = self.sample.rows.shape
         parts = min(n, self.most + int(np.clip(self.most, *tuning.SPARE_PARTS)))
         small = self._kmeans_of_all(self.standardised, parts)
-        form = Form.FULL if parts * parts * d**3 < tuning.MERGING_WORK else Form.DIAGONAL
+        form = Form.FULL if 0 < parts * parts * d**3 < tuning.MERGING_WORK else Form.DIAGONAL
         moments = partition_moments(self.sample.source, small[None], parts, form)
-        counts, means, covs = moments[:3]
+        counts, means = moments[:2]
         counts *= n / counts.sum()
         # One row's worth of the pooled variances keeps the smallest parts from being singular.
-        ridge = np.square(_deviations(self.raw - (means[0] - self.sample.scales.middle)[small], self.sample))
+        ridge = np.square(
+            _deviations(self.sample.filled - (means[0] - self.sample.scales.middle)[small], self.sample)
+        )
         ridge = ridge if form is Form.DIAGONAL else np.diag(ridge)
 
         def cost(moments: Moments) -> Floats:
             shrunk = moments.covs + (ridge - moments.covs) / form.per_matrix(moments.counts + 1)
             factors = self.sample.backend.factorize(shrunk, self.sample.floor)[0]
-            return -moments.counts * form.log_root_det(factors)
+            shares = moments.extras.get(LEVELS)
+            of_levels = 0 if shares is None else (shares * np.log(shares + 1e-300)).sum(axis=2)
+            return -moments.counts * (form.log_root_det(factors) + of_levels)
 
         def union(part: int) -> Moments:
             """The moments of one part merged with each."""
-            return Moments(counts[:, [part]], means[:, [part]], covs[:, [part]], form).merged(moments)
+            return of_components(moments, [part]).merged(moments)
 
         def price(part: int) -> None:
             losses[part] = losses[:, part] = np.where(
@@ -148,7 +163,8 @@ class Starts:
         for k in range(parts - 1, max(min(self.sizes), 2) - 1, -1):
             kept, gone = divmod(int(losses.argmin()), parts)
             own[kept] += own[gone] + losses[kept, gone]
-            counts[0, kept], means[0, kept], covs[0, kept] = (moment[0, gone] for moment in union(kept)[:3])
+            for own_part, merged in zip(moments.arrays(), union(kept).arrays(), strict=True):
+                own_part[0, kept] = merged[0, gone]
             owner[owner == gone] = kept
             losses[gone] = losses[:, gone] = np.inf
             price(kept)

@@ -78,6 +78,15 @@ LLOYD_STEPS, MOST_WHITENED = 20, 100
 # Shares of the moves that are ranked splits and merges, of neighbourhoods that are slabs, and of rows shuffled.
 RANKED_MOVES, SLABS, SHUFFLED = 1 / 6, 0.3, 1 / 6
 
+# Categories. Each component counts so many more rows of the data's shares: enough to keep new rows finite,
+# at a cost of about that many nats a column. With reg=0 a trace remains in the search, or 0 would be final.
+SMOOTHING, SEARCH_SMOOTHING = 0.1, 1e-4
+# A start's probabilities move this share of the way to the data's.
+SOFTENING = 0.1
+# In k-means a column has half the variance of a standardised one, since it splits so cleanly, and less if it is
+# nearly constant. Rarer levels than a column's commonest few steer no start.
+INDICATOR_VARIANCE, LEAST_DIVERSITY, MOST_INDICATORS = 0.5, 0.25, 16
+
 # Finalists. A floor under the weights must be worth these nats, after a run long enough to reach the edge.
 HELD_UP_GAIN, HELD_UP_STEPS = 0.5, 30
 # A rival that the sample puts this far behind, a row, is not worth a pass over all rows.

@@ -82,6 +82,7 @@ def select(
     prior: Prior | bool | None = None,
     device: str | None = None,
     choose: str = "steady",
+    categorical: Column | Iterable[Column] | bool | None = None,
 ) -> Selection:
     """Fit every pair of k and covariance family, and choose the best that has no collapsed component.
 
@@ -115,7 +116,14 @@ def select(
         raise ValueError("There is nothing to choose from. Give at least one k and one covariance.")
     _families(listed, 1)
     rng = checks.generator(seed)
-    opened = open_source(data, columns=columns, sample_weight=sample_weight, device=device, threads=threads)
+    opened = open_source(
+        data,
+        columns=columns,
+        sample_weight=sample_weight,
+        categorical=categorical,
+        device=device,
+        threads=threads,
+    )
     with reporting(progress) as report, opened as source:
         n, d = source.survey.n_rows, len(source.survey.mean)
         if sizes[0] > n:
@@ -141,7 +149,7 @@ def select(
 
 def _families(names: list[str], d: int) -> dict[str, Family]:
     """Each distinct family under the first name that it was asked for by."""
-    names = (["E", "V"] if d == 1 else list(CODES)) if names == ["all"] else names
+    names = {0: ["diag"], 1: ["E", "V"]}.get(d, list(CODES)) if names == ["all"] else names
     first: dict[Family, str] = {}
     for name in names:
         first.setdefault(Family.named(name, d), name)

@@ -115,7 +115,10 @@ class Stream:
             )
         start = as_start(init)
         if not isinstance(start, Mixture | None):
-            raise ValueError("A stream cannot start from labels. Pass init=gaussmix.fit(rows, init=labels).")
+            raise ValueError(
+                "A stream cannot start from labels, nor fit categories or transforms. "
+                "For labels, pass init=gaussmix.fit(rows, init=labels)."
+            )
         weight = (init._total if isinstance(init, Fit) else 0.0) if init_weight is None else init_weight
         if not (isinstance(weight, Real) and 0 <= weight < np.inf) or (weight and start is None):
             raise ValueError(f"init_weight must be a finite number of at least 0, with init, not {weight!r}.")
