@@ -9,7 +9,7 @@ import gaussmix as gx
 @pytest.mark.parametrize("name", ["faithful", "iris", "diabetes", "watermelon", "mcycle", "penguins"])
 @pytest.mark.parametrize("seed", [0, 1])
 def test_the_best_bic_is_mclust_s_or_better(reference, dataset, name, seed):
-    best = gx.select(dataset(name), seed=seed).best
+    best = gx.select(dataset(name), seed=seed, choose="likelihood").best
     assert best.bic <= -reference["mclust"][name]["default"]["bic"] + 1
     assert best.converged
 
@@ -72,3 +72,32 @@ def test_weights_count_as_rows():
         gx.select(rows.repeat(counts, 0), **options),
     )
     assert [row["bic"] for row in weighted.table] == pytest.approx([row["bic"] for row in repeated.table])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_components_do_not_sit_on_the_diagonals_of_a_grid(seed):
+    rows = np.random.default_rng(seed).multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], 500).round()
+    assert gx.select(rows, range(1, 8), covariance=["EEI", "EEE"]).best.k == 1
+
+
+def test_the_winner_hangs_neither_on_the_seed_nor_on_the_range(shared_data):
+    rows, families = pd.read_csv(shared_data / "scales.csv"), ["EEI", "VVI", "EEE", "VVV"]
+    fits = [gx.select(rows, range(1, 6 + seed), covariance=families, seed=seed).best for seed in range(4)]
+    assert len({(fit.k, fit.covariance, round(fit.bic)) for fit in fits}) == 1
+
+
+def test_a_wide_table_gets_a_model_that_scores_new_rows():
+    rows = np.random.default_rng(0).normal(size=(130, 40)) + 3 * (np.arange(130) % 2)[:, None]
+    assert gx.select(rows[:30], [1, 2, 3]).best.model.logpdf(rows[30:]).mean() > -62
+
+
+def test_cross_validation_estimates_the_likelihood_of_new_rows():
+    truth = random_mixture(3, 2, separation=5)
+    selection = gx.select(truth.sample(1500, seed=0), range(1, 5), covariance=["full", "EII"], criterion="cv")
+    table = pd.DataFrame(selection.table)
+    assert table.cv.is_monotonic_increasing
+    assert (table.cv > -2 * table.loglik).all()
+    assert selection.best.covariance == "full"
+    expected = -2 * 1500 * truth.logpdf(truth.sample(100_000, seed=1)).mean()
+    assert table.cv[0] == pytest.approx(expected, rel=0.02)
+    assert "CV" in repr(selection)

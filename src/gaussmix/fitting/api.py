@@ -190,7 +190,7 @@ def _solve(
     order = np.arange(problem.k) if init is not None or settings.holds_values else estimate.order()
     if isinstance(init, Fitted) and not settings.max_iter and not family.holds(estimate.covs, estimate.form):
         name = "full"  # The start comes back as it is, and must be charged for its own parameters.
-    return conclude(problem, name, ran, order, check)
+    return conclude(problem, name, ran._replace(from_init=init is not None), order, check)
 
 
 def _searched(final: FinalRuns, report: Report) -> Run:

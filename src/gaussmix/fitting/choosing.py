@@ -40,7 +40,11 @@ def best_run(
             search, search.find(k, effort * tuning.STEADIED_EFFORT, report, seeds), effort
         )
         ran = final.near(winner := pick(ranking.state, slice(1)))
-        if k > 1 and effort and ((noting and is_worth_a_note(final, ran)) or _is_widened(final, winner)):
+        if (
+            k > 1
+            and effort
+            and ((noting and is_worth_a_note(final, ran)) or _may_hide_clusters(final, winner))
+        ):
             seeds = (problem.sample.labels(winner.estimate.components), *search.opening)
             ran = challenged(final, ran, plain, k, effort, seeds)
     # With reg=0 no steadied estimate may stand in, and a sound optimum elsewhere is the best that is left.
@@ -55,16 +59,17 @@ def is_worth_a_note(final: FinalRuns, ran: Run) -> bool:
     return final.problem.settings.is_steady and final.problem.sample.is_all and ran.collapsed is None
 
 
-def _is_widened(final: FinalRuns, winner: State) -> bool:
-    """Whether steadying has much widened a large component, and so may have hidden clusters in it."""
+def _may_hide_clusters(final: FinalRuns, winner: State) -> bool:
+    """Whether a large component is so much tighter than its target that steadying could not split it."""
     sample, estimate = final.problem.sample, winner.estimate
     least = winner.moments.covs.copy()
     estimate.form.diagonals(least)[...] += sample.scales.blur
-    factors, limit = sample.backend.factorize(least, sample.scales.floor)[0], 1 / tuning.WIDENED
-    widened = thinnest(factors, estimate.covs, estimate.form, limit) < limit
+    target = sample.steadying(sample.scales.blur).target_for(winner.moments)
+    factors = sample.backend.factorize(least, sample.scales.floor)[0]
+    tight = thinnest(factors, target, estimate.form, tuning.TIGHT) < tuning.TIGHT
     check = final.problem.collapse_check(final.family)
     rows = estimate.weights * len(sample.rows)
-    return bool((widened & (rows >= tuning.PLENTY * check.fewest)).any())
+    return bool((tight & (rows >= tuning.PLENTY * check.fewest)).any())
 
 
 def challenged(

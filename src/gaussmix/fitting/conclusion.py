@@ -80,7 +80,7 @@ def _soundness(problem: Problem, ran: Run, order: Ints, check: CollapseCheck) ->
         text = "This is the steadied estimate, since the likelihood has no sound maximum near it"
         note = Note(text + (f": under plain EM, {collapse}." if collapse else "."), code="steadied")
         # Ties in some columns are ordinary, unlike a component with no spread, or leaving the caller's start.
-        if not ran.searched[0] or _has_no_spread(problem, ran):
+        if ran.from_init or _has_no_spread(problem, ran):
             warn(note, CollapseWarning)
         yield note
     elif collapse:

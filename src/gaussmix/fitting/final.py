@@ -28,6 +28,7 @@ class Run(NamedTuple):
     Attributes:
         history: Its objective at the start and after each step.
         collapsed: Where plain EM had got to, if that was unsound and this run is a steadied one.
+        from_init: Whether the caller gave the start.
         set_aside: By how many nats the search knows another sound optimum to be likelier.
         searched: The starts and moves that the search ran, and their steps in all.
     """
@@ -37,6 +38,7 @@ class Run(NamedTuple):
     history: list[float]
     start: Start
     collapsed: State | None = None
+    from_init: bool = False
     set_aside: float = 0.0
     searched: tuple[int, int] = (0, 0)
 

@@ -16,7 +16,10 @@ from gaussmix.stats import LEVELS, Components, Moments, Request, Stats
 
 # Sums about a point lose digits as the square of its distance from the mean, in standard deviations.
 _FARTHEST_SQUARED = 64.0
-_TRAIL = 3 * CYCLE + 1
+# Long enough to hold two plain steps that no leap has disturbed, which show the true rate.
+_TRAIL = 6 * CYCLE + 1
+# A move of less than this, squared, in the model's standard deviations cancels nothing above the floor.
+_NEAR_SQUARED = 1e-6
 
 
 class State(NamedTuple):
@@ -34,7 +37,7 @@ class Trajectory(NamedTuple):
 
     Attributes:
         models: (m,). Its place in the batch that the loop was given.
-        trail: (m, 10). Its latest objectives, newest last; NaN before the start.
+        trail: (m, 19). Its latest objectives, newest last; NaN before the start.
         reach: (m,). The longest leap that it may take.
         slowness: (m,). 1 / (1 − rate of convergence), as its recent leaps saw it.
     """
@@ -132,6 +135,8 @@ def _centred(source: Source, request: Request, stats: Stats) -> Moments:
     for _ in range(3):
         squares = np.square(moments.means - stats.centres)
         far = squares > _FARTHEST_SQUARED * moments.form.diagonals(moments.covs)
+        if far.any() and request.labels is None:
+            far &= squares * np.square(moments.form.diagonals(request.components.factors)) > _NEAR_SQUARED
         # A move within the mean's own rounding is as near as the centre can come.
         if not (
             far.any() and (far := (far & (squares > np.square(1e-15 * moments.means))).any(axis=(1, 2))).any()

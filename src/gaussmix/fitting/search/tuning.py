@@ -43,8 +43,8 @@ SAME_CLUSTERS = 0.9
 STEADIED_EFFORT, RIVAL_EFFORT = 0.35, 0.5
 # So many nats, a likelihood ratio of 150, make another optimum clearly likelier.
 CLEARLY_LIKELIER = 5.0
-# A rival could win only if steadying has widened a component by this factor.
-WIDENED = 2.0
+# A rival could win only if a component has less than this share of the pooled variance in some direction.
+TIGHT = 0.05
 # Pooling hides tight clusters beside a wide one. A rival wins if it gains a nat for each parameter and
 # this much a row besides, which overfitting and mild skew do not.
 OVERWHELMING = 0.1
