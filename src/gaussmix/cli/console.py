@@ -35,9 +35,13 @@ def _flag(name: str, value: Any) -> str | None:
     return None
 
 
-def say_notes(notes: Iterable[str]) -> None:
-    for note in dict.fromkeys(notes):
-        say(f"Note: {in_flags(note)}")
+def say_notes(notes: Iterable[str | Warning], heading: str = "Note") -> None:
+    """A command says each thing once, though it be both a warning and a note."""
+    said = click.get_current_context().meta.setdefault("said", set())
+    for text in map(in_flags, notes):
+        if text not in said:
+            said.add(text)
+            say(f"{heading}: {text}")
 
 
 def finite(value: Any) -> Any:

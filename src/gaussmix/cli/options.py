@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from gaussmix.cli.console import in_flags, say
+from gaussmix.cli.console import in_flags, say_notes
 from gaussmix.cli.destination import Destination
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
@@ -25,7 +25,7 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: say(f"Warning: {in_flags(message)}")
+                warnings.showwarning = lambda message, *_, **__: say_notes([message], "Warning")
                 return super().invoke(ctx)
         except BrokenPipeError:  # the reader has seen enough, as `head` does
             raise click.exceptions.Exit(128 + signal.SIGPIPE) from None

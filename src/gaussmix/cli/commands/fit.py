@@ -60,6 +60,12 @@ def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) 
     help="Which optimum to seek: one that shows the groups, or the likeliest. [default: steady]",
 )
 @options.table_options("Fit only these. [default: all numeric ones]")
+@click.option(
+    "--categorical",
+    multiple=True,
+    metavar="A,B",
+    help="Model these as categories. auto means all that hold text or true and false.",
+)
 @click.option("--max-iter", type=click.IntRange(0), metavar="N", help="The most EM steps. [default: 1000]")
 @click.option(
     "--tol",
@@ -92,21 +98,21 @@ def fit(
 ) -> None:
     """Fit a Gaussian mixture to the numeric columns of FILE, and print it.
 
-    FILE is CSV or other delimited text (gzipped or not), a workbook, Parquet, .npy, a folder of
-    Parquet files, or - for standard input. Rows with gaps are used. Unless -k is one number, the
-    number of components and the covariance family are chosen for you.
+    FILE is CSV or other delimited text (compressed or not), JSON lines, a workbook, Parquet, .npy, a
+    folder of Parquet files, or - for standard input. Rows with gaps are used. Unless -k is one number,
+    the number of components and the covariance family are chosen for you.
 
     \b
     Examples:
       gaussmix fit penguins.csv -k 3 --exclude year
       gaussmix fit penguins.csv --exclude year -o model.json
+      gaussmix fit penguins.csv -k 3 --exclude year --categorical island,sex
       gaussmix fit survey.xlsx -k 2-6 --columns age,income --weight-column count
       gaussmix fit 'parts/*.parquet' -k 16 --covariance diag --json
     """
     import gaussmix as gx
     from gaussmix.backends import choose
     from gaussmix.cli.report import print_fit
-    from gaussmix.errors import Note
 
     families = [name.strip() for name in (covariance or "full").split(",")]
     selects = sizes is None or len(sizes) > 1 or len(families) > 1 or families == ["all"]
@@ -129,8 +135,7 @@ def fit(
             result = selection.best
         else:
             result = gx.fit(source, sizes[0], covariance=families[0], checkpoint=checkpoint, **settings)
-        # The note on a collapse has been shown as a warning.
-        say_notes(n for n in result.notes if n not in source.notes and Note(n).code != "unsound")
+        say_notes(result.notes)
         if unused := source.survey.length - source.survey.n_rows:
             say_notes([f"Skipped {unused:,} of {source.survey.length:,} rows, with no value or no weight."])
     result = replace(result, notes=tuple(map(in_flags, result.notes)))
@@ -148,6 +153,7 @@ def _open(
     columns: tuple[str, ...],
     exclude: tuple[str, ...],
     weight_column: str | None,
+    categorical: tuple[str, ...],
     **dialect: Any,
 ) -> Source:
     from gaussmix.files import Choice, Dialect, open_table
@@ -163,9 +169,12 @@ def _open(
             options.listed_columns(columns, names) or None,
             options.listed_columns(exclude, names),
             options.listed_columns([weight_column], names)[0] if weight_column else None,
+            (categorical == ("auto",) and "auto" not in names)
+            or options.listed_columns(categorical, names)
+            or None,
         )
         # What cannot be fitted is refused before a long file is read.
-        d = len(choice.columns())
+        d = max(sum(not choice.is_categorical(j) for j in choice.columns()), 1)
         for name in ["full"] if families == ["all"] else families:
             require_room(least_k, d, Family.named(name, d).form)
         with counting_rows("reading", table.n_rows) as on_rows:
