@@ -248,3 +248,12 @@ def test_plot_draws_the_rows_and_keeps_dollars_as_text(cli, monkeypatch):
     drawn = [*(c.get_offsets() for c in ax.collections), *(line.get_xydata() for line in ax.lines)]
     assert {(2, 1), (0.5, -1)} <= set(map(tuple, np.concatenate(drawn).tolist()))
     assert "oops" in ax.get_xlabel()
+
+
+def test_fit_passes_on_the_choice_of_optimum_and_criterion(cli):
+    rows = gx.open_files("penguins.csv", exclude="year")
+    line = "fit penguins.csv --exclude year --covariance full --json"
+    fit = json.loads(cli(f"{line} -k 5 --choose likelihood").out)
+    assert fit["loglik"] == gx.fit(rows, 5, choose="likelihood").loglik
+    fit = json.loads(cli(f"{line} -k 1-2 --criterion cv").out)
+    assert fit["selection"] == gx.select(rows, [1, 2], covariance="full", criterion="cv").table

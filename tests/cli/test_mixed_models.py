@@ -133,3 +133,29 @@ def test_a_value_outside_a_domain_is_placed(cli):
     Path("t.csv").write_text("pay,age,share\n1,1,1\n-1,1,1\n")
     message = cli("predict m.json t.csv", status=1).err
     assert all(part in message for part in ("t.csv", "'pay'", "-1"))
+
+
+def test_fit_with_categories_then_fill_the_missing_sexes(cli):
+    line = "fit penguins.csv -k 3 --categorical island,sex --exclude year -o m.json --json"
+    fit, penguins = json.loads(cli(line).out), pd.read_csv("penguins.csv")
+    assert fit["levels"] == {"island": ["Biscoe", "Dream", "Torgersen"], "sex": ["female", "male"]}
+    assert fit["loglik"] == pytest.approx(gx.load("m.json").logpdf(penguins).sum())
+    filled = table(cli("impute m.json penguins.csv"))
+    assert (penguins.sex.isna().sum(), set(filled.sex)) == (11, {"female", "male"})
+    assert filled.sex[penguins.sex.notna()].tolist() == penguins.sex.dropna().tolist()
+
+
+def test_latent_classes_are_chosen_and_drawn(cli):
+    result = cli("fit penguins.csv -k 1-2 --columns species,island --categorical auto -o m.json")
+    assert "Fit of 2 components (latent classes)" in result.out
+    assert (result.out + result.err).count("Widen") == result.err.count("Widen -k.") == 1
+    cli("plot m.json penguins.csv -o p.svg")
+    assert "species = Gentoo" in Path("p.svg").read_text()
+
+
+def test_plot_takes_the_numeric_columns(cli):
+    mixed("both").save("m.json")
+    sampled(mixed("both"), 30, gaps=0.1).to_csv("in.csv", index=False)
+    cli("plot m.json in.csv --kind clusters -o p.svg")
+    assert all(f"<!-- {name} -->" in Path("p.svg").read_text() for name in ("pay", "age"))
+    assert "--kind profiles" in cli("plot m.json --columns job,pay -o p.svg", status=1).err

@@ -17,9 +17,10 @@ def print_fit(fit: Fit, selection: Selection | None, as_json: bool) -> None:
             _as_object(fit.model, fit._record()) | ({"selection": selection.table} if selection else {})
         )
         return
+    fit = replace(fit, notes=())  # they have gone to standard error
     if selection:
-        print(selection.summary(_LEADERS), end="\n\n")
-    print(replace(fit, notes=()).summary())
+        print(replace(selection, best=fit).summary(_LEADERS), end="\n\n")
+    print(fit.summary())
 
 
 def print_model(model: Any, record: dict[str, Any], matrices: bool, as_json: bool) -> None:

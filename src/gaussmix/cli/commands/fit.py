@@ -40,9 +40,7 @@ def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) 
 
 @click.command(cls=options.ReadingCommand, short_help="Fit a mixture to a table.")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
-@click.option(
-    "-k", "sizes", callback=_sizes, metavar="K", help="Components: 3, or 2-6 to choose. [default: 1-9]"
-)
+@click.option("-k", callback=_sizes, metavar="K", help="Components: 3, or 2-6 to choose. [default: 1-9]")
 @click.option(
     "--covariance",
     metavar="NAME",
@@ -86,7 +84,7 @@ def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) 
 @options.threads_option
 def fit(
     files: tuple[str, ...],
-    sizes: list[int] | None,
+    k: list[int] | None,
     covariance: str | None,
     criterion: str,
     output: str | None,
@@ -115,7 +113,7 @@ def fit(
     from gaussmix.cli.report import print_fit
 
     families = [name.strip() for name in (covariance or "full").split(",")]
-    selects = sizes is None or len(sizes) > 1 or len(families) > 1 or families == ["all"]
+    selects = k is None or len(k) > 1 or len(families) > 1 or families == ["all"]
     if checkpoint and selects:
         raise click.UsageError("--checkpoint keeps one fit. Give one -k and one --covariance.")
     check_destination(output, files, overwrite)
@@ -124,17 +122,17 @@ def fit(
     settings = {name: value for name in _SETTINGS if (value := rest.pop(name)) is not None}
     settings["progress"] = sys.stderr.isatty()
     backend = choose(device=device, threads=settings.get("threads"))
-    with _open(files, backend, sizes[0] if sizes else 1, families, **rest) as source:
+    with _open(files, backend, k[0] if k else 1, families, **rest) as source:
         say_notes(source.notes)
         selection = None
-        if sizes is None or selects:
-            settings |= {"k": sizes} if sizes else {}
+        if k is None or selects:
+            settings |= {"k": k} if k else {}
             selection = gx.select(
                 source, covariance=families if covariance else "all", criterion=criterion, **settings
             )
             result = selection.best
         else:
-            result = gx.fit(source, sizes[0], covariance=families[0], checkpoint=checkpoint, **settings)
+            result = gx.fit(source, k[0], covariance=families[0], checkpoint=checkpoint, **settings)
         say_notes(result.notes)
         if unused := source.survey.length - source.survey.n_rows:
             say_notes([f"Skipped {unused:,} of {source.survey.length:,} rows, with no value or no weight."])

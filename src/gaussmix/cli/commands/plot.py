@@ -80,6 +80,10 @@ def plot(
         if len(chosen := offered[:usual]) < len(offered):
             say_notes([f"Drew the first {len(chosen)} of {len(offered):,} columns; --columns picks others."])
     kind = kind or {1: "density", 2: "clusters"}.get(len(chosen), "pairs")
+    if any(bool(own[j].levels) != (kind == "profiles") for j in chosen):
+        raise ValueError(
+            "Categorical columns are drawn by themselves, with --kind profiles. Change --columns."
+        )
     data = {}
     if files:
         with open_table(files, Dialect(**dialect)) as table:
