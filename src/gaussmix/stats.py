@@ -8,6 +8,7 @@ those of ``Components`` and fills in those of ``Stats``, a rule does the reverse
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -244,3 +245,9 @@ class Request(NamedTuple):
     components: Components
     centres: Floats | None = None
     labels: Ints | None = None
+
+
+def criteria(loglik: Any, log_certainty: Any, n_parameters: Any, total: float) -> dict[str, Any]:
+    """BIC, AIC and ICL, for numbers or for arrays of them. Lower is better."""
+    bic = n_parameters * math.log(total) - 2 * loglik
+    return {"bic": bic, "aic": 2 * n_parameters - 2 * loglik, "icl": bic - 2 * log_certainty}

@@ -1,4 +1,4 @@
-"""``fit``: from the caller's arguments to one run of the loop."""
+"""``fit``: from the caller's arguments to a run of the loop."""
 
 from __future__ import annotations
 
@@ -18,8 +18,9 @@ from gaussmix.fitting.beginning import as_start, from_labels, matched_start, num
 from gaussmix.fitting.checkpoint import Checkpoint
 from gaussmix.fitting.choosing import best_run, steadied_from
 from gaussmix.fitting.conclusion import conclude
-from gaussmix.fitting.em.batch import Fitted
+from gaussmix.fitting.em.batch import Fitted, on_gaussian_scale
 from gaussmix.fitting.em.loop import State
+from gaussmix.fitting.exponents import Solved, solve_transformed
 from gaussmix.fitting.final import FinalRuns, Run
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.progress import ProgressOption, Report, reporting
@@ -31,7 +32,8 @@ from gaussmix.fitting.search.finalists import Start
 from gaussmix.fitting.search.soundness import CollapseCheck, Flaw
 from gaussmix.fitting.search.starts import Starts
 from gaussmix.fitting.settings import Settings, as_prior, components_wanted, held_values, with_values
-from gaussmix.sources import open_source
+from gaussmix.fitting.transform_option import refuse_with_transform, transforms_for
+from gaussmix.sources import Source, open_source
 from gaussmix.tables.reader import asked_categories
 
 if TYPE_CHECKING:
@@ -61,6 +63,7 @@ def fit(
     device: str | None = None,
     choose: str = "steady",
     categorical: Column | Iterable[Column] | bool | None = None,
+    transform: str | tuple[float | None, float | None] | Mapping[Column, Any] | None = None,
 ) -> Fit:
     """Fit a mixture of k Gaussians, searching for the optimum that best shows the groups.
 
@@ -92,6 +95,8 @@ def fit(
         categorical: The columns that are categories, independent given the component. True means those of text,
             bool and categorical types. The model is then a :class:`MixedMixture`. ``reg=0`` turns off the
             smoothing of its probabilities.
+        transform: "log", "box-cox", "yeo-johnson" or bounds ``(low, high)`` for every numeric column, or a dict of
+            them by column. The model is then a :class:`MixedMixture`, and answers in the data's own units.
 
     >>> import gaussmix as gx
     >>> rows = gx.Mixture([0.7, 0.3], [0, 10], [1, 4]).sample(10_000, seed=0)
@@ -119,16 +124,33 @@ def fit(
         if k > n:
             raise ValueError(f"k is {k:,}, but there are only {n:,} rows to fit. Ask for fewer components.")
         family = Family.named(covariance, d)
-        problem = Problem(source, settings, k, family.form, rng)
+        raw, values = Problem(source, settings, k, family.form, rng), held_values(fixed, model)
         if model is not None:
-            start = model = matched_start(model, k, source)
-            problem.names = source.names or (model.names if model._d == d + len(source.levels) else None)
-        if values := held_values(fixed, model):
+            model = matched_start(model, k, source)
+            raw.names = source.names or (model.names if model._d == d + len(source.levels) else None)
+            start = on_gaussian_scale(model)
+        own = model._transforms if isinstance(model, MixedMixture) else {}
+        if transforms := transforms_for(transform, raw, own):
+            # Each of these is on some scale, and it would not be the fit's.
+            refuse_with_transform(
+                checkpoint=checkpoint,
+                init=model is not None and not own,
+                fixed=set(values) - {"weights"},
+                prior=settings.prior
+                and (settings.prior.mean is not None or settings.prior.scale is not None),
+            )
+        if values:
             held, start = _holding(values, k, d, start)
-            problem.settings = replace(settings, fixed=held)
-        saved = None if checkpoint is None else Checkpoint(checkpoint, problem, family, start, seed)
+            settings = replace(settings, fixed=held)
+
+        def solve(source: Source) -> Solved:
+            problem = Problem(source, settings, k, family.form, rng)
+            problem.names = raw.names
+            saved = None if checkpoint is None else Checkpoint(checkpoint, problem, family, start, seed)
+            return Solved(problem, covariance, _run(problem, family, start, saved, report))
+
         with blas_kept_aside(d):
-            return _solve(problem, covariance, start, saved, report)
+            return _concluded(solve_transformed(raw, transforms, solve, search=start is None), start)
 
 
 def _columns_of(model: Fitted | None, categorical: Any, columns: Any) -> dict[str, Any]:
@@ -160,25 +182,20 @@ def _implied_k(start: Fitted | Ints | None, held: Mapping[str, Any]) -> int:
     return len(start) if isinstance(start, Fitted) else int(start.max()) + 1
 
 
-def _solve(
+def _run(
     problem: Problem,
-    name: str,
+    family: Family,
     init: Fitted | Ints | None,
     checkpoint: Checkpoint | None,
     report: Report,
-) -> Fit:
-    family = Family.named(name, problem.d)
-
+) -> Run:
     def watch(step: int, state: State, start: Start) -> None:
         if checkpoint:
             checkpoint.note(step, state, start.steadying)
         if step:
             report("fitting", step, problem.settings.max_iter)
 
-    final = FinalRuns(problem, family, watch)
-    # How few rows are too few is a rule for choosing among fits. The caller who gave the start has chosen.
-    check = problem.collapse_check(family)
-    check = check if init is None else replace(check, fewest=min(check.fewest, 1))
+    final, check = FinalRuns(problem, family, watch), _collapse_check(problem, family, init)
     try:
         ran = checkpoint and checkpoint.resumed(final, check)
         if ran is None:
@@ -186,7 +203,18 @@ def _solve(
     finally:
         if checkpoint:
             checkpoint.write()
-    estimate, settings = ran.state.estimate, problem.settings
+    return ran
+
+
+def _collapse_check(problem: Problem, family: Family, init: Fitted | Ints | None) -> CollapseCheck:
+    """How few rows are too few is a rule for choosing among fits. The caller who gave the start has chosen."""
+    check = problem.collapse_check(family)
+    return check if init is None else replace(check, fewest=min(check.fewest, 1))
+
+
+def _concluded(solved: Solved, init: Fitted | Ints | None) -> Fit:
+    (problem, name, ran, _), family = solved, solved.family
+    estimate, settings, check = ran.state.estimate, problem.settings, _collapse_check(problem, family, init)
     order = np.arange(problem.k) if init is not None or settings.holds_values else estimate.order()
     if isinstance(init, Fitted) and not settings.max_iter and not family.holds(estimate.covs, estimate.form):
         name = "full"  # The start comes back as it is, and must be charged for its own parameters.

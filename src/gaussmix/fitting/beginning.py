@@ -59,8 +59,6 @@ def matched_start(model: Fitted, k: int, source: Source) -> Fitted:
         return matched_model(
             model, k, names and tuple(names[j] for j in numeric_positions(len(names), levels)), d
         )
-    if model.transforms:
-        raise InputError("A model with transforms cannot be a start.", "Pass its labels as {init}.")
     model = matched_model(model, k, names, d + len(levels))
     if differing := set(model._levels) ^ set(levels):
         label = column_label(min(differing), names)
@@ -68,7 +66,7 @@ def matched_start(model: Fitted, k: int, source: Source) -> Fitted:
             f"The start and the data disagree on whether {label} is categorical.",
             "Make {categorical} agree with {init}.",
         )
-    return model if levels or model.gaussians is None else model.gaussians
+    return model
 
 
 def from_labels(problem: Problem, family: Family, labels: Ints) -> Estimate:

@@ -24,18 +24,18 @@ def conclude(
     """``order`` lists the components as the caller is to see them."""
     family, survey, settings = Family.named(name, problem.d), problem.survey, problem.settings
     ran.require_success(settings)
-    rule, state = problem.rule(family), problem.rescored(ran.state)
+    state = problem.rescored(ran.state)
     pull = ran.start.steadying.pull if ran.start.steadying else 0.0
     if not ran.converged and settings.max_iter:
         remedies = "Raise {max_iter}.", "Or go on from here, with {init}fit.model."
         warn(Note(f"EM had not converged after {len(ran.history) - 1} steps.", *remedies), ConvergenceWarning)
     return Fit(
-        model=rule.model(ran.state.estimate, order, problem.names),
+        model=problem.model(family, ran.state.estimate, order),
         covariance=name,
         n_rows=survey.n_rows,
         n_missing=survey.n_missing,
         loglik=float(state.loglik[0]),
-        n_parameters=rule.n_parameters(len(order), problem.d),
+        n_parameters=problem.n_parameters(family, len(order)),
         n_iter=len(ran.history) - 1,
         converged=ran.converged,
         history=np.array(ran.history),
@@ -91,8 +91,8 @@ def _soundness(problem: Problem, ran: Run, order: Ints, check: CollapseCheck) ->
         yield note
     if ran.set_aside:
         yield Note(
-            f"An optimum with a log-likelihood higher by {ran.set_aside:.3g} was set aside, since it owes its lead to "
-            "narrow or small components.",
+            f"An optimum with a log-likelihood higher by {ran.set_aside:.3g} was set aside, since the steadied "
+            "search found it less trustworthy.",
             "{choose} seeks the highest.",
             code="set_aside",
             choose="likelihood",

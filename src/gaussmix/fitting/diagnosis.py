@@ -65,8 +65,8 @@ def selection_notes(problem: Problem, k: int, sizes: list[int]) -> Iterator[Note
 
 def _codes(problem: Problem) -> Iterator[Note]:
     columns: dict[float, list[int]] = {}
-    for column, (value, _, _, others, _) in problem.sample.scales.spikes.items():
-        low, high = others[0], others[-1]
+    for column, spike in problem.sample.scales.spikes.items():
+        value, low, high = (problem.in_own_units(x, column) for x in (spike.value, *spike.others[[0, -1]]))
         if max(low - value, value - high) > _FAR_RANGES * (high - low) or value <= _NEGATIVE_CODE < 0 <= low:
             columns.setdefault(float(value), []).append(column)
     for value, found in columns.items():
@@ -126,14 +126,15 @@ def _wild_rows(problem: Problem, state: State, numbers: Ints, pull: float) -> It
     if not odd.size:
         return
     named = odd.max(axis=1).argsort()[::-1][:_MOST_NAMED]
-    cases = [
-        f"row {positions[row]} {'makes' if lone[scores.labels[row]] else 'distorts'} component "
-        f"{numbers[scores.labels[row]]} ({problem.label(column)} is {scores.filled[row, column]:g})"
-        for row, column in zip(np.flatnonzero(wild)[named], odd[named].argmax(axis=1).tolist(), strict=True)
-    ]
+    cases = []
+    for row, column in zip(np.flatnonzero(wild)[named], odd[named].argmax(axis=1).tolist(), strict=True):
+        component, value = scores.labels[row], problem.in_own_units(scores.filled[row, column], column)
+        effect = f"{'makes' if lone[component] else 'distorts'} component {numbers[component]}"
+        cases.append(f"row {positions[row]} {effect} ({problem.label(column)} is {value:g})")
     more = f"; and {len(odd) - len(named)} more" if len(odd) > len(named) else ""
     yield Note(
-        f"Counting from 0, and almost alone, {'; '.join(cases)}{more}. Correct such cells, make them gaps, or leave the rows out.",
+        f"Counting from 0, and almost alone, {'; '.join(cases)}{more}.",
+        "Correct such cells, make them gaps, or leave the rows out.",
         code="wild_rows",
     )
 

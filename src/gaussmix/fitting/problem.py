@@ -8,10 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
-from gaussmix._types import Floats, Names
+from gaussmix._types import Floats, Ints, Names
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
+from gaussmix.distributions.mixed.mixture import transformed
+from gaussmix.distributions.mixed.transforms import Power
 from gaussmix.errors import InputError, column_label, require_memory
+from gaussmix.fitting.em.batch import Estimate, Fitted
 from gaussmix.fitting.em.loop import State, expect
 from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.rules.categories import Categories, WithCategories
@@ -43,6 +46,8 @@ class Problem:
         self.d = d = len(self.survey.mean)
         self.names: Names = source.names
         self.categories = Categories(source.levels, self.survey.levels) if source.levels else None
+        # Where the numeric columns stand among all.
+        self.numeric = numeric_positions(d + len(source.levels), source.levels)
         require_room(k, d, form)
         if self.categories and settings.method == "variational":
             raise InputError(
@@ -73,9 +78,22 @@ class Problem:
 
     def label(self, column: int) -> str:
         """Of one of the numeric columns."""
-        return column_label(
-            numeric_positions(self.d + len(self.source.levels), self.source.levels)[column], self.names
-        )
+        return column_label(self.numeric[column], self.names)
+
+    def in_own_units(self, value: float, column: int) -> float:
+        """A cell of one of the numeric columns, as the caller gave it."""
+        transform = self.source.transforms.get(column)
+        return float(value if transform is None else f"{transform.inverse(np.array(value)):.12g}")
+
+    def n_parameters(self, family: Family, k: int) -> int:
+        exponents = sum(isinstance(transform, Power) for transform in self.source.transforms.values())
+        return self.rule(family).n_parameters(k, self.d) + exponents
+
+    def model(self, family: Family, estimate: Estimate, order: Ints | slice) -> Fitted:
+        """What the caller gets for a batch of one."""
+        model = self.rule(family).model(estimate, order, self.names)
+        transforms = {self.numeric[j]: transform for j, transform in self.source.transforms.items()}
+        return transformed(model, transforms) if transforms else model
 
     def rule(
         self,
@@ -116,7 +134,7 @@ class Problem:
     def stand_ins(self, family: Family) -> Floats:
         """(d,). Variances for the columns that have none of their own, and else 0. A sphere lends them its own."""
         if (
-            not self.settings.is_steady
+            not self.settings.may_steady
             or self.settings.reg is not None
             or (family.shape == "I" and self.d > 1)
         ):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ from gaussmix._types import Floats, Seed
 from gaussmix.distributions import model_file
 from gaussmix.distributions.display import counted
 from gaussmix.errors import printable
+from gaussmix.stats import criteria
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -19,12 +19,6 @@ if TYPE_CHECKING:
     from gaussmix.fitting.inference.bootstrap import MixedErrors, StandardErrors
     from gaussmix.fitting.rules.steady import Steadying
     from gaussmix.fitting.settings import Settings
-
-
-def criteria(loglik: Any, log_certainty: Any, n_parameters: Any, total: float) -> dict[str, Any]:
-    """BIC, AIC and ICL, for numbers or for arrays of them. Lower is better."""
-    bic = n_parameters * math.log(total) - 2 * loglik
-    return {"bic": bic, "aic": 2 * n_parameters - 2 * loglik, "icl": bic - 2 * log_certainty}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -53,8 +53,8 @@ class Settings:
 
     @property
     def may_steady(self) -> bool:
-        """Whether the result may be a steadied estimate."""
-        return self.is_steady and self.reg != 0
+        """Whether the result may be a steadied estimate. A prior's own scale holds the covariances already."""
+        return self.is_steady and self.reg != 0 and (self.prior is None or self.prior.scale is None)
 
     @property
     def holds_values(self) -> bool:

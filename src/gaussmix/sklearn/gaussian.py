@@ -11,7 +11,6 @@ from gaussmix.backends.native import NativeBackend
 from gaussmix.distributions import checks, factoring
 from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.em.rule import Rule
-from gaussmix.fitting.result import criteria
 from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.fitting.stream.api import Stream
 from gaussmix.sklearn.estimator import Random, RandomSeed, fitting, row_weights
@@ -19,7 +18,7 @@ from gaussmix.sklearn.iterations import Bound
 from gaussmix.sklearn.layout import Layout, shaped
 from gaussmix.sklearn.mixture import LastFit, MixtureEstimator
 from gaussmix.sklearn.starts import Starts
-from gaussmix.stats import log_weights
+from gaussmix.stats import criteria, log_weights
 from gaussmix.tables import RowBlock
 
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Names
 from gaussmix.backends import Backend, choose
+from gaussmix.distributions.mixed.transforms import Transform
 from gaussmix.errors import InputError, column_label, infinite_value
 from gaussmix.stats import LEVELS, Components, Request, Stats, Survey
 from gaussmix.tables import RowBlock
@@ -54,12 +56,14 @@ class Source(ABC):
     Attributes:
         names: The columns' names, if they have any.
         levels: Those of the categorical columns, by position. Blocks hold these columns as codes.
+        transforms: Those that the values have been through, by position among the numeric columns.
         notes: What was assumed or left out in reading the rows, a sentence each.
         keeps_order: Whether every pass so far has given the rows in the same order.
     """
 
     names: Names = None
     levels: Levels = NO_LEVELS
+    transforms: Mapping[int, Transform] = MappingProxyType({})
     notes: tuple[str, ...] = ()
     keeps_order = True
 

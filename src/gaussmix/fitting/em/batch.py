@@ -90,6 +90,15 @@ class Estimate(NamedTuple):
         )
 
 
+def on_gaussian_scale(model: Fitted) -> Fitted:
+    """The model of the transformed rows, which is what the loop fits."""
+    if isinstance(model, Mixture):
+        return model
+    if not model._levels and model.gaussians is not None:
+        return model.gaussians
+    return MixedMixture._of(model.weights, model.gaussians, model.names, model._levels, model._probabilities)
+
+
 def _mapped(change: Callable[[Any], Any], batch: Any) -> Any:
     """Change each array of a batch, which is a named tuple of arrays, forms, extras and other batches."""
     if isinstance(batch, tuple):

@@ -14,14 +14,17 @@ from gaussmix.backends import choose
 from gaussmix.distributions import checks
 from gaussmix.distributions.mixed.mixture import MixedMixture
 from gaussmix.errors import require_memory
-from gaussmix.fitting.em.batch import Fitted
+from gaussmix.fitting.em.batch import Fitted, on_gaussian_scale
+from gaussmix.fitting.exponents import Solved, with_best_exponents
 from gaussmix.fitting.final import FinalRuns
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.search.finalists import Start
 from gaussmix.sources import Source, open_source
 from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.transformed import TransformedSource
 from gaussmix.tables import Levels
+from gaussmix.tables.levels import numeric_positions
 
 if TYPE_CHECKING:
     from gaussmix.fitting.result import Fit
@@ -87,7 +90,9 @@ def _refits(
     Resampling rows would drop a third of them, and with them now and then a small component or a rare column.
     """
     model, backend = fit.model, choose(threads=fit._settings.threads)
-    levels = model._levels if isinstance(model, MixedMixture) else {}
+    levels, own = (model._levels, model._transforms) if isinstance(model, MixedMixture) else ({}, {})
+    numeric = numeric_positions(model._d, levels)
+    transforms = {numeric.index(j): transform for j, transform in own.items()}
     with open_source(data, sample_weight=sample_weight, names=model.names, categorical=levels) as source:
         survey = source.survey
         width = len(survey.mean) + len(source.levels)
@@ -97,8 +102,9 @@ def _refits(
                 f"and the fit had {fit.n_rows:,} of weight {fit._total:g} in {model._d}. Pass the data and "
                 "weights that were fitted. To fill other rows, use fit.model.impute."
             )
+        seen = TransformedSource(source, transforms).survey if transforms else survey
         if (
-            np.abs(survey.mean - fit._centre) > 1e-6 * np.sqrt(survey.variance) + 1e-13 * np.abs(survey.mean)
+            np.abs(seen.mean - fit._centre) > 1e-6 * np.sqrt(seen.variance) + 1e-13 * np.abs(seen.mean)
         ).any() or not _same_levels(levels, source):
             raise ValueError(
                 "This data has other values than the fit had. Pass the columns that were fitted, in the same order."
@@ -109,20 +115,26 @@ def _refits(
     # A hundredth of a nat is far below what the resamples differ by.
     settings = replace(fit._settings, max_iter=max(fit._settings.max_iter, 1000), tol=1e-3 / survey.total)
     held = ArraySource(rows, model.names, backend, source.levels)
-    original = Problem(held, settings, fit.k, family.form, rng)
+
+    def scaled(source: Source) -> Source:
+        return TransformedSource(source, transforms) if transforms else source
+
+    original = Problem(scaled(held), settings, fit.k, family.form, rng)
+    start = Start(original.rule(family).start(on_gaussian_scale(model)), steadying=fit._steadying)
     for _ in range(count):
         drawn = rng.standard_gamma(np.ones(len(rows)) if rows.weights is None else rows.weights)
         problem = original.reweighted(
-            held.holding(replace(rows, weights=drawn * (survey.total / drawn.sum())))
+            scaled(held.holding(replace(rows, weights=drawn * (survey.total / drawn.sum()))))
         )
-        rule = problem.rule(family)
-        ran = FinalRuns(problem, family).converge(Start(rule.start(model), steadying=fit._steadying))
+        ran = FinalRuns(problem, family).converge(start)
         ran.require_success(settings)
-        refit = rule.model(ran.state.estimate, slice(None), model.names)
+        if transforms:
+            problem, _, ran, _ = with_best_exponents(Solved(problem, fit.covariance, ran))
+        refit = problem.model(family, ran.state.estimate, slice(None))
         yield (
             refit
             if settings.holds_values
-            else rule.model(ran.state.estimate, matching(model, refit), model.names)
+            else problem.model(family, ran.state.estimate, matching(model, refit))
         )
 
 

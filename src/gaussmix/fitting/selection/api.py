@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from gaussmix.distributions.display import aligned, counted
 from gaussmix.errors import printable
 from gaussmix.fitting.conclusion import conclude
 from gaussmix.fitting.diagnosis import selection_notes
+from gaussmix.fitting.exponents import Solved, solve_transformed
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.progress import ProgressOption, reporting
 from gaussmix.fitting.result import Fit
@@ -21,7 +22,8 @@ from gaussmix.fitting.rules.prior import Prior
 from gaussmix.fitting.selection.tournament import Tournament
 from gaussmix.fitting.selection.validation import cross_validate
 from gaussmix.fitting.settings import Settings, as_prior, components_wanted
-from gaussmix.sources import open_source
+from gaussmix.fitting.transform_option import transforms_for
+from gaussmix.sources import Source, open_source
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -83,6 +85,7 @@ def select(
     device: str | None = None,
     choose: str = "steady",
     categorical: Column | Iterable[Column] | bool | None = None,
+    transform: str | tuple[float | None, float | None] | Mapping[Column, Any] | None = None,
 ) -> Selection:
     """Fit every pair of k and covariance family, and choose the best that has no collapsed component.
 
@@ -132,19 +135,28 @@ def select(
             )
         families = _families(listed, d)
         most = max(size for size in sizes if size <= n)
-        problem = Problem(source, settings, most, max(family.form for family in families.values()), rng)
-        with blas_kept_aside(d):
-            tournament = Tournament(problem, families, sizes, criterion.lower())
-            if criterion.lower() == "cv":
+        form, criterion = max(family.form for family in families.values()), criterion.lower()
+
+        def solve(source: Source) -> Solved:
+            tournament = Tournament(Problem(source, settings, most, form, rng), families, sizes, criterion)
+            if criterion == "cv":
                 cross_validate(tournament, report)
             tournament.race(report)
             best = tournament.decide(report)
             assert best.ran is not None
-            order, check = best.ran.state.estimate.order(), problem.collapse_check(best.family)
-            fit = conclude(
-                problem, best.name, best.ran, order, check, selection_notes(problem, best.k, sizes)
-            )
-    return Selection(fit, tournament.standings.table(), criterion.lower())
+            return Solved(tournament.problem, best.name, best.ran, tournament.standings.table())
+
+        raw = Problem(source, settings, most, form, rng)
+        with blas_kept_aside(d):
+            solved = solve_transformed(raw, transforms_for(transform, raw, {}), solve, search=True)
+            problem, name, ran, table = solved
+            order, check = ran.state.estimate.order(), problem.collapse_check(solved.family)
+            fit = conclude(problem, name, ran, order, check, selection_notes(problem, len(order), sizes))
+    # The winner's exponents have been fitted since the table was drawn up.
+    table[0] |= {
+        key: getattr(fit, key) for key in ("loglik", "bic", "aic", "icl") if table[0][key] is not None
+    }
+    return Selection(fit, table, criterion)
 
 
 def _families(names: list[str], d: int) -> dict[str, Family]:

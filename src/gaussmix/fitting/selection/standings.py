@@ -7,10 +7,10 @@ from typing import Any
 
 from gaussmix.fitting.em.loop import State
 from gaussmix.fitting.final import Run
-from gaussmix.fitting.result import criteria
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.soundness import Flaw
+from gaussmix.stats import criteria
 
 
 @dataclass

@@ -29,7 +29,7 @@ class Tournament:
     ) -> None:
         self.problem, self.families, self.effort = problem, families, problem.settings.effort
         self.candidates = [
-            Candidate(name, family, k, problem.rule(family).n_parameters(k, problem.d))
+            Candidate(name, family, k, problem.n_parameters(family, k))
             for name, family in families.items()
             for k in sizes
         ]

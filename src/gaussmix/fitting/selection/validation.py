@@ -9,6 +9,7 @@ from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.progress import Report, silent
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.selection.tournament import Tournament
+from gaussmix.sources.transformed import TransformedSource
 
 
 def cross_validate(whole: Tournament, report: Report) -> None:
@@ -39,5 +40,6 @@ def cross_validate(whole: Tournament, report: Report) -> None:
     scale = problem.survey.total / (
         counted.sum() if sample.weights is None else sample.weights[counted].sum()
     )
+    jacobian = problem.source.log_jacobian if isinstance(problem.source, TransformedSource) else 0.0
     for candidate, total in zip(whole.candidates, totals, strict=True):
-        candidate.cv = float(-2 * scale * total) if np.isfinite(total) else None
+        candidate.cv = float(-2 * (scale * total + jacobian)) if np.isfinite(total) else None

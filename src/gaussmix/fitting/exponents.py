@@ -1,0 +1,177 @@
+"""Fitting under transforms, with the exponents of powers by joint maximum likelihood.
+
+EM maximises over the mixture, and a quasi-Newton search over the exponents. At EM's maximum, the slope of
+that profile is the slope with the mixture held still, which one pass gives.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Floats
+from gaussmix.covariance import Form
+from gaussmix.distributions.mixed.transforms import Power, Transform
+from gaussmix.fitting.choosing import best_run
+from gaussmix.fitting.em.batch import Estimate
+from gaussmix.fitting.em.stopping import default_tolerance
+from gaussmix.fitting.final import FinalRuns, Run
+from gaussmix.fitting.problem import Problem
+from gaussmix.fitting.progress import silent
+from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.search.starts import Starts
+from gaussmix.fitting.settings import Settings
+from gaussmix.sources.base import Block, Source
+from gaussmix.sources.transformed import TransformedSource, counted_values, forward
+from gaussmix.stats import Components, criteria
+from gaussmix.tables import RowBlock
+
+# An exponent stays within ±this, and the power of the data's ends below e to this: their squares then leave
+# a float64 some digits for the other rows.
+_MOST_EXPONENT = 15.0
+# In the search's units, a step of 1 bends a typical value by a quarter of its distance from the centre.
+_FIRST_STEP = 0.25
+# The search takes some 5 to 30 steps. A worse objective than any real one turns it back from a collapse.
+_MOST_STEPS, _REPELLING = 100, 1e3
+# Rows at a time, which bounds the memory of the slopes.
+_CELLS_AT_ONCE = 2**20
+
+
+class Solved(NamedTuple):
+    """A final run with its problem. A selection adds its table."""
+
+    problem: Problem
+    name: str
+    ran: Run
+    table: Any = None
+
+    @property
+    def family(self) -> Family:
+        return Family.named(self.name, self.problem.d)
+
+    @property
+    def bic(self) -> float:
+        problem, state = self.problem, self.ran.state
+        size = problem.n_parameters(self.family, state.estimate.weights.size)
+        return float(criteria(problem.rescored(state).loglik[0], 0.0, size, problem.survey.total)["bic"])
+
+
+def solve_transformed(
+    raw: Problem, transforms: Mapping[int, Transform], solve: Callable[[Source], Solved], *, search: bool
+) -> Solved:
+    """``solve`` fits under given exponents. With ``search``, these are sought from several starts."""
+    if not transforms:
+        return solve(raw.source)
+    if not _powers(transforms) or not raw.settings.max_iter:
+        return solve(TransformedSource(raw.source, transforms))
+    trials = []
+    if search and raw.k > 1 and raw.settings.effort:
+        # Clusters look like skew to one Gaussian, and skew like clusters to several, so both views are tried.
+        rows = raw.source if raw.sample.is_all else raw.sample.source
+        starts = transforms, _as_one_gaussian(raw, TransformedSource(rows, transforms))
+        trials = [with_best_exponents(solve(TransformedSource(rows, start))) for start in starts]
+        transforms = min(trials, key=lambda trial: trial.bic).problem.source.transforms
+    last = with_best_exponents(solve(TransformedSource(raw.source, transforms)))
+    # The last table is the fairest, so only a clearly better trial displaces it.
+    better = [trial for trial in trials if raw.sample.is_all and trial.bic < last.bic - 0.01]
+    return min(better, key=lambda trial: trial.bic, default=last)
+
+
+def _powers(transforms: Mapping[int, Transform]) -> dict[int, Power]:
+    return {j: transform for j, transform in transforms.items() if isinstance(transform, Power)}
+
+
+def _as_one_gaussian(raw: Problem, source: Source) -> Mapping[int, Transform]:
+    name = "diag" if raw.form is Form.DIAGONAL else "full"
+    problem = Problem(source, Settings(threads=raw.settings.threads, choose="steady"), 1, raw.form, raw.rng)
+    final, starts = FinalRuns(problem, Family.named(name, problem.d)), Starts(problem.sample, [1], raw.rng)
+    solved = Solved(problem, name, best_run(final, starts, 1, 0, (), silent))
+    return with_best_exponents(solved).problem.source.transforms
+
+
+def with_best_exponents(solved: Solved) -> Solved:
+    from scipy.optimize import minimize
+
+    problem, first, family = solved.problem, solved.ran, solved.family
+    source, total = problem.source, problem.survey.total
+    assert isinstance(source, TransformedSource)
+    powers, rows = _powers(source.transforms), problem.sample.rows
+    if not powers or first.state.objective[0] == -np.inf:
+        return solved
+    logs = [power.by_exponent(power.inverse(rows[:, j]))[1] for j, power in powers.items()]
+    units = _FIRST_STEP / np.maximum(
+        [np.sqrt(np.nanmean(np.square(log))) for log in logs], 1 / _MOST_EXPONENT
+    )
+    limits = np.array([exponent_range(power) for power in powers.values()])
+    origin = np.array([power.exponent for power in powers.values()])
+    best, best_source, flaw = first, source, FinalRuns(problem, family).flaw(first.state)
+
+    def cost(steps: Floats) -> tuple[float, Floats]:
+        nonlocal best, best_source
+        moved = {
+            j: replace(p, exponent=e)
+            for (j, p), e in zip(powers.items(), origin + units * steps, strict=True)
+        }
+        tried = TransformedSource(source.raw, {**source.transforms, **moved})
+        # The floor, the prior and the steadying stay as they are, so that objectives compare.
+        final = FinalRuns(problem.reweighted(tried), family)
+        ran = final.converge(
+            best.start._replace(estimate=best.state.estimate), while_sound=not flaw and not first.collapsed
+        )
+        if ran.state.objective[0] == -np.inf or (not first.collapsed and final.flaw(ran.state) > flaw):
+            return _REPELLING, np.zeros(len(steps))
+        if ran.state.objective[0] >= best.state.objective[0]:
+            best, best_source = ran, tried
+        slopes = source.raw.reduce(partial(_slopes, tried.transforms, ran.state.estimate))
+        scale = -1 / (total * _FIRST_STEP**2)
+        return scale * (ran.state.objective[0] - first.state.objective[0]), scale * units * slopes
+
+    k = first.state.estimate.weights.size
+    work, n = family.form.pass_work(problem.survey.n_rows, problem.d, k), problem.survey.n_rows
+    tol = problem.settings.tol or default_tolerance(n, work, problem.n_parameters(family, k), 2) / 10
+    bounds = (limits - origin[:, None]) / units[:, None]
+    options: Any = {"maxiter": _MOST_STEPS, "ftol": tol, "gtol": tol**0.5}
+    found = minimize(cost, np.zeros(len(units)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    ran = first._replace(state=best.state, converged=best.converged and found.nit < _MOST_STEPS)
+    history = first.history + [float(best.state.objective[0])] * (best is not first)
+    moved = Problem(best_source, problem.settings, problem.k, problem.form, problem.rng)
+    moved.names = problem.names
+    return solved._replace(problem=moved, ran=ran._replace(history=history))
+
+
+def exponent_range(power: Power) -> Floats:
+    """The least and the greatest exponent."""
+    logs = power.by_exponent(np.array(power.span))[1]
+    return np.array([-1, 1]) * _MOST_EXPONENT / np.maximum(np.abs(logs), 1.0)
+
+
+def _slopes(transforms: Mapping[int, Transform], estimate: Estimate, block: Block) -> Floats:
+    """The slope of a block's log-likelihood in each exponent."""
+    powers = _powers(transforms)
+    slopes, size = np.zeros(len(powers)), max(_CELLS_AT_ONCE // sum(estimate.means.shape), 1)
+    for start in range(0, len(block.rows), size):
+        part = block._replace(rows=block.rows[start : start + size])
+        raw, moved = counted_values(part), forward(transforms, None, part)[0]
+        gradients = _gradients(estimate, moved)
+        for place, (j, power) in enumerate(powers.items()):
+            moves, jacobians = power.by_exponent(raw[:, j])
+            slopes[place] += np.nansum(moved.rows.frequencies * (gradients[:, j] * moves + jacobians))
+    return slopes
+
+
+def _gradients(estimate: Estimate, block: Block) -> Floats:
+    """Of each row's log density, (n, d). With gaps at their conditional means, the marginal's is the joint's."""
+    form, values, evaluate = estimate.form, block.rows.values, block.backend.evaluate
+    posterior = evaluate(block.rows, estimate.components, posterior=True).posterior
+    gradients, has_gaps = np.zeros(values.shape), np.isnan(values).any()
+    for c, mean in enumerate(estimate.means[0]):
+        factors = estimate.factors[:, [0 if form is Form.TIED else c]]
+        alone = Components(np.zeros((1, 1)), mean[None, None], factors, form)
+        apart = (evaluate(RowBlock(values), alone, fill=True).filled if has_gaps else values) - mean
+        precision = form.precisions(factors)[0, 0]
+        gradients -= posterior[:, [c]] * (apart * precision if form is Form.DIAGONAL else apart @ precision)
+    return gradients

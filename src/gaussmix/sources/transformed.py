@@ -1,0 +1,90 @@
+"""Another source's rows, on the scale on which they are Gaussian."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from gaussmix._types import Floats, Names
+from gaussmix.backends.native import NativeBackend
+from gaussmix.backends.reference import ReferenceBackend
+from gaussmix.distributions.mixed.transforms import Transform, forward_rows
+from gaussmix.errors import InputError
+from gaussmix.sources.base import Block, Source, Sum
+from gaussmix.sources.memory import ArraySource
+from gaussmix.stats import Request, Stats
+from gaussmix.tables.levels import numeric_positions
+
+
+class TransformedSource(Source):
+    """Its log-likelihoods include the Jacobian. ``transforms`` go by position among the numeric columns."""
+
+    def __init__(self, raw: Source, transforms: Mapping[int, Transform]) -> None:
+        self.raw, self.transforms = raw, transforms
+        self.names, self.levels, self.notes = raw.names, raw.levels, raw.notes
+        numeric = numeric_positions(len(raw.survey.mean) + len(raw.levels), raw.levels)
+        # Errors name a column by its position, where it has no name.
+        labels: Any = tuple(raw.names[j] if raw.names else j for j in numeric)
+        self._forward = partial(forward, transforms, labels)
+        # Rows in memory are transformed once, and others on every pass.
+        self._kept = self._forward(Block(raw.rows, 0, raw.backend)) if isinstance(raw, ArraySource) else None
+
+    def reduce(self, task: Callable[[Block], Sum]) -> Sum:
+        if self._kept is not None:
+            return task(self._kept[0])
+        total = self.raw.reduce(partial(_after, self._forward, task))
+        self.keeps_order = self.raw.keeps_order
+        return total
+
+    @cached_property
+    def log_jacobian(self) -> float:
+        return self.raw.reduce(partial(_log_jacobian, self._forward)) if self._kept is None else self._kept[1]
+
+    def summarize(self, request: Request) -> Stats:
+        stats = super().summarize(request)
+        stats.loglik += self.log_jacobian
+        return stats
+
+
+def counted_values(block: Block) -> Floats:
+    """A float64 copy in which rows of weight 0, which may hold anything, are empty."""
+    if not isinstance(block.backend, NativeBackend | ReferenceBackend):
+        raise InputError(
+            "The GPU back end does not transform columns.",
+            "Leave out {device} and keep the rows on the host, or leave out {transform}.",
+        )
+    return np.where(block.rows.used[:, None], block.rows.values, np.float64("nan"))
+
+
+def forward(transforms: Mapping[int, Transform], names: Names, block: Block) -> tuple[Block, float]:
+    """The block on the Gaussian scale, and its log Jacobian."""
+    values, logs = forward_rows(counted_values(block), transforms, names, block.start)
+    return block._replace(rows=replace(block.rows, values=values)), float(block.rows.frequencies @ logs)
+
+
+def _after(move: Callable[[Block], tuple[Block, float]], task: Callable[[Block], Sum], block: Block) -> Sum:
+    return task(move(block)[0])
+
+
+def _log_jacobian(move: Callable[[Block], tuple[Block, float]], block: Block) -> float:
+    return move(block)[1]
+
+
+@dataclass
+class Extremes:
+    """Each column's least and greatest value, (d,). Blocks merge by addition."""
+
+    low: Floats
+    high: Floats
+
+    @staticmethod
+    def of(block: Block) -> Extremes:
+        values = counted_values(block)
+        return Extremes(np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf))
+
+    def __add__(self, later: Extremes) -> Extremes:
+        return Extremes(np.minimum(self.low, later.low), np.maximum(self.high, later.high))
