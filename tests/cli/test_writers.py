@@ -111,6 +111,14 @@ def test_carried_numbers_become_numbers(output, cli):
     assert (got["price"], got["shortest"], got["numpy"]) == ([1.5, None, 2.25], list(x), list(x))
 
 
+def test_a_workbook_keeps_text_apart_from_numbers(cli):
+    pd.DataFrame({"a": [1.5, 2], "b": [1, 2], "code": ["12", "34"], "n": [12, "NA"]}).to_excel(
+        "in.xlsx", index=False
+    )
+    cli("predict g.json in.xlsx -o out.jsonl")
+    assert (read("out.jsonl")["code"], read("out.jsonl")["n"]) == (["12", "34"], [12, None])
+
+
 def test_a_late_cell_decides_a_parquet_column(cli, monkeypatch):
     monkeypatch.setattr(rows, "BATCH_CELLS", 16)
     columns = {"code": ["1.50", "NA"] * 5 + ["07"], "x": ["1"] * 10 + ["1.5"], "late": [""] * 10 + ["2"]}

@@ -19,7 +19,7 @@ from gaussmix.cli.writers import writing
 from gaussmix.cli.writers.base import Writer, retyped
 from gaussmix.errors import located
 from gaussmix.files import Dialect, open_table
-from gaussmix.files.numbers import Cells
+from gaussmix.files.numbers import Cells, count
 from gaussmix.files.table import BATCH_CELLS, Batch, Table, is_text
 
 _BATCH_BYTES = 1 << 24  # of carried cells, of which a writer makes a few copies
@@ -81,6 +81,9 @@ class Copy:
                 on_rows(done := done + len(batch))
                 if table.is_text:
                     batch.settled(targets)
+                    writer.texts |= {
+                        j for j in writer.untyped if j not in numbers and _is_stored_as_text(batch, j)
+                    }
                     for p in numbers:
                         cells[p] = batch.plain(p)  # with a decimal point, as the results beside them have
                     for j, (p, column) in enumerate(() if writer.keeps_text else modelled.items()):
@@ -116,6 +119,14 @@ def _slices(table: Table, n_added: Callable[[Batch], int], repeats: int) -> Iter
         row_bytes = sum(cells.nbytes for cells in batch.columns.values()) // max(len(batch), 1)
         step = max(min(BATCH_CELLS // width, _BATCH_BYTES // (row_bytes + 1)) // repeats, 1)
         yield from (batch.slice(start, start + step) for start in range(0, len(batch) or 1, step))
+
+
+def _is_stored_as_text(batch: Batch, position: int) -> bool:
+    """A workbook tells the text 123 from the number."""
+    if not batch.typed:
+        return False
+    cells, numbers = batch.columns[position], batch.typed.get(position)
+    return count(cells if numbers is None else cells.filter(numbers.is_null()), "[0-9]") > 0
 
 
 def _for_typed_output(cells: Cells, column: ModelColumn, given: Given, j: int) -> Cells:

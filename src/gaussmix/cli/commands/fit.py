@@ -109,8 +109,8 @@ def fit(
       gaussmix fit 'parts/*.parquet' -k 16 --covariance diag --json
     """
     import gaussmix as gx
-    from gaussmix.backends import choose
     from gaussmix.cli.report import print_fit
+    from gaussmix.sources.base import backend_for
 
     families = [name.strip() for name in (covariance or "full").split(",")]
     selects = k is None or len(k) > 1 or len(families) > 1 or families == ["all"]
@@ -121,7 +121,7 @@ def fit(
         check_destination(checkpoint, files, overwrite=False)
     settings = {name: value for name in _SETTINGS if (value := rest.pop(name)) is not None}
     settings["progress"] = sys.stderr.isatty()
-    backend = choose(device=device, threads=settings.get("threads"))
+    backend = backend_for(None, rest["categorical"], device, settings.get("threads"))
     with _open(files, backend, k[0] if k else 1, families, **rest) as source:
         say_notes(source.notes)
         selection = None

@@ -17,6 +17,7 @@ class Writer(ABC):
         keeps_text: Whether a number may stay as it was typed.
         on_terminal: Whether the rows go straight to a person.
         untyped: The positions of text columns whose file had no types, so that they may be numbers.
+        texts: Those among them that are known to be text after all.
         may_vary: Whether a column's type may differ between tables, as between the parts of a folder.
         metadata: What the input says of itself, such as which column is pandas' index.
     """
@@ -27,7 +28,7 @@ class Writer(ABC):
     metadata: Mapping[bytes, bytes] | None = None
 
     def __init__(self, file: Any) -> None:
-        self._file = file
+        self._file, self.texts = file, set[int]()
         self.on_terminal = file.isatty()
 
     def write(self, names: Sequence[str], columns: Sequence[Cells], added: Sequence[tuple[str, Any]]) -> None:

@@ -23,6 +23,7 @@ class _Typed(Writer):
 
     def _see(self, table: Any) -> None:
         for j in self.untyped:
+            self._guesses[j].printed &= j not in self.texts
             self._guesses[j].see(table.column(j))
 
     def _with_numbers(self, table: Any) -> Any:
