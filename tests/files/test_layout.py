@@ -101,6 +101,7 @@ def test_a_line_that_may_be_either_is_used_and_named(read):
 def test_a_sign_inside_a_quoted_cell_is_no_comment(read):
     _, rows, notes = read('a,t\n1,"x\n# y\n\nz"\n2,w\n')
     assert (rows.ravel().tolist(), "comment" in notes) == ([1, 2], False)
+    assert read('t,a,b\n"x\n## y",1,2\n')[1].tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize("header", [[], ["a,b,c"]])

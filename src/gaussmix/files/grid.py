@@ -44,10 +44,11 @@ class Grid(Table):
         self._once: dict[str, str] = {}  # notes that only the first line of their kind gets
         batches = map(self._judge, filter(len, self._read()))
         first = next(batches, None) or self._batch_of([])
-        # In a column of text, NA may be North America. It is a gap if the numbers' gaps are spelt so.
-        numbers = joined(first.columns[j] for j, kind in enumerate(self.kinds) if kind is not Kind.OTHER)
-        gaps = numbers.filter(self.notation.blanked(numbers).is_null())
-        self.notation.no_label.update(["?"], (word.strip() for word in gaps.unique().to_pylist()))
+        if set(self.kinds) != {Kind.NUMERIC}:
+            # In a column of text, NA may be North America. It is a gap if the numbers' gaps are spelt so.
+            numbers = joined(first.columns[j] for j, kind in enumerate(self.kinds) if kind is not Kind.OTHER)
+            gaps = numbers.filter(self.notation.blanked(numbers).is_null())
+            self.notation.no_label.update(["?"], (word.strip() for word in gaps.unique().to_pylist()))
         self._batches = chain([first], batches)
 
     def batches(self, positions: Sequence[int] | None = None) -> Iterator[Batch]:

@@ -20,6 +20,7 @@ _GAP_MARK = re.compile(r"[?.*]+")
 _SPOILT = re.compile(
     rf"#[A-Z/0]+[!?]$|(?:\D* )?\W?\d+[.,．]\d+\W?$|{WITH_UNIT}"
 )  # a value, though no plain number
+_GUARD = re.compile(r"^'(?=[-+=@].*[^']$)")  # keeps a spreadsheet from running the name "-log10 p"
 _TELLING = 500  # numeric columns, which is plenty to tell a header from a row
 _PREAMBLE = 400  # records
 _SUBHEADINGS = 5  # rows of units, types and descriptions under the names
@@ -183,8 +184,7 @@ class _Head:
             names = names[1:] if len(names) > self.width else names
         elif record.is_prose:
             names[0] = names[0].lstrip("# ")
-        # An apostrophe keeps a spreadsheet from running "-log10 p".
-        names = [re.sub(r"^'(?=[-+=@].*[^']$)", "", " ".join(name.split("\n"))) for name in names]
+        names = [_GUARD.sub("", " ".join(name.split("\n"))) for name in names]
         return [unicodedata.normalize("NFC", name) for name in names]
 
     def _has_row_names(self) -> bool:

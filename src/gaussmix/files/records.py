@@ -128,8 +128,8 @@ class Splitter(NamedTuple):
 
 def guess_delimiter(lines: Sequence[Line]) -> str | None:
     """Return the delimiter that gives rows of one width and most numbers, or None for a single column."""
-    # A header may begin with "% of", so a lone such line stays.
-    plain = [line for line in lines if not PROSE.match(line[1])]
+    # A line with a quote may end a cell, and a lone first line such as "% of fat" may be the header.
+    plain = [line for line in lines if not PROSE.match(line[1]) or '"' in line[1]]
     lines = lines if len(plain) == len(lines) - 1 and lines[0][1].startswith("% ") else plain
     tables = {delimiter: _filled(lines, delimiter) for delimiter in DELIMITERS}
     scores = {delimiter: _score(records) for delimiter, records in tables.items() if usual_width(records) > 1}

@@ -34,6 +34,7 @@ from gaussmix.files.numbers import (
 from gaussmix.files.records import quoted
 
 BATCH_CELLS = 1 << 21
+_TEXT_TYPES = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
 UNNAMED_INDEX = re.compile("__index_level_[0-9]+__|__null_dask_index__")
 
 
@@ -276,7 +277,7 @@ class Batch:
 
 
 def is_text(arrow_type: Any) -> bool:
-    return arrow_type in (pa.string(), pa.large_string(), pa.string_view())
+    return arrow_type.id in _TEXT_TYPES
 
 
 def is_numeric(arrow_type: Any) -> bool:

@@ -22,7 +22,7 @@ from gaussmix.files.table import BATCH_CELLS, Batch
 MAX_SPARSE_CELLS = 1 << 23
 _SPARSE = 20  # cells of that rectangle for each filled one
 _CELL_BYTES = 32
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c (?:[^>]* )?r="([A-Z]{1,3})([0-9]{1,10})"[^>/]*>\s*<[^/]')
+_FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})([0-9]{1,10})"[^>/]*+>\s*<[^/]')
 
 
 class SheetTable(Grid):

@@ -92,7 +92,14 @@ class TextTable(Grid):
 
     def _next_block(self) -> Block | None:
         size = min(max(BLOCK, 2000 * len(self.kinds)), 16 * BLOCK)
-        return self._ahead.popleft() if self._ahead else self._lines.block(size)
+        if not self._ahead:
+            return self._lines.block(size)
+        # Each batch costs something for every column, so the few rows of a wide table go together.
+        block = self._ahead.popleft()
+        while self._ahead and self._ahead[0].first == block.last + 1 and len(block.text) < size:
+            more = self._ahead.popleft()
+            block = Block(block.first, more.last, block.text + more.text)
+        return block
 
     def _read(self) -> Iterator[Batch]:
         while block := self._next_block():
@@ -106,7 +113,7 @@ class TextTable(Grid):
         text, places = block.text, np.arange(block.first, block.last + 1)
         is_plain = not (
             self._splitter.is_aligned
-            or len(self.kinds) == 1
+            or (len(self.kinds) == 1 and (" " in text or "\t" in text))
             or (any(sign in text for sign in "#%`") and re.search(r"\n[ \t]*[#%`]", "\n" + text))
             or any(block.first <= n <= block.last for n in self.dialect.skip_lines)
         )
