@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import gaussmix as gx
 from gaussmix.sources.files import open_files
 
 BODY = "".join(f"{a},{b}\n" for a, b in [(3, 10), (1, 40), (4, 20), (1, 60), (5, 30), (9, 20), (2, 50)])
@@ -75,6 +76,17 @@ def test_only_sound_remedies_are_offered_and_each_works_as_written(row, offered,
     for name, value in remedies.items():
         _, rows, _ = read(text, **{name: ast.literal_eval(value)})
         assert rows[:, -1].tolist() == [10, 40, 20, 60, 30, 20, 50] + [1] * (name != "skip_lines")
+
+
+def test_a_column_of_text_is_pointed_to_categories(read):
+    with pytest.raises(ValueError, match=r"pass categorical='k'\.(\n|$)"):
+        read("k,a\nx,1\ny,2\n", columns=["k", "a"])
+
+
+def test_a_fits_warning_says_where_the_option_goes(tmp_path):
+    (path := tmp_path / "t.csv").write_text(BODY)
+    with pytest.warns(gx.InputWarning, match=re.escape("open_files(path, header=True)")):
+        gx.fit(path)
 
 
 def test_a_totals_row_is_seen_in_a_column_that_is_left_out(read):

@@ -57,7 +57,9 @@ def find_layout(
     if named is not None:
         return head.under(named)
     first = min(first, len(records) - 1)
-    start = 0 if exact else next((i for i in range(first) if head.has_values(i)), first)
+    start = next(
+        (i for i in range(first) if (not records[i].is_prose if exact else head.has_values(i))), first
+    )
     notes, line = head.skipped(range(start), "above the table"), head.records[start].line
     if header is None:
         text = f"Found no header, so line {line} is data and the columns go by position, from 0."

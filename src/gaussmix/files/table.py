@@ -257,6 +257,13 @@ class Batch:
                 f"is not a number, and this looks like {'a totals row' if sums else 'the header again'}."
             )
             remedies = ["Remove the row.", *leave_row]
+        elif table.kinds[position] is Kind.OTHER and may_mark_gap(cell):
+            problem = "is not a number, and most of the column is text."
+            remedies = [
+                "To model it as categories, pass {categorical}.",
+                "If the word marks a gap, pass {missing}.",
+            ]
+            remedies = remedies[: 1 if self._has_several_words(position) else 2]
         elif BOUND.match(cell):
             problem = "is a bound, not a number. Dropping such cells would bias the fit."
             remedies = ["Put a number in their place.", leave_column]
@@ -273,7 +280,12 @@ class Batch:
             missing=cell,
             skip_lines=self.lines(row),
             exclude=table.name(position),
+            categorical=table.name(position),
         )
+
+    def _has_several_words(self, position: int) -> bool:
+        cells, notation = self._text(position), self.table.notation
+        return len(cells.filter(notation.unreadable(cells, notation.style(position))).unique()) > 1
 
 
 def is_text(arrow_type: Any) -> bool:

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, cast
 
 from gaussmix._types import Column, Names
-from gaussmix.errors import InputWarning, warn
+from gaussmix.errors import InputWarning, Note, warn
 from gaussmix.sources.base import Source, backend_for
 from gaussmix.sources.chunks import ChunkSource
 from gaussmix.sources.memory import ArraySource
@@ -51,8 +51,14 @@ def open_source(
         data, Reader(columns, names, weight_column, None, categorical), weights, device, threads
     ) as source:
         for note in source.notes:
-            warn(note, InputWarning)
+            warn(Note(note).spelt(_reading_option) if _is_paths(data) else note, InputWarning)
         yield source
+
+
+def _reading_option(name: str, value: Any) -> str:
+    """A fit of a path has no options for reading it."""
+    option = f"{name}={'' if value is None else repr(value)}"
+    return option if name in ("columns", "categorical") else f"open_files(path, {option})"
 
 
 def _opened(data: Any, reader: Reader, weights: Any, device: str | None, threads: int | None) -> Source:
