@@ -10,14 +10,16 @@ from gaussmix.backends.reference import ReferenceBackend
 
 __all__ = ["Backend", "choose"]
 
+# What GAUSSMIX_BACKEND can put in the place of the kernel's passes.
+BY_NAME: dict[str, type[Backend]] = {"reference": ReferenceBackend}
+
 
 def choose(rows: object = None, *, device: str | None = None, threads: int | None = None) -> Backend:
-    """Return the back end for these rows. ``GAUSSMIX_BACKEND=reference`` forces the NumPy one on the CPU."""
+    """Return the back end for these rows."""
     if device is not None or not (rows is None or isinstance(rows, np.ndarray)):
         from gaussmix.backends.gpu import gpu_backend
 
         if backend := gpu_backend(rows, device):
             return backend
-    if os.environ.get("GAUSSMIX_BACKEND") == "reference":
-        return ReferenceBackend()
-    return NativeBackend(threads)
+    forced = BY_NAME.get(os.environ.get("GAUSSMIX_BACKEND", ""))
+    return forced() if forced else NativeBackend(threads)
