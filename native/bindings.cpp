@@ -63,7 +63,8 @@ Rows view(const RowArray& array, const Maybe<In>& weights, const Maybe<Dense<con
           array.shape(1),
           single,
           sized(weights, array.shape(0)),
- sized(codes, array.shape(0) * n_categories), n_categories};
+          sized(codes, array.shape(0) * n_categories),
+          n_categories};
 }
 
 Rows view(const Block& block) { return view(std::get<0>(block), std::get<1>(block), std::get<2>(block)); }
@@ -76,16 +77,13 @@ size_t stack_size(const Model& model) {
 
 std::vector<Model> models_of(const Rows& rows, const Models& arrays) {
   const auto& [log_weights, means, factors, code, levels] = arrays;
-  require(log_weights.ndim() == 2 && log_weights.shape(1) > 0,
-          "Components come in batches.");
+  require(log_weights.ndim() == 2 && log_weights.shape(1) > 0, "Components come in batches.");
   const size_t m = log_weights.shape(0), k = log_weights.shape(1), d = rows.d;
   require(code >= 0 && code <= int(Form::full), "There is no such form.");
   require(d > 0 || Form(code) == Form::diagonal, "A model without numeric columns is diagonal.");
   require(bool(levels) == (rows.n_categories > 0), "Codes and levels come together.");
   const size_t n_levels = levels && m ? levels->size() / (m * k) : 0;
-  uint32_t highest = 0;  // without an early exit, the check is done in vectors
-  for (size_t i = 0; i < rows.n * rows.n_categories; ++i) highest = std::max(highest, uint32_t(rows.codes[i]) + 1);
-  require(highest <= n_levels || !m, "A code passed to the kernel is out of range.");
+  require(!m || codes_below(rows, n_levels), "A code passed to the kernel is out of range.");
   std::vector<Model> models(m, Model{k, d, Form(code), nullptr, nullptr, nullptr, nullptr, nullptr});
   for (size_t i = 0; i < m; ++i) {
     models[i].log_weights = log_weights.data() + i * k;
@@ -148,7 +146,9 @@ struct Engine {
     }
   }
 
-  void accumulate(Block block, Models arrays, Maybe<In> centres, Maybe<Dense<const int32_t>> labels, bool single, Out counts, Out first, Out scatter, Out loglik, Out log_certainty, Maybe<Out> levels) const {
+  void accumulate(Block block, Models arrays, Maybe<In> centres, Maybe<Dense<const int32_t>> labels,
+                  bool single, Out counts, Out first, Out scatter, Out loglik, Out log_certainty,
+                  Maybe<Out> levels) const {
     const Rows rows = view(block);
     auto models = models_of(rows, arrays);
     const size_t m = models.size(), k = std::get<0>(arrays).shape(1), d = rows.d;
@@ -166,9 +166,8 @@ struct Engine {
     run([&](Job& job) { gaussmix::accumulate(job, rows, models, single && rows.single, out); });
   }
 
-  void evaluate(Block block, Models arrays, Out logpdf,
-                Maybe<Dense<int64_t>> labels, Maybe<Out> certainty, Maybe<Out> posterior, Maybe<Out> filled,
-                Maybe<Out> variances) const {
+  void evaluate(Block block, Models arrays, Out logpdf, Maybe<Dense<int64_t>> labels, Maybe<Out> certainty,
+                Maybe<Out> posterior, Maybe<Out> filled, Maybe<Out> variances) const {
     const Rows rows = view(block);
     const auto models = models_of(rows, arrays);
     require(models.size() == 1 && bool(filled) == bool(variances), "Rows are scored by one model at a time.");

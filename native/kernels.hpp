@@ -11,8 +11,8 @@ struct Rows {
   const char* data;
   ptrdiff_t row_stride, column_stride;  // in bytes
   size_t n, d;
-  bool single;            // float32, or else float64
-  const double* weights;  // null for all ones
+  bool single;                     // float32, or else float64
+  const double* weights;           // null for all ones
   const int32_t* codes = nullptr;  // n × n_categories places among all levels, or −1 for a gap
   size_t n_categories = 0;
 };
@@ -29,8 +29,8 @@ struct Model {
   size_t k, d;
   Form form;
   const double *log_weights, *means, *factors;
-  const double* centres;  // null for the means
-  const int32_t* labels;  // null for responsibilities
+  const double* centres;           // null for the means
+  const int32_t* labels;           // null for responsibilities
   const double* levels = nullptr;  // k × n_levels log probabilities; null without categories
   size_t n_levels = 0;
 };

@@ -43,6 +43,13 @@ bool try_accumulate(Job& job, size_t threads, const Rows& rows, const Model& mod
 
 }  // namespace
 
+bool codes_below(const Rows& rows, size_t n_levels) {
+  uint32_t signs = 0;  // without an early exit, the loop runs in vectors
+  for (const int32_t code : std::span(rows.codes, rows.n * rows.n_categories))
+    signs |= (uint32_t(code) + 1) | (uint32_t(n_levels) - 1 - uint32_t(code));
+  return n_levels < size_t(1) << 30 && signs >> 31 == 0;
+}
+
 double cell(const Rows& rows, size_t row, size_t column) {
   const char* at = rows.data + ptrdiff_t(row) * rows.row_stride + ptrdiff_t(column) * rows.column_stride;
   return rows.single ? *reinterpret_cast<const float*>(at) : *reinterpret_cast<const double*>(at);

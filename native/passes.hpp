@@ -28,6 +28,9 @@ void factorize(Job& job, double* covs, size_t count, size_t d, bool diagonal, co
 void sum_over_rows(Job& job, const Rows& rows, size_t k, std::vector<double>& total,
                    const std::function<void(Range, void*, double*)>& add);
 
+// Whether each code is a gap or one of so many levels.
+bool codes_below(const Rows& rows, size_t n_levels);
+
 double cell(const Rows& rows, size_t row, size_t column);
 
 }  // namespace gaussmix

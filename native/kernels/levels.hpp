@@ -7,73 +7,106 @@
 namespace gaussmix {
 namespace {
 
-// The log probabilities, band by band. Slot 0 of each band stands for a gap, which scores nothing.
+template <class T>
+using Square = T[kBand];
+
+// Turns vectors across components into vectors across rows, or back, by swapping ever larger blocks.
+template <size_t Block = 1>
+INLINE void transpose(Square<Doubles>& vectors) {
+  [&]<size_t... I>(Indices<I...>) {
+    UNROLLED for (size_t i = 0; i < kBand; ++i) {
+      if (i & Block) continue;
+      const Doubles a = vectors[i], b = vectors[i + Block];
+      vectors[i] = shuffled<(I & Block ? kBand + I - Block : I)...>(a, b);
+      vectors[i + Block] = shuffled<(I & Block ? kBand + I : I + Block)...>(a, b);
+    }
+  }(CountTo<kBand>{});
+  if constexpr (2 * Block < kBand) transpose<2 * Block>(vectors);
+}
+
+// The log probabilities, level by level, and then band by band. A gap's come first, and are 0.
 struct LevelTables {
   size_t k, bands, slots;  // no slots if there are no categories
   Doubles* logs;
 
   void lay_out(Arena& arena, const Model& model, size_t present) {
     k = present, bands = divide_up(k, kBand), slots = model.levels ? model.n_levels + 1 : 0;
-    logs = arena.take<Doubles>(bands * slots);
+    logs = arena.take<Doubles>(slots * bands);
   }
 
-  size_t sums() const { return bands * slots * kBand; }
+  size_t sums() const { return slots * bands * kBand; }
 
   void fill(const Model& model, const size_t* index) {
-    for (size_t i = 0; i < bands * slots; ++i) logs[i] = Doubles{};
+    for (size_t i = 0; i < slots * bands; ++i) logs[i] = Doubles{};
     for (size_t c = 0; c < k; ++c) {
       for (size_t slot = 1; slot < slots; ++slot)
-        logs[c / kBand * slots + slot][c % kBand] = model.levels[index[c] * model.n_levels + slot - 1];
+        logs[slot * bands + c / kBand][c % kBand] = model.levels[index[c] * model.n_levels + slot - 1];
     }
   }
 
   // Adds the log probability of each row's levels to its scores.
   void score(const Rows& from, const Tile<double>& tile, Column<double>* scores) const {
-    each_band([&](auto lanes, size_t band) {
-      const Doubles* table = logs + band * slots + 1;
+    each_group([&](auto lanes, ptrdiff_t stride, size_t band) {
+      constexpr size_t width = (lanes.value + kBand - 1) / kBand;
+      const Doubles* table = logs + bands + band;
       Column<double>* own = scores + band * kBand;
-      each_row(from, tile, [&](size_t i, const int32_t* codes, size_t count) {
-        Doubles total{};
-        for (size_t j = 0; j < count; ++j) total += table[codes[j]];
-        UNROLLED for (size_t lane = 0; lane < lanes.value; ++lane) own[lane].at[i] += total[lane];
+      each_vector(from, tile, [&](size_t v, const Square<const int32_t*>& codes, size_t count) {
+        Square<Doubles> totals[width] = {};
+        for (size_t j = 0; j < count; ++j) {
+          UNROLLED for (size_t i = 0; i < width * kBand; ++i) totals[i % width][i / width] +=
+              table[codes[i / width][j] * stride + ptrdiff_t(i % width)];
+        }
+        UNROLLED for (size_t b = 0; b < width; ++b) transpose(totals[b]);
+        UNROLLED for (size_t c = 0; c < lanes.value; ++c) own[c].v[v] += totals[c / kBand][c % kBand];
       });
     });
   }
 
   // Adds each row's shares to the counts of its levels.
   void count(const Rows& from, const Tile<double>& tile, const Column<double>* shares, double* sums) const {
-    each_band([&](auto lanes, size_t band) {
-      double* table = sums + (band * slots + 1) * kBand;
+    each_group([&](auto lanes, ptrdiff_t stride, size_t band) {
+      constexpr size_t width = (lanes.value + kBand - 1) / kBand;
+      Doubles* table = reinterpret_cast<Doubles*>(sums) + bands + band;
       const Column<double>* own = shares + band * kBand;
-      each_row(from, tile, [&](size_t i, const int32_t* codes, size_t count) {
-        const Doubles share = [&]<size_t... Lane>(Indices<Lane...>) {
-          return Doubles{(Lane < lanes.value ? own[Lane].at[i] : 0.0)...};
-        }(CountTo<kBand>{});
+      each_vector(from, tile, [&](size_t v, const Square<const int32_t*>& codes, size_t count) {
+        Square<Doubles> parts[width] = {};
+        UNROLLED for (size_t c = 0; c < lanes.value; ++c) parts[c / kBand][c % kBand] = own[c].v[v];
+        UNROLLED for (size_t b = 0; b < width; ++b) transpose(parts[b]);
         for (size_t j = 0; j < count; ++j) {
-          double* to = table + codes[j] * ptrdiff_t(kBand);
-          store(to, load<Doubles>(to) + share);
+          UNROLLED for (size_t row = 0; row < kBand; ++row) {
+            Doubles* to = table + codes[row][j] * stride;
+            UNROLLED for (size_t b = 0; b < width; ++b) to[b] += parts[b][row];
+          }
         }
       });
     });
   }
 
   void unpack(const double* sums, size_t c, double* counts) const {
-    for (size_t slot = 1; slot < slots; ++slot) counts[slot - 1] = sums[(c / kBand * slots + slot) * kBand + c % kBand];
+    for (size_t slot = 1; slot < slots; ++slot) counts[slot - 1] = sums[slot * bands * kBand + c];
   }
 
  private:
-  // Calls body(Size<components in the band>, band).
+  // Two bands share each look-up. Calls body(Size<their components>, bands from level to level, first band).
   template <class Body>
-  INLINE void each_band(Body body) const {
-    for (size_t band = 0; band < bands; ++band)
-      with_size<kBand>(lesser(kBand, k - band * kBand), [&](auto lanes) { body(lanes, band); });
+  INLINE void each_group(Body body) const {
+    for (size_t band = 0; band < bands; band += 2) {
+      with_size<2 * kBand>(lesser(2 * kBand, k - band * kBand),
+                           [&](auto lanes) { body(lanes, ptrdiff_t(bands), band); });
+    }
   }
 
+  // Calls body(v, each row's codes, their number) for each vector of rows. The padding repeats the last row.
   template <class Body>
-  static INLINE void each_row(const Rows& from, const Tile<double>& tile, Body body) {
-    const size_t count = from.n_categories, rows = tile.rows;
-    const int32_t* codes = from.codes + tile.begin * count;
-    for (size_t i = 0; i < rows; ++i, codes += count) body(i, codes, count);
+  static INLINE void each_vector(const Rows& from, const Tile<double>& tile, Body body) {
+    const size_t count = from.n_categories, last = tile.rows - 1;
+    const int32_t* first = from.codes + tile.begin * count;
+    for (size_t v = 0; v * kBand <= last; ++v) {
+      Square<const int32_t*> codes;
+      UNROLLED for (size_t row = 0; row < kBand; ++row) codes[row] =
+          first + lesser(v * kBand + row, last) * count;
+      body(v, codes, count);
+    }
   }
 };
 

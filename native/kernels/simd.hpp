@@ -143,15 +143,21 @@ struct CountTo : CountTo<N - 1, N - 1, I...> {};
 template <size_t... I>
 struct CountTo<0, I...> : Indices<I...> {};
 
+// Picks lanes from those of a, followed by those of b.
+template <size_t... I, class V>
+INLINE V shuffled(V a, V b) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, I...);
+#else
+  using Order = decltype(a < b);
+  return __builtin_shuffle(a, b, Order{I...});
+#endif
+}
+
 // The sums of neighbouring lanes of a, followed by those of b.
 template <class V, size_t... I>
 INLINE V add_pairs(V a, V b, Indices<I...>) {
-#if defined(__clang__)
-  return __builtin_shufflevector(a, b, 2 * I...) + __builtin_shufflevector(a, b, (2 * I + 1)...);
-#else
-  using Order = decltype(a < b);
-  return __builtin_shuffle(a, b, Order{2 * I...}) + __builtin_shuffle(a, b, Order{(2 * I + 1)...});
-#endif
+  return shuffled<2 * I...>(a, b) + shuffled<(2 * I + 1)...>(a, b);
 }
 
 // Adds the lanes of sums[i] into out[i]. Up to a vector past the end has zero added to it.

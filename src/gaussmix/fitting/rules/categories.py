@@ -40,8 +40,12 @@ class Categories:
 
     @cached_property
     def shares(self) -> Floats:
-        """Each level's share of its column."""
-        return self.weights / self.totals(self.weights)
+        """Each level's share of its column, never quite 0."""
+        return np.maximum(self.weights / self.totals(self.weights), _LEAST**0.5)
+
+    @cached_property
+    def entropy(self) -> float:
+        return -float(self.shares @ np.log(self.shares))
 
     def of_model(self, model: MixedMixture) -> Floats:
         """A model's probabilities for these levels, (k, L). One that it lacks gets its share of the data."""
@@ -93,14 +97,16 @@ class WithCategories(Rule):
         return self._charged(self.numeric.update(moments, memory), log_weights(table))
 
     def adopt(self, estimate: Estimate) -> Estimate:
-        return self._charged(self.numeric.adopt(estimate), estimate.extras[LEVELS])
+        logs = estimate.extras[LEVELS]
+        return self._charged(
+            self.numeric.adopt(estimate), logs.clip(np.log(_LEAST)) if self.smoothing else logs
+        )
 
     def _charged(self, estimate: Estimate, logs: Floats) -> Estimate:
-        penalty, shares = estimate.penalty, self.categories.shares
+        penalty = estimate.penalty
         if self.smoothing:
-            seen = shares > 0
-            divergences = (np.log(shares[seen]) - logs[..., seen]) @ shares[seen]
-            penalty = penalty - self.smoothing * divergences.sum(axis=1)
+            shares = self.categories.shares
+            penalty = penalty + self.smoothing * (logs @ shares + self.categories.entropy).sum(axis=1)
         return estimate._replace(penalty=penalty, extras={**estimate.extras, LEVELS: logs})
 
     def start(self, model: Fitted) -> Estimate:
