@@ -159,3 +159,27 @@ def test_plot_takes_the_numeric_columns(cli):
     cli("plot m.json in.csv --kind clusters -o p.svg")
     assert all(f"<!-- {name} -->" in Path("p.svg").read_text() for name in ("pay", "age"))
     assert "--kind profiles" in cli("plot m.json --columns job,pay -o p.svg", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("flags", "transform"),
+    [
+        ("log", "log"),
+        ("pay,share=box-cox", {"pay": "box-cox", "share": "box-cox"}),
+        ("pay=0..,3=0..10", {"pay": "log", "share": (0, 10)}),
+        ("pay=yeo-johnson --transform share=..10", {"pay": "yeo-johnson", "share": (None, 10)}),
+    ],
+)
+def test_fit_with_transforms(flags, transform, cli):
+    rows = sampled(mixed("both"), 100)[["job", "pay", "flag", "share"]]
+    rows.to_csv("in.csv", index=False)
+    fit = json.loads(cli(f"fit in.csv -k 1 --json --transform {flags}").out)
+    assert fit["loglik"] == pytest.approx(gx.fit(rows[["pay", "share"]], 1, transform=transform).loglik)
+    assert list(fit["transforms"]) == ["pay", "share"]
+
+
+def test_a_log_transform_of_a_file_with_no_header_is_the_log_normal(cli):
+    x = np.random.default_rng(0).lognormal(size=50)
+    np.savetxt("x.txt", x)
+    fit = json.loads(cli("fit x.txt -k 1 --reg 0 --transform 0=log --json").out)
+    assert fit["means"][0][0] == pytest.approx(np.exp(np.log(x).mean() + np.log(x).var() / 2))

@@ -184,12 +184,23 @@ def test_parts_whose_types_differ(cli):
     assert (read("out.parquet")["note"], read("out.parquet")["x"]) == ([None, None, "u", "v"], [1, 2, 0.5, 3])
 
 
+def test_json_lines_whose_types_show_late(cli, monkeypatch):
+    from gaussmix.files.formats import json_lines
+
+    monkeypatch.setattr(json_lines, "BLOCK", 50)
+    lines = [{"a": 1, "b": 1, "note": None, "x": 1}] * 5 + [{"a": 1, "b": 1, "note": "u", "x": 0.5}]
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    cli("predict g.json in.jsonl -o out.parquet")
+    assert (read("out.parquet")["note"][-2:], read("out.parquet")["x"][-2:]) == ([None, "u"], [1, 0.5])
+
+
 @pytest.mark.parametrize("ending", ["gz", "bz2", "xz", "zst", "lz4"])
 def test_a_compressed_name_gets_compressed_rows(ending, cli):
     cli(f"sample g.json --seed 0 -o out.csv.{ending}")
     module = {"gz": gzip, "bz2": bz2, "xz": lzma}.get(ending)
     with (module.open if module else pa.input_stream)(f"out.csv.{ending}") as file:
         assert file.read().decode() == cli("sample g.json --seed 0").out
+    assert cli(f"impute g.json out.csv.{ending}").out == cli("sample g.json --seed 0").out
 
 
 @pytest.mark.parametrize("output", ["out.csv.br", "out.tar.gz", "out.csv.gz.gz", "out.xlsm"])

@@ -59,10 +59,12 @@ class Copy:
         as_table = is_learned(self.model) or bool(self.model.levels)
         modelled = dict(zip(positions, columns, strict=True))
         numbers = [*(p for p, column in modelled.items() if not isinstance(column, NotNumbers)), *targets]
-        own_type = {p for p, column in modelled.items() if column.keeps_type and p in numbers}
-        writer.metadata, writer.may_vary = table.metadata, len(table.paths) > 1
+        carried = [p for p in range(len(table.kinds)) if p not in modelled]
+        writer.metadata, writer.may_vary = table.metadata, table.n_rows is None or len(table.paths) > 1
         if table.is_text:
-            writer.untyped = sorted(set(range(len(table.kinds))) - set(positions) | own_type)
+            writer.untyped = carried + [
+                p for p, column in modelled.items() if column.keeps_type and p in numbers
+            ]
         names = list(table.header if table.header and writer.keeps_text else table.names())
 
         def n_added(batch: Batch) -> int:
@@ -81,12 +83,11 @@ class Copy:
                 on_rows(done := done + len(batch))
                 if table.is_text:
                     batch.settled(targets)
-                    writer.texts |= {
-                        j for j in writer.untyped if j not in numbers and _is_stored_as_text(batch, j)
-                    }
                     for p in numbers:
                         cells[p] = batch.plain(p)  # with a decimal point, as the results beside them have
-                    for j, (p, column) in enumerate(() if writer.keeps_text else modelled.items()):
+                if table.is_text and not writer.keeps_text:
+                    writer.texts |= {p for p in carried if _is_stored_as_text(batch, p)}
+                    for j, (p, column) in enumerate(modelled.items()):
                         cells[p] = _for_typed_output(cells[p], column, given, j)
                 if repeats > 1:
                     again = np.arange(len(batch)).repeat(repeats)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,35 @@ def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) 
     return sorted(sizes)
 
 
+def _transform(text: str) -> Any:
+    low, is_range, high = text.strip().partition("..")
+    with suppress(ValueError):
+        if is_range:
+            return float(low or "-inf"), float(high or "inf")
+    if text.strip().lower() not in ("log", "box-cox", "yeo-johnson"):
+        raise click.BadParameter(
+            f"{text!r} is not log, box-cox, yeo-johnson, or bounds such as 0..1 or 0..",
+            param_hint="--transform",
+        )
+    return text.strip()
+
+
+def _transforms(values: tuple[str, ...], names: list[str], fitted: list[str]) -> Any:
+    """One for every numeric column, or one for each column named. A position counts the file's columns."""
+    from gaussmix.tables import positions
+
+    if len(values) == 1 and "=" not in values[0]:
+        return _transform(values[0])
+    chosen = {}
+    for some, text in options.assignments(values, names, "--transform", "log"):
+        for j in positions(options.listed_columns([some], names), names, len(names)):
+            if names[j] not in fitted:
+                raise ValueError(f"--transform names {names[j]!r}, which is not among the columns fitted.")
+            # Columns that are all of a file with no header stay without names.
+            chosen[j if fitted == names else names[j]] = _transform(text)
+    return chosen or None
+
+
 @click.command(cls=options.ReadingCommand, short_help="Fit a mixture to a table.")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("-k", callback=_sizes, metavar="K", help="Components: 3, or 2-6 to choose. [default: 1-9]")
@@ -63,6 +93,12 @@ def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) 
     multiple=True,
     metavar="A,B",
     help="Model these as categories. auto means all that hold text or true and false.",
+)
+@click.option(
+    "--transform",
+    multiple=True,
+    metavar="[A=]NAME",
+    help="log, box-cox, yeo-johnson, or bounds such as 0..1: for column A, or for all. May be repeated.",
 )
 @click.option("--max-iter", type=click.IntRange(0), metavar="N", help="The most EM steps. [default: 1000]")
 @click.option(
@@ -105,6 +141,7 @@ def fit(
       gaussmix fit penguins.csv -k 3 --exclude year
       gaussmix fit penguins.csv --exclude year -o model.json
       gaussmix fit penguins.csv -k 3 --exclude year --categorical island,sex
+      gaussmix fit pay.csv --transform income=log --transform share=0..1
       gaussmix fit survey.xlsx -k 2-6 --columns age,income --weight-column count
       gaussmix fit 'parts/*.parquet' -k 16 --covariance diag --json
     """
@@ -122,7 +159,8 @@ def fit(
     settings = {name: value for name in _SETTINGS if (value := rest.pop(name)) is not None}
     settings["progress"] = sys.stderr.isatty()
     backend = backend_for(None, rest["categorical"], device, settings.get("threads"))
-    with _open(files, backend, k[0] if k else 1, families, **rest) as source:
+    source, settings["transform"] = _open(files, backend, k[0] if k else 1, families, **rest)
+    with source:
         say_notes(source.notes)
         selection = None
         if k is None or selects:
@@ -152,8 +190,10 @@ def _open(
     exclude: tuple[str, ...],
     weight_column: str | None,
     categorical: tuple[str, ...],
+    transform: tuple[str, ...],
     **dialect: Any,
-) -> Source:
+) -> tuple[Source, Any]:
+    """The rows, and the transforms as the library takes them."""
     from gaussmix.files import Choice, Dialect, open_table
     from gaussmix.fitting.problem import require_room
     from gaussmix.fitting.rules.families import Family
@@ -175,8 +215,9 @@ def _open(
         d = max(sum(not choice.is_categorical(j) for j in choice.columns()), 1)
         for name in ["full"] if families == ["all"] else families:
             require_room(least_k, d, Family.named(name, d).form)
+        transforms = _transforms(transform, names, [names[j] for j in choice.columns()])
         with counting_rows("reading", table.n_rows) as on_rows:
-            return as_source(table, choice, backend, on_rows)
+            return as_source(table, choice, backend, on_rows), transforms
     except BaseException:
         table.close()
         raise
