@@ -92,6 +92,10 @@ def test_rows_may_begin_with_a_sign(label, every, read):
     np.testing.assert_array_equal(rows, ROWS)
 
 
+def test_a_signed_label_among_labels_that_look_like_numbers(read):
+    assert read("k,a\n%N9,0.5\n+9,1.5\n", columns="a")[1].ravel().tolist() == [0.5, 1.5]
+
+
 def test_a_line_that_may_be_either_is_used_and_named(read):
     content = text("tag,a,b,c", [f"x,{line}" for line in lines()], "# x,1,2,3")
     _, rows, notes = read(content)

@@ -80,11 +80,15 @@ class Grid(Table):
         cells, width, where = record.cells, len(self.kinds), f"{self.place} {record.line}"
         if not record.signed or cells[0].strip().lower() in self.notation.missing:
             return False
-        if 0 not in self._numeric and len(cells) >= width and not "".join(cells[width:]).strip():
-            measured = [cells[j].strip() for j in self._numeric]
+        if len(cells) >= width and not "".join(cells[width:]).strip():
+            measured = [cells[j].strip() for j in self._numeric if j]
             filled = [cell for cell in measured if cell.lower() not in self.notation.missing]
             numbers = sum(map(is_number, filled))
-            if (numbers == len(filled) > 0) if record.is_prose else (numbers or not filled):
+            if 0 in self._numeric:  # where #1.5 is a row that was commented out
+                fits = numbers > 0 and not record.is_prose and not is_number(cells[0].strip(" #%"))
+            else:
+                fits = numbers == len(filled) > 0 if record.is_prose else numbers > 0 or not filled
+            if fits:
                 if record.is_prose:
                     text = f"Used {where}, which begins as a comment does but fits the table."
                     note = Note(text, "If it is one, pass {skip_lines}.", skip_lines=[record.line])

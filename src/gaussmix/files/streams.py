@@ -20,6 +20,7 @@ from gaussmix.errors import InputError, Note
 
 STANDARD_INPUT = "-"
 MAX_LINE = 1 << 24  # characters; a row of 500,000 numbers fits
+LINE_END = re.compile("\r\n?|\n")
 _PEEK = 1 << 20
 _UNPACKERS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,
@@ -120,18 +121,23 @@ def _open(path: str, label: str) -> IO[bytes]:
 
 
 class Block(NamedTuple):
-    """Whole lines, numbered ``first`` to ``last``, each ending in a line feed."""
+    """Whole lines, numbered ``first`` to ``last``, each ending in a line feed. ``raw`` has the file's own ends."""
 
     first: int
     last: int
     text: str
+    raw: str
 
     def starting_at(self, line: int) -> "Block":
         if line <= self.first:
             return self
-        return Block(
-            line, self.last, self.text.split("\n", line - self.first)[-1] if line <= self.last else ""
-        )
+        text = self.text.split("\n", line - self.first)[-1] if line <= self.last else ""
+        return self._replace(first=line, text=text)
+
+    def ends(self) -> list[str]:
+        """Each line's own end. Inside a quoted cell it is part of the text."""
+        count = self.last + 1 - self.first
+        return LINE_END.findall(self.raw)[-count:] if "\r" in self.raw else ["\n"] * count
 
     def filled_lines(self) -> Iterator[tuple[int, str]]:
         """Yield the lines that are not blank, with their numbers."""
@@ -149,7 +155,7 @@ class Lines:
     def __init__(self, source: Bytes, encoding: str | None, notes: list[str]) -> None:
         self._source, self._notes, self._encoding = source, notes, encoding
         self._decoder = codecs.getincrementaldecoder(encoding or "ascii")()
-        self._newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        self._newlines = io.IncrementalNewlineDecoder(None, translate=False)  # never parts CR from LF
         self._count, self._rest = 0, ""
         if not encoding and re.match(b"\xff\xfe|\xfe\xff|(?s:.?)\0", source.head):
             self._choose(source.head[:65536], _WIDE)
@@ -190,10 +196,10 @@ class Lines:
     def block(self, size: int) -> Block | None:
         """Return the lines in about ``size`` bytes, or None at the end."""
         text, is_last = self._rest, False
-        while not is_last and "\n" not in text and len(text) <= MAX_LINE:
+        while not is_last and "\n" not in text and "\r" not in text and len(text) <= MAX_LINE:
             more, is_last = self._decoded(max(size, len(text)))
             text += more
-        if len(text) > MAX_LINE and text.find("\n", 0, MAX_LINE) < 0:
+        if len(text) > MAX_LINE and not LINE_END.search(text, 0, MAX_LINE):
             raise ValueError(
                 f"Line {self._count + 1:,} of {self._source.label} is longer than {MAX_LINE:,} characters. "
                 "Check that the file is a table with one row a line, or save it as Parquet."
@@ -201,7 +207,9 @@ class Lines:
         if not text:
             return None
         end = text.rfind("\n") + 1
-        text, self._rest = (text[:end], text[end:]) if end else (text + "\n", "")
+        end = text.rfind("\r", end) + 1 or end
+        raw, self._rest = (text[:end], text[end:]) if end else (text + "\n", "")
+        text = io.IncrementalNewlineDecoder(None, translate=True).decode(raw, final=True)
         first = self._count + 1
         try:
             # str.count is slow.
@@ -210,4 +218,4 @@ class Lines:
             raise InputError(
                 f"{self._source.label} is not {self._encoding} text.", "Correct {encoding}."
             ) from None
-        return Block(first, self._count, text.removeprefix("\ufeff") if first == 1 else text)
+        return Block(first, self._count, text.removeprefix("\ufeff") if first == 1 else text, raw)

@@ -32,6 +32,7 @@ from gaussmix.files.numbers import (
     nulled,
 )
 from gaussmix.files.records import quoted
+from gaussmix.files.streams import LINE_END
 
 BATCH_CELLS = 1 << 21
 _TEXT_TYPES = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
@@ -144,7 +145,7 @@ class Batch:
         """The lines that a row takes up. Only in a text file can a cell span several."""
         cells = (column[int(row)].as_py() for column in self.columns.values() if is_text(column.type))
         breaks = (
-            sum(cell.count("\n") for cell in cells)
+            sum(len(LINE_END.findall(cell)) for cell in cells)
             if self.table.is_text and self.table.place == "line"
             else 0
         )

@@ -161,3 +161,12 @@ def test_the_first_accent_may_come_late(encoding, tmp_path, out_of_core):
 def test_an_encoding_that_cannot_be_told_names_the_option(read, out_of_core):
     with pytest.raises(ValueError, match=re.escape("with encoding=")):
         read("a,é\n".encode() + b"1,x\n" * 3000 + "2,é\n".encode("cp1252"))
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_line_breaks_in_a_cell_keep_their_spelling(ending, tmp_path, out_of_core):
+    cells = ["one\r\ntwo\nthree", "plain", "old\rMac\r", "\r\n\r\n"] * 150
+    lines = ["a,t", *(f'{i},"{cell}"' for i, cell in enumerate(cells))]
+    (path := tmp_path / "t.csv").write_bytes(ending.join(lines).encode())
+    with open_table(path, Dialect()) as table:
+        assert [cell for batch in table.batches() for cell in batch.columns[1].to_pylist()] == cells

@@ -98,7 +98,7 @@ class TextTable(Grid):
         block = self._ahead.popleft()
         while self._ahead and self._ahead[0].first == block.last + 1 and len(block.text) < size:
             more = self._ahead.popleft()
-            block = Block(block.first, more.last, block.text + more.text)
+            block = Block(block.first, more.last, block.text + more.text, block.raw + more.raw)
         return block
 
     def _read(self) -> Iterator[Batch]:
@@ -203,11 +203,15 @@ class TextTable(Grid):
     def _records(self, block: Block) -> Iterator[Record]:
         """Split a block line by line, and read on where it ends inside a quoted cell."""
         end, start, current = block.last, block.first, block
+        ends: list[str] = []  # of the lines of the record in hand
 
         def lines() -> Iterable[Line]:
             nonlocal current
             while True:
-                for number, match in zip(count(current.first), re.finditer(".*\n", current.text)):
+                for number, match, own in zip(
+                    count(current.first), re.finditer(".*\n", current.text), current.ends()
+                ):
+                    ends.append(own)
                     yield number, "\n" if number == start and self.dialect.skips(number) else match[0]
                 if not (following := self._next_block()):
                     raise csv.Error
@@ -222,6 +226,8 @@ class TextTable(Grid):
             if record.last > start:
                 note = f"Lines {start} to {record.last} are one row, because a quoted cell spans them."
                 self._once.setdefault("spanning", note)
+                record = _with_ends(record, ends)
+            ends.clear()
             fitted = self._splitter.fitted(record, len(self.kinds))
             if fitted is not record and not record.signed:
                 self._once.setdefault(
@@ -238,3 +244,9 @@ class TextTable(Grid):
             f"{csv.field_size_limit():,} characters. Close or remove the quote.",
             "If the table was misread, pass {delimiter}.",
         )
+
+
+def _with_ends(record: Record, ends: list[str]) -> Record:
+    """Give the line breaks in its cells back their spelling."""
+    own = iter(ends)
+    return record._replace(cells=[re.sub("\n", lambda _: next(own), cell) for cell in record.cells])
