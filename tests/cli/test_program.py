@@ -106,7 +106,9 @@ def test_a_terminal_gets_bars_and_no_codes_from_the_file():
         os.close(ours)
         return shown
 
-    assert b"344 rows\x1b" in on_terminal("fit t.csv -k 2").replace(b"\r\n", b"")
+    shown = on_terminal("fit t.csv -k 2")
+    assert b"344 rows\x1b" in shown.replace(b"\r\n", b"")
+    assert b"\x1b[?25l" not in shown  # the cursor is never hidden
     shown = on_terminal("predict model.json t.csv")
     assert b"\\x1b]0;title" in shown
     assert b"\x1b" not in shown

@@ -11,6 +11,7 @@ import numpy as np
 
 from gaussmix.backends.threads import one_thread
 from gaussmix.distributions import checks
+from gaussmix.errors import located
 from gaussmix.tables.arrays import is_instance
 
 
@@ -48,7 +49,7 @@ def in_partition(number: int) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"Partition {number}: {error}") from None
+        raise located(f"Partition {number}", error) from None
 
 
 class _Call(NamedTuple):

@@ -35,7 +35,7 @@ def bars_on_stderr(*columns: Any) -> Any:
     class Terminal(Console):
         def show_cursor(self, show: bool = True) -> bool:
             """It is never hidden, since a process that is killed or suspended could not show it again."""
-            return False
+            return show and super().show_cursor()
 
     console = Terminal(stderr=True)
     hidden = not (console.is_terminal or console.is_jupyter)
