@@ -199,6 +199,7 @@ def test_select_counts_the_probabilities(table, criterion):
         ({"fixed": {"weights": [0.5, 0.5]}, "columns": ["size", "kind"], **ASKED}, "cannot be held"),
         ({"init": TRUTH, "categorical": "kind"}, "disagree on whether column 'size' is categorical"),
         ({"categorical": "x", "columns": ["x", "y"]}, "'x' has .* levels .* identifier"),
+        ({"categorical": {"kind": ["a", "b"]}}, "not a dict"),
         ({}, "categorical="),
     ],
 )

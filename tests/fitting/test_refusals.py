@@ -81,3 +81,25 @@ def test_fit_refuses(data, options, words):
 def test_select_refuses(options, words):
     with pytest.raises(ValueError, match=words):
         gx.select(ROWS, **options)
+
+
+@pytest.mark.parametrize("scale", [1e-155, 1e-170, 1e-300])
+def test_units_whose_squares_underflow_are_refused(scale):
+    rows = np.random.default_rng(0).normal(size=(50, 3)) * [1, 0, scale]
+    with pytest.raises(ValueError, match="squares of column 2 underflow"):
+        gx.fit(rows, 2)
+
+
+def test_the_smallest_units_that_pass_are_fitted_exactly():
+    rows = np.random.default_rng(0).normal(size=(200, 2)) + np.repeat([[0], [6]], [120, 80], axis=0)
+    tiny, usual = (gx.fit(rows * scale, 2, effort=0.1).model.means / scale for scale in (1e-144, 1))
+    np.testing.assert_allclose(tiny, usual, atol=1e-7)
+
+
+@pytest.mark.parametrize("cell", [1e100, 1e200, np.inf])
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_row_of_weight_0_is_never_refused_and_changes_nothing(cell, chunked):
+    rows = np.random.default_rng(0).normal(size=(200, 2)) + np.repeat([[0], [6]], [120, 80], axis=0)
+    spoilt, weights = np.r_[[[cell, np.nan]], rows, [[-cell, cell]]], np.r_[0, np.ones(200), 0]
+    found = gx.fit(np.array_split(spoilt, 3) if chunked else spoilt, 2, sample_weight=weights, effort=0.1)
+    np.testing.assert_allclose(found.model.covs, gx.fit(rows, 2, effort=0.1).model.covs, rtol=1e-7)

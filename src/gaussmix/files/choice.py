@@ -1,7 +1,7 @@
 """Which of a table's columns are fitted, and what to say about the others."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from gaussmix.errors import InputError, Note
 from gaussmix.files.table import Kind, Table
 from gaussmix.tables import positions
 from gaussmix.tables.columns import listing
-from gaussmix.tables.reader import categorical_places
+from gaussmix.tables.reader import Places, categorical_places
 
 Columns = Column | Iterable[Column]
 
@@ -44,7 +44,7 @@ def require_distinct(table: Table, chosen: Sequence[int]) -> None:
 class Choice:
     """The columns that were asked for, or else all the numeric ones and the categories.
 
-    ``categorical`` is as ``fit`` takes it, or a model's levels.
+    ``categorical`` is as ``fit`` takes it, or ``Places``.
 
     Attributes:
         weight: The position of the column of weights, if there is one.
@@ -65,7 +65,7 @@ class Choice:
         self.candidates = [j for j in offered if j not in out]
         self._vacant: set[int] = set()
         self._all_labels, self._categorical = categorical is True, []
-        if isinstance(categorical, Mapping):
+        if isinstance(categorical, Places):
             self._categorical = [j for place, j in enumerate(self.candidates) if place in categorical]
         elif not isinstance(categorical, bool | None):
             self._categorical = locate(table, categorical)

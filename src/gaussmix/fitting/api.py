@@ -34,7 +34,7 @@ from gaussmix.fitting.search.starts import Starts
 from gaussmix.fitting.settings import Settings, as_prior, components_wanted, held_values, with_values
 from gaussmix.fitting.transform_option import refuse_with_transform, transforms_for
 from gaussmix.sources import Source, open_source
-from gaussmix.tables.reader import asked_categories
+from gaussmix.tables.reader import Places, asked_categories
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -158,7 +158,7 @@ def _columns_of(model: Fitted | None, categorical: Any, columns: Any) -> dict[st
     if model is None or (categorical and not model.levels):
         return {"categorical": categorical}
     if categorical is None and isinstance(model, MixedMixture):
-        categorical = model._levels if columns is None or not model.names else list(model.levels)
+        categorical = Places(model._levels) if columns is None or not model.names else list(model.levels)
     return {"names": model.names, "categorical": categorical}
 
 

@@ -1,17 +1,17 @@
 """Sources feed rows to the EM loop."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 from gaussmix._types import Column, Names
 from gaussmix.errors import InputWarning, Note, warn
 from gaussmix.sources.base import Source, backend_for
-from gaussmix.sources.chunks import ChunkSource
+from gaussmix.sources.chunks import ChunkSource, RereadSource
 from gaussmix.sources.memory import ArraySource
 from gaussmix.tables import Reader
-from gaussmix.tables.reader import asked_categories
+from gaussmix.tables.reader import Places, asked_categories
 
 __all__ = ["Source", "open_source"]
 
@@ -29,27 +29,23 @@ def open_source(
 ) -> Iterator[Source]:
     """Yield any kind of data as a source. Where the data has names and ``columns`` is None, ``names`` picks them.
 
-    ``categorical`` is that of ``fit``, or the levels of the model that gave ``names``.
+    ``categorical`` is that of ``fit``, or the ``Places`` of the model that gave ``names``.
     """
     categorical = asked_categories(categorical)
     if isinstance(data, Source):
-        if (
-            columns is not None
-            or sample_weight is not None
-            or device is not None
-            or (categorical and not isinstance(categorical, Mapping))
-        ):
+        asks = categorical and not isinstance(categorical, Places)
+        if asks or columns is not None or sample_weight is not None or device is not None:
             raise ValueError(
                 "The data is already open. Choose its columns, categories, weights and device where you open it."
             )
         yield data
         return
-    weight_column, weights = (
-        (sample_weight, None) if isinstance(sample_weight, str) else (None, sample_weight)
-    )
-    with _opened(
-        data, Reader(columns, names, weight_column, None, categorical), weights, device, threads
-    ) as source:
+    by_name = isinstance(sample_weight, str)
+    reader = Reader(columns, names, sample_weight if by_name else None, None, categorical)
+    weights = None if by_name else sample_weight
+    with _opened(data, reader, weights, device, threads) as source:
+        if weights is not None and (_is_paths(data) or _is_chunks(data)):
+            cast(ArraySource | RereadSource, source).weigh(weights)
         for note in source.notes:
             warn(Note(note).spelt(_reading_option) if _is_paths(data) else note, InputWarning)
         yield source
@@ -67,12 +63,11 @@ def _opened(data: Any, reader: Reader, weights: Any, device: str | None, threads
         from gaussmix.sources.dask import DaskSource
 
         return DaskSource(data, reader, weights, device, threads)
-    source: Any
     if _is_paths(data):
         from gaussmix.sources.files import open_files
 
         chosen = reader.names if reader.columns is None else reader.columns
-        source = open_files(
+        return open_files(
             data,
             columns=chosen,
             weight_column=reader.weight_column,
@@ -80,18 +75,11 @@ def _opened(data: Any, reader: Reader, weights: Any, device: str | None, threads
             threads=threads,
             categorical=reader.categorical,
         )
-    elif _is_chunks(data):
-        source = ChunkSource(data, reader, backend)
-    else:
-        if reader.categorical:
-            reader.levels = reader.tally(data, weights).levels()
-        return ArraySource(backend.place(reader.read(data, weights)), reader.names, backend, reader.levels)
-    with ExitStack() as unless_kept:
-        unless_kept.callback(source.close)
-        if weights is not None:
-            source.weigh(weights)
-        unless_kept.pop_all()
-    return cast(Source, source)
+    if _is_chunks(data):
+        return ChunkSource(data, reader, backend)
+    if reader.categorical:
+        reader.levels = reader.tally(data, weights).levels()
+    return ArraySource(backend.place(reader.read(data, weights)), reader.names, backend, reader.levels)
 
 
 def _is_paths(data: Any) -> bool:

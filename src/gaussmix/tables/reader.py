@@ -13,6 +13,10 @@ from gaussmix.tables.levels import Levels, Tallies, Tally, as_block
 from gaussmix.tables.reading import as_table, chosen_columns, column_names, matched, names_of, places
 
 
+class Places(frozenset[int]):
+    """Categorical columns by their positions among a model's columns, rather than among the data's."""
+
+
 class Reader:
     """The first chunk settles the columns, and later ones are matched to it.
 
@@ -54,7 +58,7 @@ class Reader:
     def tally(self, chunk: Any, weights: Any = None) -> Tallies:
         frame, chosen = self._frame(chunk)
         tallies = Tallies()
-        for j in self.categorical:
+        for j in sorted(self.categorical):
             cells = frame.cells(chosen[j])
             tallies[j] = Tally.of(
                 cells, frame.label(chosen[j]), self._weights(chunk, weights, len(cells.places))
@@ -89,16 +93,20 @@ class Reader:
         chosen = chosen_columns(columns, frame.labels, len(frame.labels))
         if self.width is None:
             self.names, self.width = names_of(frame, chosen), len(chosen)
-            self.categorical = dict.fromkeys(
+            self.categorical = Places(
                 categorical_places(self.categorical, frame.labels, chosen, frame.holds_labels)
             )
         return frame, chosen
 
 
 def asked_categories(categorical: Any) -> Any:
-    """True, a list of columns or a model's levels. It is falsy where none are asked for."""
-    if categorical is None or isinstance(categorical, bool | Mapping):
+    """True, a list of columns or ``Places``. It is falsy where none are asked for."""
+    if categorical is None or isinstance(categorical, bool | Places):
         return categorical
+    if isinstance(categorical, Mapping):
+        raise ValueError(
+            "categorical takes a list of columns or True, not a dict. Levels are found in the data."
+        )
     return (
         [categorical]
         if isinstance(categorical, str) or not isinstance(categorical, Iterable)
@@ -112,7 +120,7 @@ def categorical_places(
     """Which of the ``chosen`` columns of a table are categorical, by their places in that list."""
     if asked is True:
         return [j for j, position in enumerate(chosen) if holds_labels(position)]
-    if isinstance(asked, Mapping):
+    if isinstance(asked, Places):
         return [j for j in asked if j < len(chosen)]
     wanted = positions(asked, labels, len(labels))
     if absent := [position for position in wanted if position not in chosen]:

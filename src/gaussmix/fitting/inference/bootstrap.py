@@ -25,6 +25,7 @@ from gaussmix.sources.memory import ArraySource
 from gaussmix.sources.transformed import TransformedSource
 from gaussmix.tables import Levels
 from gaussmix.tables.levels import numeric_positions
+from gaussmix.tables.reader import Places
 
 if TYPE_CHECKING:
     from gaussmix.fitting.result import Fit
@@ -93,7 +94,9 @@ def _refits(
     levels, own = (model._levels, model._transforms) if isinstance(model, MixedMixture) else ({}, {})
     numeric = numeric_positions(model._d, levels)
     transforms = {numeric.index(j): transform for j, transform in own.items()}
-    with open_source(data, sample_weight=sample_weight, names=model.names, categorical=levels) as source:
+    with open_source(
+        data, sample_weight=sample_weight, names=model.names, categorical=Places(levels)
+    ) as source:
         survey = source.survey
         width = len(survey.mean) + len(source.levels)
         if (survey.n_rows, width) != (fit.n_rows, model._d) or not np.isclose(survey.total, fit._total):
