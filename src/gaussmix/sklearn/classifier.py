@@ -9,13 +9,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Mask
 from gaussmix.backends import choose
 from gaussmix.errors import column_label
 from gaussmix.fitting.inference import supervised
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, required
 from gaussmix.sklearn.searching import SearchingEstimator
 from gaussmix.sources.memory import ArraySource
+from gaussmix.stats import log_weights
 from gaussmix.tables import RowBlock
 
 
@@ -30,11 +31,14 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
             so that a small class or a constant column does no harm. 0 is maximum likelihood.
         effort: How hard to search for the best optimum, as in :func:`gaussmix.fit`.
         random_state: An integer, a RandomState, a Generator or None.
+        choose: "steady" or "likelihood": which optimum to take, as in :func:`gaussmix.fit`.
+        learn: Whether to use :func:`gaussmix.learn` in place of the mixtures. A frame may then hold text and dates.
 
     Attributes:
         classes_: (classes,).
         class_prior_: (classes,). Each one's share of the rows.
         models_: A Mixture for each.
+        model_: With ``learn``, in their place, the TableModel of X and of the position of y in ``classes_``.
 
     >>> x = np.random.default_rng(0).normal(size=300) + np.repeat([-10, 0, 10], 100)
     >>> fitted = MixtureClassifier().fit(x[:, None], np.repeat(["outer", "inner", "outer"], 100))
@@ -52,23 +56,34 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
     shrinkage: float = 1.0
     effort: float = 1.0
     random_state: RandomSeed = 0
+    choose: str = "steady"
+    learn: bool = False
 
     @fitting
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to (n, d) rows and their (n,) classes."""
-        rows = self._read(X, reset=True)
+        self._forget()
+        rows = (self._table if self.learn else self._read)(X, reset=True)
         labels = column_or_1d(
             check_array(required(y, self), dtype=None, ensure_2d=False, input_name="y"), warn=True
         )
         check_consistent_length(rows, labels)
         check_classification_targets(labels)
-        block = RowBlock(rows, frequencies(sample_weight, len(rows)))
-        weights = block.weights = np.ones(len(rows)) if block.weights is None else block.weights
-        whole = ArraySource(block, self._names).survey
+        weights = frequencies(sample_weight, len(rows))
+        weights = np.ones(len(rows)) if weights is None else weights
         self.classes_ = np.unique(labels[weights > 0])
-        members = [block[labels == label] for label in self.classes_]
-        self.class_prior_ = np.array([own.weights.sum() for own in members]) / weights.sum()
-        surveys = [choose().survey(own) for own in members]
+        members = [labels == label for label in self.classes_]
+        self.class_prior_ = np.array([weights[own].sum() for own in members]) / weights.sum()
+        if self.learn:
+            codes = self.classes_.searchsorted(labels).clip(max=len(members) - 1)
+            self._conditional = self._learn_targets(rows, codes[:, None], weights, "categorical")
+        else:
+            self._fit_classes(RowBlock(rows, weights), members)
+        return self
+
+    def _fit_classes(self, rows: RowBlock, members: list[Mask]) -> None:
+        whole = ArraySource(rows, self._names).survey
+        surveys = [choose().survey(rows[own]) for own in members]
         for label, survey in zip(self.classes_.tolist(), surveys, strict=True):
             if not survey.observed.all():
                 column = column_label(int(survey.observed.argmin()), self._names)
@@ -78,11 +93,17 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
             self._require_rows(self.n_components, survey.n_rows, f"class {label!r} has ")
         self._varying, rng = supervised.varying(whole), self._generator()
         prior = supervised.within_class_prior(whole, surveys, self.shrinkage)
-        self.models_ = [self._search(own, self._names, rng, prior=prior) for own in members]
-        return self
+        self.models_ = [self._search(rows[own], self._names, rng, prior=prior).model for own in members]
 
     def predict_log_proba(self, X: Any) -> Floats:
         """The log probability of each class: (n, d) to (n, classes)."""
+        if self._learned:
+            (target,) = self._conditional.free
+            found = self._conditional.probabilities(self._table(X), target)
+            # A very rare class may be in none of the rows that were kept of a large table.
+            probabilities = np.zeros((len(found), len(self.classes_)))
+            probabilities[:, list(self.model_.levels[target])] = found
+            return log_weights(probabilities)
         rows = self._fitted_rows(X)
         if not self._varying.all():
             rows = np.where(self._varying | np.isinf(rows), rows, np.nan)

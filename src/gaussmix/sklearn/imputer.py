@@ -5,16 +5,17 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from narwhals.dependencies import is_into_dataframe
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from gaussmix._types import Rows
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.covariance import Form
 from gaussmix.fitting.inference.imputing import SHRINKAGES, SIZES, best_recipe
 from gaussmix.fitting.problem import require_room
 from gaussmix.fitting.shrinkage import ShrunkFits
-from gaussmix.sklearn.estimator import SEEDS, Estimator, RandomSeed, fitting
+from gaussmix.sklearn.estimator import RandomSeed, fitting
+from gaussmix.sklearn.learned import LearningEstimator
 from gaussmix.sources.memory import ArraySource
 from gaussmix.tables import RowBlock
 
@@ -22,7 +23,7 @@ _TOLERANCE = 1e-4
 
 
 @dataclass(eq=False, repr=False)
-class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: ignore[misc]
+class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, LearningEstimator):  # type: ignore[misc]
     """Fills each gap with its expected value given the rest of its row. Observed cells stay as they are.
 
     Each argument that is None is chosen by cross-validation, for the least squared error in standardised cells.
@@ -32,21 +33,21 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
         covariance_type: "full", "tied", "diag" or "spherical". None tries the first two.
         shrinkage: How many rows of uncorrelated columns the covariances are averaged with.
         random_state: An integer, a RandomState, a Generator or None.
+        learn: Whether to use :func:`gaussmix.learn` in place of one mixture. A frame may then hold text and dates.
 
     Attributes:
-        model_: The Mixture. Its ``impute`` also gives standard deviations and draws.
-        n_components_: As given or chosen, like ``covariance_type_`` and ``shrinkage_``.
+        model_: The Mixture, or with ``learn`` the TableModel. Its ``impute`` also gives draws.
+        n_components_: As given or chosen, like ``covariance_type_`` and ``shrinkage_``. Not with ``learn``.
 
     >>> x = np.linspace(0, 10, 100)
     >>> MixtureImputer().fit(np.column_stack([x, 2 * x])).transform([[3, np.nan]]).round(1)
     array([[3., 6.]])
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _parameter_constraints: ClassVar[dict[str, Any]] = LearningEstimator._parameter_constraints | {
         "n_components": [None, Interval(Integral, 1, None, closed="left")],
         "covariance_type": [None, StrOptions({"full", "tied", "diag", "spherical"})],
         "shrinkage": [None, Interval(Real, 0, None, closed="neither")],
-        "random_state": SEEDS,
     }
 
     n_components: int | None = None
@@ -54,6 +55,7 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
     covariance_type: str | None = None
     shrinkage: float | None = None
     random_state: RandomSeed = 0
+    learn: bool = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -63,6 +65,13 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
     @fitting
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to (n, d) rows, with or without gaps."""
+        self._forget()
+        if self.learn:
+            table = self._table(X, reset=True)
+            if empty := [name for name in table.column_names if table[name].null_count == len(table)]:
+                raise ValueError(f"Column {empty[0]!r} has no value to impute from. Leave it out.")
+            self.model_ = self._learn(table)
+            return self
         rows, rng = self._read(X, reset=True), self._generator()
         source, d = ArraySource(RowBlock(rows), self._names), rows.shape[1]
         sizes = SIZES if self.n_components is None else (self.n_components,)
@@ -76,7 +85,10 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
         self.n_components_, self.covariance_type_, self.shrinkage_ = recipe
         return self
 
-    def transform(self, X: Any) -> Rows:
-        """A copy of the (n, d) rows, with no gaps."""
+    def transform(self, X: Any) -> Any:
+        """A copy of the (n, d) rows, with no gaps. With ``learn``, a frame stays a frame."""
+        if self._learned:
+            self._table(X)
+            return self.model_.impute(X if is_into_dataframe(X) else self._fitted_rows(X))
         rows = self._fitted_rows(X)
         return np.asarray(self.model_.impute(rows), rows.dtype)

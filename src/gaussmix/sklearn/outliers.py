@@ -1,6 +1,7 @@
 """``MixtureOutlierDetector``: split conformal p-values of a mixture's density."""
 
 import math
+from copy import copy
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -9,7 +10,7 @@ import numpy as np
 from sklearn.base import OutlierMixin
 from sklearn.utils._param_validation import Interval
 
-from gaussmix._types import Floats, Ints
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.errors import InputWarning, warn
 from gaussmix.fitting.inference import conformal
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting
@@ -32,9 +33,11 @@ class MixtureOutlierDetector(OutlierMixin, SearchingEstimator):  # type: ignore[
         reg_covar: Added to each variance. None is a floor that follows the data's units.
         effort: How hard to search for the best optimum, as in :func:`gaussmix.fit`.
         random_state: An integer, a RandomState, a Generator or None.
+        choose: "steady" or "likelihood": which optimum to take, as in :func:`gaussmix.fit`.
+        learn: Whether to use :func:`gaussmix.learn` in place of one mixture. A frame may then hold text and dates.
 
     Attributes:
-        model_: The Mixture of the rows that were not held out.
+        model_: The Mixture, or with ``learn`` the TableModel, of the rows that were not held out.
         calibration_scores_: The held-out rows' scores, ascending.
         offset_: The least score of a row that is not flagged.
 
@@ -57,19 +60,28 @@ class MixtureOutlierDetector(OutlierMixin, SearchingEstimator):  # type: ignore[
     reg_covar: float | None = None
     effort: float = 1.0
     random_state: RandomSeed = 0
+    choose: str = "steady"
+    learn: bool = False
 
     @fitting
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to (n, d) normal rows, which may have gaps."""
-        rows, rng = self._read(X, reset=True, fewest=2), self._generator()
-        source = ArraySource(RowBlock(rows), self._names)
-        held, flagged = conformal.split_sizes(source.survey.n_rows, self.calibration_size, self.alpha)
-        order = rng.permutation(np.flatnonzero(source.rows.used))
-        self.model_ = self._search(source.rows[order[held:]], self._names, rng, reg=self.reg_covar)
+        rows, rng = (self._table if self.learn else self._read)(X, reset=True, fewest=2), self._generator()
+        if not self.learn:
+            _ = ArraySource(RowBlock(rows), self._names).survey  # It names a bad cell by its place in X.
+        order = rng.permutation(np.flatnonzero(_observed(rows).any(axis=1)))
+        held, flagged = conformal.split_sizes(len(order), self.calibration_size, self.alpha)
+        if self.learn:
+            self.model_, unseen = self._learn(rows.take(order[held:])), rows.take(order[:held])
+        else:
+            self.model_ = self._search(
+                RowBlock(rows[order[held:]]), self._names, rng, reg=self.reg_covar
+            ).model
+            unseen = rows[order[:held]].astype(np.float64)
         # With their gaps drawn, the held-out rows can stand for rows with any other gaps.
-        completed = self.model_.impute(rows[order[:held]].astype(np.float64), draws=1, seed=rng)[0]
+        completed = unseen if _observed(unseen).all() else self.model_.impute(unseen, draws=1, seed=rng)[0]
         scores = self.model_.logpdf(completed)
-        self._rescored = completed[: conformal.MOST_RESCORED].copy()
+        self._rescored = copy(completed[: conformal.MOST_RESCORED])
         self._rescored_scores = np.sort(scores[: conformal.MOST_RESCORED])
         self.calibration_scores_ = np.sort(scores)
         self.offset_ = float(self.calibration_scores_[flagged - 1]) if flagged else -math.inf
@@ -87,8 +99,14 @@ class MixtureOutlierDetector(OutlierMixin, SearchingEstimator):  # type: ignore[
         Densities over different columns do not compare, so a row with gaps gets the score of a complete row
         that is as rare.
         """
-        rows, highest = self._fitted_rows(X), self.calibration_scores_[-1]
-        return conformal.as_if_complete(self.model_, rows, self._rescored, self._rescored_scores, highest)
+        rows = self._table(X).select(self.model_.names) if self._learned else self._fitted_rows(X)
+
+        def rescore(columns: Ints) -> Any:
+            held = self._rescored if self._learned else self._rescored[:, columns]
+            return self.model_.marginal(columns).logpdf(held)
+
+        scores, highest = self.model_.logpdf(rows), self.calibration_scores_[-1]
+        return conformal.as_if_complete(scores, _observed(rows), rescore, self._rescored_scores, highest)
 
     def p_values(self, X: Any) -> Floats:
         """For each row, the chance that a normal one is at least as strange: (n,)."""
@@ -101,3 +119,10 @@ class MixtureOutlierDetector(OutlierMixin, SearchingEstimator):  # type: ignore[
     def predict(self, X: Any) -> Ints:
         """−1 for a row whose p-value is at most ``alpha``, and 1 for the others: (n,)."""
         return np.where(self.score_samples(X) < self.offset_, -1, 1)
+
+
+def _observed(rows: Any) -> Mask:
+    """(n, d), of an array or an Arrow table."""
+    if isinstance(rows, np.ndarray):
+        return np.asarray(~np.isnan(rows))
+    return np.column_stack([column.is_valid().to_numpy() for column in rows.columns])

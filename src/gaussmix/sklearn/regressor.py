@@ -9,7 +9,8 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array, check_consistent_length
 
 from gaussmix._types import Floats, Names
-from gaussmix.distributions import Conditional
+from gaussmix.distributions import checks
+from gaussmix.fitting.inference.calibration import calibrate, each_target
 from gaussmix.fitting.inference.supervised import prior_if_short
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, required
 from gaussmix.sklearn.searching import SearchingEstimator
@@ -27,10 +28,14 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
             where there are no more rows than columns.
         effort: How hard to search for the best optimum, as in :func:`gaussmix.fit`.
         random_state: An integer, a RandomState, a Generator or None.
+        choose: "steady" or "likelihood": which optimum to take, as in :func:`gaussmix.fit`.
+        learn: Whether to use :func:`gaussmix.learn` in place of one mixture. A frame may then hold text and dates.
+        calibrate: Whether ``predict_quantiles`` corrects its levels by cross-validation. None means yes,
+            unless ``n_components`` is 1: that is least squares, with its normal quantiles.
 
     Attributes:
-        model_: The Mixture of the columns of X, then those of y.
-        conditional_: Its :class:`gaussmix.Conditional` of y given X, which also has modes, intervals and draws.
+        model_: The Mixture, or with ``learn`` the TableModel, of the columns of X and then those of y.
+        conditional_: Its conditional of y given X, which also has draws and densities. It is not calibrated.
 
     >>> x = np.linspace(-3, 3, 300)
     >>> y = np.abs(x) + np.random.default_rng(0).normal(0, 0.1, 300)
@@ -39,7 +44,8 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = SearchingEstimator._parameter_constraints | {
-        "reg_covar": [None, NOT_NEGATIVE]
+        "reg_covar": [None, NOT_NEGATIVE],
+        "calibrate": [None, "boolean"],
     }
 
     n_components: Any = None
@@ -48,6 +54,9 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
     reg_covar: float | None = None
     effort: float = 1.0
     random_state: RandomSeed = 0
+    choose: str = "steady"
+    learn: bool = False
+    calibrate: bool | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -57,16 +66,26 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
     @fitting
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to (n, d) inputs and (n,) or (n, outputs) targets."""
-        rows = self._read(X, reset=True)
+        rows = (self._table if self.learn else self._read)(X, reset=True)
         targets = check_array(required(y, self), dtype=np.float64, ensure_2d=False, input_name="y")
         check_consistent_length(rows, targets)
-        self._target_shape = targets.shape[1:]
-        joint = RowBlock(np.column_stack([rows, targets]), frequencies(sample_weight, len(rows)))
-        names = self._joint_names(y, targets[0].size)
+        self._target_shape, self._calibrations = targets.shape[1:], None
+        targets, weights = targets.reshape(len(rows), -1), frequencies(sample_weight, len(rows))
+        if self.learn:
+            self.conditional_ = self._learn_targets(rows, targets, weights)
+            return self
+        joint, d, rng = RowBlock(np.column_stack([rows, targets]), weights), rows.shape[1], self._generator()
         prior = prior_if_short(joint) if self.reg_covar is None else None
-        self.model_ = self._search(joint, names, self._generator(), reg=self.reg_covar, prior=prior)
-        self.conditional_: Conditional = self.model_.conditional(range(rows.shape[1]))
+        fit = self._search(
+            joint, self._joint_names(y, targets.shape[1]), rng, reg=self.reg_covar, prior=prior
+        )
+        self.model_, self.conditional_ = fit.model, fit.model.conditional(range(d))
+        if not np.array_equal(self.n_components, 1) if self.calibrate is None else self.calibrate:
+            self._calibrations = calibrate(fit, joint, d, rng)
         return self
+
+    def _inputs(self, X: Any) -> Any:
+        return self._table(X) if self._learned else self._fitted_rows(X)
 
     def _joint_names(self, y: Any, outputs: int) -> Names:
         labels = column_names(y) or []
@@ -77,15 +96,17 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
 
     def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
         """The expected targets, shaped like y, and on request their standard deviations."""
-        rows = self._fitted_rows(X)
-        means = self.conditional_.mean(rows).reshape(-1, *self._target_shape)
-        if not return_std:
-            return means
-        return means, np.sqrt(self.conditional_.cov(rows).diagonal(axis1=1, axis2=2)).reshape(means.shape)
+        rows = self._inputs(X)
+        means: Floats = self.conditional_.mean(rows).reshape(-1, *self._target_shape)
+        return (means, self.conditional_.std(rows).reshape(means.shape)) if return_std else means
 
     def predict_quantiles(self, X: Any, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> Floats:
         """The targets' quantiles: the shape of y, and a last axis for ``quantiles`` unless it is one number."""
-        rows = self._fitted_rows(X)
-        return self.conditional_.quantile(rows, quantiles).reshape(
-            len(rows), *self._target_shape, *np.shape(quantiles)
-        )
+        rows, levels = self._inputs(X), checks.probabilities(quantiles, "quantiles").ravel()
+        # Version 0.1 did not calibrate, and its pickles lack the attribute.
+        if calibrations := getattr(self, "_calibrations", None):
+            targets = zip(each_target(self.model_, rows.shape[1]), calibrations, strict=True)
+            found = np.hstack([target.quantile(rows, own.levels(levels)) for target, own in targets])
+        else:
+            found = self.conditional_.quantile(rows, levels)
+        return found.reshape(len(rows), *self._target_shape, *np.shape(quantiles))

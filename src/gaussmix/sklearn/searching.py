@@ -7,34 +7,35 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from gaussmix._types import Names
-from gaussmix.distributions import Mixture
 from gaussmix.fitting.api import fit
+from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import ALIASES, CODES
 from gaussmix.fitting.selection.api import select
-from gaussmix.sklearn.estimator import SEEDS, Estimator
+from gaussmix.sklearn.learned import LearningEstimator
 from gaussmix.sources.memory import ArraySource
 from gaussmix.tables import RowBlock
 
 _SIZES = range(1, 10)
 
 
-class SearchingEstimator(Estimator):
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+class SearchingEstimator(LearningEstimator):
+    _parameter_constraints: ClassVar[dict[str, Any]] = LearningEstimator._parameter_constraints | {
         "n_components": [None, Interval(Integral, 1, None, closed="left"), "array-like"],
         "covariance_type": [StrOptions({*ALIASES, *CODES, "all"}), list, tuple],
         "effort": [Interval(Real, 0, 1000, closed="both")],
-        "random_state": SEEDS,
+        "choose": [StrOptions({"steady", "likelihood"})],
     }
 
     n_components: Any
     covariance_type: Any
     effort: float
+    choose: str
 
-    def _search(self, rows: RowBlock, names: Names, rng: np.random.Generator, **options: Any) -> Mixture:
+    def _search(self, rows: RowBlock, names: Names, rng: np.random.Generator, **options: Any) -> Fit:
         """Fit the one mixture that the arguments describe, or choose among several by BIC."""
         source, k, family = ArraySource(rows, names), self.n_components, self.covariance_type
         self._require_rows(k, source.survey.n_rows)
-        options |= {"covariance": family, "seed": rng, "effort": self.effort}
+        options |= {"covariance": family, "seed": rng, "effort": self.effort, "choose": self.choose}
         if isinstance(k, Integral) and isinstance(family, str) and family != "all":
-            return fit(source, int(k), **options).model
-        return select(source, _SIZES if k is None else k, **options).best.model
+            return fit(source, int(k), **options)
+        return select(source, _SIZES if k is None else k, **options).best

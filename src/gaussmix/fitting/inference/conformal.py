@@ -1,11 +1,11 @@
 """Split conformal inference: how a new row ranks among rows that the model has not seen."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from gaussmix._types import Floats, Mask, Rows
-from gaussmix.distributions import Mixture
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.distributions.algebra.drawing import members
 
 # Held-out rows are scored again for each pattern of gaps, so that takes only this many of them.
@@ -26,18 +26,18 @@ def p_values(scores: Floats, held_scores: Floats) -> Floats:
     return values
 
 
-def as_if_complete(model: Mixture, rows: Rows, held: Floats, held_scores: Floats, highest: float) -> Floats:
-    """Log densities, in which a row with gaps takes that of a complete ``held`` row which is as rare."""
+def as_if_complete(
+    scores: Floats, seen: Mask, rescore: Callable[[Ints], Floats], held_scores: Floats, highest: float
+) -> Floats:
+    """Give each row with gaps the score of a complete held-out row that is as rare. An empty one gets ``highest``.
 
-    def matched(scores: Floats, seen: Mask) -> Floats:
-        alike = np.sort(model.marginal(np.flatnonzero(seen)).logpdf(held[:, seen]))
-        rank = alike.searchsorted(scores, "right")
-        return np.where(rank > 0, held_scores[rank - 1], held_scores[0] + (scores - alike[0]))
-
-    scores: Floats = model.logpdf(rows)
-    gappy = np.flatnonzero(np.isnan(rows).any(axis=1))
-    patterns, pattern_of = np.unique(~np.isnan(rows[gappy]), axis=0, return_inverse=True)
+    ``seen`` marks the (n, d) observed cells, and ``rescore`` scores the held-out rows on some columns alone.
+    """
+    gappy = np.flatnonzero(~seen.all(axis=1) & seen.any(axis=1))
+    scores = np.where(seen.any(axis=1), scores, highest)
+    patterns, pattern_of = np.unique(seen[gappy], axis=0, return_inverse=True)
     for pattern, own in members(pattern_of.ravel(), 1):
-        seen = patterns[pattern]
-        scores[gappy[own]] = matched(scores[gappy[own]], seen) if seen.any() else highest
+        rows, alike = gappy[own], np.sort(rescore(np.flatnonzero(patterns[pattern])))
+        rank = alike.searchsorted(scores[rows], "right")
+        scores[rows] = np.where(rank > 0, held_scores[rank - 1], held_scores[0] + (scores[rows] - alike[0]))
     return scores
