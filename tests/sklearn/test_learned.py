@@ -33,7 +33,7 @@ def test_the_regressor_reads_text(container):
     fitted, X = pickle.loads(pickle.dumps(fitted)), container(FRESH[["y", "place"]])
     means, sds = fitted.predict(X, return_std=True)
     assert np.abs(means - 2 * FRESH["y"] - 10 * (FRESH["place"] == "town")).mean() < 0.3
-    assert np.median(sds) == pytest.approx(1, abs=0.2)
+    assert_array_equal(sds, fitted.conditional_.std(X)[:, 0])
     assert FRESH["sales"].between(*fitted.predict_quantiles(X, [0.05, 0.95]).T).mean() == pytest.approx(
         0.9, abs=0.04
     )

@@ -6,7 +6,7 @@ Levels are handled as probits, on which a model that is merely too sure is wrong
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -84,7 +84,7 @@ def _probits(model: Mixture, rows: Rows, inputs: int) -> Floats:
 def _unseen(fit: Fit, rows: RowBlock, rng: np.random.Generator) -> Iterator[tuple[Mixture, RowBlock]]:
     """Models like the fit's, each with some of the shuffled rows that are as good as new to it."""
     if len(rows) >= _ROWS_A_PARAMETER * fit.n_parameters:
-        yield fit.model, rows[:_ENOUGH_ROWS]
+        yield cast(Mixture, fit.model), rows[:_ENOUGH_ROWS]
         return
     k, family = len(fit.model), Family.named(fit.covariance, rows.values.shape[1])
     settings = replace(fit._settings, effort=fit._settings.effort / tuning.FOLDS)

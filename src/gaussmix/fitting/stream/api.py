@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -292,7 +292,7 @@ class Stream:
             threads=settings.threads,
             effort=settings.effort,
         )
-        method, model = self._method(source), start.model
+        method, model = self._method(source), cast(Mixture, start.model)
         if like is not None:
             model = Estimate.of(model, method.rule.form).mixture(matching(like, model), names)
         moments = expect(source, method.rule.start(model)).moments
