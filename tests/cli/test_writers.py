@@ -55,6 +55,7 @@ CODES = [
         "x;y",
         "a\tb",
         "two\nlines",
+        "two\r\nlines",
         "é温",
     ],
 ]
