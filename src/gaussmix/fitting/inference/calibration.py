@@ -3,10 +3,12 @@
 Levels are handled as probits, on which a model that is merely too sure is wrong by a straight line.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -17,12 +19,14 @@ from gaussmix.fitting.choosing import best_run
 from gaussmix.fitting.final import FinalRuns
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.progress import silent
-from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.starts import Starts
 from gaussmix.sources.memory import ArraySource
 from gaussmix.tables import RowBlock
+
+if TYPE_CHECKING:
+    from gaussmix.fitting.result import Fit
 
 # The levels that are measured. Those between are interpolated, which smooths the noise of the ranks.
 _LEVELS = np.array([0.001, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 0.999])
