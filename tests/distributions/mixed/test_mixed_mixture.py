@@ -151,7 +151,10 @@ def test_conditionals(model, given):
 @pytest.mark.parametrize("kind", ["transformed", "powers"])
 def test_the_covariance_of_two_transformed_columns(kind):
     model = mixed(kind)
-    (pay, across), (share, up) = axis(model, "pay", 601), axis(model, "share", 601)
+    (pay, across), (share, up) = (
+        axis(model, "pay", 601),
+        axis(model, "share", 4001 if kind == "powers" else 601),
+    )
     masses = joint(model, {"pay": pay[:, None], "share": share}).sum(axis=0) * np.outer(across, up)
     assert model.cov[0, 2] == pytest.approx(
         (pay - model.mean[0]) @ masses @ (share - model.mean[2]), rel=1e-5

@@ -13,7 +13,7 @@ from gaussmix.distributions.mixed.transforms import Bounds, BoxCox, YeoJohnson, 
 
 EXPONENTS = [-2, -0.4, 0, 1e-9, 0.3, 1, 2, 2.7]
 POWERS = [BoxCox(e, c, (0.5, 9)) for e in EXPONENTS for c in (1, 3)] + [
-    YeoJohnson(e, c, (-4, 9)) for e in EXPONENTS for c in (0, 3, -2)
+    YeoJohnson(e, c, span) for e in EXPONENTS for c, span in [(0, (-4, 9)), (3, (1, 9)), (-2, (-9, -0.5))]
 ]
 ALL = [Bounds(0), Bounds(high=3), Bounds(-1, 4), *POWERS]
 
@@ -63,8 +63,15 @@ def test_a_centre_keeps_the_digits_of_a_steep_power(kind):
 
 @pytest.mark.parametrize("transform", ALL[:3] + POWERS[1::3], ids=repr)
 def test_moments_in_the_users_units(transform):
-    z = np.linspace(-16, 16, 200_001)
     for mean, sd in [(0.3, 0.01), (-0.5, 0.4), (1, 2)]:
+        z = np.linspace(-16, 16, 200_001)
+        for kink in (transform._kinks - mean) / sd:
+            close = np.geomspace(1e-9, 0.1, 4000)
+            z = (
+                np.union1d(z[abs(z - kink) > 0.1001], np.r_[kink - close, kink + close])
+                if abs(kink) < 15
+                else z
+            )
         x, density = transform.inverse(mean + sd * z), stats.norm.pdf(z)
         expected = integrate.simpson(x * density, x=z)
         variance = integrate.simpson((x - expected) ** 2 * density, x=z)
@@ -79,6 +86,16 @@ def test_the_covariances_of_lognormal_and_plain_columns():
     assert_allclose(means, [*sizes, 2], rtol=1e-12)
     assert_allclose(covs[:2, :2], np.outer(sizes, sizes) * np.expm1(cov[:2, :2]), rtol=1e-10)
     assert_allclose(covs[2], [*(cov[2, :2] * sizes), 2], rtol=1e-10)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("exponent", "least"), [(2.6, 56), (2.6, 0), (1.9, 0), (-1.5, 0)])
+def test_a_power_that_has_gone_flat_draws_nothing_absurd(exponent, least, sign):
+    span = sorted([sign * least, sign * 100])
+    transform = YeoJohnson(1 + sign * (exponent - 1), sign * 70, span)
+    low, high = transform.forward(np.array(span, float))
+    flat_end = transform.inverse(np.array([low, high]) + (high - low) * np.array([-0.25, 0.25]))
+    assert np.abs(flat_end).max() <= 200 + 1e-9
 
 
 def test_a_mean_that_overflows_is_infinite():

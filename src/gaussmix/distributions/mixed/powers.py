@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gaussmix._types import Floats
 from gaussmix.distributions.mixed.bounds import Transform, make_floats
+
+# A straight continuation has at least this share of the mean slope over the span. Where a power has gone flat,
+# its own slope would throw draws thousands of times as far out as the data.
+_LEAST_SLOPE = 0.25
+# The inverse of a power is singular just beyond a knot, so quadrature panels shrink towards it by these steps.
+_TOWARDS = np.array([1 / 4, 1 / 20, 1 / 128, 1 / 1024, 1 / 16384])
 
 
 def _power(u: Any, exponent: float) -> Any:
@@ -35,8 +41,8 @@ class Power(Transform):
     """What the two families of powers share.
 
     A power may map its domain onto only a half-line, and a Gaussian would then put mass on values that do
-    not exist. So beyond ``span``, on that side alone, it goes on with the same slope: as a straight line, or
-    as a log towards a bound at 0.
+    not exist. So beyond ``span``, on that side alone, it goes on as a straight line, or as a log towards a
+    bound at 0.
     """
 
     exponent: float
@@ -78,52 +84,75 @@ class Power(Transform):
 
     @property
     def _is_onto(self) -> bool:
-        return self.span is not None or replace(self, span=(1, 1))._knots == self.domain
+        return self.span is not None or 0 <= self.exponent <= (0 if self.domain[0] == 0 else 2)
 
     @property
     def _kinks(self) -> Floats:
         joints = np.array([*self._knots, 0.0])
         return self.forward(joints[~self.outside(joints)])
 
-    def _slope(self, x: float) -> Any:
-        return np.exp((self.exponent - 1) * self._log_ratio(x))
+    @property
+    def _bends(self) -> Floats:
+        ends = self.forward(np.array(self.span or (self.centre, self.centre)))
+        reach, low = np.ptp(ends) * _TOWARDS, self._knots[0]
+        points = [self._kinks]
+        # Yeo-Johnson around 0, and the log of Box-Cox, bend on a scale of their own.
+        if self.domain[0] < 0:
+            points.append(self.forward(self._to_knots(np.r_[1 - _TOWARDS**-0.75, _TOWARDS**-0.75 - 1])))
+        elif low > 0:
+            points.append(self.forward(low * np.array([1e-10, 1e-3])))
+        for end, knot, inwards in zip(ends, self._knots, (1, -1), strict=True):
+            points.append(end + inwards * reach[: 0 if knot in self.domain else None])
+        return np.unique(np.concatenate(points))
+
+    def _slope(self, knot: float) -> Any:
+        """Of the continuation from a knot."""
+        own = np.exp((self.exponent - 1) * self._log_ratio(knot))
+        low, high = self.span or (knot, knot)
+        if low == high or (knot == low and self.domain[0] == 0):
+            return own
+        return max(own, _LEAST_SLOPE * (self._textbook(high) - self._textbook(low)) / (high - low))
 
     def _to_knots(self, x: Floats) -> Floats:
         return np.clip(x, *self._knots)
 
     def forward(self, x: Floats) -> Floats:
-        low, high = self._knots
+        (low, high), bound = self._knots, self.domain[0]
         with np.errstate(over="ignore"):
             z: Floats = self._textbook(self._to_knots(x))
             if high < math.inf:
                 z = z + self._slope(high) * np.maximum(x - high, 0)
-            if low > self.domain[0]:
+            if low > bound:
                 below = np.minimum(x, low)
-                z = z + self._slope(low) * (low * np.log(below / low) if low > 0 else below - low)
+                z = z + self._slope(low) * (low * np.log(below / low) if bound == 0 else below - low)
         return z
 
     def log_jacobian(self, x: Floats) -> Floats:
+        (low, high), bound = self._knots, self.domain[0]
         logs: Floats = (self.exponent - 1) * self._log_ratio(self._to_knots(x))
-        low = self._knots[0]
-        return logs - np.log(np.minimum(x, low) / low) if low > 0 else logs
+        if high < math.inf:
+            logs = np.where(x > high, np.log(self._slope(high)), logs)
+        if low > bound:
+            logs = np.where(
+                x < low,
+                logs - np.log(np.minimum(x, low) / low) if bound == 0 else np.log(self._slope(low)),
+                logs,
+            )
+        return logs
 
     def _inverse(self, z: Floats) -> Floats:
-        low, high = self._knots
+        (low, high), bound = self._knots, self.domain[0]
         x = self._to_knots(self._textbook_inverse(z))
         if high < math.inf:
             beyond = (z - self._textbook(high)) / self._slope(high)
             x = np.where(beyond > 0, high + beyond, x)
-        if low > self.domain[0]:
+        if low > bound:
             beyond = (z - self._textbook(low)) / self._slope(low)
-            x = np.where(beyond < 0, low * np.exp(beyond / low) if low > 0 else low + beyond, x)
+            x = np.where(beyond < 0, low * np.exp(beyond / low) if bound == 0 else low + beyond, x)
         return x
 
     def __str__(self) -> str:
         return f"{self.name} {self.exponent:.3g}"
-
-
-# The inverse of a power is singular at the end of its range, so quadrature panels shrink towards a knot.
-_TOWARDS = np.array([1, 1 / 4, 1 / 16, 1 / 64, 1 / 512, 1 / 4096])
 
 
 @dataclass(frozen=True)
@@ -167,13 +196,6 @@ class BoxCox(Power):
         u = self._log_ratio(x)
         return self.centre * _power_by_exponent(u, self.exponent), u
 
-    @property
-    def _bends(self) -> Floats:
-        low, high = self._knots
-        if self.exponent > 0:
-            return self.forward(low * np.r_[1e-10, 1e-3, _TOWARDS ** (-1 / max(self.exponent, 1))])
-        return self.forward(high * _TOWARDS ** (1 / max(-self.exponent, 1))) if self.exponent else np.empty(0)
-
 
 @dataclass(frozen=True)
 class YeoJohnson(Power):
@@ -196,10 +218,13 @@ class YeoJohnson(Power):
 
     @property
     def _knots(self) -> tuple[float, float]:
-        low, high = self.span or self.domain
+        if self.span is None:
+            return self.domain
+        # Across 0 from the bulk of the data, a flattening power is as good as bounded.
+        (low, high), exponent = self.span, self.exponent
         return (
-            min(low, 0.0) if self.exponent > 2 else -math.inf,
-            max(high, 0.0) if self.exponent < 0 else math.inf,
+            low if exponent > (1 if low + high > 0 else 2) else -math.inf,
+            high if exponent < (1 if low + high < 0 else 0) else math.inf,
         )
 
     @property
@@ -232,13 +257,3 @@ class YeoJohnson(Power):
         near, far = self._logs(sign * x)
         across = stretch * (log * _power(far, 2 - own) + _power_by_exponent(far, 2 - own))
         return math.exp(log) * _power_by_exponent(near - log, own) + across, self._log_ratio(x)
-
-    @property
-    def _bends(self) -> Floats:
-        # Each side bends as Box-Cox does: near 0 under a positive exponent, and else near its knot.
-        low, high = self._knots
-        sides = [
-            (1 + knot) * _TOWARDS ** (1 / max(-own, 1)) if own < 0 else _TOWARDS ** (-1 / max(own, 1))
-            for own, knot in ((self.exponent, high), (2 - self.exponent, -low))
-        ]
-        return self.forward(np.unique(np.r_[0, np.maximum(sides[0] - 1, 0), np.minimum(1 - sides[1], 0)]))

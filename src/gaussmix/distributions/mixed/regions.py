@@ -34,7 +34,10 @@ def densest_region(mixtures: Univariate, transform: Transform, probability: floa
 
 def _ends(mixtures: Univariate, transform: Transform, probability: float) -> tuple[Ints, Floats]:
     n = mixtures.means.shape[1]
-    grid = np.sort((mixtures.means + _STEPS[:, None, None] * mixtures.sds).reshape(-1, n), axis=0)
+    grid = (mixtures.means + _STEPS[:, None, None] * mixtures.sds).reshape(-1, n)
+    # The density may jump at a kink, so there is a point on each side of it.
+    sides = transform._kinks[:, None, None] + np.array([[-1e-9], [1e-9]]) * mixtures._narrowest
+    grid = np.sort(np.vstack([grid, sides.reshape(-1, n).clip(grid.min(axis=0), grid.max(axis=0))]), axis=0)
     heights = np.full(grid.shape, -np.inf)
     with np.errstate(divide="ignore", over="ignore"):
         for weight, mean, sd in zip(*mixtures, strict=True):
