@@ -197,7 +197,7 @@ def _run(
 
     final, check = FinalRuns(problem, family, watch), _collapse_check(problem, family, init)
     try:
-        ran = checkpoint and checkpoint.resumed(final, check)
+        ran = checkpoint.resumed(final, check) if checkpoint else None
         if ran is None:
             ran = _searched(final, report) if init is None else _from_init(final, init, check)
     finally:

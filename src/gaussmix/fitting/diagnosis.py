@@ -76,7 +76,7 @@ def _codes(problem: Problem) -> Iterator[Note]:
         )
         more = f", and recurs in {len(found) - 1} more" if len(found) > 1 else ""
         yield Note(
-            f"The value {code} fills {spike.count / spike.total:.0%} of {problem.label(found[0])}{more}, far from "
+            f"The value {code} fills {spike.share:.0%} of {problem.label(found[0])}{more}, far from "
             "all others. If it stands for a gap, make those cells gaps.",
             "In a file, {missing} does that.",
             code="sentinel",
@@ -101,7 +101,8 @@ def _wild_rows(problem: Problem, state: State, numbers: Ints, pull: float) -> It
     sample, survey, estimate = problem.sample, problem.survey, state.estimate
     counts = state.moments.counts / survey.row_weight
     lone = (counts[0] < _LONE_ROWS) & (counts.sum() >= _ROWS_A_COMPONENT * counts.size)
-    block, positions = sample.source.rows, sample.positions
+    block = sample.source.rows
+    positions: Ints = sample.positions
     if not sample.is_all:
         # A row that distorts a component makes it wider than the sample does, or is in the sample.
         seen = expect(sample.source, estimate).moments

@@ -100,6 +100,9 @@ def with_best_exponents(solved: Solved) -> Solved:
     source, total = problem.source, problem.survey.total
     assert isinstance(source, TransformedSource)
     powers, rows = _powers(source.transforms), problem.sample.rows
+    if first.collapsed:
+        # A component sits on ties. Stretching the scale at a tied value would gain without limit.
+        powers = {j: power for j, power in powers.items() if j not in problem.sample.scales.large_spikes}
     if not powers or first.state.objective[0] == -np.inf:
         return solved
     logs = [power.by_exponent(power.inverse(rows[:, j]))[1] for j, power in powers.items()]
@@ -126,7 +129,7 @@ def with_best_exponents(solved: Solved) -> Solved:
             return _REPELLING, np.zeros(len(steps))
         if ran.state.objective[0] >= best.state.objective[0]:
             best, best_source = ran, tried
-        slopes = source.raw.reduce(partial(_slopes, tried.transforms, ran.state.estimate))
+        slopes = source.raw.reduce(partial(_slopes, tried.transforms, moved, ran.state.estimate))
         scale = -1 / (total * _FIRST_STEP**2)
         return scale * (ran.state.objective[0] - first.state.objective[0]), scale * units * slopes
 
@@ -146,12 +149,14 @@ def with_best_exponents(solved: Solved) -> Solved:
 def exponent_range(power: Power) -> Floats:
     """The least and the greatest exponent."""
     logs = power.by_exponent(np.array(power.span))[1]
-    return np.array([-1, 1]) * _MOST_EXPONENT / np.maximum(np.abs(logs), 1.0)
+    ends: Floats = np.array([-1, 1]) * _MOST_EXPONENT / np.maximum(np.abs(logs), 1.0)
+    return ends
 
 
-def _slopes(transforms: Mapping[int, Transform], estimate: Estimate, block: Block) -> Floats:
-    """The slope of a block's log-likelihood in each exponent."""
-    powers = _powers(transforms)
+def _slopes(
+    transforms: Mapping[int, Transform], powers: dict[int, Power], estimate: Estimate, block: Block
+) -> Floats:
+    """The slope of a block's log-likelihood in the exponent of each of these powers."""
     slopes, size = np.zeros(len(powers)), max(_CELLS_AT_ONCE // sum(estimate.means.shape), 1)
     for start in range(0, len(block.rows), size):
         part = block._replace(rows=block.rows[start : start + size])

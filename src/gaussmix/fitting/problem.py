@@ -142,7 +142,7 @@ class Problem:
         if not (redundant := self.sample.redundant(family.form)).any():
             return np.zeros(self.d)
         scales = self.sample.scales
-        return redundant * np.maximum(scales.least_blur, tuning.REDUNDANT_BLUR * scales.spread)
+        return np.where(redundant, np.maximum(scales.least_blur, tuning.REDUNDANT_BLUR * scales.spread), 0.0)
 
     def collapse_check(self, family: Family) -> CollapseCheck:
         # A sphere cannot follow each column's rounding.

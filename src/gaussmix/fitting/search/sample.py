@@ -149,7 +149,8 @@ class Sample:
         """Which columns are constant or, where the form has correlations, follow from the earlier ones."""
         if form is Form.DIAGONAL or self.is_scarce(form):
             return self.scales.constant
-        return self.scales.constant | self.at_floor(self.overall(form), 2)[0, 0]
+        redundant: Mask = self.scales.constant | self.at_floor(self.overall(form), 2)[0, 0]
+        return redundant
 
     def at_floor(self, estimate: Estimate, within: float = tuning.NEAR_FLOOR) -> Mask:
         """Which columns of each covariance have next to no variance once the earlier ones are known."""

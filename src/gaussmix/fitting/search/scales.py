@@ -11,11 +11,11 @@ from gaussmix.stats import Survey
 
 
 class Spike(NamedTuple):
-    """A column's commonest value, the frequency of it and of all values, and the others with theirs."""
+    """A column's commonest value, its rows and their share, and the other values with their rows."""
 
     value: float
-    count: float
-    total: float
+    rows: float
+    share: float
     others: Floats
     counts: Floats
 
@@ -96,10 +96,13 @@ class Scales:
     def blur(self) -> Floats:
         """``least_blur``, or as much more as leaves a component nothing to gain from a spike, such as zeros."""
         blur = self.least_blur.copy()
-        for column, spike in self.spikes.items():
-            if spike.count >= tuning.SPIKE_SHARE * spike.total:
-                blur[column] = max(blur[column], min(_neutral_blur(spike), self._sliced_spread[column]))
+        for column, spike in self.large_spikes.items():
+            blur[column] = max(blur[column], min(_neutral_blur(spike), self._sliced_spread[column]))
         return blur
+
+    @property
+    def large_spikes(self) -> dict[int, Spike]:
+        return {column: spike for column, spike in self.spikes.items() if spike.share >= tuning.SPIKE_SHARE}
 
     @cached_property
     def spikes(self) -> dict[int, Spike]:
@@ -114,13 +117,15 @@ class Scales:
             counts = np.bincount(values.searchsorted(cells), weights, len(values) + 1)[:-1]
             if counts[top := counts.argmax()] >= tuning.SPIKE_ROWS:
                 others = np.arange(len(values)) != top
-                spikes[column] = Spike(values[top], counts[top], counts.sum(), values[others], counts[others])
+                spikes[column] = Spike(
+                    values[top], counts[top], counts[top] / counts.sum(), values[others], counts[others]
+                )
         return spikes
 
 
 def _neutral_blur(spike: Spike) -> float:
     """The least blur under which a column fits no better with its spike split off; at most the rest's variance."""
-    share, shares = spike.count / spike.total, spike.counts / spike.counts.sum()
+    share, shares = spike.share, spike.counts / spike.counts.sum()
     mean = shares @ spike.others
     rest = shares @ np.square(spike.others - mean)
     whole = (1 - share) * (rest + share * (mean - spike.value) ** 2)

@@ -80,7 +80,9 @@ class CollapseCheck:
     def _flat(self, estimate: Estimate) -> Mask:
         sample = self.sample
         # A column that the others determine in all the data is flat in every component, and harmless.
-        flat: Mask = (sample.at_floor(estimate) & ~sample.at_floor(sample.overall(estimate.form))).any(axis=2)
+        flat = cast(
+            Mask, (sample.at_floor(estimate) & ~sample.at_floor(sample.overall(estimate.form))).any(axis=2)
+        )
         return flat if self.least is None else flat | (estimate.status > 0)
 
     def _ties(self, estimate: Estimate) -> Mask:
@@ -101,7 +103,7 @@ class CollapseCheck:
             many = rows[suspects] > max(tuning.MANY_ROWS, tuning.MANY_TIMES_FEWEST * self.fewest)
             of_pooled = thinnest(estimate.factors[suspects], within, form, tuning.THIN_OF_POOLED)
             thin[suspects] = of_pooled < np.where(many, tuning.THIN_WITH_MANY_ROWS, tuning.THIN_OF_POOLED)
-        return cast(Mask, thin & of_all)
+        return thin & of_all
 
     def describe(self, state: State, survey: Survey, order: Ints) -> str | None:
         """Say what is wrong with a batch of one, numbering its components as ``order`` lists them."""
