@@ -85,7 +85,7 @@ class Grid(Table):
             filled = [cell for cell in measured if cell.lower() not in self.notation.missing]
             numbers = sum(map(is_number, filled))
             if 0 in self._numeric:  # where #1.5 is a row that was commented out
-                fits = numbers > 0 and not record.is_prose and not is_number(cells[0].strip(" #%"))
+                fits = numbers > 0 and not record.is_prose and not is_number(cells[0].strip()[1:])
             else:
                 fits = numbers == len(filled) > 0 if record.is_prose else numbers > 0 or not filled
             if fits:

@@ -215,4 +215,5 @@ class Notation:
 
 
 def nulled(cells: Cells, where: Any) -> Cells:
-    return pc.if_else(where, pa.scalar(None, cells.type), cells)
+    # Given a scalar instead, Arrow 17 garbles a slice of text.
+    return pc.if_else(where, pa.nulls(len(cells), cells.type), cells)

@@ -158,6 +158,8 @@ class TextTable(Grid):
         has_quotes = splitter.quote in text
         if len(places) < _ARROW_ROWS * len(self.kinds) - 1 or (has_quotes and splitter.pads_quotes(text)):
             return None
+        if text.startswith("\ufeff"):  # Arrow would drop it from the cell
+            return None
         data = text.encode()
         table = self._with_numbers(data) if self._for_numbers and not has_quotes else None
         table = table or self._split(data, {}, threads=not has_quotes)
