@@ -25,7 +25,9 @@ using In = Dense<const double>;
 using Out = Dense<double>;
 template <class T>
 using Maybe = std::optional<T>;
-using Block = std::tuple<RowArray, Maybe<In>, Maybe<Dense<const int32_t>>>;  // values, weights and codes
+using Codes = Dense<const int32_t>;
+// The fields of gaussmix.tables.RowBlock.
+using Block = std::tuple<RowArray, Maybe<In>, Maybe<Codes>, Maybe<Codes>, Maybe<In>, Maybe<In>>;
 using Models = std::tuple<In, In, In, int, Maybe<In>>;  // log weights, means, factors, form and levels
 
 void require(bool holds, const char* message) {
@@ -67,7 +69,16 @@ Rows view(const RowArray& array, const Maybe<In>& weights, const Maybe<Dense<con
           n_categories};
 }
 
-Rows view(const Block& block) { return view(std::get<0>(block), std::get<1>(block), std::get<2>(block)); }
+Rows view(const Block& block) {
+  const auto& [values, weights, codes, labels, errors, bounds] = block;
+  Rows rows = view(values, weights, codes);
+  rows.labels = sized(labels, rows.n);
+  if (errors) rows.error_width = errors->ndim() == 3 ? rows.d * rows.d : rows.d;
+  rows.errors = sized(errors, rows.n * rows.error_width);
+  if (bounds && rows.n) rows.bounds_width = bounds->size() / rows.n;
+  rows.bounds = sized(bounds, rows.n * rows.bounds_width);
+  return rows;
+}
 
 size_t stack_size(const Model& model) {
   return model.d * (model.form == Form::diagonal ? model.k

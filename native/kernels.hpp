@@ -15,6 +15,11 @@ struct Rows {
   const double* weights;           // null for all ones
   const int32_t* codes = nullptr;  // n × n_categories places among all levels, or −1 for a gap
   size_t n_categories = 0;
+  const int32_t* labels = nullptr;  // each row's known component, or −1
+  const double* errors = nullptr;   // n × error_width: variances, or whole matrices
+  size_t error_width = 0;
+  const double* bounds = nullptr;  // n × bounds_width
+  size_t bounds_width = 0;
 };
 
 struct Range {

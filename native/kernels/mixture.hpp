@@ -95,6 +95,19 @@ class Pass {
     if constexpr (kDoubles) {
       if (p.levels.slots) p.levels.score(rows, tile, shares);
     }
+    if (rows.labels) keep_labels(rows.labels + tile.begin);
+  }
+
+  // A labelled row can come from no other component.
+  void keep_labels(const int32_t* labels) {
+    for (size_t i = 0; i < tile.vectors * kLanes<T>; ++i) top->at[i] = T(i < tile.rows ? labels[i] : -1);
+    for (size_t c = 0; c < k; ++c) {
+      const T own = T(p.index[c]);
+      for (size_t v = 0; v < tile.vectors; ++v) {
+        const Vec<T> label = top->v[v] < 0 ? splat(own) : top->v[v];
+        shares[c].v[v] = label == own ? shares[c].v[v] : splat<T>(-kInfinity);
+      }
+    }
   }
 
   void score_numbers() {

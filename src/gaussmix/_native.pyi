@@ -3,7 +3,8 @@ from numpy.typing import NDArray
 
 from gaussmix._types import Floats, Ints, Rows
 
-_Block = tuple[Rows, Floats | None, Ints | None]  # values, weights and codes
+# The fields of a RowBlock.
+_Block = tuple[Rows, Floats | None, Ints | None, Ints | None, Floats | None, Floats | None]
 _Models = tuple[Floats, Floats, Floats, int, Floats | None]  # log weights, means, factors, form and levels
 
 def targets() -> list[str]: ...

@@ -22,6 +22,8 @@ Extras: TypeAlias = Mapping[str, Floats]
 NO_EXTRAS: Extras = {}
 # (m, k, L), for the levels of all categorical columns: their log probabilities go down, and their counts come up.
 LEVELS = "levels"
+# Fields of the rows that a back end may read.
+LABELS, ERRORS = "labels", "errors"
 
 
 def log_weights(weights: Floats) -> Floats:

@@ -61,6 +61,7 @@ FIELDS = {
     "weightless extremes": RowBlock(
         np.where(WEIGHTS[:, None] > 0, PLAIN.values, [1e300, np.nan, np.inf]), WEIGHTS
     ),
+    "labels": replace(PLAIN, labels=np.where(np.arange(N) % 4, -1, LABELS)),
     "categories": replace(PLAIN, codes=CODES),
     "all at once": RowBlock(np.where(GAPS, np.nan, PLAIN.values), WEIGHTS, CODES),
 }

@@ -3,6 +3,7 @@
 import os
 from functools import cache
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from gaussmix._types import Floats, Ints, Rows
 from gaussmix.backends.base import Backend
 from gaussmix.backends.precision import float32_suffices
 from gaussmix.backends.threads import default_threads
-from gaussmix.stats import LEVELS, Components, Request, Scores, Stats, Survey
+from gaussmix.stats import LABELS, LEVELS, Components, Request, Scores, Stats, Survey
 from gaussmix.tables import RowBlock
 
 # Below this many rows × columns × components a pass is too short for float32 lanes to be worth a digit.
@@ -36,7 +37,7 @@ def _engine(target: str | None, threads: int) -> _native.Engine:
 class NativeBackend(Backend):
     """``GAUSSMIX_TARGET`` forces an instruction set: avx512, avx2, baseline or neon."""
 
-    features = frozenset([LEVELS])
+    features = frozenset([LABELS, LEVELS])
 
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None and (not isinstance(threads, Integral) or threads < 1):
@@ -56,6 +57,7 @@ class NativeBackend(Backend):
             rows.itemsize == 4
             and work >= _FLOAT32_WORK
             and labels is None
+            and block.errors is None
             and not components.extras
             and centres is None
             and (weights is None or 1e-6 < weights.max() < 1e6)
@@ -70,7 +72,7 @@ class NativeBackend(Backend):
         )
         extras = {name: np.zeros(part.shape) for name, part in components.extras.items()}
         self._engine(work * m).accumulate(
-            (rows, weights, block.codes),
+            _fields(block, weights),
             _arrays(components),
             centres,
             labels,
@@ -99,7 +101,7 @@ class NativeBackend(Backend):
             np.zeros(rows.shape) if fill else None,
         )
         self._engine(_cells(block) * means.shape[1]).evaluate(
-            (rows, None, block.codes), _arrays(components), *scores
+            _fields(block, None), _arrays(components), *scores
         )
         return scores
 
@@ -149,6 +151,10 @@ class NativeBackend(Backend):
 
 def _cells(block: RowBlock) -> int:
     return int(block.values.size if block.codes is None else block.values.size + block.codes.size)
+
+
+def _fields(block: RowBlock, weights: Floats | None) -> tuple[Any, ...]:
+    return block.values, weights, block.codes, block.labels, block.errors, block.bounds
 
 
 def _arrays(c: Components) -> tuple[Floats, Floats, Floats, int, Floats | None]:

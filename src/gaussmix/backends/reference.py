@@ -8,7 +8,7 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.base import Backend
 from gaussmix.covariance import LOG_2PI, Form
-from gaussmix.stats import LEVELS, Components, Request, Scores, Stats, Survey
+from gaussmix.stats import LABELS, LEVELS, Components, Request, Scores, Stats, Survey
 from gaussmix.tables import RowBlock
 
 
@@ -56,6 +56,9 @@ def _expect(block: RowBlock, components: Components, model: int) -> tuple[list[_
     if LEVELS in components.extras:
         logs = components.extras[LEVELS][model]
         scores += np.where(_indicators(block.codes, logs.shape[1])[:, None], logs, 0).sum(axis=2)
+    if block.labels is not None:
+        known = block.labels[:, None]
+        scores[(known >= 0) & (known != np.arange(len(means)))] = -np.inf
     with np.errstate(invalid="ignore"):
         top = scores.max(axis=1, keepdims=True)
         # A row that no component can give has no shares.
@@ -72,7 +75,7 @@ def _counted(block: RowBlock) -> RowBlock:
 
 
 class ReferenceBackend(Backend):
-    features = frozenset([LEVELS])
+    features = frozenset([LABELS, LEVELS])
 
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
         components, centres, labels = request

@@ -1,14 +1,15 @@
 """Sources feed rows to the EM loop."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
 from gaussmix._types import Column, Names
 from gaussmix.errors import InputWarning, Note, warn
-from gaussmix.sources.base import Source, backend_for
+from gaussmix.sources.base import Field, Source, backend_for
 from gaussmix.sources.chunks import ChunkSource, RereadSource
+from gaussmix.sources.fields import widened, with_fields
 from gaussmix.sources.memory import ArraySource
 from gaussmix.tables import Reader
 from gaussmix.tables.reader import Places, asked_categories
@@ -26,6 +27,7 @@ def open_source(
     categorical: Any = None,
     device: str | None = None,
     threads: int | None = None,
+    fields: Sequence[Field] = (),
 ) -> Iterator[Source]:
     """Yield any kind of data as a source. Where the data has names and ``columns`` is None, ``names`` picks them.
 
@@ -38,8 +40,14 @@ def open_source(
             raise ValueError(
                 "The data is already open. Choose its columns, categories, weights and device where you open it."
             )
-        yield data
+        yield with_fields(data, fields)
         return
+    columns = list(columns) if isinstance(columns, Iterator) else columns
+    wanted = names if columns is None else columns
+    if any(field.columns for field in fields):
+        columns, names, categorical = widened(fields, columns, names, categorical)
+    else:
+        wanted = None
     by_name = isinstance(sample_weight, str)
     reader = Reader(columns, names, sample_weight if by_name else None, None, categorical)
     weights = None if by_name else sample_weight
@@ -48,7 +56,7 @@ def open_source(
             cast(ArraySource | RereadSource, source).weigh(weights)
         for note in source.notes:
             warn(Note(note).spelt(_reading_option) if _is_paths(data) else note, InputWarning)
-        yield source
+        yield with_fields(source, fields, wanted)
 
 
 def _reading_option(name: str, value: Any) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from types import MappingProxyType
@@ -50,6 +50,41 @@ def backend_for(data: Any, categorical: Any, device: str | None, threads: int | 
     return backend
 
 
+class Field(ABC):
+    """Something that each row has, named as columns of the data or given as an array. It must pickle.
+
+    Attributes:
+        key: The attribute of ``RowBlock`` that it fills. A back end lists it among its ``features``.
+        option: The argument that asks for it.
+        what: Its name in a message, such as "measurement errors".
+        columns: The data's columns that hold it. They are left out of the model.
+        given: Without ``columns``, an array whose first axis is the rows.
+        makes: Columns of the model that it fills, and that the data need not have.
+        holds_labels: Whether its columns are read as categories.
+    """
+
+    key: str
+    option: str
+    what: str
+    columns: Sequence[str] = ()
+    given: Any = None
+    makes: Sequence[str] = ()
+    holds_labels = False
+
+    def settle(self, numeric: Sequence[str], raw: Source, places: Sequence[int]) -> None:  # noqa: B027
+        """Hear the names of the model's numeric columns, and where its own lie in the source as it was read."""
+
+    @abstractmethod
+    def attach(self, rows: RowBlock, cells: Any, start: int) -> RowBlock:
+        """Return the rows from position ``start`` with this field.
+
+        ``cells`` is their part of ``given``, or else (n, len(columns)) float64.
+        """
+
+    def check(self, source: Source) -> None:  # noqa: B027
+        """Look once at the rows with this field attached, and refuse bad ones."""
+
+
 class Source(ABC):
     """A new kind of source supplies ``reduce``; all that a fit needs follows from it.
 
@@ -57,6 +92,7 @@ class Source(ABC):
         names: The columns' names, if they have any.
         levels: Those of the categorical columns, by position. Blocks hold these columns as codes.
         transforms: Those that the values have been through, by position among the numeric columns.
+        fields: What else its blocks hold, by key.
         notes: What was assumed or left out in reading the rows, a sentence each.
         keeps_order: Whether every pass so far has given the rows in the same order.
     """
@@ -64,6 +100,7 @@ class Source(ABC):
     names: Names = None
     levels: Levels = NO_LEVELS
     transforms: Mapping[int, Transform] = MappingProxyType({})
+    fields: Mapping[str, Field] = MappingProxyType({})
     notes: tuple[str, ...] = ()
     keeps_order = True
 

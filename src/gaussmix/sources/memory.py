@@ -18,7 +18,9 @@ class ArraySource(Source):
 
     def holding(self, rows: RowBlock) -> "ArraySource":
         """Other rows of the same columns."""
-        return ArraySource(rows, self.names, self.backend, self.levels)
+        other = ArraySource(rows, self.names, self.backend, self.levels)
+        other.fields = self.fields
+        return other
 
     def weigh(self, sample_weight: object) -> None:
         self.rows = replace(self.rows, weights=as_weights(sample_weight, len(self.rows)))

@@ -24,7 +24,7 @@ class TransformedSource(Source):
     """Its log-likelihoods include the Jacobian. ``transforms`` go by position among the numeric columns."""
 
     def __init__(self, raw: Source, transforms: Mapping[int, Transform]) -> None:
-        self.raw, self.transforms = raw, transforms
+        self.raw, self.transforms, self.fields = raw, transforms, raw.fields
         self.names, self.levels, self.notes = raw.names, raw.levels, raw.notes
         numeric = numeric_positions(len(raw.survey.mean) + len(raw.levels), raw.levels)
         # Errors name a column by its position, where it has no name.

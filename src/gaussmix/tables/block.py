@@ -20,11 +20,17 @@ class RowBlock:
         weights: (n,) float64. None means all ones.
         codes: (n, c) contiguous int32, for categorical columns. Each cell's place among all their levels, laid
             end to end, or −1 for a gap. With these, d may be 0.
+        labels: (n,) int32. The component that a row is known to belong to, or −1.
+        errors: Contiguous float64. Each row's measurement error: (n, d) variances or (n, d, d).
+        bounds: Contiguous float64. The limits of cells that are known only to lie between two.
     """
 
     values: Any
     weights: Any = None
     codes: Any = None
+    labels: Any = None
+    errors: Any = None
+    bounds: Any = None
 
     def __len__(self) -> int:
         return len(self.values)

@@ -1,0 +1,47 @@
+"""A field's columns, or its array, reach the blocks of every kind of source."""
+
+from dataclasses import replace
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from gaussmix.sources import open_source
+from gaussmix.sources.base import Field
+
+FRAME = pd.DataFrame({"low": [1.0, 2, 3, 4], "a": [5.0, 6, 7, 9], "high": [3.0, 4, 5, 8], "g": list("xyxy")})
+
+
+class Middle(Field):
+    key, option, what = "labels", "middle", "middles"
+    columns, makes = ("low", "high"), ("mid",)
+
+    def settle(self, numeric, raw, places):
+        self.place = numeric.index("mid")
+
+    def attach(self, rows, cells, start):
+        rows.values[:, self.place] = cells.mean(axis=1)
+        return replace(rows, bounds=np.ascontiguousarray(cells))
+
+
+class Given(Field):
+    key, option, what, given = "labels", "given", "labels", np.arange(4)
+
+    def attach(self, rows, cells, start):
+        return replace(rows, labels=cells)
+
+
+@pytest.mark.parametrize("kind", ["frame", "chunks", "file", "dask"])
+@pytest.mark.parametrize(("columns", "names"), [(None, ("a", "g", "mid")), (["mid", "g", "a"],) * 2])
+def test_fields_are_split_off(kind, columns, names, tmp_path):
+    FRAME.to_csv(path := tmp_path / "rows.csv", index=False)
+    data = {"frame": FRAME, "chunks": [FRAME[:1], FRAME[1:]], "file": path, "dask": dd.from_pandas(FRAME, 2)}
+    with open_source(data[kind], columns=columns, categorical="g", fields=[Middle(), Given()]) as source:
+        rows = source.take(np.arange(4))
+    assert (source.names, source.levels) == (tuple(names), {1: ("x", "y")})
+    assert_array_equal(rows.values, FRAME.assign(mid=[2, 3, 4, 6])[[names[0], names[2]]])
+    assert_array_equal(rows.bounds, FRAME[["low", "high"]])
+    assert_array_equal(rows.codes[:, 0], [0, 1, 0, 1])
+    assert_array_equal(rows.labels, np.arange(4))
