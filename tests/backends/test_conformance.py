@@ -19,6 +19,7 @@ from gaussmix.fitting.rules.categories import Categories, WithCategories
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.fitting.rules.prior import Conjugate
+from gaussmix.fitting.rules.steady import Steadied, Steadying
 from gaussmix.fitting.rules.variational import VariationalBayes
 from gaussmix.sources.chunks import RereadSource
 from gaussmix.tables import RowBlock
@@ -50,6 +51,10 @@ def native(target):
 RULES = {
     "likelihood": lambda family: MaximumLikelihood(family, REGULARISER),
     "prior": lambda family: MaximumLikelihood(family, REGULARISER, prior(family.form)),
+    "steadied": lambda family: Steadied(
+        MaximumLikelihood(family, REGULARISER),
+        Steadying(np.full(D, 0.1), 6.0, 0.0, 3.0, prior(family.form).scale),
+    ),
     "variational": lambda family: VariationalBayes(family, REGULARISER, prior(family.form), 1.0, N),
 }
 FORMS = {"diagonal": "VVI", "tied": "EEE", "full": "VVV"}

@@ -194,9 +194,9 @@ def test_select_counts_the_probabilities(table, criterion):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "variational", **ASKED}, "Variational Bayes does not fit categorical"),
-        ({"prior": True, "columns": ["size", "kind"], **ASKED}, "prior acts on numeric columns"),
-        ({"fixed": {"weights": [0.5, 0.5]}, "columns": ["size", "kind"], **ASKED}, "cannot be held"),
+        ({"method": "variational", **ASKED}, "categorical does not go with method"),
+        ({"prior": True, "columns": ["size", "kind"], **ASKED}, "does not go with prior"),
+        ({"fixed": {"weights": [0.5, 0.5]}, "columns": ["size", "kind"], **ASKED}, "does not go with fixed"),
         ({"init": TRUTH, "categorical": "kind"}, "disagree on whether column 'size' is categorical"),
         ({"categorical": "x", "columns": ["x", "y"]}, "'x' has .* levels .* identifier"),
         ({"categorical": {"kind": ["a", "b"]}}, "not a dict"),

@@ -13,10 +13,10 @@ from gaussmix._types import Column, Ints, Seed
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.distributions import Mixture, checks
 from gaussmix.distributions.mixed.mixture import MixedMixture
-from gaussmix.errors import InputError
 from gaussmix.fitting.beginning import as_start, from_labels, matched_start, numbered_like_fixed
 from gaussmix.fitting.checkpoint import Checkpoint
 from gaussmix.fitting.choosing import best_run, steadied_from
+from gaussmix.fitting.combinations import refuse
 from gaussmix.fitting.conclusion import conclude
 from gaussmix.fitting.em.batch import Fitted, on_gaussian_scale
 from gaussmix.fitting.em.loop import State
@@ -32,7 +32,7 @@ from gaussmix.fitting.search.finalists import Start
 from gaussmix.fitting.search.soundness import CollapseCheck, Flaw
 from gaussmix.fitting.search.starts import Starts
 from gaussmix.fitting.settings import Settings, as_prior, components_wanted, held_values, with_values
-from gaussmix.fitting.transform_option import refuse_with_transform, transforms_for
+from gaussmix.fitting.transform_option import transforms_for
 from gaussmix.sources import Source, open_source
 from gaussmix.tables.reader import Places, asked_categories
 
@@ -130,15 +130,12 @@ def fit(
             raw.names = source.names or (model.names if model._d == d + len(source.levels) else None)
             start = on_gaussian_scale(model)
         own = model._transforms if isinstance(model, MixedMixture) else {}
-        if transforms := transforms_for(transform, raw, own):
-            # Each of these is on some scale, and it would not be the fit's.
-            refuse_with_transform(
-                checkpoint=checkpoint,
-                init=model is not None and not own,
-                fixed=set(values) - {"weights"},
-                prior=settings.prior
-                and (settings.prior.mean is not None or settings.prior.scale is not None),
-            )
+        transforms = transforms_for(transform, raw, own)
+        refuse(
+            raw.asked(transforms)
+            | {"checkpoint": checkpoint, "fixed": values, "fixed:means or covs": set(values) - {"weights"}}
+            | {"init:an untransformed model": model is not None and not own}
+        )
         if values:
             held, start = _holding(values, k, d, start)
             settings = replace(settings, fixed=held)
@@ -166,8 +163,6 @@ def _holding(
     values: Mapping[str, Any], k: int, d: int, start: Fitted | Ints | None
 ) -> tuple[Fixed, Fitted | Ints | None]:
     """The held values, and the start with them in place."""
-    if not d:
-        raise InputError("Values cannot be held in a fit of categorical columns alone.", "Leave out {fixed}.")
     if isinstance(start, MixedMixture):
         held, own = with_values(values, k, d, start.gaussians)
         return held, MixedMixture._of(own.weights, own, start.names, start._levels, start._probabilities)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,8 +13,8 @@ from gaussmix._types import Floats, Ints, Names
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
 from gaussmix.distributions.mixed.mixture import transformed
-from gaussmix.distributions.mixed.transforms import Power
-from gaussmix.errors import InputError, column_label, require_memory
+from gaussmix.distributions.mixed.transforms import Power, Transform
+from gaussmix.errors import column_label, require_memory
 from gaussmix.fitting.em.batch import Estimate, Fitted
 from gaussmix.fitting.em.loop import State, expect
 from gaussmix.fitting.em.rule import Rule
@@ -49,14 +50,19 @@ class Problem:
         # Where the numeric columns stand among all.
         self.numeric = numeric_positions(d + len(source.levels), source.levels)
         require_room(k, d, form)
-        if self.categories and settings.method == "variational":
-            raise InputError(
-                "Variational Bayes does not fit categorical columns.", "Leave out {method}, or {categorical}."
-            )
-        if not d and settings.prior:
-            raise InputError(
-                "A prior acts on numeric columns, and all of these are categorical.", "Leave out {prior}."
-            )
+
+    def asked(self, transforms: Mapping[int, Transform]) -> dict[str, object]:
+        """The options that ``fit`` and ``select`` share, as ``combinations`` names them."""
+        prior = self.settings.prior
+        return {
+            "method:variational": self.settings.method == "variational",
+            "prior": prior,
+            "prior:a mean or scale": prior and (prior.mean is not None or prior.scale is not None),
+            "categorical": self.categories,
+            "categorical:every column": not self.d,
+            "transform": transforms,
+            "transform:a power": any(isinstance(transform, Power) for transform in transforms.values()),
+        }
 
     def reweighted(self, source: Source) -> Problem:
         """The same rows under other weights. The floor and the prior stay as they are."""
@@ -107,8 +113,6 @@ class Problem:
         if settings.method == "variational" and prior is not None:
             from gaussmix.fitting.rules.variational import variational_rule
 
-            if settings.holds_values:
-                raise ValueError("fixed does not go with method='variational'. Leave one of them out.")
             return variational_rule(family, self._regulariser, prior, self.k, self.survey.total)
         plain = MaximumLikelihood(family, self._regulariser, prior, settings.fixed, least_weight)
         if steadying is None and (stand_ins := self.stand_ins(family)).any():

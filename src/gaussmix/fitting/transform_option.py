@@ -16,14 +16,6 @@ from gaussmix.sources.transformed import Extremes, TransformedSource
 from gaussmix.tables.columns import positions
 
 
-def refuse_with_transform(**options: object) -> None:
-    for name, given in options.items():
-        if given:
-            raise InputError(
-                f"A fit with transforms cannot take {name}.", f"Leave out {{{name}}}, or {{transform}}."
-            )
-
-
 def transforms_for(option: Any, raw: Problem, start: Mapping[int, Transform]) -> dict[int, Transform]:
     """By position among the numeric columns. ``start`` has an earlier model's, by position among all."""
     width = raw.d + len(raw.source.levels)
@@ -49,7 +41,6 @@ def transforms_for(option: Any, raw: Problem, start: Mapping[int, Transform]) ->
     transforms = {raw.numeric.index(j): transform for j, transform in sorted((start or wanted).items())}
     if not any(isinstance(transform, Power) for transform in transforms.values()):
         return transforms
-    refuse_with_transform(method=raw.settings.method != "em")
     # A cell outside its domain is refused here, before it could become the end of a span.
     TransformedSource(raw.source, transforms).log_jacobian  # noqa: B018
     ends, middle = raw.source.reduce(Extremes.of), raw.sample.scales.middle

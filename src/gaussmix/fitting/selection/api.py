@@ -11,6 +11,7 @@ from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.distributions import checks
 from gaussmix.distributions.display import aligned, counted
 from gaussmix.errors import printable
+from gaussmix.fitting.combinations import refuse
 from gaussmix.fitting.conclusion import conclude
 from gaussmix.fitting.diagnosis import selection_notes
 from gaussmix.fitting.exponents import Solved, solve_transformed
@@ -147,8 +148,9 @@ def select(
             return Solved(tournament.problem, best.name, best.ran, tournament.standings.table())
 
         raw = Problem(source, settings, most, form, rng)
+        refuse(raw.asked(transforms := transforms_for(transform, raw, {})))
         with blas_kept_aside(d):
-            solved = solve_transformed(raw, transforms_for(transform, raw, {}), solve, search=True)
+            solved = solve_transformed(raw, transforms, solve, search=True)
             problem, name, ran, table = solved
             order, check = ran.state.estimate.order(), problem.collapse_check(solved.family)
             fit = conclude(problem, name, ran, order, check, selection_notes(problem, len(order), sizes))
