@@ -125,8 +125,7 @@ def with_fields(raw: Source, fields: Sequence[Field], wanted: Any = None) -> Sou
             found = f"The columns read are {listing(read)}." if raw.names else "These columns have no names."
             raise InputError(
                 f"There is no {'' if field.holds_labels else 'numeric '}column {listing(absent)} for the "
-                f"{field.what}. "
-                + (f"The columns read are {listing(read)}." if raw.names else "These columns have no names."),
+                f"{field.what}. {found}",
                 f"Correct {{{field.option}}}.",
             )
         if not field.holds_labels and (text := [c for c in field.columns if read.index(c) in raw.levels]):
