@@ -45,7 +45,7 @@ class Numbering:
                 self._meanings[j], counts = self._meant(list(tally.counts)), Counter[Level]()
                 for level, count in zip(self._meanings[j], tally.counts.values(), strict=True):
                     counts += Counter({} if level is None else {level: count})
-                levels[place] = Tally(tally.label, counts).levels()
+                levels[place] = Tally(tally.label, counts, tally.gaps).levels()
         return levels
 
     def _meant(self, spellings: list[Any]) -> list[Any]:

@@ -34,6 +34,8 @@ from gaussmix.fitting.search.starts import Starts
 from gaussmix.fitting.settings import Settings, as_prior, components_wanted, held_values, with_values
 from gaussmix.fitting.transform_option import transforms_for
 from gaussmix.sources import Source, open_source
+from gaussmix.sources.labels import sizes_for_labels
+from gaussmix.sources.options import row_fields
 from gaussmix.tables.reader import Places, asked_categories
 
 if TYPE_CHECKING:
@@ -64,14 +66,15 @@ def fit(
     choose: str = "steady",
     categorical: Column | Iterable[Column] | bool | None = None,
     transform: str | tuple[float | None, float | None] | Mapping[Column, Any] | None = None,
+    labels: ArrayLike | str | None = None,
 ) -> Fit:
     """Fit a mixture of k Gaussians, searching for the optimum that best shows the groups.
 
     Args:
         data: n rows of d columns: an array, a frame, a path or glob, a re-iterable of chunks, or a Dask
             collection. A flat vector is one column. NaN, None, nulls and masked cells are gaps.
-        k: The number of components. None means ``init``'s, or else 1. They come in descending weight,
-            unless ``init`` or ``fixed`` gave an order.
+        k: The number of components. None means ``init``'s, or one for each label, or else 1. They come in
+            descending weight, unless ``init``, ``fixed`` or ``labels`` gave an order.
         covariance: "full", "tied", "diag", "spherical", or a three-letter family such as "VEV".
         columns: The columns to fit, by name or position. None means all.
         sample_weight: (n,) frequencies, or the name of their column. 2 means the row twice.
@@ -97,6 +100,8 @@ def fit(
             smoothing of its probabilities.
         transform: "log", "box-cox", "yeo-johnson" or bounds ``(low, high)`` for every numeric column, or a dict of
             them by column. The model is then a :class:`MixedMixture`, and answers in the data's own units.
+        labels: The rows' known classes: a column's name, or (n,) values, with gaps where unknown. The first
+            components are the sorted labels, which ``Fit.classes`` lists. A larger k finds new groups.
 
     >>> import gaussmix as gx
     >>> rows = gx.Mixture([0.7, 0.3], [0, 10], [1, 4]).sample(10_000, seed=0)
@@ -110,6 +115,7 @@ def fit(
     fixed = list(fixed) if isinstance(fixed, Iterator) else fixed
     start, rng = as_start(init), checks.generator(seed)
     model = start if isinstance(start, Fitted) else None
+    implied = k is None and start is None and fixed is None
     k = components_wanted(_implied_k(start, held_values(fixed, model)) if k is None else k)
     opened = open_source(
         data,
@@ -118,8 +124,10 @@ def fit(
         **_columns_of(model, asked_categories(categorical), columns),
         device=device,
         threads=threads,
+        fields=row_fields(labels=labels),
     )
     with reporting(progress) as report, opened as source:
+        (k,) = sizes_for_labels(source, [k], implied=implied)
         n, d = source.survey.n_rows, len(source.survey.mean)
         if k > n:
             raise ValueError(f"k is {k:,}, but there are only {n:,} rows to fit. Ask for fewer components.")
@@ -210,7 +218,7 @@ def _collapse_check(problem: Problem, family: Family, init: Fitted | Ints | None
 def _concluded(solved: Solved, init: Fitted | Ints | None) -> Fit:
     (problem, name, ran, _), family = solved, solved.family
     estimate, settings, check = ran.state.estimate, problem.settings, _collapse_check(problem, family, init)
-    order = np.arange(problem.k) if init is not None or settings.holds_values else estimate.order()
+    order = np.arange(problem.k) if init is not None or settings.holds_values else problem.order(estimate)
     if isinstance(init, Fitted) and not settings.max_iter and not family.holds(estimate.covs, estimate.form):
         name = "full"  # The start comes back as it is, and must be charged for its own parameters.
     return conclude(problem, name, ran._replace(from_init=init is not None), order, check)

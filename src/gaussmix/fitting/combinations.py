@@ -14,6 +14,7 @@ REFUSED = {
         "prior:a mean or scale",
     ],
     "transform:a power": ["method:variational"],
+    "labels": ["checkpoint", "method:variational"],
     "categorical:every column": ["prior", "fixed"],
 }
 

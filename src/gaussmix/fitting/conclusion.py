@@ -14,6 +14,9 @@ from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.search.soundness import CollapseCheck
+from gaussmix.sources.labels import classes_of
+from gaussmix.tables.columns import listing
+from gaussmix.tables.levels import Level
 
 _REMEDY = "Try fewer components, a simpler {covariance}, or {prior}."
 
@@ -29,6 +32,7 @@ def conclude(
     if not ran.converged and settings.max_iter:
         remedies = "Raise {max_iter}.", "Or go on from here, with {init}fit.model."
         warn(Note(f"EM had not converged after {len(ran.history) - 1} steps.", *remedies), ConvergenceWarning)
+    classes = classes_of(problem.source)
     return Fit(
         model=problem.model(family, ran.state.estimate, order),
         covariance=name,
@@ -41,6 +45,7 @@ def conclude(
         history=np.array(ran.history),
         notes=(
             *problem.source.notes,
+            *_classes(classes, len(order)),
             *_flat_columns(problem, family, ran),
             *_soundness(problem, ran, order, check),
             *(
@@ -56,7 +61,15 @@ def conclude(
         _settings=settings,
         _steadying=ran.start.steadying,
         _searched=ran.searched,
+        classes=classes,
+        _fields=tuple((field.option, field.asked) for field in problem.source.fields.values()),
     )
+
+
+def _classes(classes: tuple[Level, ...], k: int) -> Iterator[Note]:
+    if classes:
+        rest = " The rest are groups that have no label." * (k > len(classes))
+        yield Note(f"From component 0 on, the labels are {listing(classes)}.{rest}", code="classes")
 
 
 def _flat_columns(problem: Problem, family: Family, ran: Run) -> Iterator[Note]:

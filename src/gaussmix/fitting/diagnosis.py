@@ -12,6 +12,7 @@ from gaussmix.covariance import Form
 from gaussmix.errors import Note
 from gaussmix.fitting.em.loop import State, expect
 from gaussmix.fitting.problem import Problem
+from gaussmix.sources.labels import classes_of
 
 # A row distorts a component if it alone gives this share of the variance in some direction, and Gaussian
 # data would hold such a row only once in e^7, or a thousand, tables.
@@ -56,7 +57,7 @@ def selection_notes(problem: Problem, k: int, sizes: list[int]) -> Iterator[Note
             "Fix k from what you know, or use fewer columns.",
             code="few_rows",
         )
-    elif len(sizes) > 1 and (k == sizes[-1] or k == sizes[0] > 1):
+    elif len(sizes) > 1 and (k == sizes[-1] or k == sizes[0] > max(1, len(classes_of(problem.source)))):
         end, way = ("largest", "higher") if k == sizes[-1] else ("smallest", "lower")
         yield Note(
             f"k = {k} is the {end} that was tried, and a {way} k may be better.", "Widen {k}.", code="range"

@@ -30,6 +30,7 @@ from gaussmix.fitting.search.soundness import CollapseCheck
 from gaussmix.fitting.search.starts import Starts
 from gaussmix.fitting.settings import Settings
 from gaussmix.sources.base import Source
+from gaussmix.sources.labels import classes_of
 from gaussmix.tables.levels import numeric_positions
 
 # The loop and its leaps hold about this many copies of each covariance.
@@ -62,7 +63,7 @@ class Problem:
             "categorical:every column": not self.d,
             "transform": transforms,
             "transform:a power": any(isinstance(transform, Power) for transform in transforms.values()),
-        }
+        } | {field.option: True for field in self.source.fields.values()}
 
     def reweighted(self, source: Source) -> Problem:
         """The same rows under other weights. The floor and the prior stay as they are."""
@@ -94,6 +95,11 @@ class Problem:
     def n_parameters(self, family: Family, k: int) -> int:
         exponents = sum(isinstance(transform, Power) for transform in self.source.transforms.values())
         return self.rule(family).n_parameters(k, self.d) + exponents
+
+    def order(self, estimate: Estimate) -> Ints:
+        """A batch of one's components as the caller sees them: the labels' in their order, and then by weight."""
+        order, labelled = estimate.order(), len(classes_of(self.source))
+        return np.concatenate([np.arange(labelled), order[order >= labelled]])
 
     def model(self, family: Family, estimate: Estimate, order: Ints | slice) -> Fitted:
         """What the caller gets for a batch of one."""

@@ -37,6 +37,7 @@ class Fit:
         history: (n_iter + 1,). Its objective at the start and after each step: the log-likelihood, plus
             the log prior if there is one, or the steadied objective, or the variational bound.
         notes: What was assumed, left out or found wanting, a sentence each.
+        classes: The sorted ``labels``, if any were given. Component j is the j-th.
 
     >>> import gaussmix as gx
     >>> fit = gx.fit([1.0, 2.0, 3.0, 6.0])
@@ -60,6 +61,9 @@ class Fit:
     _settings: Settings
     _steadying: Steadying | None = None
     _searched: tuple[int, int] = (0, 0)
+    classes: tuple[Any, ...] = ()
+    # Each option that gave the rows a field, with its value if that named columns.
+    _fields: tuple[tuple[str, Any], ...] = ()
 
     def __post_init__(self) -> None:
         self.history.flags.writeable = False
@@ -91,6 +95,7 @@ class Fit:
     def _record(self) -> dict[str, Any]:
         """All but the model and the history, as plain values that JSON can hold."""
         names = "k covariance n_rows n_missing loglik bic aic icl n_parameters n_iter converged".split()  # noqa: SIM905
+        names += ["classes"] * bool(self.classes)
         return {name: getattr(self, name) for name in names} | {"notes": list(self.notes)}
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -11,13 +11,18 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from gaussmix._types import Floats, Mask
 from gaussmix.backends import choose
+from gaussmix.distributions.mixture import as_mixture
 from gaussmix.errors import column_label
+from gaussmix.fitting.api import fit
 from gaussmix.fitting.inference import supervised
+from gaussmix.fitting.selection.api import select
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, required
 from gaussmix.sklearn.searching import SearchingEstimator
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import log_weights
 from gaussmix.tables import RowBlock
+from gaussmix.tables.arrays import as_cells
+from gaussmix.tables.levels import plain
 
 
 @dataclass(eq=False, repr=False)
@@ -32,6 +37,8 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
         effort: How hard to search for the best optimum, as in :func:`gaussmix.fit`.
         random_state: An integer, a RandomState, a Generator or None.
         choose: "steady" or "likelihood": which optimum to take, as in :func:`gaussmix.fit`.
+        unlabelled: Whether None, NaN and −1 in y mark rows of unknown class, which then help to fit the classes.
+            Each class is one component of a single mixture, so a family such as "tied" holds across them.
         learn: Whether to use :func:`gaussmix.learn` in place of the mixtures. A frame may then hold text and dates.
 
     Attributes:
@@ -47,7 +54,8 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = SearchingEstimator._parameter_constraints | {
-        "shrinkage": [NOT_NEGATIVE]
+        "shrinkage": [NOT_NEGATIVE],
+        "unlabelled": ["boolean"],
     }
 
     n_components: Any = None
@@ -58,12 +66,15 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
     random_state: RandomSeed = 0
     choose: str = "steady"
     learn: bool = False
+    unlabelled: bool = False
 
     @fitting
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to (n, d) rows and their (n,) classes."""
         self._forget()
         rows = (self._table if self.learn else self._read)(X, reset=True)
+        if self.unlabelled:
+            return self._fit_partly_labelled(rows, required(y, self), sample_weight)
         labels = column_or_1d(
             check_array(required(y, self), dtype=None, ensure_2d=False, input_name="y"), warn=True
         )
@@ -79,6 +90,34 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
             self._conditional = self._learn_targets(rows, codes[:, None], weights, "categorical")
         else:
             self._fit_classes(RowBlock(rows, weights), members)
+        return self
+
+    def _fit_partly_labelled(self, values: Any, y: Any, sample_weight: Any) -> Self:
+        if self.learn or self.n_components not in (None, 1):
+            raise ValueError("unlabelled fits one component a class. Leave out learn and n_components.")
+        given = column_or_1d(as_cells(y, "y"), warn=True)
+        check_consistent_length(values, given)
+        rows = RowBlock(values, frequencies(sample_weight, len(values)))
+        known = rows.used & np.array([plain(label) not in (None, -1) for label in given.tolist()])
+        if not known.any():
+            raise ValueError("No row has a class. Label at least one row of each.")
+        check_classification_targets(labels := np.array(given[known].tolist()))
+        codes = np.full(len(rows), np.nan)
+        self.classes_, codes[known] = np.unique(labels, return_inverse=True)
+        source, k = ArraySource(rows, self._names), len(self.classes_)
+        self._varying = supervised.varying(source.survey)
+        options: dict[str, Any] = {
+            "labels": codes,
+            "seed": self._generator(),
+            "effort": self.effort,
+            "choose": self.choose,
+        }
+        # The labelled rows may be too few to show the spread within classes, so a first fit finds it.
+        first = fit(source, k, covariance="diag", **options).model.predict(values)
+        surveys = [choose().survey(rows[np.where(known, codes, first) == j]) for j in range(k)]
+        prior = supervised.within_class_prior(source.survey, surveys, self.shrinkage)
+        model: Any = select(source, k, covariance=self.covariance_type, prior=prior, **options).best.model
+        self.class_prior_, self.models_ = model.weights, [as_mixture(part) for part in model]
         return self
 
     def _fit_classes(self, rows: RowBlock, members: list[Mask]) -> None:

@@ -58,6 +58,7 @@ class Field(ABC):
         option: The argument that asks for it.
         what: Its name in a message, such as "measurement errors".
         columns: The data's columns that hold it. They are left out of the model.
+        asked: The option's value, if that only names columns and can so be kept with a fit.
         given: Without ``columns``, an array whose first axis is the rows.
         makes: Columns of the model that it fills, and that the data need not have.
         holds_labels: Whether its columns are read as categories.
@@ -67,6 +68,7 @@ class Field(ABC):
     option: str
     what: str
     columns: Sequence[str] = ()
+    asked: Any = None
     given: Any = None
     makes: Sequence[str] = ()
     holds_labels = False

@@ -69,15 +69,16 @@ class Labels(Field):
             text = "The label -1 is taken as a class of its own. If it means unknown, make those labels gaps."
             warn(Note(text, code="minus_one"), InputWarning)
 
-    def sizes(self, sizes: list[int]) -> list[int]:
-        """Those of these ascending numbers of components that leave one for each class."""
-        if sizes[-1] < (least := len(self.classes)):
-            raise InputError(
-                f"There are {least:,} distinct labels, and each needs a component, but k is {sizes[-1]:,}.",
-                "Set {k} or more.",
-                k=least,
-            )
-        return [k for k in sizes if k >= least]
+
+def sizes_for_labels(source: Source, sizes: list[int], *, implied: bool) -> list[int]:
+    """Those of these ascending k that have a component for each class. If ``implied``, they give way."""
+    if sizes[-1] < (least := len(classes_of(source))) and not implied:
+        raise InputError(
+            f"There are {least:,} distinct labels, and each needs a component, but k is {sizes[-1]:,}.",
+            "Set {k} or more.",
+            k=least,
+        )
+    return [k for k in sizes if k >= least] or [least]
 
 
 def classes_of(source: Source) -> tuple[Level, ...]:

@@ -119,6 +119,7 @@ class Tally:
 
     label: str
     counts: Counter[Level]
+    gaps: int = 0
 
     def __post_init__(self) -> None:
         if len(self.counts) > MOST_LEVELS:
@@ -128,22 +129,24 @@ class Tally:
     def of(cells: Cells, label: str, weights: Floats | None = None) -> Tally:
         counts, tally = (
             cells.counts(None if weights is None else np.maximum(weights, 1)),
-            Tally(label, Counter()),
+            Tally(label, Counter(), int(np.count_nonzero(cells.places < 0))),
         )
         for j in np.flatnonzero(counts):
             if (level := plain(cells.values[j])) is not None:
                 tally.counts[level] += counts[j]
                 tally.__post_init__()
+            else:
+                tally.gaps += int(counts[j])
         return tally
 
     def __add__(self, later: Tally) -> Tally:
-        return Tally(self.label, self.counts + later.counts)
+        return Tally(self.label, self.counts + later.counts, self.gaps + later.gaps)
 
     def levels(self) -> tuple[Level, ...]:
         """Sorted, numbers before text, so that the order and the cutting of the rows do not matter."""
         if not self.counts:
             raise ValueError(f"Every cell of {self.label} is missing. Leave that column out.")
-        if len(self.counts) > max(_FEW_LEVELS, (rows := self.counts.total()) / 2):
+        if len(self.counts) > max(_FEW_LEVELS, (rows := self.counts.total() + self.gaps) / 2):
             raise self._refusal(f"{len(self.counts):,} levels in {rows:,.0f} rows")
         return tuple(sorted(self.counts, key=lambda level: (isinstance(level, str), level)))
 

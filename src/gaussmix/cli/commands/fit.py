@@ -100,6 +100,9 @@ def _transforms(values: tuple[str, ...], names: list[str], fitted: list[str]) ->
     metavar="[A=]NAME",
     help="log, box-cox, yeo-johnson, or bounds such as 0..1: for column A, or for all. May be repeated.",
 )
+@click.option(
+    "--labels", metavar="A", help="The column of known classes, empty where unknown. Each gets a component."
+)
 @click.option("--max-iter", type=click.IntRange(0), metavar="N", help="The most EM steps. [default: 1000]")
 @click.option(
     "--tol",
@@ -159,7 +162,8 @@ def fit(
     settings = {name: value for name in _SETTINGS if (value := rest.pop(name)) is not None}
     settings["progress"] = sys.stderr.isatty()
     backend = backend_for(None, rest["categorical"], device, settings.get("threads"))
-    source, settings["transform"] = _open(files, backend, k[0] if k else 1, families, **rest)
+    source, of_columns = _open(files, backend, k[0] if k else 1, families, **rest)
+    settings |= of_columns
     with source:
         say_notes(source.notes)
         selection = None
@@ -191,25 +195,40 @@ def _open(
     weight_column: str | None,
     categorical: tuple[str, ...],
     transform: tuple[str, ...],
+    labels: str | None,
     **dialect: Any,
 ) -> tuple[Source, Any]:
-    """The rows, and the transforms as the library takes them."""
+    """The rows, and the options that name columns, as the library takes them."""
     from gaussmix.files import Choice, Dialect, open_table
     from gaussmix.fitting.problem import require_room
     from gaussmix.fitting.rules.families import Family
+    from gaussmix.sources.fields import widened
     from gaussmix.sources.files import as_source
+    from gaussmix.sources.options import row_fields
+    from gaussmix.tables import positions
 
     table = open_table(files, Dialect(**dialect))
     try:
         names = table.names()
-        choice = Choice(
-            table,
-            options.listed_columns(columns, names) or None,
-            options.listed_columns(exclude, names),
-            options.listed_columns([weight_column], names)[0] if weight_column else None,
+
+        def named(*values: str) -> list[str]:
+            return [names[j] for j in positions(options.listed_columns(values, names), names, len(names))]
+
+        fields = row_fields(labels=labels and named(labels)[0])
+        wanted, _, categories = widened(
+            fields,
+            (named(*columns) if fields else options.listed_columns(columns, names)) or None,
+            None,
             (categorical == ("auto",) and "auto" not in names)
             or options.listed_columns(categorical, names)
             or None,
+        )
+        choice = Choice(
+            table,
+            wanted,
+            options.listed_columns(exclude, names),
+            options.listed_columns([weight_column], names)[0] if weight_column else None,
+            categories,
         )
         # What cannot be fitted is refused before a long file is read.
         d = max(sum(not choice.is_categorical(j) for j in choice.columns()), 1)
@@ -217,7 +236,8 @@ def _open(
             require_room(least_k, d, Family.named(name, d).form)
         transforms = _transforms(transform, names, [names[j] for j in choice.columns()])
         with counting_rows("reading", table.n_rows) as on_rows:
-            return as_source(table, choice, backend, on_rows), transforms
+            source = as_source(table, choice, backend, on_rows)
+        return source, {"transform": transforms} | {field.option: field for field in fields}
     except BaseException:
         table.close()
         raise

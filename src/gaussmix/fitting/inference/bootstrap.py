@@ -22,6 +22,7 @@ from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.search.finalists import Start
 from gaussmix.sources import Source, open_source
 from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.options import row_fields
 from gaussmix.sources.transformed import TransformedSource
 from gaussmix.tables import Levels
 from gaussmix.tables.levels import numeric_positions
@@ -94,8 +95,13 @@ def _refits(
     levels, own = (model._levels, model._transforms) if isinstance(model, MixedMixture) else ({}, {})
     numeric = numeric_positions(model._d, levels)
     transforms = {numeric.index(j): transform for j, transform in own.items()}
+    if lost := [option for option, asked in fit._fields if asked is None]:
+        raise ValueError(
+            f"The refits need {lost[0]}, and a fit keeps no array. Fit a table, with {lost[0]} naming its columns."
+        )
+    fields = row_fields(**dict(fit._fields))
     with open_source(
-        data, sample_weight=sample_weight, names=model.names, categorical=Places(levels)
+        data, sample_weight=sample_weight, names=model.names, categorical=Places(levels), fields=fields
     ) as source:
         survey = source.survey
         width = len(survey.mean) + len(source.levels)
@@ -118,6 +124,7 @@ def _refits(
     # A hundredth of a nat is far below what the resamples differ by.
     settings = replace(fit._settings, max_iter=max(fit._settings.max_iter, 1000), tol=1e-3 / survey.total)
     held = ArraySource(rows, model.names, backend, source.levels)
+    held.fields = source.fields
 
     def scaled(source: Source) -> Source:
         return TransformedSource(source, transforms) if transforms else source
@@ -136,7 +143,7 @@ def _refits(
         refit = problem.model(family, ran.state.estimate, slice(None))
         yield (
             refit
-            if settings.holds_values
+            if settings.holds_values or fit.classes
             else problem.model(family, ran.state.estimate, matching(model, refit))
         )
 

@@ -12,6 +12,7 @@ from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.em.stopping import RemainingGain
 from gaussmix.fitting.progress import Report
 from gaussmix.fitting.search import tuning
+from gaussmix.fitting.search.labelled import agreeing
 from gaussmix.fitting.search.moves import Moves
 from gaussmix.fitting.search.soundness import CollapseCheck, Flaw
 from gaussmix.fitting.search.starts import Starts
@@ -57,6 +58,8 @@ class Search:
     def race(self, partitions: list[Ints], sizes: Ints, rounds: list[Round]) -> Ranking:
         """Run partitions of the sample as one batch."""
         self.runs += len(partitions)
+        if (known := self.source.rows.labels) is not None:
+            partitions = [agreeing(own, known, k) for own, k in zip(partitions, sizes.tolist(), strict=True)]
         moments = partition_moments(self.source, np.stack(partitions), int(sizes.max()), self.rule.form)
         if indicators := self.starts.sample.indicators:
             moments = indicators.softened(moments)

@@ -20,8 +20,9 @@ from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.indicators import Indicators
 from gaussmix.fitting.search.scales import Scales
 from gaussmix.sources.base import Source
+from gaussmix.sources.labels import labelled_positions
 from gaussmix.sources.memory import ArraySource
-from gaussmix.stats import Components, Scores, Survey
+from gaussmix.stats import LABELS, Components, Scores, Survey
 from gaussmix.tables import RowBlock
 
 
@@ -53,6 +54,8 @@ class Sample:
         else:
             edges = np.arange(size + 1) * survey.length // size
             positions = rng.integers(edges[:-1], edges[1:])
+            if LABELS in whole.fields:
+                positions = np.union1d(positions, labelled_positions(whole, tuning.LABELLED_ROWS))
         drawn = whole.take(positions)
         drawn, self.positions = drawn[used := drawn.used], positions[used]
         self.rows: Floats = np.ascontiguousarray(drawn.values, np.float64)
@@ -67,6 +70,7 @@ class Sample:
             choose(threads=backend.threads),
             whole.levels,
         )
+        self.source.fields = whole.fields
         self._overall: dict[bool, Estimate] = {}
 
     @property
@@ -77,7 +81,7 @@ class Sample:
     @cached_property
     def numbers(self) -> ArraySource:
         """The sample's numeric columns alone."""
-        if not self.whole.levels:
+        if not self.whole.levels and not self.whole.fields:
             return self.source
         return ArraySource(RowBlock(self.rows, self.weights), None, self.source.backend)
 

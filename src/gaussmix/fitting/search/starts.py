@@ -13,6 +13,7 @@ from gaussmix.fitting.em.batch import of_components
 from gaussmix.fitting.em.loop import partition_moments
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.kmeans import plus_plus
+from gaussmix.fitting.search.labelled import around_labels
 from gaussmix.fitting.search.sample import Sample
 from gaussmix.stats import LEVELS, Moments
 
@@ -55,6 +56,11 @@ class Starts:
         return cast(Floats, np.sqrt(np.arange(len(self.raw)) + 2.0))
 
     def _kinds(self, k: int) -> Iterator[Ints]:
+        if (known := self.sample.source.rows.labels) is not None:
+            yield around_labels(self.standardised, known, k, self.rng)
+            # The unlabelled rows then say nothing in the first step.
+            yield np.where(known < 0, self.rng.integers(k, size=len(known), dtype=np.int32), known)
+            yield around_labels(self.whitened, known, k, self.rng)
         yield self._kmeans_of_all(self.standardised, k)
         if self.most <= tuning.MOST_MERGED:
             yield self._merged[k]

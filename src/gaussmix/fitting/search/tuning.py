@@ -13,6 +13,8 @@ class Round(NamedTuple):
 
 # The sample: enough to place a component of 1%, and to give each component's covariance its rows.
 SAMPLE_ROWS = 8000
+# Labels may be too rare to be drawn, so the sample also takes this many of each class.
+LABELLED_ROWS = 30
 ROWS_PER_FULL_COLUMN, ROWS_PER_COMPONENT, ROWS_PER_COLUMN, MOST_COUNTED_COLUMNS = 6, 40, 10, 1000
 # A second sample ranks the finalists, if it is far from both the first and all the rows, and stays in cache.
 LARGER_SHARE, LARGER_CELLS, LARGER_AT_LEAST = 1 / 8, 2**20, 2.5

@@ -25,9 +25,13 @@ from gaussmix.fitting.selection.validation import cross_validate
 from gaussmix.fitting.settings import Settings, as_prior, components_wanted
 from gaussmix.fitting.transform_option import transforms_for
 from gaussmix.sources import Source, open_source
+from gaussmix.sources.labels import sizes_for_labels
+from gaussmix.sources.options import row_fields
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+_USUAL_SIZES = range(1, 10)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,7 +72,7 @@ class Selection:
 
 def select(
     data: Any,
-    k: int | Iterable[int] = range(1, 10),
+    k: int | Iterable[int] = _USUAL_SIZES,
     *,
     covariance: str | Iterable[str] = "all",
     criterion: str = "bic",
@@ -87,6 +91,7 @@ def select(
     choose: str = "steady",
     categorical: Column | Iterable[Column] | bool | None = None,
     transform: str | tuple[float | None, float | None] | Mapping[Column, Any] | None = None,
+    labels: ArrayLike | str | None = None,
 ) -> Selection:
     """Fit every pair of k and covariance family, and choose the best that has no collapsed component.
 
@@ -94,7 +99,7 @@ def select(
     are those of :func:`fit`.
 
     Args:
-        k: The numbers of components to try.
+        k: The numbers of components to try. With ``labels``, those below the number of classes are left out.
         covariance: A family's name, several, or "all" 14. One column has two: "E" (equal) and "V" (variable).
         criterion: "bic", "icl" (which prefers distinct clusters), "aic" (which prefers a close density), or
             "cv", which is −2 × the log-likelihood of held-out rows.
@@ -127,8 +132,10 @@ def select(
         categorical=categorical,
         device=device,
         threads=threads,
+        fields=row_fields(labels=labels),
     )
     with reporting(progress) as report, opened as source:
+        sizes = sizes_for_labels(source, sizes, implied=k is _USUAL_SIZES)
         n, d = source.survey.n_rows, len(source.survey.mean)
         if sizes[0] > n:
             raise ValueError(
@@ -152,7 +159,7 @@ def select(
         with blas_kept_aside(d):
             solved = solve_transformed(raw, transforms, solve, search=True)
             problem, name, ran, table = solved
-            order, check = ran.state.estimate.order(), problem.collapse_check(solved.family)
+            order, check = problem.order(ran.state.estimate), problem.collapse_check(solved.family)
             fit = conclude(problem, name, ran, order, check, selection_notes(problem, len(order), sizes))
     # The winner's exponents have been fitted since the table was drawn up.
     table[0] |= {
