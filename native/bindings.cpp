@@ -28,7 +28,8 @@ using Maybe = std::optional<T>;
 using Codes = Dense<const int32_t>;
 // The fields of gaussmix.tables.RowBlock.
 using Block = std::tuple<RowArray, Maybe<In>, Maybe<Codes>, Maybe<Codes>, Maybe<In>, Maybe<In>>;
-using Models = std::tuple<In, In, In, int, Maybe<In>>;  // log weights, means, factors, form and levels
+// Log weights, means, factors, form, levels, degrees of freedom and noise.
+using Models = std::tuple<In, In, In, int, Maybe<In>, Maybe<In>, Maybe<In>>;
 
 void require(bool holds, const char* message) {
   if (!holds) throw nb::value_error(message);
@@ -87,7 +88,7 @@ size_t stack_size(const Model& model) {
 }
 
 std::vector<Model> models_of(const Rows& rows, const Models& arrays) {
-  const auto& [log_weights, means, factors, code, levels] = arrays;
+  const auto& [log_weights, means, factors, code, levels, dofs, noise] = arrays;
   require(log_weights.ndim() == 2 && log_weights.shape(1) > 0, "Components come in batches.");
   const size_t m = log_weights.shape(0), k = log_weights.shape(1), d = rows.d;
   require(code >= 0 && code <= int(Form::full), "There is no such form.");
@@ -95,6 +96,8 @@ std::vector<Model> models_of(const Rows& rows, const Models& arrays) {
   require(bool(levels) == (rows.n_categories > 0), "Codes and levels come together.");
   const size_t n_levels = levels && m ? levels->size() / (m * k) : 0;
   require(!m || codes_below(rows, n_levels), "A code passed to the kernel is out of range.");
+  require(!dofs || std::none_of(dofs->data(), dofs->data() + dofs->size(), [](double x) { return x <= 0; }),
+          "Degrees of freedom are positive.");
   std::vector<Model> models(m, Model{k, d, Form(code), nullptr, nullptr, nullptr, nullptr, nullptr});
   for (size_t i = 0; i < m; ++i) {
     models[i].log_weights = log_weights.data() + i * k;
@@ -102,6 +105,8 @@ std::vector<Model> models_of(const Rows& rows, const Models& arrays) {
     models[i].factors = sized(factors, m * stack_size(models[i])) + i * stack_size(models[i]);
     if (levels) models[i].levels = sized(levels, m * k * n_levels) + i * k * n_levels;
     models[i].n_levels = n_levels;
+    if (dofs) models[i].dofs = sized(dofs, m * k) + i * k;
+    if (noise) models[i].noise = sized(noise, m * (d + 1)) + i * (d + 1);
   }
   return models;
 }
@@ -159,7 +164,7 @@ struct Engine {
 
   void accumulate(Block block, Models arrays, Maybe<In> centres, Maybe<Dense<const int32_t>> labels,
                   bool single, Out counts, Out first, Out scatter, Out loglik, Out log_certainty,
-                  Maybe<Out> levels) const {
+                  Maybe<Out> levels, Maybe<Out> tails, Maybe<Out> noise) const {
     const Rows rows = view(block);
     auto models = models_of(rows, arrays);
     const size_t m = models.size(), k = std::get<0>(arrays).shape(1), d = rows.d;
@@ -173,6 +178,11 @@ struct Engine {
                 sized(scatter, m * stack_size(models[i])) + i * stack_size(models[i]), sized(loglik, m) + i,
                 sized(log_certainty, m) + i};
       if (levels) out[i].levels = sized(levels, m * k * models[i].n_levels) + i * k * models[i].n_levels;
+      require(bool(tails) == bool(models[i].dofs) && bool(noise) == bool(models[i].noise) &&
+                  !((tails || noise) && (labels || single)),
+              "Tails and noise come with their sums, and with neither labels nor float32 lanes.");
+      if (tails) out[i].tails = sized(tails, m * k * 4) + i * k * 4;
+      if (noise) out[i].noise = sized(noise, m) + i;
     }
     run([&](Job& job) { gaussmix::accumulate(job, rows, models, single && rows.single, out); });
   }
@@ -260,7 +270,8 @@ NB_MODULE(_native, module) {
   const auto maybe_out = nb::arg().noconvert().none();
   nb::class_<Engine>(module, "Engine")
       .def(nb::init<const std::string&, size_t>())
-      .def("accumulate", &Engine::accumulate, in, in, maybe, maybe, in, out, out, out, out, out, maybe_out)
+      .def("accumulate", &Engine::accumulate, in, in, maybe, maybe, in, out, out, out, out, out, maybe_out,
+           maybe_out, maybe_out)
       .def("evaluate", &Engine::evaluate, in, in, out, maybe_out, maybe_out, maybe_out, maybe_out, maybe_out)
       .def("survey", &Engine::survey, in, maybe, out)
       .def("factorize", &Engine::factorize, out, maybe, out, out)

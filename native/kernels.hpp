@@ -38,6 +38,8 @@ struct Model {
   const int32_t* labels;           // null for responsibilities
   const double* levels = nullptr;  // k × n_levels log probabilities; null without categories
   size_t n_levels = 0;
+  const double* dofs = nullptr;   // k degrees of freedom; null for Gaussians
+  const double* noise = nullptr;  // the uniform component's log odds and d log widths, or null
 };
 
 // Ways of going about a pass. The slower ones are taken only once the faster have proved unfit.
@@ -51,6 +53,7 @@ struct Route {
 struct Stats {
   double *counts, *first, *scatter, *loglik, *log_certainty;
   double* levels = nullptr;
+  double *tails = nullptr, *noise = nullptr;
 };
 
 // gaussmix.stats.Scores, with null for what is not wanted.

@@ -97,6 +97,12 @@ class Gaps {
     }
   }
 
+  // Calls body(row, its gaps' columns, their number) for each row that has any.
+  template <class Body>
+  INLINE void each_listed(Body body) const {
+    for (size_t i = 0; i < n_rows; ++i) body(listed[i].row, columns + listed[i].first_cell, listed[i].m);
+  }
+
   // Calls body(row) for each row that is all gaps.
   template <class Body>
   INLINE void each_empty_row(Body body) const {

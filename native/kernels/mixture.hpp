@@ -20,12 +20,13 @@ class Pass {
         tile(arena, d),
         top(arena.take<Column<T>>(1)),
         sum(arena.take<Column<T>>(1)),
-        shares(arena.take<Column<T>>(k)),
+        shares(arena.take<Column<T>>(k + bool(p.model.noise))),
         work(arena.take<Column<T>>(d + kScatterWidth)),
         few(arena.take<Column<T>>(d + 1)),
         kept(arena.take<Vec<T>>(d * kGroup)),
         members(arena.take<uint16_t>(p.tile)),
-        gaps(arena, p.tables, p.gaps ? p.tile : 0) {}
+        gaps(arena, p.tables, p.gaps ? p.tile : 0),
+        tails(arena, p.tails) {}
 
   bool accumulate(const Rows& rows, Range range, double* sums) {
     for (size_t begin = range.begin; begin < range.end; begin += p.tile) {
@@ -65,6 +66,7 @@ class Pass {
   Vec<T>* kept;
   uint16_t* members;
   Gaps gaps;
+  Tails tails;
 
   bool read(const Rows& rows, size_t begin, size_t end) {
     gaps.clear();
@@ -110,11 +112,36 @@ class Pass {
     }
   }
 
+  void bend(size_t first, size_t count) {
+    if constexpr (kDoubles) {
+      if (p.tails.k && first == 0) tails.count_cells(tile.vectors, gaps);
+      for (size_t c = first; p.tails.k && c < first + count; ++c)
+        tails.bend(shares + c, c, p.offsets[c], tile.vectors, gaps);
+    }
+  }
+
+  // What each row counts for in the moments. A pooled scatter takes its total as the row's weight.
+  const Column<T>* weigh(double* sums) {
+    const Column<T>* pulls = shares;
+    if constexpr (kDoubles) {
+      if (p.tails.k) pulls = tails.weigh(shares, tile.vectors, gaps, sums + p.tail_sums());
+      if (p.model.noise)
+        add_squares<T, false>(tile.x, shares + k, tile.vectors, 0, 1, p.zeros, 0, sums + p.noise_sum());
+      for (size_t v = 0; p.pooled && (p.tails.k || p.model.noise) && v < tile.vectors; ++v) {
+        Vec<T> total{};
+        for (size_t c = 0; c < k; ++c) total += pulls[c].v[v];
+        tile.weight->v[v] = total;
+      }
+    }
+    return pulls;
+  }
+
   void score_numbers() {
     const bool diagonal = p.model.form == Form::diagonal;
     if (p.whitened) {
       whiten(tile, d, p.zeros, p.factors, kept, work);
-      return score_diagonal<T, false>(work, tile.vectors, d, k, p.means, nullptr, p.offsets, shares);
+      score_diagonal<T, false>(work, tile.vectors, d, k, p.means, nullptr, p.offsets, shares);
+      return bend(0, k);
     }
     // Gaps are filled differently for each component, so components then go one at a time.
     const size_t together = diagonal && !gaps.any() ? k : 1;
@@ -125,6 +152,7 @@ class Pass {
         score_diagonal<T, true>(tile.x, tile.vectors, d, together, mean, u, p.offsets + c, shares + c);
       else
         score_full(tile, d, mean, u, p.offsets[c], kept, shares + c);
+      bend(c, together);
       if constexpr (kDoubles) gaps.correct(shares + c, c);
     }
   }
@@ -132,7 +160,10 @@ class Pass {
   // The E-step. Returns about how many shares are not zero.
   size_t expect(const Rows& rows, double* sums) {
     score(rows);
-    const size_t alive = normalise<T>(shares, k, tile, kNegligible<T>, top, sum);
+    if constexpr (kDoubles) {
+      if (p.model.noise) score_noise(p.model, tile.vectors, gaps, shares + k);
+    }
+    const size_t alive = normalise<T>(shares, k + bool(p.model.noise), tile, kNegligible<T>, top, sum);
     Vec<T> totals[kTotals] = {};
     for (size_t v = 0; v < tile.vectors; ++v) {
       const Vec<T> weight = tile.weight->v[v], log_sum = log_of<T>(sum->v[v]);
@@ -161,19 +192,20 @@ class Pass {
   }
 
   void add_moments(size_t alive, double* sums) {
+    const Column<T>* pulls = weigh(sums);
     // Where few of the rows belong to a component, copying those out is cheaper than adding zeros.
     const double dense_cost = double(p.span + d) / kLanes<T>, copy_cost = 1.5 * double(d) + 8;
     const double worthwhile = double(tile.rows) * (dense_cost - 0.5) / (dense_cost + copy_cost);
     const bool sparse = d > 0 && double(alive) < worthwhile * double(k);
-    if (!sparse && !gaps.any()) add_components(tile.x, shares, tile.vectors, 0, k, sums);
+    if (!sparse && !gaps.any()) add_components(tile.x, pulls, tile.vectors, 0, k, sums);
     for (size_t c = 0; (sparse || gaps.any()) && c < k; ++c) {
-      const size_t count = sparse ? list_members(shares + c, tile.vectors, members) : tile.rows;
+      const size_t count = sparse ? list_members(pulls + c, tile.vectors, members) : tile.rows;
       if (count == 0) continue;
       patch(c);
       if (double(count) >= worthwhile)
-        add_components(tile.x, shares + c, tile.vectors, c, 1, sums);
+        add_components(tile.x, pulls + c, tile.vectors, c, 1, sums);
       else
-        add_components(few, few + d, compact(tile.x, shares + c, d, members, count, few), c, 1, sums);
+        add_components(few, few + d, compact(tile.x, pulls + c, d, members, count, few), c, 1, sums);
     }
     if (p.pooled) add_scatter(tile.x, tile.weight, tile.vectors, d, p.zeros, work, sums + p.shared_sums());
     if constexpr (kDoubles) gaps.add_covariances(shares, sums + p.shared_sums());

@@ -5,6 +5,7 @@
 #include "levels.hpp"
 #include "moments.hpp"
 #include "score.hpp"
+#include "tails.hpp"
 
 namespace gaussmix {
 namespace {
@@ -28,6 +29,7 @@ struct Packed : Plan {
   T *zeros, *offsets, *means, *centres, *factors;
   GapTables tables;
   LevelTables levels;
+  TailTables tails;
 
   void lay_out(Arena& arena, const Model& from, Route route) {
     model = from, gaps = route.gaps, k = 0;
@@ -44,6 +46,7 @@ struct Packed : Plan {
     tables = {};
     if (gaps) tables.lay_out(arena, model, k);
     levels.lay_out(arena, model, k);
+    tails.lay_out(arena, model, k, gaps);
   }
 
   void fill(Route route) {
@@ -65,6 +68,7 @@ struct Packed : Plan {
     for (size_t c = 0; c < k; ++c) fill_component(c);
     if (gaps && k) tables.fill(model, index);
     if (levels.slots) levels.fill(model, index);
+    tails.fill(model, index);
     span = model.form == Form::diagonal || pooled ? squares_size(d, !pooled) : scatter_size(d);
     span = divide_up(span, kLanes<T>) * kLanes<T>;
     // The last term is room for what fold writes past the end.
@@ -74,7 +78,9 @@ struct Packed : Plan {
   }
 
   size_t level_sums() const { return kLanes<T>; }
-  size_t component_sums(size_t c) const { return level_sums() + levels.sums() + c * span; }
+  size_t tail_sums() const { return level_sums() + levels.sums(); }
+  size_t noise_sum() const { return tail_sums() + tails.sums(); }
+  size_t component_sums(size_t c) const { return noise_sum() + (model.noise ? kBand : 0) + c * span; }
   // Where the pooled scatter lies, or else the gaps' covariances.
   size_t shared_sums() const { return component_sums(k); }
 
@@ -97,10 +103,21 @@ struct Packed : Plan {
     }
     for (size_t c = 0; !diagonal && c < (tied ? 1 : k); ++c)
       mirror(stats.scatter + (tied ? 0 : index[c] * d * d));
-    return !pooled || pooling_held(stats);
+    if (pooled && !pooling_held(stats)) return false;
+    for (size_t c = 0; c < tails.k; ++c)
+      tails.unpack(from + tail_sums(), c, stats.counts[index[c]], stats.tails + 4 * index[c]);
+    if (model.noise) unpack_noise(from[noise_sum()], stats);
+    return true;
   }
 
  private:
+  // The rows were scored under weights that add up to 1 + odds.
+  void unpack_noise(double total, const Stats& stats) const {
+    *stats.noise = total;
+    for (size_t c = 0; c < k; ++c) total += stats.counts[index[c]];
+    *stats.loglik -= total * __builtin_log1p(__builtin_exp(model.noise[0]));
+  }
+
   bool present(size_t c) const { return model.labels || model.log_weights[c] > -kInfinity; }
   const double* centre_of(size_t c) const {
     return (model.centres ? model.centres : model.means) + index[c] * model.d;

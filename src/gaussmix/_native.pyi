@@ -5,7 +5,8 @@ from gaussmix._types import Floats, Ints, Rows
 
 # The fields of a RowBlock.
 _Block = tuple[Rows, Floats | None, Ints | None, Ints | None, Floats | None, Floats | None]
-_Models = tuple[Floats, Floats, Floats, int, Floats | None]  # log weights, means, factors, form and levels
+# Log weights, means, factors, form, levels, degrees of freedom and noise.
+_Models = tuple[Floats, Floats, Floats, int, Floats | None, Floats | None, Floats | None]
 
 def targets() -> list[str]: ...
 
@@ -24,6 +25,8 @@ class Engine:
         loglik: Floats,
         log_certainty: Floats,
         levels: Floats | None,
+        tails: Floats | None,
+        noise: Floats | None,
         /,
     ) -> None: ...
     def evaluate(

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from gaussmix import tails
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import Form, pooled
 
@@ -24,6 +25,21 @@ NO_EXTRAS: Extras = {}
 LEVELS = "levels"
 # Fields of the rows that a back end may read.
 LABELS, ERRORS = "labels", "errors"
+# Student's t components: (m, k) degrees of freedom ν go down. A row at squared distance δ with p observed cells
+# then counts r u, not r, in ``first`` and ``scatter``, where u = (ν + p) / (ν + δ). Up come (m, k, 4) sums of
+# r times: u, ν, and the first two derivatives of the log density in ν.
+TAILS = "tails"
+# One more component, which is uniform. (m, 1, 1 + d) go down: its log odds against all the others, and the log of
+# each column's width. Its (m, 1) count comes up. ``evaluate`` scores rows given that they are not noise.
+NOISE = "noise"
+
+
+def blank_sums(extras: Extras) -> dict[str, Floats]:
+    """Zeros for what comes up, given what goes down."""
+    trailing = {TAILS: (4,), NOISE: ()}
+    return {
+        name: np.zeros(part.shape[:2] + trailing.get(name, part.shape[2:])) for name, part in extras.items()
+    }
 
 
 def log_weights(weights: Floats) -> Floats:
@@ -117,18 +133,27 @@ class Moments(NamedTuple):
         counts, scatter, form = stats.counts, stats.scatter, stats.form
         all_present = counts.all()
         divisors = counts if all_present else np.where(counts > 0, counts, 1.0)
+        extras = {name: (part.T / divisors.T).T for name, part in stats.extras.items() if name != NOISE}
+        if NOISE in stats.extras:
+            extras[NOISE] = stats.extras[NOISE] / divisors.sum(
+                axis=1, keepdims=True, where=counts > 0, initial=1e-200
+            )
         shifts = stats.first / divisors[..., None]
+        if TAILS in extras:
+            # A t's mean divides by Σ r u, and its scale by Σ r.
+            extras[TAILS] = tails.per_row(stats.extras[TAILS], counts)
+            shifts /= extras[TAILS][..., :1]
         if form is Form.TIED and counts.shape[1] > 1:
             between = (stats.first.swapaxes(1, 2) @ shifts)[:, None]
             covs = (scatter - (between + between.swapaxes(2, 3)) / 2) / form.per_matrix(
                 form.rows_behind(counts)
             )
         else:
-            covs = scatter / form.per_matrix(divisors) - form.outer(shifts)
+            moved = shifts * np.sqrt(extras[TAILS][..., :1]) if TAILS in extras else shifts
+            covs = scatter / form.per_matrix(divisors) - form.outer(moved)
             if not all_present:
                 # An empty component borrows the others' covariance, and so stays well defined.
                 covs = np.where(form.per_matrix(counts > 0), covs, pooled(covs, counts))
-        extras = {name: (part.T / divisors.T).T for name, part in stats.extras.items()}
         return Moments(counts, stats.centres + shifts, covs, form, extras)
 
     def arrays(self) -> list[Floats]:

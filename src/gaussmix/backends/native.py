@@ -1,5 +1,7 @@
 """The C++ kernel behind the seam, and the k-means, factorisations and tail sums that run on it."""
 
+from __future__ import annotations
+
 import os
 from functools import cache
 from numbers import Integral
@@ -13,7 +15,18 @@ from gaussmix._types import Floats, Ints, Rows
 from gaussmix.backends.base import Backend
 from gaussmix.backends.precision import float32_suffices
 from gaussmix.backends.threads import default_threads
-from gaussmix.stats import LABELS, LEVELS, Components, Request, Scores, Stats, Survey
+from gaussmix.stats import (
+    LABELS,
+    LEVELS,
+    NOISE,
+    TAILS,
+    Components,
+    Request,
+    Scores,
+    Stats,
+    Survey,
+    blank_sums,
+)
 from gaussmix.tables import RowBlock
 
 # Below this many rows × columns × components a pass is too short for float32 lanes to be worth a digit.
@@ -37,7 +50,7 @@ def _engine(target: str | None, threads: int) -> _native.Engine:
 class NativeBackend(Backend):
     """``GAUSSMIX_TARGET`` forces an instruction set: avx512, avx2, baseline or neon."""
 
-    features = frozenset([LABELS, LEVELS])
+    features = frozenset([LABELS, LEVELS, TAILS, NOISE])
 
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None and (not isinstance(threads, Integral) or threads < 1):
@@ -70,7 +83,7 @@ class NativeBackend(Backend):
             np.zeros(m),
             np.zeros(m),
         )
-        extras = {name: np.zeros(part.shape) for name, part in components.extras.items()}
+        extras = blank_sums(components.extras)
         self._engine(work * m).accumulate(
             _fields(block, weights),
             _arrays(components),
@@ -79,6 +92,8 @@ class NativeBackend(Backend):
             bool(single),
             *sums,
             extras.get(LEVELS),
+            extras.get(TAILS),
+            extras.get(NOISE),
         )
         return Stats(means if centres is None else centres, components.form, *sums, extras=extras)
 
@@ -157,8 +172,9 @@ def _fields(block: RowBlock, weights: Floats | None) -> tuple[Any, ...]:
     return block.values, weights, block.codes, block.labels, block.errors, block.bounds
 
 
-def _arrays(c: Components) -> tuple[Floats, Floats, Floats, int, Floats | None]:
-    return c.log_weights, c.means, c.factors, c.form.code, c.extras.get(LEVELS)
+def _arrays(c: Components) -> _native._Models:
+    get = c.extras.get
+    return c.log_weights, c.means, c.factors, c.form.code, get(LEVELS), get(TAILS), get(NOISE)
 
 
 def _first_infinite(rows: RowBlock) -> tuple[int, int] | None:

@@ -8,7 +8,18 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.base import Backend
 from gaussmix.covariance import LOG_2PI, Form
-from gaussmix.stats import LABELS, LEVELS, Components, Request, Scores, Stats, Survey
+from gaussmix.stats import (
+    LABELS,
+    LEVELS,
+    NOISE,
+    TAILS,
+    Components,
+    Request,
+    Scores,
+    Stats,
+    Survey,
+    blank_sums,
+)
 from gaussmix.tables import RowBlock
 
 
@@ -18,9 +29,23 @@ class _Completion(NamedTuple):
     score: Floats  # (n,) log of weight × density of the observed cells
     rows: Floats  # (n, d) with conditional means in the gaps
     gaps: list[tuple[Ints, Ints, Floats]]  # for each pattern: its rows, its columns and Λmm⁻¹
+    tails: Floats | None  # (n, 4) the terms of a t's sums, of which u is the first
 
 
-def _complete(rows: Floats, log_weight: float, mean: Floats, factor: Floats) -> _Completion:
+def _student(squares: Floats, p: Ints, dof: float) -> tuple[Floats, Floats]:
+    """What a t's log density has in place of a Gaussian's −δ / 2, and the terms of its sums."""
+    from scipy.special import digamma, gammaln, polygamma
+
+    a, b, stretch, u = dof / 2, (dof + p) / 2, np.log1p(squares / dof), (dof + p) / (dof + squares)
+    slope = (digamma(b) - digamma(a) - stretch + 1 - u) / 2
+    bend = (polygamma(1, b) - polygamma(1, a)) / 4 + (squares / dof - 1 + u) / (dof + squares) / 2
+    terms = np.column_stack([u, np.full(len(u), dof), slope, bend])
+    return gammaln(b) - gammaln(a) - p / 2 * np.log(a) - b * stretch, terms
+
+
+def _complete(
+    rows: Floats, log_weight: float, mean: Floats, factor: Floats, dof: float | None
+) -> _Completion:
     missing = np.isnan(rows)
     deviations = np.where(missing, 0.0, rows - mean)
     score = np.full(len(rows), log_weight + np.log(factor.diagonal()).sum() - len(mean) / 2 * LOG_2PI)
@@ -33,9 +58,11 @@ def _complete(rows: Floats, log_weight: float, mean: Floats, factor: Floats) -> 
         score[members] += (len(columns) * LOG_2PI - np.linalg.slogdet(block)[1]) / 2
         gaps.append((members, columns, np.linalg.inv(block)))
     with np.errstate(over="ignore", invalid="ignore"):
-        score -= np.square(deviations @ factor).sum(axis=1) / 2
+        squares = np.square(deviations @ factor).sum(axis=1)
+        fall, tails = (-squares / 2, None) if dof is None else _student(squares, (~missing).sum(axis=1), dof)
+        score += fall
     score[missing.all(axis=1)] = log_weight
-    return _Completion(score, np.where(missing, mean + deviations, rows), gaps)
+    return _Completion(score, np.where(missing, mean + deviations, rows), gaps, tails)
 
 
 def _indicators(codes: Ints, n_levels: int) -> Mask:
@@ -44,13 +71,19 @@ def _indicators(codes: Ints, n_levels: int) -> Mask:
     return has
 
 
-def _expect(block: RowBlock, components: Components, model: int) -> tuple[list[_Completion], Floats, Floats]:
-    """The E-step of one model: each component's completion, the log densities, the responsibilities."""
+def _expect(
+    block: RowBlock, components: Components, model: int, noise: Floats | None = None
+) -> tuple[list[_Completion], Floats, Floats]:
+    """The E-step of one model: each component's completion, the log densities, the responsibilities.
+
+    With ``noise``, those have one more column.
+    """
     log_weights, means = components.log_weights[model], components.means[model]
     factors = components.form.dense(components.factors[[model]], len(means))[0]
     exact = block.values.astype(np.float64)
+    dofs = components.extras[TAILS][model] if TAILS in components.extras else [None] * len(means)
     completions = [
-        _complete(exact, *component) for component in zip(log_weights, means, factors, strict=True)
+        _complete(exact, *component) for component in zip(log_weights, means, factors, dofs, strict=True)
     ]
     scores = np.stack([completion.score for completion in completions], axis=1)
     if LEVELS in components.extras:
@@ -59,6 +92,10 @@ def _expect(block: RowBlock, components: Components, model: int) -> tuple[list[_
     if block.labels is not None:
         known = block.labels[:, None]
         scores[(known >= 0) & (known != np.arange(len(means)))] = -np.inf
+    if noise is not None:
+        scores = np.column_stack([scores, noise[0] - ~np.isnan(exact) @ noise[1:]]) - np.logaddexp(
+            0, noise[0]
+        )
     with np.errstate(invalid="ignore"):
         top = scores.max(axis=1, keepdims=True)
         # A row that no component can give has no shares.
@@ -75,13 +112,13 @@ def _counted(block: RowBlock) -> RowBlock:
 
 
 class ReferenceBackend(Backend):
-    features = frozenset([LABELS, LEVELS])
+    features = frozenset([LABELS, LEVELS, TAILS, NOISE])
 
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
         components, centres, labels = request
         centres = components.means if centres is None else centres
         m, k, d = centres.shape
-        extras = {name: np.zeros(part.shape) for name, part in components.extras.items()}
+        extras = blank_sums(components.extras)
         stats = Stats(
             centres,
             components.form,
@@ -91,7 +128,8 @@ class ReferenceBackend(Backend):
         used, block = block.used, _counted(block)
         weights = block.weights
         for model in range(m):
-            completions, logpdf, posterior = _expect(block, components, model)
+            noise = components.extras[NOISE][model, 0] if NOISE in extras else None
+            completions, logpdf, posterior = _expect(block, components, model, noise)
             if labels is None:
                 stats.loglik[model] = weights[used] @ logpdf[used]
                 stats.log_certainty[model] = weights @ np.log(
@@ -102,12 +140,19 @@ class ReferenceBackend(Backend):
             if LEVELS in extras:
                 counts = extras[LEVELS][model]
                 counts[:] = (weights * posterior.T) @ _indicators(block.codes, counts.shape[1])
+            if NOISE in extras:
+                extras[NOISE][model] = weights @ posterior[:, -1]
             for j, completion in enumerate(completions):
-                shares = weights * posterior[:, j]
+                shares = pulls = weights * posterior[:, j]
+                if completion.tails is not None:
+                    extras[TAILS][model, j], pulls = (
+                        shares @ completion.tails,
+                        shares * completion.tails[:, 0],
+                    )
                 deviations = completion.rows - centres[model, j]
                 stats.counts[model, j] = shares.sum()
-                stats.first[model, j] = shares @ deviations
-                stats.scatter[model, j] = (shares * deviations.T) @ deviations
+                stats.first[model, j] = pulls @ deviations
+                stats.scatter[model, j] = (pulls * deviations.T) @ deviations
                 for members, columns, cov in completion.gaps:
                     stats.scatter[model, j][np.ix_(columns, columns)] += shares[members].sum() * cov
         if components.form is Form.DIAGONAL:
