@@ -12,9 +12,10 @@ from gaussmix.covariance import Form
 from gaussmix.distributions import checks, factoring, record
 from gaussmix.distributions.algebra import cells
 from gaussmix.distributions.algebra.drawing import draw_gaps, draw_rows
+from gaussmix.distributions.algebra.posteriors import Posteriors
 from gaussmix.distributions.algebra.updates import mapped, observed
 from gaussmix.distributions.conditional import Conditional
-from gaussmix.distributions.covariances import Covariances
+from gaussmix.distributions.covariances import ByPrecision, Covariances
 from gaussmix.distributions.model import Model, row_wise
 from gaussmix.distributions.scoring import score
 from gaussmix.errors import column_label, require_memory
@@ -201,19 +202,38 @@ class Distribution(Model):
         named = checked_names(names, len(matrix))
         return self._like(self._means @ matrix.T + shift, mapped(self._covariances, matrix, named), named)
 
-    def observe(self, H: ArrayLike, y: ArrayLike, noise_cov: ArrayLike) -> Self:
+    def observe(self, H: ArrayLike, y: ArrayLike, noise_cov: ArrayLike) -> Any:
         """The distribution of x once y = H x + noise is seen: H (m, d), y (m,), noise_cov (m, m) or a number.
+
+        With y (n, m), each row is seen by itself, and noise_cov may be (n, m, m). The result then holds the n
+        distributions: ``[i]`` is one of them, and ``mean``, ``std``, ``cov``, ``weights``, ``means``, ``covs`` and
+        ``log_evidence`` are arrays with a first axis of n.
 
         >>> import gaussmix as gx
         >>> gx.Gaussian(0, 1).observe([[1]], [3], [[2]]).mean.round(12)
         array([1.])
+        >>> gx.Gaussian(0, 1).observe([[1]], [[3], [6]], 2).mean.round(12)
+        array([[1.],
+               [2.]])
         """
-        matrix = self._matrix(H, "H")
-        m, noise = len(matrix), checks.finite(noise_cov, "noise_cov")
-        covs = np.full((1, m), noise) if noise.ndim == 0 else checks.square(noise, "noise_cov", m)
-        seen, errors = checks.vector(y, "y", m), factoring.of_covariances(covs, None, "noise_cov")
-        evidence, means, covariances = observed(self._means, self._covariances, matrix, seen, errors)
-        return self._like(means, covariances, self._names, evidence)
+        matrix, seen = self._matrix(H, "H"), checks.finite(y, "y")
+        m, noise, many = len(matrix), checks.finite(noise_cov, "noise_cov"), seen.ndim == 2
+        if seen.ndim > 2 or np.atleast_1d(seen).shape[-1] != m:
+            raise ValueError(f"y has shape {seen.shape}. Give shape ({m},), or (n, {m}) for many rows.")
+        if many and len(seen) and noise.shape == (len(seen), m, m):
+            errors, seen = factoring.of_covariances(noise, None, "noise_cov", "row"), seen[:, None]
+        else:
+            covs = np.full((1, m), noise) if noise.ndim == 0 else checks.square(noise, "noise_cov", m)
+            errors, seen = factoring.of_covariances(covs, None, "noise_cov"), seen.reshape(1, -1, m)
+        evidence, means, factors = observed(self._means, self._covariances, matrix, seen, errors)
+        if not many:
+            return self._like(means[0, 0], ByPrecision(factors[0]), self._names, evidence[0, 0])
+        logs = evidence.reshape(-1, len(self._means)) + self._components.log_weights
+        return Posteriors(logs, means.reshape(-1, *self._means.shape), factors, self._weighed)
+
+    def _weighed(self, logs: Floats, means: Floats, covs: Covariances) -> Self:
+        weights, logs = normalised(logs)
+        return self._of(weights, means, covs, self._names, logs)
 
     @row_wise
     def impute(self, X: Any, draws: int | None = None, seed: Seed = None, *, return_std: bool = False) -> Any:

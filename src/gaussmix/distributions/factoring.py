@@ -16,9 +16,11 @@ _ASYMMETRY = 1e-6
 _ROUNDING = 2e-15
 
 
-def of_covariances(covs: Floats, names: Names, what: str = "The covariance") -> Covariances:
+def of_covariances(
+    covs: Floats, names: Names, what: str = "The covariance", each: str = "component"
+) -> Covariances:
     """Check a (k, d) or (k, d, d) stack, and keep it in the most compact form that holds it."""
-    subject = _subject(what, len(covs))
+    subject = _subject(what, len(covs), each)
     if covs.ndim == 3:
         covs = _symmetric(covs, names, subject)
         variances = covs.diagonal(axis1=1, axis2=2)
@@ -54,8 +56,8 @@ def of_root(root: Floats, names: Names) -> Covariances:
     return ByCovariance.of_roots(root * np.sign(pivots) + 0.0)
 
 
-def _subject(what: str, k: int) -> Callable[[int], str]:
-    return lambda component: what if k == 1 else f"{what} of component {component}"
+def _subject(what: str, k: int, each: str = "component") -> Callable[[int], str]:
+    return lambda component: what if k == 1 else f"{what} of {each} {component}"
 
 
 def _symmetric(stack: Floats, names: Names, subject: Callable[[int], str]) -> Floats:

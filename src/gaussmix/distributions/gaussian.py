@@ -11,6 +11,7 @@ from gaussmix._types import Floats, Names, Seed
 from gaussmix.distributions import checks, factoring
 from gaussmix.distributions.algebra.updates import observed
 from gaussmix.distributions.base import Distribution
+from gaussmix.distributions.covariances import ByPrecision
 from gaussmix.distributions.display import components_table, counted
 from gaussmix.distributions.model import read_only, row_wise
 from gaussmix.tables import checked_names
@@ -142,10 +143,10 @@ class Gaussian(Distribution):
         array([2.])
         """
         other = self._other_gaussian(other, "product")
-        evidence, means, covariances = observed(
-            self._means, self._covariances, np.eye(self._d), other.mean, other._covariances
+        evidence, means, factors = observed(
+            self._means, self._covariances, np.eye(self._d), other._means[None], other._covariances
         )
-        return self._like(means, covariances, self._names or other._names), float(evidence[0])
+        return self._like(means[0, 0], ByPrecision(factors[0]), self._names or other._names), evidence.item()
 
     def _other_gaussian(self, other: Gaussian, what: str) -> Gaussian:
         if not isinstance(other, Gaussian):

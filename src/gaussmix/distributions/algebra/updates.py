@@ -3,7 +3,8 @@
 import numpy as np
 
 from gaussmix._types import Floats, Names
-from gaussmix.distributions.covariances import ByCovariance, ByPrecision, Covariances, lower_root
+from gaussmix.covariance import LOG_2PI
+from gaussmix.distributions.covariances import ByCovariance, Covariances, lower_root
 from gaussmix.errors import column_label
 
 
@@ -27,23 +28,35 @@ def mapped(covariances: Covariances, matrix: Floats, names: Names) -> Covariance
 
 def observed(
     means: Floats, covariances: Covariances, matrix: Floats, values: Floats, noise: Covariances
-) -> tuple[Floats, Floats, Covariances]:
-    """Bayes' rule for y = H x + noise: each component's log evidence, its new mean, and the new covariances.
+) -> tuple[Floats, Floats, Floats]:
+    """Bayes' rule for y = H x + noise, for (g, n, m) ``values``: n rows under each of g noise covariances.
 
     Prior and observation are whitened into one least-squares problem. A vague prior or a sharp
     observation then costs no digits, as it would in Σ − Σ Hᵀ S⁻¹ H Σ.
+
+    Returns:
+        Each component's log evidence (g, n, k), its new mean (g, n, k, d), and the new precision factors
+        (g, k, d, d), with 1 for k where the components share a covariance.
     """
-    (k, d), m = means.shape, len(values)
-    system = np.zeros((k, m + d, d + 1))
+    (k, d), (g, n, m) = means.shape, values.shape
+    whitening = noise.matrices(noise.factors).mT[:, None]
+    apart = values.mT[:, None] - (means @ matrix.T)[..., None]
+    # Many rows are quicker to reach through the answers for a unit step in each of y's columns.
+    system = np.zeros((g, k, m + d, d + min(n, m)))
     # The columns go in reverse, so that the triangle comes out as the precision's upper factor.
-    system[:, :m, :d] = noise.whiten(matrix[None])[..., ::-1]
-    system[:, :m, d] = noise.whiten((values - means @ matrix.T)[..., None])[..., 0]
-    system[:, m:, :d] = covariances.matrices(covariances.factors).mT[..., ::-1]
+    system[..., :m, :d] = (whitening @ matrix)[..., ::-1]
+    system[..., :m, d:] = whitening if n > m else whitening @ apart
+    system[..., m:, :d] = covariances.matrices(covariances.factors).mT[..., ::-1]
     # Householder reflections keep a light row's digits only if the heavy rows come first.
-    heft = np.abs(system[..., :d] * np.sqrt(covariances.variances)[:, None, ::-1]).max(axis=2)
-    system = np.take_along_axis(system, np.argsort(-heft, axis=1, kind="stable")[..., None], axis=1)
+    heft = np.abs(system[..., :d] * np.sqrt(covariances.variances)[:, None, ::-1]).max(axis=-1)
+    system = np.take_along_axis(system, np.argsort(-heft, axis=-1, kind="stable")[..., None], axis=-2)
     solved = lower_root(system.mT).mT
-    triangle, target, residual = solved[:, :d, :d], solved[:, :d, d:], solved[:, d, d]
-    updated = ByPrecision(triangle.mT[: len(covariances.factors), ::-1, ::-1])
-    evidence = covariances.log_peaks + noise.log_peaks - updated.log_peaks - residual * residual / 2
-    return evidence, means + np.linalg.solve(triangle, target)[:, ::-1, 0], updated
+    triangle, residuals = solved[..., :d, :d], solved[..., d:, d:]
+    steps = np.linalg.solve(triangle, solved[..., :d, d:])[..., ::-1, :]
+    if n > m:
+        steps, residuals = steps @ apart, residuals @ apart
+    factors = triangle.mT[:, : len(covariances.factors), ::-1, ::-1]
+    peaks = np.log(factors.diagonal(axis1=-2, axis2=-1)).sum(axis=-1) - d / 2 * LOG_2PI
+    evidence = (covariances.log_peaks + noise.log_peaks[:, None] - peaks)[..., None]
+    evidence = evidence - np.einsum("gkin,gkin->gkn", residuals, residuals) / 2
+    return evidence.mT, means + np.moveaxis(steps, -1, 1), factors
