@@ -46,8 +46,10 @@ struct LevelTables {
 
   // Adds the log probability of each row's levels to its scores.
   void score(const Rows& from, const Tile<double>& tile, Column<double>* scores) const {
-    each_group([&](auto lanes, ptrdiff_t stride, size_t band) {
-      constexpr size_t width = (lanes.value + kBand - 1) / kBand;
+    each_group([&](auto group, size_t band) {
+      constexpr size_t width = group.value;
+      const size_t lanes = k - band * kBand;
+      const ptrdiff_t stride = ptrdiff_t(bands);
       const Doubles* table = logs + bands + band;
       Column<double>* own = scores + band * kBand;
       each_vector(from, tile, [&](size_t v, const Square<const int32_t*>& codes, size_t count) {
@@ -57,20 +59,26 @@ struct LevelTables {
               table[codes[i / width][j] * stride + ptrdiff_t(i % width)];
         }
         UNROLLED for (size_t b = 0; b < width; ++b) transpose(totals[b]);
-        UNROLLED for (size_t c = 0; c < lanes.value; ++c) own[c].v[v] += totals[c / kBand][c % kBand];
+        UNROLLED for (size_t c = 0; c < width * kBand; ++c) {
+          if (c < lanes) own[c].v[v] += totals[c / kBand][c % kBand];
+        }
       });
     });
   }
 
   // Adds each row's shares to the counts of its levels.
   void count(const Rows& from, const Tile<double>& tile, const Column<double>* shares, double* sums) const {
-    each_group([&](auto lanes, ptrdiff_t stride, size_t band) {
-      constexpr size_t width = (lanes.value + kBand - 1) / kBand;
+    each_group([&](auto group, size_t band) {
+      constexpr size_t width = group.value;
+      const size_t lanes = k - band * kBand;
+      const ptrdiff_t stride = ptrdiff_t(bands);
       Doubles* table = reinterpret_cast<Doubles*>(sums) + bands + band;
       const Column<double>* own = shares + band * kBand;
       each_vector(from, tile, [&](size_t v, const Square<const int32_t*>& codes, size_t count) {
         Square<Doubles> parts[width] = {};
-        UNROLLED for (size_t c = 0; c < lanes.value; ++c) parts[c / kBand][c % kBand] = own[c].v[v];
+        UNROLLED for (size_t c = 0; c < width * kBand; ++c) {
+          if (c < lanes) parts[c / kBand][c % kBand] = own[c].v[v];
+        }
         UNROLLED for (size_t b = 0; b < width; ++b) transpose(parts[b]);
         for (size_t j = 0; j < count; ++j) {
           UNROLLED for (size_t row = 0; row < kBand; ++row) {
@@ -87,13 +95,11 @@ struct LevelTables {
   }
 
  private:
-  // Two bands share each look-up. Calls body(Size<their components>, bands from level to level, first band).
+  // Two bands share each look-up. Calls body(Size<bands in the group>, its first band).
   template <class Body>
   INLINE void each_group(Body body) const {
-    for (size_t band = 0; band < bands; band += 2) {
-      with_size<2 * kBand>(lesser(2 * kBand, k - band * kBand),
-                           [&](auto lanes) { body(lanes, ptrdiff_t(bands), band); });
-    }
+    for (size_t band = 0; band < bands; band += 2)
+      with_size<2>(lesser<size_t>(2, bands - band), [&](auto group) { body(group, band); });
   }
 
   // Calls body(v, each row's codes, their number) for each vector of rows. The padding repeats the last row.
