@@ -44,7 +44,7 @@ def blank_sums(extras: Extras) -> dict[str, Floats]:
 
 def log_weights(weights: Floats) -> Floats:
     """Return the logs, with −inf and no warning for 0."""
-    if weights.all():
+    if np.count_nonzero(weights) == weights.size:
         return np.log(weights)
     return np.log(weights, out=np.full(weights.shape, -np.inf), where=weights > 0)
 
@@ -131,7 +131,7 @@ class Moments(NamedTuple):
     @staticmethod
     def of(stats: Stats) -> Moments:
         counts, scatter, form = stats.counts, stats.scatter, stats.form
-        all_present = counts.all()
+        all_present = np.count_nonzero(counts) == counts.size
         divisors = counts if all_present else np.where(counts > 0, counts, 1.0)
         extras = {name: (part.T / divisors.T).T for name, part in stats.extras.items() if name != NOISE}
         if NOISE in stats.extras:

@@ -238,3 +238,12 @@ def test_gpu_surveys(backend):
     assert backend.survey(RowBlock(rows)).infinite == (201, 2)
     assert backend.survey(RowBlock(rows, weights)).infinite == (250, 1)
     assert backend.survey(RowBlock(rows[:0])).length == 0
+
+
+def test_a_row_of_weight_0_may_hold_anything(backend):
+    values, weights = np.array([[1e200, np.inf], [0, 1], [2, 5], [np.nan, -1e300]]), np.array([0.0, 1, 3, 0])
+    rows = RowBlock(values, weights)
+    request = Request(Components(np.zeros((1, 1)), np.zeros((1, 1, 2)), np.ones((1, 1, 2)), Form.DIAGONAL))
+    np.testing.assert_allclose(backend.accumulate(rows, request).scatter, [[[12, 76]]])
+    survey = backend.survey(rows)
+    assert (survey.n_rows, survey.infinite, survey.mean.tolist()) == (2, None, [1.5, 4])

@@ -61,7 +61,7 @@ def leap(
         parts = extrapolate(length)
         wild = (parts[0] < counts * _LEAST_SHARE).any(axis=1)
         wild |= (form.diagonals(parts[2]) < form.diagonals(third.covs) * _LEAST_SHARE).any(axis=(1, 2))
-        if not wild.any():
+        if not np.count_nonzero(wild):
             break
         length = np.where(wild, np.sqrt(length), length)
     else:

@@ -80,10 +80,12 @@ def run(source: Source, rule: Rule, start: State, *, max_iter: int, stop: Stop, 
         failed = state.objective == -np.inf
         converged = stop(step, state, trajectory) & ~failed
         done = converged | failed
-        if step == max_iter or done.all():
+        # On arrays this small, count_nonzero takes a fraction of the time of any or all.
+        n_done = np.count_nonzero(done)
+        if step == max_iter or n_done == len(done):
             ended.append((trajectory.models, Outcome(state, np.full(len(done), step), converged)))
             break
-        if done.any():
+        if n_done:
             ended.append(
                 (trajectory.models[done], pick(Outcome(state, np.full(len(done), step), converged), done))
             )
@@ -107,10 +109,10 @@ def _try_leap(source: Source, rule: Rule, state: State, path: list[Moments], tra
     )
     trajectory.reach[:] = next_reach(trajectory.reach, wanted, failed)
     trajectory.slowness[:] = np.maximum(wanted, 0.8 * trajectory.slowness)
-    if failed.all():
+    if len(places := failed.nonzero()[0]) == len(failed):
         return state
-    if failed.any():
-        overwrite(landed, places := failed.nonzero()[0], pick(state, places))
+    if len(places):
+        overwrite(landed, places, pick(state, places))
     return landed
 
 
@@ -135,12 +137,12 @@ def _centred(source: Source, request: Request, stats: Stats) -> Moments:
     for _ in range(3):
         squares = np.square(moments.means - stats.centres)
         far = squares > _FARTHEST_SQUARED * moments.form.diagonals(moments.covs)
-        if far.any() and request.labels is None:
+        if not np.count_nonzero(far):
+            break
+        if request.labels is None:
             far &= squares * np.square(moments.form.diagonals(request.components.factors)) > _NEAR_SQUARED
         # A move within the mean's own rounding is as near as the centre can come.
-        if not (
-            far.any() and (far := (far & (squares > np.square(1e-15 * moments.means))).any(axis=(1, 2))).any()
-        ):
+        if not (far := (far & (squares > np.square(1e-15 * moments.means))).any(axis=(1, 2))).any():
             break
         chosen, labels = request.components.pick(far), request.labels
         stats.centres = moments.means.copy()

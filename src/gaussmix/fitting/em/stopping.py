@@ -58,7 +58,7 @@ class RemainingGain:
         noise = _NOISE * scale + _NOISE_A_ROW * state.moments.counts[0].sum()
         done: Mask = np.abs(last) <= self.allowed + noise if self.allowed else np.zeros(len(trail), bool)
         # Few models are near their end at any one step, and plain floats are quicker for those.
-        for model in np.flatnonzero(done & (scale < np.inf)).tolist():
+        for model in (done & (scale < np.inf)).nonzero()[0].tolist():
             slowness = max(float(trajectory.slowness[model]), _HIDDEN_SLOWNESS * self.wary)
             done[model] = self._has_converged(
                 trail[model].tolist(), float(last[model]), slowness, noise[model]

@@ -41,7 +41,8 @@ class Categories:
     @cached_property
     def shares(self) -> Floats:
         """Each level's share of its column, never quite 0."""
-        return np.maximum(self.weights / self.totals(self.weights), _LEAST**0.5)
+        shares: Floats = np.maximum(self.weights / self.totals(self.weights), _LEAST**0.5)
+        return shares
 
     @cached_property
     def entropy(self) -> float:
@@ -91,7 +92,7 @@ class WithCategories(Rule):
         # Without smoothing, a component may have seen only gaps in a column.
         table = (
             counts / totals
-            if totals.all()
+            if self.smoothing
             else np.where(totals > 0, counts / np.maximum(totals, _LEAST), shares)
         )
         return self._charged(self.numeric.update(moments, memory), log_weights(table))
