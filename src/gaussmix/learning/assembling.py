@@ -18,22 +18,27 @@ from gaussmix.learning.members.viewing import make_views
 from gaussmix.learning.table.columns import TableColumn
 
 # The finest members have about this many rows a component, and each coarser size has so many times more.
-_ROWS_A_COMPONENT, _COARSER = 15, 3.5
-_STEPS = (3, 4, 6)
+# A row with gaps tells less, and the first rows go to finding the shape that all components share.
+_ROWS_A_COMPONENT, _FIRST_ROWS, _COARSER = {False: 11, True: 22}, 15, 3.5
+# Steps of EM, without gaps and with. More would make the members more alike, and no better together.
+_STEPS = {False: 8, True: 3}
 _MOST_COMPONENTS = 150
 # Limits on a member's covariance entries, and on the multiply-adds of its pass.
-_MOST_ENTRIES, _MOST_WORK = 200_000, 2e9
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.25, 1500
+_MOST_ENTRIES, _MOST_WORK = 300_000, 2e9
+# A quarter of the rows is held out, up to this many times the root of their number.
+_HELD_OUT_ROOTS = {False: 10, True: 6}
 # Fewer rows than this cannot spare any, and every recipe gets the same weight.
 _FEWEST_TO_HOLD_OUT = 12
 # Multiples of a recipe's pull and decorrelation, among which held-out rows choose.
-_SHRINKAGES = ((1, 1), (4, 1), (4, 8))
+_SHRINKAGES = ((1, 1), (4, 1), (4, 8), (16, 8))
 _SMOOTH_VIEWS = ("raw", "log")
 # Passes over rows with gaps cost several times as much, so such a table gets fewer members.
 _MORE_MEMBERS = {False: 16, True: 4}
 # How much the density, the draws and the columns each count in sharing those members out.
 _DEMAND = {False: np.array([0.3, 0.1, 0.6]), True: np.array([0.1, 0.1, 0.8])}
-_RESERVED_ROWS = 0.1
+# An average has less variance than the one member that chose the pull, and needs only this share of it.
+_AVERAGED_PULL = 0.4
+_RESERVED_ROWS = 1e-4
 
 
 class Trial(NamedTuple):
@@ -61,12 +66,12 @@ class _Audition:
         return Trial(self.whole, tried[best], estimates[best], self.exam.marks(member))
 
 
-def _recipes(n: int, d: int) -> list[Recipe]:
-    finest = min(n / _ROWS_A_COMPONENT, _MOST_COMPONENTS, _MOST_ENTRIES / d**2, _MOST_WORK / (n * d**2))
+def _recipes(n: int, d: int, gappy: bool) -> list[Recipe]:
+    finest = min((n - _FIRST_ROWS) / _ROWS_A_COMPONENT[gappy], _MOST_COMPONENTS, _MOST_ENTRIES / d**2, _MOST_WORK / (n * d**2))
     recipes = {}
-    for size, steps in enumerate(_STEPS):
+    for size in range(3):
         k = max(1, round(finest / _COARSER**size))
-        recipes[k] = Recipe(k, steps if k > 1 else 2, math.sqrt(d), 0.3 * d / (0.3 * d + n))
+        recipes[k] = Recipe(k, _STEPS[gappy] + size * gappy if k > 1 else 2, math.sqrt(d), 0.3 * d / (0.3 * d + n))
     return list(recipes.values())
 
 
@@ -86,10 +91,10 @@ def assemble(
 ) -> Ensemble:
     n, d = rows.shape
     views, relations = make_views(columns, rows, weights, rng)
-    recipes = _recipes(n, len(views[0].owners))
     gappy = bool(np.isnan(rows).mean() > 0.03)
+    recipes = _recipes(n, len(views[0].owners), gappy)
     order = rng.permutation(n)
-    held = order[: min(round(_HELD_OUT_SHARE * n), round(_MOST_HELD_OUT * effort))]
+    held = order[: round(min(n / 4, _HELD_OUT_ROOTS[gappy] * math.sqrt(n)))]
     kept = order[len(held) :]
     if n < _FEWEST_TO_HOLD_OUT:
         held = kept = order
@@ -123,6 +128,8 @@ def assemble(
     for trial, count in zip(trials, counts.tolist(), strict=True):
         report("fitting", len(members), int(counts.sum()))
         trainer, recipe = trial.trainer, trial.recipe
+        if count > 1:
+            recipe = recipe._replace(pull=_AVERAGED_PULL * recipe.pull)
         if count:
             members += trainer.members(trainer.improve(trial.estimate, recipe, 1))
         if count > 1:

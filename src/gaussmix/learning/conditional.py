@@ -8,7 +8,7 @@ import numpy as np
 from gaussmix._types import Column, Floats, Seed
 from gaussmix.distributions import checks
 from gaussmix.errors import require_memory
-from gaussmix.learning.ensemble import FOR_MEANS, FOR_TAILS
+from gaussmix.learning.ensemble import FOR_TAILS
 from gaussmix.learning.forecasts import Forecast, LevelForecast
 from gaussmix.learning.scope import Scope
 
@@ -52,28 +52,28 @@ class TableConditional:
     def _map(self, rows: Floats, compute: Callable[[Floats], Floats]) -> Floats:
         return self._given.in_blocks(lambda part: compute(self._given.widened(part)), rows)
 
-    def _of_each(self, X: Any, least: float, ask: Callable[[Forecast | LevelForecast], Floats]) -> Floats:
+    def _of_each(self, X: Any, ask: Callable[[Forecast | LevelForecast], Floats]) -> Floats:
         ensemble, numeric = self._ensemble, self._free.positions(self.numeric)
         if not numeric:
             raise ValueError("No free column holds numbers. Ask for probabilities, or for predict.")
 
         def answers(rows: Floats) -> Floats:
-            return np.stack(list(map(ask, ensemble.forecasts(rows, numeric, least).values())), axis=1)
+            return np.stack(list(map(ask, ensemble.forecasts(rows, numeric, FOR_TAILS).values())), axis=1)
 
         return self._map(self._given.match(X).rows, answers)
 
     def mean(self, X: Any) -> Floats:
         """The expected value: (n, numeric). That of a count need not be whole; ``predict`` gives one that is."""
-        return self._of_each(X, FOR_MEANS, lambda forecast: forecast.mean())
+        return self._of_each(X, lambda forecast: forecast.mean())
 
     def std(self, X: Any) -> Floats:
         """The standard deviation: (n, numeric)."""
-        return self._of_each(X, FOR_TAILS, lambda forecast: forecast.std())
+        return self._of_each(X, lambda forecast: forecast.std())
 
     def quantile(self, X: Any, q: "ArrayLike") -> Floats:
         """The quantiles of each column by itself, as values that it can hold: (n, numeric, len(q))."""
         levels = checks.probabilities(q, "q").ravel()
-        return self._of_each(X, FOR_TAILS, lambda forecast: forecast.quantiles(levels))
+        return self._of_each(X, lambda forecast: forecast.quantiles(levels))
 
     def probabilities(self, X: Any, column: Column) -> Floats:
         """Of a free column's levels, in the order of ``model.levels[column]``: (n, levels)."""

@@ -16,8 +16,10 @@ from gaussmix.learning.members.views import Seen, View
 from gaussmix.learning.table.columns import TableColumn
 
 # The least share of the likeliest component's that counts: for a mean, and for a tail.
-FOR_MEANS, FOR_TAILS = 1e-2, 1e-5
+FOR_MEANS, FOR_TAILS = 2e-2, 1e-5
 _BLOCK_CELLS = 2**21
+# Of the reserve, this much goes to levels that were never seen.
+_UNKNOWN_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Ensemble:
 
     def _reserved(self, column: TableColumn, x: Floats) -> Floats:
         if column.levels:
-            unknown = min(10 * self.reserve, 0.1)
+            unknown = _UNKNOWN_SHARE
             shares = np.append(np.multiply(column.shares, 1 - unknown), unknown)
             logs = np.log(shares)[np.nan_to_num(x).astype(np.intp)]
         else:

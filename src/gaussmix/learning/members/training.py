@@ -29,7 +29,7 @@ _LEAST_BLUR, _MOST_BLUR = 1e-4, 0.03
 # The least variance across an exact relation. Much less would cost the factors their digits.
 _THINNEST = 1e-9
 # Each start stretches the columns at random by about this factor's log, so that members err in different ways.
-_STRETCH = 0.6
+_STRETCH = 0.35
 _LLOYD_STEPS = 3
 _WEIGHT_PULL = 0.3
 
