@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
 from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.progress import Report
@@ -29,8 +29,8 @@ _MOST_ENTRIES, _MOST_WORK = 300_000, 2e9
 _HELD_OUT_ROOTS = {False: 10, True: 6}
 # Fewer rows than this cannot spare any, and every recipe gets the same weight.
 _FEWEST_TO_HOLD_OUT = 12
-# Multiples of a recipe's pull and decorrelation, among which held-out rows choose.
-_SHRINKAGES = ((1, 1), (4, 1), (4, 8), (16, 8))
+# Multiples of a recipe's pull and decorrelation, among which held-out rows choose. Past the third, they stop at a fall.
+_SHRINKAGES = ((1, 1), (4, 1), (4, 8), (16, 8), (64, 32), (256, 32))
 _SMOOTH_VIEWS = ("raw", "log")
 # Passes over rows with gaps cost several times as much, so such a table gets fewer members.
 _MORE_MEMBERS = {False: 16, True: 4}
@@ -56,22 +56,31 @@ class _Audition:
 
     def trial(self, recipe: Recipe, rng: np.random.Generator) -> Trial:
         moments = self.part.moments(self.part.start(recipe, 1, rng), recipe, recipe.steps)
-        tried = [
-            recipe._replace(pull=a * recipe.pull, decorrelation=1 - (1 - recipe.decorrelation) ** b)
-            for a, b in _SHRINKAGES
-        ]
-        estimates = [self.part.estimate(moments, shrunk) for shrunk in tried]
-        best = int(self.judge.logliks(estimates).argmax())
-        (member,) = self.part.members(estimates[best])
-        return Trial(self.whole, tried[best], estimates[best], self.exam.marks(member))
+        best = -np.inf
+        for number, (a, b) in enumerate(_SHRINKAGES):
+            tried = recipe._replace(pull=a * recipe.pull, decorrelation=1 - (1 - recipe.decorrelation) ** b)
+            estimate = self.part.estimate(moments, tried)
+            if (loglik := self.judge.loglik(estimate)) > best or not number:
+                best, chosen = loglik, (tried, estimate)
+            elif number > 1:
+                break
+        (member,) = self.part.members(chosen[1])
+        return Trial(self.whole, *chosen, self.exam.marks(member))
 
 
 def _recipes(n: int, d: int, gappy: bool) -> list[Recipe]:
-    finest = min((n - _FIRST_ROWS) / _ROWS_A_COMPONENT[gappy], _MOST_COMPONENTS, _MOST_ENTRIES / d**2, _MOST_WORK / (n * d**2))
+    finest = min(
+        (n - _FIRST_ROWS) / _ROWS_A_COMPONENT[gappy],
+        _MOST_COMPONENTS,
+        _MOST_ENTRIES / d**2,
+        _MOST_WORK / (n * d**2),
+    )
     recipes = {}
     for size in range(3):
         k = max(1, round(finest / _COARSER**size))
-        recipes[k] = Recipe(k, _STEPS[gappy] + size * gappy if k > 1 else 2, math.sqrt(d), 0.3 * d / (0.3 * d + n))
+        recipes[k] = Recipe(
+            k, _STEPS[gappy] + size * gappy if k > 1 else 2, math.sqrt(d), 0.3 * d / (0.3 * d + n)
+        )
     return list(recipes.values())
 
 
@@ -123,7 +132,9 @@ def assemble(
     by_column = weighing.column_weights(marks, relations.columns)
     shares = weighing.pruned(np.vstack([density, weighing.density_weights(marks), by_column]))
     demand = _DEMAND[gappy] @ np.vstack([shares[:2], shares[2:].mean(axis=0)])
-    counts = _allotted(demand, round(_MORE_MEMBERS[gappy] * effort))
+    counts = _allotted(
+        demand, np.array([t.recipe.k > 1 for t in trials]), round(_MORE_MEMBERS[gappy] * effort)
+    )
     members: list[Member] = []
     for trial, count in zip(trials, counts.tolist(), strict=True):
         report("fitting", len(members), int(counts.sum()))
@@ -141,9 +152,9 @@ def assemble(
     return Ensemble(columns, members, shares[0], shares[1], shares[2:], _RESERVED_ROWS / (n + 1))
 
 
-def _allotted(demand: Floats, more: int) -> Ints:
+def _allotted(demand: Floats, varies: Mask, more: int) -> Ints:
     """One member for each recipe in demand, and so many more where they lower the variance most."""
     counts = (demand > 0).astype(np.int64)
-    for _ in range(more):
-        counts[(demand / (counts + 0.5)).argmax()] += 1
+    for _ in range(more if (demand * varies).any() else 0):
+        counts[(demand * varies / (counts + 0.5)).argmax()] += 1
     return counts

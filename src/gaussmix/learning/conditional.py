@@ -50,7 +50,7 @@ class TableConditional:
         return tuple(column.name for column in self._free.columns if column.is_numeric)
 
     def _map(self, rows: Floats, compute: Callable[[Floats], Floats]) -> Floats:
-        return self._given.in_blocks(lambda part: compute(self._given.widened(part)), rows)
+        return self._given.in_blocks(lambda part: compute(self._given.widened(part)), rows, len(self.free))
 
     def _of_each(self, X: Any, ask: Callable[[Forecast | LevelForecast], Floats]) -> Floats:
         ensemble, numeric = self._ensemble, self._free.positions(self.numeric)

@@ -1,7 +1,7 @@
 """The average of the members, on rows of numbers. NaN is a gap, and −1 a level that is not known."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,13 +11,13 @@ from gaussmix._types import Floats, Mask
 from gaussmix.distributions.algebra.drawing import choose_components
 from gaussmix.learning.forecasts import Forecast, LevelForecast, Normals
 from gaussmix.learning.members import chain
-from gaussmix.learning.members.member import Member
+from gaussmix.learning.members.member import Member, Parts
 from gaussmix.learning.members.views import Seen, View
 from gaussmix.learning.table.columns import TableColumn
 
 # The least share of the likeliest component's that counts: for a mean, and for a tail.
 FOR_MEANS, FOR_TAILS = 2e-2, 1e-5
-_BLOCK_CELLS = 2**21
+_BLOCK_CELLS, _MOST_BLOCK_ROWS = 2**23, 4096
 # Of the reserve, this much goes to levels that were never seen.
 _UNKNOWN_SHARE = 0.1
 
@@ -40,9 +40,11 @@ class Ensemble:
     column_weights: Floats
     reserve: float
 
-    def blocks(self, n: int) -> list[slice]:
-        """Parts of the rows whose work arrays stay small."""
-        step = min(4096, max(16, 4 * _BLOCK_CELLS // max(member.means.size for member in self.members)))
+    def blocks(self, n: int, columns: int = 0) -> list[slice]:
+        """Parts of the rows whose work arrays stay small, even with every component in so many forecasts."""
+        sizes = [member.means.shape for member in self.members]
+        cells = max(max(k * d for k, d in sizes), columns * sum(k for k, _ in sizes))
+        step = min(_MOST_BLOCK_ROWS, max(16, _BLOCK_CELLS // cells))
         return [slice(start, start + step) for start in range(0, n, step)]
 
     def _by_view(self, rows: Floats, wanted: Mask) -> Iterator[tuple[View, Seen, list[int]]]:
@@ -55,7 +57,20 @@ class Ensemble:
     ) -> dict[int, Forecast | LevelForecast]:
         """Of some columns, each for the rows in which it is a gap."""
         rows = rows[np.isnan(rows[:, columns]).any(axis=1)]
-        gaps = np.isnan(rows)
+
+        def of_gaps(member: Member, seen: Seen) -> Callable[[int], Parts]:
+            parts = member.parts(seen, least)
+            return lambda _: parts
+
+        return self._averaged(rows, np.isnan(rows), columns, of_gaps)
+
+    def _averaged(
+        self,
+        rows: Floats,
+        gaps: Mask,
+        columns: Sequence[int],
+        ask: Callable[[Member, Seen], Callable[[int], Parts]],
+    ) -> dict[int, Forecast | LevelForecast]:
         lines = {
             j: Forecast(self.columns[j], int(gaps[:, j].sum()), [])
             for j in columns
@@ -68,12 +83,12 @@ class Ensemble:
             terms: dict[int, list[Normals]] = {}
             for i in own:
                 member, weights = self.members[i], self.column_weights[:, i]
-                parts = member.parts(seen, least)
+                parts = ask(member, seen)
                 for j in (j for j in columns if weights[j]):
                     if j in lines:
-                        terms.setdefault(j, []).append(Normals.of(parts, view, j, gaps[:, j], weights[j]))
+                        terms.setdefault(j, []).append(Normals.of(parts(j), view, j, gaps[:, j], weights[j]))
                     else:
-                        found = member.class_probabilities(parts, j, gaps[:, j])
+                        found = member.class_probabilities(parts(j), j, gaps[:, j])
                         levels[j] += weights[j] * chain.level_probabilities(view, j, found)
             for j, listed in terms.items():
                 lines[j].views.append(
@@ -109,24 +124,34 @@ class Ensemble:
             logs += math.log(column.step) - column.log_unit if column.step else 0
         return np.where(np.isnan(x), 0.0, logs)
 
-    def tail_probabilities(self, rows: Floats, j: int) -> Floats:
-        """Of one column's cells, each given the rest of its row. For a level, that of all levels no likelier."""
-        column, seen = self.columns[j], ~np.isnan(rows[:, j])
-        x, others, found = rows[seen, j], rows[seen], np.full(len(rows), np.nan)
-        others[:, j] = np.nan
-        if not seen.any():
-            return found
-        tails = self.forecasts(others, [j], FOR_TAILS)[j].tails(x)
+    def tail_probabilities(self, rows: Floats, columns: Sequence[int]) -> Floats:
+        """(n, columns): of each cell given the rest of its row. For a level, that of all levels no likelier."""
+        tails = np.full(rows.shape, np.nan)
+        whole = ~np.isnan(self.members[0].view.see(rows).points).any(axis=1)
+        if whole.any():
+            own = rows[whole]
+            found = self._averaged(
+                own, ~np.isnan(own), columns, lambda member, seen: member.left_out(seen, FOR_TAILS)
+            )
+            for j in columns:
+                tails[whole, j] = found[j].tails(own[:, j])
+        for j in columns:
+            if (asked := ~whole & ~np.isnan(rows[:, j])).any():
+                others = rows[asked]
+                others[:, j] = np.nan
+                tails[asked, j] = self.forecasts(others, [j], FOR_TAILS)[j].tails(rows[asked, j])
+        return np.column_stack(
+            [self._with_reserve(self.columns[j], rows[:, j], tails[:, j]) for j in columns]
+        )
+
+    def _with_reserve(self, column: TableColumn, x: Floats, tails: Floats) -> Floats:
+        """A wild cell makes its neighbours look impossible too. The reserve then shows which one it is."""
         if column.levels:
-            reserved = np.where(x < 0, self.reserve, np.array(column.shares)[x.astype(np.intp)])
+            reserved = np.array(column.shares)[np.nan_to_num(x).astype(np.intp)]
         else:
             reserved = np.arctan2(column.spread, np.abs(x - column.centre)) * 2 / np.pi
-        # A wild cell makes its neighbours look impossible too. The reserve then shows which one it is.
         possible = column.is_possible(x)
-        found[seen] = np.minimum(
-            possible * tails + self.reserve * reserved * np.where(possible, 1, self.reserve), 1
-        )
-        return found
+        return np.minimum(possible * tails + self.reserve * reserved * np.where(possible, 1, self.reserve), 1)
 
     def draw(self, given: Floats, rng: np.random.Generator) -> Floats:
         """The rows, with every gap drawn."""

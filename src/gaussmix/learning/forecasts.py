@@ -28,11 +28,10 @@ class Normals(NamedTuple):
     @staticmethod
     def of(parts: Parts, view: View, j: int, wanted: Mask, weight: float = 1.0) -> "Normals":
         """For the ``wanted`` rows, which are numbered among themselves."""
-        own, at = np.flatnonzero(wanted[parts.rows]), view.spans[j].start
+        own = np.flatnonzero(wanted[parts.rows])
+        means, variances = parts.of(view.spans[j], own)
         rows = (wanted.cumsum() - 1)[parts.rows[own]]
-        return Normals(
-            rows, weight * parts.shares[own], parts.means[own, at], np.sqrt(parts.variances[own, at])
-        )
+        return Normals(rows, weight * parts.shares[own], means[:, 0], np.sqrt(variances[:, 0]))
 
     def below(self, z: Floats, n: int) -> Floats:
         """The share below each of (n, points) coordinates."""

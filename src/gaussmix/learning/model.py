@@ -80,12 +80,9 @@ class TableModel(Model):
         """
         scope = self._scope
         frame, _, rows = scope.match(X, warns=False)
-
-        def tails(part: Floats) -> Floats:
-            whole = scope.widened(part)
-            return np.column_stack([scope.ensemble.tail_probabilities(whole, j) for j in scope.shown])
-
-        found = scope.in_blocks(tails, rows)
+        found = scope.in_blocks(
+            lambda part: scope.ensemble.tail_probabilities(scope.widened(part), scope.shown), rows, self._d
+        )
         return frame.like({c.name: as_cells(own) for c, own in zip(self._columns, found.T, strict=True)})
 
     @row_wise

@@ -47,13 +47,13 @@ class Scope(NamedTuple):
         whole[:, self.shown] = rows
         return whole
 
-    def in_blocks(self, compute: Callable[[Floats], Floats], rows: Floats) -> Floats:
+    def in_blocks(self, compute: Callable[[Floats], Floats], rows: Floats, forecasts: int = 0) -> Floats:
         """Join the results for parts of the rows. With no rows, one row of gaps shows the result's shape."""
         if not len(rows):
             return compute(np.full((1, rows.shape[1]), np.nan))[:0]
         with single_threaded_blas():
             return np.concatenate(
-                in_parallel(lambda block: compute(rows[block]), self.ensemble.blocks(len(rows)))
+                in_parallel(lambda block: compute(rows[block]), self.ensemble.blocks(len(rows), forecasts))
             )
 
     def log_density(self, rows: Floats, given: Floats) -> Floats:

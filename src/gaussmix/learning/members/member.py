@@ -1,7 +1,9 @@
 """One mixture over a view's coordinates, and what it says of a row's gaps."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,8 @@ from gaussmix.learning.members.views import Seen, View
 from gaussmix.stats import Components, Scores
 from gaussmix.tables import RowBlock
 
+_FEW_ROWS = 32
+
 
 class Parts(NamedTuple):
     """The components that matter to each row, as p pairs of a row and a component.
@@ -20,12 +24,26 @@ class Parts(NamedTuple):
     Attributes:
         rows, components, shares: (p,). A row's shares add up to 1.
         means, variances: (p, coordinates). Given the row's observed cells, whose variance is 0.
+        start: The first of those coordinates.
     """
 
     rows: Ints
     components: Ints
     shares: Floats
     means: Floats
+    variances: Floats
+    start: int = 0
+
+    def of(self, span: slice, pairs: Ints) -> tuple[Floats, Floats]:
+        own = slice(span.start - self.start, span.stop - self.start)
+        return self.means[pairs, own], self.variances[pairs, own]
+
+
+class _Split(NamedTuple):
+    """A member cut at the coordinates that no row has: the others' factors, and the regression on them."""
+
+    factors: Floats
+    gains: Floats
     variances: Floats
 
 
@@ -45,6 +63,7 @@ class Member:
     means: Floats
     factors: Floats
     shares: dict[int, Floats]
+    _last_split: list[tuple[bytes, _Split]] = field(default_factory=list, repr=False)
 
     @cached_property
     def precisions(self) -> Floats:
@@ -77,15 +96,29 @@ class Member:
             tilts[j] = np.vstack([logs.T, np.zeros(len(logs))])
         return tilts
 
-    def _evaluate(self, points: Floats, chosen: slice, **wanted: bool) -> Scores:
-        logs = np.log(self.weights[None, chosen])
-        components = Components(logs, self.means[None, chosen], self.factors[None, chosen], Form.FULL)
-        return NativeBackend().evaluate(RowBlock(points), components, **wanted)
+    def _split(self, free: Mask) -> _Split:
+        """The kernel would factor these gaps again for every row."""
+        for key, split in self._last_split[:]:
+            if key == free.tobytes():
+                return split
+        given, roots = ~free, self.roots[:, ~free]
+        factors = np.triu(np.linalg.inv(np.linalg.cholesky(roots @ roots.mT)).mT)
+        covs = np.linalg.inv(self.precisions[:, free][:, :, free])
+        split = _Split(
+            factors, -self.precisions[:, given][:, :, free] @ covs, covs.diagonal(axis1=1, axis2=2)
+        )
+        self._last_split[:] = [(free.tobytes(), split)]
+        return split
 
     def log_joint(self, seen: Seen) -> Floats:
         """(n, k): each component's weight times its density at the observed cells, up to a factor for each row."""
-        scores = self._evaluate(seen.points, slice(None), posterior=True)
-        logs: Floats = np.log(np.maximum(scores.posterior, 1e-300)) + scores.logpdf[:, None]
+        points, means, factors = seen.points, self.means, self.factors
+        if (free := _shared_gaps(points)).all():
+            return np.tile(np.log(self.weights), (len(points), 1))
+        if free.any():
+            points, means, factors = points[:, ~free], means[:, ~free], self._split(free).factors
+        scores = _evaluate(points, self.weights, means, factors, posterior=True)
+        logs: Floats = np.log(np.maximum(scores.posterior, 1e-300))
         for j, tilt in self.tilts.items():
             logs += tilt[seen.classes[j]]
         return logs
@@ -95,25 +128,48 @@ class Member:
 
     def parts(self, seen: Seen, least: float) -> Parts:
         """Components with less than ``least`` times the share of a row's likeliest are left out."""
-        posterior = self.posterior(seen)
-        components, rows = np.nonzero((posterior >= least * posterior.max(axis=1, keepdims=True)).T)
-        shares = posterior[rows, components]
-        return Parts(
-            rows,
-            components,
-            shares / np.bincount(rows, shares)[rows],
-            *self.fill(seen.points[rows], components),
-        )
+        rows, components, shares = _pairs(self.log_joint(seen), least)
+        return Parts(rows, components, shares, *self.fill(seen.points[rows], components))
 
     def fill(self, points: Floats, components: Ints) -> tuple[Floats, Floats]:
         """The means and variances of each row's gaps under its own component. ``components`` ascend."""
-        means, variances = points.copy(), np.zeros(points.shape)
-        ends = components.searchsorted(np.arange(len(self.weights) + 1)).tolist()
-        for c in np.flatnonzero(np.diff(ends)).tolist():
-            own = slice(ends[c], ends[c + 1])
-            scores = self._evaluate(points[own], slice(c, c + 1), fill=True)
-            means[own], variances[own] = scores.filled, scores.variances
+        means, variances, rest = points.copy(), np.zeros(points.shape), np.arange(len(points))
+        if (free := _shared_gaps(points)).any():
+            split, given = self._split(free), points[:, ~free] - self.means[:, ~free][components]
+            moved = self.means[:, free][components]
+            for c, own in _runs(components):
+                moved[own] += given[own] @ split.gains[c]
+            means[:, free], variances[:, free] = moved, split.variances[components]
+            rest = np.flatnonzero(np.isnan(given).any(axis=1))
+        for c, own in _runs(components[rest]):
+            rows, one = rest[own], slice(c, c + 1)
+            scores = _evaluate(points[rows], self.weights[one], self.means[one], self.factors[one], fill=True)
+            means[rows], variances[rows] = scores.filled, scores.variances
         return means, variances
+
+    def left_out(self, seen: Seen, least: float) -> Callable[[int], Parts]:
+        """For rows with no gaps: the parts for any one column, as if it alone were hidden."""
+        noise = (seen.points - self.means[:, None]) @ self.factors
+        pulls = noise @ self.factors.mT
+        heights = np.log(self.weights) + np.log(self.factors.diagonal(axis1=1, axis2=2)).sum(axis=1)
+        logs = heights - np.einsum("knd,knd->nk", noise, noise) / 2
+        logs += sum(tilt[seen.classes[j]] for j, tilt in self.tilts.items())
+
+        def parts(j: int) -> Parts:
+            span = self.view.spans[j]
+            covs = np.linalg.inv(self.factors[:, span] @ self.factors[:, span].mT)
+            apart = pulls[:, :, span] @ covs
+            # The cell's own density, given the others, is divided out.
+            others = (
+                logs + (np.einsum("knq,knq->nk", apart, pulls[:, :, span]) + np.linalg.slogdet(covs)[1]) / 2
+            )
+            rows, c, shares = _pairs(
+                others - self.tilts[j][seen.classes[j]] if j in self.tilts else others, least
+            )
+            means = seen.points[rows, span] - apart[c, rows]
+            return Parts(rows, c, shares, means, covs.diagonal(axis1=1, axis2=2)[c], span.start)
+
+        return parts
 
     def class_probabilities(self, parts: Parts, j: int, wanted: Mask) -> Floats:
         """(wanted, classes): of column j, in some rows where it is a gap.
@@ -124,9 +180,10 @@ class Member:
         span, (axes, ratios, tightest, loosest) = self.view.spans[j], self._axes(j)
         own = np.flatnonzero(wanted[parts.rows])
         c, rows = parts.components[own], (wanted.cumsum() - 1)[parts.rows[own]]
-        place = (parts.variances[own, span].sum(axis=1) - tightest[c]) / (loosest - tightest + 1e-12)[c]
+        means, variances = parts.of(span, own)
+        place = (variances.sum(axis=1) - tightest[c]) / (loosest - tightest + 1e-12)[c]
         variances = ratios[c] + place.clip(0, 1)[:, None] * (1 - ratios[c])
-        apart = (self.view.codings[j].points @ axes)[c] - parts.means[own, None, span] @ axes[c]
+        apart = (self.view.codings[j].points @ axes)[c] - means[:, None] @ axes[c]
         logs = self.tilts[j][:-1].T[c] - np.einsum("plq,plq,pq->pl", apart, apart, 0.5 / variances)
         shares = normalised(logs) * parts.shares[own, None]
         return np.column_stack([np.bincount(rows, column, wanted.sum()) for column in shares.T])
@@ -145,6 +202,34 @@ class Member:
             np.einsum("kii->k", tight),
             np.square(np.linalg.inv(whitening)).sum(axis=(1, 2)),
         )
+
+
+def _evaluate(points: Floats, weights: Floats, means: Floats, factors: Floats, **wanted: bool) -> Scores:
+    means, factors = np.ascontiguousarray(means[None]), np.ascontiguousarray(factors[None])
+    return NativeBackend().evaluate(
+        RowBlock(points), Components(np.log(weights[None]), means, factors, Form.FULL), **wanted
+    )
+
+
+def _shared_gaps(points: Floats) -> Mask:
+    """The coordinates that are gaps in every row, if the rows are enough to repay factoring them."""
+    gaps: Mask = np.isnan(points[:_FEW_ROWS]).all(axis=0)
+    if gaps.any():
+        gaps = np.isnan(points).all(axis=0)
+    return gaps & (len(points) * gaps.sum() ** 2 >= points.shape[1] ** 2 or gaps.all())
+
+
+def _runs(components: Ints) -> list[tuple[int, slice]]:
+    ends = [0, *(np.flatnonzero(np.diff(components)) + 1).tolist(), len(components)]
+    return [(int(components[a]), slice(a, b)) for a, b in pairwise(ends) if b > a]
+
+
+def _pairs(logs: Floats, least: float) -> tuple[Ints, Ints, Floats]:
+    """The rows, components and shares that matter, in the order of the components."""
+    logs = logs - logs.max(axis=1, keepdims=True)
+    components, rows = np.nonzero((logs >= np.log(least)).T)
+    shares = np.exp(logs[rows, components])
+    return rows, components, shares / np.bincount(rows, shares)[rows]
 
 
 def normalised(logs: Floats) -> Floats:

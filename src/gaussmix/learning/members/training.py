@@ -143,10 +143,11 @@ class Trainer:
     def improve(self, start: Estimate, recipe: Recipe, steps: int) -> Estimate:
         return self.estimate(self.moments(start, recipe, steps), recipe)
 
-    def logliks(self, estimates: list[Estimate]) -> Floats:
-        """Of this trainer's rows, under each of several models of one size."""
-        rows = RowBlock(self.seen.points)
-        return np.array([self.weights @ self.backend.evaluate(rows, e.components).logpdf for e in estimates])
+    def loglik(self, estimate: Estimate) -> float:
+        """Of this trainer's rows, under a batch of one."""
+        return float(
+            self.weights @ self.backend.evaluate(RowBlock(self.seen.points), estimate.components).logpdf
+        )
 
     def members(self, batch: Estimate) -> list[Member]:
         return [self._member(pick(batch, [i])) for i in range(len(batch.weights))]

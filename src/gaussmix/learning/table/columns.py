@@ -49,6 +49,7 @@ class TableColumn:
         dtype: The Arrow type of its cells, with any time ``zone`` apart.
         pandas_type: The pandas dtype that it had, if any.
         ordered: Whether it was stored as ordered categories; None if not as categories at all.
+        categories: Those categories, seen or not, if they are text.
         levels: Text, or numbers where the cells are numbers, truth values or times.
         shares: How often each level is seen.
         step: The distance between neighbouring values, which lie on ``origin``; 0 if they lie anywhere.
@@ -63,6 +64,7 @@ class TableColumn:
     zone: str | None = None
     pandas_type: str | None = None
     ordered: bool | None = None
+    categories: tuple[str, ...] = ()
     dates: bool = False
     levels: tuple[Any, ...] = ()
     shares: tuple[float, ...] = ()
@@ -166,7 +168,10 @@ class TableColumn:
         """``decode``, but as categories if the column was stored so."""
         if self.ordered is None or not self.levels:
             return self.decode(x)
-        return pa.DictionaryArray.from_arrays(x.astype(np.int32), self.level_cells, ordered=self.ordered)
+        listed = pa.array(self.categories) if self.categories else self.level_cells
+        return pa.DictionaryArray.from_arrays(
+            pc.index_in(self.decode(x), listed), listed, ordered=self.ordered
+        )
 
     def cells_of(self, values: Floats) -> Cells:
         kind = self.arrow_type

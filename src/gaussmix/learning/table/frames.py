@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import narwhals as nw
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gaussmix._types import Ints
 from gaussmix.tables.arrays import is_instance
@@ -170,13 +171,19 @@ class _Narwhals(Frame):
             order[rows] = len(order) + np.arange(len(rows))
             kind = cells.type if old.null_count == len(old) else plain_type(old.type)
             new = pa.concat_arrays([old.cast(kind), cells.cast(kind, safe=False)]).take(order)
-            columns[self.names[j]] = new.dictionary_encode() if pa.types.is_dictionary(old.type) else new
+            columns[self.names[j]] = _as_categories(new, old) if pa.types.is_dictionary(old.type) else new
         if not columns:
             return self.data.to_native()
         new, types = nw.from_arrow(pa.table(columns), backend=self.data.implementation), self.data.schema
         return self.data.with_columns(
             new[name].cast(types[name]) if types[name] == nw.Enum else new[name] for name in columns
         ).to_native()
+
+
+def _as_categories(cells: Cells, like: Cells) -> Cells:
+    listed = pc.unique(pa.concat_arrays([like.dictionary.cast(cells.type), cells]))
+    codes = pc.index_in(cells, listed).cast(like.type.index_type)
+    return pa.DictionaryArray.from_arrays(codes, listed, ordered=like.type.ordered)
 
 
 def plain_type(arrow_type: Any) -> Any:

@@ -22,6 +22,8 @@ _IDENTIFIER = re.compile(
 _ENOUGH_ROWS = 20
 # A value with this many rows, and this share of them, is no accident: it is a spike, or a bound if it is outermost.
 _SPIKE_ROWS, _SPIKE_SHARE = 8, 0.02
+# With this many rows on the outermost value, any value beyond it would have been seen.
+_BOUND_ROWS = 20
 _MOST_DECIMALS = 9
 
 
@@ -68,6 +70,7 @@ def describe(name: str, cells: Cells, weights: Floats, kind: str | None, asked: 
 def _of_text(column: TableColumn, cells: Cells, weights: Floats, asked: bool) -> TableColumn:
     listed = cells.dictionary if column.ordered is not None else pc.unique(cells).drop_null().sort()
     column = replace(column, levels=tuple(listed.to_pylist()))
+    column = replace(column, categories=column.levels if column.ordered is not None else ())
     codes = column.encode(cells)
     seen = codes >= 0
     counts = np.bincount(codes[seen].astype(np.intp), minlength=len(listed))
@@ -110,15 +113,23 @@ def _on_the_line(column: TableColumn, values: Floats, counts: Floats, whole: boo
         values = np.round(values / step * 1e3) * step / 1e3
         least, most = float(values[0]), float(values[-1])
     piled = counts >= max(_SPIKE_ROWS, _SPIKE_SHARE * n)
+    piled[[0, -1]] |= counts[[0, -1]] >= _BOUND_ROWS
     low, high = -math.inf, math.inf
     if not column.dates:
         low = -math.inf if least < 0 else least % step or min(step, least) if step else 0.0
-        high = 1.0 if least >= 0 and 0.5 < most <= 1 else 100.0 if least >= 0 and 97 < most == 100 else high
+        high = (
+            1.0
+            if least >= 0 and 0.5 < most <= 1
+            else 100.0
+            if least >= 0 and 90 < right <= most <= 100
+            else high
+        )
+        high = 100.0 if least >= 0 and most == 100 else high
     low, high = least if piled[0] else low, most if piled[-1] else high
     if step:
         # On a grid every value repeats, so a spike must stand out from its neighbours.
         around = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
-        piled &= (counts > 4 * around) | (values == low) | (values == high)
+        piled &= (counts > 4 * around + _SPIKE_ROWS) | (values == low) | (values == high)
     return replace(
         column,
         kind=kind,
