@@ -15,7 +15,7 @@ _FARTHEST = 1e4
 _LOG_KNOTS = 200
 # Logs suit a column with this much skew, and enough values to make a tail of.
 _SKEWED, _MANY_VALUES = 0.7, 30
-_SPIKE_WIDTH = 0.06
+_SPIKE_WIDTHS = np.geomspace(0.06, 4, 16)
 _MOST_HEAPS = 256
 # A value keeps to itself the rows that it has beyond one of these. No single row can make a heap.
 _DISCOUNTS = (np.inf, 30.0, 8.0, 3.0, 1.0)
@@ -79,17 +79,29 @@ class Tally(NamedTuple):
         long = len(self.values) >= _MANY_VALUES
         return bool(long and skew > _SKEWED and self.values[0] >= 0 and not self.column.dates)
 
-    def with_spikes(self, scale: Scale) -> Scale:
-        """Widen the spikes' cells, so that a component can lie wholly inside one."""
-        lower, upper = self.column.edges(np.array(self.column.spikes))
-        lacking = _SPIKE_WIDTH - (scale.forward(upper) - scale.forward(lower))
-        if not (narrow := lacking > 0).any():
-            return scale
-        edges = np.column_stack([lower, upper])[narrow].ravel()
-        x = np.unique(np.r_[scale.x, edges, edges[0] - self.column.spread, edges[-1] + self.column.spread])
-        return _rising(
-            x, scale.forward(x) + np.interp(x, edges, np.r_[0, lacking[narrow].cumsum()].repeat(2)[1:-1])
-        )
+    @property
+    def has_thin_spikes(self) -> bool:
+        return bool(self.column.spikes) and self.column.step < _SPIKE_WIDTHS[0] * self.column.spread
+
+    def with_spikes(self, scale: Scale, *, fitted: bool) -> Scale:
+        """Widen thin spikes, so that a component can lie wholly inside one.
+
+        A ``fitted`` width also lets a component that holds other values too give the spike its share.
+        """
+        column, shares = self.column, self.counts / self.counts.sum()
+        for spike in column.spikes if self.has_thin_spikes else ():
+            edges = np.concatenate(column.edges(np.array([spike])))
+            widths = _SPIKE_WIDTHS[: None if fitted else 1, None]
+            raised = np.interp(self.values, edges, [0, 1])
+            z = scale.forward(self.values) + widths * raised
+            means = z @ shares[:, None]
+            sds = np.sqrt(np.square(z - means) @ shares[:, None])
+            passed = ndtr((scale.forward(edges) + widths * [0, 1] - means) / (sds + 1e-12))
+            held = (1 if spike == column.high else passed[:, 1]) - (0 if spike == column.low else passed[:, 0])
+            width = widths[np.abs(held - shares @ ((raised > 0) & (raised < 1))).argmin(), 0]
+            x = np.unique(np.r_[scale.x, edges, edges + np.array([-1, 1]) * column.spread])
+            scale = _rising(x, scale.forward(x) + np.interp(x, edges, [0, width]))
+        return self._standardised(scale.x, scale.z)
 
     def log(self) -> Scale:
         """Where there are zeros, a small value is added first."""

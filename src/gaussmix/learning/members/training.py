@@ -23,7 +23,7 @@ from gaussmix.stats import Moments
 from gaussmix.tables import RowBlock
 
 # Added to the variance of a level's coordinates, whose points are 1 apart, so that no component is sure of one.
-_LEVEL_BLUR = 0.05
+_LEVEL_BLUR = 0.015
 # A number's blur is its rounding variance, between these.
 _LEAST_BLUR, _MOST_BLUR = 1e-4, 0.03
 # The least variance across an exact relation. Much less would cost the factors their digits.
@@ -164,4 +164,5 @@ class Trainer:
         weights, means, factors = (
             part[0, present] for part in (estimate.weights, estimate.means, estimate.factors)
         )
-        return Member(self.view, weights, means, np.triu(factors), shares)
+        # With one coordinate, the rule keeps its variances as diagonals.
+        return Member(self.view, weights, means, np.triu(factors.reshape(*means.shape, -1)), shares)

@@ -49,10 +49,10 @@ def make_views(
     choices = {
         "blend": {j: blend(scores[j], raw[j]) for j in tallies},
         "scores": scores,
-        "log": {j: t.with_spikes(t.log() if t.is_skewed else raw[j]) for j, t in tallies.items()},
-        "raw": {j: t.with_spikes(raw[j]) for j, t in tallies.items()},
+        "log": {j: t.with_spikes(t.log() if t.is_skewed else raw[j], fitted=True) for j, t in tallies.items()},
+        "raw": {j: t.with_spikes(raw[j], fitted=False) for j, t in tallies.items()},
     }
-    if not any(t.is_skewed for j, t in tallies.items() if j not in kept):
+    if not any(t.is_skewed or t.has_thin_spikes for j, t in tallies.items() if j not in kept):
         del choices["log"]
     if len(kept) == len(tallies):
         choices = {"raw": raw}
