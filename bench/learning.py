@@ -57,7 +57,9 @@ def miss_forest(table):
     numeric = set(table.select_dtypes("number"))
     filled = table.fillna({c: table[c].mean() if c in numeric else table[c].mode()[0] for c in table})
     for column in list(table) * 3:
-        forest = (RandomForestRegressor if column in numeric else RandomForestClassifier)(max_features=0.33, random_state=0)
+        forest = (RandomForestRegressor if column in numeric else RandomForestClassifier)(
+            max_features=0.33, random_state=0
+        )
         inputs, gaps = pd.get_dummies(filled.drop(columns=column)), table[column].isna()
         filled.loc[gaps, column] = forest.fit(inputs[~gaps], table[column][~gaps]).predict(inputs[gaps])
     return filled
@@ -90,7 +92,10 @@ def impute(paths):
         (ours, cpu), (theirs, their_cpu) = (timed(method, table.mask(hidden)) for method in methods)
         totals += cpu, their_cpu
         ratio = error(table, ours, hidden) / error(table, theirs, hidden)
-        print(f"{name:12} error {ratio:.2f} of missForest's; CPU {cpu:.2f} s against {their_cpu:.1f} s", flush=True)
+        print(
+            f"{name:12} error {ratio:.2f} of missForest's; CPU {cpu:.2f} s against {their_cpu:.1f} s",
+            flush=True,
+        )
     print(f"{totals[0] / totals[1]:.3f} of missForest's CPU time")
 
 
@@ -113,7 +118,10 @@ def rows(sizes):
         model, learning = timed(gx.learn, table)
         _, imputing = timed(model.impute, table)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        print(f"{n:>9,} rows: learn {learning:.1f} s, impute {imputing:.1f} s of CPU; peak {peak:,.0f} MiB", flush=True)
+        print(
+            f"{n:>9,} rows: learn {learning:.1f} s, impute {imputing:.1f} s of CPU; peak {peak:,.0f} MiB",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

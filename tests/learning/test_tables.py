@@ -30,7 +30,8 @@ def motley():
             "flag": pd.array(rng.random(n) < 0.5, dtype="boolean"),
             "grade": pd.Categorical(rng.choice(["low", "high"], n), ["low", "mid", "high"], ordered=True),
             "word": rng.choice(["None", "NA", "a"], n),
-            "when": pd.Timestamp("2020-06-01", tz="Europe/Paris") + pd.to_timedelta(rng.integers(0, 999, n), "h"),
+            "when": pd.Timestamp("2020-06-01", tz="Europe/Paris")
+            + pd.to_timedelta(rng.integers(0, 999, n), "h"),
             "day": [f"2021-03-{i % 28 + 1:02}" for i in range(n)],
             "same": 3.3,
         }
@@ -42,7 +43,12 @@ def test_kinds_are_worked_out_and_types_come_back(motley):
         model = gx.learn(motley, **QUICK)
     kinds = "continuous rounded count boolean categorical categorical date date constant"
     assert list(model.kinds.values()) == kinds.split()
-    for fact in ("'row_id', 'code' (identifier)", "'remark' (free text)", "'nothing' (empty)", "steps of 0.1"):
+    for fact in (
+        "'row_id', 'code' (identifier)",
+        "'remark' (free text)",
+        "'nothing' (empty)",
+        "steps of 0.1",
+    ):
         assert fact in model.summary()
     drawn = model.sample(50, seed=0)
     assert drawn.dtypes.equals(motley.dtypes[4:])

@@ -31,7 +31,6 @@ _HELD_OUT_ROOTS = {False: 10, True: 6}
 _FEWEST_TO_HOLD_OUT = 12
 # Multiples of a recipe's pull and decorrelation, among which held-out rows choose. Past the third, they stop at a fall.
 _SHRINKAGES = ((1, 1), (4, 1), (4, 8), (16, 8), (64, 32), (256, 32))
-_SMOOTH_VIEWS = ("raw", "log")
 # Passes over rows with gaps cost several times as much, so such a table gets fewer members.
 _MORE_MEMBERS = {False: 16, True: 4}
 # How much the density, the draws and the columns each count in sharing those members out.
@@ -99,7 +98,7 @@ def assemble(
     report: Report,
 ) -> Ensemble:
     n, d = rows.shape
-    views, relations = make_views(columns, rows, weights, rng)
+    views, for_density, relations = make_views(columns, rows, weights, rng)
     gappy = bool(np.isnan(rows).mean() > 0.03)
     recipes = _recipes(n, len(views[0].owners), gappy)
     order = rng.permutation(n)
@@ -115,13 +114,13 @@ def assemble(
         report("searching", number, len(views))
         trainers = (Trainer(view, relations, rows[own], weights[own], backend) for own in (order, kept, held))
         audition = _Audition(*trainers, weighing.Exam(view, rows[held], weights[held], turns))
-        if view.name in _SMOOTH_VIEWS:
+        if view.name in for_density:
             smooth.append(len(trials))
         # The first view finds the size that suits the table, and the others keep to it.
         sizes = (
             recipes
             if not trials
-            else dict.fromkeys([recipes[0], best] if view.name in _SMOOTH_VIEWS else [best])
+            else dict.fromkeys([recipes[0], best] if view.name in for_density else [best])
         )
         trials += [audition.trial(recipe, rng) for recipe in sizes]
         if not number:
@@ -131,6 +130,7 @@ def assemble(
     density[smooth] = weighing.density_weights([marks[i] for i in smooth])
     by_column = weighing.column_weights(marks, relations.columns)
     shares = weighing.pruned(np.vstack([density, weighing.density_weights(marks), by_column]))
+    widths = weighing.widths(marks, shares[2:], rng)
     demand = _DEMAND[gappy] @ np.vstack([shares[:2], shares[2:].mean(axis=0)])
     counts = _allotted(
         demand, np.array([t.recipe.k > 1 for t in trials]), round(_MORE_MEMBERS[gappy] * effort)
@@ -149,7 +149,7 @@ def assemble(
             )
     shares = (shares / np.maximum(counts, 1)).repeat(counts, axis=1)
     shares /= shares.sum(axis=1, keepdims=True)
-    return Ensemble(columns, members, shares[0], shares[1], shares[2:], _RESERVED_ROWS / (n + 1))
+    return Ensemble(columns, members, shares[0], shares[1], shares[2:], widths, _RESERVED_ROWS / (n + 1))
 
 
 def _allotted(demand: Floats, varies: Mask, more: int) -> Ints:

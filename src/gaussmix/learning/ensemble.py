@@ -30,6 +30,7 @@ class Ensemble:
         weights: (members,). Their weights in the density.
         draw_weights: (members,). Their weights in draws.
         column_weights: (columns, members). Their weights in what is said of one column.
+        widths: (columns,). What multiplies the normal score of a quantile's level, given all other columns.
         reserve: The probability kept for rows unlike any seen. Their cells are independent, with Cauchy tails.
     """
 
@@ -38,6 +39,7 @@ class Ensemble:
     weights: Floats
     draw_weights: Floats
     column_weights: Floats
+    widths: Floats
     reserve: float
 
     def blocks(self, n: int, columns: int = 0) -> list[slice]:
@@ -71,8 +73,11 @@ class Ensemble:
         columns: Sequence[int],
         ask: Callable[[Member, Seen], Callable[[int], Parts]],
     ) -> dict[int, Forecast | LevelForecast]:
+        # Members disagree only through what they are given, so the widths apply by the share of that.
+        given = (~np.isnan(rows)).sum(axis=1)[:, None] - ~np.isnan(rows)
+        widths = self.widths ** np.sqrt(given / max(len(self.columns) - 1, 1))
         lines = {
-            j: Forecast(self.columns[j], int(gaps[:, j].sum()), [])
+            j: Forecast(self.columns[j], widths[gaps[:, j], j], [])
             for j in columns
             if not self.columns[j].levels
         }

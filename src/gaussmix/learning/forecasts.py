@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.distributions.algebra.cells import level_tails
@@ -48,9 +48,15 @@ class Normals(NamedTuple):
 
 
 class Forecast(NamedTuple):
+    """``widths``, (n,), calibrates it: the quantile at level q is the mixture's at Φ(width × Φ⁻¹(q))."""
+
     column: TableColumn
-    n: int
+    widths: Floats
     views: list[tuple[Scale, Normals]]
+
+    @property
+    def n(self) -> int:
+        return len(self.widths)
 
     def _expected(self, power: int, about: Floats) -> Floats:
         total = np.zeros(self.n)
@@ -65,7 +71,7 @@ class Forecast(NamedTuple):
         return np.clip(centre + self._expected(1, centre), self.column.low, self.column.high)
 
     def std(self) -> Floats:
-        return np.sqrt(self._expected(2, self.mean()))
+        return self.widths * np.sqrt(self._expected(2, self.mean()))
 
     def best(self) -> Floats:
         return self.column.snapped(self.mean())
@@ -79,7 +85,8 @@ class Forecast(NamedTuple):
             for scale, normals in self.views
         )
         at_most = np.where(x >= self.column.high, 1, np.ravel(at_most))
-        return 2 * np.minimum(at_most, np.where(x <= self.column.low, 1, np.ravel(at_least)))
+        smaller = np.minimum(at_most, np.where(x <= self.column.low, 1, np.ravel(at_least)))
+        return 2 * ndtr(ndtri(np.minimum(smaller, 0.5)) / self.widths)
 
     def quantiles(self, levels: Floats) -> Floats:
         """(n, levels), as values that the column can hold."""
@@ -88,9 +95,11 @@ class Forecast(NamedTuple):
         ends = [np.full(self.n, self.column.high if level else self.column.low) for level in levels]
         return np.column_stack([end if x is None else x for x, end in zip(found, ends, strict=True)])
 
-    def _quantile(self, views: list[tuple[Scale, Univariate]], level: float) -> Floats:
+    def _quantile(self, views: list[tuple[Scale, Univariate]], asked: float) -> Floats:
+        level = np.minimum(ndtr(self.widths * ndtri(asked)), 1 - 1e-15)
+
         def probe(x: Floats, which: Ints | None) -> tuple[Floats, Floats]:
-            excess, density = np.full(len(x), -level), np.zeros(len(x))
+            excess, density = -(level if which is None else level[which]), np.zeros(len(x))
             for scale, mixtures in views:
                 passed, tails, height, _ = mixtures.take(which)._sums(scale.forward(x))
                 excess += passed - tails

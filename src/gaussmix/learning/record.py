@@ -24,6 +24,7 @@ _KEYS = (
     "table",
     "columns",
     "order",
+    "widths",
     "reserve",
     "weights",
     "draw_weights",
@@ -52,6 +53,7 @@ def of_scope(scope: Scope) -> Fields:
             for column in ensemble.columns
         ],
         "order": list(ensemble.members[0].view.order),
+        "widths": ensemble.widths,
         "reserve": ensemble.reserve,
         "weights": ensemble.weights,
         "draw_weights": ensemble.draw_weights,
@@ -105,6 +107,8 @@ def _scope(fields: Fields) -> Scope:
     _require(0 < fields["reserve"] < 1, "reserve")
     weights, in_draws = (_shares(fields, key, (len(members),)) for key in ("weights", "draw_weights"))
     by_column = _shares(fields, "column_weights", (len(columns), len(members)))
+    widths = numbers(fields, "widths", (len(columns),))
+    _require((widths > 0).all(), "widths")
     origin = Origin(**fields["table"])
     origin = origin._replace(names=tuple(map(str, origin.names)), notes=tuple(map(str, origin.notes)))
     _require(origin.container in CONTAINERS and type(origin.n_rows) is type(origin.n_used) is int, "table")
@@ -115,7 +119,7 @@ def _scope(fields: Fields) -> Scope:
         _require(
             np.isnan(x) or (x in range(len(column.levels)) if column.levels else np.isfinite(x)), "given"
         )
-    ensemble = Ensemble(columns, members, weights, in_draws, by_column, fields["reserve"])
+    ensemble = Ensemble(columns, members, weights, in_draws, by_column, widths, fields["reserve"])
     return Scope(ensemble, origin, [names.index(name) for name in shown], known)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from gaussmix._types import Floats, Ints
 from gaussmix.learning.ensemble import FOR_MEANS
@@ -22,14 +23,19 @@ _KEENNESS = 1.2
 _BORROWED_ROWS = 60
 # Weights below this share of the largest are not worth their time.
 _LEAST_WEIGHT = 0.08
+_FEWEST_RANKS, _WIDTHS = 10, (0.5, 1.5)
 
 
 class Marks(NamedTuple):
-    """Weighted sums over the hidden cells: each column's loss and weight, and all their log densities."""
+    """Weighted sums over the hidden cells: each column's loss and weight, and all their log densities.
+
+    ``ranks`` has for each numeric column the forecast probability below each hidden cell's two ends: (cells, 2).
+    """
 
     losses: Floats
     rows: Floats
     loglik: float
+    ranks: dict[int, Floats]
 
 
 class Exam:
@@ -48,10 +54,13 @@ class Exam:
 
     def marks(self, member: Member) -> Marks:
         parts, losses, loglik = member.parts(self.masked, FOR_MEANS), [], 0.0
+        ranks = {}
         for j, hidden in enumerate(self.hidden.T):
             x, weights = self.rows[hidden, j], self.weights[hidden]
             if j in self.view.scales:
-                errors, likelihoods = self._of_numbers(Normals.of(parts, self.view, j, hidden), j, x)
+                errors, likelihoods, ranks[j] = self._of_numbers(
+                    Normals.of(parts, self.view, j, hidden), j, x
+                )
             else:
                 shares, at = (
                     member.class_probabilities(parts, j, hidden),
@@ -61,10 +70,10 @@ class Exam:
                 errors = np.square(shares).sum(axis=1) - 2 * likelihoods + 1
             losses.append(weights @ errors)
             loglik += weights @ np.log(likelihoods + _SURPRISE)
-        return Marks(np.array(losses), self.weights @ self.hidden, loglik)
+        return Marks(np.array(losses), self.weights @ self.hidden, loglik, ranks)
 
-    def _of_numbers(self, normals: Normals, j: int, x: Floats) -> tuple[Floats, Floats]:
-        """Each cell's ranked probability score, and the probability of its own narrow interval."""
+    def _of_numbers(self, normals: Normals, j: int, x: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each cell's ranked probability score, the density in its own narrow interval, and its ranks."""
         column = self.view.columns[j]
         offsets = np.r_[-_DISTANCES, _DISTANCES] * column.spread
         half = np.where(column.is_discrete(x), column.half, _DISTANCES[0] * column.spread)
@@ -74,9 +83,8 @@ class Exam:
         # Within half a step of the truth, a draw would be rounded to it.
         widths = np.tile(_DISTANCES, 2) * (np.abs(offsets) > column.step / 4)
         width = np.where(np.isin(x, column.spikes), 1, np.minimum(2 * half / column.spread, 1))
-        return np.square(below[:, :-2] - (offsets > 0)) @ widths, np.maximum(
-            below[:, -1] - below[:, -2], 0
-        ) / width
+        errors, ranks = np.square(below[:, :-2] - (offsets > 0)) @ widths, below[:, -2:]
+        return errors, np.maximum(ranks[:, 1] - ranks[:, 0], 0) / width, ranks
 
 
 def column_weights(marks: Sequence[Marks], related: list[int]) -> Floats:
@@ -99,6 +107,25 @@ def density_weights(marks: Sequence[Marks]) -> Floats:
     logliks = np.array([[own.loglik for own in marks]])
     found: Floats = normalised(logliks * _DENSITY_KEENNESS / np.sqrt(marks[0].rows.sum() + 1))[0]
     return found
+
+
+def widths(marks: Sequence[Marks], weights: Floats, rng: np.random.Generator) -> Floats:
+    """(columns,): how wide, in normal scores, the averaged 90% interval should have been, as a share of what it was.
+
+    An average of members that are each right about their own doubt is too wide by as much as they disagree.
+    """
+    found, rows = np.zeros((2, len(weights)))
+    for j in marks[0].ranks:
+        lower, upper = np.tensordot(weights[j], [own.ranks[j] for own in marks], 1).T
+        if len(lower) >= _FEWEST_RANKS:
+            ranks = lower + rng.random(len(lower)) * (upper - lower)
+            reach = np.quantile(np.abs(ranks - 0.5), 0.9, method="weibull")
+            found[j], rows[j] = (
+                np.log(np.clip(ndtri(0.5 + min(reach, 0.499)) / ndtri(0.95), *_WIDTHS)),
+                len(ranks),
+            )
+    overall = rows @ found / (rows.sum() + _BORROWED_ROWS)
+    return np.exp((rows * found + 2 * _BORROWED_ROWS * overall) / (rows + 2 * _BORROWED_ROWS))
 
 
 def pruned(weights: Floats) -> Floats:

@@ -83,21 +83,19 @@ class Tally(NamedTuple):
     def has_thin_spikes(self) -> bool:
         return bool(self.column.spikes) and self.column.step < _SPIKE_WIDTHS[0] * self.column.spread
 
-    def with_spikes(self, scale: Scale, *, fitted: bool) -> Scale:
-        """Widen thin spikes, so that a component can lie wholly inside one.
-
-        A ``fitted`` width also lets a component that holds other values too give the spike its share.
-        """
-        column, shares = self.column, self.counts / self.counts.sum()
+    def with_spikes(self, scale: Scale) -> Scale:
+        """Widen thin spikes until one normal distribution, fitted to all the values, gives each its share."""
+        column, shares, widths = self.column, self.counts / self.counts.sum(), _SPIKE_WIDTHS[:, None]
         for spike in column.spikes if self.has_thin_spikes else ():
             edges = np.concatenate(column.edges(np.array([spike])))
-            widths = _SPIKE_WIDTHS[: None if fitted else 1, None]
             raised = np.interp(self.values, edges, [0, 1])
             z = scale.forward(self.values) + widths * raised
             means = z @ shares[:, None]
             sds = np.sqrt(np.square(z - means) @ shares[:, None])
             passed = ndtr((scale.forward(edges) + widths * [0, 1] - means) / (sds + 1e-12))
-            held = (1 if spike == column.high else passed[:, 1]) - (0 if spike == column.low else passed[:, 0])
+            held = (1 if spike == column.high else passed[:, 1]) - (
+                0 if spike == column.low else passed[:, 0]
+            )
             width = widths[np.abs(held - shares @ ((raised > 0) & (raised < 1))).argmin(), 0]
             x = np.unique(np.r_[scale.x, edges, edges + np.array([-1, 1]) * column.spread])
             scale = _rising(x, scale.forward(x) + np.interp(x, edges, [0, width]))

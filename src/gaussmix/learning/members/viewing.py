@@ -38,8 +38,11 @@ class Relations(NamedTuple):
 
 def make_views(
     columns: Sequence[TableColumn], rows: Floats, weights: Floats, rng: np.random.Generator
-) -> tuple[list[View], Relations]:
-    """Related columns keep, in every view, the scale on which their relation is straight."""
+) -> tuple[list[View], set[str], Relations]:
+    """The views, the names of those that suit the density, and the exact relations.
+
+    Related columns keep, in every view, the scale on which their relation is straight.
+    """
     tallies = {j: Tally.of(c, rows[:, j], weights) for j, c in enumerate(columns) if not c.levels}
     raw, scores = {j: t.raw() for j, t in tallies.items()}, {j: t.scores() for j, t in tallies.items()}
     sums = _relations(rows, raw)
@@ -49,10 +52,11 @@ def make_views(
     choices = {
         "blend": {j: blend(scores[j], raw[j]) for j in tallies},
         "scores": scores,
-        "log": {j: t.with_spikes(t.log() if t.is_skewed else raw[j], fitted=True) for j, t in tallies.items()},
-        "raw": {j: t.with_spikes(raw[j], fitted=False) for j, t in tallies.items()},
+        "log": {j: t.with_spikes(t.log() if t.is_skewed else raw[j]) for j, t in tallies.items()},
+        "raw": raw,
     }
-    if not any(t.is_skewed or t.has_thin_spikes for j, t in tallies.items() if j not in kept):
+    spiked = any(t.has_thin_spikes for j, t in tallies.items() if j not in kept)
+    if not (spiked or any(t.is_skewed for j, t in tallies.items() if j not in kept)):
         del choices["log"]
     if len(kept) == len(tallies):
         choices = {"raw": raw}
@@ -66,7 +70,12 @@ def make_views(
     for name, scales in choices.items():
         maps = [(scales | kept).get(j) or _coding(c, profiles.get(j), rng) for j, c in enumerate(columns)]
         views.append(View(name, columns, maps, order))
-    return views, Relations(*(np.concatenate(pair, axis=-1) for pair in zip(sums, products, strict=True)))
+    # Heaps would make any row of common values look ordinary, and the raw scale has no room for a spike.
+    return (
+        views,
+        {"log"} if spiked else {"log", "raw"},
+        Relations(*(np.concatenate(pair, axis=-1) for pair in zip(sums, products, strict=True))),
+    )
 
 
 def _relations(rows: Floats, scales: dict[int, Scale]) -> Relations:
