@@ -1,7 +1,5 @@
 """Partitions near a good one, which EM alone would not reach from it."""
 
-from typing import cast
-
 import numpy as np
 
 from gaussmix._types import Floats, Ints
@@ -26,14 +24,7 @@ class Moves:
     def make(self, how_many: int, *, ranked: bool) -> list[Ints]:
         """With ``ranked``, the most promising splits and merges come first; the rest are random."""
         made = self._split_and_merge(max(2, int(how_many * tuning.RANKED_MOVES))) if ranked else []
-        kinds = (
-            self._move_component,
-            self._hand_over,
-            self._split_at_random,
-            self._move_component,
-            self._shuffle,
-        )
-        return made + [kinds[turn % len(kinds)]() for turn in range(how_many - len(made))]
+        return made + [self._move_component() for _ in range(how_many - len(made))]
 
     def _dissolve(self, component: int) -> Ints:
         """The partition in which a component's rows go to their next best."""
@@ -77,37 +68,12 @@ class Moves:
             made.append(labels)
         return made
 
-    def _near_a_row(self, size: int) -> Ints:
-        apart = self.rows - self.rows[self.rng.integers(len(self.rows))]
-        if self.rng.random() < tuning.SLABS:
-            # A slab across a few columns, for a component that is narrow in them alone.
-            apart = apart[:, self.rng.integers(apart.shape[1], size=2)]
-        size = min(size, len(apart) - 1)
-        return cast(Ints, np.einsum("ij,ij->i", apart, apart).argpartition(size)[:size])
-
     def _move_component(self) -> Ints:
+        """Dissolve a component, and give it the rows near a random one: from its fewest up to an even share."""
         component = int(self.rng.integers(self.k))
         labels = self._dissolve(component)
         usual = max(len(labels) / self.k, self.fewest)
-        labels[self._near_a_row(int(self.fewest * (usual / self.fewest) ** self.rng.random()) + 1)] = (
-            component
-        )
-        return labels
-
-    def _hand_over(self) -> Ints:
-        labels = self.labels.copy()
-        labels[self._near_a_row(len(labels) // (2 * self.k))] = self.rng.integers(self.k)
-        return labels
-
-    def _split_at_random(self) -> Ints:
-        component = int(self.rng.integers(self.k))
-        labels = self._dissolve(component)
-        members = np.flatnonzero(labels == labels[self.rng.integers(len(labels))])
-        heights = self.rows[members] @ self.rng.normal(size=self.rows.shape[1])
-        labels[members[heights > heights.mean()]] = component
-        return labels
-
-    def _shuffle(self) -> Ints:
-        labels = self.labels.copy()
-        labels[self.rng.random(len(labels)) < tuning.SHUFFLED] = self.rng.integers(self.k)
+        size = min(int(self.fewest * (usual / self.fewest) ** self.rng.random()) + 1, len(labels) - 1)
+        apart = self.rows - self.rows[self.rng.integers(len(labels))]
+        labels[np.einsum("ij,ij->i", apart, apart).argpartition(size)[:size]] = component
         return labels

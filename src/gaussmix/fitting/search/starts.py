@@ -9,13 +9,10 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints
 from gaussmix.covariance import Form
-from gaussmix.fitting.em.batch import of_components
-from gaussmix.fitting.em.loop import partition_moments
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.kmeans import plus_plus
 from gaussmix.fitting.search.labelled import around_labels
 from gaussmix.fitting.search.sample import Sample
-from gaussmix.stats import LEVELS, Moments
 
 
 class Starts:
@@ -62,8 +59,6 @@ class Starts:
             yield np.where(known < 0, self.rng.integers(k, size=len(known), dtype=np.int32), known)
             yield around_labels(self.whitened, known, k, self.rng)
         yield self._kmeans_of_all(self.standardised, k)
-        if self.most <= tuning.MOST_MERGED:
-            yield self._merged[k]
         yield self._kmeans_of_all(self.raw, k)
         yield self._grown[k]
         for turn in count():
@@ -127,55 +122,6 @@ class Starts:
             if k < self.most:
                 splits[best] = self.bisect(self.standardised, np.flatnonzero(labels == best))
                 splits.append(self.bisect(self.standardised, np.flatnonzero(labels == k - 1)))
-        return partitions
-
-    @cached_property
-    def _merged(self) -> dict[int, Ints]:
-        """Model-based agglomeration: from many small parts, merge the two that lose least likelihood."""
-        n, d = self.sample.rows.shape
-        parts = min(n, self.most + int(np.clip(self.most, *tuning.SPARE_PARTS)))
-        small = self._kmeans_of_all(self.standardised, parts)
-        form = Form.FULL if 0 < parts * parts * d**3 < tuning.MERGING_WORK else Form.DIAGONAL
-        moments = partition_moments(self.sample.source, small[None], parts, form)
-        counts, means = moments[:2]
-        counts *= n / counts.sum()
-        # One row's worth of the pooled variances keeps the smallest parts from being singular.
-        ridge = np.square(
-            _deviations(self.sample.filled - (means[0] - self.sample.scales.middle)[small], self.sample)
-        )
-        ridge = ridge if form is Form.DIAGONAL else np.diag(ridge)
-
-        def cost(moments: Moments) -> Floats:
-            shrunk = moments.covs + (ridge - moments.covs) / form.per_matrix(moments.counts + 1)
-            factors = self.sample.backend.factorize(shrunk, self.sample.floor)[0]
-            shares = moments.extras.get(LEVELS)
-            of_levels = 0 if shares is None else (shares * np.log(shares + 1e-300)).sum(axis=2)
-            return -moments.counts * (form.log_root_det(factors) + of_levels)
-
-        def union(part: int) -> Moments:
-            """The moments of one part merged with each."""
-            return of_components(moments, [part]).merged(moments)
-
-        def price(part: int) -> None:
-            losses[part] = losses[:, part] = np.where(
-                owner == np.arange(parts), cost(union(part))[0] - own - own[part], np.inf
-            )
-            losses[part, part] = np.inf
-
-        owner, own, losses = np.arange(parts), cost(moments)[0], np.empty((parts, parts))
-        for part in range(parts):
-            price(part)
-        partitions = dict.fromkeys(range(parts, self.most + 1), small)
-        for k in range(parts - 1, max(min(self.sizes), 2) - 1, -1):
-            kept, gone = divmod(int(losses.argmin()), parts)
-            own[kept] += own[gone] + losses[kept, gone]
-            for own_part, merged in zip(moments.arrays(), union(kept).arrays(), strict=True):
-                own_part[0, kept] = merged[0, gone]
-            owner[owner == gone] = kept
-            losses[gone] = losses[:, gone] = np.inf
-            price(kept)
-            if k in self.sizes:
-                partitions[k] = np.unique(owner, return_inverse=True)[1].astype(np.int32)[small]
         return partitions
 
 

@@ -71,14 +71,12 @@ SAME_OPTIMUM, PROGRESS, PROGRESS_A_ROW = 1e-3, 0.1, 2e-4
 CHANCE, CHANCE_A_PARAMETER = 8.0, 1.2
 # On a sample a component needs this multiple of its fewest rows, up to this share of an even split.
 PLENTY, PLENTY_SHARE = 4, 1 / 8
-# Moves rank all pairs of components, and agglomeration all pairs of parts.
-MOST_MOVED, MOST_MERGED = 2000, 300
-# Agglomeration starts from this range of spare parts, with full covariances while that work is small.
-SPARE_PARTS, MERGING_WORK = (12, 64), 2e7
+# Moves rank all pairs of components.
+MOST_MOVED = 2000
 # EM does the rest. Wider data than this is not whitened, nor filled from a full covariance.
 LLOYD_STEPS, MOST_WHITENED = 20, 100
-# Shares of the moves that are ranked splits and merges, of neighbourhoods that are slabs, and of rows shuffled.
-RANKED_MOVES, SLABS, SHUFFLED = 1 / 6, 0.3, 1 / 6
+# The share of the moves that are ranked splits and merges. The rest relocate a component at random.
+RANKED_MOVES = 1 / 6
 
 # Categories. Each component counts so many more rows of the data's shares: enough to keep new rows finite,
 # at a cost of about that many nats a column. With reg=0 a trace remains in the search, or 0 would be final.
