@@ -25,6 +25,7 @@ _HOMES = {
     "Mixture": "distributions",
     "MixedMixture": "distributions.mixed",
     "Model": "distributions",
+    "RobustMixture": "distributions.robust",
     "load": "distributions.model_file",
     "open_files": "sources.files",
     "Fit": "fitting.result",
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from gaussmix.distributions import Model as Model
     from gaussmix.distributions.mixed import MixedMixture as MixedMixture
     from gaussmix.distributions.model_file import load as load
+    from gaussmix.distributions.robust import RobustMixture as RobustMixture
     from gaussmix.errors import CollapseWarning as CollapseWarning
     from gaussmix.errors import ConvergenceWarning as ConvergenceWarning
     from gaussmix.errors import InputWarning as InputWarning

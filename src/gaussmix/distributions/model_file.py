@@ -19,6 +19,7 @@ KINDS = {
     "gaussian": (1, "distributions.gaussian.Gaussian"),
     "mixture": (1, "distributions.mixture.Mixture"),
     "mixed": (2, "distributions.mixed.mixture.MixedMixture"),
+    "robust": (2, "distributions.robust.mixture.RobustMixture"),
     "table": (2, "learning.model.TableModel"),
 }
 VERSION = max(version for version, _ in KINDS.values())

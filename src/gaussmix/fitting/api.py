@@ -13,6 +13,7 @@ from gaussmix._types import Column, Ints, Seed
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.distributions import Mixture, checks
 from gaussmix.distributions.mixed.mixture import MixedMixture
+from gaussmix.distributions.robust import RobustMixture
 from gaussmix.fitting.beginning import as_start, from_labels, matched_start, numbered_like_fixed
 from gaussmix.fitting.checkpoint import Checkpoint
 from gaussmix.fitting.choosing import best_run, steadied_from
@@ -28,6 +29,7 @@ from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.likelihood import Fixed
 from gaussmix.fitting.rules.prior import Prior
+from gaussmix.fitting.rules.robust_options import checked_noise, checked_tails
 from gaussmix.fitting.search.finalists import Start
 from gaussmix.fitting.search.soundness import CollapseCheck, Flaw
 from gaussmix.fitting.search.starts import Starts
@@ -67,6 +69,8 @@ def fit(
     categorical: Column | Iterable[Column] | bool | None = None,
     transform: str | tuple[float | None, float | None] | Mapping[Column, Any] | None = None,
     labels: ArrayLike | str | None = None,
+    tails: str | float | None = None,
+    noise: bool | float | None = None,
 ) -> Fit:
     """Fit a mixture of k Gaussians, searching for the optimum that best shows the groups.
 
@@ -102,6 +106,10 @@ def fit(
             them by column. The model is then a :class:`MixedMixture`, and answers in the data's own units.
         labels: The rows' known classes: a column's name, or (n,) values, with gaps where unknown. The first
             components are the sorted labels, which ``Fit.classes`` lists. A larger k finds new groups.
+        tails: "t" for Student's t components, each with its own degrees of freedom from 1 to 200, or a number
+            that fixes them all. The model is then a :class:`RobustMixture`.
+        noise: True for one more component, uniform in the box around the rows, or that component's density.
+            The model is then a :class:`RobustMixture`, whose ``predict`` gives −1 for noise.
 
     >>> import gaussmix as gx
     >>> rows = gx.Mixture([0.7, 0.3], [0, 10], [1, 4]).sample(10_000, seed=0)
@@ -114,6 +122,7 @@ def fit(
     Family.named(covariance, 1)
     fixed = list(fixed) if isinstance(fixed, Iterator) else fixed
     start, rng = as_start(init), checks.generator(seed)
+    settings = replace(settings, tails=checked_tails(tails, start), noise=checked_noise(noise, start))
     model = start if isinstance(start, Fitted) else None
     implied = k is None and start is None and fixed is None
     k = components_wanted(_implied_k(start, held_values(fixed, model)) if k is None else k)
@@ -143,6 +152,7 @@ def fit(
             raw.asked(transforms)
             | {"checkpoint": checkpoint, "fixed": values, "fixed:means or covs": set(values) - {"weights"}}
             | {"init:an untransformed model": model is not None and not own}
+            | {"init:t components or noise": isinstance(model, RobustMixture)}
         )
         if values:
             held, start = _holding(values, k, d, start)

@@ -8,7 +8,8 @@ import numpy as np
 
 from gaussmix._types import Ints, Names
 from gaussmix.covariance import Form
-from gaussmix.distributions import Gaussian, Mixture
+from gaussmix.distributions import Gaussian
+from gaussmix.distributions.mixed import MixedMixture
 from gaussmix.distributions.mixture import as_mixture
 from gaussmix.errors import InputError, column_label
 from gaussmix.fitting.em.batch import Estimate, Fitted
@@ -55,7 +56,7 @@ def matched_model(model: Kind, k: int, names: Names, d: int) -> Kind:
 def matched_start(model: Fitted, k: int, source: Source) -> Fitted:
     """As ``matched_model``, where either may have categories. A Mixture then covers the numeric columns."""
     d, names, levels = len(source.survey.mean), source.names, source.levels
-    if isinstance(model, Mixture):
+    if not isinstance(model, MixedMixture):
         return matched_model(
             model, k, names and tuple(names[j] for j in numeric_positions(len(names), levels)), d
         )

@@ -2,8 +2,15 @@
 
 from gaussmix.errors import InputError
 
+_NOT_ROBUST = [
+    *("categorical", "transform", "fixed", "checkpoint", "method:variational"),
+    *("rank", "error_cov", "intervals"),
+]
 # A name is an argument's. What follows a colon narrows it to some of that argument's values.
 REFUSED = {
+    "tails": [*_NOT_ROBUST, "prior"],
+    "noise": [*_NOT_ROBUST, "labels"],
+    "init:t components or noise": ["categorical", "fixed", "checkpoint", "rank"],
     "categorical": ["method:variational"],
     "fixed": ["method:variational"],
     # Each of these is on some scale, and it would not be the fit's.

@@ -10,9 +10,12 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import Form
 from gaussmix.errors import Note
+from gaussmix.fitting.combinations import REFUSED
 from gaussmix.fitting.em.loop import State, expect
 from gaussmix.fitting.problem import Problem
 from gaussmix.sources.labels import classes_of
+from gaussmix.stats import TAILS
+from gaussmix.tails import MOST_DOF
 
 # A row distorts a component if it alone gives this share of the variance in some direction, and Gaussian
 # data would hold such a row only once in e^7, or a thousand, tables.
@@ -37,8 +40,15 @@ def data_notes(problem: Problem, state: State, order: Ints, pull: float) -> Iter
     """
     numbers, survey = order.argsort(), problem.survey
     yield from _codes(problem)
-    if problem.d:
+    if problem.d and not problem.settings.is_robust:
         yield from _wild_rows(problem, state, numbers, pull)
+    if problem.settings.tails == "t" and (capped := state.estimate.extras[TAILS][0, order] >= MOST_DOF).any():
+        which = "s" * int(capped.sum() > 1) + " " + ", ".join(map(str, np.flatnonzero(capped)))
+        yield Note(
+            f"The degrees of freedom are at their cap of {MOST_DOF:g} in component{which}: "
+            "the tails there are no heavier than a Gaussian's.",
+            code="dof_cap",
+        )
     if survey.n_missing and len(order) > 1:
         yield from _unseen_columns(problem, state, numbers)
     if survey.total < _SHARES < survey.n_rows:
@@ -134,10 +144,15 @@ def _wild_rows(problem: Problem, state: State, numbers: Ints, pull: float) -> It
         effect = f"{'makes' if lone[component] else 'distorts'} component {numbers[component]}"
         cases.append(f"row {positions[row]} {effect} ({problem.label(column)} is {value:g})")
     more = f"; and {len(odd) - len(named)} more" if len(odd) > len(named) else ""
+    asked = problem.asked(problem.source.transforms)
+    may_be_robust = not any(asked.get(other) for other in REFUSED["tails"] + REFUSED["noise"])
     yield Note(
         f"Counting from 0, and almost alone, {'; '.join(cases)}{more}.",
         "Correct such cells, make them gaps, or leave the rows out.",
+        *["Or fit with {tails} or {noise}, which such rows cannot bend."] * may_be_robust,
         code="wild_rows",
+        tails="t",
+        noise=True,
     )
 
 

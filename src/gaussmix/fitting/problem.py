@@ -14,6 +14,7 @@ from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
 from gaussmix.distributions.mixed.mixture import transformed
 from gaussmix.distributions.mixed.transforms import Power, Transform
+from gaussmix.distributions.robust.noise import Noise
 from gaussmix.errors import column_label, require_memory
 from gaussmix.fitting.em.batch import Estimate, Fitted
 from gaussmix.fitting.em.loop import State, expect
@@ -22,6 +23,8 @@ from gaussmix.fitting.rules.categories import Categories, WithCategories
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.fitting.rules.prior import Conjugate, Prior
+from gaussmix.fitting.rules.robust import Robust
+from gaussmix.fitting.rules.robust_options import noise_box
 from gaussmix.fitting.rules.steady import Steadied, Steadying
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.race import Search
@@ -57,6 +60,8 @@ class Problem:
         prior = self.settings.prior
         return {
             "method:variational": self.settings.method == "variational",
+            "tails": self.settings.tails,
+            "noise": self.settings.noise,
             "prior": prior,
             "prior:a mean or scale": prior and (prior.mean is not None or prior.scale is not None),
             "categorical": self.categories,
@@ -68,7 +73,7 @@ class Problem:
     def reweighted(self, source: Source) -> Problem:
         """The same rows under other weights. The floor and the prior stay as they are."""
         other = Problem(source, self.settings, self.k, self.form, self.rng)
-        other.sample, other.categories = self.sample, self.categories
+        other.sample, other.categories, other.noise = self.sample, self.categories, self.noise
         return other
 
     @cached_property
@@ -76,6 +81,15 @@ class Problem:
         return Sample(
             self.source, sample_size(self.d, self.k, self.form, self.settings.effort), self.rng, self.backend
         )
+
+    @cached_property
+    def noise(self) -> Noise | None:
+        settings = self.settings
+        if not settings.is_robust:
+            return None
+        scales = self.sample.scales
+        least = settings.reg or (scales.least_blur if settings.may_steady else scales.floor)
+        return noise_box(self.source, settings.tails, settings.noise, scales.constant * least)
 
     @cached_property
     def _regulariser(self) -> Regulariser:
@@ -123,11 +137,11 @@ class Problem:
         plain = MaximumLikelihood(family, self._regulariser, prior, settings.fixed, least_weight)
         if steadying is None and (stand_ins := self.stand_ins(family)).any():
             steadying = Steadying(stand_ins)
-        return self._with_categories(
-            plain if steadying is None else Steadied(plain, steadying), least_smoothing
-        )
+        return self._with_extras(plain if steadying is None else Steadied(plain, steadying), least_smoothing)
 
-    def _with_categories(self, rule: Rule, least_smoothing: float) -> Rule:
+    def _with_extras(self, rule: Rule, least_smoothing: float) -> Rule:
+        if self.settings.is_robust:
+            return Robust(rule, self.settings.tails, self.noise)
         if self.categories is None:
             return rule
         rows = least_smoothing if self.settings.reg == 0 else tuning.SMOOTHING
@@ -173,8 +187,10 @@ class Problem:
         rule = Steadied(plain, self.sample.steadying(self.sample.scales.blur))
         return Search(
             starts,
-            self._with_categories(rule, tuning.SEARCH_SMOOTHING),
-            CollapseCheck(self.sample, 1, steadied=True),
+            self._with_extras(rule, tuning.SEARCH_SMOOTHING),
+            CollapseCheck(
+                self.sample, tuning.MORE_THAN_WILD if self.settings.is_robust else 1, steadied=True
+            ),
         )
 
     def rescored(self, state: State) -> State:

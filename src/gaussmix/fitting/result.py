@@ -26,7 +26,7 @@ class Fit:
     """A fitted model, with how well it fits and how the fit went. It holds none of the data.
 
     Attributes:
-        model: The Mixture, or a MixedMixture if there are categories or transforms.
+        model: The Mixture, a MixedMixture if there are categories or transforms, or a RobustMixture.
         covariance: The family's name.
         n_rows: The rows that were used: those with a positive weight and an observed cell.
         n_missing: The gaps in those rows.
@@ -108,6 +108,7 @@ class Fit:
         """Bootstrap standard errors, given the data and weights that were fitted.
 
         With categories, the result has a fourth field, ``probabilities``, laid out as the model's.
+        For t components, ``covs`` holds the errors of the scale matrices.
 
         >>> import gaussmix as gx
         >>> rows = gx.Gaussian(0, 1).sample(100, seed=0)

@@ -31,6 +31,8 @@ class Settings:
     threads: int | None = None
     # Also what a fit that was pickled without this field gets.
     choose: str = "likelihood"
+    tails: str | float | None = None
+    noise: bool | float = False
 
     def __post_init__(self) -> None:
         checks.count(self.max_iter, "max_iter")
@@ -55,6 +57,10 @@ class Settings:
     def may_steady(self) -> bool:
         """Whether the result may be a steadied estimate. A prior's own scale holds the covariances already."""
         return self.is_steady and self.reg != 0 and (self.prior is None or self.prior.scale is None)
+
+    @property
+    def is_robust(self) -> bool:
+        return bool(self.tails or self.noise)
 
     @property
     def holds_values(self) -> bool:

@@ -11,12 +11,13 @@ from gaussmix._types import Floats, Ints, Mask, Names
 from gaussmix.covariance import Form
 from gaussmix.distributions import Mixture
 from gaussmix.distributions.mixed.mixture import MixedMixture
+from gaussmix.distributions.robust import RobustMixture
 from gaussmix.stats import NO_EXTRAS, Components, Extras, log_weights
 
 # Weights that agree to so many places differ only by how far EM has converged.
 _WEIGHT_DIGITS = 6
 
-Fitted: TypeAlias = Mixture | MixedMixture
+Fitted: TypeAlias = Mixture | MixedMixture | RobustMixture
 Batch = TypeVar("Batch", bound=tuple[Any, ...])
 
 
@@ -92,7 +93,7 @@ class Estimate(NamedTuple):
 
 def on_gaussian_scale(model: Fitted) -> Fitted:
     """The model of the transformed rows, which is what the loop fits."""
-    if isinstance(model, Mixture):
+    if not isinstance(model, MixedMixture):
         return model
     if not model._levels and model.gaussians is not None:
         return model.gaussians

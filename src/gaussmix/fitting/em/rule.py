@@ -5,6 +5,7 @@ from typing import Protocol
 from gaussmix._types import Floats, Ints, Names
 from gaussmix.covariance import Form
 from gaussmix.distributions import Mixture
+from gaussmix.distributions.robust import RobustMixture
 from gaussmix.fitting.em.batch import Estimate, Fitted
 from gaussmix.stats import Moments
 
@@ -34,6 +35,7 @@ class Rule(Protocol):
 
     def start(self, model: Fitted) -> Estimate:
         """A caller's model, as a batch of one."""
+        model = model._base if isinstance(model, RobustMixture) else model
         assert isinstance(model, Mixture)
         return self.adopt(Estimate.of(model, self.form))
 

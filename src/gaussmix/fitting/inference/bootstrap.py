@@ -13,6 +13,7 @@ from gaussmix._types import Column, Floats, Ints, Seed
 from gaussmix.backends import choose
 from gaussmix.distributions import checks
 from gaussmix.distributions.mixed.mixture import MixedMixture
+from gaussmix.distributions.robust import RobustMixture
 from gaussmix.errors import require_memory
 from gaussmix.fitting.em.batch import Fitted, on_gaussian_scale
 from gaussmix.fitting.exponents import Solved, with_best_exponents
@@ -51,7 +52,12 @@ class MixedErrors(NamedTuple):
 
 def _parameters(model: Fitted) -> list[Floats]:
     tables = model.probabilities.values() if isinstance(model, MixedMixture) else ()
-    return [model.weights, model.means, model.covs, *tables]
+    return [
+        model.weights,
+        model.means,
+        model.scales if isinstance(model, RobustMixture) else model.covs,
+        *tables,
+    ]
 
 
 def standard_errors(
@@ -165,6 +171,8 @@ def matching(model: Fitted, refit: Fitted) -> Ints:
 
 def _divergences(model: Any, refit: Any) -> Any:
     """(k, k): about twice the KL divergence between components, in each column by itself."""
+    if isinstance(model, RobustMixture):
+        return _divergences(model._base, refit._base)
     if isinstance(model, MixedMixture):
         apart = np.sqrt(refit._probabilities[None]) - np.sqrt(model._probabilities[:, None])
         of_numbers = 0 if model.gaussians is None else _divergences(model.gaussians, refit.gaussians)

@@ -126,3 +126,6 @@ CONTENDERS, CONTENDER_EFFORT = 6, 0.6
 OWED_TO_TIES = 6.0
 # The usual number for cross-validation, whose cost it multiplies.
 FOLDS = 5
+
+# Where the model has a place for wild rows, a steadied component needs this many: fewer are not a cluster.
+MORE_THAN_WILD = 4

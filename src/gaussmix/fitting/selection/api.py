@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from gaussmix._types import Column, Seed
@@ -20,8 +21,10 @@ from gaussmix.fitting.progress import ProgressOption, reporting
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import CODES, Family
 from gaussmix.fitting.rules.prior import Prior
+from gaussmix.fitting.rules.robust_options import checked_noise, checked_tails
 from gaussmix.fitting.selection.tournament import Tournament
 from gaussmix.fitting.selection.validation import cross_validate
+from gaussmix.fitting.selection.variants import Variant, best_of, listed_options, spelt, variants
 from gaussmix.fitting.settings import Settings, as_prior, components_wanted
 from gaussmix.fitting.transform_option import transforms_for
 from gaussmix.sources import Source, open_source
@@ -52,10 +55,19 @@ class Selection:
 
     def summary(self, rows: int | None = None) -> str:
         """The table as text: all of it, or its first ``rows``."""
-        cells = [["covariance", "k", "parameters", "log-likelihood", self.criterion.upper()]]
+        listed = listed_options(self.table[0])
+        cells = [["covariance", *listed, "k", "parameters", "log-likelihood", self.criterion.upper()]]
         for row in self.table[:rows]:
             scores = ["" if row[key] is None else f"{row[key]:.3f}" for key in ("loglik", self.criterion)]
-            cells.append([row["covariance"], str(row["k"]), str(row["n_parameters"]), *scores])
+            cells.append(
+                [
+                    row["covariance"],
+                    *(spelt(row[name]) for name in listed),
+                    str(row["k"]),
+                    str(row["n_parameters"]),
+                    *scores,
+                ]
+            )
         reasons = ["", *(row["reason"] or "" for row in self.table[:rows])]
         lines = [
             f"{line}  {reason}".rstrip()
@@ -92,6 +104,8 @@ def select(
     categorical: Column | Iterable[Column] | bool | None = None,
     transform: str | tuple[float | None, float | None] | Mapping[Column, Any] | None = None,
     labels: ArrayLike | str | None = None,
+    tails: str | float | Iterable[str | float | None] | None = None,
+    noise: bool | float | None = None,
 ) -> Selection:
     """Fit every pair of k and covariance family, and choose the best that has no collapsed component.
 
@@ -103,6 +117,7 @@ def select(
         covariance: A family's name, several, or "all" 14. One column has two: "E" (equal) and "V" (variable).
         criterion: "bic", "icl" (which prefers distinct clusters), "aic" (which prefers a close density), or
             "cv", which is −2 × the log-likelihood of held-out rows.
+        tails: As for ``fit``, or a list to compare, in which None is Gaussian. The table then has that key too.
 
     >>> import gaussmix as gx
     >>> rows = gx.Mixture([0.5, 0.5], [0, 10], [1, 1]).sample(500, seed=0)
@@ -113,6 +128,7 @@ def select(
     settings = Settings(
         max_iter, tol, reg, accelerate, effort, as_prior(prior), threads=threads, choose=choose
     )
+    settings, tried = replace(settings, noise=checked_noise(noise)), variants(tails=(tails, checked_tails))
     if not isinstance(criterion, str) or criterion.lower() not in ("bic", "icl", "aic", "cv"):
         raise ValueError(f"criterion must be 'bic', 'icl', 'aic' or 'cv', not {criterion!r}.")
     sizes = sorted({components_wanted(size) for size in (k if isinstance(k, Iterable) else [k])})
@@ -145,8 +161,12 @@ def select(
         most = max(size for size in sizes if size <= n)
         form, criterion = max(family.form for family in families.values()), criterion.lower()
 
-        def solve(source: Source) -> Solved:
-            tournament = Tournament(Problem(source, settings, most, form, rng), families, sizes, criterion)
+        def solve_one(source: Source, variant: Variant) -> Solved:
+            # Variants see the same sample and the same folds.
+            problem = Problem(
+                source, replace(settings, **variant), most, form, deepcopy(rng) if tried[1:] else rng
+            )
+            tournament = Tournament(problem, families, sizes, criterion)
             if criterion == "cv":
                 cross_validate(tournament, report)
             tournament.race(report)
@@ -154,8 +174,14 @@ def select(
             assert best.ran is not None
             return Solved(tournament.problem, best.name, best.ran, tournament.standings.table())
 
+        def solve(source: Source) -> Solved:
+            return best_of([solve_one(source, variant) for variant in tried], tried, criterion)
+
         raw = Problem(source, settings, most, form, rng)
-        refuse(raw.asked(transforms := transforms_for(transform, raw, {})))
+        refuse(
+            raw.asked(transforms := transforms_for(transform, raw, {}))
+            | {name: any(v[name] for v in tried) for name in tried[0]}
+        )
         with blas_kept_aside(d):
             solved = solve_transformed(raw, transforms, solve, search=True)
             problem, name, ran, table = solved

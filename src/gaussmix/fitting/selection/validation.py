@@ -30,7 +30,7 @@ def cross_validate(whole: Tournament, report: Report) -> None:
         most = max(min(problem.k, n - int(held.sum())), sizes[0])
         part = Problem(sample.part(~held), problem.settings, most, problem.form, problem.rng)
         # A level that only the held-out rows have must not be impossible.
-        part.categories = problem.categories
+        part.categories, part.noise = problem.categories, problem.noise
         (tournament := Tournament(part, whole.families, sizes, "bic")).race(silent)
         unseen = sample.part(held)
         totals += [
