@@ -105,6 +105,8 @@ std::vector<Model> models_of(const Rows& rows, const Models& arrays) {
     models[i].factors = sized(factors, m * stack_size(models[i])) + i * stack_size(models[i]);
     if (levels) models[i].levels = sized(levels, m * k * n_levels) + i * k * n_levels;
     models[i].n_levels = n_levels;
+    models[i].error_width = rows.error_width;
+    require(!rows.errors || !(dofs || noise), "Only Gaussians take measurement errors.");
     if (dofs) models[i].dofs = sized(dofs, m * k) + i * k;
     if (noise) models[i].noise = sized(noise, m * (d + 1)) + i * (d + 1);
   }

@@ -40,6 +40,7 @@ struct Model {
   size_t n_levels = 0;
   const double* dofs = nullptr;   // k degrees of freedom; null for Gaussians
   const double* noise = nullptr;  // the uniform component's log odds and d log widths, or null
+  size_t error_width = 0;         // that of the rows which it is to score
 };
 
 // Ways of going about a pass. The slower ones are taken only once the faster have proved unfit.

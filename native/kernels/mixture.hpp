@@ -26,7 +26,8 @@ class Pass {
         kept(arena.take<Vec<T>>(d * kGroup)),
         members(arena.take<uint16_t>(p.tile)),
         gaps(arena, p.tables, p.gaps ? p.tile : 0),
-        tails(arena, p.tails) {}
+        tails(arena, p.tails),
+        errors(arena, p.errors) {}
 
   bool accumulate(const Rows& rows, Range range, double* sums) {
     for (size_t begin = range.begin; begin < range.end; begin += p.tile) {
@@ -50,6 +51,8 @@ class Pass {
       for (size_t i = 0; i < tile.rows; ++i) out.logpdf[begin + i] = top->at[i];
       for (size_t i = 0; out.certainty && i < tile.rows; ++i) out.certainty[begin + i] = 1 / sum->at[i];
       if (out.posterior) write_posterior(out.posterior + begin * p.model.k);
+      if (out.filled && p.errors.k)
+        errors.denoise(tile, shares, out.filled + begin * d, out.variances + begin * d);
       if (out.filled && gaps.any())
         gaps.impute(shares, tile.rows, out.filled + begin * d, out.variances + begin * d);
     }
@@ -67,12 +70,16 @@ class Pass {
   uint16_t* members;
   Gaps gaps;
   Tails tails;
+  Errors errors;
 
   bool read(const Rows& rows, size_t begin, size_t end) {
     gaps.clear();
     const bool gappy =
         tile.read(rows, begin, lesser(p.tile, end - begin), p.origin == p.zeros ? nullptr : p.origin);
     tile.clear_weightless(rows);
+    if constexpr (kDoubles) {
+      if (p.errors.k) return errors.read(rows, tile), true;
+    }
     if (!gappy) return true;
     if constexpr (kDoubles) {
       if (p.gaps) gaps.find(tile);
@@ -89,6 +96,9 @@ class Pass {
       if (i < tile.rows && !has_level(rows, tile.begin + i)) tile.weight->at[i] = 0;
     };
     gaps.each_empty_row(drop);
+    for (size_t i = 0; p.errors.k && i < tile.rows; ++i) {
+      if (errors.is_empty(i)) drop(i);
+    }
     for (size_t i = 0; d == 0 && i < tile.rows; ++i) drop(i);
   }
 
@@ -137,6 +147,9 @@ class Pass {
   }
 
   void score_numbers() {
+    if constexpr (kDoubles) {
+      if (p.errors.k) return errors.score(tile, shares);
+    }
     const bool diagonal = p.model.form == Form::diagonal;
     if (p.whitened) {
       whiten(tile, d, p.zeros, p.factors, kept, work);
@@ -192,6 +205,9 @@ class Pass {
   }
 
   void add_moments(size_t alive, double* sums) {
+    if constexpr (kDoubles) {
+      if (p.errors.k) return errors.add(shares, sums + p.component_sums(0));
+    }
     const Column<T>* pulls = weigh(sums);
     // Where few of the rows belong to a component, copying those out is cheaper than adding zeros.
     const double dense_cost = double(p.span + d) / kLanes<T>, copy_cost = 1.5 * double(d) + 8;

@@ -1,6 +1,7 @@
 // A model laid out for the lanes, and the way back from its sums to statistics.
 #pragma once
 
+#include "errors.hpp"
 #include "gaps.hpp"
 #include "levels.hpp"
 #include "moments.hpp"
@@ -30,6 +31,7 @@ struct Packed : Plan {
   GapTables tables;
   LevelTables levels;
   TailTables tails;
+  ErrorTables errors;
 
   void lay_out(Arena& arena, const Model& from, Route route) {
     model = from, gaps = route.gaps, k = 0;
@@ -43,6 +45,8 @@ struct Packed : Plan {
     means = arena.take<T>(k * d);
     centres = arena.take<T>(k * d);
     factors = arena.take<T>(factor_span ? k * factor_span : triangle);
+    errors.lay_out(arena, model, k);
+    gaps = gaps && !errors.k;  // that stage has its own way with them
     tables = {};
     if (gaps) tables.lay_out(arena, model, k);
     levels.lay_out(arena, model, k);
@@ -60,7 +64,7 @@ struct Packed : Plan {
       origin[j] = T(sum / double(greater<size_t>(k, 1)));
       zeros[j] = 0;
     }
-    const bool tied = model.form == Form::tied && k > 1 && !gaps && !model.labels;
+    const bool tied = model.form == Form::tied && k > 1 && !gaps && !model.labels && !errors.k;
     const double reach = tied ? tied_reach() : kInfinity;
     whitened = reach <= kWhiteningReach;
     pooled = whitened && route.pooling && !model.centres && reach * reach <= kPoolingLoss<T>;
@@ -69,12 +73,13 @@ struct Packed : Plan {
     if (gaps && k) tables.fill(model, index);
     if (levels.slots) levels.fill(model, index);
     tails.fill(model, index);
+    errors.fill(model, index);
     span = model.form == Form::diagonal || pooled ? squares_size(d, !pooled) : scatter_size(d);
-    span = divide_up(span, kLanes<T>) * kLanes<T>;
+    span = divide_up(errors.k ? errors.span() : span, kLanes<T>) * kLanes<T>;
     // The last term is room for what fold writes past the end.
     sums =
         shared_sums() + (pooled ? scatter_size(d) : tables.bands * kBand * tables.block_size()) + kLanes<T>;
-    tile = choose_tile();
+    tile = errors.k ? kGroup * kBand : choose_tile();
   }
 
   size_t level_sums() const { return kLanes<T>; }
@@ -93,8 +98,9 @@ struct Packed : Plan {
       double* first = stats.first + index[c] * d;
       double* scatter = stats.scatter + index[c] * (diagonal ? d : tied ? 0 : d * d);
       const double* own = from + component_sums(c);
-      const double count = diagonal || pooled ? read_squares(own, d, first, pooled ? nullptr : scatter)
-                                              : read_scatter(own, d, first, scatter);
+      const double count = errors.k ? errors.unpack(own, c, centre_of(c), diagonal, first, scatter)
+                           : diagonal || pooled ? read_squares(own, d, first, pooled ? nullptr : scatter)
+                                                : read_scatter(own, d, first, scatter);
       stats.counts[index[c]] = count;
       if (levels.slots) levels.unpack(from + level_sums(), c, stats.levels + index[c] * model.n_levels);
       const double* gained = from + shared_sums() + c / kBand * tables.block_size() * kBand + c % kBand;

@@ -188,7 +188,7 @@ class Scores(NamedTuple):
         labels: (n,) int64. The most probable component, the first of equals.
         certainty: (n,). That component's probability; it comes with ``labels``.
         posterior: (n, k).
-        filled: (n, d) float64. The rows, with conditional means in the gaps.
+        filled: (n, d) float64. The rows, with conditional means in the gaps, or in every cell if they have errors.
         variances: (n, d). The variance of each filled cell, 0 where observed; it comes with ``filled``.
     """
 

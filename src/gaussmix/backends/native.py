@@ -16,6 +16,7 @@ from gaussmix.backends.base import Backend
 from gaussmix.backends.precision import float32_suffices
 from gaussmix.backends.threads import default_threads
 from gaussmix.stats import (
+    ERRORS,
     LABELS,
     LEVELS,
     NOISE,
@@ -50,7 +51,7 @@ def _engine(target: str | None, threads: int) -> _native.Engine:
 class NativeBackend(Backend):
     """``GAUSSMIX_TARGET`` forces an instruction set: avx512, avx2, baseline or neon."""
 
-    features = frozenset([LABELS, LEVELS, TAILS, NOISE])
+    features = frozenset([ERRORS, LABELS, LEVELS, TAILS, NOISE])
 
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None and (not isinstance(threads, Integral) or threads < 1):
@@ -70,7 +71,6 @@ class NativeBackend(Backend):
             rows.itemsize == 4
             and work >= _FLOAT32_WORK
             and labels is None
-            and block.errors is None
             and not components.extras
             and centres is None
             and (weights is None or 1e-6 < weights.max() < 1e6)

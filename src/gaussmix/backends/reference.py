@@ -9,6 +9,7 @@ from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.base import Backend
 from gaussmix.covariance import LOG_2PI, Form
 from gaussmix.stats import (
+    ERRORS,
     LABELS,
     LEVELS,
     NOISE,
@@ -65,6 +66,21 @@ def _complete(
     return _Completion(score, np.where(missing, mean + deviations, rows), gaps, tails)
 
 
+def _deconvolve(rows: Floats, errors: Floats, log_weight: float, mean: Floats, factor: Floats) -> _Completion:
+    """The error-free values are unobserved in every cell, and each row is a pattern of its own."""
+    cov, columns = np.linalg.inv(factor @ factor.T), np.arange(len(mean))
+    found = _Completion(np.full(len(rows), log_weight), np.empty(rows.shape), [], None)
+    for i, (row, error) in enumerate(zip(rows, errors, strict=True)):
+        seen = ~np.isnan(row)
+        total = (cov + (np.diag(error) if error.ndim == 1 else error))[np.ix_(seen, seen)]
+        apart, gain = (row - mean)[seen], np.linalg.solve(total, cov[seen]).T
+        squares = apart @ np.linalg.solve(total, apart)
+        found.score[i] -= (squares + np.linalg.slogdet(total)[1] + len(apart) * LOG_2PI) / 2
+        found.rows[i] = mean + gain @ apart
+        found.gaps.append((np.array([i]), columns, cov - gain @ cov[seen]))
+    return found
+
+
 def _indicators(codes: Ints, n_levels: int) -> Mask:
     """(n, L): which levels each row has. A gap has none, which leaves its column out of the density."""
     has: Mask = (codes[:, :, None] == np.arange(n_levels)).any(axis=1)
@@ -83,7 +99,7 @@ def _expect(
     exact = block.values.astype(np.float64)
     dofs = components.extras[TAILS][model] if TAILS in components.extras else [None] * len(means)
     completions = [
-        _complete(exact, *component) for component in zip(log_weights, means, factors, dofs, strict=True)
+        _complete(exact, *component) if block.errors is None else _deconvolve(exact, block.errors, *component[:3]) for component in zip(log_weights, means, factors, dofs, strict=True)
     ]
     scores = np.stack([completion.score for completion in completions], axis=1)
     if LEVELS in components.extras:
@@ -112,7 +128,7 @@ def _counted(block: RowBlock) -> RowBlock:
 
 
 class ReferenceBackend(Backend):
-    features = frozenset([LABELS, LEVELS, TAILS, NOISE])
+    features = frozenset([ERRORS, LABELS, LEVELS, TAILS, NOISE])
 
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
         components, centres, labels = request
@@ -126,6 +142,8 @@ class ReferenceBackend(Backend):
             extras=extras,
         )
         used, block = block.used, _counted(block)
+        # A partition's moments are those of the rows as they were measured.
+        block = block if labels is None else replace(block, errors=None)
         weights = block.weights
         for model in range(m):
             noise = components.extras[NOISE][model, 0] if NOISE in extras else None
@@ -178,7 +196,8 @@ class ReferenceBackend(Backend):
         if not fill:
             return scores
         pairs = list(zip(shares.T[:, :, None], completions, strict=True))
-        filled = np.where(np.isnan(rows), sum(share * completion.rows for share, completion in pairs), rows)
+        unknown = np.isnan(rows) | (block.errors is not None)
+        filled = np.where(unknown, sum(share * completion.rows for share, completion in pairs), rows)
         variances = np.zeros(rows.shape)
         for share, completion in pairs:
             variances += share * (completion.rows - filled) ** 2
