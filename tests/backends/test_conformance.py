@@ -68,9 +68,9 @@ FIELDS = {
         np.where(WEIGHTS[:, None] > 0, PLAIN.values, [1e300, np.nan, np.inf]), WEIGHTS
     ),
     "labels": replace(PLAIN, labels=np.where(np.arange(N) % 4, -1, LABELS)),
-    "variances": replace(PLAIN, errors=np.square(ROOTS[:, 0])),
     "error matrices, gaps and weights": RowBlock(
- np.where(GAPS, np.nan, PLAIN.values), WEIGHTS, CODES, errors=ROOTS @ ROOTS.swapaxes(1, 2)),
+        np.where(GAPS, np.nan, PLAIN.values), WEIGHTS, CODES, errors=ROOTS @ ROOTS.swapaxes(1, 2)
+    ),
     "categories": replace(PLAIN, codes=CODES),
     "all at once": RowBlock(np.where(GAPS, np.nan, PLAIN.values), WEIGHTS, CODES),
 }

@@ -99,7 +99,10 @@ def _expect(
     exact = block.values.astype(np.float64)
     dofs = components.extras[TAILS][model] if TAILS in components.extras else [None] * len(means)
     completions = [
-        _complete(exact, *component) if block.errors is None else _deconvolve(exact, block.errors, *component[:3]) for component in zip(log_weights, means, factors, dofs, strict=True)
+        _complete(exact, *component)
+        if block.errors is None
+        else _deconvolve(exact, block.errors, *component[:3])
+        for component in zip(log_weights, means, factors, dofs, strict=True)
     ]
     scores = np.stack([completion.score for completion in completions], axis=1)
     if LEVELS in components.extras:

@@ -131,6 +131,15 @@ def row_output_options(command: Callable[..., None]) -> Callable[..., None]:
     return output(lines(verbatim(overwrite_option(gathered))))
 
 
+errors_option = click.option(
+    "--errors",
+    "error_cov",
+    multiple=True,
+    metavar="[A=]SD,...",
+    help="The columns of standard deviations: one for each numeric column in order, or A=SD for some.",
+)
+
+
 def listed_columns(values: Sequence[str], names: Sequence[str]) -> list[str | int]:
     """Split ``a,b``, unless a column is called that. Digits that name no column are a position."""
     known = set(names)

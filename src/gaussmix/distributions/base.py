@@ -17,10 +17,18 @@ from gaussmix.distributions.algebra.updates import mapped, observed
 from gaussmix.distributions.conditional import Conditional
 from gaussmix.distributions.covariances import ByPrecision, Covariances
 from gaussmix.distributions.model import Model, row_wise
-from gaussmix.distributions.scoring import score
+from gaussmix.distributions.scoring import score, score_measured
 from gaussmix.errors import column_label, require_memory
 from gaussmix.stats import Components, Scores, log_weights
-from gaussmix.tables import checked_names, matched, on_device, positions, shaped_like, with_gaps_filled
+from gaussmix.tables import (
+    RowBlock,
+    checked_names,
+    matched,
+    on_device,
+    positions,
+    shaped_like,
+    with_gaps_filled,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -116,17 +124,35 @@ class Distribution(Model):
     def _score(self, rows: Any, first_row: int = 0, **wanted: bool) -> Scores:
         return score(rows, self._components, self._names, first_row, **wanted)
 
+    def _measured(self, X: Any, error_cov: Any, **wanted: bool) -> Scores:
+        return score_measured(X, error_cov, RowBlock(self._rows(X)), self._components, self._names, **wanted)
+
     @row_wise
-    def logpdf(self, X: Any) -> Any:
+    def logpdf(self, X: Any, *, error_cov: Any = None) -> Any:
         """The log density of each row: (n, d) to (n,). A row's gaps are marginalised out.
 
         A frame's columns are matched by name. A flat vector is one row, or n rows of a one-column model.
+        With ``error_cov``, as in ``fit``, it is the density of the row as measured with that error.
 
         >>> import gaussmix as gx
         >>> gx.Gaussian(0, 4).logpdf([1]).round(6)
         array([-1.737086])
         """
-        return self._evaluate(X).logpdf
+        return (self._evaluate(X) if error_cov is None else self._measured(X, error_cov)).logpdf
+
+    @row_wise
+    def denoise(self, X: Any, error_cov: Any) -> tuple[Any, Any]:
+        """Each cell's error-free value given its row: ``(mean, std)``, both (n, d) and laid out as X is.
+
+        ``error_cov`` is as in ``fit``. Gaps are filled too.
+
+        >>> import gaussmix as gx
+        >>> mean, std = gx.Gaussian(0, 4).denoise([5, 5], error_cov=[1, 0])
+        >>> mean.round(3), std.round(3)
+        (array([4., 5.]), array([0.894, 0.   ]))
+        """
+        scores = self._measured(X, error_cov, fill=True)
+        return shaped_like(X, self._names, scores.filled), shaped_like(X, self._names, scores.variances**0.5)
 
     def _draw(self, n: int, seed: Seed) -> tuple[Floats, Ints]:
         n = checks.count(n, "n")

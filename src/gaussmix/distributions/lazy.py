@@ -13,6 +13,7 @@ from gaussmix.backends.threads import one_thread
 from gaussmix.distributions import checks
 from gaussmix.errors import located
 from gaussmix.tables.arrays import is_instance
+from gaussmix.tables.error_bars import ErrorColumns
 
 
 def is_array(collection: Any) -> bool:
@@ -100,6 +101,12 @@ def map_rows(model: Any, method: str, X: Any, args: tuple[Any, ...], options: Ma
     X = whole_rows(X)
     if X.ndim == 1 and model._d > 1 and X.dtype.kind != "V":
         raise ValueError(f"The data is flat, and the model needs shape (n, {model._d}). Pass a 2-D table.")
+    if given.get("error_cov") is not None:
+        if not (named := ErrorColumns.of(given["error_cov"])):
+            raise ValueError("With Dask, error_cov must name columns. Put the errors in the same frame.")
+        items = (0, 1) if method == "denoise" else (None,)
+        results = tuple(_mapped(X, _Call(model, method, {"error_cov": named}, item)) for item in items)
+        return results if len(results) > 1 else results[0]
     draws, return_std = given.get("draws"), given.get("return_std", False)
     if draws is not None:
         seeds = checks.generator(given.get("seed")).integers(2**63, size=checks.count(draws, "draws", 1))

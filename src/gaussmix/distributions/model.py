@@ -13,6 +13,7 @@ import numpy as np
 
 from gaussmix._types import Column, Floats, Names, Seed
 from gaussmix.distributions import record
+from gaussmix.errors import InputError
 from gaussmix.stats import Scores
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -95,6 +96,10 @@ class Model(ABC):
     def __repr__(self) -> str:
         return self._text(whole=False)
 
+    def _measured(self, X: Any, error_cov: Any, **wanted: bool) -> Scores:
+        """The scores of rows that were measured with error."""
+        raise InputError(f"A {type(self).__name__} takes no measurement errors.", "Leave out {error_cov}.")
+
     def _named(self, columns: list[int]) -> Names:
         return self._names and tuple(self._names[j] for j in columns)
 
@@ -123,6 +128,9 @@ class WeightedSum(Model, Generic[Component]):
     @abstractmethod
     def _component(self, c: int) -> Component: ...
 
+    def _scores(self, X: Any, error_cov: Any, **wanted: bool) -> Scores:
+        return self._evaluate(X, **wanted) if error_cov is None else self._measured(X, error_cov, **wanted)
+
     @property
     def weights(self) -> Floats:
         """(k,)."""
@@ -140,22 +148,22 @@ class WeightedSum(Model, Generic[Component]):
         return map(self._component, range(len(self)))
 
     @row_wise
-    def posterior(self, X: Any) -> Any:
-        """The probability of each component given each row: (n, d) to (n, k).
+    def posterior(self, X: Any, *, error_cov: Any = None) -> Any:
+        """The probability of each component given each row: (n, d) to (n, k). ``error_cov`` is as in ``fit``.
 
         >>> import gaussmix as gx
         >>> gx.Mixture([0.5, 0.5], [0, 4], [1, 1]).posterior([2, 5]).round(3)
         array([[0.5, 0.5],
                [0. , 1. ]])
         """
-        return self._evaluate(X, posterior=True).posterior
+        return self._scores(X, error_cov, posterior=True).posterior
 
     @row_wise
-    def predict(self, X: Any) -> Any:
-        """The most probable component of each row: (n, d) to (n,) integers.
+    def predict(self, X: Any, *, error_cov: Any = None) -> Any:
+        """The most probable component of each row: (n, d) to (n,) integers. ``error_cov`` is as in ``fit``.
 
         >>> import gaussmix as gx
         >>> gx.Mixture([0.5, 0.5], [0, 4], [1, 1]).predict([1, 5])
         array([0, 1])
         """
-        return self._evaluate(X, labels=True).labels
+        return self._scores(X, error_cov, labels=True).labels

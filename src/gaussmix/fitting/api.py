@@ -71,6 +71,7 @@ def fit(
     labels: ArrayLike | str | None = None,
     tails: str | float | None = None,
     noise: bool | float | None = None,
+    error_cov: Any = None,
 ) -> Fit:
     """Fit a mixture of k Gaussians, searching for the optimum that best shows the groups.
 
@@ -110,6 +111,9 @@ def fit(
             that fixes them all. The model is then a :class:`RobustMixture`.
         noise: True for one more component, uniform in the box around the rows, or that component's density.
             The model is then a :class:`RobustMixture`, whose ``predict`` gives −1 for noise.
+        error_cov: Each row's known measurement error, so that the model is that of the error-free values. It is
+            (n, d) variances, (n, d, d) matrices, or the names of the columns that hold those: d names, a dict of
+            them by column, or d lists of d. None for a name means 0. d counts the numeric columns.
 
     >>> import gaussmix as gx
     >>> rows = gx.Mixture([0.7, 0.3], [0, 10], [1, 4]).sample(10_000, seed=0)
@@ -133,7 +137,7 @@ def fit(
         **_columns_of(model, asked_categories(categorical), columns),
         device=device,
         threads=threads,
-        fields=row_fields(labels=labels),
+        fields=row_fields(labels=labels, error_cov=error_cov),
     )
     with reporting(progress) as report, opened as source:
         (k,) = sizes_for_labels(source, [k], implied=implied)

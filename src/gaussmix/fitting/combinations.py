@@ -22,6 +22,7 @@ REFUSED = {
     ],
     "transform:a power": ["method:variational"],
     "labels": ["checkpoint", "method:variational"],
+    "error_cov": ["checkpoint", "method:variational", "transform", "tails", "noise", "rank", "intervals"],
     "categorical:every column": ["prior", "fixed"],
 }
 

@@ -130,10 +130,6 @@ def with_fields(raw: Source, fields: Sequence[Field], wanted: Any = None) -> Sou
             )
         if not field.holds_labels and (text := [c for c in field.columns if read.index(c) in raw.levels]):
             raise ValueError(f"Column {text[0]!r} holds {field.what}, so it must be numbers, not categories.")
-        if not field.columns and len(field.given) != length:
-            raise ValueError(
-                f"{field.option} has {len(field.given):,} rows, and the data has {length:,}. Give one for each."
-            )
     own = _model_columns(fields, read, [] if wanted is None else _listed(wanted))
     made = {name for field in fields for name in field.makes}
     kept = [None if name in made else read.index(name) for name in own]
@@ -141,6 +137,10 @@ def with_fields(raw: Source, fields: Sequence[Field], wanted: Any = None) -> Sou
     names, side = tuple(own) if raw.names else None, [list(map(read.index, f.columns)) for f in fields]
     for field, places in zip(fields, side, strict=True):
         field.settle([own[j] for j in numeric_positions(len(own), levels)], raw, places)
+        if not field.columns and len(field.given) != length:
+            raise ValueError(
+                f"{field.option} has {len(field.given):,} rows, and the data has {length:,}. Give one for each."
+            )
     split = _Split(fields, raw.levels, levels, kept, side)
     source: Source = (
         ArraySource(split(Block(raw.rows, 0, raw.backend)).rows, names, raw.backend, levels)

@@ -27,7 +27,9 @@ class MeasurementErrors(Field):
 
     def settle(self, numeric: Sequence[str], raw: Source, places: Sequence[int]) -> None:
         if not numeric:
-            raise ValueError("Measurement errors belong to numeric columns, and all of these are categorical.")
+            raise ValueError(
+                "Measurement errors belong to numeric columns, and all of these are categorical."
+            )
         self._names = tuple(numeric) if raw.names else None
         if not self._named:
             self.given = as_errors(self.given, self._names, len(numeric))

@@ -103,6 +103,7 @@ def _transforms(values: tuple[str, ...], names: list[str], fitted: list[str]) ->
 @click.option(
     "--labels", metavar="A", help="The column of known classes, empty where unknown. Each gets a component."
 )
+@options.errors_option
 @click.option("--max-iter", type=click.IntRange(0), metavar="N", help="The most EM steps. [default: 1000]")
 @click.option(
     "--tol",
@@ -196,9 +197,11 @@ def _open(
     categorical: tuple[str, ...],
     transform: tuple[str, ...],
     labels: str | None,
+    error_cov: tuple[str, ...],
     **dialect: Any,
 ) -> tuple[Source, Any]:
     """The rows, and the options that name columns, as the library takes them."""
+    from gaussmix.cli.error_bars import error_columns
     from gaussmix.files import Choice, Dialect, open_table
     from gaussmix.fitting.problem import require_room
     from gaussmix.fitting.rules.families import Family
@@ -214,7 +217,7 @@ def _open(
         def named(*values: str) -> list[str]:
             return [names[j] for j in positions(options.listed_columns(values, names), names, len(names))]
 
-        fields = row_fields(labels=labels and named(labels)[0])
+        fields = row_fields(labels=labels and named(labels)[0], error_cov=error_columns(error_cov, names))
         wanted, _, categories = widened(
             fields,
             (named(*columns) if fields else options.listed_columns(columns, names)) or None,

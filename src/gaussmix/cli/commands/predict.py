@@ -12,9 +12,13 @@ from gaussmix.cli import options
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--probabilities", is_flag=True, help="Add the probability of every cluster.")
 @click.option("--explain", is_flag=True, help="Add each row's oddest cell. A learned model always does.")
+@options.errors_option
+@click.option("--denoise", is_flag=True, help="With --errors, add each error-free value and its deviation.")
 @options.matching_option
 @options.row_output_options
-def predict(probabilities: bool, explain: bool, **shared: Any) -> None:
+def predict(
+    probabilities: bool, explain: bool, error_cov: tuple[str, ...], denoise: bool, **shared: Any
+) -> None:
     """Copy the rows of FILE, adding each one's cluster, that cluster's probability and its log density.
 
     Clusters count from 0. A low log density marks an unusual row. A row with gaps is judged by the
@@ -28,19 +32,31 @@ def predict(probabilities: bool, explain: bool, **shared: Any) -> None:
       gaussmix predict model.json penguins.csv -o clusters.csv
       zcat new.csv.gz | gaussmix predict model.json - | head
     """
-    from gaussmix.cli.columns import Given, is_learned
+    from gaussmix.cli.columns import Given, ModelColumn, is_learned
+    from gaussmix.cli.error_bars import error_columns, numeric_names, parted
     from gaussmix.cli.rows import Results, copying
     from gaussmix.distributions.mixture import as_mixture
+    from gaussmix.files.choice import locate
 
-    def clusters(rows: Any) -> list[tuple[str, Any]]:
-        scores = model._evaluate(rows, labels=True)
+    if denoise and not error_cov:
+        raise click.UsageError("--denoise needs the columns of standard deviations. Name them with --errors.")
+    if explain and error_cov:
+        raise click.UsageError("--explain takes each value as exact. Give one of --explain and --errors.")
+
+    def clusters(rows: Any, errors: Any = None) -> list[tuple[str, Any]]:
+        scores = model._scores(rows, errors, labels=True, posterior=probabilities, fill=denoise)
         added = [
             ("cluster", scores.labels),
             ("probability", scores.certainty),
             ("log_density", scores.logpdf),
         ]
         if probabilities:
-            added += [(f"probability_{j}", column) for j, column in enumerate(model.posterior(rows).T)]
+            added += [(f"probability_{j}", column) for j, column in enumerate(scores.posterior.T)]
+        for j, name in enumerate(numeric_names(copy.columns) if denoise else ()):
+            added += [
+                (f"{name}_denoised", scores.filled[:, j]),
+                (f"{name}_denoised_sd", scores.variances[:, j] ** 0.5),
+            ]
         return added
 
     def compute(given: Given) -> Results:
@@ -48,7 +64,7 @@ def predict(probabilities: bool, explain: bool, **shared: Any) -> None:
             logs = model.logpdf(given.rows)
             added = [("log_density", logs), ("outlier_score", typical.surprise(logs, given.gaps))]
         else:
-            added = clusters(given.rows)
+            added = clusters(*parted(given, copy.columns, named)) if named else clusters(given.rows)
         if learned or explain:
             added += _oddest(model.explain(given.rows), [column.name for column in copy.columns])
         return Results(added)
@@ -58,12 +74,14 @@ def predict(probabilities: bool, explain: bool, **shared: Any) -> None:
         if learned := is_learned(model):
             from gaussmix.learning.typical import Typical
 
-            if probabilities:
-                raise ValueError(
-                    "A learned model has no clusters. Leave --probabilities out, or use gaussmix fit."
-                )
+            if probabilities or error_cov:
+                flag = "--probabilities" if probabilities else "--errors"
+                raise ValueError(f"A learned model has no clusters. Leave {flag} out, or use gaussmix fit.")
             typical = Typical.of(model)
-        copy.extend(copy.find(copy.columns), copy.columns, compute)
+        named = error_columns(error_cov, copy.table.names())
+        beside = named.columns if named else []
+        positions = copy.find(copy.columns) + locate(copy.table, beside)
+        copy.extend(positions, [*copy.columns, *map(ModelColumn, beside)], compute)
 
 
 def _oddest(explained: Any, names: list[str]) -> list[tuple[str, Any]]:

@@ -30,10 +30,10 @@ from gaussmix.distributions.mixed.moments import mean_and_variance, means_and_co
 from gaussmix.distributions.mixed.transforms import Transform, transform_named
 from gaussmix.distributions.mixture import Mixture, as_mixture
 from gaussmix.distributions.model import WeightedSum, read_only, row_wise
-from gaussmix.distributions.scoring import score
-from gaussmix.errors import column_label, require_memory
+from gaussmix.distributions.scoring import score, score_measured
+from gaussmix.errors import InputError, column_label, require_memory
 from gaussmix.stats import LEVELS, Components, Scores, log_weights
-from gaussmix.tables import checked_names, positions, shaped_like
+from gaussmix.tables import checked_names, column_names, positions, shaped_like
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -259,13 +259,28 @@ class MixedMixture(WeightedSum["MixedMixture"]):
     def _draw_gaps(self, rows: Rows, rng: np.random.Generator) -> Floats:
         return gaps.drawn(self, rows, rng)
 
+    def _measured(self, X: Any, error_cov: Any, **wanted: bool) -> Scores:
+        if self._transforms:
+            raise InputError("A model with transforms takes no measurement errors.", "Leave out {error_cov}.")
+        block, names = self._columns.block(self._rows(X))[0], self._gaussians and self._gaussians.names
+        return score_measured(X, error_cov, block, self._components, names, **wanted)
+
     @row_wise
-    def logpdf(self, X: Any) -> Any:
+    def denoise(self, X: Any, error_cov: Any) -> tuple[Any, Any]:
+        """As :meth:`Mixture.denoise`, for the numeric columns. The categories help to tell a row's component."""
+        scores, names = self._measured(X, error_cov, fill=True), self._gaussians and self._gaussians.names
+        mean, std = scores.filled, scores.variances**0.5
+        if names and set(names) <= set(column_names(X) or ()):
+            return shaped_like(X, names, mean), shaped_like(X, names, std)
+        return mean, std
+
+    @row_wise
+    def logpdf(self, X: Any, *, error_cov: Any = None) -> Any:
         """The log of each row's density times its levels' probability, with the Jacobian: (n, d) to (n,).
 
         Gaps are marginalised out, and an unseen level is one. A value outside a transform's domain is an error.
         """
-        return self._evaluate(X).logpdf
+        return (self._evaluate(X) if error_cov is None else self._measured(X, error_cov)).logpdf
 
     @row_wise
     def explain(self, X: Any) -> Any:

@@ -81,6 +81,8 @@ def standard_errors(
 
 def completed_tables(fit: Fit, data: Any, draws: int, seed: Seed, sample_weight: Any) -> list[Any]:
     draws, rng = checks.count(draws, "draws", 1), checks.generator(seed)
+    if "error_cov" in dict(fit._fields):
+        raise ValueError("draws does not go with a fit that had error_cov. Use fit.model.denoise.")
     fit.model._rows(data)  # What is not a table in memory is refused before any refit.
     require_memory(
         8.0 * draws * fit.n_rows * fit.model._d, f"{draws:,} completed tables", "Ask for fewer draws."

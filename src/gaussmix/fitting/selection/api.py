@@ -106,6 +106,7 @@ def select(
     labels: ArrayLike | str | None = None,
     tails: str | float | Iterable[str | float | None] | None = None,
     noise: bool | float | None = None,
+    error_cov: Any = None,
 ) -> Selection:
     """Fit every pair of k and covariance family, and choose the best that has no collapsed component.
 
@@ -148,7 +149,7 @@ def select(
         categorical=categorical,
         device=device,
         threads=threads,
-        fields=row_fields(labels=labels),
+        fields=row_fields(labels=labels, error_cov=error_cov),
     )
     with reporting(progress) as report, opened as source:
         sizes = sizes_for_labels(source, sizes, implied=k is _USUAL_SIZES)
