@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from gaussmix import Fit, Mixture, Selection
+from gaussmix import Fit, Mixture, RobustMixture, Selection
 from gaussmix.cli.columns import columns_of, is_learned
 from gaussmix.cli.console import print_json, print_table, say_notes
 
@@ -71,6 +71,10 @@ def _as_object(model: Any, record: dict[str, Any]) -> dict[str, Any]:
     }
     if isinstance(model, Mixture):
         return described
+    if isinstance(model, RobustMixture):
+        box = None if model.noise_box is None else model.noise_box.tolist()
+        of_noise = {"noise_weight": model.noise_weight, "noise_box": box}
+        return described | {"scales": model.scales.tolist(), "dof": model.dof.tolist()} | of_noise
 
     def by_name(values: dict[Any, Any], spelt: Callable[[Any], Any]) -> dict[str, Any]:
         return {key if model.names else columns[key].name: spelt(value) for key, value in values.items()}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -62,18 +61,13 @@ def clusters(
     return ax
 
 
-def radius_holding(probability: float) -> float:
-    """The squared distance in two columns is chi-square with 2 degrees of freedom, whose tail is exp(−r²/2)."""
-    return math.sqrt(-2 * math.log1p(-probability))
-
-
 def draw_clusters(ax: Axes, scene: Scene, levels: Sequence[float], scale: float = 1.0) -> None:
     draw_points(ax, scene, scale=scale)
     for c in scene.present:
         component, (colour, marker, dashes) = scene.model[c], look(c)
         for level in levels:
             # Through the Cholesky factor, since axes and an angle lose their digits in columns of unlike units.
-            outline = component.mean + radius_holding(level) * _CIRCLE @ component.cholesky.T
+            outline = component.mean + scene.radius_holding(c, level) * _CIRCLE @ component.cholesky.T
             style = {"edgecolor": colour, "facecolor": to_rgba(colour, 0.07), "linestyle": dashes}
             ax.add_patch(Polygon(scene.placed(outline), linewidth=1.3 * scale, zorder=2, **style))  # type: ignore[arg-type]
         x, y = scene.placed(component.mean[None])[0]
@@ -88,8 +82,11 @@ def draw_clusters(ax: Axes, scene: Scene, levels: Sequence[float], scale: float 
 
 def cluster_entries(scene: Scene, levels: Sequence[float], most: int) -> dict[str, Artist]:
     entries: dict[str, Artist] = {
-        f"component {c}": Line2D([], [], color=look(c).colour, marker=look(c).marker, linestyle="none", ms=5)
-        for c in (scene.present if 1 < len(scene.present) <= most else ())
+        f"component {c}" if c >= 0 else "noise": Line2D(
+            [], [], color=look(c).colour, marker=look(c).marker, linestyle="none", ms=5
+        )
+        for c in (scene.present if 1 < len(scene.present) <= most else [])
+        + [-1] * bool((scene.labels < 0).any())
     }
     held, shape = ", ".join(map(percent, reversed(levels))), "region" if any(scene.transforms) else "ellipse"
     return entries | {f"{held} {shape}{'s' * (len(levels) > 1)}": Line2D([], [], color=GREY, linewidth=1.3)}

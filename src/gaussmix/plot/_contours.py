@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 
 from gaussmix._types import Floats
 from gaussmix.distributions import Gaussian
-from gaussmix.plot._clusters import radius_holding
 from gaussmix.plot._points import draw_points
 from gaussmix.plot._scene import Columns, Model, Scene, levels_of, scene_of
 from gaussmix.plot._style import GREY, Canvas, add_legend, axes_for, name_axes, percent
@@ -23,10 +22,10 @@ if TYPE_CHECKING:
 
 LEVELS = (0.25, 0.5, 0.75, 0.95)
 _SIDE = np.linspace(-1, 1, 121)
-_SQUARE = np.stack(np.meshgrid(_SIDE, _SIDE), axis=-1)
 _GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 # A traced point whose log density is further than this from its level comes from too coarse a grid.
 _ASTRAY = 0.1
+_ABOVE_NOISE = 1e-3
 # A Jacobian tilts the density, so contours are then sought out to this many standard deviations.
 _TILTED_REACH = 4.5
 
@@ -73,8 +72,11 @@ def draw_contours(ax: Axes, scene: Scene, levels: Sequence[float]) -> dict[str, 
 
 def _log_heights(scene: Scene, levels: Sequence[float]) -> Floats:
     """The log density above which each probability lies, by quadrature on a spiral around each component."""
+    if scene.robust:
+        # No spiral reaches the end of a heavy tail, so a fixed sample stands in.
+        return np.quantile(scene.robust.logpdf(scene.robust.sample(100_000, seed=0)), 1 - np.array(levels))
     n = max(2_000, 100_000 // len(scene.present))
-    rings = np.linspace(0, np.hypot(radius_holding(max(levels)), 4), n + 1)
+    rings = np.linspace(0, np.hypot(scene.radius_holding(0, max(levels)), 4), n + 1)
     radii, angles = (rings[1:] + rings[:-1]) / 2, np.arange(n) * _GOLDEN_ANGLE
     spiral = radii[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])
     model = scene.model
@@ -87,7 +89,7 @@ def _log_heights(scene: Scene, levels: Sequence[float]) -> Floats:
 
 def _heights(scene: Scene, points: Floats) -> Floats:
     """The log density in the user's units, at points of the Gaussian scale."""
-    logs: Floats = scene.model.logpdf(points)
+    logs: Floats = (scene.robust or scene.model).logpdf(points)
     for z, transform in zip(points.T, scene.transforms, strict=True):
         logs = logs if transform is None else logs + transform.log_jacobian(transform.inverse(z))
     return logs
@@ -103,20 +105,28 @@ def _outlines(scene: Scene, heights: Floats) -> list[Floats]:
     No single grid resolves components that are thin, slanted or far apart. So each gets a grid in its
     own standard units, and traces whatever no narrower component's grid has covered.
     """
-    model, gap = scene.model, np.full((1, 2), np.nan)
+    model, gap, lowest = scene.model, np.full((1, 2), np.nan), heights.min()
+    if scene.robust and (noise := scene.robust._noise):
+        # The components need give only what the noise leaves. A contour on the noise's plateau has no place.
+        plateau = np.log(scene.robust.noise_weight) - np.log(noise.widths).sum()
+        heights = np.maximum(heights, plateau + _ABOVE_NOISE)
+        lowest = heights.min() + np.log(-np.expm1(plateau - heights.min()))
     pieces: list[list[Floats]] = [[gap] for _ in heights]
     covered: list[tuple[Gaussian, float]] = []
     for c in sorted(scene.present, key=lambda c: model[c].entropy()):
         component = model[c]
         # On a contour, some component gives at least a k-th of the density.
-        headroom = np.log(model.weights[c] * len(model)) + component.logpdf(component.mean)[0] - heights.min()
+        headroom = np.log(model.weights[c] * len(model)) + component.logpdf(component.mean)[0] - lowest
         if any(scene.transforms):
             headroom = _TILTED_REACH**2 / 2
         elif headroom <= 0:
             continue
-        radius = float(np.sqrt(2 * headroom)) + 0.5
-        logs = _heights(scene, _placed(component, radius * _SQUARE.reshape(-1, 2))).reshape(len(_SIDE), -1)
-        tracer = contourpy.contour_generator(radius * _SIDE, radius * _SIDE, logs, line_type="Separate")
+        radius = scene.radius(c, headroom) + 0.5
+        # A heavy tail is smooth and reaches far, so its grid widens outwards.
+        side = radius * _SIDE if scene.dof(c) == np.inf else np.sinh(np.arcsinh(radius) * _SIDE)
+        square = np.stack(np.meshgrid(side, side), axis=-1).reshape(-1, 2)
+        logs = _heights(scene, _placed(component, square)).reshape(len(side), -1)
+        tracer = contourpy.contour_generator(side, side, logs, line_type="Separate")
         for height, found in zip(heights, pieces, strict=True):
             lines: Any = tracer.lines(height)
             points = _placed(component, np.concatenate([gap, *(np.vstack([line, gap]) for line in lines)]))

@@ -74,7 +74,8 @@ def histogram(scene: Scene, bins: Any = None) -> tuple[Floats, Floats] | None:
 
 
 def curve(scene: Scene) -> Floats:
-    return scene.back(0, curve_points(scene.span(0), *scene.means_and_sds(0)))
+    ends = np.append(scene.span(0), scene.robust.noise_box if scene.robust and scene.robust._noise else [])
+    return scene.back(0, curve_points((ends.min(), ends.max()), *scene.means_and_sds(0)))
 
 
 def draw_density(
@@ -106,4 +107,9 @@ def draw_density(
             ax.annotate(
                 str(c), peak, (0, 2), textcoords="offset points", ha="center", color=colour, size="x-small"
             )
+    if scene.robust and (noise := scene.robust._noise) and not sideways:
+        level = np.full(len(x), scene.robust.noise_weight / noise.widths[0])
+        entries["noise"] = line(
+            level, color=look(-1).colour, linestyle=look(-1).dashes, linewidth=1.2 * scale
+        )
     return entries

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import CODES
 from gaussmix.fitting.selection.api import Selection
+from gaussmix.fitting.selection.variants import listed_options, spelt
 from gaussmix.plot._style import COLOURS, INK, Canvas, add_legend, axes_for, look, name_axes
 
 # Differences in a criterion below this are weak evidence, and get a linear scale.
@@ -58,16 +59,21 @@ def selection(result: Selection, *, ax: Canvas = None) -> Axes:
         raise ValueError(f"selection takes what gaussmix.select returns, not {type(result).__name__}.")
     best, criterion = result.best, result.criterion
     least = getattr(best, criterion)
-    scores = {(row["covariance"], row["k"]): row[criterion] for row in result.table}
+    listed = listed_options(result.table[0])
+    titles = [
+        ", ".join([row["covariance"], *(f"{name} {spelt(row[name])}" for name in listed)])
+        for row in result.table
+    ]
+    scores = {(title, row["k"]): row[criterion] for title, row in zip(titles, result.table, strict=True)}
     sizes = sorted({k for _, k in scores})
     order = {name: place for place, name in enumerate(CODES)}
-    families = sorted({name for name, _ in scores}, key=lambda name: (order.get(name, -1), name))
+    families = sorted({name for name, _ in scores}, key=lambda name: (order.get(name[:3], -1), name))
     ax = axes_for(ax, size=(6.2, 4.0))
     entries: dict[str, Artist] = {}
     for place, family in enumerate(families):
         colour, marker, dashes = look(place)
         above = np.array([scores.get((family, k)) for k in sizes], float) - least
-        width = 2.0 if family == best.covariance else 1.0
+        width = 2.0 if family == titles[0] else 1.0
         entries[family] = ax.plot(sizes, above, color=colour, marker=marker, ls=dashes, lw=width, ms=4.5)[0]
     ring = ax.plot(best.k, 0, "o", markersize=12, markerfacecolor="none", color=INK, zorder=3)[0]
     ax.set_yscale("symlog", linthresh=_CLOSE, linscale=0.7)
@@ -76,6 +82,6 @@ def selection(result: Selection, *, ax: Canvas = None) -> Axes:
     ax.yaxis.set_major_formatter("{x:,.0f}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     name_axes(ax, "number of components", f"{criterion.upper()} above the best ({least:,.1f})")
-    entries[f"best: {best.covariance}, {best.k}"] = ring
+    entries[f"best: {titles[0]}, {best.k}"] = ring
     add_legend(ax, entries, loc="center left", bbox_to_anchor=(1, 0.5), handlelength=2.6, frameon=False)
     return ax

@@ -100,9 +100,7 @@ def conditioning(
         raise ValueError("at is empty. Give a value of x to cut at.")
     response, narrowest = scene.only(1), scene.means_and_sds(0)[1].min()
     models: list[Any] = [scene.in_units.condition({0: x}) for x in cuts]
-    slices = [
-        response._replace(model=getattr(cut, "gaussians", cut), rows=response.rows[:0]) for cut in models
-    ]
+    slices = [response.showing(cut)._replace(rows=response.rows[:0]) for cut in models]
     grid: NDArray[Any] = grid_for(ax, (3,), (8.0, 3.8), width_ratios=[2.6, 1, 1], sharey=True)
     joint, marginal, given = grid
     add_legend(joint, draw_contours(joint, scene, levels_of(LEVELS)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -13,14 +14,16 @@ from gaussmix.distributions.display import counted
 from gaussmix.distributions.mixed import MixedMixture, transformed
 from gaussmix.distributions.mixed.transforms import BoxCox, Transform
 from gaussmix.distributions.mixture import as_mixture
+from gaussmix.distributions.robust import RobustMixture
 from gaussmix.errors import column_label
+from gaussmix.fitting.em.batch import Fitted
 from gaussmix.fitting.result import Fit
 from gaussmix.tables import column_names, positions
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-Model: TypeAlias = Gaussian | Mixture | MixedMixture | Fit
+Model: TypeAlias = Gaussian | Mixture | MixedMixture | RobustMixture | Fit
 Columns: TypeAlias = Column | Iterable[Column] | None
 
 # Without data, an axis reaches this many standard deviations beyond each mean.
@@ -34,7 +37,8 @@ class Scene(NamedTuple):
         model: The marginal of the plotted columns, on the Gaussian scale.
         transforms: Each column's map to that scale, or None.
         rows: (n, columns), in the user's units.
-        labels: Each row's component.
+        labels: Each row's component, or −1 for noise.
+        robust: The marginal, if it has t components or noise. ``model`` then gives their centres and scales.
     """
 
     model: Mixture
@@ -42,11 +46,31 @@ class Scene(NamedTuple):
     titles: list[str]
     rows: Floats
     labels: Ints
+    robust: RobustMixture | None = None
 
     def only(self, *columns: int) -> Scene:
         kept = list(columns)
         transforms, titles = [self.transforms[j] for j in kept], [self.titles[j] for j in kept]
-        return Scene(self.model.marginal(kept), transforms, titles, self.rows[:, kept], self.labels)
+        robust = self.robust and self.robust.marginal(kept)
+        return Scene(self.model.marginal(kept), transforms, titles, self.rows[:, kept], self.labels, robust)
+
+    def showing(self, model: Any) -> Scene:
+        """Another model of these columns, in the user's units."""
+        if isinstance(model, RobustMixture):
+            return self._replace(model=model._base, robust=model)
+        return self._replace(model=getattr(model, "gaussians", model))
+
+    def radius(self, component: int, fall: float) -> float:
+        """The distance, in scales, at which a component's log density in two columns has fallen by so much."""
+        dof = self.dof(component)
+        return math.sqrt(2 * fall if dof == math.inf else dof * math.expm1(2 * fall / (dof + 2)))
+
+    def radius_holding(self, component: int, probability: float) -> float:
+        """In two columns, the mass beyond a distance is the density's fall to the power ν / (ν + 2)."""
+        return self.radius(component, -math.log1p(-probability) * (1 + 2 / self.dof(component)))
+
+    def dof(self, component: int) -> float:
+        return math.inf if self.robust is None else float(self.robust.dof[component])
 
     @property
     def present(self) -> list[int]:
@@ -54,10 +78,10 @@ class Scene(NamedTuple):
         return [c for c, weight in enumerate(self.model.weights) if weight > 0]
 
     @property
-    def in_units(self) -> Mixture | MixedMixture:
+    def in_units(self) -> Fitted:
         """The model in the user's units."""
         maps = {j: transform for j, transform in enumerate(self.transforms) if transform}
-        return transformed(self.model, maps) if maps else self.model
+        return transformed(self.model, maps) if maps else self.robust or self.model
 
     def back(self, column: int, z: Floats) -> Floats:
         return z if (transform := self.transforms[column]) is None else transform.inverse(z)
@@ -117,27 +141,23 @@ def scene_of(model: Model, data: Any, columns: Columns, plot: str, count: int | 
             f"{plot} shows numeric columns, and {label} is categorical. Use plot.profiles for it."
         )
     shown: Any = mixture.marginal(chosen)
-    maps: Any
-    base, maps = (
-        (shown, [None] * len(chosen))
-        if isinstance(shown, Mixture)
-        else (shown.gaussians, shown._columns.numeric_transforms)
-    )
+    maps: Any = shown._columns.numeric_transforms if isinstance(shown, MixedMixture) else [None] * len(chosen)
     titles = [names[j] if names else f"column {j}" for j in chosen]
+    scene = Scene(shown, maps, titles, np.empty((0, len(chosen))), np.empty(0, np.intp)).showing(shown)
     if data is None:
-        return Scene(base, maps, titles, np.empty((0, len(chosen))), np.empty(0, np.intp))
+        return scene
     # A row's colour draws on every column that the data has, and not only on those in the picture.
     known = _known_columns(data, mixture, chosen)
     judge = mixture if len(known) == d else mixture.marginal(known)
     rows = np.asarray(judge._rows(data))
     values = np.array(rows[:, [known.index(j) for j in chosen]], np.float64, order="F")
-    return Scene(base, maps, titles, values, judge._score(rows, labels=True).labels)
+    return scene._replace(rows=values, labels=judge._score(rows, labels=True).labels)
 
 
-def mixture_of(model: Model, plot: str) -> Mixture | MixedMixture:
+def mixture_of(model: Model, plot: str) -> Fitted:
     if isinstance(model, Fit):
         return model.model
-    if not isinstance(model, Gaussian | Mixture | MixedMixture):
+    if not isinstance(model, Gaussian | Fitted):
         raise ValueError(
             f"{plot} takes a Gaussian, a Mixture or a Fit first, not {type(model).__name__}. "
             "The data comes second, and a Selection's fit is its .best."
@@ -145,7 +165,7 @@ def mixture_of(model: Model, plot: str) -> Mixture | MixedMixture:
     return as_mixture(model) if isinstance(model, Gaussian) else model
 
 
-def _known_columns(data: Any, model: Mixture | MixedMixture, chosen: list[int]) -> list[int]:
+def _known_columns(data: Any, model: Fitted, chosen: list[int]) -> list[int]:
     """A frame may lack the columns that are not plotted."""
     labels = set(column_names(data) or ())
     if model.names is None or not labels.intersection(model.names):

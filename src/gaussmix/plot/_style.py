@@ -34,6 +34,8 @@ class Look(NamedTuple):
 
 
 def look(index: int) -> Look:
+    if index < 0:  # noise
+        return Look(GREY, "X", _DASHES[1])
     lap, place = divmod(index, len(COLOURS))
     return Look(COLOURS[place], _MARKERS[index % len(_MARKERS)], _DASHES[lap % len(_DASHES)])
 
