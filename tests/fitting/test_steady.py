@@ -114,6 +114,12 @@ def test_a_new_row_may_break_what_always_held(third, k):
     np.testing.assert_allclose(fit.model.covs[:, :2, :2], without.model.covs, rtol=1e-9)
 
 
+@pytest.mark.parametrize("covariance", ["EEV", "VEV", "EVE", "VVE"])
+def test_families_with_axes_take_columns_of_very_different_size(covariance):
+    rows = random_mixture(3, 4, separation=1).sample(300, seed=0) * [1e-4, 1, 1e5, 1]
+    assert never_falls(gx.fit(rows, 3, covariance=covariance, effort=0.1).history)
+
+
 def test_one_gaussian_with_many_gaps_and_few_rows():
     rows = with_gaps(np.random.default_rng(0).normal(size=(145, 40)), 0.1)
     fit = gx.fit(rows[:45])

@@ -24,6 +24,8 @@ _TINY, _ROUNDING = 1e-300, 1e-13
 _SWEEP_WORK = 5e6
 # A turn that does not help is halved so many times, and then left out.
 _HALVINGS = 8
+# An eigenvalue below this share of the largest has lost half its digits.
+_GRADED = 1e-8
 
 
 @dataclass(frozen=True)
@@ -92,10 +94,8 @@ class Family:
         if self.orientation == self.shape:
             return self._fit(counts, covs, form, memory)
         if self.orientation == "V":
-            spectra, axes = np.linalg.eigh(covs)
-            spectra, memory = self._fit(
-                counts, np.maximum(spectra, 1e-16 * spectra[..., -1:]), Form.DIAGONAL, memory
-            )
+            spectra, axes = _eigen(covs)
+            spectra, memory = self._fit(counts, spectra, Form.DIAGONAL, memory)
         else:
             spectra, axes = self._fit_common_axes(counts, covs, memory)
             memory = axes
@@ -165,6 +165,17 @@ class Family:
             if not (np.abs(spectra - before) > _SETTLED * before).any():
                 break
         return spectra, axes
+
+
+def _eigen(covs: Floats) -> tuple[Floats, Floats]:
+    """Ascending eigenvalues and their vectors. Columns in very different units keep their digits in a square root."""
+    spectra, axes = np.linalg.eigh(covs)
+    if (graded := spectra[..., 0] < _GRADED * spectra[..., -1]).any():
+        sds = np.sqrt(np.maximum(np.einsum("nii->ni", covs[graded]), _TINY))
+        values, vectors = np.linalg.eigh(covs[graded] / Form.FULL.outer(sds))
+        left, singular, _ = np.linalg.svd(sds[..., None] * vectors * np.sqrt(values.clip(1e-16))[:, None])
+        spectra[graded], axes[graded] = np.square(singular[:, ::-1]), left[..., ::-1]
+    return spectra, axes
 
 
 def _volumes(covs: Floats, form: Form) -> Floats:
