@@ -11,6 +11,7 @@
 
 #include "dispatch.hpp"
 #include "kmeans.hpp"
+#include "low_rank.hpp"
 #include "passes.hpp"
 
 namespace nb = nanobind;
@@ -113,6 +114,20 @@ std::vector<Model> models_of(const Rows& rows, const Models& arrays) {
   return models;
 }
 
+std::vector<LowRank> with_loadings(const Rows& rows, const Models& arrays, const In& loadings, size_t width) {
+  require(loadings.ndim() == 4 && !rows.codes, "Loadings come in batches, and without categories.");
+  const size_t q = loadings.shape(2);
+  require(q > 0 && width % 16 == 0 && width > rows.d + q, "The sums are too narrow.");
+  const auto diagonals = models_of(rows, arrays);
+  std::vector<LowRank> models;
+  for (const Model& model : diagonals) {
+    require(model.form == Form::diagonal, "Loadings go with a diagonal.");
+    const size_t each = model.k * q * model.d;
+    models.push_back({model, sized(loadings, diagonals.size() * each) + models.size() * each, q, width});
+  }
+  return models;
+}
+
 // Lets other Python threads run for as long as it lives.
 class WithoutGil {
  public:
@@ -187,6 +202,33 @@ struct Engine {
       if (noise) out[i].noise = sized(noise, m) + i;
     }
     run([&](Job& job) { gaussmix::accumulate(job, rows, models, single && rows.single, out); });
+  }
+
+  void accumulate_low_rank(Block block, Models arrays, In loadings, size_t width, Maybe<In> centres,
+                           Maybe<Dense<const int32_t>> labels, Out sums) const {
+    const Rows rows = view(block);
+    auto models = with_loadings(rows, arrays, loadings, width);
+    const size_t m = models.size(), k = std::get<0>(arrays).shape(1);
+    require_below(sized(labels, m * rows.n), m * rows.n, k);
+    for (size_t i = 0; i < m; ++i) {
+      if (centres) models[i].diagonal.centres = sized(centres, m * k * rows.d) + i * k * rows.d;
+      if (labels) models[i].diagonal.labels = labels->data() + i * rows.n;
+    }
+    double* out = sized(sums, m * (k * (loadings.shape(2) + 2) * width + 2));
+    run([&](Job& job) { gaussmix::accumulate(job, rows, models, out); });
+  }
+
+  void evaluate_low_rank(Block block, Models arrays, In loadings, size_t width, Out logpdf,
+                         Maybe<Dense<int64_t>> labels, Maybe<Out> certainty, Maybe<Out> posterior,
+                         Maybe<Out> filled, Maybe<Out> variances) const {
+    const Rows rows = view(block);
+    const auto models = with_loadings(rows, arrays, loadings, width);
+    require(models.size() == 1 && bool(filled) == bool(variances), "Rows are scored by one model at a time.");
+    const size_t n = rows.n, cells = n * rows.d;
+    const Scores out{sized(logpdf, n),     sized(labels, n),
+                     sized(certainty, n),  sized(posterior, n * models[0].diagonal.k),
+                     sized(filled, cells), sized(variances, cells)};
+    run([&](Job& job) { gaussmix::evaluate(job, rows, models[0], out); });
   }
 
   void evaluate(Block block, Models arrays, Out logpdf, Maybe<Dense<int64_t>> labels, Maybe<Out> certainty,
@@ -275,6 +317,9 @@ NB_MODULE(_native, module) {
       .def("accumulate", &Engine::accumulate, in, in, maybe, maybe, in, out, out, out, out, out, maybe_out,
            maybe_out, maybe_out)
       .def("evaluate", &Engine::evaluate, in, in, out, maybe_out, maybe_out, maybe_out, maybe_out, maybe_out)
+      .def("accumulate_low_rank", &Engine::accumulate_low_rank, in, in, in, in, maybe, maybe, out)
+      .def("evaluate_low_rank", &Engine::evaluate_low_rank, in, in, in, in, out, maybe_out, maybe_out,
+           maybe_out, maybe_out, maybe_out)
       .def("survey", &Engine::survey, in, maybe, out)
       .def("factorize", &Engine::factorize, out, maybe, out, out)
       .def("line_sums", &Engine::line_sums, in, in, in, in, out)

@@ -80,6 +80,22 @@ struct Mixture {
   bool (*unpack)(const Plan*, const double* sums, const Stats&);
 };
 
+// A diagonal model whose covariances gain L Lᵀ.
+struct LowRank {
+  Model diagonal;
+  const double* loadings;  // k × q × d
+  size_t q, width;         // the width is a multiple of 16, and above d + q
+};
+
+// With u = (x − centre, z, 1, padding) for factors z, a component's sums are (q + 2) × width: those of z uᵀ,
+// of u and of the squares of x − centre. After all k come the log-likelihood and the log certainty.
+struct LowRankPass {
+  size_t (*plan)(const LowRank&, void* memory);  // returns its bytes, and over null does no more
+  size_t (*scratch_bytes)(const LowRank&);
+  void (*accumulate)(const LowRank&, const void* plan, const Rows&, Range, void* scratch, double* sums);
+  void (*evaluate)(const LowRank&, const void* plan, const Rows&, Range, void* scratch, const Scores&);
+};
+
 struct Centres {
   const double* points;  // k × d
   size_t k;
@@ -113,6 +129,8 @@ struct Kernels {
   // Writes 4 × n sums over components, each mixture at its own point: the weight of those whose mean is
   // passed, their mass above less the others' mass below, and √(2π) times the density and its slope.
   void (*line_sums)(const Lines&, const double* points, double* sums);
+
+  LowRankPass low_rank;
 };
 
 }  // namespace gaussmix

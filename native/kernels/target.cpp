@@ -1,6 +1,7 @@
 // Compiled once for each instruction set. The table below is the only symbol that it exports.
 #include "cholesky.hpp"
 #include "lines.hpp"
+#include "low_rank.hpp"
 #include "mixture.hpp"
 #include "starts.hpp"
 
@@ -18,6 +19,7 @@ const Kernels kernels = {
     .assign = assign,
     .factorize = factorize,
     .line_sums = line_sums,
+    .low_rank = {low_rank::plan, low_rank::scratch_bytes, low_rank::accumulate, low_rank::evaluate},
 };
 
 }  // namespace gaussmix::GAUSSMIX_TARGET
