@@ -18,6 +18,7 @@ import numpy as np
 from gaussmix import tails
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import Form, pooled
+from gaussmix.covariance.loadings import regressed
 
 Extras: TypeAlias = Mapping[str, Floats]
 NO_EXTRAS: Extras = {}
@@ -32,6 +33,9 @@ TAILS = "tails"
 # One more component, which is uniform. (m, 1, 1 + d) go down: its log odds against all the others, and the log of
 # each column's width. Its (m, 1) count comes up. ``evaluate`` scores rows given that they are not noise.
 NOISE = "noise"
+# Covariances L Lᵀ + the diagonal of the form: (m, k, q, d) loadings Lᵀ go down. For a row's q factors z, up come
+# (m, k, q, d + q + 1) sums of r z (x − centre, z, 1)ᵀ. ``Moments`` holds new loadings, and the variances left over.
+LOADINGS = "loadings"
 
 
 def blank_sums(extras: Extras) -> dict[str, Floats]:
@@ -154,6 +158,8 @@ class Moments(NamedTuple):
             if not all_present:
                 # An empty component borrows the others' covariance, and so stays well defined.
                 covs = np.where(form.per_matrix(counts > 0), covs, pooled(covs, counts))
+        if LOADINGS in extras:
+            covs, extras[LOADINGS] = regressed(covs, shifts, extras[LOADINGS])
         return Moments(counts, stats.centres + shifts, covs, form, extras)
 
     def arrays(self) -> list[Floats]:

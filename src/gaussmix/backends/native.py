@@ -19,6 +19,7 @@ from gaussmix.stats import (
     ERRORS,
     LABELS,
     LEVELS,
+    LOADINGS,
     NOISE,
     TAILS,
     Components,
@@ -51,7 +52,7 @@ def _engine(target: str | None, threads: int) -> _native.Engine:
 class NativeBackend(Backend):
     """``GAUSSMIX_TARGET`` forces an instruction set: avx512, avx2, baseline or neon."""
 
-    features = frozenset([ERRORS, LABELS, LEVELS, TAILS, NOISE])
+    features = frozenset([ERRORS, LABELS, LEVELS, LOADINGS, TAILS, NOISE])
 
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None and (not isinstance(threads, Integral) or threads < 1):
@@ -63,6 +64,8 @@ class NativeBackend(Backend):
         return _engine(self.target, 1 if work < _THREADED_WORK else self.threads or default_threads())
 
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
+        if LOADINGS in request.components.extras:
+            return self._accumulate_low_rank(block, request)
         (components, centres, labels), rows, weights = request, block.values, block.weights
         means = components.means
         m, k, d = means.shape
@@ -97,6 +100,22 @@ class NativeBackend(Backend):
         )
         return Stats(means if centres is None else centres, components.form, *sums, extras=extras)
 
+    def _accumulate_low_rank(self, block: RowBlock, request: Request) -> Stats:
+        components, centres, labels = request
+        (m, k, q, d), width = (loadings := components.extras[LOADINGS]).shape, _width(components)
+        sums = np.zeros((m, k * (q + 2) * width + 2))
+        self._engine(_cells(block) * m * k * q).accumulate_low_rank(
+            _fields(block, block.weights), _arrays(components), loadings, width, centres, labels, sums
+        )
+        own = sums[:, :-2].reshape(m, k, q + 2, width)
+        parts = own[:, :, q, d + q], own[:, :, q, :d], own[:, :, q + 1, :d], sums[:, -2], sums[:, -1]
+        return Stats(
+            components.means if centres is None else centres,
+            components.form,
+            *map(np.copy, parts),
+            extras={LOADINGS: own[:, :, :q, : d + q + 1]},
+        )
+
     def evaluate(
         self,
         block: RowBlock,
@@ -115,9 +134,11 @@ class NativeBackend(Backend):
             np.array(rows, np.float64, order="C") if fill else None,
             np.zeros(rows.shape) if fill else None,
         )
-        self._engine(_cells(block) * means.shape[1]).evaluate(
-            _fields(block, None), _arrays(components), *scores
-        )
+        engine, given = self._engine(_cells(block) * means.shape[1]), (_fields(block, None), _arrays(components))
+        if LOADINGS in components.extras:
+            engine.evaluate_low_rank(*given, components.extras[LOADINGS], _width(components), *scores)
+        else:
+            engine.evaluate(*given, *scores)
         return scores
 
     def survey(self, block: RowBlock) -> Survey:
@@ -166,6 +187,11 @@ class NativeBackend(Backend):
 
 def _cells(block: RowBlock) -> int:
     return int(block.values.size if block.codes is None else block.values.size + block.codes.size)
+
+
+def _width(components: Components) -> int:
+    """Of the low-rank kernel's rows, which hold the columns, the factors and a 1, in whole vectors."""
+    return 16 * (sum(components.extras[LOADINGS].shape[2:]) // 16 + 1)
 
 
 def _fields(block: RowBlock, weights: Floats | None) -> tuple[Any, ...]:

@@ -12,6 +12,7 @@ from gaussmix.stats import (
     ERRORS,
     LABELS,
     LEVELS,
+    LOADINGS,
     NOISE,
     TAILS,
     Components,
@@ -130,13 +131,32 @@ def _counted(block: RowBlock) -> RowBlock:
     )
 
 
+def _with_factors(block: RowBlock, components: Components) -> tuple[RowBlock, Components]:
+    """Low-rank components as full ones, in which q factors come first and are gaps in every row."""
+    loadings, scales = components.extras[LOADINGS], components.factors
+    m, k, q, d = loadings.shape
+    factors = np.zeros((m, k, q + d, q + d))
+    Form.FULL.diagonals(factors)[...] = np.concatenate([np.ones((m, k, q)), scales], axis=2)
+    factors[:, :, :q, q:] = -loadings * scales[:, :, None]
+    values = np.hstack([np.full((len(block), q), np.nan), block.values])
+    means = np.pad(components.means, [(0, 0), (0, 0), (q, 0)])
+    return replace(block, values=values), Components(components.log_weights, means, factors, Form.FULL)
+
+
 class ReferenceBackend(Backend):
-    features = frozenset([ERRORS, LABELS, LEVELS, TAILS, NOISE])
+    features = frozenset([ERRORS, LABELS, LEVELS, LOADINGS, TAILS, NOISE])
 
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
         components, centres, labels = request
         centres = components.means if centres is None else centres
         m, k, d = centres.shape
+        if LOADINGS in components.extras:
+            (block, whole), q = _with_factors(block, components), components.extras[LOADINGS].shape[2]
+            stats = self.accumulate(block, Request(whole, np.pad(centres, [(0, 0), (0, 0), (q, 0)]), labels))
+            rows, first = stats.scatter[:, :, :q], stats.first
+            extras = {LOADINGS: np.concatenate([rows[..., q:], rows[..., :q], first[..., :q, None]], axis=3)}
+            squares = Form.FULL.diagonals(stats.scatter)[..., q:].copy()
+            return replace(stats, centres=centres, form=Form.DIAGONAL, first=first[..., q:], scatter=squares, extras=extras)
         extras = blank_sums(components.extras)
         stats = Stats(
             centres,
@@ -191,6 +211,10 @@ class ReferenceBackend(Backend):
         posterior: bool = False,
         fill: bool = False,
     ) -> Scores:
+        if LOADINGS in components.extras:
+            scores = self.evaluate(*_with_factors(block, components), labels=labels, posterior=posterior, fill=fill)
+            own = np.s_[:, -block.values.shape[1] :]
+            return scores._replace(filled=scores.filled[own], variances=scores.variances[own]) if fill else scores
         rows = block.values
         completions, logpdf, shares = _expect(block, components, 0)
         scores = Scores(logpdf, posterior=shares if posterior else None)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from gaussmix._types import Column, Floats, Ints, Names, Seed
-from gaussmix.covariance import Form
 from gaussmix.distributions import checks, factoring, record
 from gaussmix.distributions.algebra import cells
 from gaussmix.distributions.algebra.drawing import draw_gaps, draw_rows
 from gaussmix.distributions.algebra.posteriors import Posteriors
+from gaussmix.distributions.algebra.low_rank import LowRank
 from gaussmix.distributions.algebra.updates import mapped, observed
 from gaussmix.distributions.conditional import Conditional
 from gaussmix.distributions.covariances import ByPrecision, Covariances
@@ -34,6 +34,9 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from gaussmix.distributions.algebra.univariate import Univariate
+
+# Begins the kind of a model file whose covariances have low rank.
+_LOW_RANK = "low_rank_"
 
 
 def exact_logs(weights: Floats, logs: Floats | None) -> Floats:
@@ -69,8 +72,7 @@ class Distribution(Model):
         self, weights: Floats, means: Floats, covs: Covariances, names: Names, logs: Any = None
     ) -> Self:
         weights, means = np.ascontiguousarray(weights), np.ascontiguousarray(means)
-        factors = covs.factors[None]
-        components = Components(exact_logs(weights, logs)[None], means[None], factors, Form.of(factors))
+        components = covs.components(exact_logs(weights, logs), means)
         vars(self).update(_weights=weights, _means=means, _covariances=covs, _components=components)
         vars(self).update(_names=names, _d=means.shape[1])
         return self
@@ -89,6 +91,9 @@ class Distribution(Model):
     def _record(self) -> record.Fields:
         head = {"version": 1, "kind": self._KIND, "names": self._names, "fit": None}
         weights = record.of_weights(self._weights, self._components.log_weights[0])
+        if isinstance(own := self._covariances, LowRank):
+            parts = {"means": self._means, "loadings": own.loadings.mT, "noise_variances": own.noise}
+            return head | {"version": 2, "kind": _LOW_RANK + self._KIND} | weights | parts
         return head | weights | record.of_gaussians(self._means, self._covariances)
 
     @classmethod
@@ -99,6 +104,10 @@ class Distribution(Model):
         if cls._KIND == "gaussian" and len(weights) > 1:
             raise ValueError('kind is "gaussian", and there are several components. Make it "mixture".')
         names = record.names(fields, means.shape[1])
+        if fields.get("kind") == _LOW_RANK + cls._KIND:
+            record.only(fields, ("names", "weights", "log_weights", "means", "loadings", "noise_variances"))
+            parts = record.numbers(fields, "loadings"), record.numbers(fields, "noise_variances")
+            return cls._of(weights, means, LowRank.checked(*parts, *means.shape), names, logs)
         covs = record.covariances(fields, len(means), means.shape[1], names)
         return cls._of(weights, means, covs, names, logs)
 
@@ -110,10 +119,18 @@ class Distribution(Model):
         if "_spread" in state:
             logs = state["_components"].log_weights[0]
             self._hold(state["_weights"], state["_means"], state["_spread"], state["_names"], logs)
+        elif "loadings" in state:
+            own = LowRank(state["loadings"].mT, state["noise_variances"])
+            self._hold(state["weights"], state["means"], own, state["names"], record.weights(state)[1])
         else:
             stacks = (state[key] for key in ("precision_factors", "covs", "precisions", "roots"))
             covs, logs = factoring.of_factors(*stacks), record.weights(state)[1]
             self._hold(state["weights"], state["means"], covs, state["names"], logs)
+
+    @property
+    def rank(self) -> int | None:
+        """q, if each covariance is held as L Lᵀ + a diagonal with q columns in L. Otherwise None."""
+        return int(own.loadings.shape[1]) if isinstance(own := self._covariances, LowRank) else None
 
     def _rows(self, X: Any) -> Any:
         return matched(X, self._names, self._d)
@@ -125,7 +142,8 @@ class Distribution(Model):
         return score(rows, self._components, self._names, first_row, **wanted)
 
     def _measured(self, X: Any, error_cov: Any, **wanted: bool) -> Scores:
-        return score_measured(X, error_cov, RowBlock(self._rows(X)), self._components, self._names, **wanted)
+        components = self._covariances.dense.components(self._components.log_weights[0], self._means)
+        return score_measured(X, error_cov, RowBlock(self._rows(X)), components, self._names, **wanted)
 
     @row_wise
     def logpdf(self, X: Any, *, error_cov: Any = None) -> Any:

@@ -7,19 +7,20 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from gaussmix._types import Floats
 from gaussmix.covariance import LOG_2PI, Form
+from gaussmix.stats import Components
 
 
 class Split(NamedTuple):
     """p(given, free) = p(given) p(free | given), where the free mean moves by ``gain`` (x − mean)."""
 
     given: Covariances
-    gain: Floats | None  # (k or 1, free, given); None if the columns are independent
+    gain: Any  # (k or 1, free, given), or what multiplies as that; None if the columns are independent
     free: Covariances
 
 
@@ -33,6 +34,15 @@ class Covariances(ABC):
         # What the caller gave is kept to the bit, in place of what would be derived.
         self._known = {name: stack for name, stack in known.items() if stack is not None}
         self.__dict__.update(self._known)
+
+    def components(self, logs: Floats, means: Floats) -> Components:
+        """As a back end reads them, with (k,) log weights and (k, d) means."""
+        return Components(logs[None], means[None], self.factors[None], Form.of(self.factors[None]))
+
+    @property
+    def dense(self) -> Covariances:
+        """The same covariances, held by triangular factors."""
+        return self
 
     @cached_property
     def roots(self) -> Floats:

@@ -129,7 +129,7 @@ class Gaussian(Distribution):
         2.0
         """
         other = self._other_gaussian(other, "kl")
-        relative = other._covariances.whiten(self.cholesky[None])[0]
+        relative = other._covariances.dense.whiten(self.cholesky[None])[0]
         ratios = relative.diagonal()
         shift = other._covariances.whiten((self._means - other._means)[..., None])
         # Each term is at least 0 by itself, so two close Gaussians do not cancel.

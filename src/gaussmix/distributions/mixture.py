@@ -9,6 +9,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Names, Seed
 from gaussmix.distributions import checks, factoring
+from gaussmix.distributions.algebra.low_rank import LowRank
 from gaussmix.distributions.base import Distribution
 from gaussmix.distributions.display import components_table, counted
 from gaussmix.distributions.gaussian import Gaussian
@@ -54,6 +55,22 @@ class Mixture(Distribution, WeightedSum[Gaussian]):
         self._hold(shares, centres, factoring.of_covariances(stack.reshape(k, d, d), named), named)
 
     @classmethod
+    def from_loadings(
+        cls, weights: ArrayLike, means: ArrayLike, loadings: ArrayLike, noise_variances: ArrayLike, names: Iterable[str] | None = None
+    ) -> Mixture:
+        """With covariances L Lᵀ + a diagonal, from (k,) weights, (k, d) means, (k, d, q) L and (k, d) diagonals.
+
+        >>> Mixture.from_loadings([1], [[0, 0]], [[[1], [2]]], [[1, 1]]).covs
+        array([[[2., 2.],
+                [2., 5.]]])
+        """
+        shares, centres = checks.mixing_weights(weights), checks.finite(means, "means")
+        if centres.ndim != 2 or len(centres) != len(shares):
+            raise ValueError(f"means has shape {centres.shape}. Give a row for each of {len(shares)} weights.")
+        covariances = LowRank.checked(loadings, noise_variances, *centres.shape)
+        return cls._of(shares, centres.copy(), covariances, checked_names(names, centres.shape[1]))
+
+    @classmethod
     def _from_factors(
         cls, weights: Floats, means: Floats, covs: Floats | None, factors: Floats, names: Names
     ) -> Mixture:
@@ -73,6 +90,16 @@ class Mixture(Distribution, WeightedSum[Gaussian]):
                 8.0 * len(self) * self._d**2, "Writing the covariances out in full", "Take a marginal first."
             )
         return self._covariances.matrices(read_only(self._covariances.covs), len(self))
+
+    @property
+    def loadings(self) -> Floats | None:
+        """The L of covariances L Lᵀ + a diagonal: (k, d, rank). None where ``rank`` is."""
+        return read_only(own.loadings).mT if isinstance(own := self._covariances, LowRank) else None
+
+    @property
+    def noise_variances(self) -> Floats | None:
+        """The diagonals that go with ``loadings``: (k, d), or None."""
+        return read_only(own.noise) if isinstance(own := self._covariances, LowRank) else None
 
     @property
     def mean(self) -> Floats:
@@ -158,6 +185,7 @@ class Mixture(Distribution, WeightedSum[Gaussian]):
 
     def _text(self, *, whole: bool) -> str:
         size = f"{counted(len(self), 'Gaussian')} in {counted(self._d, 'column')}"
+        size += f", of rank {self.rank} plus a diagonal" if self.rank else ""
         return f"Mixture of {size} (mean ± sd)\n{self._table(whole=whole)}"
 
 

@@ -18,6 +18,8 @@ from gaussmix.errors import printable, require_memory
 KINDS = {
     "gaussian": (1, "distributions.gaussian.Gaussian"),
     "mixture": (1, "distributions.mixture.Mixture"),
+    "low_rank_gaussian": (2, "distributions.gaussian.Gaussian"),
+    "low_rank_mixture": (2, "distributions.mixture.Mixture"),
     "mixed": (2, "distributions.mixed.mixture.MixedMixture"),
     "robust": (2, "distributions.robust.mixture.RobustMixture"),
     "table": (2, "learning.model.TableModel"),

@@ -17,7 +17,8 @@ from gaussmix.backends.gpu.tiled import TiledPass
 from gaussmix.backends.gpu.tilings import Products, tiling_for
 from gaussmix.backends.precision import float32_suffices
 from gaussmix.covariance import Form
-from gaussmix.stats import Components, Request, Scores, Stats, Survey
+from gaussmix.errors import InputError
+from gaussmix.stats import LOADINGS, Components, Request, Scores, Stats, Survey
 from gaussmix.tables import RowBlock
 
 
@@ -117,6 +118,12 @@ class _Passes:
     """
 
     def __init__(self, components: Components, centres: Floats | None, device: Device) -> None:
+        if LOADINGS in components.extras:
+            raise InputError(
+                "The GPU back end does not run low-rank covariances (rank).",
+                "Keep the rows on the host.",
+                "Leave out {device}, or {rank}.",
+            )
         self.components, self.device = components, device
         self.centres = components.means if centres is None else centres
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Rows
 from gaussmix.covariance import LOG_2PI
+from gaussmix.distributions.algebra.low_rank import LowRank
 from gaussmix.distributions.algebra.slices import by_gaps, complete
 from gaussmix.distributions.covariances import Covariances
 
@@ -46,6 +47,9 @@ def cells(means: Floats, covariances: Covariances, rows: Rows) -> Cells:
     """For (k, d) means and (n, d) rows. One product with the precision serves all d cells of a row."""
     missing, scales = np.isnan(rows), np.sqrt(covariances.variances)[:, None]
     standard = _standard(np.where(missing, 0, rows - means[:, None]), scales)
+    if isinstance(covariances, LowRank):
+        logs, shifts, sds = covariances.cells(standard * scales, missing)
+        return Cells(logs, means[:, None] + shifts, sds)
     if covariances.factors.ndim == 2:
         logs = np.where(missing, 0, -(standard * standard + LOG_2PI) / 2 - np.log(scales)).sum(axis=2)
         return Cells(logs, *(np.broadcast_to(part, standard.shape) for part in (means[:, None], scales)))

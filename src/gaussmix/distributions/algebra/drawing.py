@@ -69,7 +69,7 @@ def draw_within(
     for component, own in members(labels, d):
         given, single = rows[own], covariances.pick(component)
         free = means[component] + single.colour(normals[own].T[None])[0].T
-        centred = Components(np.zeros((1, 1)), np.zeros((1, 1, d)), single.factors[None], single.form)
+        centred = single.components(np.zeros(1), np.zeros((1, d)))
         moved = free + score(given - free, centred, None, fill=True).filled
         rows[own] = np.where(np.isnan(given), moved, given)
     return rows

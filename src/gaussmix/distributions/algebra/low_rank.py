@@ -22,13 +22,13 @@ _MOST_STRENGTH = 1e8
 
 
 class Gain(NamedTuple):
-    """The product of two thin stacks, which is never multiplied out."""
+    """From given columns to their factors by (k, q, b) ``reading``, and on to the free ones by (k, a, q) ``loadings``."""
 
-    left: Floats
-    right: Floats
+    loadings: Floats
+    reading: Floats
 
     def __matmul__(self, deviations: Floats) -> Floats:
-        return self.left @ (self.right @ deviations)
+        return self.loadings @ (self.reading @ deviations)
 
 
 class LowRank(Covariances):
@@ -130,9 +130,9 @@ class LowRank(Covariances):
 
     def split(self, given: list[int], free: list[int]) -> Split:
         seen = self.marginal(given)
-        left = self.loadings[..., free].mT @ seen._factor_root
-        gain = Gain(left, (seen._white @ seen._factor_root).mT / seen.sds[:, None])
-        return Split(seen, gain, LowRank(left.mT, self.noise[:, free]))
+        loadings, root = self.loadings[..., free], seen._factor_root
+        gain = Gain(loadings.mT, root @ (seen._white @ root).mT / seen.sds[:, None])
+        return Split(seen, gain, LowRank(root.mT @ loadings, self.noise[:, free]))
 
     def canonical(self) -> LowRank:
         """The same covariances, rotated so that the factors are independent given a row, the strongest first."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask, Rows
+from gaussmix.distributions.algebra.low_rank import LowRank
 from gaussmix.distributions.algebra.modes import Landscape
-from gaussmix.distributions.covariances import Covariances, Split, inverse_upper
+from gaussmix.distributions.covariances import Covariances, Diagonal, Split, inverse_upper
 from gaussmix.stats import log_weights
 
 if TYPE_CHECKING:
@@ -109,6 +110,13 @@ class Slicer(NamedTuple):
         missing = np.isnan(rows)
         if self.split.gain is None or not missing.any():
             yield slice(None), Slices(weights, self._means(self._deviations(rows)), self.split.free)
+            return
+        if isinstance(given := self.split.given, LowRank):
+            # Given the factors, the free columns are independent.
+            factors, roots = given.factors_given(self._deviations(rows).mT, missing)
+            loadings, noise = self.split.gain.loadings, Diagonal(1 / cast(LowRank, self.split.free).sds)
+            means = self.means[..., None] + loadings @ factors.mT
+            yield slice(None), Slices(weights, means, noise, loadings[:, None] @ roots)
             return
         for places, columns in by_gaps(missing):
             deviations, gap_root = np.nan_to_num(self._deviations(rows[places])), None

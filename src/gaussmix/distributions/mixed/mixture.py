@@ -122,7 +122,7 @@ class MixedMixture(WeightedSum["MixedMixture"]):
             components = Components(logs[None], nothing, nothing, Form.DIAGONAL)
         else:
             names = columns.pick(columns.numeric).names
-            gaussians = Mixture._of(weights, gaussians._means, gaussians._covariances, names, logs)
+            gaussians = Mixture._of(weights, gaussians._means, gaussians._covariances.dense, names, logs)
             components = gaussians._components
         if columns.levels:
             components = replace(components, extras={LEVELS: log_weights(table)[None]})

@@ -50,7 +50,8 @@ class Estimate(NamedTuple):
     @staticmethod
     def of(model: Mixture, form: Form) -> "Estimate":
         """A batch of one, in a form that gives at least the statistics that ``form`` needs."""
-        own, weights, covs = model._components, model.weights[None], model._covariances.covs[None]
+        whole, weights = model._covariances.dense, model.weights[None]
+        own, covs = whole.components(model._components.log_weights[0], model.means), whole.covs[None]
         factors = own.factors
         if form is not own.form:
             # Only whole matrices can hold the model and also tell a rule of another form all that it needs.

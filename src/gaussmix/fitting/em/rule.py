@@ -14,6 +14,11 @@ class Rule(Protocol):
     """A new rule subclasses this, and supplies ``form``, ``update``, ``n_parameters`` and ``fewest_rows``."""
 
     @property
+    def rank(self) -> int:
+        """The number of loadings that its moments must have."""
+        return 0
+
+    @property
     def form(self) -> Form:
         """The form of the covariances that it makes, and the least that it needs of the moments."""
 

@@ -28,8 +28,12 @@ class WithLoadings(Rule):
     """``floor`` is (d,), or None."""
 
     noise: Rule
-    rank: int = 1
+    q: int
     floor: Floats | None = None
+
+    @property
+    def rank(self) -> int:
+        return self.q
 
     @property
     def form(self) -> Form:
