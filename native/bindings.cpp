@@ -115,7 +115,8 @@ std::vector<Model> models_of(const Rows& rows, const Models& arrays) {
 }
 
 std::vector<LowRank> with_loadings(const Rows& rows, const Models& arrays, const In& loadings, size_t width) {
-  require(loadings.ndim() == 4 && !rows.codes, "Loadings come in batches, and without categories.");
+  require(loadings.ndim() == 4, "Loadings come in batches.");
+  require(!rows.codes && !rows.errors && !rows.bounds, "Loadings go with plain cells.");
   const size_t q = loadings.shape(2);
   require(q > 0 && width % 16 == 0 && width > rows.d + q, "The sums are too narrow.");
   const auto diagonals = models_of(rows, arrays);

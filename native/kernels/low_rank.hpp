@@ -198,13 +198,13 @@ struct Block {
   }
 
   // Fills in z, and puts the log of weight × density in the shares. Given labels, only a row's own is needed.
-  void score() {
-    const int32_t* labels = model.diagonal.labels;
+  void score(const int32_t* labels) {
     for (size_t c = 0; c < k; ++c) {
       size_t group[kTogether], size = 0;
       for (size_t row = 0; row < count; ++row) {
         shares[row * k + c] = -kInfinity;
-        if (model.diagonal.log_weights[c] > -kInfinity && (!labels || size_t(labels[position[row]]) == c))
+        const int32_t known = labels ? labels[position[row]] : -1;
+        if (model.diagonal.log_weights[c] > -kInfinity && (known < 0 || size_t(known) == c))
           group[size++] = row;
         if (size == kTogether || (size && row + 1 == count)) score(c, group, size), size = 0;
       }
@@ -349,7 +349,7 @@ inline void accumulate(const LowRank& model, const void* plan, const Rows& rows,
   const size_t k = block.k, each = (model.q + 2) * model.width;
   while (range.begin < range.end) {
     block.read(rows, range, true);
-    block.score();
+    block.score(model.diagonal.labels ? model.diagonal.labels : rows.labels);
     for (size_t row = 0, best; row < block.count; ++row) {
       const double weight = rows.weights ? rows.weights[block.position[row]] : 1;
       const double logpdf = block.normalise(row, kNegligible, best);
@@ -389,7 +389,7 @@ inline void evaluate(const LowRank& model, const void* plan, const Rows& rows, R
   const size_t k = block.k, d = block.d;
   while (range.begin < range.end) {
     block.read(rows, range, false);
-    block.score();
+    block.score(rows.labels);
     for (size_t row = 0, best; row < block.count; ++row) {
       const size_t at = block.position[row];
       out.logpdf[at] = block.normalise(row, kUnderflow, best);

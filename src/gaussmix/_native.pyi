@@ -42,10 +42,23 @@ class Engine:
         /,
     ) -> None: ...
     def accumulate_low_rank(
-        self, rows: _Block, models: _Models, loadings: Floats, width: int, centres: Floats | None, labels: Ints | None, sums: Floats, /
+        self,
+        rows: _Block,
+        models: _Models,
+        loadings: Floats,
+        width: int,
+        centres: Floats | None,
+        labels: Ints | None,
+        sums: Floats,
+        /,
     ) -> None: ...
     def evaluate_low_rank(
-        self, rows: _Block, models: _Models, loadings: Floats, width: int, *scores: Floats | NDArray[np.int64] | None
+        self,
+        rows: _Block,
+        models: _Models,
+        loadings: Floats,
+        width: int,
+        *scores: Floats | NDArray[np.int64] | None,
     ) -> None: ...
     def survey(
         self, rows: Rows, weights: Floats | None, columns: Floats, /

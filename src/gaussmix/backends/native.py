@@ -134,7 +134,10 @@ class NativeBackend(Backend):
             np.array(rows, np.float64, order="C") if fill else None,
             np.zeros(rows.shape) if fill else None,
         )
-        engine, given = self._engine(_cells(block) * means.shape[1]), (_fields(block, None), _arrays(components))
+        engine, given = (
+            self._engine(_cells(block) * means.shape[1]),
+            (_fields(block, None), _arrays(components)),
+        )
         if LOADINGS in components.extras:
             engine.evaluate_low_rank(*given, components.extras[LOADINGS], _width(components), *scores)
         else:

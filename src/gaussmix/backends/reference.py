@@ -156,7 +156,14 @@ class ReferenceBackend(Backend):
             rows, first = stats.scatter[:, :, :q], stats.first
             extras = {LOADINGS: np.concatenate([rows[..., q:], rows[..., :q], first[..., :q, None]], axis=3)}
             squares = Form.FULL.diagonals(stats.scatter)[..., q:].copy()
-            return replace(stats, centres=centres, form=Form.DIAGONAL, first=first[..., q:], scatter=squares, extras=extras)
+            return replace(
+                stats,
+                centres=centres,
+                form=Form.DIAGONAL,
+                first=first[..., q:],
+                scatter=squares,
+                extras=extras,
+            )
         extras = blank_sums(components.extras)
         stats = Stats(
             centres,
@@ -212,9 +219,15 @@ class ReferenceBackend(Backend):
         fill: bool = False,
     ) -> Scores:
         if LOADINGS in components.extras:
-            scores = self.evaluate(*_with_factors(block, components), labels=labels, posterior=posterior, fill=fill)
+            scores = self.evaluate(
+                *_with_factors(block, components), labels=labels, posterior=posterior, fill=fill
+            )
             own = np.s_[:, -block.values.shape[1] :]
-            return scores._replace(filled=scores.filled[own], variances=scores.variances[own]) if fill else scores
+            return (
+                scores._replace(filled=scores.filled[own], variances=scores.variances[own])
+                if fill
+                else scores
+            )
         rows = block.values
         completions, logpdf, shares = _expect(block, components, 0)
         scores = Scores(logpdf, posterior=shares if posterior else None)

@@ -11,8 +11,8 @@ from gaussmix._types import Column, Floats, Ints, Names, Seed
 from gaussmix.distributions import checks, factoring, record
 from gaussmix.distributions.algebra import cells
 from gaussmix.distributions.algebra.drawing import draw_gaps, draw_rows
-from gaussmix.distributions.algebra.posteriors import Posteriors
 from gaussmix.distributions.algebra.low_rank import LowRank
+from gaussmix.distributions.algebra.posteriors import Posteriors
 from gaussmix.distributions.algebra.updates import mapped, observed
 from gaussmix.distributions.conditional import Conditional
 from gaussmix.distributions.covariances import ByPrecision, Covariances

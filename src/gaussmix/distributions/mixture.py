@@ -56,7 +56,12 @@ class Mixture(Distribution, WeightedSum[Gaussian]):
 
     @classmethod
     def from_loadings(
-        cls, weights: ArrayLike, means: ArrayLike, loadings: ArrayLike, noise_variances: ArrayLike, names: Iterable[str] | None = None
+        cls,
+        weights: ArrayLike,
+        means: ArrayLike,
+        loadings: ArrayLike,
+        noise_variances: ArrayLike,
+        names: Iterable[str] | None = None,
     ) -> Mixture:
         """With covariances L Lᵀ + a diagonal, from (k,) weights, (k, d) means, (k, d, q) L and (k, d) diagonals.
 
@@ -66,7 +71,9 @@ class Mixture(Distribution, WeightedSum[Gaussian]):
         """
         shares, centres = checks.mixing_weights(weights), checks.finite(means, "means")
         if centres.ndim != 2 or len(centres) != len(shares):
-            raise ValueError(f"means has shape {centres.shape}. Give a row for each of {len(shares)} weights.")
+            raise ValueError(
+                f"means has shape {centres.shape}. Give a row for each of {len(shares)} weights."
+            )
         covariances = LowRank.checked(loadings, noise_variances, *centres.shape)
         return cls._of(shares, centres.copy(), covariances, checked_names(names, centres.shape[1]))
 

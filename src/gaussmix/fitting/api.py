@@ -26,14 +26,21 @@ from gaussmix.fitting.final import FinalRuns, Run
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.progress import ProgressOption, Report, reporting
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.rules.families import Family, beside_rank
 from gaussmix.fitting.rules.likelihood import Fixed
 from gaussmix.fitting.rules.prior import Prior
 from gaussmix.fitting.rules.robust_options import checked_noise, checked_tails
 from gaussmix.fitting.search.finalists import Start
 from gaussmix.fitting.search.soundness import CollapseCheck, Flaw
 from gaussmix.fitting.search.starts import Starts
-from gaussmix.fitting.settings import Settings, as_prior, components_wanted, held_values, with_values
+from gaussmix.fitting.settings import (
+    Settings,
+    as_prior,
+    components_wanted,
+    held_values,
+    rank_wanted,
+    with_values,
+)
 from gaussmix.fitting.transform_option import transforms_for
 from gaussmix.sources import Source, open_source
 from gaussmix.sources.labels import sizes_for_labels
@@ -72,6 +79,7 @@ def fit(
     tails: str | float | None = None,
     noise: bool | float | None = None,
     error_cov: Any = None,
+    rank: int | None = None,
 ) -> Fit:
     """Fit a mixture of k Gaussians, searching for the optimum that best shows the groups.
 
@@ -114,6 +122,8 @@ def fit(
         error_cov: Each row's known measurement error, so that the model is that of the error-free values. It is
             (n, d) variances, (n, d, d) matrices, or the names of the columns that hold those: d names, a dict of
             them by column, or d lists of d. None for a name means 0. d counts the numeric columns.
+        rank: For wide data. Each covariance is L Lᵀ + a diagonal, with this many columns in L. ``covariance`` may
+            then name a family of diagonals, such as "spherical".
 
     >>> import gaussmix as gx
     >>> rows = gx.Mixture([0.7, 0.3], [0, 10], [1, 4]).sample(10_000, seed=0)
@@ -123,7 +133,9 @@ def fit(
     settings = Settings(
         max_iter, tol, reg, accelerate, effort, as_prior(prior), method, threads=threads, choose=choose
     )
-    Family.named(covariance, 1)
+    if rank is not None:
+        settings, covariance = replace(settings, rank=rank_wanted(rank)), beside_rank(covariance, rank)
+    Family.named(covariance, 0, rank)
     fixed = list(fixed) if isinstance(fixed, Iterator) else fixed
     start, rng = as_start(init), checks.generator(seed)
     settings = replace(settings, tails=checked_tails(tails, start), noise=checked_noise(noise, start))
@@ -144,7 +156,7 @@ def fit(
         n, d = source.survey.n_rows, len(source.survey.mean)
         if k > n:
             raise ValueError(f"k is {k:,}, but there are only {n:,} rows to fit. Ask for fewer components.")
-        family = Family.named(covariance, d)
+        family = Family.named(covariance, d, settings.rank or None)
         raw, values = Problem(source, settings, k, family.form, rng), held_values(fixed, model)
         if model is not None:
             model = matched_start(model, k, source)
@@ -157,6 +169,7 @@ def fit(
             | {"checkpoint": checkpoint, "fixed": values, "fixed:means or covs": set(values) - {"weights"}}
             | {"init:an untransformed model": model is not None and not own}
             | {"init:t components or noise": isinstance(model, RobustMixture)}
+            | {"init:a model of another rank": model is not None and getattr(model, "rank", None) != rank}
         )
         if values:
             held, start = _holding(values, k, d, start)

@@ -23,6 +23,19 @@ REFUSED = {
     "transform:a power": ["method:variational"],
     "labels": ["checkpoint", "method:variational"],
     "error_cov": ["checkpoint", "method:variational", "transform", "tails", "noise", "rank", "intervals"],
+    "rank": [
+        "categorical",
+        "transform",
+        "prior",
+        "fixed",
+        "method:variational",
+        "checkpoint",
+        "device:a GPU",
+        "init:a model of another rank",
+        "tails",
+        "noise",
+        "intervals",
+    ],
     "categorical:every column": ["prior", "fixed"],
 }
 

@@ -13,19 +13,22 @@ from gaussmix.fitting.final import Run
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.rules.loadings import WithLoadings, rank_of
 from gaussmix.fitting.search.soundness import CollapseCheck
 from gaussmix.sources.labels import classes_of
 from gaussmix.tables.columns import listing
 from gaussmix.tables.levels import Level
 
 _REMEDY = "Try fewer components, a simpler {covariance}, or {prior}."
+_MOST_NAMED = 5
 
 
 def conclude(
     problem: Problem, name: str, ran: Run, order: Ints, check: CollapseCheck, notes: Iterable[str] = ()
 ) -> Fit:
     """``order`` lists the components as the caller is to see them."""
-    family, survey, settings = Family.named(name, problem.d), problem.survey, problem.settings
+    survey, settings = problem.survey, problem.settings
+    family = Family.named(name, problem.d, rank_of(ran.state.estimate))
     ran.require_success(settings)
     state = problem.rescored(ran.state)
     pull = ran.start.steadying.pull if ran.start.steadying else 0.0
@@ -47,6 +50,7 @@ def conclude(
             *problem.source.notes,
             *_classes(classes, len(order)),
             *_flat_columns(problem, family, ran),
+            *_floored_noise(problem, family, ran, order),
             *_soundness(problem, ran, order, check),
             *(
                 data_notes(problem, state, order, pull)
@@ -84,6 +88,24 @@ def _flat_columns(problem: Problem, family: Family, ran: Run) -> Iterator[Note]:
             f"The rows do not vary in {which}, once the earlier columns are known. A small variance stands in "
             "there, which steadies the estimate and adds a constant to the log-likelihood.",
             code="flat_columns",
+        )
+
+
+def _floored_noise(problem: Problem, family: Family, ran: Run, order: Ints) -> Iterator[Note]:
+    if not isinstance(rule := problem.rule(family), WithLoadings):
+        return
+    floored = (
+        rule.is_floored(ran.state.estimate, ran.state.moments)[0, order] & ~problem.sample.scales.constant
+    )
+    if len(cases := np.argwhere(floored).tolist()):
+        named = ", ".join(f"{problem.label(column)} in component {c}" for c, column in cases[:_MOST_NAMED])
+        more = f" and {len(cases) - _MOST_NAMED:,} more" if len(cases) > _MOST_NAMED else ""
+        yield Note(
+            f"The noise variance heads for 0, and is held at a floor, for {named}{more}. "
+            "The factors explain nearly all of such a column (a Heywood case).",
+            "Try a lower {rank}, or leave out a column that repeats others.",
+            "A small {reg} replaces the floor.",
+            code="noise_floor",
         )
 
 

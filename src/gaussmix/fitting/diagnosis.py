@@ -13,6 +13,7 @@ from gaussmix.errors import Note
 from gaussmix.fitting.combinations import REFUSED
 from gaussmix.fitting.em.loop import State, expect
 from gaussmix.fitting.problem import Problem
+from gaussmix.fitting.rules.loadings import by_column
 from gaussmix.sources.labels import classes_of
 from gaussmix.stats import TAILS
 from gaussmix.tails import MOST_DOF
@@ -128,12 +129,11 @@ def _wild_rows(problem: Problem, state: State, numbers: Ints, pull: float) -> It
     scores = sample.evaluate(estimate.components, block, labels=True, fill=True)
     behind = np.broadcast_to(estimate.form.rows_behind(counts + pull / survey.row_weight), counts.shape)[0]
     wild = lone[scores.labels]
+    factors = by_column(estimate, given_others=False).factors
     for component in np.flatnonzero(~lone).tolist():
         members, own = np.flatnonzero(scores.labels == component), min(component, estimate.covs.shape[1] - 1)
         apart = scores.filled[members] - estimate.means[0, component]
-        wild[members] = _distorting(
-            apart, estimate.factors[0, own], estimate.form, behind[component], survey.n_rows
-        )
+        wild[members] = _distorting(apart, factors[0, own], estimate.form, behind[component], survey.n_rows)
     odd = np.abs(scores.filled[wild] - sample.scales.middle) / np.sqrt(sample.scales.spread)
     if not odd.size:
         return

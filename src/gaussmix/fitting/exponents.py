@@ -23,6 +23,7 @@ from gaussmix.fitting.final import FinalRuns, Run
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.progress import silent
 from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.rules.loadings import rank_of
 from gaussmix.fitting.search.starts import Starts
 from gaussmix.fitting.settings import Settings
 from gaussmix.sources.base import Block, Source
@@ -51,7 +52,7 @@ class Solved(NamedTuple):
 
     @property
     def family(self) -> Family:
-        return Family.named(self.name, self.problem.d)
+        return Family.named(self.name, self.problem.d, rank_of(self.ran.state.estimate))
 
     @property
     def bic(self) -> float:

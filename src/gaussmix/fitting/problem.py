@@ -22,6 +22,7 @@ from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.rules.categories import Categories, WithCategories
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
+from gaussmix.fitting.rules.loadings import NOISE_FLOOR, WithLoadings
 from gaussmix.fitting.rules.prior import Conjugate, Prior
 from gaussmix.fitting.rules.robust import Robust
 from gaussmix.fitting.rules.robust_options import noise_box
@@ -34,6 +35,7 @@ from gaussmix.fitting.search.starts import Starts
 from gaussmix.fitting.settings import Settings
 from gaussmix.sources.base import Source
 from gaussmix.sources.labels import classes_of
+from gaussmix.stats import LOADINGS
 from gaussmix.tables.levels import numeric_positions
 
 # The loop and its leaps hold about this many copies of each covariance.
@@ -53,7 +55,7 @@ class Problem:
         self.categories = Categories(source.levels, self.survey.levels) if source.levels else None
         # Where the numeric columns stand among all.
         self.numeric = numeric_positions(d + len(source.levels), source.levels)
-        require_room(k, d, form)
+        require_room(k, d, form, settings.rank)
 
     def asked(self, transforms: Mapping[int, Transform]) -> dict[str, object]:
         """The options that ``fit`` and ``select`` share, as ``combinations`` names them."""
@@ -63,6 +65,8 @@ class Problem:
             "tails": self.settings.tails,
             "noise": self.settings.noise,
             "prior": prior,
+            "rank": self.settings.rank,
+            "device:a GPU": not getattr(self.source, "backend", self.backend).supports({LOADINGS}),
             "prior:a mean or scale": prior and (prior.mean is not None or prior.scale is not None),
             "categorical": self.categories,
             "categorical:every column": not self.d,
@@ -79,7 +83,10 @@ class Problem:
     @cached_property
     def sample(self) -> Sample:
         return Sample(
-            self.source, sample_size(self.d, self.k, self.form, self.settings.effort), self.rng, self.backend
+            self.source,
+            sample_size(self.d, self.k, self.form, self.settings.effort, self.settings.rank),
+            self.rng,
+            self.backend,
         )
 
     @cached_property
@@ -137,9 +144,16 @@ class Problem:
         plain = MaximumLikelihood(family, self._regulariser, prior, settings.fixed, least_weight)
         if steadying is None and (stand_ins := self.stand_ins(family)).any():
             steadying = Steadying(stand_ins)
-        return self._with_extras(plain if steadying is None else Steadied(plain, steadying), least_smoothing)
+        rule = plain if steadying is None else Steadied(plain, steadying)
+        return self._with_extras(rule, family, least_smoothing)
 
-    def _with_extras(self, rule: Rule, least_smoothing: float) -> Rule:
+    def _with_extras(self, rule: Rule, family: Family, least_smoothing: float) -> Rule:
+        if family.rank:
+            # One column cannot take a sphere's variance to 0.
+            floored = self.settings.reg is None and family.shape != "I"
+            return WithLoadings(
+                rule, family.rank, NOISE_FLOOR * self.sample.scales.spread if floored else None
+            )
         if self.settings.is_robust:
             return Robust(rule, self.settings.tails, self.noise)
         if self.categories is None:
@@ -187,7 +201,7 @@ class Problem:
         rule = Steadied(plain, self.sample.steadying(self.sample.scales.blur))
         return Search(
             starts,
-            self._with_extras(rule, tuning.SEARCH_SMOOTHING),
+            self._with_extras(rule, family, tuning.SEARCH_SMOOTHING),
             CollapseCheck(
                 self.sample, tuning.MORE_THAN_WILD if self.settings.is_robust else 1, steadied=True
             ),
@@ -203,10 +217,10 @@ class Problem:
         )
 
 
-def require_room(k: int, d: int, form: Form) -> None:
+def require_room(k: int, d: int, form: Form, rank: int = 0) -> None:
     require_memory(
-        8.0 * _COPIES * max(math.prod(form.shape(k, d)), k * d),
+        8.0 * _COPIES * max(math.prod(form.shape(k, d)), k * d * (rank + 1)),
         f"Fitting {k:,} components in {d:,} columns",
         "Use fewer columns or components"
-        + ("." if form is Form.DIAGONAL else ", or diagonal covariances (diag)."),
+        + ("." if form is Form.DIAGONAL else ", or diagonal covariances (diag), or a low rank."),
     )

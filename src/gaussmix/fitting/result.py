@@ -74,6 +74,11 @@ class Fit:
         return len(self.model)
 
     @property
+    def rank(self) -> int | None:
+        """The number of factors, if the covariances are L Lᵀ + a diagonal. ``covariance`` is then the diagonal's."""
+        return getattr(self.model, "rank", None)
+
+    @property
     def _criteria(self) -> dict[str, float]:
         return criteria(self.loglik, self._log_certainty, self.n_parameters, self._total)
 
@@ -96,6 +101,7 @@ class Fit:
         """All but the model and the history, as plain values that JSON can hold."""
         names = "k covariance n_rows n_missing loglik bic aic icl n_parameters n_iter converged".split()  # noqa: SIM905
         names += ["classes"] * bool(self.classes)
+        names += ["rank"] * bool(self.rank)
         return {name: getattr(self, name) for name in names} | {"notes": list(self.notes)}
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -150,6 +156,7 @@ class Fit:
         gaps = f" with {counted(self.n_missing, 'missing cell')}" if self.n_missing else ""
         runs, steps = self._searched
         kind = f"{self.covariance} covariance" if len(self._centre) else "latent classes"
+        kind = f"rank {self.rank} plus {kind}" if self.rank else kind
         search = f" from the best of {runs:,} tries ({counted(steps, 'step')} in all)" if runs > 1 else ""
         lines = [
             f"Fit of {counted(self.k, 'component')} ({kind}) to {counted(self.n_rows, 'row')}{gaps}",

@@ -14,7 +14,7 @@ from gaussmix.distributions import Mixture, Model, checks
 from gaussmix.fitting.rules.likelihood import Fixed
 from gaussmix.fitting.rules.prior import Prior
 
-MOST_COMPONENTS = 10_000
+MOST_COMPONENTS, MOST_RANK = 10_000, 1000
 _PARTS = ("weights", "means", "covs")
 
 
@@ -33,6 +33,8 @@ class Settings:
     choose: str = "likelihood"
     tails: str | float | None = None
     noise: bool | float = False
+    # The highest that will be fitted.
+    rank: int = 0
 
     def __post_init__(self) -> None:
         checks.count(self.max_iter, "max_iter")
@@ -78,6 +80,16 @@ def components_wanted(k: object) -> int:
         raise ValueError(f"k must be one integer, not {k!r:.80}. To compare several, use gaussmix.select.")
     if (count := checks.count(k, "k", 1)) > MOST_COMPONENTS:
         raise ValueError(f"k is {count:,}, and the limit is {MOST_COMPONENTS:,} components. Ask for fewer.")
+    return count
+
+
+def rank_wanted(rank: object) -> int:
+    if isinstance(rank, Iterable) and not isinstance(rank, str):
+        raise ValueError(
+            f"rank must be one integer, not {rank!r:.80}. To compare several, use gaussmix.select."
+        )
+    if (count := checks.count(rank, "rank")) > MOST_RANK:
+        raise ValueError(f"rank is {count:,}, and the limit is {MOST_RANK:,}. Ask for less.")
     return count
 
 

@@ -22,7 +22,7 @@ _MOST_STRENGTH = 1e8
 
 
 class Gain(NamedTuple):
-    """From given columns to their factors by (k, q, b) ``reading``, and on to the free ones by (k, a, q) ``loadings``."""
+    """From given columns to factors by (k, q, b) ``reading``, and on to free ones by (k, a, q) ``loadings``."""
 
     loadings: Floats
     reading: Floats
@@ -35,7 +35,11 @@ class LowRank(Covariances):
     """``loadings`` is (k, q, d), which is Lᵀ, and ``noise`` is (k, d)."""
 
     def __init__(self, loadings: Floats, noise: Floats) -> None:
-        self.loadings, self.noise, self._known = np.ascontiguousarray(loadings), np.ascontiguousarray(noise), {}
+        self.loadings, self.noise, self._known = (
+            np.ascontiguousarray(loadings),
+            np.ascontiguousarray(noise),
+            {},
+        )
         self.sds = np.sqrt(self.noise)
 
     @staticmethod
@@ -47,18 +51,24 @@ class LowRank(Covariances):
         if noise.shape != (k, d):
             raise ValueError(f"noise_variances has shape {noise.shape}. Make it {(k, d)}.")
         if not (noise > 0).all() or (np.abs(loadings) > _MOST_STRENGTH * np.sqrt(noise)[..., None]).any():
-            raise ValueError("noise_variances must be positive, and above 1e-16 of the squared loadings. Raise them.")
+            raise ValueError(
+                "noise_variances must be positive, and above 1e-16 of the squared loadings. Raise them."
+            )
         return LowRank(loadings.mT.copy(), noise.copy())
 
     def components(self, logs: Floats, means: Floats) -> Components:
-        return Components(logs[None], means[None], 1 / self.sds[None], Form.DIAGONAL, {LOADINGS: self.loadings[None]})
+        return Components(
+            logs[None], means[None], 1 / self.sds[None], Form.DIAGONAL, {LOADINGS: self.loadings[None]}
+        )
 
     @cached_property
     def dense(self) -> Covariances:
         k, d = self.noise.shape
         require_memory(48.0 * k * d * d, "Writing the covariances out in full", "Take a marginal first.")
         roots = lower_root(np.concatenate([self.loadings.mT, self.sds[..., None] * np.eye(d)], axis=2))
-        return ByCovariance.of_roots(roots, self.loadings.mT @ self.loadings + self.noise[..., None] * np.eye(d))
+        return ByCovariance.of_roots(
+            roots, self.loadings.mT @ self.loadings + self.noise[..., None] * np.eye(d)
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name != "factors":

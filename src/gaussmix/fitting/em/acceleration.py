@@ -8,7 +8,7 @@ import numpy as np
 
 from gaussmix._types import Floats
 from gaussmix.fitting.em.batch import Estimate
-from gaussmix.stats import Moments
+from gaussmix.stats import LOADINGS, Moments
 
 CYCLE = 3  # two plain steps, then a leap
 # The reach, in steps. It starts short, grows and shrinks by a factor, and a leap of under two steps is none.
@@ -38,8 +38,11 @@ def leap(
         np.sqrt(counts)[..., None] * inverse_sds,
         form.per_matrix(np.sqrt(form.rows_behind(counts) / 2)) * form.outer(inverse_sds),
     ]
-    for extra in ends[3:]:
-        metric.append(np.sqrt(counts.T / np.maximum(np.abs(extra), _SMALL_EXTRA).T).T)
+    for name, extra in third.extras.items():
+        if name == LOADINGS:
+            metric.append(metric[1][:, :, None])
+        else:
+            metric.append(np.sqrt(counts.T / np.maximum(np.abs(extra), _SMALL_EXTRA).T).T)
 
     def squared_length(parts: list[Floats]) -> Floats:
         scaled = [(part * unit).reshape(len(part), -1) for part, unit in zip(parts, metric, strict=True)]
@@ -68,7 +71,9 @@ def leap(
         for part, plain in zip(parts, ends, strict=True):
             part[wild] = plain[wild]
     extras = {
-        name: np.where(part * np.sign(plain) > _LEAST_KEPT * np.abs(plain), part, _LEAST_KEPT * plain)
+        name: part
+        if name == LOADINGS
+        else np.where(part * np.sign(plain) > _LEAST_KEPT * np.abs(plain), part, _LEAST_KEPT * plain)
         for (name, plain), part in zip(third.extras.items(), parts[3:], strict=True)
     }
     return Moments(np.where(counts > 0, parts[0], 0.0), parts[1], parts[2], form, extras), wanted

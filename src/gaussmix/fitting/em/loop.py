@@ -12,7 +12,7 @@ from gaussmix.fitting.em.acceleration import CYCLE, FIRST_REACH, leap, next_reac
 from gaussmix.fitting.em.batch import Estimate, join, overwrite, pick
 from gaussmix.fitting.em.rule import Rule
 from gaussmix.sources.base import Source
-from gaussmix.stats import LEVELS, Components, Moments, Request, Stats
+from gaussmix.stats import LEVELS, LOADINGS, Components, Moments, Request, Stats
 
 # Sums about a point lose digits as the square of its distance from the mean, in standard deviations.
 _FARTHEST_SQUARED = 64.0
@@ -20,6 +20,8 @@ _FARTHEST_SQUARED = 64.0
 _TRAIL = 6 * CYCLE + 1
 # A move of less than this, squared, in the model's standard deviations cancels nothing above the floor.
 _NEAR_SQUARED = 1e-6
+# The first loadings take so many passes, beside noise with this share of each standard deviation.
+_POWER_STEPS, _FIRST_NOISE = 3, 0.5
 
 
 class State(NamedTuple):
@@ -151,7 +153,7 @@ def _centred(source: Source, request: Request, stats: Stats) -> Moments:
     return moments
 
 
-def partition_moments(source: Source, labels: Ints, k: int, form: Form) -> Moments:
+def partition_moments(source: Source, labels: Ints, k: int, form: Form, rank: int = 0) -> Moments:
     """The moments of (m, n) partitions. A gap takes the mean and variance that its column has in its part."""
     survey, m = source.survey, len(labels)
     means = np.tile(survey.mean, (m, k, 1))
@@ -160,16 +162,23 @@ def partition_moments(source: Source, labels: Ints, k: int, form: Form) -> Momen
     if survey.levels.size:
         components.extras = {LEVELS: np.zeros((m, k, survey.levels.size))}
     # Cheap diagonal passes find the parts' means, about which the scatter can then be taken.
-    for _ in range(4 if survey.n_missing and means.size else form is not Form.DIAGONAL):
+    for _ in range(4 if survey.n_missing and means.size else form is not Form.DIAGONAL or rank > 0):
         found = Moments.of(source.summarize(Request(components, None, labels)))
         components.means, components.factors = found.means, np.maximum(found.covs, 1e-16 * variances) ** -0.5
     if form is not Form.DIAGONAL:
         # The parts' variances differ, so even a tied rule gets a matrix for each.
         components.factors, components.form = Form.DIAGONAL.dense(components.factors, k).copy(), Form.FULL
     request = Request(components, None, labels)
+    if rank:
+        # Subspace iteration, from arbitrary directions towards each part's principal axes of correlation.
+        directions = np.random.default_rng(0).standard_normal((rank, means.shape[2]))
+        components.extras = {LOADINGS: directions / components.factors[:, :, None]}
+        components.factors = components.factors / _FIRST_NOISE
+        for _ in range(_POWER_STEPS):
+            components.extras = Moments.of(source.summarize(request)).extras
     return _centred(source, request, source.summarize(request))
 
 
 def from_partition(source: Source, rule: Rule, labels: Ints, k: int) -> Estimate:
     """One M-step from each of (m, n) int32 partitions into at most k parts."""
-    return rule.update(partition_moments(source, labels, k, rule.form), np.empty((len(labels), 0)))
+    return rule.update(partition_moments(source, labels, k, rule.form, rule.rank), np.empty((len(labels), 0)))

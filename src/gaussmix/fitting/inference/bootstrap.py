@@ -128,7 +128,7 @@ def _refits(
             )
         require_memory(16.0 * survey.length * (model._d + 2), "The bootstrap", "Fit a sample of the rows.")
         rows = source.take(np.arange(survey.length))
-    family = Family.named(fit.covariance, len(survey.mean))
+    family = Family.named(fit.covariance, len(survey.mean), fit.rank)
     # A hundredth of a nat is far below what the resamples differ by.
     settings = replace(fit._settings, max_iter=max(fit._settings.max_iter, 1000), tol=1e-3 / survey.total)
     held = ArraySource(rows, model.names, backend, source.levels)

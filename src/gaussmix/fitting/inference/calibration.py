@@ -90,7 +90,7 @@ def _unseen(fit: Fit, rows: RowBlock, rng: np.random.Generator) -> Iterator[tupl
     if len(rows) >= _ROWS_A_PARAMETER * fit.n_parameters:
         yield cast(Mixture, fit.model), rows[:_ENOUGH_ROWS]
         return
-    k, family = len(fit.model), Family.named(fit.covariance, rows.values.shape[1])
+    k, family = len(fit.model), Family.named(fit.covariance, rows.values.shape[1], fit.rank)
     settings = replace(fit._settings, effort=fit._settings.effort / tuning.FOLDS)
     folds = np.arange(len(rows)) % tuning.FOLDS
     # A column keeps its first value out of the folds, so that each of them can fit it.

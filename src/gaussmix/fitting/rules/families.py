@@ -13,6 +13,7 @@ import numpy as np
 
 from gaussmix._types import Floats
 from gaussmix.covariance import Form, pooled
+from gaussmix.errors import InputError
 
 CODES = ("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV")
 ALIASES = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII", "E": "EII", "V": "VII"}
@@ -28,26 +29,44 @@ _HALVINGS = 8
 _GRADED = 1e-8
 
 
+def beside_rank(name: str, rank: int | None) -> str:
+    """With a rank, the default leaves each component's diagonal free."""
+    return "diag" if rank is not None and name == "full" else name
+
+
 @dataclass(frozen=True)
 class Family:
-    """``sweeps`` caps the alternations of one M-step. Any number of them raises the objective."""
+    """``sweeps`` caps the alternations of one M-step. Any number of them raises the objective.
+
+    With a ``rank``, it is the family of the diagonals that are added to L Lᵀ.
+    """
 
     volume: str
     shape: str
     orientation: str
     sweeps: int = 2000
+    rank: int = 0
 
     @staticmethod
-    def named(name: str, d: int) -> "Family":
+    def named(name: str, d: int, rank: int | None = None) -> "Family":
         code = ALIASES.get(name, name) if isinstance(name, str) else None
         if code is None or code not in CODES:
             raise ValueError(
                 f"covariance must be full, tied, diag, spherical or one of {', '.join(CODES)}, not {name!r}."
             )
+        if rank is not None and code[2] != "I":
+            raise InputError(
+                f"rank does not go with covariance {name!r}: it adds its own correlations to a diagonal.",
+                f"Leave out {{covariance}}, or make it one of diag, spherical, {', '.join(CODES[:6])}.",
+            )
+        if rank and rank >= d > 0:
+            raise InputError(
+                f"rank is {rank:,}, and must be below the number of columns, {d:,}.", "Lower {rank}."
+            )
         if d == 0:
             return Family("E", "E", "I")  # Categories alone leave it nothing to fit, and no parameter.
         # One column has a volume and nothing else.
-        return Family(code[0], "I", "I") if d == 1 else Family(code[0], code[1], code[2])
+        return Family(code[0], "I", "I") if d == 1 else Family(code[0], code[1], code[2], rank=rank or 0)
 
     @cached_property
     def code(self) -> str:

@@ -6,10 +6,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Names
+from gaussmix._types import Floats, Ints, Mask, Names
 from gaussmix.covariance import Form
 from gaussmix.distributions import Mixture
 from gaussmix.distributions.algebra.low_rank import LowRank
@@ -21,6 +22,7 @@ from gaussmix.stats import LOADINGS, Moments
 NOISE_FLOOR = 1e-3
 # In a component that is far tighter than that spread, the floor is this share of its own variance.
 _OWN_SHARE = 1e-2
+_NEAR = 1.5
 
 
 @dataclass(frozen=True)
@@ -55,23 +57,36 @@ class WithLoadings(Rule):
         if self.floor is None:
             return np.zeros(moments.covs.shape)
         loadings = moments.extras[LOADINGS]
-        return np.minimum(self.floor, _OWN_SHARE * (moments.covs + np.einsum("mkqd,mkqd->mkd", loadings, loadings)))
+        return np.minimum(
+            self.floor, _OWN_SHARE * (moments.covs + np.einsum("mkqd,mkqd->mkd", loadings, loadings))
+        )
+
+    def is_floored(self, estimate: Estimate, moments: Moments) -> Mask:
+        """Which noise variances stand on the floor, or so near that EM has stopped short of it."""
+        return estimate.covs <= _NEAR * self.least(moments)
 
     def update(self, moments: Moments, memory: Floats) -> Estimate:
-        estimate = self.noise.update(moments._replace(covs=np.maximum(moments.covs, self.least(moments))), memory)
+        estimate = self.noise.update(
+            moments._replace(covs=np.maximum(moments.covs, self.least(moments))), memory
+        )
         return estimate._replace(extras={LOADINGS: moments.extras[LOADINGS]})
 
     def adopt(self, estimate: Estimate) -> Estimate:
         return self.noise.adopt(estimate)
 
     def start(self, model: Fitted) -> Estimate:
-        assert isinstance(model, Mixture) and isinstance(own := model._covariances, LowRank)
+        assert isinstance(model, Mixture)
+        own = cast(LowRank, model._covariances)
         diagonal = Mixture._from_factors(model.weights, model.means, own.noise, 1 / own.sds, None)
         return self.adopt(Estimate.of(diagonal, self.form)._replace(extras={LOADINGS: own.loadings[None]}))
 
     def model(self, estimate: Estimate, order: Ints | slice, names: Names) -> Mixture:
         covariances = LowRank(estimate.extras[LOADINGS][0, order], estimate.covs[0, order]).canonical()
         return Mixture._of(estimate.weights[0, order], estimate.means[0, order], covariances, names)
+
+
+def rank_of(estimate: Estimate) -> int | None:
+    return int(estimate.extras[LOADINGS].shape[2]) if LOADINGS in estimate.extras else None
 
 
 def by_column(estimate: Estimate, *, given_others: bool) -> Estimate:

@@ -60,7 +60,9 @@ class Search:
         self.runs += len(partitions)
         if (known := self.source.rows.labels) is not None:
             partitions = [agreeing(own, known, k) for own, k in zip(partitions, sizes.tolist(), strict=True)]
-        moments = partition_moments(self.source, np.stack(partitions), int(sizes.max()), self.rule.form)
+        moments = partition_moments(
+            self.source, np.stack(partitions), int(sizes.max()), self.rule.form, self.rule.rank
+        )
         if indicators := self.starts.sample.indicators:
             moments = indicators.softened(moments)
         starts = self.rule.update(moments, np.empty((len(partitions), 0)))

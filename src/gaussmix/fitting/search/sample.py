@@ -26,9 +26,11 @@ from gaussmix.stats import LABELS, Components, Scores, Survey
 from gaussmix.tables import RowBlock
 
 
-def sample_size(d: int, k: int, form: Form, effort: float) -> int:
+def sample_size(d: int, k: int, form: Form, effort: float, rank: int = 0) -> int:
     each = tuning.ROWS_PER_FULL_COLUMN * (d + 1) if form is Form.FULL else tuning.ROWS_PER_COMPONENT
     rows = max(tuning.SAMPLE_ROWS, k * each, tuning.ROWS_PER_COLUMN * min(d, tuning.MOST_COUNTED_COLUMNS))
+    if rank and form is Form.DIAGONAL:
+        rows = max(min(rows, tuning.LOW_RANK_CELLS // d), k * tuning.ROWS_PER_FULL_COLUMN * (rank + 1))
     return int(rows * max(1, effort) ** 0.5)
 
 

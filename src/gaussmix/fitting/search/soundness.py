@@ -10,6 +10,7 @@ from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import Form, pooled
 from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.em.loop import State
+from gaussmix.fitting.rules.loadings import by_column
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.sample import Sample
 from gaussmix.stats import Survey
@@ -66,6 +67,7 @@ class CollapseCheck:
             few |= self.sample.is_scarce(estimate.form)
         flaws = few * np.where(rows < 0.5, Flaw.EMPTY, Flaw.FEW_ROWS)
         if not self.steadied:
+            estimate = by_column(estimate, given_others=True)
             ties = self._ties(estimate) & (sizes > 1)[:, None]
             shapes = np.maximum(self._thin(estimate, rows) * Flaw.THIN, ties * Flaw.TIES)
             flaws = np.maximum(flaws, np.maximum(shapes, self._flat(estimate) * Flaw.FLAT) * (rows > 1e-6))

@@ -19,9 +19,10 @@ from gaussmix.fitting.exponents import Solved, solve_transformed
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.progress import ProgressOption, reporting
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.rules.families import CODES, Family
+from gaussmix.fitting.rules.families import CODES, Family, beside_rank
 from gaussmix.fitting.rules.prior import Prior
 from gaussmix.fitting.rules.robust_options import checked_noise, checked_tails
+from gaussmix.fitting.selection.ranks import ranks_wanted, unasked_families
 from gaussmix.fitting.selection.tournament import Tournament
 from gaussmix.fitting.selection.validation import cross_validate
 from gaussmix.fitting.selection.variants import Variant, best_of, listed_options, spelt, variants
@@ -46,6 +47,7 @@ class Selection:
         table: A dict for each candidate, the best first, with the keys ``k``, ``covariance``, ``loglik``,
             ``n_parameters``, ``bic``, ``aic``, ``icl``, ``converged`` and ``reason``. A candidate that failed or
             collapsed has a ``reason``, and None for its scores. ``pandas.DataFrame`` takes the list as it is.
+            Where any candidate has low rank, each has the key ``rank`` too.
         criterion: "bic", "icl", "aic" or "cv". With "cv", the table has that key too.
     """
 
@@ -61,7 +63,7 @@ class Selection:
             scores = ["" if row[key] is None else f"{row[key]:.3f}" for key in ("loglik", self.criterion)]
             cells.append(
                 [
-                    row["covariance"],
+                    row["covariance"] + (f" + rank {row['rank']}" if row.get("rank") else ""),
                     *(spelt(row[name]) for name in listed),
                     str(row["k"]),
                     str(row["n_parameters"]),
@@ -107,6 +109,7 @@ def select(
     tails: str | float | Iterable[str | float | None] | None = None,
     noise: bool | float | None = None,
     error_cov: Any = None,
+    rank: int | Iterable[int | None] | None = None,
 ) -> Selection:
     """Fit every pair of k and covariance family, and choose the best that has no collapsed component.
 
@@ -119,6 +122,8 @@ def select(
         criterion: "bic", "icl" (which prefers distinct clusters), "aic" (which prefers a close density), or
             "cv", which is −2 × the log-likelihood of held-out rows.
         tails: As for ``fit``, or a list to compare, in which None is Gaussian. The table then has that key too.
+        rank: The ranks to try, with free diagonals unless ``covariance`` names others. None among them adds the
+            ordinary families. If it is left out, "all" includes some low ranks from 40 columns on.
 
     >>> import gaussmix as gx
     >>> rows = gx.Mixture([0.5, 0.5], [0, 10], [1, 1]).sample(500, seed=0)
@@ -140,7 +145,9 @@ def select(
     )
     if not sizes or not listed:
         raise ValueError("There is nothing to choose from. Give at least one k and one covariance.")
-    _families(listed, 1)
+    ranks = ranks_wanted(rank)
+    settings = replace(settings, rank=max(q or 0 for q in ranks))
+    _families(listed, 0, ranks)
     rng = checks.generator(seed)
     opened = open_source(
         data,
@@ -158,9 +165,9 @@ def select(
             raise ValueError(
                 f"The least k is {sizes[0]:,}, but there are only {n:,} rows to fit. Try fewer components."
             )
-        families = _families(listed, d)
+        families = _families(listed, d, ranks)
         most = max(size for size in sizes if size <= n)
-        form, criterion = max(family.form for family in families.values()), criterion.lower()
+        form, criterion = max(family.form for family in families), criterion.lower()
 
         def solve_one(source: Source, variant: Variant) -> Solved:
             # Variants see the same sample and the same folds.
@@ -179,10 +186,10 @@ def select(
             return best_of([solve_one(source, variant) for variant in tried], tried, criterion)
 
         raw = Problem(source, settings, most, form, rng)
-        refuse(
-            raw.asked(transforms := transforms_for(transform, raw, {}))
-            | {name: any(v[name] for v in tried) for name in tried[0]}
-        )
+        asked = raw.asked(transforms := transforms_for(transform, raw, {}))
+        refuse(asked := asked | {name: any(v[name] for v in tried) for name in tried[0]})
+        if rank is None and listed == ["all"]:
+            families |= unasked_families(d, asked)
         with blas_kept_aside(d):
             solved = solve_transformed(raw, transforms, solve, search=True)
             problem, name, ran, table = solved
@@ -195,10 +202,11 @@ def select(
     return Selection(fit, table, criterion)
 
 
-def _families(names: list[str], d: int) -> dict[str, Family]:
+def _families(names: list[str], d: int, ranks: list[int | None]) -> dict[Family, str]:
     """Each distinct family under the first name that it was asked for by."""
-    names = {0: ["diag"], 1: ["E", "V"]}.get(d, list(CODES)) if names == ["all"] else names
     first: dict[Family, str] = {}
-    for name in names:
-        first.setdefault(Family.named(name, d), name)
-    return {name: family for family, name in first.items()}
+    for rank in ranks:
+        every = {0: ["diag"], 1: ["E", "V"]}.get(d, list(CODES) if rank is None else ["VVI"])
+        for name in every if names == ["all"] else (beside_rank(name, rank) for name in names):
+            first.setdefault(Family.named(name, d, rank), name)
+    return first

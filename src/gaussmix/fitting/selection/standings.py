@@ -86,6 +86,8 @@ class Standings:
                 reason = "could not be fitted to every fold"
             scores = {} if reason else self.scores(candidate)
             head = {"k": candidate.k, "covariance": candidate.name, "n_parameters": candidate.n_parameters}
+            if any(other.family.rank for other in self.candidates):
+                head["rank"] = candidate.family.rank or None
             rows.append(
                 head
                 | {key: scores.get(key) for key in keys}

@@ -25,12 +25,12 @@ from gaussmix.fitting.selection.standings import Candidate, Standings
 
 class Tournament:
     def __init__(
-        self, problem: Problem, families: dict[str, Family], sizes: list[int], criterion: str
+        self, problem: Problem, families: dict[Family, str], sizes: list[int], criterion: str
     ) -> None:
         self.problem, self.families, self.effort = problem, families, problem.settings.effort
         self.candidates = [
             Candidate(name, family, k, problem.n_parameters(family, k))
-            for name, family in families.items()
+            for family, name in families.items()
             for k in sizes
         ]
         self.standings = Standings(self.candidates, criterion, problem.survey.total)
@@ -44,12 +44,10 @@ class Tournament:
     def race(self, report: Report) -> None:
         """Give every candidate a few starts and a short run."""
         # Families whose M-step is cheap go first, and leave good starts for the others.
-        names = sorted(
-            self.families, key=lambda name: (self.families[name].form, not self.families[name].is_linear)
-        )
-        for done, name in enumerate(names):
-            report("selecting", done, len(names) + 1)
-            own = [c for c in self.candidates if c.name == name and self._has_rows_enough(c)]
+        families = sorted(self.families, key=lambda family: (family.rank, family.form, not family.is_linear))
+        for done, family in enumerate(families):
+            report("selecting", done, len(families) + 1)
+            own = [c for c in self.candidates if c.family == family and self._has_rows_enough(c)]
             for first in range(0, len(own), tuning.SIZES_IN_A_BATCH):
                 self._race(own[first : first + tuning.SIZES_IN_A_BATCH])
 
@@ -84,7 +82,7 @@ class Tournament:
         """One poor start can put the true k far behind, but rarely behind more than its neighbour."""
         place = self.sizes.index(best.k)
         near = self.sizes[max(place - 1, 0) : place + 2]
-        return [c for c in self.candidates if c.name == best.name and c.k in near]
+        return [c for c in self.candidates if c.family == best.family and c.k in near]
 
     def _has_rows_enough(self, candidate: Candidate) -> bool:
         survey, fewest = self.problem.survey, self.problem.collapse_check(candidate.family).fewest
