@@ -44,18 +44,20 @@ class Robust(Rule):
         dof, odds = np.full(moments.counts.shape, FIRST_DOF), moments.extras.get(NOISE, _FIRST_ODDS)
         if TAILS in moments.extras:
             pulls, inverses = moments.extras[TAILS].transpose(2, 0, 1)
-            moments, dof = self._expanded(moments, pulls), (1 / inverses).clip(LEAST_DOF, MOST_DOF)
+            dof = (1 / inverses).clip(LEAST_DOF, MOST_DOF) if self.tails == "t" else dof
+            moments = self._expanded(moments, pulls, dof)
         return self._with(self.gaussian.update(moments, memory), dof, np.log(np.maximum(odds, _LEAST_ODDS)))
 
-    def _expanded(self, moments: Moments, pulls: Floats) -> Moments:
+    def _expanded(self, moments: Moments, pulls: Floats, dof: Floats) -> Moments:
         """Divide the scales by the mean u (Liu, Rubin and Wu 1998), which saves many steps in many columns.
 
         That mean is 1 at a maximum of the plain likelihood, and so moves none. Under a penalty it would.
+        Components of equal volume share one mean, in which each row counts by its degrees of freedom.
         """
         rule = self.gaussian
         if not isinstance(rule, MaximumLikelihood) or rule.regulariser.added:
             return moments
-        means = pulls if rule.family.volume == "V" else pooled(pulls[..., None], moments.counts)[..., 0]
+        means = pulls if rule.family.volume == "V" else pooled(pulls[..., None], moments.counts * dof)[..., 0]
         return moments._replace(covs=moments.covs / moments.form.per_matrix(means))
 
     def _with(self, estimate: Estimate, dof: Floats, log_odds: Floats | float) -> Estimate:
