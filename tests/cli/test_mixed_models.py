@@ -12,7 +12,7 @@ from mixed_models import KINDS, joint, mixed, sampled
 import gaussmix as gx
 
 # "None" is a level of these models.
-AS_WRITTEN = {"keep_default_na": False, "na_values": [""]}
+AS_WRITTEN = {"keep_default_na": False, "na_values": [""], "float_precision": "round_trip"}
 
 
 def table(result):
