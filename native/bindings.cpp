@@ -108,6 +108,9 @@ std::vector<Model> models_of(const Rows& rows, const Models& arrays) {
     models[i].n_levels = n_levels;
     models[i].error_width = rows.error_width;
     require(!rows.errors || !(dofs || noise), "Only Gaussians take measurement errors.");
+    models[i].bounded = rows.bounds_width > 0;
+    require(!rows.bounds || (rows.bounds_width % 3 == 0 && !(dofs || noise || rows.errors)),
+            "Bounds come in threes, for Gaussians alone.");
     if (dofs) models[i].dofs = sized(dofs, m * k) + i * k;
     if (noise) models[i].noise = sized(noise, m * (d + 1)) + i * (d + 1);
   }

@@ -18,7 +18,7 @@ struct Rows {
   const int32_t* labels = nullptr;  // each row's known component, or −1
   const double* errors = nullptr;   // n × error_width: variances, or whole matrices
   size_t error_width = 0;
-  const double* bounds = nullptr;  // n × bounds_width
+  const double* bounds = nullptr;  // n × bounds_width: a column or −1, a low and a high, in turn
   size_t bounds_width = 0;
 };
 
@@ -41,6 +41,7 @@ struct Model {
   const double* dofs = nullptr;   // k degrees of freedom; null for Gaussians
   const double* noise = nullptr;  // the uniform component's log odds and d log widths, or null
   size_t error_width = 0;         // that of the rows which it is to score
+  bool bounded = false;           // whether those rows have bounds
 };
 
 // Ways of going about a pass. The slower ones are taken only once the faster have proved unfit.

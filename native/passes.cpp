@@ -14,7 +14,7 @@ double work_per_row(const Rows& rows, const Model& model) {
   const double products = model.form == Form::full ? k * d * d : model.form == Form::tied ? d * d : 0;
   const double solving = !model.error_width ? 0 : products || model.error_width > model.d ? d * d + 40 : 40;
   return products + k * d * solving + k * (4 * d + 40) + 8 * d + 40 +
-         double(rows.n_categories) * (4 * k + 20);
+         double(rows.n_categories) * (4 * k + 20) + double(rows.bounds_width) * 100 * k;
 }
 
 // False where the route proved unfit, in which case it is changed for the next try.
@@ -67,7 +67,7 @@ void accumulate(Job& job, const Rows& rows, std::span<const Model> models, bool 
       models.size() >= 4 * threads || (models.size() > 1 && job.threads_for(work / 4) < threads);
   std::atomic<bool> gaps = false;
   parallel_for(job, by_model ? threads : 1, models.size(), [&](size_t m) {
-    const bool known = gaps;
+    const bool known = gaps || rows.bounds;
     Route route{.single = single && !known && !rows.codes && !rows.errors, .gaps = known, .pooling = !known};
     while (!try_accumulate(job, by_model ? 1 : threads, rows, models[m], route, out[m])) {
       if (route.gaps) gaps = true;
@@ -79,6 +79,7 @@ void evaluate(Job& job, const Rows& rows, const Model& model, const Scores& out)
   const double work = work_per_row(rows, model) / 2;
   std::atomic<bool> complete = true;
   for (const bool gaps : {false, true}) {
+    if (!gaps && rows.bounds) continue;
     const Route route{.single = false, .gaps = gaps, .pooling = false};
     const Buffer memory(job.kernels.doubles.plan_bytes(model, route));
     const Plan* plan = job.kernels.doubles.plan(model, route, memory.data());

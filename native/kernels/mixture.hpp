@@ -1,6 +1,7 @@
 // The fused pass: each tile is read, scored, normalised and accumulated while it is in cache.
 #pragma once
 
+#include "intervals.hpp"
 #include "plan.hpp"
 
 namespace gaussmix {
@@ -26,6 +27,7 @@ class Pass {
         kept(arena.take<Vec<T>>(d * kGroup)),
         members(arena.take<uint16_t>(p.tile)),
         gaps(arena, p.tables, p.gaps ? p.tile : 0),
+        intervals(arena, p.tables, p.model.bounded ? p.tile : 0),
         tails(arena, p.tails),
         errors(arena, p.errors) {}
 
@@ -55,6 +57,7 @@ class Pass {
         errors.denoise(tile, shares, out.filled + begin * d, out.variances + begin * d);
       if (out.filled && gaps.any())
         gaps.impute(shares, tile.rows, out.filled + begin * d, out.variances + begin * d);
+      if (out.filled) intervals.impute(tile, shares, out.filled + begin * d, out.variances + begin * d);
     }
     return true;
   }
@@ -69,6 +72,7 @@ class Pass {
   Vec<T>* kept;
   uint16_t* members;
   Gaps gaps;
+  Intervals intervals;
   Tails tails;
   Errors errors;
 
@@ -80,6 +84,9 @@ class Pass {
     if constexpr (kDoubles) {
       if (p.errors.k) return errors.read(rows, tile), true;
     }
+    if constexpr (kDoubles) {
+      if (p.model.bounded) intervals.find(rows, tile);
+    }
     if (!gappy) return true;
     if constexpr (kDoubles) {
       if (p.gaps) gaps.find(tile);
@@ -87,8 +94,10 @@ class Pass {
     return p.gaps;
   }
 
+  bool needs_patches() const { return gaps.any() || intervals.any(); }
+
   void patch(size_t c) {
-    if constexpr (kDoubles) gaps.patch(tile, c);
+    if constexpr (kDoubles) gaps.patch(tile, c), intervals.patch(tile, c);
   }
 
   void drop_empty_rows(const Rows& rows) {
@@ -157,7 +166,7 @@ class Pass {
       return bend(0, k);
     }
     // Gaps are filled differently for each component, so components then go one at a time.
-    const size_t together = diagonal && !gaps.any() ? k : 1;
+    const size_t together = diagonal && !needs_patches() ? k : 1;
     for (size_t c = 0; c < k; c += together) {
       const T *mean = p.means + c * d, *u = p.factors + c * p.factor_span;
       patch(c);
@@ -166,7 +175,7 @@ class Pass {
       else
         score_full(tile, d, mean, u, p.offsets[c], kept, shares + c);
       bend(c, together);
-      if constexpr (kDoubles) gaps.correct(shares + c, c);
+      if constexpr (kDoubles) gaps.correct(shares + c, c), intervals.correct(shares + c, c);
     }
   }
 
@@ -213,8 +222,8 @@ class Pass {
     const double dense_cost = double(p.span + d) / kLanes<T>, copy_cost = 1.5 * double(d) + 8;
     const double worthwhile = double(tile.rows) * (dense_cost - 0.5) / (dense_cost + copy_cost);
     const bool sparse = d > 0 && double(alive) < worthwhile * double(k);
-    if (!sparse && !gaps.any()) add_components(tile.x, pulls, tile.vectors, 0, k, sums);
-    for (size_t c = 0; (sparse || gaps.any()) && c < k; ++c) {
+    if (!sparse && !needs_patches()) add_components(tile.x, pulls, tile.vectors, 0, k, sums);
+    for (size_t c = 0; (sparse || needs_patches()) && c < k; ++c) {
       const size_t count = sparse ? list_members(pulls + c, tile.vectors, members) : tile.rows;
       if (count == 0) continue;
       patch(c);
@@ -224,7 +233,10 @@ class Pass {
         add_components(few, few + d, compact(tile.x, pulls + c, d, members, count, few), c, 1, sums);
     }
     if (p.pooled) add_scatter(tile.x, tile.weight, tile.vectors, d, p.zeros, work, sums + p.shared_sums());
-    if constexpr (kDoubles) gaps.add_covariances(shares, sums + p.shared_sums());
+    if constexpr (kDoubles) {
+      gaps.add_covariances(shares, sums + p.shared_sums());
+      intervals.add_covariances(tile, shares, sums + p.shared_sums());
+    }
   }
 
   void write_labels(int64_t* labels) {

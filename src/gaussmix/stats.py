@@ -25,7 +25,7 @@ NO_EXTRAS: Extras = {}
 # (m, k, L), for the levels of all categorical columns: their log probabilities go down, and their counts come up.
 LEVELS = "levels"
 # Fields of the rows that a back end may read.
-LABELS, ERRORS = "labels", "errors"
+LABELS, ERRORS, BOUNDS = "labels", "errors", "bounds"
 # Student's t components: (m, k) degrees of freedom ν go down. A row at squared distance δ with p observed cells
 # then counts r u, not r, in ``first`` and ``scatter``, where u = (ν + p) / (ν + δ). Up come (m, k, 4) sums of
 # r times: u, ν, and the first two derivatives of the log density in ν.

@@ -36,6 +36,10 @@ LEVELS = {3: "ab", 4: "xyz"}
 CODES = np.stack([RNG.integers(2, size=N), 2 + (LABELS + (RNG.random(N) < 0.3)) % 3], axis=1).astype(np.int32)
 CODES[RNG.random(CODES.shape) < 0.15] = CODES[0] = -1
 ROOTS = 0.3 * RNG.normal(size=(N, D, D))
+ROUGH = RNG.random((N, D)) < 0.08
+BOUNDS = np.dstack(
+    [np.where(ROUGH, np.arange(D), -1), np.floor(PLAIN.values), np.where(GAPS, np.inf, np.ceil(PLAIN.values))]
+)
 
 
 def prior(form):
@@ -68,9 +72,11 @@ FIELDS = {
         np.where(WEIGHTS[:, None] > 0, PLAIN.values, [1e300, np.nan, np.inf]), WEIGHTS
     ),
     "labels": replace(PLAIN, labels=np.where(np.arange(N) % 4, -1, LABELS)),
+    "variances": replace(PLAIN, errors=np.square(ROOTS[:, 0])),
     "error matrices, gaps and weights": RowBlock(
         np.where(GAPS, np.nan, PLAIN.values), WEIGHTS, CODES, errors=ROOTS @ ROOTS.swapaxes(1, 2)
     ),
+    "intervals": RowBlock(np.where(GAPS & ~ROUGH, np.nan, PLAIN.values), WEIGHTS, bounds=BOUNDS),
     "categories": replace(PLAIN, codes=CODES),
     "all at once": RowBlock(np.where(GAPS, np.nan, PLAIN.values), WEIGHTS, CODES),
 }

@@ -60,20 +60,24 @@ def test_a_doubt_is_named_and_its_remedy_works(doubt, read):
         ("-,230,Total", {"skip_lines"}),
         ("Mean,33,", {"skip_lines"}),
         ("a,b,c", {"skip_lines"}),
-        ("<85,1,x", {"exclude"}),
+        ("<1,1,x", {"exclude", "censored"}),
         ("<LOD,1,x", {"exclude"}),
         ("5 kg,1,x", {"exclude"}),
         ("-inf,1,x", {"missing"}),
         ('1,2,"two\nlines",4', {"skip_lines"}),
     ],
 )
-def test_only_sound_remedies_are_offered_and_each_works_as_written(row, offered, read):
+def test_only_sound_remedies_are_offered_and_each_works_as_written(row, offered, read, tmp_path):
     text = "a,b,c\n" + BODY.replace("\n", ",x\n") + f"{row}\n"
+    (path := tmp_path / "limits.csv").write_text(text, "utf-8")
     with pytest.raises(ValueError, match="line 9") as refusal:
         read(text)
     remedies = dict(re.findall(r"(\w+)=('.*?'|\[.*?\])", str(refusal.value)))
     assert set(remedies) == offered
     for name, value in remedies.items():
+        if name == "censored":
+            assert gx.fit(gx.open_files(path, censored=ast.literal_eval(value))).n_rows == 8
+            continue
         _, rows, _ = read(text, **{name: ast.literal_eval(value)})
         assert rows[:, -1].tolist() == [10, 40, 20, 60, 30, 20, 50] + [1] * (name != "skip_lines")
 

@@ -16,6 +16,7 @@ from gaussmix.backends.base import Backend
 from gaussmix.backends.precision import float32_suffices
 from gaussmix.backends.threads import default_threads
 from gaussmix.stats import (
+    BOUNDS,
     ERRORS,
     LABELS,
     LEVELS,
@@ -52,7 +53,7 @@ def _engine(target: str | None, threads: int) -> _native.Engine:
 class NativeBackend(Backend):
     """``GAUSSMIX_TARGET`` forces an instruction set: avx512, avx2, baseline or neon."""
 
-    features = frozenset([ERRORS, LABELS, LEVELS, LOADINGS, TAILS, NOISE])
+    features = frozenset([BOUNDS, ERRORS, LABELS, LEVELS, LOADINGS, TAILS, NOISE])
 
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None and (not isinstance(threads, Integral) or threads < 1):

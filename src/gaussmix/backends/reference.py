@@ -7,8 +7,10 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.base import Backend
+from gaussmix.backends.intervals import within
 from gaussmix.covariance import LOG_2PI, Form
 from gaussmix.stats import (
+    BOUNDS,
     ERRORS,
     LABELS,
     LEVELS,
@@ -67,6 +69,16 @@ def _complete(
     return _Completion(score, np.where(missing, mean + deviations, rows), gaps, tails)
 
 
+def _confine(rows: Floats, bounds: Floats, log_weight: float, mean: Floats, factor: Floats) -> _Completion:
+    """A row with an interval is a pattern of its own, and is scored at its expected values."""
+    rows, corrections, patterns = rows.copy(), np.zeros(len(rows)), []
+    for i in np.flatnonzero((bounds[..., 0] >= 0).any(axis=1)):
+        rows[i], columns, cov, corrections[i] = within(rows[i], bounds[i], mean, factor @ factor.T)
+        patterns.append((np.array([i]), columns, cov))
+    found = _complete(rows, log_weight, mean, factor, None)
+    return found._replace(score=found.score + corrections, gaps=found.gaps + patterns)
+
+
 def _deconvolve(rows: Floats, errors: Floats, log_weight: float, mean: Floats, factor: Floats) -> _Completion:
     """The error-free values are unobserved in every cell, and each row is a pattern of its own."""
     cov, columns = np.linalg.inv(factor @ factor.T), np.arange(len(mean))
@@ -100,7 +112,9 @@ def _expect(
     exact = block.values.astype(np.float64)
     dofs = components.extras[TAILS][model] if TAILS in components.extras else [None] * len(means)
     completions = [
-        _complete(exact, *component)
+        _confine(exact, block.bounds, *component[:3])
+        if block.bounds is not None
+        else _complete(exact, *component)
         if block.errors is None
         else _deconvolve(exact, block.errors, *component[:3])
         for component in zip(log_weights, means, factors, dofs, strict=True)
@@ -144,7 +158,7 @@ def _with_factors(block: RowBlock, components: Components) -> tuple[RowBlock, Co
 
 
 class ReferenceBackend(Backend):
-    features = frozenset([ERRORS, LABELS, LEVELS, LOADINGS, TAILS, NOISE])
+    features = frozenset([BOUNDS, ERRORS, LABELS, LEVELS, LOADINGS, TAILS, NOISE])
 
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
         components, centres, labels = request
@@ -237,6 +251,8 @@ class ReferenceBackend(Backend):
             return scores
         pairs = list(zip(shares.T[:, :, None], completions, strict=True))
         unknown = np.isnan(rows) | (block.errors is not None)
+        if block.bounds is not None:
+            unknown |= (block.bounds[..., :1] == np.arange(rows.shape[1])).any(axis=1)
         filled = np.where(unknown, sum(share * completion.rows for share, completion in pairs), rows)
         variances = np.zeros(rows.shape)
         for share, completion in pairs:

@@ -3,7 +3,7 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from gaussmix._types import Mask
 from gaussmix.distributions.model import Model
+from gaussmix.files.censored import with_highs
 from gaussmix.files.numbers import PLAIN_NUMBER, Cells, nulled
 from gaussmix.files.table import Batch, is_text
 from gaussmix.tables.columns import listing
@@ -146,16 +147,31 @@ def is_learned(model: Model) -> bool:
 
 
 class Given(NamedTuple):
-    """Some rows, as any model of their columns takes them, and where their gaps are: (n, d)."""
+    """Some rows, as any model of their columns takes them, and where their cells are unknown: (n, d).
+
+    ``options`` are the arguments that a model's verbs need to read them.
+    """
 
     rows: Any
     gaps: Mask
+    options: Mapping[str, Any] = {}
 
 
-def read(batch: Batch, positions: Sequence[int], columns: Sequence[ModelColumn], as_table: bool) -> Given:
+def read(
+    batch: Batch,
+    positions: Sequence[int],
+    columns: Sequence[ModelColumn],
+    as_table: bool,
+    censored: Sequence[int] = (),
+) -> Given:
     """Without ``as_table``, all columns are numbers and the rows are an array, which is quicker."""
     numeric = [p for p, column in zip(positions, columns, strict=True) if not isinstance(column, NotNumbers)]
-    numbers = batch.numbers(numeric)
+    numbers, highs = with_highs(batch, numeric, censored)
+    if censored:
+        places, gaps = list(map(numeric.index, censored)), np.isnan(numbers)
+        gaps[:, places] |= np.isnan(highs)
+        intervals = {j: (j, len(numeric) + i) for i, j in enumerate(places)}
+        return Given(np.column_stack([numbers, highs]), gaps, {"intervals": intervals})
     if not as_table:
         return Given(numbers, np.isnan(numbers))
     each = (pa.array(values, from_pandas=True) for values in numbers.T)

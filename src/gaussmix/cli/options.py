@@ -79,6 +79,9 @@ matching_option = click.option(
     metavar="A,B",
     help="The file's columns that stand for the model's, in order, if their names differ.",
 )
+censored_option = click.option(
+    "--censored", multiple=True, metavar="A,B", help="Take cells such as <85 and >1000 in these as limits."
+)
 
 
 def seed_option(default: int | None) -> Callable[[Callback], Callback]:

@@ -15,10 +15,13 @@ from gaussmix.cli.columns import Given, ModelColumn, NotNumbers, columns_of, is_
 from gaussmix.cli.console import counting_rows, say_notes
 from gaussmix.cli.destination import Destination
 from gaussmix.cli.matching import find_columns
+from gaussmix.cli.options import listed_columns
 from gaussmix.cli.writers import writing
 from gaussmix.cli.writers.base import Writer, retyped
+from gaussmix.distributions.base import Distribution
 from gaussmix.errors import located
 from gaussmix.files import Dialect, open_table
+from gaussmix.files.choice import locate
 from gaussmix.files.numbers import Cells, count
 from gaussmix.files.table import BATCH_CELLS, Batch, Table, is_text
 
@@ -41,6 +44,7 @@ class Copy:
     table: Table
     writer: Writer
     file_columns: Sequence[str]
+    censored: Sequence[int] = ()
 
     def find(self, columns: Sequence[ModelColumn]) -> list[int]:
         names = [column.name for column in columns]
@@ -57,6 +61,8 @@ class Copy:
         """The model reads ``positions``, and ``targets`` are its other numbers. No other cell is parsed."""
         table, writer, done, vacant = self.table, self.writer, 0, 0
         as_table = is_learned(self.model) or bool(self.model.levels)
+        if unread := [table.name(p) for p in self.censored if p not in positions]:
+            raise ValueError(f"--censored names {unread[0]!r}, which the model does not read. Leave it out.")
         modelled = dict(zip(positions, columns, strict=True))
         numbers = [*(p for p, column in modelled.items() if not isinstance(column, NotNumbers)), *targets]
         carried = [p for p in range(len(table.kinds)) if p not in modelled]
@@ -68,18 +74,18 @@ class Copy:
         names = list(table.header if table.header and writer.keeps_text else table.names())
 
         def n_added(batch: Batch) -> int:
-            return len(compute(read(batch.slice(0, 0), positions, columns, as_table)).added)
+            return len(compute(read(batch.slice(0, 0), positions, columns, as_table, self.censored)).added)
 
         with counting_rows("working", table.n_rows, shown=not writer.on_terminal) as on_rows:
             for batch in _slices(table, n_added, repeats):
-                given = read(batch, positions, columns, as_table)
+                given = read(batch, positions, columns, as_table, self.censored)
                 try:
                     added, filled = compute(given)
                 except ValueError as error:
                     where = f"{batch.table.label}, counting rows from 0 at {table.place} {batch.places[0]}"
                     raise located(where, error) from None
                 gaps, cells = given.gaps, [batch.columns[j] for j in range(len(table.kinds))]
-                vacant += int(gaps.all(axis=1).sum())
+                vacant += int((np.isnan(given.rows) if self.censored else gaps).all(axis=1).sum())
                 on_rows(done := done + len(batch))
                 if table.is_text:
                     batch.settled(targets)
@@ -88,7 +94,8 @@ class Copy:
                 if table.is_text and not writer.keeps_text:
                     writer.texts |= {p for p in carried if _is_stored_as_text(batch, p)}
                     for j, (p, column) in enumerate(modelled.items()):
-                        cells[p] = _for_typed_output(cells[p], column, given, j)
+                        if p not in self.censored:
+                            cells[p] = _for_typed_output(cells[p], column, given, j)
                 if repeats > 1:
                     again = np.arange(len(batch)).repeat(repeats)
                     cells, gaps = [retyped(own, _without_views).take(again) for own in cells], gaps[again]
@@ -104,12 +111,22 @@ class Copy:
 
 @contextmanager
 def copying(
-    model_path: str, files: Sequence[str], file_columns: Sequence[str], to: Destination, **dialect: Any
+    model_path: str,
+    files: Sequence[str],
+    file_columns: Sequence[str],
+    to: Destination,
+    censored: Sequence[str] = (),
+    **dialect: Any,
 ) -> Iterator[Copy]:
     to.check([model_path, *files])
     model = load(model_path)
+    if censored and not isinstance(model, Distribution):
+        raise ValueError(
+            "--censored needs a plain mixture of Gaussians, and this model is of another kind. Leave it out."
+        )
     with open_table(files, Dialect(**dialect)) as table, writing(to) as writer:
-        yield Copy(model, columns_of(model), table, writer, file_columns)
+        limited = locate(table, listed_columns(censored, table.names()))
+        yield Copy(model, columns_of(model), table, writer, file_columns, limited)
 
 
 def _slices(table: Table, n_added: Callable[[Batch], int], repeats: int) -> Iterator[Batch]:

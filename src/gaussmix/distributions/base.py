@@ -29,6 +29,7 @@ from gaussmix.tables import (
     shaped_like,
     with_gaps_filled,
 )
+from gaussmix.tables.intervals import with_intervals
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -135,8 +136,22 @@ class Distribution(Model):
     def _rows(self, X: Any) -> Any:
         return matched(X, self._names, self._d)
 
+    def _for(self, intervals: Any) -> Self:
+        """The model in a form that the stage for intervals reads."""
+        if intervals is None or not isinstance(own := self._covariances, LowRank):
+            return self
+        return self._like(self._means, own.dense, self._names)
+
+    def _block(self, X: Any, intervals: Any) -> tuple[Any, RowBlock]:
+        """X with the columns that ``intervals`` makes, and its rows."""
+        X, bounds = with_intervals(X, self._names, self._d, intervals)
+        return X, RowBlock(self._rows(X), bounds=bounds)
+
     def _evaluate(self, X: Any, **wanted: bool) -> Scores:
         return self._score(self._rows(X), 0, **wanted)
+
+    def _confined(self, X: Any, intervals: Any, **wanted: bool) -> Scores:
+        return self._for(intervals)._score(self._block(X, intervals)[1], 0, **wanted)
 
     def _score(self, rows: Any, first_row: int = 0, **wanted: bool) -> Scores:
         return score(rows, self._components, self._names, first_row, **wanted)
@@ -146,17 +161,18 @@ class Distribution(Model):
         return score_measured(X, error_cov, RowBlock(self._rows(X)), components, self._names, **wanted)
 
     @row_wise
-    def logpdf(self, X: Any, *, error_cov: Any = None) -> Any:
+    def logpdf(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
         """The log density of each row: (n, d) to (n,). A row's gaps are marginalised out.
 
         A frame's columns are matched by name. A flat vector is one row, or n rows of a one-column model.
         With ``error_cov``, as in ``fit``, it is the density of the row as measured with that error.
+        With ``intervals``, such a cell gives its probability in place of its density.
 
         >>> import gaussmix as gx
         >>> gx.Gaussian(0, 4).logpdf([1]).round(6)
         array([-1.737086])
         """
-        return (self._evaluate(X) if error_cov is None else self._measured(X, error_cov)).logpdf
+        return self._scores(X, error_cov, intervals).logpdf
 
     @row_wise
     def denoise(self, X: Any, error_cov: Any) -> tuple[Any, Any]:
@@ -280,20 +296,30 @@ class Distribution(Model):
         return self._of(weights, means, covs, self._names, logs)
 
     @row_wise
-    def impute(self, X: Any, draws: int | None = None, seed: Seed = None, *, return_std: bool = False) -> Any:
+    def impute(
+        self,
+        X: Any,
+        draws: int | None = None,
+        seed: Seed = None,
+        *,
+        return_std: bool = False,
+        intervals: Any = None,
+    ) -> Any:
         """Return a copy of X with each gap set to its conditional mean, and all else as it was.
 
         With ``return_std``, returns ``(filled, std)``, where ``std`` has the model's columns and is 0 for
         an observed cell. With ``draws``, returns a list of that many tables whose gaps are drawn at random.
         Those treat the model as certain; :meth:`Fit.impute` draws its parameters too.
+        With ``intervals``, as in :func:`gaussmix.fit`, the copy gets those columns, filled from inside each interval.
 
         >>> import gaussmix as gx
         >>> gx.Gaussian([0, 0], [[1, 0.5], [0.5, 1]]).impute([[2, None]]).round(12)
         array([[2., 1.]])
         """
-        rows = self._rows(X)
+        X, block = self._block(X, intervals)
+        model, rows = self._for(intervals), block.values
         if draws is None:
-            scores = self._score(rows, fill=True)
+            scores = model._score(block, fill=True)
             filled = with_gaps_filled(X, self._names, rows, scores.filled)
             return (filled, shaped_like(X, self._names, scores.variances**0.5)) if return_std else filled
         if return_std or on_device(rows):
@@ -301,10 +327,13 @@ class Distribution(Model):
                 "draws goes with neither return_std nor a torch or CuPy array. Leave one of them out."
             )
         draws, rng = checks.draws(draws, rows.size), checks.generator(seed)
-        return [with_gaps_filled(X, self._names, rows, self._draw_gaps(rows, rng)) for _ in range(draws)]
+        return [
+            with_gaps_filled(X, self._names, rows, model._draw_gaps(rows, rng, block.bounds))
+            for _ in range(draws)
+        ]
 
-    def _draw_gaps(self, rows: Floats, rng: np.random.Generator) -> Floats:
-        return draw_gaps(rows, self._components, self._covariances, self._names, rng)
+    def _draw_gaps(self, rows: Floats, rng: np.random.Generator, bounds: Any = None) -> Floats:
+        return draw_gaps(rows, self._components, self._covariances, self._names, rng, bounds)
 
     @row_wise
     def explain(self, X: Any) -> Any:

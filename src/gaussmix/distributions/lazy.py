@@ -105,15 +105,18 @@ def map_rows(model: Any, method: str, X: Any, args: tuple[Any, ...], options: Ma
         if not (named := ErrorColumns.of(given["error_cov"])):
             raise ValueError("With Dask, error_cov must name columns. Put the errors in the same frame.")
         items = (0, 1) if method == "denoise" else (None,)
-        results = tuple(_mapped(X, _Call(model, method, {"error_cov": named}, item)) for item in items)
+        results = tuple(
+            _mapped(X, _Call(model, method, {**options, "error_cov": named}, item)) for item in items
+        )
         return results if len(results) > 1 else results[0]
     draws, return_std = given.get("draws"), given.get("return_std", False)
+    known = {name: value for name, value in options.items() if name not in ("draws", "seed", "return_std")}
     if draws is not None:
         seeds = checks.generator(given.get("seed")).integers(2**63, size=checks.count(draws, "draws", 1))
-        one_draw = {"draws": 1, "return_std": return_std}
+        one_draw = {"draws": 1, "return_std": return_std} | known
         return [_mapped(X, _Call(model, method, one_draw, 0, seed)) for seed in seeds.tolist()]
-    plain = _mapped(X, _Call(model, method, {}))
-    return (plain, _mapped(X, _Call(model, method, {"return_std": True}, 1))) if return_std else plain
+    plain = _mapped(X, _Call(model, method, known))
+    return (plain, _mapped(X, _Call(model, method, {"return_std": True} | known, 1))) if return_std else plain
 
 
 def _mapped(X: Any, call: _Call) -> Any:
@@ -145,4 +148,4 @@ def _filled_dtypes(empty: Any, call: _Call) -> Any:
     filled = call.on(gaps)
     if empty.ndim == 1:
         return None if filled.dtype == gaps.dtype else filled.dtype
-    return {name: dtype for name, dtype in filled.dtypes.items() if dtype != gaps.dtypes[name]} or None
+    return {name: dtype for name, dtype in filled.dtypes.items() if dtype != gaps.dtypes.get(name)} or None

@@ -77,9 +77,9 @@ class Model(ABC):
         """Check every field, and raise a ValueError that names a bad one."""
 
     @row_wise
-    def pdf(self, X: Any) -> Any:
+    def pdf(self, X: Any, **known: Any) -> Any:
         """The density of each row: (n, d) to (n,). In many columns it underflows; prefer ``logpdf``."""
-        logs = self.logpdf(X)
+        logs = self.logpdf(X, **known)
         return logs.exp() if hasattr(logs, "exp") else np.exp(logs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -99,6 +99,24 @@ class Model(ABC):
     def _measured(self, X: Any, error_cov: Any, **wanted: bool) -> Scores:
         """The scores of rows that were measured with error."""
         raise InputError(f"A {type(self).__name__} takes no measurement errors.", "Leave out {error_cov}.")
+
+    def _confined(self, X: Any, intervals: Any, **wanted: bool) -> Scores:
+        """The scores of rows with cells that lie in intervals."""
+        raise InputError(f"A {type(self).__name__} takes no intervals.", "Leave out {intervals}.")
+
+    def _evaluate(self, X: Any, **wanted: bool) -> Scores:
+        raise NotImplementedError
+
+    def _scores(self, X: Any, error_cov: Any, intervals: Any = None, **wanted: bool) -> Scores:
+        if intervals is None:
+            return (
+                self._evaluate(X, **wanted) if error_cov is None else self._measured(X, error_cov, **wanted)
+            )
+        if error_cov is not None:
+            raise InputError(
+                "error_cov does not go with intervals.", "Leave out {error_cov}, or {intervals}."
+            )
+        return self._confined(X, intervals, **wanted)
 
     def _named(self, columns: list[int]) -> Names:
         return self._names and tuple(self._names[j] for j in columns)
@@ -128,9 +146,6 @@ class WeightedSum(Model, Generic[Component]):
     @abstractmethod
     def _component(self, c: int) -> Component: ...
 
-    def _scores(self, X: Any, error_cov: Any, **wanted: bool) -> Scores:
-        return self._evaluate(X, **wanted) if error_cov is None else self._measured(X, error_cov, **wanted)
-
     @property
     def weights(self) -> Floats:
         """(k,)."""
@@ -148,22 +163,22 @@ class WeightedSum(Model, Generic[Component]):
         return map(self._component, range(len(self)))
 
     @row_wise
-    def posterior(self, X: Any, *, error_cov: Any = None) -> Any:
-        """The probability of each component given each row: (n, d) to (n, k). ``error_cov`` is as in ``fit``.
+    def posterior(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
+        """The probability of each component given each row: (n, d) to (n, k). The options are as in ``fit``.
 
         >>> import gaussmix as gx
         >>> gx.Mixture([0.5, 0.5], [0, 4], [1, 1]).posterior([2, 5]).round(3)
         array([[0.5, 0.5],
                [0. , 1. ]])
         """
-        return self._scores(X, error_cov, posterior=True).posterior
+        return self._scores(X, error_cov, intervals, posterior=True).posterior
 
     @row_wise
-    def predict(self, X: Any, *, error_cov: Any = None) -> Any:
-        """The most probable component of each row: (n, d) to (n,) integers. ``error_cov`` is as in ``fit``.
+    def predict(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
+        """The most probable component of each row: (n, d) to (n,) integers. The options are as in ``fit``.
 
         >>> import gaussmix as gx
         >>> gx.Mixture([0.5, 0.5], [0, 4], [1, 1]).predict([1, 5])
         array([0, 1])
         """
-        return self._scores(X, error_cov, labels=True).labels
+        return self._scores(X, error_cov, intervals, labels=True).labels

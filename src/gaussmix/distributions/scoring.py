@@ -61,7 +61,7 @@ def _mend_far_rows(
                 f"No component gives the levels of row {first_row + impossible[0]} together any probability. "
                 "Leave the row out, or fit without reg=0, which turns smoothing off."
             )
-    if scores.filled is not None or not isinstance(rows, np.ndarray):
+    if scores.filled is not None or block.bounds is not None or not isinstance(rows, np.ndarray):
         raise ValueError(
             f"Row {first_row + positions[0]} is so far from every component that its distance overflows. "
             "Check its values, or leave it out."

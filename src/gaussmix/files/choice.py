@@ -48,6 +48,7 @@ class Choice:
 
     Attributes:
         weight: The position of the column of weights, if there is one.
+        censored: The positions of the columns that may hold cells such as ``<85``.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class Choice:
         exclude: Columns,
         weight: Column | None,
         categorical: Any = None,
+        censored: Columns = (),
     ) -> None:
         self._table, self._asked = table, columns is not None
         self.weight = None if weight is None else locate(table, weight)[0]
@@ -70,6 +72,12 @@ class Choice:
         elif not isinstance(categorical, bool | None):
             self._categorical = locate(table, categorical)
         categorical_places(self._categorical, table.names(), self.candidates, table.holds_labels)
+        self.censored = locate(table, censored)
+        if unfit := [j for j in self.censored if j not in self.candidates or j in self._categorical]:
+            raise InputError(
+                f"Column {table.name(unfit[0])!r} is censored, but is not among the numeric columns to fit.",
+                "Add it to {columns}, or leave it out of {censored}.",
+            )
         # pandas and R write their row labels first, under no name.
         if (
             not self._asked
@@ -87,11 +95,14 @@ class Choice:
         return [
             j
             for j in self.candidates
-            if (kinds[j] is Kind.NUMERIC and j not in self._vacant) or self.is_categorical(j)
+            if (kinds[j] is Kind.NUMERIC and j not in self._vacant)
+            or self.is_categorical(j)
+            or j in self.censored
         ]
 
     def is_categorical(self, position: int) -> bool:
-        return position in self._categorical or (self._all_labels and self._table.holds_labels(position))
+        by_kind = self._all_labels and position not in self.censored
+        return position in self._categorical or (by_kind and self._table.holds_labels(position))
 
     def drop_empty(self, empty: Iterable[int]) -> None:
         self._vacant.update(j for j in empty if self._table.kinds[j] is Kind.NUMERIC)
@@ -109,7 +120,7 @@ class Choice:
         # Without a header, columns that were picked or reordered need names too, to be found again.
         return (
             tuple(map(table.name, chosen))
-            if table.header or chosen != list(range(len(table.kinds)))
+            if table.header or self.censored or chosen != list(range(len(table.kinds)))
             else None
         )
 

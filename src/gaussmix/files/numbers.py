@@ -35,6 +35,7 @@ _SURELY_GROUPED = f"^{_SIGN}{_LEAD}[.,][0-9]{{3}}[.,]"
 WITH_UNIT = r"^[$€£¥]\s?[-+]?[0-9.,]+$|^[-+]?[0-9][0-9.,]*\s?[^0-9.,\s]{1,5}$"
 ACCOUNTING = r"^\([0-9][0-9.,]*\)$|^[0-9][0-9.,]*-$"
 BOUND = re.compile(r"(?i)[<>≤≥]=? ?(?:[-+.,]?[0-9]|lo[dq]|m?dl|rl)|[0-9.,]+\+$|(?:b[dq]l|blq|lloq|bloq)$")
+BELOW, ABOVE = r"^[<≤]=?\s*[-+−]?[.,]?[0-9]", r"^[>≥]=?\s*[-+−]?[.,]?[0-9]|^[0-9][0-9.,]*\+$"
 TOTAL = r"(?i)^\s*(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale):?\s*$"
 # These are ordinary values too, as in a column of ratings.
 STATISTIC = r"(?i)^\s*(?:mean|average|avg|median|mittelwert|moyenne):?\s*$"

@@ -17,8 +17,10 @@ from gaussmix._types import Ints, Rows
 from gaussmix.errors import InputError
 from gaussmix.files.dialect import Dialect
 from gaussmix.files.numbers import (
+    ABOVE,
     ACCOUNTING,
     AMBIGUOUS,
+    BELOW,
     BOUND,
     STATISTIC,
     TOTAL,
@@ -267,7 +269,9 @@ class Batch:
             remedies = remedies[: 1 if self._has_several_words(position) else 2]
         elif BOUND.match(cell):
             problem = "is a bound, not a number. Dropping such cells would bias the fit."
-            remedies = ["Put a number in their place.", leave_column]
+            as_limit = "To take them as limits, pass {censored}."
+            spelt_out = "Write each limit as a number, as in <0.5, and it can be fitted as one."
+            remedies = [as_limit if re.match(f"{BELOW}|{ABOVE}", cell) else spelt_out, leave_column]
         elif re.match(ACCOUNTING, cell):
             problem, remedies = "is not a plain number.", ["If it is negative, put a minus in front instead."]
         elif re.match(WITH_UNIT, cell):
@@ -282,6 +286,7 @@ class Batch:
             skip_lines=self.lines(row),
             exclude=table.name(position),
             categorical=table.name(position),
+            censored=table.name(position),
         )
 
     def _has_several_words(self, position: int) -> bool:

@@ -80,6 +80,7 @@ def fit(
     noise: bool | float | None = None,
     error_cov: Any = None,
     rank: int | None = None,
+    intervals: Mapping[Any, tuple[Column, Column]] | None = None,
 ) -> Fit:
     """Fit a mixture of k Gaussians, searching for the optimum that best shows the groups.
 
@@ -124,6 +125,8 @@ def fit(
             them by column, or d lists of d. None for a name means 0. d counts the numeric columns.
         rank: For wide data. Each covariance is L Lᵀ + a diagonal, with this many columns in L. ``covariance`` may
             then name a family of diagonals, such as "spherical".
+        intervals: ``{name: (low, high)}``. The model's column ``name`` lies between those two columns of the data,
+            as a censored, clipped or binned value does. Equal ends are an exact value, and a gap is an open end.
 
     >>> import gaussmix as gx
     >>> rows = gx.Mixture([0.7, 0.3], [0, 10], [1, 4]).sample(10_000, seed=0)
@@ -149,7 +152,7 @@ def fit(
         **_columns_of(model, asked_categories(categorical), columns),
         device=device,
         threads=threads,
-        fields=row_fields(labels=labels, error_cov=error_cov),
+        fields=row_fields(labels=labels, error_cov=error_cov, intervals=intervals),
     )
     with reporting(progress) as report, opened as source:
         (k,) = sizes_for_labels(source, [k], implied=implied)

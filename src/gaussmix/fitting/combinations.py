@@ -36,6 +36,13 @@ REFUSED = {
         "noise",
         "intervals",
     ],
+    "intervals": [
+        "categorical",
+        "checkpoint",
+        "method:variational",
+        "transform",
+        "init:t components or noise",
+    ],
     "categorical:every column": ["prior", "fixed"],
 }
 

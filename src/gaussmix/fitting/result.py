@@ -140,10 +140,15 @@ class Fit:
         the answers with :func:`gaussmix.pool`.
         """
         if draws is None:
-            return self.model.impute(data)
+            return self.model.impute(data, **self._intervals)
         from gaussmix.fitting.inference.bootstrap import completed_tables
 
         return completed_tables(self, data, draws, seed, sample_weight)
+
+    @property
+    def _intervals(self) -> dict[str, Any]:
+        """The fit's ``intervals``, if any, as a keyword for the model's verbs."""
+        return {option: asked for option, asked in self._fields if option == "intervals"}
 
     def summary(self) -> str:
         """The fit as text: its size, criteria and components."""

@@ -10,6 +10,7 @@ from gaussmix.errors import InputWarning, Note, warn
 from gaussmix.sources.base import Field, Source, backend_for
 from gaussmix.sources.chunks import ChunkSource, RereadSource
 from gaussmix.sources.fields import widened, with_fields
+from gaussmix.sources.intervals import with_censored
 from gaussmix.sources.memory import ArraySource
 from gaussmix.tables import Reader
 from gaussmix.tables.reader import Places, asked_categories
@@ -40,7 +41,7 @@ def open_source(
             raise ValueError(
                 "The data is already open. Choose its columns, categories, weights and device where you open it."
             )
-        yield with_fields(data, fields)
+        yield with_fields(data, with_censored(fields, data))
         return
     columns = list(columns) if isinstance(columns, Iterator) else columns
     wanted = names if columns is None else columns

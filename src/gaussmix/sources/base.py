@@ -95,6 +95,7 @@ class Source(ABC):
         levels: Those of the categorical columns, by position. Blocks hold these columns as codes.
         transforms: Those that the values have been through, by position among the numeric columns.
         fields: What else its blocks hold, by key.
+        censored: The ``intervals`` that a file's own cells gave, which every fit of it takes.
         notes: What was assumed or left out in reading the rows, a sentence each.
         keeps_order: Whether every pass so far has given the rows in the same order.
     """
@@ -103,6 +104,7 @@ class Source(ABC):
     levels: Levels = NO_LEVELS
     transforms: Mapping[int, Transform] = MappingProxyType({})
     fields: Mapping[str, Field] = MappingProxyType({})
+    censored: Mapping[str, tuple[str, str]] = MappingProxyType({})
     notes: tuple[str, ...] = ()
     keeps_order = True
 

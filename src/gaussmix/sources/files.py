@@ -9,6 +9,7 @@ import numpy as np
 from gaussmix._types import Column, Rows
 from gaussmix.backends import Backend
 from gaussmix.errors import InputError
+from gaussmix.files.censored import with_highs
 from gaussmix.files.choice import Choice, Columns
 from gaussmix.files.dialect import Dialect
 from gaussmix.files.numbering import Numbering
@@ -43,6 +44,7 @@ def open_files(
     threads: int | None = None,
     device: str | None = None,
     categorical: Columns | bool | None = None,
+    censored: Columns = (),
 ) -> Source:
     """Read a file with options of your own, once, for any number of fits.
 
@@ -54,6 +56,7 @@ def open_files(
         threads: The most threads for the passes over these rows.
         device: "cuda" to run those passes on a GPU.
         categorical: The columns to fit as categories. True means all those of text or booleans.
+        censored: The columns in which cells such as ``<85``, ``>1000`` and ``65+`` are fitted as intervals.
 
     The other arguments say how to read the file, as the command line's flags do. None means "work it out".
 
@@ -71,7 +74,7 @@ def open_files(
         )
         table = open_table(paths, dialect)
         try:
-            choice = Choice(table, columns, exclude, weight_column, categorical)
+            choice = Choice(table, columns, exclude, weight_column, categorical, censored)
             return as_source(table, choice, backend, lambda _: None)
         except BaseException:
             table.close()
@@ -104,6 +107,7 @@ def as_source(table: Table, choice: Choice, backend: Backend, on_rows: Callable[
     if (
         cells
         and not labelled
+        and not choice.censored
         and cells * np.dtype(table.precision(choice.columns() + weight)).itemsize > spool.IN_MEMORY
     ):
         return _reread(table, choice, weight, backend)
@@ -119,12 +123,14 @@ def _parsed_once(
         unless_kept.callback(store.close)
         totals = TotalsWatch(table) if table.is_text and not table.dialect.keep_totals else None
         observed, length, numbering = np.zeros(len(table.kinds), bool), 0, Numbering(table)
+        # The censored columns' highs are kept as columns before the table's first.
+        uppers = [-1 - j for j in choice.censored]
         for batch in table.batches(
             (choice.candidates if table.n_rows is None else choice.columns()) + weight
         ):
             labelled = list(filter(choice.is_categorical, chosen := choice.columns()))
             positions = [j for j in chosen if j not in labelled] + weight
-            rows = batch.numbers(positions, dtype)
+            rows, highs = with_highs(batch, positions, choice.censored, dtype)
             if weight and (row := _bad_weight(rows)) is not None:
                 raise ValueError(f"{batch.where(row, weight[0])} is empty or negative. {_WEIGHTS}")
             if totals:
@@ -133,7 +139,7 @@ def _parsed_once(
             if labelled:
                 codes = [numbering.see(batch, j, rows[:, -1] if weight else None) for j in labelled]
                 positions, rows = positions + labelled, np.column_stack([rows, *codes])
-            store.add(positions, rows)
+            store.add(positions + uppers, np.column_stack([rows, highs]) if uppers else rows)
             on_rows(length := length + len(rows))
         table.close()
         if totals:
@@ -141,7 +147,7 @@ def _parsed_once(
         if not length:
             raise ValueError(f"{table.label} has no rows under its header. Check the export that wrote it.")
         choice.drop_empty(np.flatnonzero(~observed).tolist())
-        names, positions = choice.names(), choice.columns() + weight
+        names, positions = choice.names(), choice.columns() + uppers + weight
         levels = numbering.levels(positions)
 
         def read() -> Iterator[RowBlock]:
@@ -157,6 +163,9 @@ def _parsed_once(
         )
         source.levels = levels
         source.names, source.notes = names, (*table.notes, *choice.notes(next(store.read(positions))))
+        if names and uppers:
+            source.censored = {name: (name, f"{name} (high)") for name in map(table.name, choice.censored)}
+            source.names = names + tuple(high for _, high in source.censored.values())
         if store.on_disk:
             unless_kept.pop_all()
         return source

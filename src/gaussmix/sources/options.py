@@ -3,12 +3,14 @@
 from typing import Any
 
 from gaussmix.sources.base import Field
+from gaussmix.sources.intervals import Intervals
 from gaussmix.sources.labels import Labels
 from gaussmix.sources.measured import MeasurementErrors
 
 _KINDS: dict[str, Any] = {
     "labels": Labels,
     "error_cov": MeasurementErrors,
+    "intervals": Intervals,
 }
 
 

@@ -22,7 +22,8 @@ class RowBlock:
             end to end, or −1 for a gap. With these, d may be 0.
         labels: (n,) int32. The component that a row is known to belong to, or −1.
         errors: Contiguous float64. Each row's measurement error: (n, d) variances or (n, d, d).
-        bounds: Contiguous float64. The limits of cells that are known only to lie between two.
+        bounds: (n, c, 3) contiguous float64, for cells that are known only to lie in intervals: a column, its low and
+            its high, or −1 for the column. ``values`` has a stand-in there, which no pass reads.
     """
 
     values: Any

@@ -41,6 +41,10 @@ class Frame(ABC):
     def replaced(self, columns: Mapping[int, Rows | Cells], *, keep_others: bool) -> Any:
         """Return a copy of what the user gave, with new values in these columns."""
 
+    @abstractmethod
+    def assigned(self, columns: Mapping[str, Rows]) -> Any:
+        """Return a copy of the table with these columns of numbers, which need not be in it yet."""
+
     def label(self, position: int) -> str:
         return f"column {self.labels[position] or position!r}"
 
@@ -130,6 +134,9 @@ class _Pandas(Frame):
             return frame.iloc[:, 0].rename(self.data.name)
         return frame if keep_others else frame.take(sorted(columns), axis=1)
 
+    def assigned(self, columns: Mapping[str, Rows]) -> Any:
+        return self.frame.assign(**columns)
+
 
 def _pandas_cells(cells: Cells, dtype: Any) -> Any:
     """The cells in their column's type, if it can hold them."""
@@ -195,6 +202,12 @@ class _Narwhals(Frame):
         result = (frame.get_column(self.frame.columns[0]) if self.is_series else frame).to_native()
         return with_float_metadata(result) if is_instance(result, "pyarrow", "Table") else result
 
+    def assigned(self, columns: Mapping[str, Rows]) -> Any:
+        import narwhals as nw
+
+        new = (nw.new_series(*pair, backend=self.frame.implementation) for pair in columns.items())
+        return self.frame.with_columns(*new).to_native()
+
 
 class _Columns(Frame):
     """A dict of columns, or of single values for one row."""
@@ -226,6 +239,9 @@ class _Columns(Frame):
             for p, values in enumerate(self.values)
             if keep_others or p in columns
         }
+
+    def assigned(self, columns: Mapping[str, Rows]) -> Any:
+        return dict(zip(self.labels, self.values, strict=True)) | dict(columns)
 
 
 class _Records(_Columns):

@@ -104,6 +104,7 @@ def _transforms(values: tuple[str, ...], names: list[str], fitted: list[str]) ->
     "--labels", metavar="A", help="The column of known classes, empty where unknown. Each gets a component."
 )
 @options.errors_option
+@options.censored_option
 @click.option("--max-iter", type=click.IntRange(0), metavar="N", help="The most EM steps. [default: 1000]")
 @click.option(
     "--tol",
@@ -198,6 +199,7 @@ def _open(
     transform: tuple[str, ...],
     labels: str | None,
     error_cov: tuple[str, ...],
+    censored: tuple[str, ...],
     **dialect: Any,
 ) -> tuple[Source, Any]:
     """The rows, and the options that name columns, as the library takes them."""
@@ -232,6 +234,7 @@ def _open(
             options.listed_columns(exclude, names),
             options.listed_columns([weight_column], names)[0] if weight_column else None,
             categories,
+            named(*censored),
         )
         # What cannot be fitted is refused before a long file is read.
         d = max(sum(not choice.is_categorical(j) for j in choice.columns()), 1)

@@ -21,13 +21,14 @@ from gaussmix.cli.console import say_notes
     help="Fill with random draws instead: each row M times, numbered in the column 'draw'.",
 )
 @options.seed_option(None)
+@options.censored_option
 @options.matching_option
 @options.row_output_options
 def impute(sd: bool, draws: int | None, seed: int | None, **shared: Any) -> None:
     """Copy the rows of FILE, filling each gap with its expected value given the rest of its row.
 
     A categorical column gets its likeliest level. Only the model's columns are filled. Every other
-    cell stays as it was.
+    cell stays as it was. With --censored, a cell such as <85 is filled too, with a value below 85.
 
     \b
     Examples:
@@ -51,10 +52,10 @@ def impute(sd: bool, draws: int | None, seed: int | None, **shared: Any) -> None
             # One draw for each of M copies of a row is one call, however few the rows.
             again = np.arange(n).repeat(draws)
             rows = given.rows.take(again) if isinstance(given.rows, pa.Table) else given.rows[again]
-            drawn = model.impute(rows, draws=1, seed=rng)[0]
+            drawn = model.impute(rows, draws=1, seed=rng, **given.options)[0]
             return Results([("draw", np.tile(np.arange(1, draws + 1), n))], unpacked(drawn))
         if not sd:
-            return Results([], unpacked(model.impute(given.rows)))
+            return Results([], unpacked(model.impute(given.rows, **given.options)))
         numeric = [
             j
             for j, column in enumerate(copy.columns)
@@ -63,7 +64,7 @@ def impute(sd: bool, draws: int | None, seed: int | None, **shared: Any) -> None
         if is_learned(model):
             filled, spreads = model.impute(given.rows), {j: _spread(model, given, j) for j in numeric}
         else:
-            filled, spread = model.impute(given.rows, return_std=True)
+            filled, spread = model.impute(given.rows, return_std=True, **given.options)
             spreads = dict(enumerate(unpacked(spread)))
         return Results(
             [(f"{copy.table.name(positions[j])}_sd", spreads[j]) for j in numeric], unpacked(filled)

@@ -14,6 +14,7 @@ from gaussmix.cli import options
 @click.option("--explain", is_flag=True, help="Add each row's oddest cell. A learned model always does.")
 @options.errors_option
 @click.option("--denoise", is_flag=True, help="With --errors, add each error-free value and its deviation.")
+@options.censored_option
 @options.matching_option
 @options.row_output_options
 def predict(
@@ -40,11 +41,11 @@ def predict(
 
     if denoise and not error_cov:
         raise click.UsageError("--denoise needs the columns of standard deviations. Name them with --errors.")
-    if explain and error_cov:
-        raise click.UsageError("--explain takes each value as exact. Give one of --explain and --errors.")
+    if sum(map(bool, (explain, error_cov, shared["censored"]))) > 1:
+        raise click.UsageError("Give only one of --explain, --errors and --censored.")
 
-    def clusters(rows: Any, errors: Any = None) -> list[tuple[str, Any]]:
-        scores = model._scores(rows, errors, labels=True, posterior=probabilities, fill=denoise)
+    def clusters(rows: Any, errors: Any = None, **known: Any) -> list[tuple[str, Any]]:
+        scores = model._scores(rows, errors, labels=True, posterior=probabilities, fill=denoise, **known)
         added = [
             ("cluster", scores.labels),
             ("probability", scores.certainty),
@@ -64,7 +65,11 @@ def predict(
             logs = model.logpdf(given.rows)
             added = [("log_density", logs), ("outlier_score", typical.surprise(logs, given.gaps))]
         else:
-            added = clusters(*parted(given, copy.columns, named)) if named else clusters(given.rows)
+            added = (
+                clusters(*parted(given, copy.columns, named))
+                if named
+                else clusters(given.rows, **given.options)
+            )
         if learned or explain:
             added += _oddest(model.explain(given.rows), [column.name for column in copy.columns])
         return Results(added)

@@ -1,13 +1,16 @@
 """Random rows, whole or in the gaps of given ones."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Names, Rows
+from gaussmix.distributions.algebra.confined import draw_intervals
 from gaussmix.distributions.covariances import Covariances
 from gaussmix.distributions.scoring import score
-from gaussmix.stats import Components
+from gaussmix.stats import Components, log_weights
+from gaussmix.tables import RowBlock
 
 _BLOCK_CELLS = 2**20
 
@@ -43,16 +46,24 @@ def draw_rows(
 
 
 def draw_gaps(
-    rows: Rows, components: Components, covariances: Covariances, names: Names, rng: "np.random.Generator"
+    rows: Rows,
+    components: Components,
+    covariances: Covariances,
+    names: Names,
+    rng: "np.random.Generator",
+    bounds: Floats | None = None,
 ) -> Floats:
-    """Return the rows with each gap drawn given the rest of its row."""
+    """Return the rows with each gap drawn given the rest of its row, and within any ``RowBlock.bounds``."""
     completed = np.array(rows, np.float64, order="C")
     step = max(1, _BLOCK_CELLS // max(components.means.shape[1:]))
     for start in range(0, len(rows), step):
-        block = completed[start : start + step]
-        posterior = score(block, components, names, start, posterior=True).posterior
+        given = RowBlock(completed, bounds=bounds)[start : start + step]
+        block, posterior = given.values, score(given, components, names, start, posterior=True).posterior
         gappy = np.flatnonzero(np.isnan(block).any(axis=1))
         labels = choose_components(posterior[gappy], rng.random(len(gappy)))
+        for c, own in members(labels, block.shape[1]) if bounds is not None else ():
+            alone = replace(components, log_weights=log_weights(np.eye(1, len(posterior.T), c)))
+            block[gappy[own]] = draw_intervals(given[gappy[own]], alone, rng)
         block[gappy] = draw_within(block[gappy], labels, components.means[0], covariances, rng)
     return completed
 

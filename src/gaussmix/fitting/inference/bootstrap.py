@@ -26,6 +26,7 @@ from gaussmix.sources.memory import ArraySource
 from gaussmix.sources.options import row_fields
 from gaussmix.sources.transformed import TransformedSource
 from gaussmix.tables import Levels
+from gaussmix.tables.intervals import with_intervals
 from gaussmix.tables.levels import numeric_positions
 from gaussmix.tables.reader import Places
 
@@ -83,12 +84,14 @@ def completed_tables(fit: Fit, data: Any, draws: int, seed: Seed, sample_weight:
     draws, rng = checks.count(draws, "draws", 1), checks.generator(seed)
     if "error_cov" in dict(fit._fields):
         raise ValueError("draws does not go with a fit that had error_cov. Use fit.model.denoise.")
-    fit.model._rows(data)  # What is not a table in memory is refused before any refit.
+    # What is not a table in memory is refused before any refit.
+    fit.model._rows(with_intervals(data, fit.model.names, fit.model._d, fit._intervals.get("intervals"))[0])
     require_memory(
         8.0 * draws * fit.n_rows * fit.model._d, f"{draws:,} completed tables", "Ask for fewer draws."
     )
     return [
-        model.impute(data, draws=1, seed=rng)[0] for model in _refits(fit, data, draws, rng, sample_weight)
+        model.impute(data, draws=1, seed=rng, **fit._intervals)[0]
+        for model in _refits(fit, data, draws, rng, sample_weight)
     ]
 
 

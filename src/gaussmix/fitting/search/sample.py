@@ -128,7 +128,13 @@ class Sample:
 
     @cached_property
     def scales(self) -> Scales:
-        return Scales(self.rows, self.weights, self.whole.survey)
+        rows, bounds = self.rows, self.source.rows.bounds
+        if bounds is not None:
+            # The cells beyond a limit share a stand-in, which is no spike.
+            members, slots = np.nonzero((bounds[..., 0] >= 0) & np.isinf(bounds).any(axis=2))
+            rows = rows.copy()
+            rows[members, bounds[members, slots, 0].astype(np.intp)] = np.nan
+        return Scales(rows, self.weights, self.whole.survey)
 
     @property
     def floor(self) -> Floats:

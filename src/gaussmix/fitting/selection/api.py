@@ -110,6 +110,7 @@ def select(
     noise: bool | float | None = None,
     error_cov: Any = None,
     rank: int | Iterable[int | None] | None = None,
+    intervals: Mapping[Any, tuple[Column, Column]] | None = None,
 ) -> Selection:
     """Fit every pair of k and covariance family, and choose the best that has no collapsed component.
 
@@ -156,7 +157,7 @@ def select(
         categorical=categorical,
         device=device,
         threads=threads,
-        fields=row_fields(labels=labels, error_cov=error_cov),
+        fields=row_fields(labels=labels, error_cov=error_cov, intervals=intervals),
     )
     with reporting(progress) as report, opened as source:
         sizes = sizes_for_labels(source, sizes, implied=k is _USUAL_SIZES)
