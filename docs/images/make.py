@@ -34,6 +34,25 @@ def forked(n=900):
     return {"x": x, "y": np.sin(x / 1.2) + branch + rng.normal(0, 0.25 + 0.025 * x)}
 
 
+def deconvolution(n=5000):
+    """A thin ring, under errors up to four times its width."""
+    rng = np.random.default_rng(0)
+    angle, sds = rng.uniform(0, 2 * np.pi, n), rng.uniform(0.1, 0.4, (n, 2))
+    exact = np.column_stack([np.cos(angle), np.sin(angle)]) + 0.1 * rng.normal(size=(n, 2))
+    rows = pd.DataFrame(exact + sds * rng.normal(size=(n, 2)), columns=["x", "y"])
+    model = gx.fit(rows, 10, covariance="EEV", error_cov=sds**2).model
+    figure = canvas(10.5, 3.7)
+    axes = figure.subplots(1, 3, sharex=True, sharey=True)
+    gx.plot.contours(gx.fit(rows, 10, covariance="EEV"), rows, probability=[0.5, 0.9], ax=axes[0])
+    gx.plot.contours(model, pd.DataFrame(exact, columns=["x", "y"]), probability=[0.5, 0.9], ax=axes[1])
+    gx.plot.contours(model, model.denoise(rows, sds**2)[0], probability=[0.5, 0.9], ax=axes[2])
+    titles = "Plain fit, over the measurements", "Deconvolved, over the unseen truth", "Denoised rows"
+    for ax, title in zip(axes, titles, strict=True):
+        ax.set(aspect="equal", xlim=(-2.1, 2.1), ylim=(-2.1, 2.1))
+        ax.set_title(title, size="medium")
+    save(figure, "deconvolution")
+
+
 def main():
     penguins = pd.read_csv(HERE.parents[1] / "examples" / "penguins.csv")[MEASURES]
     fit, rows = gx.fit(penguins, 3), forked()
@@ -65,6 +84,8 @@ def main():
     gx.plot.convergence(gx.fit(penguins, init=np.arange(len(penguins)) % 3), ax=panels[0])
     gx.plot.selection(gx.select(penguins, k=range(1, 7)), ax=panels[1])
     save(figure, "fits")
+
+    deconvolution()
 
 
 if __name__ == "__main__":

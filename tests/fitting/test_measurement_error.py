@@ -77,11 +77,14 @@ def test_the_kernel_agrees_with_the_reference(d, form, matrices):
 
 @pytest.mark.parametrize("covariance", ["full", "tied", "diag", "VEV"])
 def test_zero_error_gives_the_plain_fit(covariance):
-    rows = TRUTH.sample(200, seed=0) * [1e-6, 1e6] + [0, 1e9]
+    rows = TRUTH.sample(200, seed=0) * [1e-3, 1e3] + [0, 1e6]
     rows[::9, 0] = np.nan
     plain, fit = (gx.fit(rows, 2, covariance=covariance, error_cov=e) for e in (None, np.zeros((200, 2))))
     assert_allclose(fit.loglik, plain.loglik, rtol=1e-9)
-    assert_allclose(fit.model.covs, plain.model.covs, rtol=1e-4)
+    options = {"covariance": covariance, "init": np.arange(200) % 2, "max_iter": 5, "accelerate": False}
+    with pytest.warns(gx.ConvergenceWarning):
+        plain, fit = (gx.fit(rows, error_cov=e, **options) for e in (None, np.zeros((200, 2, 2))))
+    assert_allclose(fit.model.covs, plain.model.covs, rtol=1e-8)
 
 
 @pytest.mark.parametrize("choose", ["steady", "likelihood"])
@@ -93,6 +96,23 @@ def test_the_truth_is_recovered_where_the_naive_fit_is_biased(choose):
     assert (gx.fit(data[["x", "y"]], 2, effort=0).model.covs - TRUTH.covs)[:, [0, 1], [0, 1]].min() > 0.6
     mean, std = model.denoise(data, VARIANCES)
     assert_allclose(((mean - exact) / std).std(), 1, atol=0.03)
+
+
+def test_a_few_huge_errors_mislead_neither_the_start_nor_the_prior():
+    rng = np.random.default_rng(0)
+    sds = np.where(rng.random((600, 2)) < 0.05, 1000, 0.3)
+    rows = TRUTH.sample(600, seed=0) + sds * rng.normal(size=sds.shape)
+    fit = gx.fit(rows, 2, error_cov=sds**2, effort=0, prior=True)
+    assert_allclose(fit.model.covs, TRUTH.covs, atol=0.3)
+    assert not fit.notes
+
+
+def test_no_spread_beyond_the_errors_is_the_weighted_mean_and_is_noted():
+    values, variances = np.array([0.1, -0.2, 0.3, 0.0, 0.2]), np.array([1, 0.5, 2, 0.3, 1])
+    fit = gx.fit(values, error_cov=variances)
+    assert_allclose(fit.model.mean, np.average(values, weights=1 / variances), atol=1e-3)
+    assert fit.model.cov < 1e-6
+    assert [note.code for note in fit.notes] == ["unresolved"]
 
 
 def test_select_sees_through_unequal_errors():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from gaussmix.fitting.combinations import REFUSED
 from gaussmix.fitting.em.loop import State, expect
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.rules.loadings import by_column
+from gaussmix.fitting.search.soundness import thinnest
 from gaussmix.sources.labels import classes_of
-from gaussmix.stats import TAILS
+from gaussmix.stats import ERRORS, TAILS
+from gaussmix.tables.columns import listing
 from gaussmix.tails import MOST_DOF
 
 # A row distorts a component if it alone gives this share of the variance in some direction, and Gaussian
@@ -28,6 +31,8 @@ _MOST_NAMED, _MOST_SUSPECTS = 5, 100
 _FAR_RANGES, _NEGATIVE_CODE = 2.0, -9.0
 # A component should have seen a column, if its share of the sample's values there is this many.
 _EXPECTED_CELLS = 5.0
+# A variance below this share of its standard error is lost in the measurement errors.
+_RESOLVED = 0.25
 # Weights that add up to less than this are shares, not frequencies.
 _SHARES = 2.0
 # With fewer rows than this, and two for each column, any criterion often takes noise for clusters.
@@ -50,6 +55,8 @@ def data_notes(problem: Problem, state: State, order: Ints, pull: float) -> Iter
             "the tails there are no heavier than a Gaussian's.",
             code="dof_cap",
         )
+    if ERRORS in problem.source.fields:
+        yield from _unresolved(problem, state, order)
     if survey.n_missing and len(order) > 1:
         yield from _unseen_columns(problem, state, numbers)
     if survey.total < _SHARES < survey.n_rows:
@@ -96,6 +103,28 @@ def _codes(problem: Problem) -> Iterator[Note]:
         )
 
 
+def _unresolved(problem: Problem, state: State, order: Ints) -> Iterator[Note]:
+    """n rows with errors of variance e tell a variance near 0 to within √(2 / Σ e⁻²)."""
+    sample, estimate, form = problem.sample, state.estimate, state.estimate.form
+    rows = sample.source.rows
+    errors = rows.errors if rows.errors.ndim == 2 else rows.errors.diagonal(axis1=1, axis2=2)
+    spread, shares = sample.scales.spread, sample.evaluate(estimate.components, posterior=True).posterior
+    sharpness = np.where(np.isnan(rows.values), 0, np.square(spread / (errors + sample.floor)))
+    weights = rows.frequencies * problem.survey.total / sample.source.survey.total
+    doubt = spread * np.sqrt(2 / ((shares.T * weights) @ sharpness + 1e-12))
+    doubt = doubt.min(axis=0, keepdims=True) if form is Form.TIED else doubt
+    reference = doubt if form is Form.DIAGONAL else doubt[:, None] * np.eye(problem.d)
+    hidden = thinnest(estimate.factors, reference[None], form, _RESOLVED)[0] < _RESOLVED
+    if len(which := np.flatnonzero(np.broadcast_to(hidden, order.shape)[order] & (errors.max() > 0))):
+        yield Note(
+            f"In some direction, the errors explain all the spread of component {listing(which.tolist())}. Its own "
+            "variance there cannot be told from 0, and EM nears 0 slowly.",
+            "A simpler {covariance} or {prior} may settle it.",
+            code="unresolved",
+            prior=True,
+        )
+
+
 def _unseen_columns(problem: Problem, state: State, numbers: Ints) -> Iterator[Note]:
     sample, estimate = problem.sample, state.estimate
     seen = ~np.isnan(sample.rows)
@@ -127,6 +156,12 @@ def _wild_rows(problem: Problem, state: State, numbers: Ints, pull: float) -> It
         strays = problem.source.least_likely(bulk.components, limit, _MOST_SUSPECTS)
         block, positions = strays.rows, strays.positions
     scores = sample.evaluate(estimate.components, block, labels=True, fill=True)
+    values = scores.filled
+    if block.errors is not None:
+        # A row denoised by all components may lie far from each, and the caller knows it as it was measured.
+        own_only = replace(block, labels=scores.labels.astype(np.int32))
+        scores = sample.evaluate(estimate.components, own_only, labels=True, fill=True)
+        values = np.where(np.isnan(block.values), values, block.values)
     behind = np.broadcast_to(estimate.form.rows_behind(counts + pull / survey.row_weight), counts.shape)[0]
     wild = lone[scores.labels]
     factors = by_column(estimate, given_others=False).factors
@@ -140,7 +175,7 @@ def _wild_rows(problem: Problem, state: State, numbers: Ints, pull: float) -> It
     named = odd.max(axis=1).argsort()[::-1][:_MOST_NAMED]
     cases = []
     for row, column in zip(np.flatnonzero(wild)[named], odd[named].argmax(axis=1).tolist(), strict=True):
-        component, value = scores.labels[row], problem.in_own_units(scores.filled[row, column], column)
+        component, value = scores.labels[row], problem.in_own_units(values[row, column], column)
         effect = f"{'makes' if lone[component] else 'distorts'} component {numbers[component]}"
         cases.append(f"row {positions[row]} {effect} ({problem.label(column)} is {value:g})")
     more = f"; and {len(odd) - len(named)} more" if len(odd) > len(named) else ""

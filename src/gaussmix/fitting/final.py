@@ -17,6 +17,7 @@ from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.finalists import Start
 from gaussmix.fitting.settings import Settings
+from gaussmix.stats import ERRORS
 
 # Told of each step, from step 0.
 Watch = Callable[[int, State, Start], None]
@@ -73,6 +74,8 @@ class FinalRuns(NamedTuple):
         rule, tol = problem.rule(family, start.least_weight, start.steadying), settings.tol
         if tol is None:
             work = rule.pass_work(survey.n_rows, problem.d, k)
+            # With errors the last digits take thousands of steps, however cheap each may be.
+            work = np.inf if ERRORS in problem.source.fields else work
             tol = default_tolerance(survey.n_rows, work, rule.n_parameters(k, problem.d), k)
         remaining = RemainingGain(tol * survey.total, settings.accelerate, wary=settings.tol is not None)
         state, history = expect(problem.source, rule.adopt(start.estimate)), []

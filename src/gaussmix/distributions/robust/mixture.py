@@ -189,9 +189,9 @@ class RobustMixture(WeightedSum["RobustMixture"]):
         return self._score(self._rows(X), 0, **wanted)
 
     @row_wise
-    def logpdf(self, X: Any) -> Any:
+    def logpdf(self, X: Any, *, error_cov: Any = None) -> Any:
         """The log density of each row: (n, d) to (n,). A row's gaps are marginalised out."""
-        return self._evaluate(X).logpdf
+        return self._scores(X, error_cov).logpdf
 
     def sample(self, n: int, seed: Seed = None, return_labels: bool = False) -> Any:
         """Draw n rows in random order, (n, d), and on request the component of each, (n,)."""

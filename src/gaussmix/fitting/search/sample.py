@@ -82,10 +82,16 @@ class Sample:
 
     @cached_property
     def numbers(self) -> ArraySource:
-        """The sample's numeric columns alone."""
+        """The sample's numeric columns alone, with their errors."""
         if not self.whole.levels and not self.whole.fields:
             return self.source
-        return ArraySource(RowBlock(self.rows, self.weights), None, self.source.backend)
+        return ArraySource(
+            RowBlock(self.rows, self.weights, errors=self.source.rows.errors), None, self.source.backend
+        )
+
+    @cached_property
+    def _is_incomplete(self) -> bool:
+        return bool(self.numbers.survey.n_missing) or self.source.rows.errors is not None
 
     @cached_property
     def indicators(self) -> Indicators | None:
@@ -117,9 +123,9 @@ class Sample:
 
     @cached_property
     def filled(self) -> Floats:
-        """The rows about their middle, with each gap at its expected value, for the starts."""
+        """The rows about their middle, with each gap or noisy cell at its expected value, for the starts."""
         rows = self.rows
-        if rows.size and self.numbers.survey.n_missing:
+        if rows.size and self._is_incomplete:
             simple = rows.shape[1] > tuning.MOST_WHITENED or self.is_scarce(Form.FULL)
             rows = self.evaluate(
                 self.overall(Form.DIAGONAL if simple else Form.FULL).components, self.numbers.rows, fill=True
@@ -178,7 +184,7 @@ class Sample:
             family = Family("V", "V", "I" if diagonal else "V")
             rule = MaximumLikelihood(family, Regulariser(0.0, self.floor, self.backend))
             estimate = from_partition(self.numbers, rule, np.zeros((1, len(self.rows)), np.int32), 1)
-            if self.numbers.survey.n_missing and not self.is_scarce(form):
+            if self._is_incomplete and not self.is_scarce(form):
                 stop = RemainingGain(tuning.OVERALL.tol * self.numbers.survey.total, accelerated=True)
                 start = expect(self.numbers, estimate)
                 estimate = run(
