@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from contextlib import redirect_stdout
 
 import numpy as np
 from common import Shape, clusters, keep_freed_memory, machine, seconds_per_step
@@ -30,7 +31,8 @@ def theirs(rows, k):
             rows
         )
 
-    return seconds_per_step(run, 2, 10)
+    with redirect_stdout(None):  # it says each time that it has not converged
+        return seconds_per_step(run, 2, 10)
 
 
 if __name__ == "__main__":

@@ -202,20 +202,31 @@ INLINE void exp_in_place(Vec<T> (&x)[N], T cutoff) {
 }
 
 // The log of positive normal numbers: x = 2^e m with m near 1, and log m = 2 atanh((m − 1) / (m + 1)).
-template <class T>
-INLINE Vec<T> log_of(Vec<T> x) {
-  constexpr int mantissa = Traits<T>::mantissa;
+// As for exp, the N vectors advance together.
+template <class T, size_t N>
+INLINE void log_in_place(Vec<T> (&x)[N]) {
+  constexpr int mantissa = Traits<T>::mantissa, last = Traits<T>::log_terms - 1;
   constexpr T unit = T(uint64_t(1) << mantissa);
   const Bits<T> one = (Bits<T>)splat<T>(1);
-  const Bits<T> biased = ((Bits<T>)x + (one - (Bits<T>)splat<T>(0.70710678118654752))) >> mantissa;
-  const Vec<T> exponent = (Vec<T>)(biased | (Bits<T>)splat(unit)) - (unit + Traits<T>::bias);
-  const Vec<T> near_one = (Vec<T>)((Bits<T>)x - (biased << mantissa) + one);
-  const Vec<T> s = (near_one - 1) / (near_one + 1), square = s * s;
-  Vec<T> series{};
-  UNROLLED for (int term = Traits<T>::log_terms - 1; term >= 0; --term) {
-    series = series * square + T(2.0 / (2 * term + 1));
+  Vec<T> s[N], square[N], series[N];
+  UNROLLED for (size_t i = 0; i < N; ++i) {
+    const Bits<T> biased = ((Bits<T>)x[i] + (one - (Bits<T>)splat<T>(0.70710678118654752))) >> mantissa;
+    const Vec<T> near_one = (Vec<T>)((Bits<T>)x[i] - (biased << mantissa) + one);
+    x[i] = (Vec<T>)(biased | (Bits<T>)splat(unit)) - (unit + Traits<T>::bias);
+    s[i] = (near_one - 1) / (near_one + 1), square[i] = s[i] * s[i];
+    series[i] = splat(T(2.0 / (2 * last + 1)));
   }
-  return exponent * T(0.69314718055994530942) + s * series;
+  UNROLLED for (int term = last - 1; term >= 0; --term) {
+    UNROLLED for (size_t i = 0; i < N; ++i) series[i] = series[i] * square[i] + T(2.0 / (2 * term + 1));
+  }
+  UNROLLED for (size_t i = 0; i < N; ++i) x[i] = x[i] * T(0.69314718055994530942) + s[i] * series[i];
+}
+
+template <class T>
+INLINE Vec<T> log_of(Vec<T> x) {
+  Vec<T> one[] = {x};
+  log_in_place<T>(one);
+  return one[0];
 }
 
 template <size_t N>

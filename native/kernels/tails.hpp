@@ -85,14 +85,21 @@ class Tails {
     const Curve* ratio = t.ratios + c * t.counts;
     const double dof = t.dofs[c], scale = 2 / dof, peak = offset + ratio->value;
     Column<double>* __restrict pull = pulls + c, * __restrict log = logs + c;
+    // Three short loops keep more rows in flight than one long one.
     for (size_t v = 0; v < vectors; ++v) {
-      const Doubles x = (offset - score->v[v]) * scale, held = x < 1e307 ? x : splat(1e307);
-      const Doubles y = 1 + held, w = 1 / y;
-      // The second term gives back what rounding took from a small x.
-      const Doubles stretch = log_of<double>(y) + (held - (y - 1)) * w;
-      pull->v[v] = w, log->v[v] = stretch;
-      score->v[v] = x < 1e307 ? peak - (0.5 * seen->v[v] + 0.5 * dof) * stretch : splat(-kInfinity);
+      const Doubles x = lesser((offset - score->v[v]) * scale, splat(kFarthest)), y = 1 + x, w = 1 / y;
+      // What rounding took from a small x, to be given back to the log.
+      const Doubles lost = (x - (y - 1)) * w;
+      pull->v[v] = w, log->v[v] = y, score->v[v] = x < kFarthest ? lost : splat(kInfinity);
     }
+    for (size_t v = 0; v < vectors; v += kGroup) {
+      Doubles group[kGroup];
+      UNROLLED for (size_t g = 0; g < kGroup; ++g) group[g] = log->v[v + g];
+      log_in_place<double>(group);
+      UNROLLED for (size_t g = 0; g < kGroup; ++g) log->v[v + g] = group[g];
+    }
+    for (size_t v = 0; v < vectors; ++v)
+      score->v[v] = peak - (0.5 * seen->v[v] + 0.5 * dof) * (log->v[v] + score->v[v]);
     gaps.each_listed(
         [&](size_t row, const uint32_t*, size_t m) { score->at[row] += ratio[m].value - ratio->value; });
   }
@@ -123,6 +130,8 @@ class Tails {
   }
 
  private:
+  static constexpr double kFarthest = 1e307;  // a distance that has overflowed
+
   const TailTables& t;
   Column<double>*seen, *pulls, *logs;
 };
