@@ -105,9 +105,9 @@ def test_weights_units_and_sources_do_not_matter(options, tmp_path):
 
 def test_select_compares_tails():
     result = gx.select(ROWS, [1, 2], covariance="full", tails=[None, "t", 4])
-    assert [(row["k"], row["tails"]) for row in result.table[:3]] == [(2, 4), (2, "t"), (2, None)]
-    assert_allclose(result.table[1]["bic"], gx.fit(ROWS, 2, tails="t").bic, atol=1e-3)
-    assert result.best.model.dof.tolist() == [4, 4]
+    assert [(row["k"], row["tails"]) for row in result.table[:3]] == [(2, "t"), (2, 4), (2, None)]
+    assert_allclose(result.table[1]["bic"], gx.fit(ROWS, 2, tails=4).bic, atol=1e-3)
+    assert result.best.n_parameters == result.table[1]["n_parameters"] + 2
     assert gx.select(ROWS, [1, 2], covariance="diag", noise=True, criterion="cv").best.model.noise_weight > 0
 
 
@@ -134,7 +134,7 @@ def test_the_note_on_wild_rows_names_both():
     [
         *(({"tails": value}, "tails must be") for value in (True, 0, np.inf, "heavy", [3, 4])),
         *(({"noise": value}, "noise must be") for value in (-1, np.nan, "yes")),
-        ({"noise": 1e40}, "takes every row"),
+        ({"noise": 1e40}, "density, not a share"),
         ({"tails": 4, "prior": True}, "tails does not go with prior"),
         ({"noise": True, "transform": "yeo-johnson"}, "noise does not go with transform"),
         ({"init": TRUTH, "fixed": "means"}, "tails does not go with fixed"),

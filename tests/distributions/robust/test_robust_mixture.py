@@ -101,7 +101,7 @@ def test_one_t_far_into_its_tails(dof):
     levels, x = np.array([0, 1e-12, 0.3, 0.5, 1 - 1e-9, 1]), np.array([-999, 3.5, 50])
     assert_allclose(model.quantile(levels), truth.ppf(levels), rtol=1e-9)
     assert_allclose(model.cdf(np.inf, lower=x), truth.sf(x), rtol=1e-12)
-    assert_allclose(model.explain(x)[:, 0], 2 * truth.sf(3 + abs(x - 3)), rtol=1e-12)
+    assert_allclose(model.explain(x), 2 * truth.sf(3 + abs(x - 3)), rtol=1e-12)
     assert_allclose(model.impute([np.nan], return_std=True)[1].item(), truth.std() if dof > 2 else np.inf)
 
 
