@@ -1,4 +1,4 @@
-"""An iteration with t components or noise, against a Gaussian one and studenttmixture's: python bench/tails.py [rows]"""
+"""A t or noise iteration, against a Gaussian one and studenttmixture's: python bench/tails.py [rows]"""
 
 import sys
 import warnings

@@ -12,12 +12,12 @@ from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import Form
 from gaussmix.errors import Note
 from gaussmix.fitting.combinations import REFUSED
-from gaussmix.fitting.em.loop import State, expect
+from gaussmix.fitting.em.loop import NOISE_REMEDY, State, expect
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.rules.loadings import by_column
 from gaussmix.fitting.search.soundness import thinnest
 from gaussmix.sources.labels import classes_of
-from gaussmix.stats import ERRORS, TAILS
+from gaussmix.stats import ERRORS, NOISE, TAILS
 from gaussmix.tables.columns import listing
 from gaussmix.tails import MOST_DOF
 
@@ -57,6 +57,8 @@ def data_notes(problem: Problem, state: State, order: Ints, pull: float) -> Iter
         )
     if ERRORS in problem.source.fields:
         yield from _unresolved(problem, state, order)
+    if problem.settings.noise and state.estimate.extras[NOISE][0, 0, 0] > 0:
+        yield Note("The noise takes more than half of the rows.", NOISE_REMEDY, code="mostly_noise")
     if survey.n_missing and len(order) > 1:
         yield from _unseen_columns(problem, state, numbers)
     if survey.total < _SHARES < survey.n_rows:

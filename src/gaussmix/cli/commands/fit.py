@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gaussmix.sources.base import Source
 
 _MOST_SIZES = 1000
-_SETTINGS = ("seed", "max_iter", "tol", "reg", "prior", "effort", "threads", "choose")
+_SETTINGS = ("seed", "max_iter", "tol", "reg", "prior", "effort", "threads", "choose", "tails")
 
 
 def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) -> list[int] | None:
@@ -37,6 +37,18 @@ def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) 
             raise click.BadParameter(f"At most {_MOST_SIZES:,} values can be compared. List a few: 10,20,40.")
         sizes.update(range(low, high + 1))
     return sorted(sizes)
+
+
+def _tails(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    """One value, or a list to choose from."""
+    if text is None:
+        return None
+    try:
+        words = [word.strip().lower() for word in text.split(",")]
+        values = [None if word == "none" else word if word == "t" else float(word) for word in words]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not t, a number, or a list such as none,t,4.") from None
+    return values if len(values) > 1 else values[0]
 
 
 def _transform(text: str) -> Any:
@@ -105,6 +117,14 @@ def _transforms(values: tuple[str, ...], names: list[str], fitted: list[str]) ->
 )
 @options.errors_option
 @options.censored_option
+@click.option(
+    "--tails",
+    callback=_tails,
+    metavar="t|N",
+    help="Student's t components: t estimates the degrees of freedom, 4 fixes them, none,t,4 chooses.",
+)
+@click.option("--noise", is_flag=True, help="Add a uniform component for rows that fit no cluster.")
+@click.option("--noise-density", type=float, metavar="X", help="As --noise, with this density.")
 @click.option("--max-iter", type=click.IntRange(0), metavar="N", help="The most EM steps. [default: 1000]")
 @click.option(
     "--tol",
@@ -156,12 +176,15 @@ def fit(
 
     families = [name.strip() for name in (covariance or "full").split(",")]
     selects = k is None or len(k) > 1 or len(families) > 1 or families == ["all"]
+    selects |= isinstance(rest["tails"], list)
     if checkpoint and selects:
         raise click.UsageError("--checkpoint keeps one fit. Give one -k and one --covariance.")
     check_destination(output, files, overwrite)
     if checkpoint:
         check_destination(checkpoint, files, overwrite=False)
     settings = {name: value for name in _SETTINGS if (value := rest.pop(name)) is not None}
+    noise, density = rest.pop("noise"), rest.pop("noise_density")
+    settings["noise"] = noise if density is None else density
     settings["progress"] = sys.stderr.isatty()
     backend = backend_for(None, rest["categorical"], device, settings.get("threads"))
     source, of_columns = _open(files, backend, k[0] if k else 1, families, **rest)

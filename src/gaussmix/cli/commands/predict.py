@@ -22,7 +22,7 @@ def predict(
 ) -> None:
     """Copy the rows of FILE, adding each one's cluster, that cluster's probability and its log density.
 
-    Clusters count from 0. A low log density marks an unusual row. A row with gaps is judged by the
+    Clusters count from 0, and -1 is noise. A low log density marks an unusual row. A row with gaps is judged by the
     values that it has.
 
     A model from `gaussmix learn` has no clusters. It adds an outlier score, which is about 0 for a
@@ -52,7 +52,10 @@ def predict(
             ("log_density", scores.logpdf),
         ]
         if probabilities:
-            added += [(f"probability_{j}", column) for j, column in enumerate(scores.posterior.T)]
+            added += [
+                (f"probability_{j if j < len(model) else 'noise'}", column)
+                for j, column in enumerate(scores.posterior.T)
+            ]
         for j, name in enumerate(numeric_names(copy.columns) if denoise else ()):
             added += [
                 (f"{name}_denoised", scores.filled[:, j]),

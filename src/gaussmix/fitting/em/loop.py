@@ -8,11 +8,12 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import SINGULAR
 from gaussmix.covariance import Form
+from gaussmix.errors import InputError
 from gaussmix.fitting.em.acceleration import CYCLE, FIRST_REACH, leap, next_reach
 from gaussmix.fitting.em.batch import Estimate, join, overwrite, pick
 from gaussmix.fitting.em.rule import Rule
 from gaussmix.sources.base import Source
-from gaussmix.stats import LEVELS, LOADINGS, Components, Moments, Request, Stats
+from gaussmix.stats import LEVELS, LOADINGS, NOISE, Components, Moments, Request, Stats
 
 # Sums about a point lose digits as the square of its distance from the mean, in standard deviations.
 _FARTHEST_SQUARED = 64.0
@@ -20,6 +21,7 @@ _FARTHEST_SQUARED = 64.0
 _TRAIL = 6 * CYCLE + 1
 # A move of less than this, squared, in the model's standard deviations cancels nothing above the floor.
 _NEAR_SQUARED = 1e-6
+NOISE_REMEDY = "A number for the noise is a density, not a share: lower it, or use more components."
 # The first loadings take so many passes, beside noise with this share of each standard deviation.
 _POWER_STEPS, _FIRST_NOISE = 3, 0.5
 
@@ -122,6 +124,10 @@ def expect(source: Source, estimate: Estimate) -> State:
     """The E-step: one pass, and a second where a mean moved so far that the sums cancelled."""
     request = Request(estimate.components)
     stats = source.summarize(request)
+    if NOISE in stats.extras and (lost := stats.counts.sum(axis=1) < 1e-12 * stats.extras[NOISE][:, 0]).any():
+        if lost.all():
+            raise InputError("The noise takes every row.", NOISE_REMEDY)
+        stats.loglik[lost] = -np.inf
     objective = stats.loglik + estimate.penalty
     if estimate.status.max() == SINGULAR or not np.isfinite(objective + stats.scatter.sum()).all():
         sums = objective + stats.scatter.reshape(len(objective), -1).sum(axis=1)
