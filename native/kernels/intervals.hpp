@@ -9,7 +9,7 @@ namespace gaussmix {
 namespace {
 
 constexpr size_t kMostSweeps = 100;
-constexpr double kSettled = 1e-9;  // a sweep's largest move, in standard deviations
+constexpr double kSettled = 1e-10;  // a sweep's largest move, in standard deviations
 
 class Intervals {
  public:
@@ -198,7 +198,7 @@ class Intervals {
 
   // Leaves the cells' means in x and their covariance in cov, and returns the correction to the score.
   Doubles propagate(const Cell* cell, size_t m, bool exact, size_t band, Doubles* cov) {
-    Doubles log_det = condition(cell, m, band, cov);
+    Doubles log_det = condition(cell, m, band, cov), before{};
     for (size_t sweep = 0; sweep < (exact ? 1 : kMostSweeps); ++sweep) {
       Doubles moved{};
       for (size_t a = 0; a < m; ++a) {
@@ -221,7 +221,11 @@ class Intervals {
         for (size_t b = 0; b < m; ++b) cov[b * m + a] = cov[a * m + b] *= ratio;
         x[j] = mean, log_det += log_of<double>(ratio);
       }
-      if (!nonzero_lanes<double>(moved > kSettled * kSettled ? moved : Doubles{})) break;
+      // The moves shrink at a steady rate, which tells the size of the next.
+      if (!any_lane(moved * (sweep > 1 ? lesser(moved / before, splat(1.0)) : splat(1.0)) >
+                    kSettled * kSettled))
+        break;
+      before = moved;
     }
     Doubles correction = log_det / 2;
     for (size_t a = 0; a < m; ++a) {

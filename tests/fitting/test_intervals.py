@@ -62,7 +62,7 @@ def test_no_width_is_the_plain_fit_and_no_ends_is_a_gap(covariance):
 @pytest.mark.parametrize("choose", ["steady", "likelihood"])
 def test_the_truth_is_recovered_where_the_naive_fit_is_biased(choose):
     table = clipped(20_000)
-    fit = gx.fit(table, 2, intervals=B, choose=choose)
+    fit = gx.fit(table, 2, intervals=B, choose=choose, effort=0.1)
     assert_allclose(fit.model.means, TRUTH.means, atol=0.04)
     assert_allclose(fit.model.covs, TRUTH.covs, atol=0.08)
     assert not fit.notes
