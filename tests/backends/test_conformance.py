@@ -36,7 +36,8 @@ LEVELS = {3: "ab", 4: "xyz"}
 CODES = np.stack([RNG.integers(2, size=N), 2 + (LABELS + (RNG.random(N) < 0.3)) % 3], axis=1).astype(np.int32)
 CODES[RNG.random(CODES.shape) < 0.15] = CODES[0] = -1
 ROOTS = 0.3 * RNG.normal(size=(N, D, D))
-ROUGH = RNG.random((N, D)) < 0.08
+ROUGH = RNG.random((N, D)) < 0.03
+ROUGH[5] = True
 BOUNDS = np.dstack(
     [np.where(ROUGH, np.arange(D), -1), np.floor(PLAIN.values), np.where(GAPS, np.inf, np.ceil(PLAIN.values))]
 )

@@ -53,5 +53,11 @@ def test_other_spellings_and_formats(folder, lab):
 
 
 def test_refusals(cli, lab):
+    assert (
+        "Leave out --censored, or --transform"
+        in cli("fit lab.csv --censored level --transform age=log", status=1).err
+    )
+    with gx.open_files("lab.csv", censored="level") as source, pytest.raises(ValueError, match="no censored"):
+        gx.learn(source)
     assert "not among the numeric columns" in cli("fit lab.csv --censored level --columns age", status=1).err
     assert "does not read" in cli("predict model.json penguins.csv --censored year", status=1).err

@@ -26,6 +26,7 @@ def in_flags(message: str | BaseException) -> str:
 
 
 def _flag(name: str, value: Any) -> str | None:
+    name = "censored" if name == "intervals" else name
     for option in click.get_current_context().command.params:
         if option.name == name and isinstance(option, click.Option):
             if value is None or isinstance(value, bool):

@@ -29,10 +29,11 @@ class Intervals(Field):
         self._places = [numeric.index(name) for name in self.makes]
         among_numbers = [place - sum(j < place for j in raw.levels) for place in places]
         self._extent = extent = raw.reduce(partial(_Extent.of, among_numbers, self.makes))
-        if len(shared := np.flatnonzero(extent.rough & (extent.least > extent.most))):
+        if len(shared := np.flatnonzero(extent.rough & (extent.least >= extent.most))):
             j = shared[0]
+            value = extent.least[j] if np.isfinite(extent.least[j]) else extent.most[j]
             raise ValueError(
-                f"Every cell of {self.makes[j]!r} allows all values from {extent.most[j]:g} to {extent.least[j]:g}, so "
+                f"Every cell of {self.makes[j]!r} allows the value {value:g}, so "
                 "the data say nothing of its spread. Leave that column out."
             )
 

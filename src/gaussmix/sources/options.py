@@ -19,5 +19,5 @@ def row_fields(**options: Any) -> list[Field]:
     return [
         value if isinstance(value, Field) else _KINDS[option](value)
         for option, value in options.items()
-        if value is not None
+        if value is not None and not (option == "intervals" and isinstance(value, dict) and not value)
     ]

@@ -119,6 +119,8 @@ def _of_source(
         raise ValueError(
             "The data is already open, and cannot take weights or categories now. Pass its path."
         )
+    if source.censored:
+        raise ValueError("learn takes no censored cells. Open the file without censored, or use fit.")
     n = source.survey.length
     block = source.take(np.sort(rng.choice(n, min(n, most), replace=False)))
     table = dict(zip(source.names, block.values.T, strict=True)) if source.names else block.values
