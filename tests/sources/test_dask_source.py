@@ -71,8 +71,11 @@ def test_filtered_rows_with_filtered_weights(gappy, assert_same):
     kept = (np.arange(3000) > 1000) & (gappy[1] < 3)
     lazy = da.from_array(kept, 400)
     data = rows[lazy]
-    expected = gx.fit(gappy[0][kept], sample_weight=gappy[1][kept])
-    assert_same(gx.fit(data, sample_weight=weights[lazy]).model, expected.model)
+    # At the maximum, the last digit of a sum decides when a fit stops, so the steps are counted out.
+    expected = gx.fit(gappy[0][kept], sample_weight=gappy[1][kept], effort=0, accelerate=False, **STEPS)
+    assert_same(
+        gx.fit(data, sample_weight=weights[lazy], effort=0, accelerate=False, **STEPS).model, expected.model
+    )
     assert np.isnan(data.shape[0])
 
 

@@ -73,7 +73,7 @@ def solve_transformed(
     if search and raw.k > 1 and raw.settings.effort:
         # Clusters look like skew to one Gaussian, and skew like clusters to several, so both views are tried.
         rows = raw.source if raw.sample.is_all else raw.sample.source
-        starts = transforms, _as_one_gaussian(raw, TransformedSource(rows, transforms))
+        starts = transforms, _as_one_gaussian(raw, transforms)
         trials = [with_best_exponents(solve(TransformedSource(rows, start))) for start in starts]
         transforms = min(trials, key=lambda trial: trial.bic).problem.source.transforms
     last = with_best_exponents(solve(TransformedSource(raw.source, transforms)))
@@ -86,7 +86,8 @@ def _powers(transforms: Mapping[int, Transform]) -> dict[int, Power]:
     return {j: transform for j, transform in transforms.items() if isinstance(transform, Power)}
 
 
-def _as_one_gaussian(raw: Problem, source: Source) -> Mapping[int, Transform]:
+def _as_one_gaussian(raw: Problem, transforms: Mapping[int, Transform]) -> Mapping[int, Transform]:
+    source = TransformedSource(raw.sample.numbers, transforms)
     name = "diag" if raw.form is Form.DIAGONAL else "full"
     problem = Problem(source, Settings(threads=raw.settings.threads, choose="steady"), 1, raw.form, raw.rng)
     final, starts = FinalRuns(problem, Family.named(name, problem.d)), Starts(problem.sample, [1], raw.rng)
