@@ -52,6 +52,15 @@ def test_other_spellings_and_formats(folder, lab):
             assert gx.fit(source).loglik == pytest.approx(expected, rel=1e-12)
 
 
+def test_limits_beside_categories(cli, lab):
+    group = np.where(lab.age > 50, "old", "young")
+    pd.read_csv("lab.csv").assign(group=group)[["group", "level", "age"]].to_csv("lab.csv", index=False)
+    cli("fit lab.csv -k 2 --effort 0 --censored level --categorical auto -o lab.json")
+    cli("impute lab.json lab.csv --censored level --sd -o out.csv")
+    expected = gx.load("lab.json").impute(lab.assign(group=group), intervals=INTERVALS)
+    assert_allclose(pd.read_csv("out.csv").level, expected.level)
+
+
 def test_refusals(cli, lab):
     assert (
         "Leave out --censored, or --transform"

@@ -148,6 +148,18 @@ def test_a_model_of_low_rank_takes_intervals():
     assert_allclose(thin.impute(table, intervals=B), whole.impute(table, intervals=B))
 
 
+def test_categories_beside_intervals():
+    table = clipped(400)
+    table.insert(0, "g", np.where((table.a > 2) ^ (np.arange(400) % 5 == 0), "x", "y"))
+    fit = gx.fit(table, 2, intervals=B, categorical="g", effort=0)
+    model, own = fit.model, table.assign(g=None)
+    assert model.logpdf(table, intervals=B).sum() == pytest.approx(fit.loglik)
+    assert_allclose(model.gaussians.means, TRUTH.means, atol=0.3)
+    assert_allclose(model.impute(own, intervals=B).b, model.gaussians.impute(own, intervals=B).b)
+    drawn = fit.impute(table, 1, seed=0)[0]
+    assert drawn.b.between(table.low.fillna(-np.inf), table.high.fillna(np.inf)).all()
+
+
 def test_draws_follow_the_truncated_law():
     n = 2000
     table = {"a": np.full(n, 1.0), "low": np.full(n, 2.0), "high": np.full(n, np.inf)}

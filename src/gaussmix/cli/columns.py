@@ -156,6 +156,12 @@ class Given(NamedTuple):
     gaps: Mask
     options: Mapping[str, Any] = {}
 
+    def n_vacant(self) -> int:
+        """The rows that have no value, and no limit either."""
+        if not self.options:
+            return int(self.gaps.all(axis=1).sum())
+        return int(np.all([own.is_null(nan_is_null=True) for own in unpacked(self.rows)], axis=0).sum())
+
 
 def read(
     batch: Batch,
@@ -167,7 +173,7 @@ def read(
     """Without ``as_table``, all columns are numbers and the rows are an array, which is quicker."""
     numeric = [p for p, column in zip(positions, columns, strict=True) if not isinstance(column, NotNumbers)]
     numbers, highs = with_highs(batch, numeric, censored)
-    if censored:
+    if censored and not as_table:
         places, gaps = list(map(numeric.index, censored)), np.isnan(numbers)
         gaps[:, places] |= np.isnan(highs)
         intervals = {j: (j, len(numeric) + i) for i, j in enumerate(places)}
@@ -178,7 +184,12 @@ def read(
     pairs = zip(positions, columns, strict=True)
     cells = [column.read(batch, p) if isinstance(column, NotNumbers) else next(each) for p, column in pairs]
     table = pa.table(cells, [column.name for column in columns])
-    return Given(table, np.column_stack([own.is_null().to_numpy() for own in table.columns]))
+    gaps = np.column_stack([own.is_null().to_numpy() for own in table.columns])
+    pairs_by_name = {}
+    for j, own in zip(map(positions.index, censored), highs.T, strict=True):
+        name, gaps[:, j] = columns[j].name, gaps[:, j] | np.isnan(own)
+        table, pairs_by_name[name] = table.append_column(f"{name} (high)", [own]), (name, f"{name} (high)")
+    return Given(table, gaps, {"intervals": pairs_by_name} if censored else {})
 
 
 def unpacked(answer: Any) -> list[Cells]:

@@ -19,6 +19,7 @@ from gaussmix.cli.options import listed_columns
 from gaussmix.cli.writers import writing
 from gaussmix.cli.writers.base import Writer, retyped
 from gaussmix.distributions.base import Distribution
+from gaussmix.distributions.mixed.mixture import MixedMixture
 from gaussmix.errors import located
 from gaussmix.files import Dialect, open_table
 from gaussmix.files.choice import locate
@@ -85,7 +86,7 @@ class Copy:
                     where = f"{batch.table.label}, counting rows from 0 at {table.place} {batch.places[0]}"
                     raise located(where, error) from None
                 gaps, cells = given.gaps, [batch.columns[j] for j in range(len(table.kinds))]
-                vacant += int((np.isnan(given.rows) if self.censored else gaps).all(axis=1).sum())
+                vacant += given.n_vacant()
                 on_rows(done := done + len(batch))
                 if table.is_text:
                     batch.settled(targets)
@@ -99,7 +100,7 @@ class Copy:
                 if repeats > 1:
                     again = np.arange(len(batch)).repeat(repeats)
                     cells, gaps = [retyped(own, _without_views).take(again) for own in cells], gaps[again]
-                for j, values in enumerate(filled):
+                for j, values in enumerate(filled[: len(positions)]):
                     cells[positions[j]] = _filled(cells[positions[j]], gaps[:, j], values, columns[j], writer)
                 writer.write(names, cells, added)
         if vacant:
@@ -120,9 +121,9 @@ def copying(
 ) -> Iterator[Copy]:
     to.check([model_path, *files])
     model = load(model_path)
-    if censored and not isinstance(model, Distribution):
+    if censored and not isinstance(model, Distribution | MixedMixture):
         raise ValueError(
-            "--censored needs a plain mixture of Gaussians, and this model is of another kind. Leave it out."
+            "--censored needs a mixture of Gaussians, and this model is of another kind. Leave it out."
         )
     with open_table(files, Dialect(**dialect)) as table, writing(to) as writer:
         limited = locate(table, listed_columns(censored, table.names()))

@@ -37,7 +37,6 @@ REFUSED = {
         "intervals",
     ],
     "intervals": [
-        "categorical",
         "checkpoint",
         "method:variational",
         "transform",

@@ -1,7 +1,6 @@
 """Random rows, whole or in the gaps of given ones."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from gaussmix._types import Floats, Ints, Names, Rows
 from gaussmix.distributions.algebra.confined import draw_intervals
 from gaussmix.distributions.covariances import Covariances
 from gaussmix.distributions.scoring import score
-from gaussmix.stats import Components, log_weights
+from gaussmix.stats import Components
 from gaussmix.tables import RowBlock
 
 _BLOCK_CELLS = 2**20
@@ -61,24 +60,24 @@ def draw_gaps(
         block, posterior = given.values, score(given, components, names, start, posterior=True).posterior
         gappy = np.flatnonzero(np.isnan(block).any(axis=1))
         labels = choose_components(posterior[gappy], rng.random(len(gappy)))
-        for c, own in members(labels, block.shape[1]) if bounds is not None else ():
-            alone = replace(components, log_weights=log_weights(np.eye(1, len(posterior.T), c)))
-            block[gappy[own]] = draw_intervals(given[gappy[own]], alone, rng)
-        block[gappy] = draw_within(block[gappy], labels, components.means[0], covariances, rng)
+        block[gappy] = draw_within(given[gappy], labels, components.means[0], covariances, rng)
     return completed
 
 
 def draw_within(
-    rows: Floats, labels: Ints, means: Floats, covariances: Covariances, rng: "np.random.Generator"
+    block: RowBlock, labels: Ints, means: Floats, covariances: Covariances, rng: "np.random.Generator"
 ) -> Floats:
-    """Draw the gaps, in place, from each row's own component.
+    """Draw the intervals and gaps, in place, from each row's own component.
 
     A free draw is moved by the conditional mean of its misfit to the observed cells (Matheron's rule).
     The kernel gives that mean, so the patterns of gaps do not matter.
     """
+    rows: Floats = block.values
     normals, d = rng.standard_normal(rows.shape), rows.shape[1]
     for component, own in members(labels, d):
         given, single = rows[own], covariances.pick(component)
+        if block.bounds is not None:
+            given = draw_intervals(block[own], single.components(np.zeros(1), means[[component]]), rng)
         free = means[component] + single.colour(normals[own].T[None])[0].T
         centred = single.components(np.zeros(1), np.zeros((1, d)))
         moved = free + score(given - free, centred, None, fill=True).filled

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gaussmix.distributions.mixed.moments import NEGLIGIBLE, mixed_moments
 from gaussmix.distributions.mixed.transforms import inverse_rows
 from gaussmix.distributions.scoring import score
 from gaussmix.stats import log_weights
+from gaussmix.tables import RowBlock
 
 if TYPE_CHECKING:
     from gaussmix.distributions.mixed.mixture import MixedMixture
@@ -23,27 +24,32 @@ _BLOCK_CELLS = 2**20
 _IMPOSSIBLE = -1e4
 
 
-def _gappy(model: MixedMixture, rows: Floats) -> Iterator[tuple[Ints, Floats, Floats]]:
+def _gappy(model: MixedMixture, rows: Floats, bounds: Any) -> Iterator[tuple[Ints, Floats, RowBlock]]:
     """A block at a time: the positions of the rows that have a gap, their posterior and their Gaussian values."""
     step = max(1, _BLOCK_CELLS // (len(model) * model._d))
     for start in range(0, len(rows), step):
         block = rows[start : start + step]
-        posterior = model._score(block, start, posterior=True).posterior
+        limits = None if bounds is None else bounds[start : start + step]
+        posterior = model._score(block, start, limits, posterior=True).posterior
         own = np.flatnonzero(np.isnan(block).any(axis=1))
-        yield start + own, posterior[own], model._columns.split(block[own])[0]
+        yield (
+            start + own,
+            posterior[own],
+            RowBlock(model._columns.split(block[own])[0], bounds=None if limits is None else limits[own]),
+        )
 
 
-def filled(model: MixedMixture, given: Rows) -> tuple[Floats, Floats]:
+def filled(model: MixedMixture, given: Rows, bounds: Any = None) -> tuple[Floats, Floats]:
     """The rows with a mean or the likeliest level in each gap, and each cell's variance."""
     columns, rows = model._columns, np.array(given, np.float64)
     variances = np.where(np.isnan(rows), np.nan, 0)
-    for places, posterior, z in _gappy(model, rows):
+    for places, posterior, z in _gappy(model, rows, bounds):
         for j, span in columns.spans.items():
             own = np.isnan(rows[places, j])
             rows[places[own], j] = (posterior[own] @ model._probabilities[:, span]).argmax(axis=1)
-        if model.gaussians is None or not (missing := np.isnan(z)).any():
+        if model.gaussians is None or not (missing := np.isnan(z.values)).any():
             continue
-        moments = np.zeros((2, len(model), *z.shape))
+        moments = np.zeros((2, len(model), *missing.shape))
         for c, component in enumerate(model.gaussians):
             own = np.flatnonzero((posterior[:, c] > NEGLIGIBLE) & missing.any(axis=1))
             scores = score(z[own], component._components, component.names, fill=True)
@@ -52,17 +58,25 @@ def filled(model: MixedMixture, given: Rows) -> tuple[Floats, Floats]:
             own = missing[:, i]
             found = mixed_moments(columns.transforms.get(j), posterior[own].T, *moments[:, :, own, i])
             rows[places[own], j], variances[places[own], j] = found
+    if bounds is not None:
+        # Rounding in the sum over components can step over an end.
+        members, slots = np.nonzero(bounds[..., 0] >= 0)
+        column, low, high = bounds[members, slots].T
+        inside = members, np.take(columns.numeric, column.astype(np.intp))
+        rows[inside] = rows[inside].clip(low, high)
     return rows, variances
 
 
-def drawn(model: MixedMixture, given: Rows, rng: np.random.Generator) -> Floats:
+def drawn(model: MixedMixture, given: Rows, rng: np.random.Generator, bounds: Any = None) -> Floats:
     """The rows with each gap drawn given the rest of its row."""
     rows = np.array(given, np.float64)
-    for places, posterior, z in _gappy(model, rows):
+    for places, posterior, z in _gappy(model, rows, bounds):
         labels = choose_components(posterior, rng.random(len(places)))
         if model.gaussians is not None:
             draw_within(z, labels, model.gaussians._means, model.gaussians._covariances, rng)
-        rows[places] = np.where(np.isnan(rows[places]), with_levels(model, z, labels, rng), rows[places])
+        rows[places] = np.where(
+            np.isnan(rows[places]), with_levels(model, z.values, labels, rng), rows[places]
+        )
     return rows
 
 

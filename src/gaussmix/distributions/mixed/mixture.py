@@ -34,6 +34,7 @@ from gaussmix.distributions.scoring import score, score_measured
 from gaussmix.errors import InputError, column_label, require_memory
 from gaussmix.stats import LEVELS, Components, Scores, log_weights
 from gaussmix.tables import checked_names, column_names, positions, shaped_like
+from gaussmix.tables.intervals import with_intervals
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -248,9 +249,9 @@ class MixedMixture(WeightedSum["MixedMixture"]):
     def _rows(self, X: Any) -> Rows:
         return self._columns.coded(X)
 
-    def _score(self, rows: Rows, first_row: int = 0, **wanted: bool) -> Scores:
+    def _score(self, rows: Rows, first_row: int = 0, bounds: Any = None, **wanted: bool) -> Scores:
         block, log_jacobians = self._columns.block(rows, first_row)
-        scores = score(block, self._components, None, first_row, **wanted)
+        scores = score(replace(block, bounds=bounds), self._components, None, first_row, **wanted)
         return scores._replace(logpdf=scores.logpdf + log_jacobians)
 
     def _evaluate(self, X: Any, **wanted: bool) -> Scores:
@@ -258,6 +259,21 @@ class MixedMixture(WeightedSum["MixedMixture"]):
 
     def _draw_gaps(self, rows: Rows, rng: np.random.Generator) -> Floats:
         return gaps.drawn(self, rows, rng)
+
+    def _bounded(self, X: Any, intervals: Any) -> tuple[Any, Any]:
+        """X with the columns that ``intervals`` makes, and its bounds by position among the numeric columns."""
+        X, bounds = with_intervals(X, self._names, self._d, intervals)
+        if bounds is not None:
+            if self._transforms or np.isin(bounds[..., 0], list(self._levels)).any():
+                raise InputError(
+                    "Intervals go with neither transforms nor a categorical column.", "Leave out {intervals}."
+                )
+            bounds[..., 0] -= np.searchsorted(sorted(self._levels), bounds[..., 0])
+        return X, bounds
+
+    def _confined(self, X: Any, intervals: Any, **wanted: bool) -> Scores:
+        X, bounds = self._bounded(X, intervals)
+        return self._score(self._rows(X), 0, bounds, **wanted)
 
     def _measured(self, X: Any, error_cov: Any, **wanted: bool) -> Scores:
         if self._transforms:
@@ -275,12 +291,12 @@ class MixedMixture(WeightedSum["MixedMixture"]):
         return mean, std
 
     @row_wise
-    def logpdf(self, X: Any, *, error_cov: Any = None) -> Any:
+    def logpdf(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
         """The log of each row's density times its levels' probability, with the Jacobian: (n, d) to (n,).
 
         Gaps are marginalised out, and an unseen level is one. A value outside a transform's domain is an error.
         """
-        return (self._evaluate(X) if error_cov is None else self._measured(X, error_cov)).logpdf
+        return self._scores(X, error_cov, intervals).logpdf
 
     @row_wise
     def explain(self, X: Any) -> Any:
@@ -291,21 +307,30 @@ class MixedMixture(WeightedSum["MixedMixture"]):
         return tails_like(X, self._names, gaps.tails(self, self._rows(X)))
 
     @row_wise
-    def impute(self, X: Any, draws: int | None = None, seed: Seed = None, *, return_std: bool = False) -> Any:
+    def impute(
+        self,
+        X: Any,
+        draws: int | None = None,
+        seed: Seed = None,
+        *,
+        return_std: bool = False,
+        intervals: Any = None,
+    ) -> Any:
         """Return a copy of X with each gap set to its conditional mean, or to its most probable level.
 
         The options are those of :meth:`Mixture.impute`. The ``std`` of a filled level is NaN.
         An unseen level is left as it is.
         """
+        X, bounds = self._bounded(X, intervals)
         rows = self._rows(X)
         if draws is None:
-            values, variances = gaps.filled(self, rows)
+            values, variances = gaps.filled(self, rows, bounds)
             filled = self._columns.restored(X, rows, values)
             return (filled, shaped_like(X, self._names, variances**0.5)) if return_std else filled
         if return_std:
             raise ValueError("draws does not go with return_std. Leave one of them out.")
         draws, rng = checks.draws(draws, rows.size), checks.generator(seed)
-        return [self._columns.restored(X, rows, self._draw_gaps(rows, rng)) for _ in range(draws)]
+        return [self._columns.restored(X, rows, gaps.drawn(self, rows, rng, bounds)) for _ in range(draws)]
 
     def sample(self, n: int, seed: Seed = None, return_labels: bool = False) -> Any:
         """Draw n rows, and on request the component of each.

@@ -23,7 +23,7 @@ from gaussmix.distributions.robust.noise import Noise
 from gaussmix.distributions.scoring import score
 from gaussmix.errors import column_label
 from gaussmix.stats import TAILS, Components, Scores
-from gaussmix.tables import on_device, positions, shaped_like, with_gaps_filled
+from gaussmix.tables import RowBlock, on_device, positions, shaped_like, with_gaps_filled
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -212,7 +212,7 @@ class RobustMixture(WeightedSum["RobustMixture"]):
         )
         labels = choose_components(posterior[gappy], rng.random(len(gappy)))
         noisy, own, labels = gappy[labels == len(self)], gappy[labels < len(self)], labels[labels < len(self)]
-        part = draw_within(drawn[own], labels, self.means, scales, rng)
+        part = draw_within(RowBlock(drawn[own]), labels, self.means, scales, rng)
         if self._dof is not None:
             student.stretch_gaps(part, rows[own], labels, self.means, scales, self._dof, rng)
         drawn[own], drawn[noisy] = (
