@@ -1,7 +1,7 @@
 """From rows to an ensemble: try each view at several sizes on held-out rows, then make more of what did well."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +15,11 @@ from gaussmix.learning.ensemble import Ensemble
 from gaussmix.learning.members.member import Member
 from gaussmix.learning.members.training import Recipe, Trainer
 from gaussmix.learning.members.viewing import make_views
+from gaussmix.learning.members.views import View
 from gaussmix.learning.table.columns import TableColumn
 
+# A table with more than this share of gaps is "gappy", and takes the second of each pair of settings below.
+_FEW_GAPS = 0.03
 # The finest members have about this many rows a component, and each coarser size has so many times more.
 # A row with gaps tells less, and the first rows go to finding the shape that all components share.
 _ROWS_A_COMPONENT, _FIRST_ROWS, _COARSER = {False: 11, True: 22}, 15, 3.5
@@ -37,6 +40,7 @@ _MORE_MEMBERS = {False: 16, True: 4}
 _DEMAND = {False: np.array([0.3, 0.1, 0.6]), True: np.array([0.1, 0.1, 0.8])}
 # An average has less variance than the one member that chose the pull, and needs only this share of it.
 _AVERAGED_PULL = 0.4
+# Rows unlike any seen get the probability of this many rows. More would hide broken relations among columns.
 _RESERVED_ROWS = 1e-4
 
 
@@ -49,22 +53,27 @@ class Trial(NamedTuple):
     marks: weighing.Marks
 
 
-class _Audition:
-    def __init__(self, whole: Trainer, part: Trainer, judge: Trainer, exam: weighing.Exam) -> None:
-        self.whole, self.part, self.judge, self.exam = whole, part, judge, exam
+class _Table(NamedTuple):
+    views: list[View]
+    for_density: set[str]
+    rows: Floats
+    weights: Floats
+    gappy: bool
 
-    def trial(self, recipe: Recipe, rng: np.random.Generator) -> Trial:
-        moments = self.part.moments(self.part.start(recipe, 1, rng), recipe, recipe.steps)
-        best = -np.inf
-        for number, (a, b) in enumerate(_SHRINKAGES):
-            tried = recipe._replace(pull=a * recipe.pull, decorrelation=1 - (1 - recipe.decorrelation) ** b)
-            estimate = self.part.estimate(moments, tried)
-            if (loglik := self.judge.loglik(estimate)) > best or not number:
-                best, chosen = loglik, (tried, estimate)
-            elif number > 1:
-                break
-        (member,) = self.part.members(chosen[1])
-        return Trial(self.whole, *chosen, self.exam.marks(member))
+
+def _shrunk(
+    part: Trainer, judge: Trainer, recipe: Recipe, rng: np.random.Generator
+) -> tuple[Recipe, Estimate]:
+    """Fit a recipe, and let the judge's rows choose how far its last step shrinks."""
+    moments, best = part.moments(part.start(recipe, 1, rng), recipe, recipe.steps), -np.inf
+    for number, (a, b) in enumerate(_SHRINKAGES):
+        tried = recipe._replace(pull=a * recipe.pull, decorrelation=1 - (1 - recipe.decorrelation) ** b)
+        estimate = part.estimate(moments, tried)
+        if (loglik := judge.loglik(estimate)) > best or not number:
+            best, chosen = loglik, (tried, estimate)
+        elif number > 1:
+            break
+    return chosen
 
 
 def _recipes(n: int, d: int, gappy: bool) -> list[Recipe]:
@@ -88,6 +97,42 @@ def _turns(n: int, d: int, gappy: bool, rng: np.random.Generator) -> Ints:
     return rng.permuted(np.tile(np.arange(d) % (4 if gappy else 10), (n, 1)), axis=1)
 
 
+def _audition(
+    trainers: Callable[[View, Ints], Trainer], table: _Table, rng: np.random.Generator, report: Report
+) -> list[Trial]:
+    """The first view is tried at every size. The others keep to its best, and for the density the finest."""
+    views, for_density, rows, weights, gappy = table
+    n, order = len(rows), rng.permutation(len(rows))
+    held, kept = np.split(order, [round(min(n / 4, _HELD_OUT_ROOTS[gappy] * math.sqrt(n)))])
+    if n < _FEWEST_TO_HOLD_OUT:
+        held = kept = order
+    recipes, turns = _recipes(n, len(views[0].owners), gappy), _turns(len(held), rows.shape[1], gappy, rng)
+    trials: list[Trial] = []
+    for number, view in enumerate(views):
+        report("searching", number, len(views))
+        sizes = recipes
+        if trials:
+            first = [trial.marks for trial in trials[: len(recipes)]]
+            best = recipes[weighing.column_weights(first, [r.k for r in recipes], []).sum(axis=0).argmax()]
+            sizes = list(dict.fromkeys([recipes[0], best] if view.name in for_density else [best]))
+        exam = weighing.Exam(view, rows[held], weights[held], turns)
+        whole, part, judge = (trainers(view, own) for own in (order, kept, held))
+        for size in sizes:
+            recipe, estimate = _shrunk(part, judge, size, rng)
+            trials.append(Trial(whole, recipe, estimate, exam.marks(part.members(estimate)[0])))
+    return trials
+
+
+def _members(trial: Trial, count: int, rng: np.random.Generator) -> list[Member]:
+    """The one that was tried, after a step on all the rows, and the rest from new starts."""
+    trainer, recipe = trial.trainer, trial.recipe
+    if count == 1:
+        return trainer.members(trainer.improve(trial.estimate, recipe, 1))
+    recipe = recipe._replace(pull=_AVERAGED_PULL * recipe.pull)
+    more = trainer.improve(trainer.start(recipe, count - 1, rng), recipe, recipe.steps)
+    return trainer.members(trainer.improve(trial.estimate, recipe, 1)) + trainer.members(more)
+
+
 def assemble(
     columns: Sequence[TableColumn],
     rows: Floats,
@@ -97,59 +142,34 @@ def assemble(
     backend: NativeBackend,
     report: Report,
 ) -> Ensemble:
-    n, d = rows.shape
     views, for_density, relations = make_views(columns, rows, weights, rng)
-    gappy = bool(np.isnan(rows).mean() > 0.03)
-    recipes = _recipes(n, len(views[0].owners), gappy)
-    order = rng.permutation(n)
-    held = order[: round(min(n / 4, _HELD_OUT_ROOTS[gappy] * math.sqrt(n)))]
-    kept = order[len(held) :]
-    if n < _FEWEST_TO_HOLD_OUT:
-        held = kept = order
-    turns = _turns(len(held), d, gappy, rng)
-    trials: list[Trial] = []
-    smooth: list[int] = []
-    best = recipes[0]
-    for number, view in enumerate(views):
-        report("searching", number, len(views))
-        trainers = (Trainer(view, relations, rows[own], weights[own], backend) for own in (order, kept, held))
-        audition = _Audition(*trainers, weighing.Exam(view, rows[held], weights[held], turns))
-        if view.name in for_density:
-            smooth.append(len(trials))
-        # The first view finds the size that suits the table, and the others keep to it.
-        sizes = (
-            recipes
-            if not trials
-            else dict.fromkeys([recipes[0], best] if view.name in for_density else [best])
-        )
-        trials += [audition.trial(recipe, rng) for recipe in sizes]
-        if not number:
-            best = recipes[weighing.column_weights([t.marks for t in trials], []).sum(axis=0).argmax()]
-    marks = [trial.marks for trial in trials]
+    gappy = bool(np.isnan(rows).mean() > _FEW_GAPS)
+    trials = _audition(
+        lambda view, own: Trainer(view, relations, rows[own], weights[own], backend),
+        _Table(views, for_density, rows, weights, gappy),
+        rng,
+        report,
+    )
+    marks, sizes = [trial.marks for trial in trials], np.array([trial.recipe.k for trial in trials])
+    # A coarse member would fill in the empty space between clusters, where odd rows lie.
+    finest = np.flatnonzero(
+        [t.trainer.view.name in for_density and t.recipe.k == sizes.max() for t in trials]
+    )
     density = np.zeros(len(trials))
-    density[smooth] = weighing.density_weights([marks[i] for i in smooth])
-    by_column = weighing.column_weights(marks, relations.columns)
+    density[finest] = weighing.density_weights([marks[i] for i in finest])
+    by_column = weighing.column_weights(marks, sizes.tolist(), relations.columns)
     shares = weighing.pruned(np.vstack([density, weighing.density_weights(marks), by_column]))
     widths = weighing.widths(marks, shares[2:], rng)
     demand = _DEMAND[gappy] @ np.vstack([shares[:2], shares[2:].mean(axis=0)])
-    counts = _allotted(
-        demand, np.array([t.recipe.k > 1 for t in trials]), round(_MORE_MEMBERS[gappy] * effort)
-    )
+    counts = _allotted(demand, sizes > 1, round(_MORE_MEMBERS[gappy] * effort))
     members: list[Member] = []
     for trial, count in zip(trials, counts.tolist(), strict=True):
         report("fitting", len(members), int(counts.sum()))
-        trainer, recipe = trial.trainer, trial.recipe
-        if count > 1:
-            recipe = recipe._replace(pull=_AVERAGED_PULL * recipe.pull)
-        if count:
-            members += trainer.members(trainer.improve(trial.estimate, recipe, 1))
-        if count > 1:
-            members += trainer.members(
-                trainer.improve(trainer.start(recipe, count - 1, rng), recipe, recipe.steps)
-            )
+        members += _members(trial, count, rng) if count else []
     shares = (shares / np.maximum(counts, 1)).repeat(counts, axis=1)
-    shares /= shares.sum(axis=1, keepdims=True)
-    return Ensemble(columns, members, shares[0], shares[1], shares[2:], widths, _RESERVED_ROWS / (n + 1))
+    return Ensemble(
+        columns, members, shares[0], shares[1], shares[2:], widths, _RESERVED_ROWS / (len(rows) + 1)
+    )
 
 
 def _allotted(demand: Floats, varies: Mask, more: int) -> Ints:

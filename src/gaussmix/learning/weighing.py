@@ -18,12 +18,18 @@ _DISTANCES = np.geomspace(0.004, 30, 8)
 _SURPRISE = 1e-3
 _DENSITY_KEENNESS = 0.7
 # A member whose loss is higher by one part in this times √rows has 1/e of the weight.
-_KEENNESS = 1.2
+_KEENNESS = 0.8
+# One member is judged, but several are averaged, which takes about this share off the finest ones' loss.
+_AVERAGING_GAIN = 0.08
 # What the other columns' losses say about a column counts for this many of its own rows.
 _BORROWED_ROWS = 60
 # Weights below this share of the largest are not worth their time.
 _LEAST_WEIGHT = 0.08
 _FEWEST_RANKS, _WIDTHS = 10, (0.5, 1.5)
+# A width is believed halfway once it rests on this many rows.
+_WIDTH_ROWS = 150
+# The final average has more members than the one that was judged, and so is wider by about this much.
+_NARROWING = 0.92
 
 
 class Marks(NamedTuple):
@@ -87,11 +93,11 @@ class Exam:
         return errors, np.maximum(ranks[:, 1] - ranks[:, 0], 0) / width, ranks
 
 
-def column_weights(marks: Sequence[Marks], related: list[int]) -> Floats:
-    """(columns, recipes)."""
+def column_weights(marks: Sequence[Marks], sizes: Sequence[int], related: list[int]) -> Floats:
+    """(columns, recipes), for recipes with these numbers of components."""
     losses, rows = np.array([own.losses for own in marks]).T, marks[0].rows
     # Differences between losses that are all tiny mean nothing.
-    logs = np.log(losses + 1e-3 * (rows[:, None] + 1))
+    logs = np.log(losses + 1e-3 * (rows[:, None] + 1)) - _AVERAGING_GAIN * np.divide(sizes, max(sizes)) ** 0.5
     excess = logs - logs.min(axis=1, keepdims=True)
     if related:
         # Answers about related columns agree only if they come from the same members.
@@ -124,8 +130,9 @@ def widths(marks: Sequence[Marks], weights: Floats, rng: np.random.Generator) ->
                 np.log(np.clip(ndtri(0.5 + min(reach, 0.499)) / ndtri(0.95), *_WIDTHS)),
                 len(ranks),
             )
-    overall = rows @ found / (rows.sum() + _BORROWED_ROWS)
-    return np.exp((rows * found + 2 * _BORROWED_ROWS * overall) / (rows + 2 * _BORROWED_ROWS))
+    # The columns share their rows, so together they know little more than one does.
+    overall = rows @ found / max(rows.sum(), 1) * rows.max() / (rows.max() + _WIDTH_ROWS)
+    return _NARROWING * np.exp((rows * found + _WIDTH_ROWS * overall) / (rows + _WIDTH_ROWS))
 
 
 def pruned(weights: Floats) -> Floats:

@@ -31,7 +31,8 @@ _THINNEST = 1e-9
 # Each start stretches the columns at random by about this factor's log, so that members err in different ways.
 _STRETCH = 0.35
 _LLOYD_STEPS = 3
-_WEIGHT_PULL = 0.3
+# Rows added to each component's weight, and to its levels in the table's own proportions.
+_WEIGHT_PULL, _LEVEL_PULL = 0.3, 0.1
 
 
 class Recipe(NamedTuple):
@@ -159,7 +160,9 @@ class Trainer:
             posterior = scores.posterior[:, present].T * self.weights
         for j, coding in self.view.codings.items():
             overall = np.bincount(coding.classes, self.view.columns[j].shares)
-            counts = posterior @ (self.seen.classes[j][:, None] == np.arange(len(overall))) + overall
+            counts = (
+                posterior @ (self.seen.classes[j][:, None] == np.arange(len(overall))) + _LEVEL_PULL * overall
+            )
             shares[j] = counts / counts.sum(axis=1, keepdims=True)
         weights, means, factors = (
             part[0, present] for part in (estimate.weights, estimate.means, estimate.factors)
