@@ -25,7 +25,7 @@ _FEW_GAPS = 0.03
 _ROWS_A_COMPONENT, _FIRST_ROWS, _COARSER = {False: 11, True: 22}, 15, 3.5
 # Steps of EM, without gaps and with. More would make the members more alike, and no better together.
 _STEPS = {False: 8, True: 3}
-_MOST_COMPONENTS = 150
+_MOST_COMPONENTS, _MANY_ROWS = 150, 3000
 # Limits on a member's covariance entries, and on the multiply-adds of its pass.
 _MOST_ENTRIES, _MOST_WORK = 300_000, 2e9
 # A quarter of the rows is held out, up to this many times the root of their number.
@@ -76,6 +76,11 @@ def _shrunk(
     return chosen
 
 
+def _thrift(n: int) -> float:
+    """With many rows a component, members vary less, and fewer members and steps do as well."""
+    return min(1.0, math.sqrt(_MANY_ROWS / n))
+
+
 def _recipes(n: int, d: int, gappy: bool) -> list[Recipe]:
     finest = min(
         (n - _FIRST_ROWS) / _ROWS_A_COMPONENT[gappy],
@@ -83,12 +88,10 @@ def _recipes(n: int, d: int, gappy: bool) -> list[Recipe]:
         _MOST_ENTRIES / d**2,
         _MOST_WORK / (n * d**2),
     )
-    recipes = {}
+    recipes, steps = {}, max(_STEPS[True], round(_STEPS[gappy] * math.sqrt(_thrift(n))))
     for size in range(3):
         k = max(1, round(finest / _COARSER**size))
-        recipes[k] = Recipe(
-            k, _STEPS[gappy] + size * gappy if k > 1 else 2, math.sqrt(d), 0.3 * d / (0.3 * d + n)
-        )
+        recipes[k] = Recipe(k, steps + size * gappy if k > 1 else 2, math.sqrt(d), 0.3 * d / (0.3 * d + n))
     return list(recipes.values())
 
 
@@ -161,7 +164,7 @@ def assemble(
     shares = weighing.pruned(np.vstack([density, weighing.density_weights(marks), by_column]))
     widths = weighing.widths(marks, shares[2:], rng)
     demand = _DEMAND[gappy] @ np.vstack([shares[:2], shares[2:].mean(axis=0)])
-    counts = _allotted(demand, sizes > 1, round(_MORE_MEMBERS[gappy] * effort))
+    counts = _allotted(demand, sizes > 1, round(_MORE_MEMBERS[gappy] * effort * _thrift(len(rows))))
     members: list[Member] = []
     for trial, count in zip(trials, counts.tolist(), strict=True):
         report("fitting", len(members), int(counts.sum()))

@@ -84,7 +84,7 @@ class Ensemble:
         levels = {
             j: np.zeros((gaps[:, j].sum(), len(self.columns[j].levels))) for j in columns if j not in lines
         }
-        for view, seen, own in self._by_view(rows, self.column_weights[list(columns)].any(axis=0)):
+        for view, seen, own in self._by_view(rows, self.column_weights[list(columns)].sum(axis=0) > 0):
             terms: dict[int, list[Normals]] = {}
             for i in own:
                 member, weights = self.members[i], self.column_weights[:, i]
@@ -156,7 +156,9 @@ class Ensemble:
         else:
             reserved = np.arctan2(column.spread, np.abs(x - column.centre)) * 2 / np.pi
         possible = column.is_possible(x)
-        return np.minimum(possible * tails + self.reserve * reserved * np.where(possible, 1, self.reserve), 1)
+        return np.asarray(
+            np.minimum(possible * tails + self.reserve * reserved * np.where(possible, 1, self.reserve), 1)
+        )
 
     def draw(self, given: Floats, rng: np.random.Generator) -> Floats:
         """The rows, with every gap drawn."""

@@ -64,11 +64,11 @@ class Forecast(NamedTuple):
             x = scale.inverse(normals.means[:, None] + normals.sds[:, None] * _NODES)
             x = np.clip(x, self.column.low, self.column.high) - about[normals.rows, None]
             total += np.bincount(normals.rows, normals.shares * (x**power @ _NODE_WEIGHTS), self.n)
-        return total / np.sqrt(2 * np.pi)
+        return np.asarray(total / np.sqrt(2 * np.pi))
 
     def mean(self) -> Floats:
         centre = np.full(self.n, self.column.centre)
-        return np.clip(centre + self._expected(1, centre), self.column.low, self.column.high)
+        return np.asarray(np.clip(centre + self._expected(1, centre), self.column.low, self.column.high))
 
     def std(self) -> Floats:
         return self.widths * np.sqrt(self._expected(2, self.mean()))
@@ -128,19 +128,19 @@ class LevelForecast(NamedTuple):
     probabilities: Floats
 
     def best(self) -> Floats:
-        return self.probabilities.argmax(axis=1).astype(float)
+        return np.asarray(self.probabilities.argmax(axis=1).astype(float))
 
     def tails(self, x: Floats) -> Floats:
         return np.nan_to_num(level_tails(self.probabilities, x.astype(np.intp)))
 
     def mean(self) -> Floats:
-        return self.probabilities @ np.array(self.column.levels, float)
+        return np.asarray(self.probabilities @ np.array(self.column.levels, float))
 
     def std(self) -> Floats:
         squares = np.square(np.array(self.column.levels) - self.mean()[:, None])
-        return np.sqrt((self.probabilities * squares).sum(axis=1))
+        return np.asarray(np.sqrt((self.probabilities * squares).sum(axis=1)))
 
     def quantiles(self, levels: Floats) -> Floats:
         # Numeric levels ascend.
         passed = self.probabilities.cumsum(axis=1)[:, :-1, None] < levels
-        return np.array(self.column.levels, float)[passed.sum(axis=1)]
+        return np.asarray(np.array(self.column.levels, float)[passed.sum(axis=1)])

@@ -124,9 +124,8 @@ def _scope(fields: Fields) -> Scope:
 
 
 def _column(fields: Fields) -> TableColumn:
-    column = TableColumn(
-        **{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
-    )
+    plain: Fields = {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+    column = TableColumn(**plain)
     what = f"Column {column.name!r:.80}"
     _require(isinstance(column.kind, str) and column.arrow_type is not None, what)
     if column.levels:

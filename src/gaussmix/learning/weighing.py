@@ -132,9 +132,9 @@ def widths(marks: Sequence[Marks], weights: Floats, rng: np.random.Generator) ->
             )
     # The columns share their rows, so together they know little more than one does.
     overall = rows @ found / max(rows.sum(), 1) * rows.max() / (rows.max() + _WIDTH_ROWS)
-    return _NARROWING * np.exp((rows * found + _WIDTH_ROWS * overall) / (rows + _WIDTH_ROWS))
+    return np.asarray(_NARROWING * np.exp((rows * found + _WIDTH_ROWS * overall) / (rows + _WIDTH_ROWS)))
 
 
 def pruned(weights: Floats) -> Floats:
     kept = weights * (weights >= _LEAST_WEIGHT * weights.max(axis=-1, keepdims=True))
-    return kept / kept.sum(axis=-1, keepdims=True)
+    return np.asarray(kept / kept.sum(axis=-1, keepdims=True))

@@ -81,7 +81,7 @@ def _log_between(lower: Floats, upper: Floats) -> Floats:
     """log(Φ(upper) − Φ(lower)), by the nearer tail."""
     top, bottom = log_ndtr(np.minimum(upper, -lower)), log_ndtr(np.minimum(lower, -upper))
     with np.errstate(divide="ignore"):
-        return top + np.log(-np.expm1(bottom - top))
+        return np.asarray(top + np.log(-np.expm1(bottom - top)))
 
 
 class _Line(NamedTuple):
@@ -140,7 +140,7 @@ class _Line(NamedTuple):
 def _within_class(view: View, j: int) -> Floats:
     """Each level's share of its class."""
     classes, shares = view.codings[j].classes, np.array(view.columns[j].shares)
-    return shares / np.bincount(classes, shares)[classes]
+    return np.asarray(shares / np.bincount(classes, shares)[classes])
 
 
 def level_probabilities(view: View, j: int, of_classes: Floats) -> Floats:
@@ -212,4 +212,6 @@ def _levels_in(view: View, j: int, classes: Ints, rng: np.random.Generator) -> I
     ordered = view.codings[j].classes[order]
     # The shares within each class add up to 1, so class c takes up the stretch from c to c + 1.
     places = _within_class(view, j)[order].cumsum().searchsorted(classes + rng.random(len(classes)))
-    return order[places.clip(ordered.searchsorted(classes), ordered.searchsorted(classes, "right") - 1)]
+    return np.asarray(
+        order[places.clip(ordered.searchsorted(classes), ordered.searchsorted(classes, "right") - 1)]
+    )

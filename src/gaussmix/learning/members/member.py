@@ -213,10 +213,10 @@ def _evaluate(points: Floats, weights: Floats, means: Floats, factors: Floats, *
 
 def _shared_gaps(points: Floats) -> Mask:
     """The coordinates that are gaps in every row, if the rows are enough to repay factoring them."""
-    gaps: Mask = np.isnan(points[:_FEW_ROWS]).all(axis=0)
+    gaps = np.asarray(np.isnan(points[:_FEW_ROWS]).all(axis=0))
     if gaps.any():
-        gaps = np.isnan(points).all(axis=0)
-    return gaps & (len(points) * gaps.sum() ** 2 >= points.shape[1] ** 2 or gaps.all())
+        gaps = np.asarray(np.isnan(points).all(axis=0))
+    return gaps & bool(len(points) * gaps.sum() ** 2 >= points.shape[1] ** 2 or gaps.all())
 
 
 def _runs(components: Ints) -> list[tuple[int, slice]]:
@@ -235,4 +235,4 @@ def _pairs(logs: Floats, least: float) -> tuple[Ints, Ints, Floats]:
 def normalised(logs: Floats) -> Floats:
     """Each row's exponentials, as shares."""
     shares: Floats = np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), -700.0))
-    return shares / shares.sum(axis=1, keepdims=True)
+    return np.asarray(shares / shares.sum(axis=1, keepdims=True))

@@ -43,7 +43,7 @@ class Scale:
         return np.interp(x, *self._continued)
 
     def inverse(self, z: Floats) -> Floats:
-        return np.interp(z, *self._continued[::-1])
+        return np.asarray(np.interp(z, *self._continued[::-1]))
 
     def slope(self, x: Floats) -> Floats:
         return self._slopes[self.x[1:-1].searchsorted(x)]
@@ -60,7 +60,7 @@ class Tally(NamedTuple):
     def of(column: TableColumn, x: Floats, weights: Floats) -> "Tally":
         seen = ~np.isnan(x)
         values, places = np.unique(column.snapped(x[seen]), return_inverse=True)
-        return Tally(column, values, np.bincount(places, weights[seen]))
+        return Tally(column, values, np.bincount(places, weights[seen]).astype(float))
 
     def _standardised(self, knots: Floats, heights: Floats) -> Scale:
         z = np.interp(self.values, knots, heights)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Ints
 from gaussmix.learning.members.scales import Scale, Tally, blend
 from gaussmix.learning.members.views import Coding, View
 from gaussmix.learning.table.columns import TableColumn
@@ -100,7 +100,7 @@ def _relations(rows: Floats, scales: dict[int, Scale]) -> Relations:
     return Relations(spread_out, z[:, involved].mean(axis=0) @ normals[:, flat], np.abs(variances[flat]))
 
 
-def _classes(column: TableColumn) -> np.ndarray:
+def _classes(column: TableColumn) -> Ints:
     ranks = np.argsort(np.argsort(-np.array(column.shares), kind="stable"))
     return np.minimum(ranks, _MOST_CLASSES - 1)
 
@@ -116,7 +116,7 @@ def _profiles(columns: Sequence[TableColumn], rows: Floats, scores: dict[int, Sc
         else 2.0 * (rows[:, j, None] == np.argsort(column.shares)[-3:])
         for j, column in enumerate(columns)
     ]
-    profiles = {}
+    profiles: dict[int, Floats] = {}
     for j in many:
         seen = rows[:, j] >= 0
         classes = _classes(columns[j])[rows[seen, j].astype(np.intp)]

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Ints
 from gaussmix.learning.table.columns import TableColumn, as_numbers, is_text, refuse_infinite
 from gaussmix.learning.table.frames import Cells, plain_type
 
@@ -82,7 +82,7 @@ def _of_text(column: TableColumn, cells: Cells, weights: Floats, asked: bool) ->
     return _with_levels(column, [column.levels[i] for i in np.flatnonzero(counts)], totals[counts > 0])
 
 
-def _with_levels(column: TableColumn, levels: list[object], totals: Floats) -> TableColumn:
+def _with_levels(column: TableColumn, levels: list[object], totals: Floats | Ints) -> TableColumn:
     if column.kind == "boolean" and len(levels) > 2:
         raise ValueError(
             f"Column {column.name!r} has {len(levels)} values. Call it 'categorical', not 'boolean'."
@@ -98,7 +98,7 @@ def _is_truth(levels: list[object]) -> bool:
     return {str(level).lower() for level in levels} in ({"0.0", "1.0"}, {"true", "false"}, {"yes", "no"})
 
 
-def _on_the_line(column: TableColumn, values: Floats, counts: Floats, whole: bool) -> TableColumn:
+def _on_the_line(column: TableColumn, values: Floats, counts: Ints, whole: bool) -> TableColumn:
     n, least, most = counts.sum(), float(values[0]), float(values[-1])
     left, centre, right = values[counts.cumsum().searchsorted(n * np.array([0.1, 0.5, 0.9]))]
     spread = float(right - left) / 2.56 or float(np.abs(values - centre).mean())
