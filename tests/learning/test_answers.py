@@ -101,11 +101,13 @@ def test_imputing_from_a_table_with_gaps(shop):
     gaps = np.random.default_rng(0).random(whole.shape) < 0.15
     table = whole.mask(gaps)
     model = gx.learn(table, effort=0.3)
-    for filled, error in ((model.impute(table), 0.8), (model.impute(table, draws=1, seed=0)[0], 1.1)):
+    # Given its causes, spend has a mean absolute error of 0.40, and two draws differ by 0.56.
+    told = gaps[:, 2] & ~gaps[:, :2].any(axis=1)
+    for filled, error in ((model.impute(table), 0.52), (model.impute(table, draws=1, seed=0)[0], 0.8)):
         assert filled.mask(gaps).equals(table)
         assert filled.notna().all(axis=None)
         assert (filled.visits == filled.visits.round().abs()).all()
-        assert (filled.spend - whole.spend)[gaps[:, 2]].abs().mean() < error
+        assert (filled.spend - whole.spend)[told].abs().mean() < error
 
 
 def test_exact_sums_and_products_are_kept():
@@ -136,3 +138,11 @@ def test_weights_shift_the_model_and_counts_repeat_rows():
     counted = gx.learn(cells, sample_weight=[500, 20, 180, 300, 0], effort=0.1)
     assert counted.levels["a"] == ("u", "v")
     np.testing.assert_allclose(counted.pdf(cells), [0.5, 0.02, 0.18, 0.3, 0], atol=0.01)
+
+
+def test_one_wild_row_does_not_spoil_the_others():
+    a, b = np.random.default_rng(0).normal(size=(2, 300))
+    model = gx.learn(np.column_stack([np.r_[a, 1e12], np.r_[b, -1e9]]), effort=0.2)
+    true = stats.norm.logpdf(a) + stats.norm.logpdf(b)
+    assert np.median(model.logpdf(np.column_stack([a, b])) - true) == pytest.approx(0, abs=0.3)
+    assert np.median(np.abs(model.sample(500, seed=0))) == pytest.approx(0.67, abs=0.12)

@@ -5,6 +5,8 @@ interval, and is then taken to be at its middle. Every step adds up to 1, and so
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +35,7 @@ class _Chain:
         self.noise = np.zeros(given.shape)
         if active.all():
             self.roots, self.which = member.roots, components
+            self.history = components.astype(np.int64)
             return
         keys = np.hstack(
             [
@@ -48,6 +51,7 @@ class _Chain:
         else:
             covs = (member.roots @ member.roots.mT)[components[first]]
         self.roots = np.linalg.cholesky(_only(covs, active[first]))
+        self.history = np.arange(len(given)) if known.any() else self.which.copy()
 
     def _next(self, j: int, pairs: Ints) -> tuple[Floats, Floats]:
         """The mean, (p, q), of a column's coordinates given those before, and their root, (p, q, q)."""
@@ -56,16 +60,22 @@ class _Chain:
         moved = np.einsum("pqa,pa->pq", roots[:, :, : span.start], self.noise[pairs, : span.start])
         return self.means[pairs, span] + moved, roots[:, :, span]
 
-    def classes(self, j: int, pairs: Ints) -> tuple[Floats, Floats]:
-        """Each class's probability, (p, classes), and the noise that would lead to it."""
-        mean, _ = self._next(j, pairs)
-        span = self.view.spans[j]
-        whitening = np.linalg.inv(self.roots[:, span, span]).mT[self.which[pairs]]
-        noise = (self.view.codings[j].points - mean[:, None]) @ whitening
-        logs = (
-            self.member.tilts[j][:-1].T[self.components[pairs]] - np.einsum("plq,plq->pl", noise, noise) / 2
-        )
-        return normalised(logs), noise
+    def classes(self, j: int, pairs: Ints, choose: Callable[[Floats, Ints], Ints]) -> tuple[Ints, Floats]:
+        """Move each pair on to a class, and return those and their probabilities.
+
+        Pairs with the same history share a row of the probabilities that ``choose`` gets, with each one's row.
+        """
+        span, points = self.view.spans[j], self.view.codings[j].points
+        _, first, places = np.unique(self.history[pairs], return_index=True, return_inverse=True)
+        own = pairs[first]
+        whitening = np.linalg.inv(self.roots[:, span, span]).mT[self.which[own]]
+        noise = (points - self._next(j, own)[0][:, None]) @ whitening
+        tilts = self.member.tilts[j][:-1].T[self.components[own]]
+        shares = normalised(tilts - np.einsum("plq,plq->pl", noise, noise) / 2)
+        classes = choose(shares, places)
+        self.noise[pairs, span] = noise[places, classes]
+        self.history[pairs] = self.history.max() + 1 + places * len(points) + classes
+        return classes, shares[places, classes]
 
     def line(self, j: int, pairs: Ints) -> "_Line":
         mean, root = self._next(j, pairs)
@@ -153,6 +163,14 @@ def _blocks(member: Member, n: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, n, step)]
 
 
+def _as_seen(classes: Ints, shares: Floats, places: Ints) -> Ints:
+    return classes
+
+
+def _at_random(rng: np.random.Generator, shares: Floats, places: Ints) -> Ints:
+    return choose_components(shares[places], rng.random(len(places)))
+
+
 def log_density(member: Member, rows: Floats, given: Floats) -> Floats:
     """Of the cells of ``rows`` given those of ``given``. Both are (n, columns), and no cell is in both."""
     view = member.view
@@ -174,9 +192,8 @@ def log_density(member: Member, rows: Floats, given: Floats) -> Floats:
                 logs[pairs] += line.log_density(x)
                 chain.noise[pairs, span.start] = line.noise(x)
             else:
-                (shares, noise), at = chain.classes(j, pairs), (np.arange(len(x)), view.class_of(j, x))
-                logs[pairs] += np.log(shares[at]) + np.log(_within_class(view, j))[x.astype(np.intp)]
-                chain.noise[pairs, span] = noise[at]
+                _, shares = chain.classes(j, pairs, partial(_as_seen, view.class_of(j, x)))
+                logs[pairs] += np.log(shares) + np.log(_within_class(view, j))[x.astype(np.intp)]
         table[own, components[block]] = logs
     return np.asarray(logsumexp(table, axis=1))
 
@@ -200,9 +217,7 @@ def draw(member: Member, given: Floats, rng: np.random.Generator) -> Floats:
                 rows[own[pairs], j] = x = line.draw(rng)
                 chain.noise[pairs, span.start] = line.noise(x)
             else:
-                shares, noise = chain.classes(j, pairs)
-                classes = choose_components(shares, rng.random(len(pairs)))
-                chain.noise[pairs, span] = noise[np.arange(len(pairs)), classes]
+                classes, _ = chain.classes(j, pairs, partial(_at_random, rng))
                 rows[own[pairs], j] = _levels_in(view, j, classes, rng)
     return rows
 

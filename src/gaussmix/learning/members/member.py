@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
@@ -183,10 +184,15 @@ class Member:
         means, variances = parts.of(span, own)
         place = (variances.sum(axis=1) - tightest[c]) / (loosest - tightest + 1e-12)[c]
         variances = ratios[c] + place.clip(0, 1)[:, None] * (1 - ratios[c])
-        apart = (self.view.codings[j].points @ axes)[c] - means[:, None] @ axes[c]
-        logs = self.tilts[j][:-1].T[c] - np.einsum("plq,plq,pq->pl", apart, apart, 0.5 / variances)
-        shares = normalised(logs) * parts.shares[own, None]
-        return np.column_stack([np.bincount(rows, column, wanted.sum()) for column in shares.T])
+        # The squared distance to each class, multiplied out, less the term that all classes share.
+        points, centres = self.view.codings[j].points @ axes, np.einsum("pq,pqr->pr", means, axes[c])
+        of_pairs = np.column_stack([centres / variances, -0.5 / variances, np.ones(len(c))])
+        of_classes = np.concatenate([points, np.square(points), self.tilts[j][:-1].T[..., None]], axis=2).mT
+        logs = np.empty((len(c), points.shape[1]))
+        for component, run in _runs(c):
+            logs[run] = of_pairs[run] @ of_classes[component]
+        adding = csc_array((parts.shares[own], rows, np.arange(len(c) + 1)), (wanted.sum(), len(c)))
+        return np.asarray(adding @ normalised(logs))
 
     def _axes(self, j: int) -> tuple[Floats, Floats, Floats, Floats]:
         """Axes that whiten a column's coordinates, their variances along those given all else, and both traces."""

@@ -12,6 +12,8 @@ from gaussmix.learning.table.columns import TableColumn
 
 # Farther than this, a coordinate says nothing more, and its square must not overflow.
 _FARTHEST = 1e4
+# A value this many spreads out is wild. It must not set a scale, or shape a component.
+WILD = 100
 _LOG_KNOTS = 200
 # Logs suit a column with this much skew, and enough values to make a tail of.
 _SKEWED, _MANY_VALUES = 0.7, 30
@@ -70,7 +72,9 @@ class Tally(NamedTuple):
         return Scale(knots, (heights - mean) / sd)
 
     def raw(self) -> Scale:
-        ends = np.array([self.values[0], max(self.values[-1], self.values[0] + self.column.spread)])
+        centre, spread = self.column.centre, self.column.spread
+        low, high = self.values[[0, -1]].clip(centre - WILD * spread, centre + WILD * spread)
+        ends = np.array([low, max(high, low + spread)])
         return self._standardised(ends, ends - ends[0])
 
     @property
@@ -121,7 +125,7 @@ class Tally(NamedTuple):
             tried = np.maximum(counts - np.where(spikes, 1.0, discount), 0) * may_heap
             curve = self._smooth(counts - tried)
             cells = (ndtr(curve.forward(upper)) - ndtr(curve.forward(lower))) * (n - tried.sum())
-            left_out = counts @ np.log(np.maximum(tried - 1, 0) + cells + 1e-12)
+            left_out = counts @ np.log(np.maximum(tried - 1, 0) + np.abs(cells) + 1e-12)
             if left_out > best:
                 best, heaps, smooth = left_out + 1, tried, curve
         heaped = heaps > 0

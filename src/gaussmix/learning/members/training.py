@@ -16,6 +16,7 @@ from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.fitting.rules.steady import Steadied, Steadying
 from gaussmix.learning.members.member import Member
+from gaussmix.learning.members.scales import WILD
 from gaussmix.learning.members.viewing import Relations
 from gaussmix.learning.members.views import View
 from gaussmix.sources.memory import ArraySource
@@ -83,6 +84,7 @@ class Trainer:
     ) -> None:
         self.view, self.weights, self.backend = view, weights, backend
         self.seen = view.see(rows)
+        self.seen.points[np.abs(self.seen.points) > WILD] = np.nan
         self.relations = relations._replace(normals=relations.normals[view.owners])
         self.blur = np.full(len(view.owners), _LEVEL_BLUR)
         for j in view.scales:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.learning.members.scales import Scale, Tally, blend
+from gaussmix.learning.members.scales import WILD, Scale, Tally, blend
 from gaussmix.learning.members.views import Coding, View
 from gaussmix.learning.table.columns import TableColumn
 
@@ -84,6 +84,9 @@ def _relations(rows: Floats, scales: dict[int, Scale]) -> Relations:
     if len(places) < 2 or len(complete) < len(places) + _SPARE_ROWS:
         return none
     z = np.column_stack([scale.forward(complete[:, j]) for j, scale in scales.items()])
+    z = z[np.abs(z).max(axis=1) < WILD]
+    if len(z) < len(places) + _SPARE_ROWS:
+        return none
     # A column that is nearly always one value fits any relation by accident.
     lively = np.flatnonzero((z != np.median(z, axis=0)).sum(axis=0) >= _SPARE_ROWS)
     if len(lively) < 2 or len(np.unique(z[:2000], axis=0)) < len(lively) + _SPARE_ROWS // 2:
