@@ -43,7 +43,10 @@ def truncated(low, high):
 
 
 def test_one_interval_keeps_its_digits_in_far_tails_and_narrow_bins(backend):
-    starts, widths = [-1e6, -50, -9, -3, -0.5, 0, 1, 4, 8, 40, 1e3, 1e6], [1e-9, 1e-3, 0.1, 0.2, 0.37, 0.7, 5, 30, INF]
+    starts, widths = (
+        [-1e6, -50, -9, -3, -0.5, 0, 1, 4, 8, 40, 1e3, 1e6],
+        [1e-9, 1e-3, 0.1, 0.2, 0.37, 0.7, 5, 30, INF],
+    )
     ends = np.array([(a, a + w) for a in starts for w in widths] + [(-INF, a) for a in starts])
     found = backend.evaluate(boxed(ends[:, :1], ends[:, 1:]), gx.Gaussian(0, 1)._components, fill=True)
     logs, means, variances = np.array([truncated(*pair) for pair in ends]).T

@@ -75,7 +75,7 @@ def test_every_source_with_weights_and_gaps(tmp_path):
         for labels in "kind", data.kind:
             fit = gx.fit(rows, columns=["x", "y"], labels=labels, sample_weight="w", effort=0, tol=1e-9)
             assert_allclose(fit.loglik, expected.loglik, rtol=1e-8)
-    arguments = [str(path), "-k3", "--labels", "kind", "--weight-column", "w", "--json"]
+    arguments = [str(path), "-k3", "--labels", "kind", "--weight-column", "w", "--exclude", "kind", "--json"]
     assert_allclose(json.loads(CliRunner().invoke(fit_command, arguments).stdout)["loglik"], expected.loglik)
 
 
@@ -85,6 +85,17 @@ def test_with_categories_a_transform_and_the_bootstrap():
     assert (fit.classes, fit.model.names) == ((1, 2, 3), ("x", "y", "g"))
     assert_allclose(fit.model.weights, TRUTH.weights[[1, 2, 0]], atol=0.05)
     assert (fit.standard_errors(data, 5).weights < 0.1).all()
+
+
+@pytest.mark.parametrize("options", [{"tails": "t"}, {"rank": 1}, {"fixed": {"weights": [0.3, 0.6, 0.1]}}])
+def test_other_options_keep_the_labels(options):
+    fit = gx.fit(table(classes="cab"), labels="kind", effort=0.1, tol=1e-5, **options)
+    assert_allclose(fit.model.means, TRUTH.means[[1, 2, 0]], atol=0.5)
+
+
+def test_cross_validation_keeps_the_labels():
+    best = gx.select(table(classes="cab"), [2, 3], covariance="tied", criterion="cv", labels="kind").best
+    assert_allclose(best.model.means, TRUTH.means[[1, 2, 0]], atol=0.5)
 
 
 def test_many_classes_with_one_label_each():

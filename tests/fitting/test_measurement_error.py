@@ -208,7 +208,7 @@ def test_a_bad_error_names_its_row(matrix, message):
 def test_refusals():
     data = measured(50)[0]
     for options, message in [
-        ({"error_cov": ["vx"]}, r"in 1 column.*the model has 3"),
+        ({"error_cov": ["vx"]}, "in 'vx', and the model has 3"),
         ({"error_cov": np.ones((49, 4))}, "has 49 rows"),
         ({"error_cov": 0.5}, r"has shape \(\)"),
         ({"transform": "yeo-johnson"}, "error_cov does not go with transform"),

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+import gaussmix as gx
+from gaussmix.backends.native import NativeBackend
 from gaussmix.sources import open_source
 from gaussmix.sources.base import Field
 
@@ -45,3 +47,10 @@ def test_fields_are_split_off(kind, columns, names, tmp_path):
     assert_array_equal(rows.bounds, FRAME[["low", "high"]])
     assert_array_equal(rows.codes[:, 0], [0, 1, 0, 1])
     assert_array_equal(rows.labels, np.arange(4))
+
+
+@pytest.mark.parametrize("option", ["labels", "error_cov"])
+def test_a_back_end_without_the_field_refuses_by_name(option, monkeypatch):
+    monkeypatch.setattr(NativeBackend, "features", frozenset())
+    with pytest.raises(ValueError, match=f"GPU back end does not fit .* leave out {option}="):
+        gx.fit(FRAME[["a"]], **{option: FRAME.low})

@@ -117,7 +117,8 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
         surveys = [choose().survey(rows[np.where(known, codes, first) == j]) for j in range(k)]
         prior = supervised.within_class_prior(source.survey, surveys, self.shrinkage)
         model: Any = select(source, k, covariance=self.covariance_type, prior=prior, **options).best.model
-        self.class_prior_, self.models_ = model.weights, [as_mixture(part) for part in model]
+        self.class_prior_ = model.weights
+        self.models_: list[Any] = [as_mixture(part) for part in model]
         return self
 
     def _fit_classes(self, rows: RowBlock, members: list[Mask]) -> None:

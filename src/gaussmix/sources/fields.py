@@ -89,7 +89,7 @@ class _Shape(NamedTuple):
     length: int
     width: int
 
-    def __add__(self, later: Any) -> _Shape:  # type: ignore[override]
+    def __add__(self, later: Any) -> _Shape:
         return _Shape(self.length + later.length, self.width)
 
 
@@ -133,7 +133,9 @@ def with_fields(raw: Source, fields: Sequence[Field], wanted: Any = None) -> Sou
     own = _model_columns(fields, read, [] if wanted is None else _listed(wanted))
     made = {name for field in fields for name in field.makes}
     kept = [None if name in made else read.index(name) for name in own]
-    levels = {j: raw.levels[place] for j, place in enumerate(kept) if place in raw.levels}
+    levels = {
+        j: raw.levels[place] for j, place in enumerate(kept) if place is not None and place in raw.levels
+    }
     names, side = tuple(own) if raw.names else None, [list(map(read.index, f.columns)) for f in fields]
     for field, places in zip(fields, side, strict=True):
         field.settle([own[j] for j in numeric_positions(len(own), levels)], raw, places)

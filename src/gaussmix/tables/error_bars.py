@@ -65,8 +65,9 @@ class ErrorColumns:
             layout = np.array(self.asked, object)
         if layout.shape not in ((d,), (d, d)):
             raise InputError(
-                f"The errors are in {len(layout)} columns ({listing(self.columns)}), and the model has {d} "
-                f"numeric ones{f' ({listing(names)})' if names else ''}. Name one for each, in that order.",
+                f"The errors are in {listing(self.columns)}, and the model has {d} "
+                f"numeric column{'s' * (d > 1)}{f' ({listing(names)})' if names else ''}. "
+                "Name one for each, in that order.",
                 "Or choose the model's with {columns}.",
             )
         number = {name: j for j, name in enumerate([*self.columns, None])}

@@ -27,6 +27,8 @@ NO_LEVELS: Levels = {}
 MOST_LEVELS = 1000
 # More levels than this, with fewer than two rows each, tell rows apart and say nothing of groups.
 _FEW_LEVELS = 10
+# Up to this many, gaps count among those rows: a column of classes may name each just once.
+_SPARSE_LEVELS = 100
 
 
 def plain(value: Any) -> Level | None:
@@ -146,7 +148,8 @@ class Tally:
         """Sorted, numbers before text, so that the order and the cutting of the rows do not matter."""
         if not self.counts:
             raise ValueError(f"Every cell of {self.label} is missing. Leave that column out.")
-        if len(self.counts) > max(_FEW_LEVELS, (rows := self.counts.total() + self.gaps) / 2):
+        rows = self.counts.total() + self.gaps * (len(self.counts) <= _SPARSE_LEVELS)
+        if len(self.counts) > max(_FEW_LEVELS, rows / 2):
             raise self._refusal(f"{len(self.counts):,} levels in {rows:,.0f} rows")
         return tuple(sorted(self.counts, key=lambda level: (isinstance(level, str), level)))
 

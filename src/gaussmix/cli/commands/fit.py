@@ -254,7 +254,12 @@ def _open(
         choice = Choice(
             table,
             wanted,
-            options.listed_columns(exclude, names),
+            # Labels and errors are read, and left out of the model, either way.
+            [
+                one
+                for one in options.listed_columns(exclude, names)
+                if not any(one in f.columns for f in fields)
+            ],
             options.listed_columns([weight_column], names)[0] if weight_column else None,
             categories,
             named(*censored),

@@ -278,13 +278,13 @@ class MixedMixture(WeightedSum["MixedMixture"]):
     def _measured(self, X: Any, error_cov: Any, **wanted: bool) -> Scores:
         if self._transforms:
             raise InputError("A model with transforms takes no measurement errors.", "Leave out {error_cov}.")
-        block, names = self._columns.block(self._rows(X))[0], self._gaussians and self._gaussians.names
+        block, names = self._columns.block(self._rows(X))[0], getattr(self._gaussians, "names", None)
         return score_measured(X, error_cov, block, self._components, names, **wanted)
 
     @row_wise
     def denoise(self, X: Any, error_cov: Any) -> tuple[Any, Any]:
         """As :meth:`Mixture.denoise`, for the numeric columns. The categories help to tell a row's component."""
-        scores, names = self._measured(X, error_cov, fill=True), self._gaussians and self._gaussians.names
+        scores, names = self._measured(X, error_cov, fill=True), getattr(self._gaussians, "names", None)
         mean, std = scores.filled, scores.variances**0.5
         if names and set(names) <= set(column_names(X) or ()):
             return shaped_like(X, names, mean), shaped_like(X, names, std)
