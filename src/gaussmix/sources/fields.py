@@ -59,12 +59,6 @@ class _Split(NamedTuple):
 
     def __call__(self, block: Block) -> Block:
         rows = read = block.rows
-        for field in self.fields:
-            if not block.backend.supports({field.key}):
-                raise InputError(
-                    f"The GPU back end does not fit {field.what}.",
-                    f"Leave out {{device}} and keep the rows on the host, or leave out {{{field.option}}}.",
-                )
         if any(self.side):
             rows = as_block(self._columns(read, self.kept), self.levels, read.weights)
         for field, side in zip(self.fields, self.side, strict=True):
@@ -93,7 +87,14 @@ class _Shape(NamedTuple):
         return _Shape(self.length + later.length, self.width)
 
 
-def _shape(block: Block) -> _Shape:
+def _shape(fields: Sequence[Field], block: Block) -> _Shape:
+    """The first look at the rows, before any field reads them."""
+    for field in fields:
+        if not block.backend.supports({field.key}):
+            raise InputError(
+                f"The GPU back end does not fit {field.what}.",
+                f"Leave out {{device}} and keep the rows on the host, or leave out {{{field.option}}}.",
+            )
     return _Shape(*block.rows.values.shape)
 
 
@@ -118,7 +119,7 @@ def with_fields(raw: Source, fields: Sequence[Field], wanted: Any = None) -> Sou
     """The source whose blocks hold these fields. ``wanted`` is the model's columns, if the caller listed them."""
     if not fields:
         return raw
-    length, d = raw.reduce(_shape)
+    length, d = raw.reduce(partial(_shape, fields))
     read = list(raw.names or (f"x{j}" for j in range(d + len(raw.levels))))
     for field in fields:
         if absent := [name for name in field.columns if name not in read]:

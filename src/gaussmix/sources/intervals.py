@@ -55,7 +55,7 @@ def with_censored(fields: Sequence[Field], source: Source) -> Sequence[Field]:
     """The fields, with the intervals that an open file has by itself."""
     if not source.censored:
         return fields
-    asked = next((field.asked for field in fields if field.key == BOUNDS), {})
+    asked: Any = next((field.asked for field in fields if field.key == BOUNDS), {})
     return [*(field for field in fields if field.key != BOUNDS), Intervals(asked | dict(source.censored))]
 
 
@@ -77,7 +77,7 @@ class _Extent:
 
     @staticmethod
     def of(columns: Sequence[int], names: Sequence[str], block: Block) -> _Extent:
-        ends = block.backend.take(block.rows.values[:, columns], np.arange(len(block.rows)))
+        ends = block.rows.values[:, columns]
         bounds = _bounds(np.asarray(ends, np.float64), block.rows, range(len(names)), names, block.start)[1]
         column, low, high = bounds.T
         return _Extent(

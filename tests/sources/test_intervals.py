@@ -171,6 +171,13 @@ def test_draws_follow_the_truncated_law():
     assert kstest(drawn["a"] + drawn["b"], kept.sum(axis=1)).pvalue > 0.01
 
 
+def test_a_back_end_without_the_stage_refuses(monkeypatch):
+    for name in "native.NativeBackend", "reference.ReferenceBackend":
+        monkeypatch.setattr(f"gaussmix.backends.{name}.features", frozenset())
+    with pytest.raises(ValueError, match="GPU back end does not fit intervals"):
+        gx.fit(clipped(20), intervals=B)
+
+
 def test_refusals():
     table = clipped(50)
     crossed = table.copy()
