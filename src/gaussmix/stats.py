@@ -137,7 +137,9 @@ class Moments(NamedTuple):
         counts, scatter, form = stats.counts, stats.scatter, stats.form
         all_present = np.count_nonzero(counts) == counts.size
         divisors = counts if all_present else np.where(counts > 0, counts, 1.0)
-        extras = {name: (part.T / divisors.T).T for name, part in stats.extras.items() if name != NOISE}
+        extras: dict[str, Floats] = {
+            name: (part.T / divisors.T).T for name, part in stats.extras.items() if name != NOISE
+        }
         if NOISE in stats.extras:
             extras[NOISE] = stats.extras[NOISE] / divisors.sum(
                 axis=1, keepdims=True, where=counts > 0, initial=1e-200

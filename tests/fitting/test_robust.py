@@ -124,6 +124,12 @@ def test_labels_with_tails_and_a_prior_with_noise():
     assert np.diff(gx.fit(ROWS, init=LABELS, noise=True, prior=True).history).min() > -1e-9
 
 
+@pytest.mark.filterwarnings("ignore::gaussmix.CollapseWarning")
+def test_noise_may_take_nearly_all():
+    flat = np.random.default_rng(0).integers(3, size=(300, 2))
+    assert "mostly_noise" in [note.code for note in gx.fit(flat, 3, noise=True).notes]
+
+
 def test_the_note_on_wild_rows_names_both():
     (note,) = (note for note in gx.fit(np.append(np.arange(50.0), -999)).notes if note.code == "wild_rows")
     assert "tails='t' or noise=True" in note

@@ -12,9 +12,10 @@ from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import Form
 from gaussmix.errors import Note
 from gaussmix.fitting.combinations import REFUSED
-from gaussmix.fitting.em.loop import NOISE_REMEDY, State, expect
+from gaussmix.fitting.em.loop import State, expect
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.rules.loadings import by_column
+from gaussmix.fitting.rules.robust_options import NOISE_REMEDY
 from gaussmix.fitting.search.soundness import thinnest
 from gaussmix.sources.labels import classes_of
 from gaussmix.stats import ERRORS, NOISE, TAILS

@@ -14,6 +14,7 @@ from gaussmix.fitting.em.loop import State, Trajectory, expect, run
 from gaussmix.fitting.em.stopping import RemainingGain, default_tolerance
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.rules.robust_options import NOISE_REMEDY
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.finalists import Start
 from gaussmix.fitting.settings import Settings
@@ -48,6 +49,8 @@ class Run(NamedTuple):
             return
         when = f"after step {len(self.history) - 1}" if len(self.history) > 1 else "at the start"
         if not (singular := self.state.estimate.status[0] == SINGULAR).any():
+            if settings.noise:
+                raise InputError(f"The noise takes every row {when}.", NOISE_REMEDY)
             raise ValueError(
                 f"The log-likelihood overflowed {when}. Check the data and init for extreme values."
             )

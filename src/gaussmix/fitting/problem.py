@@ -14,6 +14,7 @@ from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
 from gaussmix.distributions.mixed.mixture import transformed
 from gaussmix.distributions.mixed.transforms import Power, Transform
+from gaussmix.distributions.robust import RobustMixture
 from gaussmix.distributions.robust.noise import Noise
 from gaussmix.errors import column_label, require_memory
 from gaussmix.fitting.em.batch import Estimate, Fitted
@@ -126,7 +127,7 @@ class Problem:
         """What the caller gets for a batch of one."""
         model = self.rule(family).model(estimate, order, self.names)
         transforms = {self.numeric[j]: transform for j, transform in self.source.transforms.items()}
-        return transformed(model, transforms) if transforms else model
+        return model if not transforms or isinstance(model, RobustMixture) else transformed(model, transforms)
 
     def rule(
         self,

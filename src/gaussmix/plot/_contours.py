@@ -74,7 +74,8 @@ def _log_heights(scene: Scene, levels: Sequence[float]) -> Floats:
     """The log density above which each probability lies, by quadrature on a spiral around each component."""
     if scene.robust:
         # No spiral reaches the end of a heavy tail, so a fixed sample stands in.
-        return np.quantile(scene.robust.logpdf(scene.robust.sample(100_000, seed=0)), 1 - np.array(levels))
+        drawn = scene.robust.logpdf(scene.robust.sample(100_000, seed=0))
+        return np.asarray(np.quantile(drawn, 1 - np.array(levels)))
     n = max(2_000, 100_000 // len(scene.present))
     rings = np.linspace(0, np.hypot(scene.radius_holding(0, max(levels)), 4), n + 1)
     radii, angles = (rings[1:] + rings[:-1]) / 2, np.arange(n) * _GOLDEN_ANGLE

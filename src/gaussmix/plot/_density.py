@@ -74,7 +74,8 @@ def histogram(scene: Scene, bins: Any = None) -> tuple[Floats, Floats] | None:
 
 
 def curve(scene: Scene) -> Floats:
-    ends = np.append(scene.span(0), scene.robust.noise_box if scene.robust and scene.robust._noise else [])
+    box = None if scene.robust is None else scene.robust.noise_box
+    ends = np.array([*scene.span(0), *(() if box is None else box[:, 0])])
     return scene.back(0, curve_points((ends.min(), ends.max()), *scene.means_and_sds(0)))
 
 

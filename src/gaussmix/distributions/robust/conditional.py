@@ -74,7 +74,8 @@ class RobustConditional(Conditional):
     def _cut(self, rows: Rows, first_row: int) -> Iterator[tuple[Any, Any]]:
         marginal, k = self._marginal, len(self._model)
         weights = marginal._score(rows, first_row, posterior=True).posterior.T
-        dof, ratios = np.full((k, len(rows)), np.inf), np.ones((k, len(rows)))
+        dof: Floats = np.full((k, len(rows)), np.inf)
+        ratios: Floats = np.ones(dof.shape)
         if marginal._dof is not None:
             scales = marginal._base._covariances
             dof, ratios = student.given(

@@ -60,7 +60,7 @@ class Lines(NamedTuple):
         return self._mirrored().below(-x)
 
     def two_sided(self, x: Floats) -> Floats:
-        return np.minimum(2 * np.minimum(self.below(x), self.above(x)), 1)
+        return cast(Floats, np.minimum(2 * np.minimum(self.below(x), self.above(x)), 1))
 
     def quantile(self, q: float) -> Floats:
         if q > 0.5:

@@ -8,7 +8,6 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import SINGULAR
 from gaussmix.covariance import Form
-from gaussmix.errors import InputError
 from gaussmix.fitting.em.acceleration import CYCLE, FIRST_REACH, leap, next_reach
 from gaussmix.fitting.em.batch import Estimate, join, overwrite, pick
 from gaussmix.fitting.em.rule import Rule
@@ -21,7 +20,6 @@ _FARTHEST_SQUARED = 64.0
 _TRAIL = 6 * CYCLE + 1
 # A move of less than this, squared, in the model's standard deviations cancels nothing above the floor.
 _NEAR_SQUARED = 1e-6
-NOISE_REMEDY = "A number for the noise is a density, not a share: lower it, or use more components."
 # The first loadings take so many passes, beside noise with this share of each standard deviation.
 _POWER_STEPS, _FIRST_NOISE = 3, 0.5
 
@@ -124,10 +122,9 @@ def expect(source: Source, estimate: Estimate) -> State:
     """The E-step: one pass, and a second where a mean moved so far that the sums cancelled."""
     request = Request(estimate.components)
     stats = source.summarize(request)
-    if NOISE in stats.extras and (lost := stats.counts.sum(axis=1) < 1e-12 * stats.extras[NOISE][:, 0]).any():
-        if lost.all():
-            raise InputError("The noise takes every row.", NOISE_REMEDY)
-        stats.loglik[lost] = -np.inf
+    if NOISE in stats.extras:
+        # Where the noise has taken every row, nothing is left to fit.
+        stats.loglik[stats.counts.sum(axis=1) < 1e-100 * stats.extras[NOISE][:, 0]] = -np.inf
     objective = stats.loglik + estimate.penalty
     if estimate.status.max() == SINGULAR or not np.isfinite(objective + stats.scatter.sum()).all():
         sums = objective + stats.scatter.reshape(len(objective), -1).sum(axis=1)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Names
 from gaussmix.covariance import Form
+from gaussmix.distributions import Mixture
 from gaussmix.distributions.mixed.mixture import MixedMixture
 from gaussmix.fitting.em.batch import Estimate, Fitted
 from gaussmix.fitting.em.rule import Rule
@@ -113,6 +114,7 @@ class WithCategories(Rule):
     def start(self, model: Fitted) -> Estimate:
         """A Mixture of the numeric columns starts with the data's shares in every component."""
         if not isinstance(model, MixedMixture):
+            assert isinstance(model, Mixture)
             table, estimate = np.tile(self.categories.shares, (len(model), 1)), Estimate.of(model, self.form)
         elif model.gaussians is not None:
             table, estimate = self.categories.of_model(model), Estimate.of(model.gaussians, self.form)

@@ -18,6 +18,9 @@ from gaussmix.stats import NOISE, TAILS
 
 # Below this, the likelihood of a t grows without end as it closes on any one row of a small table.
 _LEAST_FIXED_DOF = 0.1
+NOISE_REMEDY = (
+    "A number for the noise is a density, not a share: lower it if you gave one, or use more components."
+)
 
 
 def _is_number(value: object) -> bool:

@@ -116,7 +116,7 @@ class Stream:
         start = as_start(init)
         if not isinstance(start, Mixture | None):
             raise ValueError(
-                "A stream cannot start from labels, nor fit categories or transforms. "
+                "A stream cannot start from labels, nor fit categories, transforms, t components or noise. "
                 "For labels, pass init=gaussmix.fit(rows, init=labels)."
             )
         weight = (init._total if isinstance(init, Fit) else 0.0) if init_weight is None else init_weight
