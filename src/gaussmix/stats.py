@@ -144,7 +144,7 @@ class Moments(NamedTuple):
             extras[NOISE] = stats.extras[NOISE] / divisors.sum(
                 axis=1, keepdims=True, where=counts > 0, initial=1e-200
             )
-        shifts = stats.first / divisors[..., None]
+        shifts: Floats = stats.first / divisors[..., None]
         if TAILS in extras:
             # A t's mean divides by Σ r u, and its scale by Σ r.
             extras[TAILS] = tails.per_row(stats.extras[TAILS], counts)

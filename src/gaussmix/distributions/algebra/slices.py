@@ -103,7 +103,8 @@ class Slicer(NamedTuple):
     def _means(self, deviations: Floats) -> Floats:
         if self.split.gain is None:
             return np.broadcast_to(self.means[..., None], (*self.means.shape, deviations.shape[2]))
-        return self.means[..., None] + self.split.gain @ deviations
+        means: Floats = self.means[..., None] + self.split.gain @ deviations
+        return means
 
     def cut(self, rows: Rows, weights: Floats) -> Iterator[tuple[Ints | slice, Slices]]:
         """The slices of a block with (k, n) weights, in groups of rows that have as many gaps as each other."""

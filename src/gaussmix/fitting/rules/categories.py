@@ -115,6 +115,7 @@ class WithCategories(Rule):
         """A Mixture of the numeric columns starts with the data's shares in every component."""
         if not isinstance(model, MixedMixture):
             assert isinstance(model, Mixture)
+            assert isinstance(model, Mixture)
             table, estimate = np.tile(self.categories.shares, (len(model), 1)), Estimate.of(model, self.form)
         elif model.gaussians is not None:
             table, estimate = self.categories.of_model(model), Estimate.of(model.gaussians, self.form)
