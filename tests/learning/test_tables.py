@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
@@ -171,3 +172,17 @@ def test_an_unseen_level_is_kept_and_tells_nothing(learned, shop):
         filled = learned.impute(row)
     assert filled.place[0] == "moon"
     assert filled.spend[0] == pytest.approx(learned.impute(row.assign(place=None)).spend[0])
+
+
+def test_a_stored_model_gives_the_answers_that_it_gave():
+    model = gx.load(Path(__file__).with_name("v2-table.json"))
+    np.testing.assert_allclose(model.logpdf({"x": [0.5, -1.0], "c": ["a", "b"]}), [-1.022080573, -1.069105669])
+
+
+def test_a_wide_table_gets_factors():
+    rng = np.random.default_rng(0)
+    loadings = rng.normal(size=(3, 60))
+    rows = rng.normal(size=(400, 3)) @ loadings + rng.normal(size=(400, 60))
+    truth = gx.Gaussian(np.zeros(60), loadings.T @ loadings + np.eye(60))
+    # Estimating 300 parameters from 80 rows costs about 2 nats a row. Shrinkage alone loses over 6.
+    assert gx.learn(rows[:80], effort=0.3).logpdf(rows[80:]).mean() > truth.logpdf(rows[80:]).mean() - 4

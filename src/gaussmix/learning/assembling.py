@@ -34,6 +34,8 @@ _HELD_OUT_ROOTS = {False: 10, True: 6}
 _FEWEST_TO_HOLD_OUT = 12
 # Multiples of a recipe's pull and decorrelation, among which held-out rows choose. Past the third, they stop at a fall.
 _SHRINKAGES = ((1, 1), (4, 1), (4, 8), (16, 8), (64, 32), (256, 32))
+# A table of so many numeric columns also tries factors and a diagonal, with this pull for each row, until a fall.
+_WIDE, _RANKS, _FACTOR_PULL = 40, (1, 2, 4, 8, 16, 32), 10
 # Passes over rows with gaps cost several times as much, so such a table gets fewer members.
 _MORE_MEMBERS = {False: 16, True: 4}
 # How much the density, the draws and the columns each count in sharing those members out.
@@ -73,6 +75,15 @@ def _shrunk(
             best, chosen = loglik, (tried, estimate)
         elif number > 1:
             break
+    previous = -np.inf
+    for rank in _RANKS if len(part.view.scales) >= _WIDE else ():
+        tried = recipe._replace(pull=_FACTOR_PULL * len(part.weights), decorrelation=1.0, rank=rank)
+        estimate = part.estimate(moments, tried)
+        if (loglik := judge.loglik(estimate)) > best:
+            best, chosen = loglik, (tried, estimate)
+        if loglik < previous:
+            break
+        previous = loglik
     return chosen
 
 

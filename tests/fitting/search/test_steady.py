@@ -130,7 +130,7 @@ def test_one_gaussian_with_many_gaps_and_few_rows():
 def test_the_steadied_objective_is_what_the_manual_says():
     rows = np.c_[two_blobs()[:, 0], np.arange(200) // 100]
     fit = gx.fit(rows, 2)
-    model, (blur, pull, _, _, target) = fit.model, fit._steadying
+    model, (blur, pull, _, _, target, _) = fit.model, fit._steadying
     terms, penalty = [], 0
     for weight, mean, cov in zip(model.weights, model.means, model.covs, strict=True):
         terms.append(

@@ -57,9 +57,10 @@ class WithLoadings(Rule):
         if self.floor is None:
             return np.zeros(moments.covs.shape)
         loadings = moments.extras[LOADINGS]
-        return np.minimum(
+        least: Floats = np.minimum(
             self.floor, _OWN_SHARE * (moments.covs + np.einsum("mkqd,mkqd->mkd", loadings, loadings))
         )
+        return least
 
     def is_floored(self, estimate: Estimate, moments: Moments) -> Mask:
         """Which noise variances stand on the floor, or so near that EM has stopped short of it."""

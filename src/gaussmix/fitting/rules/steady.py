@@ -29,6 +29,7 @@ class Steadying(NamedTuple):
         weight_pull: Added to each component's count, for its weight.
         target: A stack of one. None follows each model's pooled covariance, and the objective then moves
             with it; a fixed target makes one that never falls.
+        rank: So many of the target's leading factors are spared the decorrelation.
     """
 
     blur: Floats
@@ -36,6 +37,7 @@ class Steadying(NamedTuple):
     decorrelation: float = 0.0
     weight_pull: float = 0.0
     target: Floats | None = None
+    rank: int = 0
 
     def target_for(self, moments: Moments) -> Floats:
         """Each model's target, as a stack with k = 1."""
@@ -43,8 +45,20 @@ class Steadying(NamedTuple):
             return self.target
         within = pooled(moments.covs, moments.counts)
         target = within * (1 - self.decorrelation)
+        if self.rank:
+            target += self.decorrelation * _leading_factors(within, self.blur, self.rank)
         moments.form.diagonals(target)[...] = moments.form.diagonals(within) + self.blur
         return target
+
+
+def _leading_factors(covs: Floats, blur: Floats, rank: int) -> Floats:
+    """L Lᵀ of probabilistic PCA (Tipping and Bishop 1999) on the correlations, in the units of whole matrices."""
+    sds = np.sqrt(Form.FULL.diagonals(covs) + blur)
+    values, vectors = np.linalg.eigh(covs / Form.FULL.outer(sds))
+    above = values[..., -rank:] - values[..., :-rank].mean(axis=-1, keepdims=True)
+    loadings = sds[..., None] * vectors[..., -rank:] * np.sqrt(above.clip(0))[..., None, :]
+    products: Floats = loadings @ loadings.swapaxes(-1, -2)
+    return products
 
 
 @dataclass(frozen=True)

@@ -42,12 +42,14 @@ class Recipe(NamedTuple):
     Attributes:
         pull: How many rows of the pooled covariance each component's is averaged with.
         decorrelation: The share by which the pooled covariance's correlations are shrunk.
+        rank: How many of its leading factors are spared that.
     """
 
     k: int
     steps: int
     pull: float
     decorrelation: float
+    rank: int = 0
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,9 @@ class Trainer:
         plain = MaximumLikelihood(
             Family.named("full", d), Regulariser(0.0, np.full(d, _THINNEST), self.backend)
         )
-        rule = Steadied(plain, Steadying(self.blur, recipe.pull, recipe.decorrelation, _WEIGHT_PULL))
+        rule = Steadied(
+            plain, Steadying(self.blur, recipe.pull, recipe.decorrelation, _WEIGHT_PULL, rank=recipe.rank)
+        )
         return _KeepingRelations(rule, self.relations) if self.relations.columns else rule
 
     @cached_property
