@@ -250,7 +250,11 @@ struct Block {
       if (distance < kCancelled * whole) {
         for (size_t i = 0; i < q; ++i) add_scaled(own, -mean[i], part.by_factor + i * width, d);
         for (size_t j = 0; gappy[row] && j < d; ++j) own[j] = cells[j] == cells[j] ? own[j] : 0;
+        // One step of refinement, since a column with next to no noise leaves z few digits.
+        for (size_t i = 0; i < q; ++i) b[g * q + i] = dot(own, part.by_factor + i * width, padded) - mean[i];
         distance = dot(own, own, padded) + dot(mean, mean, q);
+        distance -= solve(gappy[row] ? root : part.root, q, b + g * q, spread);
+        add_scaled(mean, 1, spread, q);
       }
       if (distance < kInfinity) shares[row * k + c] = model.diagonal.log_weights[c] + peak - distance / 2;
     }

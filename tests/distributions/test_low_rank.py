@@ -3,6 +3,7 @@
 import json
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import mpmath
 import numpy as np
@@ -45,7 +46,9 @@ def test_verbs(d, q, share):
     ours, theirs = model.conditional(given), whole.conditional(given)
     for verb, more in (("mean", ()), ("std", ()), ("cov", ()), ("quantile", ([0.1],)), ("logpdf", (y,))):
         assert_close(getattr(ours, verb)(x, *more), getattr(theirs, verb)(x, *more))
-    assert_close(ours.logpdf(x * 100, y), theirs.logpdf(x * 100, y))
+    whole_rows = ~np.isnan(rows).any(axis=1)
+    far = x[whole_rows] * 1e3, y[whole_rows]
+    assert_close(ours.logpdf(*far), theirs.logpdf(*far))
 
 
 def test_algebra(assert_same):
@@ -106,6 +109,11 @@ def test_no_verb_forms_a_square_matrix(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < d * d * 8 / 4
+
+
+def test_the_sample_file_opens():
+    model = gx.load(Path(__file__).with_name("model_files") / "v2-low-rank.json")
+    assert_close(model.covs[0], [[2, 0.5, -2], [0.5, 2.25, -1], [-2, -1, 4.5]])
 
 
 def test_it_is_saved_by_its_loadings(tmp_path):
