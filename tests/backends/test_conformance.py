@@ -18,6 +18,7 @@ from gaussmix.fitting.em.loop import expect, from_partition, run
 from gaussmix.fitting.rules.categories import Categories, WithCategories
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
+from gaussmix.fitting.rules.loadings import WithLoadings
 from gaussmix.fitting.rules.prior import Conjugate
 from gaussmix.fitting.rules.steady import Steadied, Steadying
 from gaussmix.fitting.rules.variational import VariationalBayes
@@ -122,7 +123,16 @@ def assert_same(found, expected):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("rule", RULES)
 def test_conformance(rule, form, fields):
-    rule, rows = RULES[rule](Family.named(FORMS[form], D)), FIELDS[fields]
+    check_conformance(RULES[rule](Family.named(FORMS[form], D)), FIELDS[fields])
+
+
+@pytest.mark.parametrize("fields", ["weights", "gaps", "float32 by columns", "weightless extremes", "labels"])
+@pytest.mark.parametrize(("rule", "rank"), [("likelihood", 1), ("steadied", 2)])
+def test_conformance_with_loadings(rule, rank, fields):
+    check_conformance(WithLoadings(RULES[rule](Family.named("VVI", D)), rank), FIELDS[fields])
+
+
+def check_conformance(rule, rows):
     labels = np.stack([LABELS, np.where(np.arange(N) < 30, 0, LABELS)])
     reference = Cut(rows, ReferenceBackend(), N)
     if reference.levels:

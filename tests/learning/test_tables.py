@@ -176,7 +176,9 @@ def test_an_unseen_level_is_kept_and_tells_nothing(learned, shop):
 
 def test_a_stored_model_gives_the_answers_that_it_gave():
     model = gx.load(Path(__file__).with_name("v2-table.json"))
-    np.testing.assert_allclose(model.logpdf({"x": [0.5, -1.0], "c": ["a", "b"]}), [-1.022080573, -1.069105669])
+    np.testing.assert_allclose(
+        model.logpdf({"x": [0.5, -1.0], "c": ["a", "b"]}), [-1.022080573, -1.069105669]
+    )
 
 
 def test_a_wide_table_gets_factors():

@@ -67,8 +67,13 @@ def _as_object(model: Any, record: dict[str, Any]) -> dict[str, Any]:
         "k": len(model),
         "weights": model.weights.tolist(),
         "means": model.means.tolist(),
-        "covs": model.covs.tolist(),
     }
+    if isinstance(model, Mixture) and model.loadings is not None and model.noise_variances is not None:
+        return described | {
+            "loadings": model.loadings.tolist(),
+            "noise_variances": model.noise_variances.tolist(),
+        }
+    described["covs"] = model.covs.tolist()
     if isinstance(model, Mixture):
         return described
     if isinstance(model, RobustMixture):

@@ -19,7 +19,7 @@ from gaussmix.stats import LEVELS, Components, Request, Stats, Survey
 from gaussmix.tables import RowBlock
 from gaussmix.tables.levels import NO_LEVELS, Levels, numeric_positions
 
-_SCORED_AT_ONCE = 2**18
+_SCORED_AT_ONCE, _CELLS_AT_ONCE = 2**18, 2**22
 # Beyond these, sums of squares overflow, or the variance floor underflows.
 _MOST_SQUARES, _LEAST_VARIANCE = 1e300, 1e-290
 
@@ -216,8 +216,9 @@ def _take(positions: Ints, block: Block) -> list[RowBlock]:
 
 def _strays(components: Components, limit: float, most: int, block: Block) -> Strays:
     found, backend = Strays(_take(np.arange(0), block)[0], np.arange(0), np.empty(0), most), block.backend
-    for start in range(0, len(block.rows), _SCORED_AT_ONCE):
-        rows = block.rows[start : start + _SCORED_AT_ONCE]
+    step = min(_SCORED_AT_ONCE, _CELLS_AT_ONCE // (components.means.shape[2] + 1) + 1)
+    for start in range(0, len(block.rows), step):
+        rows = block.rows[start : start + step]
         logpdf = backend.take(backend.evaluate(rows, components).logpdf, np.arange(len(rows)))
         low = np.flatnonzero(logpdf < limit)
         (taken,) = _take(positions := block.start + start + low, block)

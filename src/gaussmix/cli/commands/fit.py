@@ -125,6 +125,12 @@ def _transforms(values: tuple[str, ...], names: list[str], fitted: list[str]) ->
 )
 @click.option("--noise", is_flag=True, help="Add a uniform component for rows that fit no cluster.")
 @click.option("--noise-density", type=float, metavar="X", help="As --noise, with this density.")
+@click.option(
+    "--rank",
+    callback=_sizes,
+    metavar="Q",
+    help="For wide data: each covariance is a diagonal plus Q factors. 2,4,8 chooses among those.",
+)
 @click.option("--max-iter", type=click.IntRange(0), metavar="N", help="The most EM steps. [default: 1000]")
 @click.option(
     "--tol",
@@ -153,6 +159,7 @@ def fit(
     overwrite: bool,
     checkpoint: str | None,
     device: str | None,
+    rank: list[int] | None,
     **rest: Any,
 ) -> None:
     """Fit a Gaussian mixture to the numeric columns of FILE, and print it.
@@ -177,6 +184,7 @@ def fit(
     families = [name.strip() for name in (covariance or "full").split(",")]
     selects = k is None or len(k) > 1 or len(families) > 1 or families == ["all"]
     selects |= isinstance(rest["tails"], list)
+    selects |= len(rank or ()) > 1
     if checkpoint and selects:
         raise click.UsageError("--checkpoint keeps one fit. Give one -k and one --covariance.")
     check_destination(output, files, overwrite)
@@ -186,8 +194,10 @@ def fit(
     noise, density = rest.pop("noise"), rest.pop("noise_density")
     settings["noise"] = noise if density is None else density
     settings["progress"] = sys.stderr.isatty()
+    if rank:
+        settings["rank"] = rank if selects else rank[0]
     backend = backend_for(None, rest["categorical"], device, settings.get("threads"))
-    source, of_columns = _open(files, backend, k[0] if k else 1, families, **rest)
+    source, of_columns = _open(files, backend, k[0] if k else 1, ["diag"] if rank else families, **rest)
     settings |= of_columns
     with source:
         say_notes(source.notes)

@@ -33,7 +33,9 @@ def best_on_all_rows(search: Search, ranking: Ranking, effort: float) -> Ranking
     if search.starts.sample.is_all:
         return ranking
     ranking = _on_more_rows(search, ranking)
-    return _with_rare_clusters(search, ranking) if effort else ranking
+    # Loadings fit a sample of very wide rows so closely that all other rows look like strays.
+    too_wide = search.rule.rank and search.starts.sample.width > len(search.starts.sample.rows)
+    return _with_rare_clusters(search, ranking) if effort and not too_wide else ranking
 
 
 def finalists(search: Search, ranking: Ranking, effort: float) -> list[Start]:

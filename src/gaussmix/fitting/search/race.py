@@ -123,6 +123,8 @@ class Search:
         work = self.rule.pass_work(survey.n_rows, len(survey.mean), k)
         width = int(np.clip(budget / (tuning.PASSES_PER_ENTRANT * work), 1, max(1, tuning.WIDEST * effort)))
         entrants = 0 if brief else max(width, round(tuning.NARROWEST * min(effort, 1) ** 0.5))
+        if self.rule.rank:
+            entrants = min(entrants, max(2, tuning.RACED_LOADINGS // (k * self.rule.rank * len(survey.mean))))
         # A lone entrant leaves its long run to the final one.
         rounds = [
             Round(max(1, width // share), steps)

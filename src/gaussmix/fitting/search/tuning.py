@@ -18,6 +18,8 @@ LABELLED_ROWS = 30
 ROWS_PER_FULL_COLUMN, ROWS_PER_COMPONENT, ROWS_PER_COLUMN, MOST_COUNTED_COLUMNS = 6, 40, 10, 1000
 # The search holds several copies of its sample, so that of a low-rank fit has at most about so many cells.
 LOW_RANK_CELLS = 2**23
+# Likewise, the starts of one race have at most about so many loadings between them.
+RACED_LOADINGS = 2**22
 # A second sample ranks the finalists, if it is far from both the first and all the rows, and stays in cache.
 LARGER_SHARE, LARGER_CELLS, LARGER_AT_LEAST = 1 / 8, 2**20, 2.5
 # One Gaussian under gaps only fills them for the starts, and need not be exact.

@@ -39,7 +39,7 @@ def test_embeddings_show_their_sources_and_a_new_one(shared_data):
     stored = np.load(shared_data / "embeddings.npz")
     rows, sources = stored["X"] * stored["scale"], stored["y"]
     unseen = (sources == 5) | (np.arange(len(rows)) % 3 == 0)
-    model, known = gx.fit(rows[~unseen], 5, rank=16).model, sources < 5
+    model, known = gx.fit(rows[~unseen], 5, rank=4).model, sources < 5
     assert adjusted_rand_score(sources[known], model.predict(rows[known])) > 0.3
     assert roc_auc_score(sources[unseen] == 5, -model.logpdf(rows[unseen])) > 0.85
 
