@@ -283,6 +283,7 @@ class Request(NamedTuple):
 
 
 def criteria(loglik: Any, log_certainty: Any, n_parameters: Any, total: float) -> dict[str, Any]:
-    """BIC, AIC and ICL, for numbers or for arrays of them. Lower is better."""
+    """BIC, AIC, ICL and the sample-adjusted BIC, for numbers or for arrays of them. Lower is better."""
     bic = n_parameters * math.log(total) - 2 * loglik
-    return {"bic": bic, "aic": 2 * n_parameters - 2 * loglik, "icl": bic - 2 * log_certainty}
+    sabic = n_parameters * math.log((total + 2) / 24) - 2 * loglik
+    return {"bic": bic, "aic": 2 * n_parameters - 2 * loglik, "icl": bic - 2 * log_certainty, "sabic": sabic}

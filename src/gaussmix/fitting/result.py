@@ -97,6 +97,11 @@ class Fit:
         """BIC plus a penalty for each row whose component is in doubt. Lower is better."""
         return self._criteria["icl"]
 
+    @property
+    def sabic(self) -> float:
+        """The sample-adjusted BIC, which has (n + 2) / 24 in place of n. Lower is better."""
+        return self._criteria["sabic"]
+
     def _record(self) -> dict[str, Any]:
         """All but the model and the history, as plain values that JSON can hold."""
         names = "k covariance n_rows n_missing loglik bic aic icl n_parameters n_iter converged".split()  # noqa: SIM905

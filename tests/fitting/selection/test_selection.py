@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from making import FAMILIES, random_mixture, two_blobs, with_gaps
+from scipy.special import entr
 
 import gaussmix as gx
 
@@ -101,3 +102,24 @@ def test_cross_validation_estimates_the_likelihood_of_new_rows():
     expected = -2 * 1500 * truth.logpdf(truth.sample(100_000, seed=1)).mean()
     assert table.cv[0] == pytest.approx(expected, rel=0.02)
     assert "CV" in repr(selection)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"noise": True, "tails": 5}, {"transform": "yeo-johnson"}, {"rank": 1}, {"criterion": "sabic"}],
+)
+def test_the_table_describes_the_classes(gappy, options):
+    rows, weights = (part[:500] for part in gappy)
+    selection = gx.select(
+        rows, [1, 3], covariance="diag", sample_weight=weights, effort=0.1, tol=1e-4, **options
+    )
+    weights = weights * ~np.isnan(rows).all(axis=1)
+    best, one = selection.table
+    z, n = selection.best.model.posterior(rows), weights.sum()
+    assert best["sabic"] == pytest.approx(best["n_parameters"] * np.log((n + 2) / 24) - 2 * best["loglik"])
+    assert best["relative_entropy"] == pytest.approx(
+        1 - weights @ entr(z).sum(axis=1) / n / np.log(z.shape[1])
+    )
+    assert best["smallest_class"] == pytest.approx(np.bincount(z.argmax(axis=1), weights)[:3].min() / n)
+    assert "noise" in options or (one["relative_entropy"], one["smallest_class"]) == (None, 1)
+    assert f"{best['relative_entropy']:.3f}     {best['smallest_class']:.3f}" in selection.summary()

@@ -90,7 +90,7 @@ def _transforms(values: tuple[str, ...], names: list[str], fitted: list[str]) ->
 )
 @click.option(
     "--criterion",
-    type=click.Choice(["bic", "aic", "icl", "cv"]),
+    type=click.Choice(["bic", "aic", "icl", "sabic", "cv"]),
     default="bic",
     help="What to choose K by. cv is the likelihood of held-out rows. [default: bic]",
 )

@@ -128,6 +128,8 @@ CONTENTION, CONTENTION_A_ROW = 20.0, 2e-3
 CONTENDERS, CONTENDER_EFFORT = 6, 0.6
 # A candidate owes its lead to ties if blurring them costs it this much against another: "strong" for BIC.
 OWED_TO_TIES = 6.0
+# The leaders' classes are described from all rows, and the others' from the sample. All would add a third to the time.
+DESCRIBED_EXACTLY = 12
 # The usual number for cross-validation, whose cost it multiplies.
 FOLDS = 5
 

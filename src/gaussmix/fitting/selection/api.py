@@ -16,6 +16,7 @@ from gaussmix.fitting.combinations import refuse
 from gaussmix.fitting.conclusion import conclude
 from gaussmix.fitting.diagnosis import selection_notes
 from gaussmix.fitting.exponents import Solved, solve_transformed
+from gaussmix.fitting.inference.memberships import separation
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.progress import ProgressOption, reporting
 from gaussmix.fitting.result import Fit
@@ -23,6 +24,7 @@ from gaussmix.fitting.rules.families import CODES, Family, beside_rank
 from gaussmix.fitting.rules.prior import Prior
 from gaussmix.fitting.rules.robust_options import checked_noise, checked_tails
 from gaussmix.fitting.selection.ranks import ranks_wanted, unasked_families
+from gaussmix.fitting.selection.standings import SCORES, scorer_of
 from gaussmix.fitting.selection.tournament import Tournament
 from gaussmix.fitting.selection.validation import cross_validate
 from gaussmix.fitting.selection.variants import Variant, best_of, listed_options, spelt, variants
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 _USUAL_SIZES = range(1, 10)
+_ALSO_SHOWN = ("sabic", "relative_entropy", "smallest_class")
+_TITLES = {"loglik": "log-likelihood", "relative_entropy": "entropy", "smallest_class": "smallest"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,10 +49,12 @@ class Selection:
     Attributes:
         best: The Fit with the lowest criterion among the sound candidates.
         table: A dict for each candidate, the best first, with the keys ``k``, ``covariance``, ``loglik``,
-            ``n_parameters``, ``bic``, ``aic``, ``icl``, ``converged`` and ``reason``. A candidate that failed or
+            ``n_parameters``, ``bic``, ``aic``, ``icl``, ``sabic`` (the sample-adjusted BIC), ``relative_entropy``
+            (1 if every row's class is certain, and None for one class), ``smallest_class`` (the least share of the
+            rows that ``predict`` gives a component), ``converged`` and ``reason``. A candidate that failed or
             collapsed has a ``reason``, and None for its scores. ``pandas.DataFrame`` takes the list as it is.
             Where any candidate has low rank, each has the key ``rank`` too.
-        criterion: "bic", "icl", "aic" or "cv". With "cv", the table has that key too.
+        criterion: "bic", "icl", "aic", "sabic" or "cv". With "cv", the table has that key too.
     """
 
     best: Fit
@@ -58,9 +64,14 @@ class Selection:
     def summary(self, rows: int | None = None) -> str:
         """The table as text: all of it, or its first ``rows``."""
         listed = listed_options(self.table[0])
-        cells = [["covariance", *listed, "k", "parameters", "log-likelihood", self.criterion.upper()]]
+        # A table that version 0.1.0 pickled lacks some of these.
+        keys = [
+            key for key in dict.fromkeys(("loglik", self.criterion, *_ALSO_SHOWN)) if key in self.table[0]
+        ]
+        titles = (_TITLES.get(key, key.upper()) for key in keys)
+        cells = [["covariance", *listed, "k", "parameters", *titles]]
         for row in self.table[:rows]:
-            scores = ["" if row[key] is None else f"{row[key]:.3f}" for key in ("loglik", self.criterion)]
+            scores = ["" if row[key] is None else f"{row[key]:.3f}" for key in keys]
             cells.append(
                 [
                     row["covariance"] + (f" + rank {row['rank']}" if row.get("rank") else ""),
@@ -120,8 +131,8 @@ def select(
     Args:
         k: The numbers of components to try. With ``labels``, those below the number of classes are left out.
         covariance: A family's name, several, or "all" 14. One column has two: "E" (equal) and "V" (variable).
-        criterion: "bic", "icl" (which prefers distinct clusters), "aic" (which prefers a close density), or
-            "cv", which is −2 × the log-likelihood of held-out rows.
+        criterion: "bic", "icl" (which prefers distinct clusters), "aic" (which prefers a close density),
+            "sabic" (the sample-adjusted BIC), or "cv", which is −2 × the log-likelihood of held-out rows.
         tails: As for ``fit``, or a list to compare, in which None is Gaussian. The table then has that key too.
         rank: The ranks to try, with free diagonals unless ``covariance`` names others. None among them adds the
             ordinary families. If it is left out, "all" includes some low ranks from 40 columns on.
@@ -136,8 +147,8 @@ def select(
         max_iter, tol, reg, accelerate, effort, as_prior(prior), threads=threads, choose=choose
     )
     settings, tried = replace(settings, noise=checked_noise(noise)), variants(tails=(tails, checked_tails))
-    if not isinstance(criterion, str) or criterion.lower() not in ("bic", "icl", "aic", "cv"):
-        raise ValueError(f"criterion must be 'bic', 'icl', 'aic' or 'cv', not {criterion!r}.")
+    if not isinstance(criterion, str) or criterion.lower() not in ("bic", "icl", "aic", "sabic", "cv"):
+        raise ValueError(f"criterion must be 'bic', 'icl', 'aic', 'sabic' or 'cv', not {criterion!r}.")
     sizes = sorted({components_wanted(size) for size in (k if isinstance(k, Iterable) else [k])})
     listed = (
         [covariance]
@@ -181,7 +192,7 @@ def select(
             tournament.race(report)
             best = tournament.decide(report)
             assert best.ran is not None
-            return Solved(tournament.problem, best.name, best.ran, tournament.standings.table())
+            return Solved(tournament.problem, best.name, best.ran, tournament.standings.table(problem))
 
         def solve(source: Source) -> Solved:
             return best_of([solve_one(source, variant) for variant in tried], tried, criterion)
@@ -196,10 +207,10 @@ def select(
             problem, name, ran, table = solved
             order, check = problem.order(ran.state.estimate), problem.collapse_check(solved.family)
             fit = conclude(problem, name, ran, order, check, selection_notes(problem, len(order), sizes))
+            if transforms and not table[0]["reason"]:
+                table[0] |= separation(problem.source, [scorer_of(problem, ran.state.estimate)])[0]
     # The winner's exponents have been fitted since the table was drawn up.
-    table[0] |= {
-        key: getattr(fit, key) for key in ("loglik", "bic", "aic", "icl") if table[0][key] is not None
-    }
+    table[0] |= {key: getattr(fit, key) for key in SCORES if table[0][key] is not None}
     return Selection(fit, table, criterion)
 
 

@@ -5,12 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from gaussmix.fitting.em.batch import Estimate, trimmed
 from gaussmix.fitting.em.loop import State
 from gaussmix.fitting.final import Run
+from gaussmix.fitting.inference.memberships import Scorer, separation
+from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.soundness import Flaw
-from gaussmix.stats import criteria
+from gaussmix.stats import NOISE, criteria
+
+# The keys of the table that a Fit has too.
+SCORES = ("loglik", "bic", "aic", "icl", "sabic")
 
 
 @dataclass
@@ -77,14 +83,17 @@ class Standings:
 
         return [(candidate, place(candidate)[0] == 1) for candidate in sorted(self.candidates, key=place)]
 
-    def table(self) -> list[dict[str, Any]]:
-        keys = ("loglik", "bic", "aic", "icl") + ("cv",) * (self.criterion == "cv")
-        rows = []
+    def table(self, problem: Problem) -> list[dict[str, Any]]:
+        keys = (*SCORES, "relative_entropy", "smallest_class") + ("cv",) * (self.criterion == "cv")
+        rows: list[dict[str, Any]] = []
+        scorers = []
         for candidate, owes_to_ties in self.final():
             reason = "owes its score to tied values" if owes_to_ties else candidate.reason
             if reason is None and self.criterion == "cv" and candidate.cv is None:
                 reason = "could not be fitted to every fold"
             scores = {} if reason else self.scores(candidate)
+            if candidate.state and not reason:
+                scorers.append(scorer_of(problem, trimmed(candidate.state.estimate, candidate.k)))
             head = {"k": candidate.k, "covariance": candidate.name, "n_parameters": candidate.n_parameters}
             if any(other.family.rank for other in self.candidates):
                 head["rank"] = candidate.family.rank or None
@@ -93,4 +102,15 @@ class Standings:
                 | {key: scores.get(key) for key in keys}
                 | {"converged": candidate.converged, "reason": reason}
             )
+        scored = (row for row in rows if not row["reason"])
+        found = separation(problem.source, scorers[: tuning.DESCRIBED_EXACTLY])
+        found += separation(problem.sample.source, scorers[tuning.DESCRIBED_EXACTLY :])
+        for row, own in zip(scored, found, strict=True):
+            row.update(own)
         return rows
+
+
+def scorer_of(problem: Problem, estimate: Estimate) -> Scorer:
+    """For a batch of one."""
+    noise = problem.noise and problem.noise._replace(log_odds=float(estimate.extras[NOISE][0, 0, 0]))
+    return Scorer(estimate.bare().components, noise)
