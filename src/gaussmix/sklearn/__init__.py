@@ -15,6 +15,7 @@ from gaussmix.sklearn.bayesian import BayesianGaussianMixture
 from gaussmix.sklearn.classifier import MixtureClassifier
 from gaussmix.sklearn.gaussian import GaussianMixture
 from gaussmix.sklearn.imputer import MixtureImputer
+from gaussmix.sklearn.onnx import register_onnx
 from gaussmix.sklearn.outliers import MixtureOutlierDetector
 from gaussmix.sklearn.regressor import MixtureRegressor
 
@@ -25,4 +26,5 @@ __all__ = [
     "MixtureImputer",
     "MixtureOutlierDetector",
     "MixtureRegressor",
+    "register_onnx",
 ]

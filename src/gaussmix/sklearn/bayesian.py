@@ -1,11 +1,10 @@
 """``BayesianGaussianMixture``: variational Bayes."""
 
 from dataclasses import KW_ONLY, dataclass
-from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn import mixture
 
 from gaussmix._types import Floats, Rows
 from gaussmix.fitting.em.batch import Estimate
@@ -13,17 +12,15 @@ from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.rules.likelihood import Regulariser
 from gaussmix.fitting.rules.prior import Conjugate
 from gaussmix.fitting.rules.variational import Posterior, VariationalBayes, wishart_shapes
-from gaussmix.sklearn.estimator import RandomSeed
+from gaussmix.sklearn.estimator import SEEDS, RandomSeed
 from gaussmix.sklearn.iterations import Bound
 from gaussmix.sklearn.layout import Layout, shaped
 from gaussmix.sklearn.mixture import MixtureEstimator
 from gaussmix.sklearn.starts import Starts
 
-_POSITIVE = Interval(Real, 0, None, closed="neither")
-
 
 @dataclass(eq=False, repr=False)
-class BayesianGaussianMixture(MixtureEstimator):
+class BayesianGaussianMixture(MixtureEstimator, mixture.BayesianGaussianMixture):  # type: ignore[misc]
     """scikit-learn's ``BayesianGaussianMixture``, with gaps and ``sample_weight``.
 
     It takes the arguments of :class:`GaussianMixture`, less the three ``*_init``, and has its attributes.
@@ -51,14 +48,9 @@ class BayesianGaussianMixture(MixtureEstimator):
     2
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = MixtureEstimator._parameter_constraints | {
-        "weight_concentration_prior_type": [StrOptions({"dirichlet_process", "dirichlet_distribution"})],
-        "weight_concentration_prior": [None, _POSITIVE],
-        "mean_precision_prior": [None, _POSITIVE],
-        "mean_prior": [None, "array-like"],
-        "degrees_of_freedom_prior": [None, _POSITIVE],
-        "covariance_prior": [None, "array-like", _POSITIVE],
-    }
+    _parameter_constraints: ClassVar[dict[str, Any]] = (
+        mixture.BayesianGaussianMixture._parameter_constraints | {"random_state": SEEDS}
+    )
 
     _: KW_ONLY
     n_components: int = 1

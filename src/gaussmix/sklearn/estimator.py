@@ -9,10 +9,10 @@ from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_random_state
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gaussmix._types import Floats, Names, Rows
+from gaussmix.sklearn.private import Interval, passes_constraints
 from gaussmix.tables import as_table, as_weights
 from gaussmix.tables.arrays import FLOAT_TYPES, as_array
 
@@ -50,6 +50,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         return tags
 
+    def _validate_params(self) -> None:
+        if not passes_constraints(self):
+            super()._validate_params()
+
     def _read(self, X: Any, *, reset: bool, fewest: int = 1) -> Rows:
         """X as float32 or float64 with NaN for each gap. Its columns are noted, or checked against those noted."""
         rows = X
@@ -62,7 +66,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 estimator=self,
                 input_name="X",
             )
-        validate_data(self, X, reset=reset, skip_check_array=True)
+        if reset and type(X) is np.ndarray:
+            # All that validate_data would do, once it had asked whether the array is any library's frame.
+            self.n_features_in_ = rows.shape[1]
+            vars(self).pop("feature_names_in_", None)
+        else:
+            validate_data(self, X, reset=reset, skip_check_array=True)
         return cast(Rows, as_table(rows).rows)
 
     def _fitted_rows(self, X: Any) -> Rows:

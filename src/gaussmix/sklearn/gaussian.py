@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import mixture
 
 from gaussmix._types import Floats, Rows
 from gaussmix.backends.native import NativeBackend
@@ -13,17 +14,18 @@ from gaussmix.fitting.em.batch import Estimate
 from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.fitting.stream.api import Stream
-from gaussmix.sklearn.estimator import Random, RandomSeed, fitting, row_weights
+from gaussmix.sklearn.estimator import SEEDS, Random, RandomSeed, fitting, row_weights
 from gaussmix.sklearn.iterations import Bound
 from gaussmix.sklearn.layout import Layout, shaped
-from gaussmix.sklearn.mixture import LastFit, MixtureEstimator
+from gaussmix.sklearn.mixture import LastFit, MixtureEstimator, not_on_its_loop
+from gaussmix.sklearn.private import overridden_hooks
 from gaussmix.sklearn.starts import Starts
 from gaussmix.stats import criteria, log_weights
 from gaussmix.tables import RowBlock
 
 
 @dataclass(eq=False, repr=False)
-class GaussianMixture(MixtureEstimator):
+class GaussianMixture(MixtureEstimator, mixture.GaussianMixture):  # type: ignore[misc]
     """scikit-learn's ``GaussianMixture``, with gaps, ``sample_weight`` and ``partial_fit``.
 
     Args:
@@ -59,8 +61,8 @@ class GaussianMixture(MixtureEstimator):
            [ 0.5]])
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = MixtureEstimator._parameter_constraints | {
-        name: [None, "array-like"] for name in ("weights_init", "means_init", "precisions_init")
+    _parameter_constraints: ClassVar[dict[str, Any]] = mixture.GaussianMixture._parameter_constraints | {
+        "random_state": SEEDS
     }
 
     n_components: int = 1
@@ -110,6 +112,8 @@ class GaussianMixture(MixtureEstimator):
         ``forgetting`` is the share of the past that each new row wipes out. ``lower_bound_`` becomes the
         chunk's mean log-likelihood, and ``n_iter_`` is 1.
         """
+        if hooks := overridden_hooks(self):
+            raise not_on_its_loop(self, hooks, "partial_fit")
         rows = self._read(X, reset=not hasattr(self, "means_"))
         weights, layout = (
             row_weights(sample_weight, len(rows)),
@@ -152,18 +156,20 @@ class GaussianMixture(MixtureEstimator):
         )
 
     def _n_parameters(self) -> int:
-        _, k, d = layout = self._layout()
+        # StepMix calls this on objects of its own, which have only the public attributes.
+        _, k, d = layout = Layout(self.covariance_type, *np.shape(self.means_))
         return MaximumLikelihood(layout.family, Regulariser.adding(0, d, NativeBackend())).n_parameters(k, d)
 
-    def _loglik(self, rows: Rows, weights: Floats | None) -> tuple[float, float]:
+    def _loglik(self, rows: Rows, weights: Floats | None, logpdf: Rows | None = None) -> tuple[float, float]:
         """The total log-likelihood and weight of the rows that count."""
         counted = RowBlock(rows, weights).frequencies
-        logpdf = np.where(counted > 0, self._scores(rows).logpdf, 0)
+        logpdf = np.where(counted > 0, self._scores(rows).logpdf if logpdf is None else logpdf, 0)
         return float((counted * logpdf).sum()), float(counted.sum())
 
     def _criteria(self, X: Any, sample_weight: Any) -> dict[str, float]:
         rows = self._fitted_rows(X)
-        loglik, total = self._loglik(rows, row_weights(sample_weight, len(rows)))
+        logpdf = self.score_samples(X) if overridden_hooks(self) or self._replaces("score_samples") else None
+        loglik, total = self._loglik(rows, row_weights(sample_weight, len(rows)), logpdf)
         if not total:
             raise ValueError("Every row is empty or has weight 0. Pass at least one row with a value.")
         return criteria(loglik, 0.0, self._n_parameters(), total)

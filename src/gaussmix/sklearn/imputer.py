@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from narwhals.dependencies import is_into_dataframe
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.covariance import Form
@@ -16,6 +15,7 @@ from gaussmix.fitting.problem import require_room
 from gaussmix.fitting.shrinkage import ShrunkFits
 from gaussmix.sklearn.estimator import RandomSeed, fitting
 from gaussmix.sklearn.learned import LearningEstimator
+from gaussmix.sklearn.private import Interval, StrOptions
 from gaussmix.sources.memory import ArraySource
 from gaussmix.tables import RowBlock
 

@@ -2,12 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from numbers import Integral
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from gaussmix._types import Floats, Ints, Names, Rows
 from gaussmix.backends.threads import blas_kept_aside
@@ -17,10 +15,11 @@ from gaussmix.fitting.em.loop import expect
 from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.problem import require_room
 from gaussmix.fitting.rules.likelihood import Regulariser
-from gaussmix.sklearn.estimator import NOT_NEGATIVE, SEEDS, Random, fitting, frequencies
+from gaussmix.sklearn.estimator import Estimator, Random, fitting, frequencies
 from gaussmix.sklearn.iterations import Bound, Iterations, ill_defined
 from gaussmix.sklearn.layout import Layout
 from gaussmix.sklearn.parameters import MixtureParameters
+from gaussmix.sklearn.private import overridden_hooks
 from gaussmix.sklearn.starts import Starts
 from gaussmix.sources.memory import ArraySource
 from gaussmix.tables import RowBlock
@@ -36,20 +35,15 @@ class LastFit(NamedTuple):
     stream: Any = None
 
 
+def not_on_its_loop(estimator: Estimator, hooks: list[str], what: str) -> ValueError:
+    return ValueError(
+        f"{type(estimator).__name__} overrides {', '.join(hooks)}, so it runs on scikit-learn's own loop, "
+        f"which has no {what}. Do without one of the two."
+    )
+
+
 class MixtureEstimator(MixtureParameters, ABC):
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "n_components": [Interval(Integral, 1, None, closed="left")],
-        "covariance_type": [StrOptions({"full", "tied", "diag", "spherical"})],
-        "tol": [NOT_NEGATIVE],
-        "reg_covar": [NOT_NEGATIVE],
-        "max_iter": [Interval(Integral, 0, None, closed="left")],
-        "n_init": [Interval(Integral, 1, None, closed="left")],
-        "init_params": [StrOptions({"kmeans", "k-means++", "random", "random_from_data"})],
-        "random_state": SEEDS,
-        "warm_start": ["boolean"],
-        "verbose": ["verbose"],
-        "verbose_interval": [Interval(Integral, 1, None, closed="left")],
-    }
+    """It stands in front of scikit-learn's class, and gives way to it where a step of that one's loop is overridden."""
 
     n_components: int
     tol: float
@@ -79,18 +73,51 @@ class MixtureEstimator(MixtureParameters, ABC):
         """The arguments that give the fitted attributes their meaning."""
         return (self.covariance_type,)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.array_api_support, tags.input_tags.allow_nan = False, not overridden_hooks(self)
+        return tags
+
+    def _replaces(self, method: str) -> bool:
+        return method in vars(self) or getattr(type(self), method) is not getattr(MixtureEstimator, method)
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to (n, d) rows, which may have gaps. A ``sample_weight`` of 2 means the row twice."""
-        self._fit(X, sample_weight)
+        if self._replaces("fit_predict") and "_in_fit" not in vars(self):
+            # As in scikit-learn, fit goes through a subclass's fit_predict. That may call fit in its turn.
+            self._in_fit = True
+            try:
+                self.fit_predict(X, y, **({} if sample_weight is None else {"sample_weight": sample_weight}))
+            finally:
+                del self._in_fit
+        elif hooks := overridden_hooks(self):
+            self._fit_on_its_loop(X, y, sample_weight, hooks)
+        else:
+            self._fit_on_kernel(X, sample_weight)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Ints:
         """Fit, and return the most probable component of each row: (n,)."""
-        labels: Ints = self._scores(self._fit(X, sample_weight), labels=True).labels
+        if hooks := overridden_hooks(self):
+            return self._fit_on_its_loop(X, y, sample_weight, hooks)
+        labels: Ints = self._scores(self._fit_on_kernel(X, sample_weight), labels=True).labels
         return labels
 
     @fitting
-    def _fit(self, X: Any, sample_weight: Any) -> Rows:
+    def _fit_on_its_loop(self, X: Any, y: Any, sample_weight: Any, hooks: list[str]) -> Ints:
+        if sample_weight is not None:
+            raise not_on_its_loop(self, hooks, "sample_weight")
+        if isinstance(self.random_state, np.random.Generator):
+            raise not_on_its_loop(self, hooks, "Generator as random_state")
+        if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+            raise not_on_its_loop(self, hooks, "masked cells")
+        for stale in ("_exact", "_last_fit"):
+            vars(self).pop(stale, None)
+        labels: Ints = super().fit_predict(X, y)
+        return labels
+
+    @fitting
+    def _fit_on_kernel(self, X: Any, sample_weight: Any) -> Rows:
         names = self._names
         rows = self._read(X, reset=True, fewest=2)
         layout = Layout(self.covariance_type, self.n_components, rows.shape[1])

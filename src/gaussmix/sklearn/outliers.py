@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
-from sklearn.utils._param_validation import Interval
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.errors import InputWarning, warn
 from gaussmix.fitting.inference import conformal
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting
+from gaussmix.sklearn.private import Interval
 from gaussmix.sklearn.searching import SearchingEstimator
 from gaussmix.sources.memory import ArraySource
 from gaussmix.tables import RowBlock

@@ -4,10 +4,10 @@ Users edit and assign those attributes, so they are read afresh at each call. Wh
 float64 value that it was rounded from stands in for it.
 """
 
-from typing import Any
+import functools
+from typing import Any, cast
 
 import numpy as np
-from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gaussmix._types import Floats, Ints, Rows
@@ -16,12 +16,25 @@ from gaussmix.distributions import Mixture, checks, factoring
 from gaussmix.distributions.scoring import score
 from gaussmix.errors import require_memory
 from gaussmix.fitting.em.batch import Estimate
-from gaussmix.sklearn.estimator import Estimator, frequencies
+from gaussmix.sklearn.estimator import Estimator, Method, frequencies
 from gaussmix.sklearn.layout import Layout, shaped
+from gaussmix.sklearn.private import overridden_hooks
 from gaussmix.stats import Components, Scores, log_weights
 
 
-class MixtureParameters(DensityMixin, Estimator):  # type: ignore[misc]
+def unless_overridden(method: Method) -> Method:
+    """Where a step of scikit-learn's loop is overridden, only its own method is sure to mean the same model."""
+
+    @functools.wraps(method)
+    def chosen(self: Any, *args: Any, **options: Any) -> Any:
+        if overridden_hooks(self):
+            return getattr(super(MixtureParameters, self), method.__name__)(*args, **options)
+        return method(self, *args, **options)
+
+    return cast(Method, chosen)
+
+
+class MixtureParameters(Estimator):
     covariance_type: str
     _exact: dict[str, Floats]
 
@@ -104,6 +117,7 @@ class MixtureParameters(DensityMixin, Estimator):  # type: ignore[misc]
         with np.errstate(over="ignore"):
             return values.astype(np.float32)
 
+    @unless_overridden
     def score_samples(self, X: Any) -> Rows:
         """The log density of each row: (n, d) to (n,). A row's gaps are marginalised out."""
         rows = self._fitted_rows(X)
@@ -117,16 +131,19 @@ class MixtureParameters(DensityMixin, Estimator):  # type: ignore[misc]
             scores.mean() if weights is None else np.average(scores[weights > 0], 0, weights[weights > 0])
         )
 
+    @unless_overridden
     def predict(self, X: Any) -> Ints:
         """The most probable component of each row: (n, d) to (n,)."""
         labels: Ints = self._scores(self._fitted_rows(X), labels=True).labels
         return labels
 
+    @unless_overridden
     def predict_proba(self, X: Any) -> Rows:
         """The probability of each component given each row: (n, d) to (n, k)."""
         rows = self._fitted_rows(X)
         return self._rounded(self._scores(rows, posterior=True).posterior, rows)
 
+    @unless_overridden
     def sample(self, n_samples: int = 1) -> tuple[Floats, Ints]:
         """Draw rows, (n, d), and the component of each, (n,). They come sorted by component."""
         model, n, rng = self.model_, checks.count(n_samples, "n_samples", 1), self._random()

@@ -4,7 +4,6 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from gaussmix._types import Names
 from gaussmix.fitting.api import fit
@@ -12,6 +11,7 @@ from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import ALIASES, CODES
 from gaussmix.fitting.selection.api import select
 from gaussmix.sklearn.learned import LearningEstimator
+from gaussmix.sklearn.private import Interval, StrOptions
 from gaussmix.sources.memory import ArraySource
 from gaussmix.tables import RowBlock
 
