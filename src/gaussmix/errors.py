@@ -1,5 +1,6 @@
 """Notes, errors and warnings, and the wording that they share. Bad input is always a ``ValueError``."""
 
+import contextlib
 import os
 import sys
 import warnings
@@ -79,7 +80,8 @@ class InputWarning(UserWarning):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the first caller outside this package."""
-    package = os.path.dirname(__file__) + os.sep
+    # Sources are opened in context managers, whose frames lie between ours.
+    package = os.path.dirname(__file__) + os.sep, contextlib.__file__
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1

@@ -44,8 +44,8 @@ def learn(
     """Learn one model of a whole table, to impute, predict, find odd cells and draw new rows.
 
     Args:
-        table: (n, d), with gaps or without. A pandas, polars or Arrow table, a dict of columns, an array,
-            a file's path, a Dask collection, or an iterable of chunks. It is read once.
+        table: (n, d), with gaps or without. A pandas, polars or Arrow table, a dict of columns, a list of
+            dicts, an array, a file's path, a Dask collection, or an iterable of chunks. It is read once.
         columns: The columns to learn. None means all but identifiers, free text and empty ones.
         exclude: Columns to leave out.
         kinds: ``{column: kind}``, to overrule what is worked out: "continuous", "rounded", "count",

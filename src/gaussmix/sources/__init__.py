@@ -13,6 +13,7 @@ from gaussmix.sources.fields import widened, with_fields
 from gaussmix.sources.intervals import with_censored
 from gaussmix.sources.memory import ArraySource
 from gaussmix.tables import Reader
+from gaussmix.tables.dicts import is_dicts, is_one_row
 from gaussmix.tables.reader import Places, asked_categories
 
 __all__ = ["Source", "open_source"]
@@ -98,8 +99,11 @@ def _is_paths(data: Any) -> bool:
 
 def _is_chunks(data: Any) -> bool:
     """A list holds chunks if its items are tables, and rows otherwise."""
+    if is_dicts(data):
+        return not is_one_row(data[0])
     if isinstance(data, list | tuple):
-        return bool(data) and (len(getattr(data[0], "shape", ())) == 2 or hasattr(data[0], "keys"))
+        first = data[0] if data else None
+        return len(getattr(first, "shape", ())) == 2 or hasattr(first, "keys") or is_dicts(first)
     is_table = any(
         hasattr(data, trait) for trait in ("shape", "__array__", "keys", "collect", "__buffer__", "tolist")
     )

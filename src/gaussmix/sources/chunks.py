@@ -16,6 +16,7 @@ from gaussmix.backends import Backend
 from gaussmix.errors import located
 from gaussmix.sources.base import Block, Source, Sum
 from gaussmix.tables import Reader, RowBlock, as_weights
+from gaussmix.tables.dicts import is_dicts
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -136,7 +137,7 @@ def _has_rows(chunk: Any) -> bool:
 
 def _is_flat(chunk: Any) -> bool:
     is_records = getattr(getattr(chunk, "dtype", None), "names", None)
-    return not is_records and not hasattr(chunk, "columns") and np.ndim(chunk) == 1
+    return not (is_records or is_dicts(chunk) or hasattr(chunk, "columns")) and np.ndim(chunk) == 1
 
 
 def checksum(rows: RowBlock) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gaussmix._types import Floats, Rows
+from gaussmix.errors import InputWarning, Note, warn
 
 # These compare equal to native byte order only.
 FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
@@ -31,9 +32,22 @@ def on_device(data: object) -> bool:
     return _is_device_array(data) and getattr(data, "is_cuda", True)
 
 
+def detached(data: Any, what: str) -> Any:
+    """A tensor apart from its graph, with a warning if gradients were meant to flow through it."""
+    if not getattr(data, "requires_grad", False):
+        return data
+    if sys.modules["torch"].is_grad_enabled():
+        text = (
+            f"{what} is a tensor that requires gradients, and none will flow back to it. Pass its .detach(). "
+            "A model's grad_logpdf gives the gradient of its log density."
+        )
+        warn(Note(text, code="detached"), InputWarning)
+    return data.detach()
+
+
 def _to_host(data: Any) -> NDArray[Any]:
     if hasattr(data, "detach"):
-        data = data.detach().cpu()
+        data = data.cpu()
         # NumPy has no bfloat16.
         return np.asarray(data.double() if data.is_floating_point() and data.element_size() < 4 else data)
     return np.asarray(data.get())
@@ -42,7 +56,7 @@ def _to_host(data: Any) -> NDArray[Any]:
 def as_array(data: Any, what: str) -> NDArray[Any]:
     """Return a NumPy array of any type, in which masked entries have become gaps."""
     if _is_device_array(data):
-        return _to_host(data)
+        return _to_host(detached(data, what))
     if hasattr(data, "nnz") and hasattr(data, "todense"):
         raise ValueError(f"{what} is a sparse matrix, and Gaussians are dense. Pass its .toarray().")
     if isinstance(data, Iterator):

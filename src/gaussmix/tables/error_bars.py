@@ -14,7 +14,8 @@ from gaussmix.errors import InputError, column_label
 from gaussmix.tables.arrays import as_numbers
 from gaussmix.tables.block import RowBlock
 from gaussmix.tables.columns import listing, positions
-from gaussmix.tables.reading import as_table, column_names
+from gaussmix.tables.dicts import is_dicts
+from gaussmix.tables.reading import as_table, column_names, matched
 
 # On the scale of correlations. It lets through a singular matrix that was stored as float32.
 _ROUNDING = 1e-6
@@ -78,7 +79,9 @@ class ErrorColumns:
 
 def as_errors(error_cov: Any, names: Names, d: int) -> Floats:
     """An array or table of numbers as (n, d) or (n, d, d). A table with the model's names is matched by them."""
-    if (labels := column_names(error_cov)) is not None:
+    if is_dicts(error_cov):
+        error_cov = matched(error_cov, names, d)
+    elif (labels := column_names(error_cov)) is not None:
         error_cov = as_table(error_cov, names if names and set(names) <= set(labels) else None).rows
     errors = as_numbers(error_cov, "error_cov")
     errors = errors.reshape(-1, d) if errors.ndim < 2 and d in (1, errors.size) else errors

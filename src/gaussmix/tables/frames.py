@@ -1,4 +1,4 @@
-"""Data with labelled columns: pandas, polars, Arrow, dicts of columns and structured arrays."""
+"""Data with labelled columns: pandas, polars, Arrow, dicts of columns, lists of dicts and structured arrays."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from gaussmix._types import Rows
 from gaussmix.tables.arrays import as_array, as_cells, as_floats, is_instance
 from gaussmix.tables.arrow import with_float_metadata
+from gaussmix.tables.dicts import DictRows, as_dicts, is_dicts
 from gaussmix.tables.levels import Cells, Levels
 
 
@@ -21,10 +22,12 @@ class Frame(ABC):
     Attributes:
         labels: Each column's label, which need not be a string.
         is_series: Whether the user gave one column, rather than a table.
+        is_ordered: Whether the order of the columns means anything, so that they may be matched by position.
     """
 
     labels: list[Any]
     is_series = False
+    is_ordered = True
 
     @abstractmethod
     def column(self, position: int) -> NDArray[Any]:
@@ -215,11 +218,14 @@ class _Columns(Frame):
     def __init__(self, data: Mapping[Any, Any]) -> None:
         self.labels, self.values = list(data), list(data.values())
 
+    def _values(self, position: int) -> Any:
+        return self.values[position]
+
     def column(self, position: int) -> NDArray[Any]:
-        return np.atleast_1d(as_array(self.values[position], f"Column {self.labels[position]!r}"))
+        return np.atleast_1d(as_array(self._values(position), f"Column {self.labels[position]!r}"))
 
     def _objects(self, position: int) -> NDArray[Any]:
-        return np.atleast_1d(as_cells(self.values[position], f"Column {self.labels[position]!r}"))
+        return np.atleast_1d(as_cells(self._values(position), f"Column {self.labels[position]!r}"))
 
     def _cells(self, position: int) -> Cells:
         if (cells := self._objects(position)).ndim != 1:
@@ -253,6 +259,32 @@ class _Records(_Columns):
         return np.rec.fromarrays(list(fields.values()), names=list(fields))  # type: ignore[call-overload]
 
 
+class _Dicts(_Columns):
+    """A dict for each row."""
+
+    is_ordered = False
+
+    def __init__(self, data: Any) -> None:
+        self.dicts = DictRows(data)
+        self.labels = self.dicts.keys
+
+    def _values(self, position: int) -> Any:
+        return self.dicts.column(position)
+
+    def replaced(self, columns: Mapping[int, Rows | Cells], *, keep_others: bool) -> Any:
+        lists = {
+            p: (new.array(np.dtype(object)) if isinstance(new, Cells) else new).tolist()
+            for p, new in sorted(columns.items())
+        }
+        return (
+            self.dicts.filled(lists) if keep_others else as_dicts({self.labels[p]: lists[p] for p in lists})
+        )
+
+    def assigned(self, columns: Mapping[str, Rows]) -> Any:
+        added = as_dicts({name: values.tolist() for name, values in columns.items()})
+        return [{**row, **more} for row, more in zip(self.dicts.rows, added, strict=True)]
+
+
 def _holds_labels(cells: NDArray[Any]) -> bool:
     """A column of objects with no rows, which is all that Dask shows of one, counts as text."""
     if cells.dtype != object:
@@ -274,7 +306,7 @@ def as_frame(data: Any) -> Frame | None:
         # One of SciPy's sparse formats is a dict.
         return None if hasattr(data, "nnz") else _Columns(data)
     if isinstance(data, list | tuple | float | int | np.generic):
-        return None
+        return _Dicts(data) if is_dicts(data) else None
     if is_instance(data, "pandas", "DataFrame") or is_instance(data, "pandas", "Series"):
         return _Pandas(data)
     return _through_narwhals(data)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats, Names
+from gaussmix.tables.dicts import without_names
 from gaussmix.tables.frames import as_frame
 from gaussmix.tables.reading import as_table, frame_for, places
 
@@ -55,6 +56,8 @@ def with_intervals(data: Any, names: Names, d: int, intervals: Any) -> tuple[Any
         rows = as_table(np.atleast_2d(data)).rows
         frame = as_frame({f"x{j}": column for j, column in enumerate(rows.T)})
     assert frame is not None
+    if not (names or frame.is_ordered or d == 1):
+        raise without_names()
     own = [label for label in dict.fromkeys([*frame.labels, *pairs]) if label in pairs or label not in side]
     by_name = list(names if names and not unnamed else own)
     if absent := [column for column in side if column not in frame.labels]:

@@ -12,10 +12,12 @@ from gaussmix.tables.arrays import (
     as_array,
     as_cells,
     as_floats,
+    detached,
     is_instance,
     on_device,
 )
 from gaussmix.tables.columns import checked_names, listing, positions
+from gaussmix.tables.dicts import without_names
 from gaussmix.tables.frames import Frame, as_frame, by_position
 from gaussmix.tables.levels import Levels
 
@@ -116,6 +118,8 @@ def places(frame: Frame, names: Names, d: int) -> list[int]:
                 "Rename its columns, add the absent one as NaN, or pass an array to match by position."
             )
         return positions(names, labels, len(labels))
+    if not frame.is_ordered and len(labels) > 1:
+        raise without_names()
     if len(labels) != d:
         raise _mismatch((len(frame.column(0)) if labels else 0, len(labels)), names, d)
     return list(range(d))
@@ -127,7 +131,7 @@ def _mismatch(shape: tuple[int, ...], names: Names, d: int) -> ValueError:
 
 
 def _unlabelled(data: Any) -> Any:
-    return data if on_device(data) else as_array(data, "The data")
+    return detached(data, "The data") if on_device(data) else as_array(data, "The data")
 
 
 def chosen_columns(columns: Column | Iterable[Column] | None, labels: list[Any] | None, d: int) -> list[int]:

@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix._types import Ints
-from gaussmix.tables.arrays import is_instance
+from gaussmix.tables.arrays import as_array, is_instance
+from gaussmix.tables.dicts import DictRows, as_dicts, is_dicts
 
 Cells: TypeAlias = Any  # a pyarrow Array
 
-CONTAINERS = ("pandas", "polars", "arrow", "numpy", "dict")
+CONTAINERS = ("pandas", "polars", "arrow", "numpy", "dict", "dicts")
 
 
 def as_cells(values: Any) -> Cells:
@@ -90,6 +91,25 @@ def _put(values: Any, rows: Ints, cells: Cells) -> Any:
     values = values.copy()
     values[rows] = cells.to_numpy(zero_copy_only=False)
     return values
+
+
+class _Dicts(Frame):
+    container = "dicts"
+
+    def __init__(self, data: Any) -> None:
+        self.data = DictRows(data)
+        self.labels, self.shape = self.data.keys, (len(data), len(self.data.keys))
+
+    def cells(self, position: int, rows: Ints | None = None) -> Cells:
+        cells = as_cells(self.data.column(position))
+        return cells if rows is None else cells.take(rows)
+
+    def filled(self, fills: Mapping[int, tuple[Ints, Cells]]) -> Any:
+        copies = [dict(row) for row in self.data.rows]
+        for j, (rows, cells) in fills.items():
+            for row, value in zip(rows.tolist(), cells.to_pylist(), strict=True):
+                copies[row][self.names[j]] = value
+        return copies
 
 
 class _Array(Frame):
@@ -198,6 +218,10 @@ def as_frame(data: Any, width: int | None = None) -> Frame:
         raise ValueError("The data is a sparse matrix. Pass its toarray().")
     if isinstance(data, Mapping):
         return Frame(data)
+    if is_dicts(data):
+        return _Dicts(data)
+    if is_instance(data, "torch", "Tensor"):
+        return _Array(as_array(data, "The data"), width)
     if is_instance(data, "pandas", "Series") and (width or 1) > 1:
         return _Pandas(data.to_frame().T.infer_objects())
     if is_instance(data, "pandas", "DataFrame") or is_instance(data, "pandas", "Series"):
@@ -214,6 +238,8 @@ def as_frame(data: Any, width: int | None = None) -> Frame:
 
 def build(container: str, columns: Mapping[str, Cells], pandas_types: Sequence[str | None] = ()) -> Any:
     """A new table. Where the container's library is not installed, it is an Arrow table."""
+    if container == "dicts":
+        return as_dicts({name: cells.to_pylist() for name, cells in columns.items()})
     if container in ("numpy", "dict"):
         arrays = {name: cells.to_numpy(zero_copy_only=False).copy() for name, cells in columns.items()}
         if container == "dict":

@@ -13,6 +13,7 @@ from gaussmix.learning.table.files import read_whole
 from gaussmix.learning.table.frames import Frame, as_frame
 from gaussmix.tables import positions
 from gaussmix.tables.columns import listing
+from gaussmix.tables.dicts import without_names
 
 
 class Matched(NamedTuple):
@@ -58,6 +59,8 @@ class Origin(NamedTuple):
                     f"The data lacks the model's column {listing(absent)}; it has {listing(labels)}. "
                     "Rename its columns, add the absent one as gaps, or take the model's marginal."
                 )
+            if frame.container == "dicts" and width > 1:
+                raise without_names()
             labels = names
         places = positions(names, labels, width)
         rows = np.empty((frame.shape[0], len(columns)))
