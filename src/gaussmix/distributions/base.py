@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from gaussmix._types import Column, Floats, Ints, Names, Seed
+from gaussmix._types import Column, Floats, Ints, Names, Rows, Seed
 from gaussmix.distributions import checks, factoring, record
 from gaussmix.distributions.algebra import cells
 from gaussmix.distributions.algebra.drawing import draw_gaps, draw_rows
+from gaussmix.distributions.algebra.gradients import gradients
 from gaussmix.distributions.algebra.low_rank import LowRank
 from gaussmix.distributions.algebra.posteriors import Posteriors
 from gaussmix.distributions.algebra.updates import mapped, observed
@@ -56,9 +57,9 @@ def normalised(logs: Floats) -> tuple[Floats, Floats]:
     return np.exp(logs), logs
 
 
-def tails_like(X: Any, names: Names, tails: Floats) -> Any:
-    """Probabilities laid out as X is. They are plain floats even where pandas would keep a column's type."""
-    table = shaped_like(X, names, tails)
+def floats_like(X: Any, names: Names, values: Floats) -> Any:
+    """Numbers laid out as X is. They are plain floats even where pandas would keep a column's type."""
+    table = shaped_like(X, names, values)
     return table.astype(np.float64) if type(table).__module__.startswith("pandas") else table
 
 
@@ -173,6 +174,24 @@ class Distribution(Model):
         array([-1.737086])
         """
         return self._scores(X, error_cov, intervals).logpdf
+
+    @row_wise
+    def grad_logpdf(self, X: Any) -> Any:
+        """The gradient of ``logpdf`` in each row's cells: (n, d), laid out as X is.
+
+        A gap gets NaN, and the rest of its row gets the gradient of the marginal density.
+
+        >>> import gaussmix as gx
+        >>> gx.Gaussian([0, 0], [[4, 1], [1, 1]]).grad_logpdf([[3, 0], [3, None]]).round(12)
+        array([[-1.  ,  1.  ],
+               [-0.75,   nan]])
+        """
+        if on_device(rows := self._rows(X)):
+            raise ValueError("grad_logpdf takes no array on a GPU. Copy it to the host.")
+        return floats_like(X, self._names, self._gradients(rows))
+
+    def _gradients(self, rows: Rows) -> Floats:
+        return gradients(rows, self._score, self._means, self._covariances)
 
     @row_wise
     def denoise(self, X: Any, error_cov: Any) -> tuple[Any, Any]:
@@ -352,7 +371,7 @@ class Distribution(Model):
         for block in cells.blocks(len(rows), *self._means.shape):
             found = cells.cells(self._means, self._covariances, rows[block])
             tails[block] = cells.two_sided(logs, found, rows[block])
-        return tails_like(X, self._names, tails)
+        return floats_like(X, self._names, tails)
 
     def cdf(self, upper: Any, lower: Any = None) -> Floats:
         """The probability of lower < x ≤ upper in every column: (n, d) corners to (n,).

@@ -83,6 +83,9 @@ class Conditional:
     def _rows(self, X: Any) -> Rows:
         return np.asarray(self._marginal._rows(X))
 
+    def _responses(self, Y: Any) -> Rows:
+        return np.asarray(matched(Y, self._model._named(self._free), len(self._free)))
+
     def _cut(self, rows: Rows, first_row: int) -> Iterable[tuple[Ints | slice, Slices]]:
         return self._slicer.cut(rows, self._marginal._score(rows, first_row, posterior=True).posterior.T)
 
@@ -181,7 +184,7 @@ class Conditional:
 
     def logpdf(self, X: Any, Y: Any) -> Floats:
         """The log density of each row of Y, (n, free), given its row of X: (n,). Either may be one row."""
-        x, y = self._rows(X), np.asarray(matched(Y, self._model._named(self._free), len(self._free)))
+        x, y = self._rows(X), self._responses(Y)
         joint, marginal, components = self._joined(x, y), self._marginal.logpdf(x), self._model._components
         with np.errstate(invalid="ignore"):
             logs: Floats = self._model._score(joint).logpdf - marginal
@@ -191,6 +194,12 @@ class Conditional:
             own, priors = joint[far[block]], components.log_weights.T
             logs[far[block]] = self._slicer.log_density(priors, own[:, self._given], own[:, self._free])
         return logs
+
+    def grad_logpdf(self, X: Any, Y: Any) -> Floats:
+        """The gradient of ``logpdf`` in each row of Y: (n, numeric). A gap in Y gets NaN."""
+        if not self._numeric:
+            raise ValueError("Every free column is categorical, and a level has no gradient.")
+        return self._model._gradients(self._joined(self._rows(X), self._responses(Y)))[:, self._numeric]
 
     def sample(self, X: Any, seed: Seed = None) -> Any:
         """One draw for each row: (n, free), or a table as the model's ``sample`` gives if some are categorical."""

@@ -1,7 +1,7 @@
 """Some columns of a learned table as a function of the others, for many rows."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from gaussmix.learning.scope import Scope
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+NO_GRADIENT = "A learned table's density has steps, spikes and levels, and so no gradient. Use gaussmix.fit."
 
 
 class TableConditional:
@@ -114,6 +116,10 @@ class TableConditional:
         return self._free.in_blocks(
             lambda part: self._free.log_density(part[:, a:], self._given.widened(part[:, :a])), both
         )
+
+    def grad_logpdf(self, X: Any, Y: Any) -> NoReturn:
+        """Refused: the density is not smooth in the row."""
+        raise ValueError(NO_GRADIENT)
 
     def __repr__(self) -> str:
         return f"Conditional of {list(self.free)} given {list(self.given)}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gaussmix.distributions.model import Model, row_wise
 from gaussmix.distributions.record import Fields
 from gaussmix.errors import require_memory
 from gaussmix.learning import record, summary
-from gaussmix.learning.conditional import TableConditional
+from gaussmix.learning.conditional import NO_GRADIENT, TableConditional
 from gaussmix.learning.scope import Scope
 from gaussmix.learning.table.columns import TableColumn
 from gaussmix.learning.table.frames import CONTAINERS, as_cells, build
@@ -72,6 +72,10 @@ class TableModel(Model):
         rows = scope.match(X, warns=False).rows
         return scope.in_blocks(lambda part: scope.log_density(part, scope.given(len(part))), rows)
 
+    def grad_logpdf(self, X: Any) -> NoReturn:
+        """Refused: the density is not smooth in the row."""
+        raise ValueError(NO_GRADIENT)
+
     @row_wise
     def explain(self, X: Any) -> Any:
         """Each cell's two-sided tail probability given its row's other cells, as an (n, d) table like X.
@@ -116,7 +120,7 @@ class TableModel(Model):
     def sample(self, n: int, seed: Seed = None, *, frame: str | None = None) -> Any:
         """Draw n valid rows, as the kind of table that was learned. They carry no guarantee of privacy.
 
-        ``frame`` asks for another kind: "pandas", "polars", "arrow", "numpy" or "dict".
+        ``frame`` asks for another kind: "pandas", "polars", "arrow", "numpy", "dict" (of columns) or "dicts" (of rows).
         """
         scope, n = self._scope, checks.count(n, "n")
         if frame not in (None, *CONTAINERS):

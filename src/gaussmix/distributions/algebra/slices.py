@@ -90,6 +90,15 @@ def complete(precisions: Floats, deviations: Floats, columns: Ints) -> Floats:
     return roots
 
 
+def complete_all(covariances: Covariances, deviations: Floats, missing: Mask) -> Floats:
+    """Replace the zeros in the gaps of (k, d, n) deviations by conditional means, in place."""
+    for places, columns in by_gaps(missing) if covariances.factors.ndim > 2 and missing.any() else ():
+        if columns.size:
+            complete(covariances.precisions, own := deviations[..., places], columns)
+            deviations[..., places] = own
+    return deviations
+
+
 class Slicer(NamedTuple):
     """The components' means in the given columns, (k, b), and in the free ones, (k, a)."""
 

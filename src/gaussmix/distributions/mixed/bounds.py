@@ -32,6 +32,14 @@ class Transform(ABC):
         """The log of the slope of ``forward``."""
 
     @abstractmethod
+    def _log_jacobian_slope(self, x: Floats) -> Floats: ...
+
+    def pulled_back(self, x: Floats, slopes: Floats) -> Floats:
+        """The slopes of a log density at x, from those on the Gaussian scale."""
+        with np.errstate(over="ignore"):
+            return slopes * np.exp(self.log_jacobian(x)) + self._log_jacobian_slope(x)
+
+    @abstractmethod
     def _inverse(self, z: Floats) -> Floats: ...
 
     @property
@@ -105,6 +113,9 @@ class Bounds(Transform):
         above, below = self._log_distances(x)
         width = self.high - self.low
         return np.asarray((math.log(width) if width < math.inf else 0.0) - above - below)
+
+    def _log_jacobian_slope(self, x: Floats) -> Floats:
+        return 1 / (self.high - x) - 1 / (x - self.low)
 
     def _inverse(self, z: Floats) -> Floats:
         if (width := self.high - self.low) == math.inf:

@@ -46,6 +46,9 @@ class MixedConditional(Conditional):
             split = whole.split(given, free) if given else Split(whole, None, whole)
             self._slicer = Slicer(gaussians._means[:, given], gaussians._means[:, free], split)
 
+    def _responses(self, Y: Any) -> Rows:
+        return self._response.coded(Y)
+
     def _cut(self, rows: Rows, first_row: int) -> Iterable[tuple[Ints | slice, Slices]]:
         weights = self._marginal._score(rows, first_row, posterior=True).posterior.T
         return self._slicer.cut(self._marginal._columns.split(rows)[0], weights)
@@ -98,7 +101,7 @@ class MixedConditional(Conditional):
         return table
 
     def logpdf(self, X: Any, Y: Any) -> Floats:
-        x, y = self._rows(X), self._response.coded(Y)
+        x, y = self._rows(X), self._responses(Y)
         joint, marginal = self._joined(x, y), self._marginal._score(x).logpdf
         if len(marginal) and marginal.min() == -np.inf:
             self._marginal._score(x, posterior=True)  # It refuses levels that cannot occur together.

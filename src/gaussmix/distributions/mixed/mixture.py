@@ -13,7 +13,8 @@ from gaussmix._types import Column, Floats, Names, Rows, Seed
 from gaussmix.covariance import Form
 from gaussmix.distributions import checks, record
 from gaussmix.distributions.algebra.drawing import choose_components
-from gaussmix.distributions.base import exact_logs, normalised, tails_like
+from gaussmix.distributions.algebra.gradients import gradients
+from gaussmix.distributions.base import exact_logs, floats_like, normalised
 from gaussmix.distributions.conditional import Conditional
 from gaussmix.distributions.display import counted
 from gaussmix.distributions.gaussian import Gaussian
@@ -299,12 +300,42 @@ class MixedMixture(WeightedSum["MixedMixture"]):
         return self._scores(X, error_cov, intervals).logpdf
 
     @row_wise
+    def grad_logpdf(self, X: Any) -> Any:
+        """The gradient of ``logpdf`` in the user's units, with the Jacobian's part: (n, numeric). A gap gets NaN.
+
+        Levels have no gradient, but help to tell a row's component. A table gives a table.
+        """
+        found, names = self._gradients(self._rows(X))[:, self._columns.numeric], self._numbers().names
+        if not self._levels or (names and set(names) <= set(column_names(X) or ())):
+            return floats_like(X, names, found)
+        return found
+
+    def _numbers(self) -> Mixture:
+        if self._gaussians is None:
+            raise ValueError(
+                "Every column is categorical, and a level has no gradient. Compare their logpdf."
+            )
+        return self._gaussians
+
+    def _gradients(self, rows: Rows) -> Floats:
+        """(n, d), with NaN for the levels too."""
+        base, block, found = self._numbers(), self._columns.block(rows)[0], np.full(rows.shape, np.nan)
+
+        def scores(part: Rows, start: int, **wanted: bool) -> Scores:
+            return score(block[start : start + len(part)], self._components, None, start, **wanted)
+
+        found[:, self._columns.numeric] = gradients(block.values, scores, base._means, base._covariances)
+        for j, transform in self._transforms.items():
+            found[:, j] = transform.pulled_back(rows[:, j].astype(np.float64), found[:, j])
+        return found
+
+    @row_wise
     def explain(self, X: Any) -> Any:
         """Each cell's two-sided tail probability given the other cells of its row: (n, d), laid out as X is.
 
         A level's is the chance of one that is no more probable. A gap gets NaN.
         """
-        return tails_like(X, self._names, gaps.tails(self, self._rows(X)))
+        return floats_like(X, self._names, gaps.tails(self, self._rows(X)))
 
     @row_wise
     def impute(

@@ -140,6 +140,11 @@ class Power(Transform):
             )
         return logs
 
+    def _log_jacobian_slope(self, x: Floats) -> Floats:
+        (low, high), is_positive = self._knots, self.domain[0] == 0
+        ratio = 1 / (x if is_positive else 1 + np.abs(x))
+        return np.where(x < low, -1.0 * is_positive, np.where(x > high, 0, self.exponent - 1)) * ratio
+
     def _inverse(self, z: Floats) -> Floats:
         (low, high), bound = self._knots, self.domain[0]
         x = self._to_knots(self._textbook_inverse(z))

@@ -13,7 +13,6 @@ from gaussmix.distributions.algebra.slices import Slicer, Slices
 from gaussmix.distributions.conditional import Conditional
 from gaussmix.distributions.robust import student
 from gaussmix.distributions.robust.noise import Noise
-from gaussmix.tables import matched
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -120,5 +119,5 @@ class RobustConditional(Conditional):
         raise ValueError("interval is not built for t components or noise. Use quantile(X, [0.025, 0.975]).")
 
     def logpdf(self, X: Any, Y: Any) -> Floats:
-        x, y = self._rows(X), np.asarray(matched(Y, self._model._named(self._free), len(self._free)))
+        x, y = self._rows(X), self._responses(Y)
         return cast(Floats, self._model.logpdf(self._joined(x, y)) - self._marginal.logpdf(x))

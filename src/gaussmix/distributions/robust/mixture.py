@@ -11,8 +11,9 @@ import numpy as np
 from gaussmix._types import Column, Floats, Rows, Seed
 from gaussmix.distributions import checks, factoring, record
 from gaussmix.distributions.algebra.drawing import choose_components, draw_within
+from gaussmix.distributions.algebra.gradients import gradients
 from gaussmix.distributions.algebra.slices import Slices
-from gaussmix.distributions.base import normalised, tails_like
+from gaussmix.distributions.base import floats_like, normalised
 from gaussmix.distributions.conditional import Conditional
 from gaussmix.distributions.display import Line, counted, moments_line, side_by_side, title
 from gaussmix.distributions.mixture import Mixture, as_mixture
@@ -193,6 +194,14 @@ class RobustMixture(WeightedSum["RobustMixture"]):
         """The log density of each row: (n, d) to (n,). A row's gaps are marginalised out."""
         return self._scores(X, error_cov).logpdf
 
+    @row_wise
+    def grad_logpdf(self, X: Any) -> Any:
+        """The gradient of ``logpdf`` in each row's cells: (n, d), laid out as X is. A gap gets NaN."""
+        return floats_like(X, self._names, self._gradients(self._rows(X)))
+
+    def _gradients(self, rows: Rows) -> Floats:
+        return gradients(rows, self._score, self.means, self._base._covariances, self._dof)
+
     def sample(self, n: int, seed: Seed = None, return_labels: bool = False) -> Any:
         """Draw n rows in random order, (n, d), and on request the component of each, (n,)."""
         rows, labels = self._base._draw(n, rng := checks.generator(seed))
@@ -299,14 +308,14 @@ class RobustMixture(WeightedSum["RobustMixture"]):
         """Each cell's two-sided tail probability given the other cells of its row: (n, d), laid out as X is."""
         checks.no_infinite(rows := self._rows(X), self._names)
         if self._d == 1:
-            return tails_like(
+            return floats_like(
                 X, self._names, self._line("explain").two_sided(rows[:, 0].astype(float))[:, None]
             )
         tails = np.empty(rows.shape)
         for j in range(self._d):
             conditional, others = self._given_others(j, rows)
             tails[:, j] = conditional._two_sided(others, rows[:, j].astype(float))
-        return tails_like(X, self._names, tails)
+        return floats_like(X, self._names, tails)
 
     def _line(self, what: str) -> Lines:
         if self._d > 1:

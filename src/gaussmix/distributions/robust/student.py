@@ -8,19 +8,14 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Rows
 from gaussmix.distributions.algebra.drawing import members
-from gaussmix.distributions.algebra.slices import by_gaps, complete
+from gaussmix.distributions.algebra.slices import complete_all
 from gaussmix.distributions.covariances import Covariances
 
 
 def completed(centres: Floats, scales: Covariances, rows: Rows) -> Floats:
     """The (k, d, n) deviations of the rows from (k, d) centres, with conditional means in the gaps."""
     missing = np.isnan(rows)
-    deviations = np.where(missing.T, 0, rows.T - centres[..., None])
-    for places, columns in by_gaps(missing) if scales.factors.ndim > 2 and missing.any() else ():
-        if columns.size:
-            complete(scales.precisions, own := deviations[..., places], columns)
-            deviations[..., places] = own
-    return deviations
+    return complete_all(scales, np.where(missing.T, 0, rows.T - centres[..., None]), missing)
 
 
 def given(dof: Floats, scales: Covariances, deviations: Floats, rows: Rows) -> tuple[Floats, Floats]:
