@@ -29,6 +29,8 @@ _HOMES = {
     "load": "distributions.model_file",
     "open_files": "sources.files",
     "Fit": "fitting.result",
+    "Merging": "fitting.inference.merging",
+    "merge_components": "fitting.inference.merging",
     "Pooled": "fitting.inference.pooling",
     "StandardErrors": "fitting.inference.bootstrap",
     "Prior": "fitting.rules.prior",
@@ -55,6 +57,8 @@ if TYPE_CHECKING:
     from gaussmix.errors import InputWarning as InputWarning
     from gaussmix.fitting.api import fit as fit
     from gaussmix.fitting.inference.bootstrap import StandardErrors as StandardErrors
+    from gaussmix.fitting.inference.merging import Merging as Merging
+    from gaussmix.fitting.inference.merging import merge_components as merge_components
     from gaussmix.fitting.inference.pooling import Pooled as Pooled
     from gaussmix.fitting.inference.pooling import pool as pool
     from gaussmix.fitting.progress import Progress as Progress

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Column, Floats, Ints, Seed
-from gaussmix.backends import choose
 from gaussmix.distributions import checks
 from gaussmix.distributions.mixed.mixture import MixedMixture
 from gaussmix.distributions.robust import RobustMixture
@@ -18,17 +16,11 @@ from gaussmix.errors import require_memory
 from gaussmix.fitting.em.batch import Fitted, on_gaussian_scale
 from gaussmix.fitting.exponents import Solved, with_best_exponents
 from gaussmix.fitting.final import FinalRuns
+from gaussmix.fitting.inference.reopening import fitted_rows, scaled
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.search.finalists import Start
-from gaussmix.sources import Source, open_source
-from gaussmix.sources.memory import ArraySource
-from gaussmix.sources.options import row_fields
-from gaussmix.sources.transformed import TransformedSource
-from gaussmix.tables import Levels
 from gaussmix.tables.intervals import with_intervals
-from gaussmix.tables.levels import numeric_positions
-from gaussmix.tables.reader import Places
 
 if TYPE_CHECKING:
     from gaussmix.fitting.result import Fit
@@ -102,54 +94,21 @@ def _refits(
 
     Resampling rows would drop a third of them, and with them now and then a small component or a rare column.
     """
-    model, backend = fit.model, choose(threads=fit._settings.threads)
-    levels, own = (model._levels, model._transforms) if isinstance(model, MixedMixture) else ({}, {})
-    numeric = numeric_positions(model._d, levels)
-    transforms = {numeric.index(j): transform for j, transform in own.items()}
-    if lost := [option for option, asked in fit._fields if asked is None]:
-        raise ValueError(
-            f"The refits need {lost[0]}, and a fit keeps no array. Fit a table, with {lost[0]} naming its columns."
-        )
-    fields = row_fields(**dict(fit._fields))
-    with open_source(
-        data, sample_weight=sample_weight, names=model.names, categorical=Places(levels), fields=fields
-    ) as source:
-        survey = source.survey
-        width = len(survey.mean) + len(source.levels)
-        if (survey.n_rows, width) != (fit.n_rows, model._d) or not np.isclose(survey.total, fit._total):
-            raise ValueError(
-                f"This data has {survey.n_rows:,} rows of weight {survey.total:g} in {width} columns, "
-                f"and the fit had {fit.n_rows:,} of weight {fit._total:g} in {model._d}. Pass the data and "
-                "weights that were fitted. To fill other rows, use fit.model.impute."
-            )
-        seen = TransformedSource(source, transforms).survey if transforms else survey
-        if (
-            np.abs(seen.mean - fit._centre) > 1e-6 * np.sqrt(seen.variance) + 1e-13 * np.abs(seen.mean)
-        ).any() or not _same_levels(levels, source):
-            raise ValueError(
-                "This data has other values than the fit had. Pass the columns that were fitted, in the same order."
-            )
-        require_memory(16.0 * survey.length * (model._d + 2), "The bootstrap", "Fit a sample of the rows.")
-        rows = source.take(np.arange(survey.length))
+    model, held = fit.model, fitted_rows(fit, data, sample_weight)
+    rows, survey = held.rows, held.survey
     family = Family.named(fit.covariance, len(survey.mean), fit.rank)
     # A hundredth of a nat is far below what the resamples differ by.
     settings = replace(fit._settings, max_iter=max(fit._settings.max_iter, 1000), tol=1e-3 / survey.total)
-    held = ArraySource(rows, model.names, backend, source.levels)
-    held.fields = source.fields
-
-    def scaled(source: Source) -> Source:
-        return TransformedSource(source, transforms) if transforms else source
-
-    original = Problem(scaled(held), settings, fit.k, family.form, rng)
+    original = Problem(scaled(held, model), settings, fit.k, family.form, rng)
     start = Start(original.rule(family).start(on_gaussian_scale(model)), steadying=fit._steadying)
     for _ in range(count):
         drawn = rng.standard_gamma(np.ones(len(rows)) if rows.weights is None else rows.weights)
         problem = original.reweighted(
-            scaled(held.holding(replace(rows, weights=drawn * (survey.total / drawn.sum()))))
+            scaled(held.holding(replace(rows, weights=drawn * (survey.total / drawn.sum()))), model)
         )
         ran = FinalRuns(problem, family).converge(start)
         ran.require_success(settings)
-        if transforms:
+        if problem.source.transforms:
             problem, _, ran, _ = with_best_exponents(Solved(problem, fit.covariance, ran))
         refit = problem.model(family, ran.state.estimate, slice(None))
         yield (
@@ -157,11 +116,6 @@ def _refits(
             if settings.holds_values or fit.classes
             else problem.model(family, ran.state.estimate, matching(model, refit))
         )
-
-
-def _same_levels(levels: Levels, source: Source) -> bool:
-    found = compress((level for own in source.levels.values() for level in own), source.survey.levels)
-    return list(found) == [level for j in sorted(levels) for level in levels[j]]
 
 
 def matching(model: Fitted, refit: Fitted) -> Ints:

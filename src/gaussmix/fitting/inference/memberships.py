@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Floats
+from gaussmix.distributions.robust import RobustMixture
 from gaussmix.distributions.robust.noise import Noise
+from gaussmix.fitting.em.batch import Fitted
+from gaussmix.fitting.inference.reopening import levels_of
 from gaussmix.sources.base import Block, Source
-from gaussmix.stats import Components
+from gaussmix.stats import LEVELS, Components
 from gaussmix.tables import on_device
 
 # So many probabilities stay in cache.
-_CELLS_AT_ONCE = 2**17
+CELLS_AT_ONCE = 2**17
 # Its log is finite, and times 0 is 0.
 TINY = 1e-300
 
@@ -27,13 +31,25 @@ class Scorer(NamedTuple):
     components: Components
     noise: Noise | None = None
 
+    @staticmethod
+    def of(model: Fitted, source: Source) -> Scorer:
+        """For a source that may have other levels than the model. One that the model lacks is a gap."""
+        components = model._components
+        if source.levels:
+            known = ((j, level) for j, levels in sorted(levels_of(model).items()) for level in levels)
+            own = {key: place for place, key in enumerate(known)}
+            found = [own.get((j, level), -1) for j, levels in source.levels.items() for level in levels]
+            logs = np.pad(components.extras[LEVELS], ((0, 0), (0, 0), (0, 1))).take(found, axis=2)
+            components = replace(components, extras={LEVELS: logs})
+        return Scorer(components, model._noise if isinstance(model, RobustMixture) else None)
+
     @property
     def classes(self) -> int:
         return int(self.components.log_weights.size) + bool(self.noise)
 
     def posteriors(self, block: Block) -> Iterator[tuple[Floats, Floats]]:
         """The used rows, a few at a time: their (n, classes) probabilities and (n,) weights."""
-        step, backend = max(_CELLS_AT_ONCE // self.classes, 256), block.backend
+        step, backend = max(CELLS_AT_ONCE // self.classes, 256), block.backend
         for start in range(0, len(block.rows), step):
             rows = block.rows[start : start + step]
             scores = backend.evaluate(rows, self.components, posterior=True)
