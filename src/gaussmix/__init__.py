@@ -32,6 +32,7 @@ _HOMES = {
     "Merging": "fitting.inference.merging",
     "merge_components": "fitting.inference.merging",
     "Pooled": "fitting.inference.pooling",
+    "Stability": "fitting.inference.stability",
     "StandardErrors": "fitting.inference.bootstrap",
     "Prior": "fitting.rules.prior",
     "Progress": "fitting.progress",
@@ -61,6 +62,7 @@ if TYPE_CHECKING:
     from gaussmix.fitting.inference.merging import merge_components as merge_components
     from gaussmix.fitting.inference.pooling import Pooled as Pooled
     from gaussmix.fitting.inference.pooling import pool as pool
+    from gaussmix.fitting.inference.stability import Stability as Stability
     from gaussmix.fitting.progress import Progress as Progress
     from gaussmix.fitting.result import Fit as Fit
     from gaussmix.fitting.rules.prior import Prior as Prior

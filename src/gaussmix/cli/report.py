@@ -5,22 +5,22 @@ from dataclasses import replace
 from typing import Any
 
 from gaussmix import Fit, Mixture, RobustMixture, Selection
+from gaussmix.cli.analyses import Finding
 from gaussmix.cli.columns import columns_of, is_learned
 from gaussmix.cli.console import print_json, print_table, say_notes
 
 _LEADERS = 5
 
 
-def print_fit(fit: Fit, selection: Selection | None, as_json: bool) -> None:
+def print_fit(fit: Fit, selection: Selection | None, as_json: bool, findings: Iterable[Finding] = ()) -> None:
     if as_json:
-        print_json(
-            _as_object(fit.model, fit._record()) | ({"selection": selection.table} if selection else {})
-        )
+        more = {"selection": selection.table} if selection else {}
+        print_json(_as_object(fit.model, fit._record()) | more | {own.key: own.value for own in findings})
         return
     fit = replace(fit, notes=())  # they have gone to standard error
     if selection:
         print(replace(selection, best=fit).summary(_LEADERS), end="\n\n")
-    print(fit.summary())
+    print(fit.summary(), *(own.text for own in findings), sep="\n\n")
 
 
 def print_model(model: Any, record: dict[str, Any], matrices: bool, as_json: bool) -> None:

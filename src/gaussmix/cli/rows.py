@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaussmix import load
 from gaussmix._types import Mask
 from gaussmix.cli.columns import Given, ModelColumn, NotNumbers, columns_of, is_learned, read
 from gaussmix.cli.console import counting_rows, say_notes
@@ -18,6 +17,7 @@ from gaussmix.cli.matching import find_columns
 from gaussmix.cli.options import listed_columns
 from gaussmix.cli.writers import writing
 from gaussmix.cli.writers.base import Writer, retyped
+from gaussmix.distributions import model_file
 from gaussmix.distributions.base import Distribution
 from gaussmix.distributions.mixed.mixture import MixedMixture
 from gaussmix.errors import located
@@ -45,7 +45,8 @@ class Copy:
     table: Table
     writer: Writer
     file_columns: Sequence[str]
-    censored: Sequence[int] = ()
+    censored: Sequence[int]
+    record: dict[str, Any]
 
     def find(self, columns: Sequence[ModelColumn]) -> list[int]:
         names = [column.name for column in columns]
@@ -120,14 +121,14 @@ def copying(
     **dialect: Any,
 ) -> Iterator[Copy]:
     to.check([model_path, *files])
-    model = load(model_path)
+    model, record = model_file.read(model_path)
     if censored and not isinstance(model, Distribution | MixedMixture):
         raise ValueError(
             "--censored needs a mixture of Gaussians, and this model is of another kind. Leave it out."
         )
     with open_table(files, Dialect(**dialect)) as table, writing(to) as writer:
         limited = locate(table, listed_columns(censored, table.names()))
-        yield Copy(model, columns_of(model), table, writer, file_columns, limited)
+        yield Copy(model, columns_of(model), table, writer, file_columns, limited, record or {})
 
 
 def _slices(table: Table, n_added: Callable[[Batch], int], repeats: int) -> Iterator[Batch]:

@@ -15,7 +15,6 @@ from gaussmix.errors import InputError, column_label
 from gaussmix.fitting.em.batch import Estimate, Fitted
 from gaussmix.fitting.em.loop import from_partition
 from gaussmix.fitting.problem import Problem
-from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.search.starts import Starts
 from gaussmix.sources import Source
@@ -28,7 +27,7 @@ Kind = TypeVar("Kind", bound=Fitted)
 
 def as_start(init: Any) -> Fitted | Ints | None:
     """Return ``init`` as a model or as (n,) labels."""
-    init = init.model if isinstance(init, Fit) else init
+    init = init.model if isinstance(getattr(init, "model", None), Fitted) else init
     if isinstance(init, Gaussian):
         return as_mixture(init)
     if init is None or isinstance(init, Fitted):

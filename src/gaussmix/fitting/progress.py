@@ -9,8 +9,8 @@ class Progress(NamedTuple):
     """What a ``progress`` callback receives.
 
     Attributes:
-        stage: "searching", "fitting", "selecting" or "validating".
-        done: Rounds, steps or families finished so far.
+        stage: "searching", "fitting", "selecting", "validating" or "resampling".
+        done: Rounds, steps, families or resamples finished so far.
         total: The most that the stage can take. It may end sooner.
     """
 

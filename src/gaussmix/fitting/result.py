@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     from gaussmix.fitting.em.batch import Fitted
     from gaussmix.fitting.inference.bootstrap import MixedErrors, StandardErrors
+    from gaussmix.fitting.inference.stability import Stability
+    from gaussmix.fitting.progress import ProgressOption
     from gaussmix.fitting.rules.steady import Steadying
     from gaussmix.fitting.settings import Settings
 
@@ -129,6 +131,28 @@ class Fit:
         from gaussmix.fitting.inference.bootstrap import standard_errors
 
         return standard_errors(self, data, resamples, seed, sample_weight)
+
+    def stability(
+        self,
+        data: Any,
+        resamples: int = 100,
+        seed: Seed = 0,
+        *,
+        sample_weight: ArrayLike | str | None = None,
+        progress: ProgressOption = None,
+    ) -> Stability:
+        """How well each cluster comes back under the bootstrap, given the data and weights that were fitted.
+
+        Each resample gets a whole search with the fit's options, and so takes about as long as the fit did.
+
+        >>> import gaussmix as gx
+        >>> rows = gx.Mixture([0.5, 0.5], [0, 10], [1, 1]).sample(100, seed=0)
+        >>> gx.fit(rows, 2).stability(rows, 5).jaccard
+        array([1., 1.])
+        """
+        from gaussmix.fitting.inference.stability import stability
+
+        return stability(self, data, resamples, seed, sample_weight, progress)
 
     def impute(
         self,

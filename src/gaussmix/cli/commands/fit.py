@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gaussmix.cli import options
+from gaussmix.cli import analyses, options
 from gaussmix.cli.console import counting_rows, in_flags, say, say_notes
 from gaussmix.cli.destination import check_destination
 
@@ -146,6 +146,7 @@ def _transforms(values: tuple[str, ...], names: list[str], fitted: list[str]) ->
     metavar="X",
     help="How hard to search for the best fit. [default: 1]",
 )
+@analyses.analysis_options
 @click.option("--checkpoint", metavar="FILE", help="Keep the latest model here. The same command resumes.")
 @click.option("--device", metavar="NAME", help="cuda, to compute on a GPU.")
 @options.threads_option
@@ -187,6 +188,7 @@ def fit(
     selects |= len(rank or ()) > 1
     if checkpoint and selects:
         raise click.UsageError("--checkpoint keeps one fit. Give one -k and one --covariance.")
+    asked = analyses.Analyses.taken_from(rest, k)
     check_destination(output, files, overwrite)
     if checkpoint:
         check_destination(checkpoint, files, overwrite=False)
@@ -213,11 +215,12 @@ def fit(
         say_notes(result.notes)
         if unused := source.survey.length - source.survey.n_rows:
             say_notes([f"Skipped {unused:,} of {source.survey.length:,} rows, with no value or no weight."])
+        findings = asked.run(result, source, settings)
     result = replace(result, notes=tuple(map(in_flags, result.notes)))
     if output is not None:
-        result.save(output)
+        analyses.save(result, findings, output)
         say(f"Saved the model to {output}.")
-    print_fit(result, selection, as_json)
+    print_fit(result, selection, as_json, findings)
 
 
 def _open(

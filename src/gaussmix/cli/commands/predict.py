@@ -23,7 +23,7 @@ def predict(
     """Copy the rows of FILE, adding each one's cluster, that cluster's probability and its log density.
 
     Clusters count from 0, and -1 is noise. A low log density marks an unusual row. A row with gaps is judged by the
-    values that it has.
+    values that it has. A model from `gaussmix fit --merge` adds the merged cluster and its probability too.
 
     A model from `gaussmix learn` has no clusters. It adds an outlier score, which is about 0 for a
     typical row, and names the oddest cell.
@@ -33,6 +33,7 @@ def predict(
       gaussmix predict model.json penguins.csv -o clusters.csv
       zcat new.csv.gz | gaussmix predict model.json - | head
     """
+    from gaussmix.cli.analyses import merged_clusters
     from gaussmix.cli.columns import Given, ModelColumn, is_learned
     from gaussmix.cli.error_bars import error_columns, numeric_names, parted
     from gaussmix.cli.rows import Results, copying
@@ -45,12 +46,20 @@ def predict(
         raise click.UsageError("Give only one of --explain, --errors and --censored.")
 
     def clusters(rows: Any, errors: Any = None, **known: Any) -> list[tuple[str, Any]]:
-        scores = model._scores(rows, errors, labels=True, posterior=probabilities, fill=denoise, **known)
+        scores = model._scores(
+            rows, errors, labels=True, posterior=probabilities or bool(groups), fill=denoise, **known
+        )
         added = [
             ("cluster", scores.labels),
             ("probability", scores.certainty),
             ("log_density", scores.logpdf),
         ]
+        if groups:
+            shares = summed(scores.posterior, groups)
+            added += [
+                ("merged_cluster", labels_of(shares, len(groups))),
+                ("merged_probability", shares.max(axis=1)),
+            ]
         if probabilities:
             added += [
                 (f"probability_{j if j < len(model) else 'noise'}", column)
@@ -86,6 +95,8 @@ def predict(
                 flag = "--probabilities" if probabilities else "--errors"
                 raise ValueError(f"A learned model has no clusters. Leave {flag} out, or use gaussmix fit.")
             typical = Typical.of(model)
+        if groups := None if learned else merged_clusters(copy.record, len(model)):
+            from gaussmix.fitting.inference.merging import labels_of, summed
         named = error_columns(error_cov, copy.table.names())
         beside = named.columns if named else []
         positions = copy.find(copy.columns) + locate(copy.table, beside)

@@ -1,4 +1,4 @@
-"""Refitting under random weights, for standard errors and for multiple imputation."""
+"""Refitting under random weights, for standard errors, multiple imputation and stability."""
 
 from __future__ import annotations
 
@@ -13,13 +13,18 @@ from gaussmix.distributions import checks
 from gaussmix.distributions.mixed.mixture import MixedMixture
 from gaussmix.distributions.robust import RobustMixture
 from gaussmix.errors import require_memory
+from gaussmix.fitting.beginning import numbered_like_fixed
+from gaussmix.fitting.choosing import best_run
 from gaussmix.fitting.em.batch import Fitted, on_gaussian_scale
 from gaussmix.fitting.exponents import Solved, with_best_exponents
 from gaussmix.fitting.final import FinalRuns
 from gaussmix.fitting.inference.reopening import fitted_rows, scaled
 from gaussmix.fitting.problem import Problem
+from gaussmix.fitting.progress import silent
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.search.finalists import Start
+from gaussmix.fitting.search.starts import Starts
+from gaussmix.sources.memory import ArraySource
 from gaussmix.tables.intervals import with_intervals
 
 if TYPE_CHECKING:
@@ -59,7 +64,7 @@ def standard_errors(
     resamples = checks.count(resamples, "resamples", 2)
     fitted = _parameters(fit.model)
     sums, squares = ([np.zeros(part.shape) for part in fitted] for _ in range(2))
-    for model in _refits(fit, data, resamples, checks.generator(seed), sample_weight):
+    for model in refits(fit, fitted_rows(fit, data, sample_weight), resamples, checks.generator(seed)):
         for i, part in enumerate(_parameters(model)):
             sums[i] += part - fitted[i]
             squares[i] += np.square(part - fitted[i])
@@ -83,19 +88,19 @@ def completed_tables(fit: Fit, data: Any, draws: int, seed: Seed, sample_weight:
     )
     return [
         model.impute(data, draws=1, seed=rng, **fit._intervals)[0]
-        for model in _refits(fit, data, draws, rng, sample_weight)
+        for model in refits(fit, fitted_rows(fit, data, sample_weight), draws, rng)
     ]
 
 
-def _refits(
-    fit: Fit, data: Any, count: int, rng: np.random.Generator, sample_weight: Any
+def refits(
+    fit: Fit, held: ArraySource, count: int, rng: np.random.Generator, *, afresh: bool = False
 ) -> Iterator[Fitted]:
     """Each row gets a Gamma weight whose mean is its own (Rubin's Bayesian bootstrap).
 
     Resampling rows would drop a third of them, and with them now and then a small component or a rare column.
+    A refit goes on from the fit, or ``afresh`` has a whole search of its own.
     """
-    model, held = fit.model, fitted_rows(fit, data, sample_weight)
-    rows, survey = held.rows, held.survey
+    model, rows, survey = fit.model, held.rows, held.survey
     family = Family.named(fit.covariance, len(survey.mean), fit.rank)
     # A hundredth of a nat is far below what the resamples differ by.
     settings = replace(fit._settings, max_iter=max(fit._settings.max_iter, 1000), tol=1e-3 / survey.total)
@@ -103,10 +108,15 @@ def _refits(
     start = Start(original.rule(family).start(on_gaussian_scale(model)), steadying=fit._steadying)
     for _ in range(count):
         drawn = rng.standard_gamma(np.ones(len(rows)) if rows.weights is None else rows.weights)
-        problem = original.reweighted(
-            scaled(held.holding(replace(rows, weights=drawn * (survey.total / drawn.sum()))), model)
-        )
-        ran = FinalRuns(problem, family).converge(start)
+        source = scaled(held.holding(replace(rows, weights=drawn * (survey.total / drawn.sum()))), model)
+        if afresh:
+            problem = Problem(source, settings, fit.k, family.form, rng)
+            starts, final = Starts(problem.sample, [fit.k], rng), FinalRuns(problem, family)
+            seeds = numbered_like_fixed(problem, starts)
+            ran = best_run(final, starts, fit.k, settings.effort, seeds, silent, noting=False)
+        else:
+            problem = original.reweighted(source)
+            ran = FinalRuns(problem, family).converge(start)
         ran.require_success(settings)
         if problem.source.transforms:
             problem, _, ran, _ = with_best_exponents(Solved(problem, fit.covariance, ran))

@@ -16,12 +16,14 @@ from gaussmix.distributions.model import row_wise
 from gaussmix.fitting.em.batch import Fitted
 from gaussmix.fitting.inference.memberships import CELLS_AT_ONCE, TINY, Scorer, entropy_of
 from gaussmix.fitting.inference.reopening import opened_for, scaled
-from gaussmix.fitting.result import Fit
 from gaussmix.sources.base import Block, Source
+from gaussmix.sources.labels import classes_of
 from gaussmix.tables import on_device
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+    from gaussmix.fitting.result import Fit
 
 Group: TypeAlias = tuple[int, ...]
 
@@ -156,7 +158,8 @@ def merge_components(
     A cluster that is skewed or bent takes several Gaussians. This finds which belong together, in k passes.
 
     Args:
-        model: A Fit or any kind of mixture. Noise stays apart.
+        model: Any kind of mixture, or a Fit, whose ``labels``, ``error_cov`` and ``intervals`` then count too.
+            Noise stays apart.
         data: Rows of any kind that ``fit`` takes, usually those that were fitted.
         clusters: Where to stop. None stops before the first pair that is distinct.
 
@@ -166,9 +169,8 @@ def merge_components(
     >>> merged.groups, merged.predict([0, 3, 11])
     (((0, 1), (2,)), array([0, 0, 1]))
     """
-    # Known labels would hide the overlap, which ``predict`` still has.
-    fields = [field for field in model._fields if field[0] != "labels"] if isinstance(model, Fit) else []
-    model = model.model if isinstance(model, Fit) else model
+    fields, classes = getattr(model, "_fields", ()), getattr(model, "classes", ())
+    model = getattr(model, "model", model)
     if not isinstance(model, Fitted):
         raise ValueError(f"Only a Fit or a mixture has components to merge, not a {type(model).__name__}.")
     if (k := len(model)) > _MOST_COMPONENTS:
@@ -179,6 +181,8 @@ def merge_components(
             raise ValueError(
                 f"The data has {counted(width, 'column')}, and the model has {model._d}. Pass the model's columns."
             )
+        if classes_of(source) != classes:
+            raise ValueError("This data has other labels than the fit had. Pass fit.model, which reads none.")
         merges, entropy, overlap = _hierarchy(scaled(source, model), Scorer.of(model, source), k)
     suggested = k - int(np.append(overlap < _DISTINCT, True).argmax())
     return Merging(model, merges, entropy, overlap, suggested, clusters or suggested)

@@ -1,0 +1,100 @@
+"""What ``gaussmix fit`` can go on to ask of its fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+if TYPE_CHECKING:
+    from gaussmix import Fit
+    from gaussmix.sources import Source
+
+
+class Finding(NamedTuple):
+    """One analysis: its key and value in ``--json``, and its text."""
+
+    key: str
+    value: dict[str, Any]
+    text: str
+
+
+def _clusters(_context: click.Context, _option: click.Parameter, text: str | None) -> int | str | None:
+    if text is None or text == "auto":
+        return text
+    if not (text.isdecimal() and len(text) < 10 and int(text)):
+        raise click.BadParameter(f"{text!r} is not auto, or a number of clusters from 1 up.")
+    return int(text)
+
+
+def analysis_options(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.option(
+        "--stability",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Fit N resamples afresh, such as 100, and say how often each cluster comes back.",
+    )(command)
+    return click.option(
+        "--merge",
+        callback=_clusters,
+        metavar="auto|N",
+        help="Merge overlapping components into clusters, which predict then labels too.",
+    )(command)
+
+
+class Analyses(NamedTuple):
+    merge: int | str | None
+    stability: int | None
+
+    @classmethod
+    def taken_from(cls, options: dict[str, Any], sizes: list[int] | None) -> Analyses:
+        """What cannot be done is refused here, before the fit."""
+        asked = cls(*map(options.pop, cls._fields))
+        if isinstance(asked.merge, int) and sizes and asked.merge > sizes[-1]:
+            raise click.UsageError(f"--merge {asked.merge} needs at least so many components. Raise -k.")
+        return asked
+
+    def run(self, fit: Fit, source: Source, settings: dict[str, Any]) -> list[Finding]:
+        import gaussmix as gx
+
+        findings, shared = [], {name: settings[name] for name in ("seed", "progress") if name in settings}
+        if self.merge:
+            # A choice of k may have left fewer components than were hoped for.
+            clusters = min(self.merge, fit.k) if isinstance(self.merge, int) else None
+            merged = gx.merge_components(fit, source, clusters)
+            facts = _facts(merged, "groups", "weights", "suggested", "merges", "entropy", "overlap")
+            findings.append(Finding("merged", facts, merged.summary()))
+        if self.stability:
+            stable = fit.stability(source, self.stability, **shared)
+            facts = {"resamples": self.stability} | _facts(stable, "jaccard", "recovered", "dissolved")
+            findings.append(Finding("stability", facts, stable.summary()))
+        return findings
+
+
+def _facts(result: object, *names: str) -> dict[str, Any]:
+    values = {name: getattr(result, name) for name in names}
+    return {name: value.tolist() if hasattr(value, "tolist") else value for name, value in values.items()}
+
+
+def save(fit: Fit, findings: list[Finding], path: str) -> None:
+    """The record keeps the merged clusters, for ``predict``."""
+    from gaussmix.distributions import model_file
+
+    record = fit._record()
+    for finding in findings:
+        if finding.key == "merged":
+            record["merged_clusters"] = finding.value["groups"]
+    model_file.write(fit.model, path, record)
+
+
+def merged_clusters(record: dict[str, Any], k: int) -> list[list[int]] | None:
+    if (groups := record.get("merged_clusters")) is None:
+        return None
+    is_lists = isinstance(groups, list) and all(isinstance(group, list) and group for group in groups)
+    listed = [component for group in groups for component in group] if is_lists else []
+    if not all(type(component) is int for component in listed) or sorted(listed) != list(range(k)):
+        raise ValueError(
+            f"The model file's merged_clusters must list each of its {k} components once. Fit again with --merge."
+        )
+    return list(groups)
