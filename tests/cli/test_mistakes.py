@@ -33,7 +33,7 @@ import pytest
         ("fit model.json", 1, "model.json"),
         ("show absent.json", 1, "absent.json: No such file"),
         ("predict penguins.csv model.json", 1, "not a gaussmix model"),
-        ("predict model.json penguins.csv -o out.xlsx", 1, "Use .csv"),
+        ("predict model.json penguins.csv -o out.xls", 1, "Use .csv"),
         ("predict model.json penguins.csv --file-columns year", 1, "one for each"),
         ("condition model.json", 2, "--given"),
         ("condition model.json penguins.csv", 1, "--target"),

@@ -11,13 +11,16 @@ from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from openpyxl.utils.escape import unescape
 
 import gaussmix as gx
 from gaussmix.cli import rows
+from gaussmix.cli.writers import workbook
 
 CODES = [
     *[
@@ -58,6 +61,17 @@ CODES = [
         "two\r\nlines",
         "é温",
     ],
+    *[
+        "http://example.com/a?b=1",
+        "mailto:a@b.c",
+        "{=1+1}",
+        "<r><t>x</t></r>",
+        "a&amp;",
+        "#DIV/0!",
+        "1-2",
+        "😀",
+    ],
+    *["2020-02-30", "1899-12-31", "bell\x07", "_x0041_", "_x005F_"],
 ]
 
 
@@ -74,9 +88,19 @@ def save(path, columns, **options):
         csv.writer(file, **options).writerows([list(columns), *zip(*columns.values(), strict=True)])
 
 
+def value_of(cell):
+    """openpyxl leaves the format's escapes, such as _x000D_, to its caller."""
+    assert cell.data_type not in ("f", "e")
+    assert cell.hyperlink is None
+    return unescape(cell.value) if cell.data_type == "s" else cell.value
+
+
 def read(path):
     if path.endswith(".parquet"):
         return pq.read_table(path).to_pydict()
+    if path.endswith(".xlsx"):
+        columns = openpyxl.load_workbook(path).active.iter_cols()
+        return {name.value: list(map(value_of, cells)) for name, *cells in columns}
     with open(path, newline="") as file:
         if path.endswith(".jsonl"):
             lines = list(map(json.loads, file))
@@ -85,7 +109,7 @@ def read(path):
     return {name: [line[name] for line in lines] for name in lines[0]}
 
 
-@pytest.mark.parametrize("output", ["out.csv", "out.tsv", "out.jsonl", "out.parquet"])
+@pytest.mark.parametrize("output", ["out.csv", "out.tsv", "out.jsonl", "out.parquet", "out.xlsx"])
 @pytest.mark.parametrize("command", ["predict", "impute", "condition --target b"])
 def test_carried_cells_survive(command, output, cli):
     rng = np.random.default_rng(len(command + output))
@@ -96,12 +120,12 @@ def test_carried_cells_survive(command, output, cli):
     columns = {name: columns[name] for name in rng.permutation(list(columns)).tolist()}
     save("in.csv", columns, quoting=csv.QUOTE_ALL)
     cli(f"{command} g.json in.csv -o {output}")
-    assert {name: read(output)[name] for name in columns} == columns
+    assert {name: cells for name, cells in read(output).items() if name in columns} == columns
     cli(f"predict g.json {output} -o again.csv")
     assert {name: cells for name, cells in read("again.csv").items() if name in columns} == columns
 
 
-@pytest.mark.parametrize("output", ["out.jsonl", "out.parquet"])
+@pytest.mark.parametrize("output", ["out.jsonl", "out.parquet", "out.xlsx"])
 def test_carried_numbers_become_numbers(output, cli):
     x = np.random.default_rng(0).normal(size=3) * [1, 1e-9, 1e20]
     columns = {"n": ["3", "NA", "-999"], "price": ["1.50", "", "2.25"], "shortest": list(map(str, x))}
@@ -120,12 +144,13 @@ def test_a_workbook_keeps_text_apart_from_numbers(cli):
     assert (read("out.jsonl")["code"], read("out.jsonl")["n"]) == (["12", "34"], [12, None])
 
 
-def test_a_late_cell_decides_a_parquet_column(cli, monkeypatch):
+@pytest.mark.parametrize("output", ["out.parquet", "out.xlsx"])
+def test_a_late_cell_decides_a_whole_column(output, cli, monkeypatch):
     monkeypatch.setattr(rows, "BATCH_CELLS", 16)
     columns = {"code": ["1.50", "NA"] * 5 + ["07"], "x": ["1"] * 10 + ["1.5"], "late": [""] * 10 + ["2"]}
     save("in.csv", columns)
-    cli("predict g.json in.csv -o out.parquet")
-    got = read("out.parquet")
+    cli(f"predict g.json in.csv -o {output}")
+    got = read(output)
     assert (got["code"], got["x"], got["late"]) == (columns["code"], [1] * 10 + [1.5], [None] * 10 + [2])
 
 
@@ -163,6 +188,78 @@ def test_typed_cells_survive(cli):
     spelt += ["12345678901234567.10", "007", "1", "ab"]
     assert [str(first[name]) for name in TYPED] == spelt
     assert cli("impute g.json in.parquet").out.splitlines()[1].split(",")[2:] == spelt
+
+
+def test_a_sheet_gets_excels_types_only_where_they_lose_nothing(cli):
+    moment = datetime.datetime(2021, 3, 4, 5, 6, 7, 89000)
+    kept = {
+        "float": [0.1 + 0.2, 1.5e-30],
+        "whole": [-999_999_999_999_999, None],
+        "truth": [False, None],
+        "moment": [moment, datetime.datetime(1900, 3, 1)],
+        "=name": ["=1+1", "@A1"],
+        "typed text": ["2020-02-29", "2021-01-01"],
+    }
+    changed = {
+        "odd": ([-np.inf, np.nan], ["-inf", None]),
+        "past 2^53": ([2**53 + 1, 7], ["9007199254740993", "7"]),
+        "price": ([Decimal("1.10"), Decimal("-0.07")], [1.1, -0.07]),
+        "early": ([datetime.date(1900, 2, 28), None], ["1900-02-28", None]),
+        "zoned": ([moment.replace(tzinfo=datetime.UTC), None], ["2021-03-04 05:06:07.089000Z", None]),
+    }
+    given = GAPPY | TYPED | kept | {name: cells for name, (cells, _) in changed.items()}
+    pq.write_table(pa.table(given), "in.parquet")
+    cli("impute g.json in.parquet -o out.xlsx")
+    got = read("out.xlsx")
+    expected = kept | {name: cells for name, (_, cells) in changed.items()}
+    assert repr({name: got[name] for name in expected}) == repr(expected)
+    spelt = ["9223372036854775807", "2023-11-14 22:13:20.123456789", datetime.datetime(2020, 2, 29), "1500ns"]
+    assert [got[name] for name in TYPED] == [
+        [x, None] for x in (*spelt, "12345678901234567.10", "007", "1", "ab")
+    ]
+    cli("impute g.json out.xlsx -o again.xlsx")
+    again = read("again.xlsx")
+    assert {name for name in got if repr(again[name]) != repr(got[name])} == {"typed text"}
+
+
+def test_dates_and_truth_values_in_text_reach_a_sheet_as_such(cli, monkeypatch):
+    monkeypatch.setattr(rows, "BATCH_CELLS", 8)
+    columns = {"day": ["2020-02-29", "NA", "2021-01-01 12:00:00"], "truth": ["TRUE", "", "false"]}
+    save("in.csv", columns | {"both": ["2020-02-29", "NA", "true"], "country": ["NA"] * 3})
+    cli("impute g.json in.csv -o out.xlsx")
+    got = read("out.xlsx")
+    assert got["day"] == [datetime.datetime(2020, 2, 29), None, datetime.datetime(2021, 1, 1, 12)]
+    assert repr(got["truth"]) == "[True, None, False]"
+    assert (got["both"], got["country"]) == (["2020-02-29", "NA", "true"], ["NA"] * 3)
+
+
+def test_a_sheet_keeps_every_bit_of_a_number(cli):
+    for output in "out.xlsx", "out.parquet":
+        cli(f"sample g.json -n 300 --seed 0 -o {output}")
+    assert read("out.xlsx") == read("out.parquet")
+    assert cli("impute g.json out.xlsx --json").out == cli("impute g.json out.parquet --json").out
+
+
+def test_what_a_sheet_cannot_hold_is_refused_and_the_old_file_stays(cli, monkeypatch):
+    save("in.csv", {"text": ["x" * 32_767, "😀" * 16_383]})
+    cli("impute g.json in.csv -o out.xlsx")
+    assert read("out.xlsx")["text"] == ["x" * 32_767, "😀" * 16_383]
+    before = Path("out.xlsx").read_bytes()
+    save("long.csv", {"text": ["x", "😀" * 16_384]})
+    pq.write_table(pa.table(GAPPY | {"list": [[1], [2]]}), "nested.parquet")
+    monkeypatch.setattr(workbook, "MOST_COLUMNS", 5)
+    for line, message in {
+        "sample g.json -n 1048576": "holds 1,048,575 rows",
+        "impute g.json long.csv": "Row 2 of column 'text' is longer than the 32,767",
+        "predict g.json in.csv": "holds 5 columns, and there are 6",
+        "impute g.json nested.parquet": "Column 'list' holds list",
+    }.items():
+        assert message in cli(f"{line} -o out.xlsx", status=1).err
+    monkeypatch.setattr(workbook, "MOST_ROWS", 2)
+    assert "holds 1 rows" in cli("impute g.json in.csv -o out.xlsx", status=1).err
+    assert "compressed already" in cli("sample g.json -o out.xlsx.gz", status=1).err
+    assert Path("out.xlsx").read_bytes() == before
+    assert not list(Path().glob(".partial*"))
 
 
 def test_pandas_gets_back_its_index_and_types(cli):

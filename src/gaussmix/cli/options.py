@@ -123,7 +123,7 @@ def row_output_options(command: Callable[..., None]) -> Callable[..., None]:
         "-o",
         "--output",
         metavar="FILE",
-        help="Write a .csv, .tsv, .jsonl or .parquet file. Add .gz or .zst to compress.",
+        help="Write a .csv, .tsv, .xlsx, .jsonl or .parquet file. Add .gz or .zst to compress.",
     )
     lines = click.option("--json", "as_json", is_flag=True, help="Write one JSON object a row, not CSV.")
     verbatim = click.option(

@@ -69,7 +69,9 @@ class Copy:
         numbers = [*(p for p, column in modelled.items() if not isinstance(column, NotNumbers)), *targets]
         carried = [p for p in range(len(table.kinds)) if p not in modelled]
         writer.metadata, writer.may_vary = table.metadata, table.n_rows is None or len(table.paths) > 1
+        writer.expect((table.n_rows or 0) * repeats)
         if table.is_text:
+            writer.from_text = True
             writer.untyped = carried + [
                 p for p, column in modelled.items() if column.keeps_type and p in numbers
             ]

@@ -52,6 +52,7 @@ def sample(
     model = as_mixture(model).condition(values) if values else as_mixture(model)
     rng, step = np.random.default_rng(seed), max(_BATCH_NUMBERS // len(columns), 1)
     with writing(to) as writer, counting_rows("drawing", n_rows, shown=not writer.on_terminal) as on_rows:
+        writer.expect(n_rows)
         for done in range(0, max(n_rows, 1), step):
             n = min(step, n_rows - done)
             if learned:

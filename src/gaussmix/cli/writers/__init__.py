@@ -1,4 +1,4 @@
-"""Rows out, a batch at a time, as CSV, JSON lines or Parquet. A file appears only once it is complete."""
+"""Rows out, a batch at a time, as CSV, JSON lines, Parquet or a workbook. A file appears only when complete."""
 
 import bz2
 import gzip
@@ -16,6 +16,7 @@ from gaussmix.cli.destination import Destination
 from gaussmix.cli.writers.base import Writer
 from gaussmix.cli.writers.text import Text
 from gaussmix.cli.writers.typed import JsonLines, Parquet
+from gaussmix.cli.writers.workbook import Workbook
 
 __all__ = ["Writer", "writing"]
 
@@ -34,20 +35,7 @@ _PACKERS: dict[str, Callable[[Any], Any]] = {
     ".xz": lambda file: lzma.LZMAFile(file, "wb", preset=1),  # noqa: SIM115
 }
 _UNWRITTEN = (
-    *(
-        ".xlsx",
-        ".xlsm",
-        ".xlsb",
-        ".xls",
-        ".ods",
-        ".npy",
-        ".npz",
-        ".feather",
-        ".arrow",
-        ".ipc",
-        ".orc",
-        ".avro",
-    ),
+    *(".xlsm", ".xlsb", ".xls", ".ods", ".npy", ".npz", ".feather", ".arrow", ".ipc", ".orc", ".avro"),
     *(".h5", ".hdf5", ".pkl", ".sav", ".dta", ".rds", ".arff", ".sqlite"),
     *(".zip", ".7z", ".rar", ".tar", ".tgz", ".br", ".lzma", ".snappy", ".z", *_PACKERS),
 )
@@ -62,9 +50,11 @@ def writing(to: Destination) -> Iterator[Writer]:
     name += "" if pack else ending
     if name.endswith(_UNWRITTEN):
         raise ValueError(
-            f"Cannot write the format of {output}. Use .csv, which spreadsheets open, .jsonl or .parquet. "
+            f"Cannot write the format of {output}. Use .csv, .xlsx, .jsonl or .parquet. "
             "To compress, add .gz, .zst, .lz4, .bz2 or .xz."
         )
+    if pack and name.endswith(".xlsx"):
+        raise ValueError(f"A workbook is compressed already. Leave {ending} out of {output}.")
     try:
         with ExitStack() as stack:
             file: Any = sys.stdout.buffer if output is None else stack.enter_context(replacing(output))
@@ -73,6 +63,8 @@ def writing(to: Destination) -> Iterator[Writer]:
             writer: Writer
             if name.endswith((".parquet", ".parq", ".pq")):
                 writer = Parquet(file, stack)
+            elif name.endswith(".xlsx"):
+                writer = Workbook(file, stack)
             elif to.as_json or name.endswith((".json", ".jsonl", ".ndjson")):
                 writer = JsonLines(file)
             else:

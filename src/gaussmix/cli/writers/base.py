@@ -16,6 +16,7 @@ class Writer(ABC):
     Attributes:
         keeps_text: Whether a number may stay as it was typed.
         on_terminal: Whether the rows go straight to a person.
+        from_text: Whether the input had no types, so that its dates and truth values are text.
         untyped: The positions of text columns whose file had no types, so that they may be numbers.
         texts: Those among them that are known to be text after all.
         may_vary: Whether a column's type may differ between tables, as between the parts of a folder.
@@ -23,6 +24,7 @@ class Writer(ABC):
     """
 
     keeps_text = False
+    from_text = False
     untyped: Collection[int] = ()
     may_vary = False
     metadata: Mapping[bytes, bytes] | None = None
@@ -30,6 +32,9 @@ class Writer(ABC):
     def __init__(self, file: Any) -> None:
         self._file, self.texts = file, set[int]()
         self.on_terminal = file.isatty()
+
+    def expect(self, n_rows: int) -> None:  # noqa: B027 (most formats have no limit)
+        """Refuse now if so many rows will not fit."""
 
     def write(self, names: Sequence[str], columns: Sequence[Cells], added: Sequence[tuple[str, Any]]) -> None:
         """Write carried columns and then new ones, whose names give way to those already taken."""

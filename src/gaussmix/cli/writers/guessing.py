@@ -33,7 +33,7 @@ class Guess:
         return self.printed and not (self.padded and len(self.places) > 1)
 
     def see(self, cells: Cells) -> None:
-        if not self.numeric or not len(cells := _without_gaps(cells).drop_null()):
+        if not self.numeric or not len(cells := without_gaps(cells).drop_null()):
             return
         self.filled = True
         self.whole = self.whole and count(cells, _WHOLE) == len(cells)
@@ -49,10 +49,10 @@ class Guess:
     def converted(self, cells: Cells) -> Cells:
         if not (self.filled and self.numeric):
             return cells
-        return _without_gaps(cells).cast(pa.int64() if self.whole else pa.float64())
+        return without_gaps(cells).cast(pa.int64() if self.whole else pa.float64())
 
 
-def _without_gaps(cells: Cells) -> Cells:
+def without_gaps(cells: Cells) -> Cells:
     return pc.if_else(pc.is_in(cells, _GAPS), pa.scalar(None, pa.string()), cells)
 
 

@@ -3,6 +3,7 @@
 import json
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -61,21 +62,17 @@ def _for_json(name: str, cells: Any) -> Any:
         ) from None
 
 
-class Parquet(_Typed):
+class WholeColumns(_Typed):
     """A column has one type. Where a later row could change it, the rows wait in a temporary file."""
 
     def __init__(self, file: Any, stack: ExitStack) -> None:
         super().__init__(file)
         self._stack = stack
-        self._parquet: Any = None
         self._waiting: Any = None
         self._schema: Any = None
         self._n_waiting = 0
 
-    def _write(self, table: Any) -> None:
-        if not (self.untyped or self.may_vary):
-            self._store(table)
-            return
+    def _keep(self, table: Any) -> None:
         self._see(table)
         try:
             schemas = [self._schema or table.schema, table.schema]
@@ -87,6 +84,23 @@ class Parquet(_Typed):
             stream.write_table(table)
         self._n_waiting += 1
 
+    def _kept(self) -> Iterator[Any]:
+        if self._waiting:
+            self._waiting.seek(0)
+        for _ in range(self._n_waiting):
+            try:
+                table = pa.ipc.open_stream(self._waiting).read_all().cast(self._schema)
+            except pa.ArrowInvalid as error:
+                raise _differing(error) from None
+            yield self._with_numbers(table)
+
+
+class Parquet(WholeColumns):
+    _parquet: Any = None
+
+    def _write(self, table: Any) -> None:
+        (self._keep if self.untyped or self.may_vary else self._store)(table)
+
     def _store(self, table: Any) -> None:
         from pyarrow.parquet import ParquetWriter
 
@@ -97,14 +111,8 @@ class Parquet(_Typed):
         self._parquet.write_table(table)
 
     def finish(self) -> None:
-        if self._waiting:
-            self._waiting.seek(0)
-        for _ in range(self._n_waiting):
-            try:
-                table = pa.ipc.open_stream(self._waiting).read_all().cast(self._schema)
-            except pa.ArrowInvalid as error:
-                raise _differing(error) from None
-            self._store(self._with_numbers(table))
+        for table in self._kept():
+            self._store(table)
 
 
 def _differing(error: Exception) -> ValueError:
