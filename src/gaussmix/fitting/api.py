@@ -11,6 +11,7 @@ import numpy as np
 
 from gaussmix._types import Column, Ints, Seed
 from gaussmix.backends.threads import blas_kept_aside
+from gaussmix.calls import remembered
 from gaussmix.distributions import Mixture, checks
 from gaussmix.distributions.mixed.mixture import MixedMixture
 from gaussmix.distributions.robust import RobustMixture
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
+@remembered
 def fit(
     data: Any,
     k: int | None = None,

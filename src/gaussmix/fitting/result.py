@@ -15,6 +15,7 @@ from gaussmix.stats import criteria
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from gaussmix.calls import Call
     from gaussmix.fitting.em.batch import Fitted
     from gaussmix.fitting.inference.bootstrap import MixedErrors, StandardErrors
     from gaussmix.fitting.inference.stability import Stability
@@ -66,6 +67,7 @@ class Fit:
     classes: tuple[Any, ...] = ()
     # Each option that gave the rows a field, with its value if that named columns.
     _fields: tuple[tuple[str, Any], ...] = ()
+    _call: Call | None = None
 
     def __post_init__(self) -> None:
         self.history.flags.writeable = False

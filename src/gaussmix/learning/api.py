@@ -11,6 +11,7 @@ import numpy as np
 from gaussmix._types import Column, Floats, Seed
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.threads import single_threaded_blas
+from gaussmix.calls import remembered
 from gaussmix.distributions import checks
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.fitting.progress import ProgressOption, reporting
@@ -29,6 +30,7 @@ MOST_COLUMNS = 1000
 _MOST_EFFORT = 100
 
 
+@remembered
 def learn(
     table: Any,
     *,

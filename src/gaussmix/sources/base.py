@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from gaussmix.errors import InputError, column_label, infinite_value
 from gaussmix.stats import LEVELS, Components, Request, Stats, Survey
 from gaussmix.tables import RowBlock
 from gaussmix.tables.levels import NO_LEVELS, Levels, numeric_positions
+
+if TYPE_CHECKING:
+    from gaussmix.files.places import RowPlaces
 
 _SCORED_AT_ONCE, _CELLS_AT_ONCE = 2**18, 2**22
 # Beyond these, sums of squares overflow, or the variance floor underflows.
@@ -97,6 +100,7 @@ class Source(ABC):
         fields: What else its blocks hold, by key.
         censored: The ``intervals`` that a file's own cells gave, which every fit of it takes.
         notes: What was assumed or left out in reading the rows, a sentence each.
+        places: Where the rows stand in their files, if they came from any.
         keeps_order: Whether every pass so far has given the rows in the same order.
     """
 
@@ -106,6 +110,7 @@ class Source(ABC):
     fields: Mapping[str, Field] = MappingProxyType({})
     censored: Mapping[str, tuple[str, str]] = MappingProxyType({})
     notes: tuple[str, ...] = ()
+    places: RowPlaces | None = None
     keeps_order = True
 
     @abstractmethod

@@ -150,7 +150,7 @@ def with_fields(raw: Source, fields: Sequence[Field], wanted: Any = None) -> Sou
         if isinstance(raw, ArraySource)
         else _WithFields(raw, split, names)
     )
-    source.notes, source.fields = raw.notes, {field.key: field for field in fields}
+    source.notes, source.places, source.fields = raw.notes, raw.places, {field.key: field for field in fields}
     for field in fields:
         field.check(source)
     return source

@@ -8,12 +8,14 @@ import numpy as np
 
 from gaussmix._types import Column, Rows
 from gaussmix.backends import Backend
+from gaussmix.calls import remembered
 from gaussmix.errors import InputError
 from gaussmix.files.censored import with_highs
 from gaussmix.files.choice import Choice, Columns
 from gaussmix.files.dialect import Dialect
 from gaussmix.files.numbering import Numbering
 from gaussmix.files.opening import PathName, open_table
+from gaussmix.files.places import RowPlaces
 from gaussmix.files.table import Table
 from gaussmix.files.totals import TotalsWatch
 from gaussmix.sources import spool
@@ -26,6 +28,7 @@ from gaussmix.tables.reader import asked_categories
 _WEIGHTS = "Give each row a weight that is finite and not negative."
 
 
+@remembered
 def open_files(
     paths: PathName | Sequence[PathName],
     *,
@@ -123,6 +126,7 @@ def _parsed_once(
         unless_kept.callback(store.close)
         totals = TotalsWatch(table) if table.is_text and not table.dialect.keep_totals else None
         observed, length, numbering = np.zeros(len(table.kinds), bool), 0, Numbering(table)
+        places = RowPlaces(table)
         # The censored columns' highs are kept as columns before the table's first.
         uppers = [-1 - j for j in choice.censored]
         for batch in table.batches(
@@ -140,6 +144,7 @@ def _parsed_once(
                 codes = [numbering.see(batch, j, rows[:, -1] if weight else None) for j in labelled]
                 positions, rows = positions + labelled, np.column_stack([rows, *codes])
             store.add(positions + uppers, np.column_stack([rows, highs]) if uppers else rows)
+            places.see(batch)
             on_rows(length := length + len(rows))
         table.close()
         if totals:
@@ -161,7 +166,7 @@ def _parsed_once(
             if store.on_disk
             else ArraySource(RowBlock.joined(list(read())), None, backend)
         )
-        source.levels = levels
+        source.levels, source.places = levels, places
         source.names, source.notes = names, (*table.notes, *choice.notes(next(store.read(positions))))
         if names and uppers:
             source.censored = {name: (name, f"{name} (high)") for name in map(table.name, choice.censored)}
@@ -197,6 +202,7 @@ def _reread(table: Table, choice: Choice, weight: list[int], backend: Backend) -
 
     source = FileSource(lambda: (_split(rows, weight, {}) for rows in read()), table.close, backend)
     source.names, source.notes = names, (*table.notes, *choice.notes(next(read())))
+    source.places = RowPlaces(table, lambda: table.batches(positions[:1]))
     return source
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from gaussmix._types import Column, Seed
 from gaussmix.backends.threads import blas_kept_aside
+from gaussmix.calls import remembered
 from gaussmix.distributions import checks
 from gaussmix.distributions.display import aligned, counted
 from gaussmix.errors import printable
@@ -95,6 +96,7 @@ class Selection:
         return self.summary(5)
 
 
+@remembered
 def select(
     data: Any,
     k: int | Iterable[int] = _USUAL_SIZES,
