@@ -1,5 +1,7 @@
 #include "dispatch.hpp"
 
+#include "platform.hpp"
+
 namespace gaussmix {
 
 namespace baseline {
@@ -15,12 +17,9 @@ extern const Kernels kernels;
 std::vector<Target> available_targets() {
   std::vector<Target> targets;
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl")) {
-    targets.push_back({"avx512", &avx512::kernels});
-  }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-    targets.push_back({"avx2", &avx2::kernels});
+  const InstructionSets usable = instruction_sets();
+  if (usable.avx512) targets.push_back({"avx512", &avx512::kernels});
+  if (usable.avx2) targets.push_back({"avx2", &avx2::kernels});
 #endif
 #if defined(__aarch64__)
   targets.push_back({"neon", &baseline::kernels});

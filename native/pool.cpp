@@ -1,14 +1,13 @@
 #include "pool.hpp"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <condition_variable>
-#include <cstdlib>
 #include <exception>
 #include <mutex>
 #include <new>
 #include <system_error>
+
+#include "platform.hpp"
 
 namespace gaussmix {
 namespace {
@@ -85,7 +84,9 @@ class Pool {
 };
 
 // Never destroyed, since its workers outlive main. A forked child has none of them, and starts afresh.
-Pool* pool = (pthread_atfork(nullptr, nullptr, [] { pool = new Pool; }), new Pool);
+Pool* pool = (in_forked_child([] { pool = new Pool; }), new Pool);
+
+constexpr std::align_val_t kAlignment{64};
 
 struct Spare {
   void* memory;
@@ -98,7 +99,7 @@ struct Cache {
   size_t bytes = 0;
 
   ~Cache() {
-    for (const Spare& spare : spares) std::free(spare.memory);
+    for (const Spare& spare : spares) operator delete(spare.memory, kAlignment);
   }
 };
 
@@ -129,15 +130,14 @@ Buffer::Buffer(size_t bytes) : size((bytes / 64 + 1) * 64) {
     return;
   }
 #endif
-  memory = std::aligned_alloc(64, size);
-  if (!memory) throw std::bad_alloc();
+  memory = operator new(size, kAlignment);
 }
 
 Buffer::~Buffer() {
   cache.spares.push_back({memory, size});
   cache.bytes += size;
   while (cache.bytes > Cache::kLimit || cache.spares.size() > 16) {
-    std::free(cache.spares.front().memory);
+    operator delete(cache.spares.front().memory, kAlignment);
     cache.bytes -= cache.spares.front().size;
     cache.spares.erase(cache.spares.begin());
   }
