@@ -13,6 +13,7 @@
 #include "kmeans.hpp"
 #include "low_rank.hpp"
 #include "passes.hpp"
+#include "shortlist.hpp"
 
 namespace nb = nanobind;
 using namespace gaussmix;
@@ -130,6 +131,19 @@ std::vector<LowRank> with_loadings(const Rows& rows, const Models& arrays, const
     models.push_back({model, sized(loadings, diagonals.size() * each) + models.size() * each, q, width});
   }
   return models;
+}
+
+Model plain_model(const Rows& rows, const Models& arrays) {
+  const auto models = models_of(rows, arrays);
+  require(models.size() == 1 && models[0].form != Form::tied && !models[0].dofs && !models[0].noise,
+          "Shortlists are for one diagonal or full model of Gaussians.");
+  require(rows.n < size_t(1) << 31 && (rows.d == 1 || rows.column_stride == (rows.single ? 4 : 8)),
+          "Shortlists are for contiguous rows, fewer than 2^31.");
+  return models[0];
+}
+
+size_t count_lists(const Rows& rows, const Model& model) {
+  return model.form == Form::diagonal ? rows.n : model.k;
 }
 
 // Lets other Python threads run for as long as it lives.
@@ -250,6 +264,35 @@ struct Engine {
     run([&](Job& job) { gaussmix::evaluate(job, rows, models[0], out); });
   }
 
+  bool shortlist(RowArray array, Maybe<In> weights, Models arrays, double least, Dense<int64_t> starts,
+                 Dense<int32_t> members, Out totals) const {
+    const Rows rows = view(array, weights);
+    const Model model = plain_model(rows, arrays);
+    int64_t* first = sized(starts, count_lists(rows, model) + 1);
+    double* sums = sized(totals, 2);
+    return run([&](Job& job) {
+      return gaussmix::shortlist(job, rows, model, least, first, members.data(), members.size(), sums);
+    });
+  }
+
+  void accumulate_listed(RowArray array, Maybe<In> weights, Models arrays, Maybe<In> centres,
+                         Dense<const int64_t> starts, Codes members, Out counts, Out first, Out scatter,
+                         Out loglik, Out log_certainty) const {
+    const Rows rows = view(array, weights);
+    Model model = plain_model(rows, arrays);
+    const size_t k = model.k, count = count_lists(rows, model);
+    const bool diagonal = model.form == Form::diagonal;
+    model.centres = sized(centres, k * rows.d);
+    const int64_t* at = sized(starts, count + 1);
+    require(at[0] == 0 && std::is_sorted(at, at + count + 1), "The lists are out of order.");
+    for (size_t i = 0; diagonal && i < count; ++i)
+      require(size_t(at[i + 1] - at[i]) <= k, "A list is too long.");
+    require_below(sized(members, size_t(at[count])), members.size(), diagonal ? k : rows.n);
+    const Stats out{sized(counts, k), sized(first, k * rows.d), sized(scatter, stack_size(model)),
+                    sized(loglik, 1), sized(log_certainty, 1)};
+    run([&](Job& job) { gaussmix::accumulate(job, rows, model, {at, members.data()}, out); });
+  }
+
   std::tuple<double, double, double> survey(RowArray array, Maybe<In> weights, Out columns) const {
     const Rows rows = view(array, weights);
     double* out = sized(columns, 3 * rows.d);
@@ -324,6 +367,9 @@ NB_MODULE(_native, module) {
       .def("accumulate_low_rank", &Engine::accumulate_low_rank, in, in, in, in, maybe, maybe, out)
       .def("evaluate_low_rank", &Engine::evaluate_low_rank, in, in, in, in, out, maybe_out, maybe_out,
            maybe_out, maybe_out, maybe_out)
+      .def("shortlist", &Engine::shortlist, in, maybe, in, in, out, out, out)
+      .def("accumulate_listed", &Engine::accumulate_listed, in, maybe, in, maybe, in, in, out, out, out, out,
+           out)
       .def("survey", &Engine::survey, in, maybe, out)
       .def("factorize", &Engine::factorize, out, maybe, out, out)
       .def("line_sums", &Engine::line_sums, in, in, in, in, out)

@@ -97,6 +97,22 @@ struct LowRankPass {
   void (*evaluate)(const LowRank&, const void* plan, const Rows&, Range, void* scratch, const Scores&);
 };
 
+// List i is members[starts[i]], ..., members[starts[i + 1] − 1], in ascending order. Under a diagonal model
+// each row lists its components, and under a full one each component lists its rows.
+struct Shortlists {
+  const int64_t* starts;
+  const int32_t* members;
+};
+
+// For a diagonal model. The sums are each component's first moments and squares, both padded to a multiple
+// of kListedPadding, and then the k counts, the log-likelihood and the log certainty.
+constexpr size_t kListedPadding = 8;
+struct ListedPass {
+  size_t (*plan)(const Model&, void* memory);  // returns its bytes, and over null does no more
+  size_t (*scratch_bytes)(const Model&);
+  void (*accumulate)(const Model&, void* plan, const Rows&, Range, Shortlists, void* scratch, double* sums);
+};
+
 struct Centres {
   const double* points;  // k × d
   size_t k;
@@ -132,6 +148,7 @@ struct Kernels {
   void (*line_sums)(const Lines&, const double* points, double* sums);
 
   LowRankPass low_rank;
+  ListedPass listed;
 };
 
 }  // namespace gaussmix

@@ -1,6 +1,7 @@
 // Compiled once for each instruction set. The table below is the only symbol that it exports.
 #include "cholesky.hpp"
 #include "lines.hpp"
+#include "listed.hpp"
 #include "low_rank.hpp"
 #include "mixture.hpp"
 #include "starts.hpp"
@@ -20,6 +21,7 @@ const Kernels kernels = {
     .factorize = factorize,
     .line_sums = line_sums,
     .low_rank = {low_rank::plan, low_rank::scratch_bytes, low_rank::accumulate, low_rank::evaluate},
+    .listed = {listed::plan, listed::scratch_bytes, listed::accumulate},
 };
 
 }  // namespace gaussmix::GAUSSMIX_TARGET

@@ -60,6 +60,27 @@ class Engine:
         width: int,
         *scores: Floats | NDArray[np.int64] | None,
     ) -> None: ...
+    def shortlist(
+        self,
+        rows: Rows,
+        weights: Floats | None,
+        models: _Models,
+        least: float,
+        starts: NDArray[np.int64],
+        members: NDArray[np.int32],
+        totals: Floats,
+        /,
+    ) -> bool: ...
+    def accumulate_listed(
+        self,
+        rows: Rows,
+        weights: Floats | None,
+        models: _Models,
+        centres: Floats | None,
+        starts: NDArray[np.int64],
+        members: NDArray[np.int32],
+        *sums: Floats,
+    ) -> None: ...
     def survey(
         self, rows: Rows, weights: Floats | None, columns: Floats, /
     ) -> tuple[float, float, float]: ...

@@ -14,7 +14,9 @@ from gaussmix import _native
 from gaussmix._types import Floats, Ints, Rows
 from gaussmix.backends.base import Backend
 from gaussmix.backends.precision import float32_suffices
+from gaussmix.backends.shortlists import AIM, Shortlists, affordable, least_share, probed
 from gaussmix.backends.threads import default_threads
+from gaussmix.covariance import Form
 from gaussmix.stats import (
     BOUNDS,
     ERRORS,
@@ -69,7 +71,7 @@ class NativeBackend(Backend):
             return self._accumulate_low_rank(block, request)
         (components, centres, labels), rows, weights = request, block.values, block.weights
         means = components.means
-        m, k, d = means.shape
+        m, k, _ = means.shape
         work = _cells(block) * k
         single = (
             rows.itemsize == 4
@@ -80,14 +82,7 @@ class NativeBackend(Backend):
             and (weights is None or 1e-6 < weights.max() < 1e6)
             and float32_suffices(components)
         )
-        sums = (
-            np.zeros((m, k)),
-            np.zeros((m, k, d)),
-            np.zeros(components.factors.shape),
-            np.zeros(m),
-            np.zeros(m),
-        )
-        extras = blank_sums(components.extras)
+        sums, extras = _zeros(components), blank_sums(components.extras)
         self._engine(work * m).accumulate(
             _fields(block, weights),
             _arrays(components),
@@ -100,6 +95,36 @@ class NativeBackend(Backend):
             extras.get(NOISE),
         )
         return Stats(means if centres is None else centres, components.form, *sums, extras=extras)
+
+    def shortlist(self, block: RowBlock, request: Request, most: float) -> tuple[Shortlists, Stats] | None:
+        """One model's lists, of up to ``most`` components a row, and statistics whose ``loglik`` is exact.
+
+        None if they would not pay, or the rows have gaps.
+        """
+        components, (n, d), single = request.components, block.values.shape, block.values.itemsize == 4
+        k, form = components.means.shape[1], components.form
+        if not n or (room := min(affordable(n, k, d, form, single), most)) < 1:
+            return None
+        posterior = self.evaluate(probed(block), components, posterior=True).posterior
+        if (least := least_share(posterior, room, affordable(n, k, d, form, single, AIM))) is None:
+            return None
+        starts = np.empty((n if form is Form.DIAGONAL else k) + 1, np.int64)
+        members, totals = np.empty(int(n * room), np.int32), np.empty(2)
+        given = block.values, block.weights, _arrays(components)
+        if not self._engine(n * d * k).shortlist(*given, least, starts, members, totals):
+            return None
+        lists = Shortlists(starts, members[: starts[-1]].copy())
+        stats = self.accumulate_listed(block, request, lists)
+        stats.loglik, stats.log_certainty = totals[:1], totals[1:]
+        return lists, stats
+
+    def accumulate_listed(self, block: RowBlock, request: Request, lists: Shortlists) -> Stats:
+        """As ``accumulate`` for one model, where a row can come only from the components that list it."""
+        components, centres, sums = request.components, request.centres, _zeros(request.components)
+        self._engine(_cells(block)).accumulate_listed(
+            block.values, block.weights, _arrays(components), centres, *lists, *sums
+        )
+        return Stats(components.means if centres is None else centres, components.form, *sums)
 
     def _accumulate_low_rank(self, block: RowBlock, request: Request) -> Stats:
         components, centres, labels = request
@@ -187,6 +212,11 @@ class NativeBackend(Backend):
         labels = np.empty(len(rows), np.int32)
         self._engine(rows.size * len(chosen)).lloyd(rows, weights, chosen, max_steps, tolerance, labels)
         return labels
+
+
+def _zeros(components: Components) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    m, k, d = components.means.shape
+    return np.zeros((m, k)), np.zeros((m, k, d)), np.zeros(components.factors.shape), np.zeros(m), np.zeros(m)
 
 
 def _cells(block: RowBlock) -> int:

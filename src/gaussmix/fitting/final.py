@@ -11,6 +11,7 @@ from gaussmix._types import Floats, Mask
 from gaussmix.backends.native import SINGULAR
 from gaussmix.errors import InputError
 from gaussmix.fitting.em.loop import State, Trajectory, expect, run
+from gaussmix.fitting.em.shortcuts import checked
 from gaussmix.fitting.em.stopping import RemainingGain, default_tolerance
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.rules.families import Family
@@ -18,6 +19,7 @@ from gaussmix.fitting.rules.robust_options import NOISE_REMEDY
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.finalists import Start
 from gaussmix.fitting.settings import Settings
+from gaussmix.sources.shortlisted import shortlisted
 from gaussmix.stats import ERRORS
 
 # Told of each step, from step 0.
@@ -81,7 +83,10 @@ class FinalRuns(NamedTuple):
             work = np.inf if ERRORS in problem.source.fields else work
             tol = default_tolerance(survey.n_rows, work, rule.n_parameters(k, problem.d), k)
         remaining = RemainingGain(tol * survey.total, settings.accelerate, wary=settings.tol is not None)
-        state, history = expect(problem.source, rule.adopt(start.estimate)), []
+        source, steps = problem.source, max(settings.max_iter - steps_taken, 0)
+        if settings.accelerate and steps > 1:
+            source = shortlisted(source, start.estimate.components, rule.form)
+        state, history = expect(source, rule.adopt(start.estimate)), []
 
         def record(step: int, state: State) -> None:
             history.append(float(state.objective[0]))
@@ -95,8 +100,9 @@ class FinalRuns(NamedTuple):
             return remaining(step, state, trajectory) | collapsed
 
         record(0, state)
-        steps = max(settings.max_iter - steps_taken, 0) if history[0] > -np.inf else 0
-        outcome = run(problem.source, rule, state, max_iter=steps, stop=stop, accelerate=settings.accelerate)
+        steps = steps if history[0] > -np.inf else 0
+        check = checked(source, state, stop, steps)
+        outcome = run(source, rule, state, max_iter=steps, stop=check, accelerate=settings.accelerate)
         return Run(outcome.state, bool(outcome.converged[0]), history, start)
 
     def flaw(self, state: State) -> int:
