@@ -3,7 +3,9 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterator
+import stat
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -43,6 +45,34 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def require_writable(path: str) -> None:
+    """Refuse, before any long work, a file that ``replacing`` could not write."""
+    if descriptor(path) is None:
+        folder = os.path.dirname(os.path.realpath(path))
+        if os.path.isdir(path) or not path:
+            raise ValueError(f"The output {path!r} is a folder. Give the name of a file.")
+        if not os.path.isdir(folder):
+            raise ValueError(f"Cannot write {path}: there is no folder {folder}. Create it first.")
+        if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES), path)
+
+
+def same_file(output: str | None, inputs: Iterable[str]) -> str | None:
+    """The first input that is the output, by any link. None is standard output, and ``-`` standard input."""
+    if (written := _identity(output, sys.stdout)) is None:
+        return None
+    return next((p for p in inputs if _identity(None if p == "-" else p, sys.stdin) == written), None)
+
+
+def _identity(path: str | None, stream: object) -> tuple[int, int] | None:
+    """What a regular file has in common with all its links."""
+    with suppress(OSError, AttributeError):
+        status = os.stat(stream.fileno() if path is None else path)  # type: ignore[attr-defined]
+        if stat.S_ISREG(status.st_mode):
+            return status.st_dev, status.st_ino
+    return None
 
 
 def descriptor(path: str | os.PathLike[str]) -> int | None:

@@ -25,6 +25,13 @@ def in_flags(message: str | BaseException) -> str:
     return (Note(message) if isinstance(message, str) else note_of(message)).spelt(_flag)
 
 
+def voice(findings: Iterable[str] = ()) -> Any:
+    """How a report speaks of the running command."""
+    from gaussmix.report import Voice
+
+    return Voice(in_flags, click.get_current_context().meta["command"], tuple(findings))
+
+
 def _flag(name: str, value: Any) -> str | None:
     name = "censored" if name == "intervals" else name
     for option in click.get_current_context().command.params:

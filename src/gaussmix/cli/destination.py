@@ -1,11 +1,7 @@
 """Where output goes, and checks on its path that are made before any long work."""
 
-import errno
 import os
-import stat
-import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import NamedTuple
 
 
@@ -23,31 +19,23 @@ class Destination(NamedTuple):
 
 def check_destination(output: str | None, inputs: Iterable[str], overwrite: bool) -> None:
     """Refuse a file that cannot be written, or that is one of the inputs. None is standard output."""
-    from gaussmix.atomic import descriptor
+    from gaussmix.atomic import descriptor, require_writable, same_file
     from gaussmix.files.folders import expand
 
+    if output is not None:
+        require_writable(output)
     streamed = output is None or descriptor(output) is not None
-    if output is not None and not streamed:
-        folder = os.path.dirname(os.path.realpath(output))
-        if os.path.isdir(output) or not output:
-            raise ValueError(f"The output {output!r} is a folder. Give the name of a file.")
-        if not os.path.isdir(folder):
-            raise ValueError(f"Cannot write {output}: there is no folder {folder}. Create it first.")
-        if not os.access(output if os.path.exists(output) else folder, os.W_OK):
-            raise OSError(errno.EACCES, os.strerror(errno.EACCES), output)
-    written = _identity(output, sys.stdout)
-    if written is None or (overwrite and not streamed):
-        return
-    for path in (file for given in inputs for file in expand(given)):
-        if _identity(None if path == "-" else path, sys.stdin) == written:
-            remedy = "Send it to another file." if streamed else "Choose another name, or pass --overwrite."
-            raise ValueError(f"The output would overwrite the input {path}. {remedy}")
+    files = (file for given in inputs for file in expand(given))
+    if (streamed or not overwrite) and (path := same_file(output, files)):
+        remedy = "Send it to another file." if streamed else "Choose another name, or pass --overwrite."
+        raise ValueError(f"The output would overwrite the input {path}. {remedy}")
 
 
-def _identity(path: str | None, stream: object) -> tuple[int, int] | None:
-    """What a regular file has in common with all its links."""
-    with suppress(OSError, AttributeError):
-        status = os.stat(stream.fileno() if path is None else path)  # type: ignore[attr-defined]
-        if stat.S_ISREG(status.st_mode):
-            return status.st_dev, status.st_ino
-    return None
+def check_report(report: str | None, inputs: Iterable[str], *outputs: str | None) -> None:
+    """``outputs`` are the command's other files."""
+    if report is not None:
+        from gaussmix.report import check_path
+
+        check_path(report, inputs)
+        if os.path.realpath(report) in (os.path.realpath(path) for path in outputs if path):
+            raise ValueError(f"{report} is named for two outputs. Give the report a name of its own.")

@@ -22,6 +22,10 @@ class _FileOption(click.Option):
 class Command(click.Command):
     """Words the library's errors and warnings with this command's flags."""
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["command"] = ["gaussmix", self.name, *args]
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with warnings.catch_warnings():
@@ -105,6 +109,7 @@ def table_options(about_columns: str) -> Callable[[Callback], Callback]:
         click.option("--weight-column", metavar="NAME", help="How many times each row counts."),
         click.option("--keep-totals", is_flag=True, help="Use a row that looks like a totals row."),
         click.option("-o", "--output", metavar="FILE", callback=_model_file, help="Save the model, as JSON."),
+        click.option("--report", metavar="FILE", help="Write a report to hand over, as one HTML page."),
         json_option,
         overwrite_option,
         seed_option(0),

@@ -25,10 +25,14 @@ class RowPlaces:
 
     Attributes:
         label, columns: The table's.
+        weight: The name of the column that gave the weights, if any did.
     """
 
-    def __init__(self, table: Table, reread: Callable[[], Iterable[Batch]] = tuple) -> None:
+    def __init__(
+        self, table: Table, weight: int | None = None, reread: Callable[[], Iterable[Batch]] = tuple
+    ) -> None:
         self.label, self.columns = table.label, table.names()
+        self.weight = None if weight is None else table.name(weight)
         self._reread, self._length = reread, 0
         self._starts: list[int] = []
         self._runs: list[tuple[str, str, Ints, Ints]] = []

@@ -117,6 +117,23 @@ class Fit:
         """Write the model with the record of this fit, atomically. :func:`gaussmix.load` gives the model back."""
         model_file.write(self.model, path, self._record())
 
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        data: Any,
+        *,
+        sample_weight: ArrayLike | str | None = None,
+        labels: ArrayLike | str | None = None,
+        error_cov: Any = None,
+    ) -> None:
+        """Write one self-contained HTML page about this fit, atomically, as in ``fit.report("out.html", data)``.
+
+        ``data`` is what was fitted. The other arguments are needed only if the fit had them as arrays.
+        """
+        from gaussmix.report import write_fit
+
+        write_fit(self, path, data, sample_weight=sample_weight, labels=labels, error_cov=error_cov)
+
     def standard_errors(
         self, data: Any, resamples: int = 200, seed: Seed = 0, *, sample_weight: ArrayLike | str | None = None
     ) -> StandardErrors | MixedErrors:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
@@ -157,6 +158,15 @@ class TableModel(Model):
     def conditional(self, given: Column | Iterable[Column]) -> TableConditional:
         """The other columns as a function of these, for many rows."""
         return TableConditional(self._scope, given)
+
+    def report(self, path: str | os.PathLike[str], data: Any, *, sample_weight: Any = None) -> None:
+        """Write one self-contained HTML page that sets drawn rows beside those of the learned ``data``, atomically.
+
+        ``sample_weight`` is needed only if it was an array, or if the model has been loaded from a file.
+        """
+        from gaussmix.report import write_learned
+
+        write_learned(self, path, data, sample_weight=sample_weight)
 
     def _text(self, *, whole: bool) -> str:
         if whole:

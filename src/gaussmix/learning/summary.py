@@ -11,7 +11,7 @@ from gaussmix.learning.table.columns import DAY, TableColumn
 _MOST_SHOWN = 6
 
 
-def _spelt(column: TableColumn, values: list[float]) -> str:
+def spelt(column: TableColumn, values: list[float]) -> str:
     x = np.array(values[:_MOST_SHOWN], float)
     cells = column.decode(x).to_pylist() if column.levels or column.dates else x.tolist()
     shown = [f"{cell:.10g}" if isinstance(cell, float) else str(cell) for cell in cells]
@@ -19,18 +19,18 @@ def _spelt(column: TableColumn, values: list[float]) -> str:
     return ", ".join(shown) + more
 
 
-def _details(column: TableColumn) -> str:
+def details(column: TableColumn) -> str:
     if column.levels:
-        return _spelt(column, np.argsort(-np.array(column.shares), kind="stable").tolist())
+        return spelt(column, np.argsort(-np.array(column.shares), kind="stable").tolist())
     facts = []
     if column.step and column.kind != "count":
         unit = "" if not column.dates else " s" if column.step % DAY else " d"
         facts.append(f"steps of {column.step / (DAY if unit == ' d' else 1):.10g}{unit}")
     for word, bound in (("at least", column.low), ("at most", column.high)):
         if math.isfinite(bound):
-            facts.append(f"{word} {_spelt(column, [bound])}")
+            facts.append(f"{word} {spelt(column, [bound])}")
     if column.spikes:
-        facts.append(f"spike at {_spelt(column, list(column.spikes))}")
+        facts.append(f"spike at {spelt(column, list(column.spikes))}")
     return "; ".join(facts)
 
 
@@ -43,7 +43,7 @@ def as_text(scope: Scope) -> str:
             dict.fromkeys(views), key=lambda view: ensemble.column_weights[j, np.equal(views, view)].sum()
         )
         cells.append(
-            [printable(column.name), column.kind, "" if column.levels else best, printable(_details(column))]
+            [printable(column.name), column.kind, "" if column.levels else best, printable(details(column))]
         )
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     sampled = f"{origin.n_used:,} rows drawn from " if origin.n_used < origin.n_rows else ""
@@ -53,7 +53,7 @@ def as_text(scope: Scope) -> str:
         f"Table model learned from {sampled}{origin.n_rows:,} rows. Mixtures: {len(views)}. Components in each: {span}."
     ]
     held = [
-        f"{column.name} = {_spelt(column, [value])}"
+        f"{column.name} = {spelt(column, [value])}"
         for column, value in zip(ensemble.columns, scope.known, strict=True)
         if not np.isnan(value)
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -44,6 +45,14 @@ def convergence(fit: Fit, *, ax: Canvas = None) -> Axes:
     return ax
 
 
+def family_of(row: dict[str, Any]) -> str:
+    """All that tells a selection's candidate from the others, but its k."""
+    ranked = [f"rank {row['rank']}"] if row.get("rank") else []
+    return ", ".join(
+        [row["covariance"], *ranked, *(f"{name} {spelt(row[name])}" for name in listed_options(row))]
+    )
+
+
 def selection(result: Selection, *, ax: Canvas = None) -> Axes:
     """Each candidate's criterion above the best one's, against k, with a line for each covariance family.
 
@@ -58,12 +67,9 @@ def selection(result: Selection, *, ax: Canvas = None) -> Axes:
     if not isinstance(result, Selection):
         raise ValueError(f"selection takes what gaussmix.select returns, not {type(result).__name__}.")
     best, criterion = result.best, result.criterion
-    least = getattr(best, criterion)
-    listed = listed_options(result.table[0])
-    titles = [
-        ", ".join([row["covariance"], *(f"{name} {spelt(row[name])}" for name in listed)])
-        for row in result.table
-    ]
+    least = result.table[0][criterion]
+    least = getattr(best, criterion, math.nan) if least is None else least
+    titles = list(map(family_of, result.table))
     scores = {(title, row["k"]): row[criterion] for title, row in zip(titles, result.table, strict=True)}
     sizes = sorted({k for _, k in scores})
     order = {name: place for place, name in enumerate(CODES)}

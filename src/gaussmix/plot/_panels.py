@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,6 +45,16 @@ def pairs(
         raise ValueError(
             f"pairs shows at most {_MOST_COLUMNS} columns, not {m}. Choose some with columns=[...]."
         )
+    grid = draw_pairs(ax, scene, levels)
+    if m > 1:
+        entries = cluster_entries(scene, levels, 5 * m)
+        add_legend(grid[0, -1], entries, loc="upper right", ncols=1 + len(entries) // 12)
+        grid[0, -1].get_legend().set_in_layout(False)
+    return grid
+
+
+def draw_pairs(ax: Any, scene: Scene, levels: Sequence[float]) -> NDArray[Any]:
+    m = len(scene.titles)
     side = max(1.7 * m + 0.6, 4.6)
     grid: NDArray[Any] = grid_for(ax, (m, m), (side, side))
     for (i, j), panel in np.ndenumerate(grid):
@@ -62,10 +73,6 @@ def pairs(
         _label_outer(
             panel, scene.titles[j] if i == m - 1 else None, None if j else scene.titles[i] if i else "density"
         )
-    if m > 1:
-        entries = cluster_entries(scene, levels, 5 * m)
-        add_legend(grid[0, -1], entries, loc="upper right", ncols=1 + len(entries) // 12)
-        grid[0, -1].get_legend().set_in_layout(False)
     return grid
 
 

@@ -126,7 +126,7 @@ def _parsed_once(
         unless_kept.callback(store.close)
         totals = TotalsWatch(table) if table.is_text and not table.dialect.keep_totals else None
         observed, length, numbering = np.zeros(len(table.kinds), bool), 0, Numbering(table)
-        places = RowPlaces(table)
+        places = RowPlaces(table, choice.weight)
         # The censored columns' highs are kept as columns before the table's first.
         uppers = [-1 - j for j in choice.censored]
         for batch in table.batches(
@@ -202,7 +202,7 @@ def _reread(table: Table, choice: Choice, weight: list[int], backend: Backend) -
 
     source = FileSource(lambda: (_split(rows, weight, {}) for rows in read()), table.close, backend)
     source.names, source.notes = names, (*table.notes, *choice.notes(next(read())))
-    source.places = RowPlaces(table, lambda: table.batches(positions[:1]))
+    source.places = RowPlaces(table, choice.weight, lambda: table.batches(positions[:1]))
     return source
 
 

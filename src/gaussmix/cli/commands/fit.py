@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gaussmix.cli import analyses, options
-from gaussmix.cli.console import counting_rows, in_flags, say, say_notes
-from gaussmix.cli.destination import check_destination
+from gaussmix.cli.console import counting_rows, in_flags, say, say_notes, voice
+from gaussmix.cli.destination import check_destination, check_report
 
 if TYPE_CHECKING:
     from gaussmix.backends import Backend
@@ -156,6 +156,7 @@ def fit(
     covariance: str | None,
     criterion: str,
     output: str | None,
+    report: str | None,
     as_json: bool,
     overwrite: bool,
     checkpoint: str | None,
@@ -172,7 +173,7 @@ def fit(
     \b
     Examples:
       gaussmix fit penguins.csv -k 3 --exclude year
-      gaussmix fit penguins.csv --exclude year -o model.json
+      gaussmix fit penguins.csv --exclude year -o model.json --report report.html
       gaussmix fit penguins.csv -k 3 --exclude year --categorical island,sex
       gaussmix fit pay.csv --transform income=log --transform share=0..1
       gaussmix fit survey.xlsx -k 2-6 --columns age,income --weight-column count
@@ -190,6 +191,7 @@ def fit(
         raise click.UsageError("--checkpoint keeps one fit. Give one -k and one --covariance.")
     asked = analyses.Analyses.taken_from(rest, k)
     check_destination(output, files, overwrite)
+    check_report(report, files, output, checkpoint)
     if checkpoint:
         check_destination(checkpoint, files, overwrite=False)
     settings = {name: value for name in _SETTINGS if (value := rest.pop(name)) is not None}
@@ -216,11 +218,17 @@ def fit(
         if unused := source.survey.length - source.survey.n_rows:
             say_notes([f"Skipped {unused:,} of {source.survey.length:,} rows, with no value or no weight."])
         findings = asked.run(result, source, settings)
-    result = replace(result, notes=tuple(map(in_flags, result.notes)))
-    if output is not None:
-        analyses.save(result, findings, output)
-        say(f"Saved the model to {output}.")
-    print_fit(result, selection, as_json, findings)
+        worded = replace(result, notes=tuple(map(in_flags, result.notes)))
+        if output is not None:
+            analyses.save(worded, findings, output)
+            say(f"Saved the model to {output}.")
+        if report is not None:
+            from gaussmix.report import write_fit
+
+            fields = {name: field for name, field in of_columns.items() if name != "transform"}
+            write_fit(selection or result, report, source, voice(one.text for one in findings), **fields)
+            say(f"Wrote the report to {report}.")
+    print_fit(worded, selection, as_json, findings)
 
 
 def _open(

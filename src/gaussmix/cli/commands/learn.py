@@ -1,5 +1,6 @@
 """``gaussmix learn``"""
 
+import os
 import sys
 import warnings
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 import click
 
 from gaussmix.cli import options
-from gaussmix.cli.console import in_flags, say
-from gaussmix.cli.destination import check_destination
+from gaussmix.cli.console import in_flags, say, voice
+from gaussmix.cli.destination import check_destination, check_report
 
 
 @click.command(cls=options.ReadingCommand, short_help="Learn one model of a whole table.")
@@ -36,6 +37,7 @@ def learn(
     weight_column: str | None,
     kinds: tuple[str, ...],
     output: str | None,
+    report: str | None,
     as_json: bool,
     overwrite: bool,
     effort: float,
@@ -50,7 +52,7 @@ def learn(
 
     \b
     Examples:
-      gaussmix learn penguins.csv -o model.json
+      gaussmix learn penguins.csv -o model.json --report report.html
       gaussmix impute model.json penguins.csv -o filled.csv
       gaussmix learn survey.xlsx --exclude comment --kind region=categorical -o model.json
     """
@@ -59,6 +61,11 @@ def learn(
     from gaussmix.files import Dialect, open_table
 
     check_destination(output, files, overwrite)
+    check_report(report, files, output)
+    if report is not None and any(map(_is_stream, files)):
+        raise ValueError(
+            "--report reads the table a second time, so it cannot take a pipe. Save it to a file."
+        )
     with open_table(files, Dialect(**dialect)) as table, warnings.catch_warnings():
         warnings.simplefilter("ignore", gx.InputWarning)  # they are the model's notes too
         names = table.names()
@@ -74,8 +81,18 @@ def learn(
             threads=threads,
             progress=sys.stderr.isatty(),
         )
-    model = with_notes(model, map(in_flags, model.notes))
+    worded = with_notes(model, map(in_flags, model.notes))
     if output is not None:
-        model.save(output)
-    print_learned(model, as_json)
+        worded.save(output)
+    if report is not None:
+        from gaussmix.report import write_learned
+
+        with open_table(files, Dialect(**dialect)) as table:
+            write_learned(model, report, table, voice())
+        say(f"Wrote the report to {report}.")
+    print_learned(worded, as_json)
     say(f"Saved the model to {output}." if output else "To keep the model, add -o model.json.")
+
+
+def _is_stream(path: str) -> bool:
+    return path == "-" or (os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)))

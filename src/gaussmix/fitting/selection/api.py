@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -61,6 +62,12 @@ class Selection:
     best: Fit
     table: list[dict[str, Any]]
     criterion: str
+
+    def report(self, path: str | os.PathLike[str], data: Any, **arrays: Any) -> None:
+        """As :meth:`Fit.report`, with the runners-up."""
+        from gaussmix.report import write_fit
+
+        write_fit(self, path, data, None, **arrays)
 
     def summary(self, rows: int | None = None) -> str:
         """The table as text: all of it, or its first ``rows``."""

@@ -39,13 +39,19 @@ def chunks(table: Table, choice: Choice) -> Iterator[Any]:
 
 
 def read_whole(path: Any, columns: Sequence[TableColumn]) -> Any:
+    with open_table(path, Dialect()) as table:
+        parts = [part for _, part in as_learned(table, columns, range(len(table.kinds)))]
+    return pa.concat_tables(parts, promote_options="permissive")
+
+
+def as_learned(
+    table: Table, columns: Sequence[TableColumn], wanted: Sequence[int]
+) -> Iterator[tuple[Batch, Any]]:
     """A model's columns are read as they were learned, and the others as they look."""
     known = {c.name: c.is_numeric and not c.dates and c.dtype != "bool" for c in columns}
-    with open_table(path, Dialect()) as table:
-        wanted = range(len(table.kinds))
+    for batch in table.batches(wanted):
         numeric = [j for j in wanted if known.get(table.name(j), table.kinds[j] is Kind.NUMERIC)]
-        parts = [_typed(batch, wanted, numeric)[0] for batch in table.batches()]
-    return pa.concat_tables(parts, promote_options="permissive")
+        yield batch, _typed(batch, wanted, numeric)[0]
 
 
 def narrowed(cells: Cells) -> Cells:

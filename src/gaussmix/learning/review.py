@@ -1,0 +1,146 @@
+"""One pass over a learned table, for a report: real rows beside drawn ones, and the oddest rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints
+from gaussmix.fitting.inference.review import MOST_DRAWN, OddCell, oddest
+from gaussmix.learning.model import TableModel
+from gaussmix.learning.table.columns import TableColumn
+from gaussmix.learning.typical import Typical
+
+# Scoring is slow, so of a larger table only a random share with about this many cells is searched for odd rows.
+_MOST_SCORED_CELLS = 2_000_000
+_MOST_DRAWN_CELLS, _FEWEST_DRAWN = 200_000, 500
+_MOST_LEVELS, _BINS, _MOST_STEPS = 8, 24, 40
+# The bars leave out this share at either end, where one far value would squeeze the rest.
+_TRIMMED = 0.005
+
+
+class Bars(NamedTuple):
+    """One column's shares of real and of drawn rows, between ``edges`` or at ``levels``.
+
+    ``distance`` is the largest difference in the share below any value, or in any set of levels.
+    """
+
+    real: Floats
+    drawn: Floats
+    distance: float
+    edges: Floats | None = None
+    levels: Ints | None = None
+
+
+class TableReview:
+    """``parts`` are (n, d) rows as the model encodes them, each with its weights.
+
+    Attributes:
+        length, n_rows, n_scored: The rows that were read, that have a value and a weight, and that were searched.
+        gaps: (d,) the missing cells.
+        real, weights: A random sample of the rows.
+    """
+
+    def __init__(self, model: TableModel, parts: Iterable[tuple[Floats, Floats]]) -> None:
+        self._model, scope, d = model, model._scope, model._d
+        self._most = int(np.clip(_MOST_DRAWN_CELLS // d, _FEWEST_DRAWN, MOST_DRAWN))
+        self.length = self.n_rows = self.n_scored = 0
+        self.gaps, self.real, self.weights = np.zeros(d, int), np.empty((0, d)), np.empty(0)
+        self._odd, self._positions, surprises = np.empty((0, d)), np.arange(0), np.empty(0)
+        rng, keys, share = np.random.default_rng(0), np.empty(0), _MOST_SCORED_CELLS / (d * model.n_rows)
+        for rows, weights in parts:
+            used, start = np.flatnonzero((weights > 0) & ~np.isnan(rows).all(axis=1)), self.length
+            self.length, self.n_rows = start + len(rows), self.n_rows + len(used)
+            rows, chances = rows[used], rng.random(len(used))
+            self.gaps += np.isnan(rows).sum(axis=0)
+            kept = (keys := np.r_[keys, chances]).argsort()[: self._most]
+            self.real, self.weights = np.r_[self.real, rows][kept], np.r_[self.weights, weights[used]][kept]
+            keys, rows, used = keys[kept], rows[chances < share], used[chances < share]
+            own = -scope.in_blocks(lambda part: scope.log_density(part, scope.given(len(part))), rows)
+            if (gaps := np.isnan(rows)).any():
+                own -= gaps @ self._typical.cells
+            kept = oddest(surprises := np.r_[surprises, own])
+            self._odd, self._positions = (
+                np.r_[self._odd, rows][kept],
+                np.r_[self._positions, start + used][kept],
+            )
+            surprises, self.n_scored = surprises[kept], self.n_scored + len(rows)
+        if not self.n_rows:
+            raise ValueError(
+                "The data has no row with a value and a weight. Pass the table that was learned."
+            )
+
+    @cached_property
+    def _typical(self) -> Typical:
+        return Typical.of(self._model)
+
+    @cached_property
+    def drawn(self) -> Floats:
+        return self._model._scope.draw(
+            np.full((self._most, self._model._d), np.nan), np.random.default_rng(0)
+        )
+
+    def blamed(self) -> list[OddCell]:
+        scope, rows = self._model._scope, self._odd
+        if not len(rows):
+            return []
+        tails = np.nan_to_num(scope.ensemble.tail_probabilities(scope.widened(rows), scope.shown), nan=np.inf)
+        which, blank = tails.argmin(axis=1), rows.copy()
+        blank[np.arange(len(rows)), which] = np.nan
+        return [
+            OddCell(int(position), j, *(_cell(scope.columns[j], x[j]) for x in (row, usual)), float(tail[j]))
+            for position, j, row, usual, tail in zip(
+                self._positions, which.tolist(), rows, scope.predicted(blank), tails, strict=True
+            )
+        ]
+
+    def bars(self, j: int) -> Bars | None:
+        """None for a column without a value."""
+        column, seen, drawn = self._model._columns[j], ~np.isnan(self.real[:, j]), self.drawn[:, j]
+        if not seen.any():
+            return None
+        real, weights = self.real[seen, j], self.weights[seen] / self.weights[seen].sum()
+        if column.levels:
+            # A level that the model has not seen has the number −1.
+            size = len(column.levels) + 1
+            own = np.bincount(real.astype(np.intp) % size, weights, size)
+            other = np.bincount(drawn.astype(np.intp), minlength=size) / len(drawn)
+            top = np.argsort(-own[:-1], kind="stable")[:_MOST_LEVELS]
+            top = np.sort(top) if column.is_numeric or column.ordered else top
+            return Bars(own[top], other[top], float(np.abs(own - other).sum() / 2), levels=top)
+        places = np.unique(np.r_[real, drawn], return_inverse=True)[1]
+        apart = np.bincount(places, np.r_[weights, np.full(len(drawn), -1 / len(drawn))]).cumsum()
+        edges = _edges(column, *np.quantile(np.r_[real, drawn], [_TRIMMED, 1 - _TRIMMED], method="nearest"))
+        shares = np.histogram(real, edges, weights=weights)[0], np.histogram(drawn, edges)[0] / len(drawn)
+        return Bars(*shares, float(np.abs(apart).max()), edges=edges)
+
+    def closest_pair(self, columns: list[int]) -> tuple[int, int] | None:
+        """Of these columns, the two on the line whose real values are most correlated."""
+        own = [
+            j for j in columns if not self._model._columns[j].levels and not np.isnan(self.real[:, j]).all()
+        ]
+        if len(own) < 2:
+            return None
+        centred = np.nan_to_num(self.real[:, own] - np.nanmean(self.real[:, own], axis=0))
+        centred /= np.maximum(np.linalg.norm(centred, axis=0), 1e-300)
+        first, second = np.triu_indices(len(own), 1)
+        best = np.abs(centred.T @ centred)[first, second].argmax()
+        return own[first[best]], own[second[best]]
+
+
+def _edges(column: TableColumn, low: float, high: float) -> Floats:
+    """Rounded values would alias, unless each bar spans a whole number of steps."""
+    if not column.step:
+        return np.histogram_bin_edges([low, high], _BINS)
+    steps = round((high - low) / column.step) + 1
+    each = 1 if steps <= _MOST_STEPS else -(-steps // _BINS)
+    return low + column.step * (each * np.arange(-(-steps // each) + 1.0) - 0.5)
+
+
+def _cell(column: TableColumn, x: float) -> Any:
+    if column.levels and x < 0:
+        return "a level not seen before"
+    return column.decode(np.array([x]))[0].as_py() if column.levels or column.dates else float(x)

@@ -1,0 +1,56 @@
+"""The part of a report that says what the model is, and why it won."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gaussmix.distributions.robust import RobustMixture
+from gaussmix.fitting.result import Fit
+from gaussmix.fitting.selection.api import Selection
+from gaussmix.report import pictures, wording
+
+_LEADERS = 6
+
+
+def model_facts(fit: Fit) -> dict[str, Any]:
+    robust = fit.model if isinstance(fit.model, RobustMixture) else None
+    return {
+        "shapes": wording.shapes(fit.covariance, fit.rank, len(fit._centre), fit.k),
+        "has_numbers": bool(len(fit._centre)),
+        "tails": robust is not None and robust._dof is not None,
+        "noise": robust is not None and robust.noise_weight > 0,
+        "transformed": bool(getattr(fit.model, "_transforms", ())),
+        "errors": "error_cov" in dict(fit._fields),
+        "tries": fit._searched[0],
+    }
+
+
+def selection_facts(selection: Selection) -> dict[str, Any]:
+    best, criterion, table = selection.best, selection.criterion, selection.table
+    scored = [row for row in table if row[criterion] is not None]
+
+    def described(row: dict[str, Any]) -> dict[str, Any]:
+        tails = row.get("tails")
+        shapes = wording.shapes(row["covariance"], row.get("rank"), len(best._centre), row["k"])
+        shapes += "" if not tails else ", heavy tails" if tails == "t" else f", heavy tails (t of {tails:g})"
+        behind = row[criterion] - scored[0][criterion]
+        return row | {
+            "shapes": shapes,
+            "score": row[criterion],
+            "behind": behind,
+            "lead": wording.lead(behind),
+        }
+
+    rival = next((row for row in scored if row["k"] != best.k), None)
+    leaders = scored[:_LEADERS] + [row for row in scored[_LEADERS:] if row is rival]
+    sizes = sorted({row["k"] for row in table})
+    return {
+        "criterion": criterion.upper(),
+        "meaning": wording.CRITERIA[criterion],
+        "n_tried": len(table),
+        "n_failed": len(table) - len(scored),
+        "sizes": sizes,
+        "leaders": list(map(described, leaders)),
+        "rival": rival and described(rival),
+        "picture": pictures.scores(selection) if len(sizes) > 1 and scored else None,
+    }

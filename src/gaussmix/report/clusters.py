@@ -1,0 +1,238 @@
+"""The report of a fit or a selection."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from gaussmix.calls import Call, Variable
+from gaussmix.errors import InputWarning, warn
+from gaussmix.fitting.inference.contrasts import Contrasts
+from gaussmix.fitting.inference.review import CLEAR, Review, blamed, is_of, review
+from gaussmix.fitting.result import Fit
+from gaussmix.fitting.selection.api import Selection
+from gaussmix.plot._scene import scene_of
+from gaussmix.plot._style import look
+from gaussmix.report import page, pictures, wording
+from gaussmix.report.choice import model_facts, selection_facts
+from gaussmix.sources import Source, _is_paths, open_source
+from gaussmix.sources.files import open_files
+from gaussmix.sources.options import row_fields
+from gaussmix.tables import column_names
+from gaussmix.tables.reader import Places
+
+_MOST_CLUSTERS, _MOST_COLUMNS, _MOST_LEVELS, _MOST_PLOTTED, _MOST_PAIRED = 60, 20, 6, 24, 4
+_CLUSTERS_A_TABLE = 6
+# In overall standard deviations: what is worth a mention, and what is worth a "very".
+_NOTABLE, _MARKED = 0.4, 1.2
+_ROLES = {"labels": "Known classes", "error_cov": "Measurement errors", "intervals": "Ends of intervals"}
+_OTHER_ROWS = (
+    "These are not the rows that were fitted. The sizes, pictures and odd rows describe the rows given here."
+)
+
+
+def write_fit(
+    result: Fit | Selection, path: page.Path, data: Any, voice: page.Voice | None = None, **by_row: Any
+) -> None:
+    """``by_row`` are ``sample_weight`` and the options that give the rows fields, where the fit did not keep them."""
+    fit, voice = result.best if isinstance(result, Selection) else result, voice or page.Voice()
+    page.check_path(path, page.paths_in(data, fit._call))
+    contrasts = Contrasts(fit.model)
+    view = contrasts.best_view(_MOST_PAIRED)
+    with _reopened(fit, data, by_row) as (source, weights):
+        found, survey = review(fit.model, source, view), source.survey
+        told = _Clusters(fit, contrasts, found)
+        n_cells = survey.n_rows * fit.model._d - int(found.gaps.sum())
+        odd = page.odd_rows(blamed(fit.model, found), told.names, source.places, data, n_cells)
+        alerts = [] if is_of(fit, source) else [_OTHER_ROWS]
+    for alert in alerts:
+        warn(alert, InputWarning)
+    alerts += ["The fit stopped before it had settled, so its numbers may still be off."] * (
+        not fit.converged
+    )
+    alerts += [voice.spell(note) for note in fit.notes if getattr(note, "code", "") == "unsound"]
+    roles = {name: _ROLES.get(f.option, f.what) for f in source.fields.values() for name in f.columns}
+    roles |= {weights: "Weights"} if isinstance(weights, str) else {}
+    columns = source.places.columns if source.places else column_names(data) or ()
+    chose = fit._call is not None and fit._call.function == "select"
+    page.write(
+        path,
+        "clusters.html",
+        source=source.places and source.places.label,
+        fit=fit,
+        survey=survey,
+        weighted=not np.isclose(survey.total, survey.n_rows) or weights is not None,
+        alerts=alerts,
+        clear=CLEAR,
+        clear_share=found.clear.sum() / survey.total,
+        n_gaps=int(found.gaps.sum()),
+        clusters=told.rows(),
+        n_unlisted=fit.k - len(told.listed),
+        telling=[told.names[j] for j in told.telling[:3] if contrasts.separations[j] > 0.1],
+        profiles=told.profiles(),
+        tables=told.tables(),
+        n_untabled=fit.model._d - len(told.telling),
+        views=told.views(view),
+        n_drawn=len(found.drawn),
+        rough=[name for field in source.fields.values() for name in field.makes],
+        odd=odd,
+        model=model_facts(fit),
+        chose=chose,
+        findings=voice.findings,
+        selection=selection_facts(result) if isinstance(result, Selection) else None,
+        columns=told.columns(),
+        left_out=page.left_out(columns, told.names, roles) if fit.model.names else {},
+        notes=list(map(voice.spell, fit.notes)),
+        repeat=voice.repeat(fit._call, "selection" if chose else "fit"),
+    )
+
+
+@contextmanager
+def _reopened(fit: Fit, data: Any, by_row: dict[str, Any]) -> Iterator[tuple[Source, Any]]:
+    """The rows as the fit saw them, and what gave their weights."""
+    model, call = fit.model, fit._call or Call("fit", None, {})
+    options = {"sample_weight": call.options.get("sample_weight")}
+    options |= {option: Variable(option) if asked is None else asked for option, asked in fit._fields}
+    options |= {option: value for option, value in by_row.items() if value is not None}
+    if lost := [option for option, value in options.items() if isinstance(value, Variable)]:
+        raise ValueError(f"The fit had an array for {lost[0]}, and keeps none. Pass it again, as {lost[0]}=.")
+    weights, columns = options.pop("sample_weight"), call.options.get("columns")
+    with ExitStack() as stack:
+        opening = call.data.options if isinstance(call.data, Call) else {}
+        if opening and _is_paths(data):
+            data = stack.enter_context(open_files(data, **opening))
+        is_open = isinstance(data, Source)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", InputWarning)  # they are the fit's notes already
+            opened = open_source(
+                data,
+                columns=None if model.names or is_open or isinstance(columns, Variable) else columns,
+                sample_weight=by_row.get("sample_weight") if is_open else weights,
+                names=model.names,
+                categorical=Places(getattr(model, "_levels", ())),
+                fields=row_fields(**options),
+            )
+            source = stack.enter_context(opened)
+        if source.names and model.names and source.names != model.names:
+            raise ValueError(
+                "This data was opened with other columns than the fit had. Open it as for the fit."
+            )
+        yield source, (source.places and source.places.weight) or weights
+
+
+class _Clusters:
+    """The parts of the page that describe the clusters."""
+
+    def __init__(self, fit: Fit, contrasts: Contrasts, found: Review) -> None:
+        self._fit, self._contrasts, self._found, model = fit, contrasts, found, fit.model
+        self.names = list(model.names or (f"column {j}" for j in range(model._d)))
+        self.listed = sorted(np.argsort(-model.weights, kind="stable")[:_MOST_CLUSTERS].tolist())
+        self.telling = contrasts.telling()[:_MOST_COLUMNS]
+        self._levels = getattr(model, "_levels", {})
+        self._means, self._sds = contrasts.in_units
+
+    def _label(self, f: int) -> str:
+        column, level = self._contrasts.traits[f]
+        return self.names[column] + ("" if level is None else f" = {self._levels[column][level]}")
+
+    def _value(self, c: int, f: int) -> str:
+        if self._contrasts.traits[f].level is not None:
+            return wording.percent(self._means[c, f])
+        return wording.number(self._means[c, f], self._sds[-1, f], 3)
+
+    def _mark(self, c: int, f: int) -> dict[str, str]:
+        shift, is_level = self._contrasts.shifts[c, f], self._contrasts.traits[f].level is not None
+        word = ("very " if abs(shift) > _MARKED else "") + ("high" if shift > 0 else "low")
+        word = ("mostly" if self._means[c, f] > 0.5 else "more often") if is_level else word
+        return {"word": word, "name": self._label(f), "value": self._value(c, f)}
+
+    def rows(self) -> list[dict[str, Any]]:
+        sizes, classes = self._found.sizes, self._fit.classes
+        return [
+            {
+                "number": c,
+                "label": str(classes[c]) if 0 <= c < len(classes) else None,
+                "colour": look(c).colour,
+                "size": sizes[c],
+                "share": sizes[c] / sizes.sum(),
+                "bar": sizes[c] / sizes.max(),
+                "placed": self._found.clear[c] / sizes[c] if sizes[c] else None,
+                "marks": [self._mark(c, f) for f in self._contrasts.marks(c, _NOTABLE, 3)] if c >= 0 else [],
+            }
+            for c in self.listed + [-1] * bool(getattr(self._fit.model, "noise_weight", 0))
+        ]
+
+    def _traits(self) -> list[int]:
+        """Those of the telling columns, with the commonest of many levels."""
+        by_column: dict[int, list[int]] = {j: [] for j in self.telling}
+        for f, trait in enumerate(self._contrasts.traits):
+            by_column.get(trait.column, []).append(f)
+        commonest = (
+            sorted(own, key=lambda f: -self._means[-1, f])[:_MOST_LEVELS] for own in by_column.values()
+        )
+        return [f for own in commonest for f in sorted(own)]
+
+    def profiles(self) -> dict[str, pictures.Picture]:
+        contrasts, traits, drawn = self._contrasts, self._traits(), {}
+        if self._fit.k > 1 and (own := [f for f in traits if contrasts.traits[f].level is None]):
+            part = np.ix_(self.listed, own)
+            labels = list(map(self._label, own))
+            drawn["numbers"] = pictures.profile(
+                labels, self.listed, contrasts.shifts[part], contrasts.spreads[part]
+            )
+        if own := [f for f in traits if contrasts.traits[f].level is not None][:_MOST_PLOTTED]:
+            labels = list(map(self._label, own))
+            drawn["levels"] = pictures.profile(labels, self.listed, self._means[np.ix_(self.listed, own)])
+        return drawn
+
+    def tables(self) -> list[dict[str, Any]]:
+        """Averages, for a few clusters at a time. None stands for all clusters together."""
+
+        def entry(c: int | None, f: int) -> dict[str, Any]:
+            is_number, line = self._contrasts.traits[f].level is None, -1 if c is None else c
+            shift = 0 if c is None else self._contrasts.shifts[c, f]
+            return {
+                "value": self._value(line, f),
+                "spread": wording.number(self._sds[line, f], self._sds[-1, f], 3) if is_number else None,
+                "tint": "high" if shift >= _NOTABLE else "low" if shift <= -_NOTABLE else "",
+            }
+
+        heads, traits = [*self.listed, None] if self._fit.k > 1 else [None], self._traits()
+        size = -(-len(heads) // -(-len(heads) // _CLUSTERS_A_TABLE))
+        return [
+            {
+                "heads": [(c, None if c is None else look(c).colour) for c in some],
+                "lines": [(self._label(f), [entry(c, f) for c in some]) for f in traits],
+            }
+            for some in (heads[start : start + size] for start in range(0, len(heads), size))
+        ]
+
+    def views(self, view: list[int]) -> dict[str, Any]:
+        if not view:
+            return {}
+        drawn = self._found.drawn
+        scene = scene_of(self._fit, None, view, "report", None)._replace(
+            rows=drawn.values, labels=drawn.labels
+        )
+        main = scene.only(*range(min(len(view), 2)))
+        return {
+            "titles": main.titles,
+            "main": pictures.main_view(main, self._found.odd.values[:, view[:2]]),
+            "pairs": pictures.pairs(scene) if len(view) > 2 else None,
+        }
+
+    def columns(self) -> list[dict[str, Any]]:
+        transforms = getattr(self._fit.model, "_transforms", {})
+
+        def kind(j: int) -> str:
+            if j in self._levels:
+                return f"categories, {wording.counted(len(self._levels[j]), 'level')}"
+            return f"numbers, transformed: {transforms[j]}" if j in transforms else "numbers"
+
+        return [
+            {"name": name, "kind": kind(j), "gaps": self._found.gaps[j]} for j, name in enumerate(self.names)
+        ]
