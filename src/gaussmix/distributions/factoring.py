@@ -31,6 +31,14 @@ def of_covariances(
     return of_factors(_factored(covs, names, subject), covs)
 
 
+def is_covariance(matrix: Floats) -> bool:
+    try:
+        of_covariances(matrix[None], None)
+    except ValueError:
+        return False
+    return True
+
+
 def of_factors(factors: Floats, covs: Any = None, precisions: Any = None, roots: Any = None) -> Covariances:
     """Unchecked, from a compact stack and whatever else is known of it."""
     kind = Diagonal if factors.ndim == 2 else ByCovariance if precisions is None else ByPrecision

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 class Mixture(Distribution, WeightedSum[Gaussian]):
     """An immutable mixture of k Gaussians in d columns: weights (k,), means (k, d), covs (k, d, d).
 
-    With one column, means and variances may be flat. ``m[i]`` is a component, and ``len(m)`` is k.
+    For diagonal covariances, ``covs`` may be (k, d) variances. Where k = d, an array that could also be one
+    shared covariance matrix is refused. With one column, means and variances may be flat.
+    ``m[i]`` is a component, and ``len(m)`` is k.
 
     >>> Mixture([0.25, 0.75], [0, 10], [1, 4], names=["x"])
     Mixture of 2 Gaussians in 1 column (mean ± sd)
@@ -47,12 +49,19 @@ class Mixture(Distribution, WeightedSum[Gaussian]):
                 f"means has shape {centres.shape}, and {k} weights need shape ({k}, d): a row each."
             )
         d = centres.shape[1]
-        if stack.shape != (k, d, d) and not (d == 1 and stack.shape in ((k,), (k, 1))):
+        stack = stack[:, None] if d == 1 and stack.shape == (k,) else stack
+        if stack.shape not in ((k, d, d), (k, d)):
             raise ValueError(
-                f"covs has shape {stack.shape}, and means of shape {(k, d)} need {(k, d, d)}: a whole matrix each."
+                f"covs has shape {stack.shape}, and means of shape {(k, d)} need {(k, d, d)}: a whole matrix each. "
+                f"For diagonal ones, give {(k, d)} variances."
+            )
+        if k == d > 1 and stack.ndim == 2 and factoring.is_covariance(stack):
+            raise ValueError(
+                f"covs has shape {(k, d)}, and could be each component's variances or one matrix for all. Give whole "
+                f"matrices: covs[:, :, None] * np.eye({d}) for the first, or [covs] * {k} for the second."
             )
         named = checked_names(names, d)
-        self._hold(shares, centres, factoring.of_covariances(stack.reshape(k, d, d), named), named)
+        self._hold(shares, centres, factoring.of_covariances(stack, named), named)
 
     @classmethod
     def from_loadings(

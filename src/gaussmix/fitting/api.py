@@ -15,7 +15,13 @@ from gaussmix.calls import remembered
 from gaussmix.distributions import Mixture, checks
 from gaussmix.distributions.mixed.mixture import MixedMixture
 from gaussmix.distributions.robust import RobustMixture
-from gaussmix.fitting.beginning import as_start, from_labels, matched_start, numbered_like_fixed
+from gaussmix.fitting.beginning import (
+    as_start,
+    from_labels,
+    matched_model,
+    matched_start,
+    numbered_like_fixed,
+)
 from gaussmix.fitting.checkpoint import Checkpoint
 from gaussmix.fitting.choosing import best_run, steadied_from
 from gaussmix.fitting.combinations import refuse
@@ -69,7 +75,7 @@ def fit(
     threads: int | None = None,
     progress: ProgressOption = None,
     effort: float = 1.0,
-    prior: Prior | bool | None = None,
+    prior: Prior | Mixture | bool | None = None,
     fixed: str | Iterable[str] | Mapping[str, ArrayLike] | None = None,
     method: str = "em",
     checkpoint: str | os.PathLike[str] | None = None,
@@ -104,7 +110,8 @@ def fit(
         threads: The most threads to use. The result does not depend on it.
         progress: True for a bar, or a function that takes a :class:`Progress`.
         effort: How hard to search, as a multiple of the usual time. 0 is a single k-means start.
-        prior: True or a :class:`Prior`, for the posterior mode.
+        prior: True or a :class:`Prior`, for the posterior mode. A Mixture is adapted to the rows, however
+            few, and is also the default ``init``.
         fixed: Which of "weights", "means" and "covs" keep ``init``'s values, or a dict of their values.
         method: "em", or "variational" for variational Bayes, which empties the components it does not need.
         checkpoint: A file that keeps the latest model. The same call goes on from it.
@@ -135,14 +142,14 @@ def fit(
     >>> gx.fit(rows, k=2).model.weights.round(1)
     array([0.7, 0.3])
     """
-    settings = Settings(
-        max_iter, tol, reg, accelerate, effort, as_prior(prior), method, threads=threads, choose=choose
-    )
+    prior = as_prior(prior, may_adapt=True)
+    original = prior.model if prior else None
+    settings = Settings(max_iter, tol, reg, accelerate, effort, prior, method, threads=threads, choose=choose)
     if rank is not None:
         settings, covariance = replace(settings, rank=rank_wanted(rank)), beside_rank(covariance, rank)
     Family.named(covariance, 0, rank)
     fixed = list(fixed) if isinstance(fixed, Iterator) else fixed
-    start, rng = as_start(init), checks.generator(seed)
+    start, rng = as_start(original if init is None else init), checks.generator(seed)
     settings = replace(settings, tails=checked_tails(tails, start), noise=checked_noise(noise, start))
     model = start if isinstance(start, Fitted) else None
     implied = k is None and start is None and fixed is None
@@ -151,7 +158,7 @@ def fit(
         data,
         columns=columns,
         sample_weight=sample_weight,
-        **_columns_of(model, asked_categories(categorical), columns),
+        **_columns_of(model or original, asked_categories(categorical), columns),
         device=device,
         threads=threads,
         fields=row_fields(labels=labels, error_cov=error_cov, intervals=intervals),
@@ -159,7 +166,11 @@ def fit(
     with reporting(progress) as report, opened as source:
         (k,) = sizes_for_labels(source, [k], implied=implied)
         n, d = source.survey.n_rows, len(source.survey.mean)
-        if k > n:
+        if prior and original is not None:
+            refuse({"prior:a model": True, "categorical": source.levels})
+            matched = matched_model(original, k, source.names, d, "the prior")
+            settings = replace(settings, prior=replace(prior, model=matched))
+        if k > n and original is None:
             raise ValueError(f"k is {k:,}, but there are only {n:,} rows to fit. Ask for fewer components.")
         family = Family.named(covariance, d, settings.rank or None)
         raw, values = Problem(source, settings, k, family.form, rng), held_values(fixed, model)

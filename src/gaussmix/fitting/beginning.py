@@ -44,11 +44,13 @@ def as_start(init: Any) -> Fitted | Ints | None:
     return labels.astype(np.int32)
 
 
-def matched_model(model: Kind, k: int, names: Names, d: int) -> Kind:
+def matched_model(model: Kind, k: int, names: Names, d: int, what: str = "init") -> Kind:
     if len(model) != k:
-        raise ValueError(f"k is {k}, but init has {len(model)} components. Leave k out, or make them agree.")
+        raise ValueError(
+            f"k is {k}, but {what} has {len(model)} components. Leave k out, or make them agree."
+        )
     if model._d != d:
-        raise ValueError(f"The data has {d} columns, but init has {model._d}. Give both the same columns.")
+        raise ValueError(f"The data has {d} columns, but {what} has {model._d}. Give both the same columns.")
     return cast(Kind, model.marginal(names)) if names and model.names and names != model.names else model
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import time
-from dataclasses import astuple, replace
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -20,6 +20,7 @@ from gaussmix.fitting.em.loop import State
 from gaussmix.fitting.final import FinalRuns, Run
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.rules.prior import Prior
 from gaussmix.fitting.rules.steady import Steadying
 from gaussmix.fitting.search.finalists import Start
 from gaussmix.fitting.search.soundness import CollapseCheck
@@ -160,7 +161,7 @@ def _options(problem: Problem, family: Family, init: Fitted | Ints | None, seed:
         "reg": None if settings.reg is None else float(settings.reg),
         "seed": int(seed) if isinstance(seed, Integral) else None,
         "effort": float(settings.effort),
-        "prior": settings.prior and _digest(*astuple(settings.prior)),
+        "prior": settings.prior and _digest(*_prior_parts(settings.prior)),
         "fixed": _digest(*settings.fixed),
         "method": settings.method,
         "choose": settings.choose,
@@ -173,6 +174,12 @@ def _parts(init: Fitted | Ints | None) -> tuple[Any, ...]:
     if isinstance(init, MixedMixture):
         return init.weights, init._probabilities, *_parts(init.gaussians)
     return (init.weights, init.means, init._covariances.covs) if isinstance(init, Mixture) else (init,)
+
+
+def _prior_parts(prior: Prior) -> tuple[Any, ...]:
+    if prior.model is None:
+        return prior.shrinkage, prior.dof, prior.mean, prior.scale
+    return prior.relevance, *_parts(prior.model)
 
 
 def _as_steadying(saved: Any, problem: Problem) -> Steadying:

@@ -12,6 +12,7 @@ REFUSED = {
     "noise": [*_NOT_ROBUST, "labels"],
     "init:t components or noise": ["categorical", "fixed", "checkpoint", "rank"],
     "categorical": ["method:variational"],
+    "prior:a model": ["method:variational", "categorical", "transform", "noise"],
     "fixed": ["method:variational"],
     # Each of these is on some scale, and it would not be the fit's.
     "transform": [

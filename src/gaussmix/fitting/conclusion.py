@@ -32,7 +32,8 @@ def conclude(
     ran.require_success(settings)
     state = problem.rescored(ran.state)
     pull = ran.start.steadying.pull if ran.start.steadying else 0.0
-    if not ran.converged and settings.max_iter:
+    # One step is the classical adaptation, and no run cut short.
+    if not ran.converged and settings.max_iter > int(settings.adapts):
         remedies = "Raise {max_iter}.", "Or go on from here, with {init}fit.model."
         warn(Note(f"EM had not converged after {len(ran.history) - 1} steps.", *remedies), ConvergenceWarning)
     classes = classes_of(problem.source)

@@ -47,7 +47,8 @@ def data_notes(problem: Problem, state: State, order: Ints, pull: float) -> Iter
     """
     numbers, survey = order.argsort(), problem.survey
     yield from _codes(problem)
-    if problem.d and not problem.settings.is_robust:
+    # An adapted component is meant to have few rows, or none.
+    if problem.d and not (problem.settings.is_robust or problem.settings.adapts):
         yield from _wild_rows(problem, state, numbers, pull)
     if problem.settings.tails == "t" and (capped := state.estimate.extras[TAILS][0, order] >= MOST_DOF).any():
         which = "s" * int(capped.sum() > 1) + " " + ", ".join(map(str, np.flatnonzero(capped)))
@@ -56,11 +57,11 @@ def data_notes(problem: Problem, state: State, order: Ints, pull: float) -> Iter
             "the tails there are no heavier than a Gaussian's.",
             code="dof_cap",
         )
-    if ERRORS in problem.source.fields:
+    if ERRORS in problem.source.fields and not problem.settings.adapts:
         yield from _unresolved(problem, state, order)
     if problem.settings.noise and state.estimate.extras[NOISE][0, 0, 0] > 0:
         yield Note("The noise takes more than half of the rows.", NOISE_REMEDY, code="mostly_noise")
-    if survey.n_missing and len(order) > 1:
+    if survey.n_missing and len(order) > 1 and not problem.settings.adapts:
         yield from _unseen_columns(problem, state, numbers)
     if survey.total < _SHARES < survey.n_rows:
         yield Note(

@@ -20,6 +20,7 @@ from gaussmix.errors import column_label, require_memory
 from gaussmix.fitting.em.batch import Estimate, Fitted
 from gaussmix.fitting.em.loop import State, expect
 from gaussmix.fitting.em.rule import Rule
+from gaussmix.fitting.rules.adaptation import Adapted
 from gaussmix.fitting.rules.categories import Categories, WithCategories
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
@@ -69,6 +70,7 @@ class Problem:
             "rank": self.settings.rank,
             "device:a GPU": not getattr(self.source, "backend", self.backend).supports({LOADINGS}),
             "prior:a mean or scale": prior and (prior.mean is not None or prior.scale is not None),
+            "prior:a model": self.settings.adapts,
             "categorical": self.categories,
             "categorical:every column": not self.d,
             "transform": transforms,
@@ -137,7 +139,14 @@ class Problem:
         least_smoothing: float = 0.0,
     ) -> Rule:
         """The rule of a final run."""
-        settings, prior = self.settings, self._prior(family.form)
+        settings = self.settings
+        if (given := settings.prior) and given.model is not None and given.relevance:
+            # The model keeps every covariance positive, and a floor from a few rows would only disturb it.
+            regulariser = Regulariser.adding(float(settings.reg or 0), self.d, self.backend)
+            return Adapted(
+                MaximumLikelihood(family, regulariser, fixed=settings.fixed), given.model, given.relevance
+            )
+        prior = self._prior(family.form)
         if settings.method == "variational" and prior is not None:
             from gaussmix.fitting.rules.variational import variational_rule
 
@@ -187,7 +196,8 @@ class Problem:
         # A sphere cannot follow each column's rounding.
         strict = self.settings.may_steady and (family.shape != "I" or self.d == 1)
         fewest = self.rule(family).fewest_rows(self.d)
-        return CollapseCheck(self.sample, fewest, self.sample.scales.rounding if strict else None)
+        least = self.sample.scales.rounding if strict else None
+        return CollapseCheck(self.sample, fewest, least, steadied=self.settings.adapts)
 
     def search(self, family: Family, starts: Starts, *, steadied: bool = False) -> Search:
         # A few sweeps of an M-step raise the objective too, and the final run completes them.

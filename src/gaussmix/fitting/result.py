@@ -38,7 +38,8 @@ class Fit:
         n_iter: The steps of the final run.
         converged: Whether that run met its stopping rule.
         history: (n_iter + 1,). Its objective at the start and after each step: the log-likelihood, plus
-            the log prior if there is one, or the steadied objective, or the variational bound.
+            the log prior if there is one, or the steadied objective, or the variational bound. Steps over
+            shortlists repeat the last exact value.
         notes: What was assumed, left out or found wanting, a sentence each.
         classes: The sorted ``labels``, if any were given. Component j is the j-th.
 

@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from gaussmix.covariance import Form
 from gaussmix.distributions import Mixture, Model, checks
 from gaussmix.fitting.rules.likelihood import Fixed
 from gaussmix.fitting.rules.prior import Prior
@@ -52,8 +53,12 @@ class Settings:
 
     @property
     def is_steady(self) -> bool:
-        """Variational Bayes and held covariances are steady already."""
-        return self.choose == "steady" and self.method == "em" and self.fixed.covs is None
+        """Variational Bayes, held covariances and an adapted model are steady already."""
+        return self.choose == "steady" and self.method == "em" and self.fixed.covs is None and not self.adapts
+
+    @property
+    def adapts(self) -> bool:
+        return self.prior is not None and self.prior.model is not None
 
     @property
     def may_steady(self) -> bool:
@@ -69,9 +74,18 @@ class Settings:
         return any(part is not None for part in self.fixed)
 
 
-def as_prior(prior: object) -> Prior | None:
+def as_prior(prior: object, *, may_adapt: bool = False) -> Prior | None:
+    # A Fit stands for its model, as it does for init.
+    if not isinstance(prior, Prior) and isinstance(model := getattr(prior, "model", prior), Model):
+        prior = Prior(model=cast(Mixture, model))
     if not isinstance(prior, Prior | bool | None):
-        raise ValueError(f"prior must be True, None or a gaussmix.Prior, not {prior!r:.80}.")
+        raise ValueError(
+            f"prior must be True, None or a gaussmix.Prior, or a Mixture to adapt, not {prior!r:.80}."
+        )
+    if isinstance(prior, Prior) and prior.model is not None and not may_adapt:
+        raise ValueError(
+            "A model as the prior settles the components, and leaves no search. Use gaussmix.fit."
+        )
     return Prior() if prior is True else prior or None
 
 
@@ -106,7 +120,14 @@ def held_values(fixed: object, init: Model | None) -> dict[str, Any]:
         raise ValueError(
             f"fixed names {listed[0]!r} but has no value. Pass init=model, or fixed={{{listed[0]!r}: values}}."
         )
-    return {name: getattr(init, name) for name in listed}
+    return {name: _part(init, name) for name in listed}
+
+
+def _part(model: Model | None, name: str) -> Any:
+    """Diagonal covariances stay (k, d), except where that is a square, which could be one matrix."""
+    if name != "covs" or not isinstance(model, Mixture) or model.rank or len(model) == model._d:
+        return getattr(model, name)
+    return model._covariances.covs if model._covariances.form is Form.DIAGONAL else model.covs
 
 
 def with_values(values: Mapping[str, Any], k: int, d: int, init: Mixture | None) -> tuple[Fixed, Mixture]:
@@ -118,7 +139,7 @@ def with_values(values: Mapping[str, Any], k: int, d: int, init: Mixture | None)
             "covs": np.broadcast_to(np.eye(d), (k, d, d)),
         }
     else:
-        rest = {name: getattr(init, name) for name in _PARTS}
+        rest = {name: _part(init, name) for name in _PARTS}
     model = Mixture(**(rest | dict(values)))
     if model.means.shape != (k, d):
         raise ValueError(f"fixed describes means of shape {model.means.shape}, and this fit has {(k, d)}.")

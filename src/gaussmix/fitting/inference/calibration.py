@@ -21,6 +21,7 @@ from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.progress import silent
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.search import tuning
+from gaussmix.fitting.search.finalists import Start
 from gaussmix.fitting.search.starts import Starts
 from gaussmix.sources.memory import ArraySource
 from gaussmix.tables import RowBlock
@@ -92,17 +93,20 @@ def _unseen(fit: Fit, rows: RowBlock, rng: np.random.Generator) -> Iterator[tupl
         return
     k, family = len(fit.model), Family.named(fit.covariance, rows.values.shape[1], fit.rank)
     settings = replace(fit._settings, effort=fit._settings.effort / tuning.FOLDS)
+    original = settings.prior.model if settings.prior else None
     folds = np.arange(len(rows)) % tuning.FOLDS
     # A column keeps its first value out of the folds, so that each of them can fit it.
     folds[(gaps := np.isnan(rows.values)).argmin(axis=0)[gaps.any(axis=0)]] = -1
     for fold in range(min(tuning.FOLDS, math.ceil(_ENOUGH_ROWS * tuning.FOLDS / len(rows)))):
-        if not 0 < np.count_nonzero(folds == fold) <= len(rows) - k:
+        if not 0 < np.count_nonzero(folds == fold) <= len(rows) - (k if original is None else 1):
             continue
         # A search of its own, since a start from the fit would remember the held-out rows.
         problem = Problem(ArraySource(rows[folds != fold]), settings, k, family.form, rng)
-        starts = Starts(problem.sample, [k], rng)
-        state = best_run(
-            FinalRuns(problem, family), starts, k, settings.effort, (), silent, noting=False
-        ).state
+        final = FinalRuns(problem, family)
+        if original is None:
+            starts = Starts(problem.sample, [k], rng)
+            state = best_run(final, starts, k, settings.effort, (), silent, noting=False).state
+        else:
+            state = final.converge(Start(problem.rule(family).start(original))).state
         if state.objective[0] > -np.inf:
             yield state.estimate.mixture(slice(None), None), rows[folds == fold][:_ENOUGH_ROWS]

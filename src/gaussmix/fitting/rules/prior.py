@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -10,31 +12,63 @@ from numpy.typing import ArrayLike
 
 from gaussmix._types import Floats
 from gaussmix.covariance import Form
-from gaussmix.distributions import Gaussian
+from gaussmix.distributions import Gaussian, Mixture
+from gaussmix.distributions.mixture import as_mixture
 from gaussmix.stats import Moments
+
+# The usual relevance factor of speaker recognition.
+_RELEVANCE = 16.0
 
 
 @dataclass(frozen=True)
 class Prior:
     """A prior on each component: Σ is inverse-Wishart(dof, scale), and μ is N(mean, Σ / shrinkage).
 
-    Pass it as ``fit(..., prior=)``, where ``True`` means ``Prior()``.
+    Pass it as ``fit(..., prior=)``, where ``True`` means ``Prior()`` and a Mixture means ``Prior(model=...)``.
 
     Attributes:
         shrinkage: How many rows the prior's mean is worth.
         dof: Degrees of freedom, above d − 1. None means d + 2.
         mean: (d,). None means the data's mean.
         scale: (d, d), or (d,) for a diagonal. None means the data's covariance divided by k^(2/d).
+        model: A Mixture to adapt, in place of the four above. Each component is drawn towards its own original,
+            so the rows may be fewer than the components.
+        relevance: How many rows each of the model's components is worth. None means 16.
 
     >>> import gaussmix as gx
     >>> gx.fit([1.0, 3.0], prior=gx.Prior(mean=[2], scale=[6], dof=3)).model.covs
     array([[[1.]]])
+    >>> general = gx.Mixture([0.5, 0.5], [0, 100], [1, 1])
+    >>> gx.fit([2.0], prior=gx.Prior(model=general, relevance=3)).model.means.ravel()
+    array([  0.5, 100. ])
     """
 
     shrinkage: float = 0.01
     dof: float | None = None
     mean: ArrayLike | None = None
     scale: ArrayLike | None = None
+    model: Mixture | None = None
+    relevance: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.model is None:
+            if self.relevance is not None:
+                raise ValueError("relevance says how much a model is worth. Give model too, or leave it out.")
+            return
+        if not isinstance(self.model, Mixture | Gaussian) or self.model.rank:
+            raise ValueError(
+                "The prior's model must be a Mixture of Gaussians, without a low rank, categories or transforms, "
+                f"and this is a {type(self.model).__name__}. Of a Fit, give fit.model."
+            )
+        if self.shrinkage != Prior.shrinkage or any(x is not None for x in (self.dof, self.mean, self.scale)):
+            raise ValueError(
+                "A prior with a model takes only relevance. Leave out shrinkage, dof, mean and scale."
+            )
+        relevance = _RELEVANCE if self.relevance is None else self.relevance
+        if not (isinstance(relevance, Real) and 0 < relevance < math.inf):
+            raise ValueError(f"relevance must be a finite number above 0, not {relevance!r:.80}.")
+        object.__setattr__(self, "model", as_mixture(self.model))
+        object.__setattr__(self, "relevance", float(relevance))
 
 
 class Conjugate(NamedTuple):
