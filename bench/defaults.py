@@ -1,11 +1,13 @@
-"""What the search for the best fit costs: python bench/defaults.py [small] [large] [select] [acceleration]"""
+"""What the search for the best fit costs: python bench/defaults.py [tiny] [small] [large] [select] [acceleration]"""
 
 import sys
 import time
 import warnings
 
+import numpy as np
 import peers
 from common import SHAPES, Shape, clusters, keep_freed_memory, machine, real_table, seconds
+from scipy.spatial.distance import pdist
 from sklearn.mixture import GaussianMixture
 
 import gaussmix as gx
@@ -33,6 +35,25 @@ def small():
             ours = seconds(lambda rows=rows, k=k: gx.fit(rows, k))
             theirs = seconds(lambda rows=rows, k=k: GaussianMixture(k, n_init=10, random_state=0).fit(rows))
             print(f"  {name:11} k = {k}  {1000 * ours:4.0f} ms, {ours / theirs:.2f} of its time")
+
+
+def tiny():
+    print("A default fit of 200 rows, against scikit-learn's single start")
+    tables = {
+        f"{d} columns, k = {k}, {apart} sd apart": (spaced(d, k, apart), k)
+        for apart in (6, 4, 2)
+        for d, k in ((1, 2), (2, 2), (4, 2), (4, 3))
+    }
+    for name, (rows, k) in (tables | {"faithful": (real_table("faithful")[:200], 2)}).items():
+        ours = seconds(lambda rows=rows, k=k: gx.fit(rows, k))
+        theirs = seconds(lambda rows=rows, k=k: GaussianMixture(k, random_state=0).fit(rows))
+        print(f"  {name:32}{1000 * ours:5.1f} ms, {ours / theirs:4.1f} times its time")
+
+
+def spaced(d, k, apart):
+    rng = np.random.default_rng(0)
+    means = rng.normal(size=(k, d))
+    return means[rng.integers(k, size=200)] * apart / pdist(means).min() + rng.normal(size=(200, d))
 
 
 def large():
@@ -81,6 +102,6 @@ if __name__ == "__main__":
     keep_freed_memory()
     warnings.simplefilter("ignore")
     print(machine())
-    parts = {part.__name__: part for part in (small, large, select, acceleration)}
+    parts = {part.__name__: part for part in (tiny, small, large, select, acceleration)}
     for name in sys.argv[1:] or parts:
         parts[name]()

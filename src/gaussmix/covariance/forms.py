@@ -44,7 +44,8 @@ class Form:
 
     def diagonals(self, stack: Floats) -> Floats:
         """(m, k, d) or (m, 1, d), as a view that can be written through."""
-        view: Floats = np.einsum("mkii->mki", stack)
+        view = stack.diagonal(0, 2, 3)
+        view.setflags(write=stack.flags.writeable)
         return view
 
     def dense(self, stack: Floats, k: int) -> Floats:

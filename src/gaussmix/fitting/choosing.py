@@ -12,7 +12,7 @@ from gaussmix.fitting.em.loop import State, expect
 from gaussmix.fitting.final import FinalRuns, Run
 from gaussmix.fitting.progress import Report, silent
 from gaussmix.fitting.search import tuning
-from gaussmix.fitting.search.finalists import best_on_all_rows, finalists
+from gaussmix.fitting.search.finalists import Start, best_on_all_rows, finalists
 from gaussmix.fitting.search.race import Search
 from gaussmix.fitting.search.soundness import thinnest
 from gaussmix.fitting.search.starts import Starts
@@ -33,9 +33,11 @@ def best_run(
     Without ``noting``, a likelier optimum is sought only where it might win.
     """
     problem, family = final.problem, final.family
-    plain, searches = problem.search(family, starts), []
-    if problem.settings.is_steady:
-        searches.append(search := problem.search(family, starts, steadied=True))
+    search = problem.search(family, starts, steadied=True) if problem.settings.is_steady else None
+    if search and k > 1 and 0 < effort <= 1 and (quick := _obvious_run(final, search, k, report, seeds)):
+        return quick
+    plain = problem.search(family, starts)
+    if search:
         ranking = best_on_all_rows(
             search, search.find(k, effort * tuning.STEADIED_EFFORT, report, seeds), effort
         )
@@ -48,10 +50,21 @@ def best_run(
             seeds = (problem.sample.labels(winner.estimate.components), *search.opening)
             ran = challenged(final, ran, plain, k, effort, seeds)
     # With reg=0 no steadied estimate may stand in, and a sound optimum elsewhere is the best that is left.
-    if not searches or (not problem.settings.may_steady and final.flaw(ran.state)):
+    if not search or (not problem.settings.may_steady and final.flaw(ran.state)):
         ran = final.first_sound(finalists(plain, plain.find(k, effort, report, seeds), effort))
-    searches.append(plain)
+    searches = [search, plain] if search else [plain]
     return ran._replace(searched=(sum(s.runs for s in searches), sum(s.steps for s in searches)))
+
+
+def _obvious_run(
+    final: FinalRuns, search: Search, k: int, report: Report, seeds: tuple[Ints, ...]
+) -> Run | None:
+    """The whole answer for a small table whose clusters are plain to see."""
+    winner = search.obvious(k, report, seeds) if final.problem.sample.is_all else None
+    if winner is None or _may_hide_clusters(final, winner):
+        return None
+    ran = final.converge(Start(winner.estimate))
+    return None if final.flaw(ran.state) else ran._replace(searched=(search.runs, search.steps))
 
 
 def is_worth_a_note(final: FinalRuns, ran: Run) -> bool:

@@ -221,3 +221,18 @@ def test_a_likelier_optimum_is_noted_and_can_be_had(labelled):
 def test_unseen_digits_score_sanely(labelled):
     rows, _ = labelled("digits")
     assert gx.fit(rows[:1200], 10).model.logpdf(rows[1200:]).mean() > -150
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_obvious_clusters_end_the_search_early_at_the_same_answer(seed):
+    rows, _ = blobs(np.random.default_rng(seed), 200)
+    quick, thorough = gx.fit(rows, 2, seed=seed), gx.fit(rows, 2, seed=seed, effort=2)
+    assert quick.loglik == pytest.approx(thorough.loglik, abs=1e-6)
+    assert quick._searched[0] == 10 < thorough._searched[0]
+
+
+def test_starts_that_agree_on_cutting_one_cloud_do_not_end_the_search():
+    rng = np.random.default_rng(0)
+    group = rng.integers(2, size=300)
+    rows = rng.normal(size=(300, 4)) + 20 * rng.normal(size=(300, 1)) + np.outer(group, [4, -4, 0, 0])
+    assert adjusted_rand_score(group, gx.fit(rows, 2).model.predict(rows)) > 0.9

@@ -112,6 +112,23 @@ class Search:
             )
         return ranking
 
+    def obvious(self, k: int, report: Report, seeds: tuple[Ints, ...]) -> State | None:
+        """Clusters that stand well apart, if starts of many kinds go straight to them and none does better."""
+        survey = self.source.survey
+        if self.rule.pass_work(survey.n_rows, len(survey.mean), k) > tuning.POLL_WORK:
+            return None
+        report("searching", 0, 1)
+        partitions = [*seeds, *self.starts.preview(k, tuning.POLL.keep)]
+        raced = self.race(
+            partitions, np.full(len(partitions), k), [tuning.POLL._replace(keep=len(partitions))]
+        )
+        best = raced.best(1)
+        votes = np.count_nonzero(
+            raced.state.objective > best.state.objective - tuning.SAME_VOTE * survey.row_weight
+        )
+        apart = best.state.log_certainty[0] > -tuning.LITTLE_DOUBT * survey.total
+        return best.state if apart and 2 * votes >= len(partitions) and not best.flaws[0] else None
+
     def find(
         self, k: int, effort: float, report: Report, seeds: tuple[Ints, ...] = (), *, brief: bool = False
     ) -> Ranking:

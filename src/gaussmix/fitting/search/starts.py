@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import count
+from itertools import chain, count, islice
 from typing import cast
 
 import numpy as np
@@ -24,6 +24,7 @@ class Starts:
         self.standardised = self.with_levels(numbers / _deviations(numbers - numbers.mean(axis=0), sample))
         # Categories have no units to compare with those of the numbers, and join only where there are none.
         self.raw = numbers if numbers.size else self.standardised
+        self._begun: dict[int, Iterator[Ints]] = {}
 
     def with_levels(self, numbers: Floats) -> Floats:
         """The sample's numeric columns, in units of their spread, with its categories beside them."""
@@ -36,12 +37,18 @@ class Starts:
             return self.standardised
         return self.with_levels(self.raw @ self.sample.overall(Form.FULL).factors[0, 0])
 
+    def preview(self, k: int, how_many: int) -> list[Ints]:
+        """The partitions that ``make`` will begin with, repeats and all."""
+        first = list(islice(kinds := self._kinds(k), how_many))
+        self._begun[k] = chain(first, kinds)
+        return first
+
     def make(self, k: int, how_many: int) -> list[Ints]:
         """Distinct partitions into k parts, the most dependable kinds first."""
         if k == 1:
             return [np.zeros(len(self.raw), np.int32)]
         found: dict[bytes, Ints] = {}
-        for _, labels in zip(range(how_many + how_many // 2), self._kinds(k), strict=False):
+        for labels in islice(self._begun.pop(k, None) or self._kinds(k), how_many + how_many // 2):
             # The parts' sizes and one sum tell partitions apart, whatever their numbering.
             found.setdefault(np.sort(np.bincount(labels, self._fingerprint, k)).tobytes(), labels)
             if len(found) == how_many:

@@ -55,6 +55,11 @@ TIGHT = 0.05
 # this much a row besides, which overfitting and mild skew do not.
 OVERWHELMING = 0.1
 
+# Where a pass is so cheap that Python's time is most of it, one start of each kind is polled first. The search ends
+# there if half come within a nat of the best, whose rows' mean log certainty shows clusters about 3 sd apart. That
+# ended it on 189 of 700 small tables, real and drawn, and the whole search gave another answer on 2 of those.
+POLL, POLL_WORK, SAME_VOTE, LITTLE_DOUBT = Round(10, 6, 0.0), 1e6, 1.0, 0.08
+
 # The multiply-adds that a search at effort 1 may spend: about a third of a second on two cores.
 BUDGET = 1.5e10
 # The first race takes about a quarter of that, at some 30 passes an entrant.
