@@ -1,6 +1,7 @@
 """What all the estimators share: how they read rows and seeds, and that a failed fit changes nothing."""
 
 import functools
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from numbers import Integral, Real
@@ -22,6 +23,16 @@ RandomSeed: TypeAlias = int | Random | None
 
 SEEDS = ["random_state", np.random.Generator]
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
+
+
+class _Seeded(threading.local):
+    """Making a RandomState takes as long as two steps of a small fit, and seeding one again next to no time."""
+
+    def __init__(self) -> None:
+        self.state = np.random.RandomState(0)
+
+
+_SEEDED = _Seeded()
 
 
 def fitting(method: Method) -> Method:
@@ -88,7 +99,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return None if names is None or len(set(names)) < len(names) else tuple(names)
 
     def _random(self) -> Random:
-        seed = self.random_state
+        """The draws of an integer seed last until this thread's next call."""
+        if type(seed := self.random_state) is int:
+            _SEEDED.state.seed(seed)
+            return _SEEDED.state
         return seed if isinstance(seed, np.random.Generator) else cast(Random, check_random_state(seed))
 
     def _generator(self) -> np.random.Generator:

@@ -147,6 +147,10 @@ class Source(ABC):
             raise ValueError("The data has no rows. Pass at least one.")
         if not survey.n_rows:
             raise ValueError("Every row is empty or has weight 0. Pass at least one row with a value.")
+        # Most tables are far from every limit, and the checks below cost as much as a small pass.
+        least = _LEAST_VARIANCE * survey.total
+        if all(least < squares < _MOST_SQUARES for squares in survey.squares.tolist()):
+            return survey
         with np.errstate(invalid="ignore"):
             # Squares that vanish altogether leave a column that looks constant, but for its tiny mean.
             size = np.where(survey.squares > 0, survey.variance**0.5, np.abs(survey.mean))
