@@ -9,7 +9,7 @@ from gaussmix._types import Floats, Ints, Rows
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
 from gaussmix.errors import warn
-from gaussmix.fitting.em.loop import partition_moments
+from gaussmix.fitting.em.loop import moments_near, partition_moments
 from gaussmix.fitting.search.kmeans import plus_plus
 from gaussmix.fitting.search.sample import Sample
 from gaussmix.sklearn.estimator import Random
@@ -64,9 +64,12 @@ class Starts:
         if method == "k-means++":
             return self._single_rows(chosen)
         tolerance = _LLOYD_TOLERANCE * float(self.source.survey.variance.sum()) / self.layout.d
-        moments = self._of(self.backend.lloyd(self._rows, self.weights, chosen, _LLOYD_STEPS, tolerance))
-        self._warn_if_fewer(int(np.count_nonzero(moments.counts)))
-        return moments
+        labels = self.backend.lloyd(self._rows, self.weights, chosen, _LLOYD_STEPS, tolerance)
+        self._warn_if_fewer(found := int(np.count_nonzero(np.bincount(labels))))
+        if found < k or self.source.survey.n_missing:
+            return self._of(labels)
+        seeds = np.ascontiguousarray(self._rows[chosen], np.float64)
+        return moments_near(self.source, labels[None], seeds[None], self.form)
 
     def around(self, means: Floats, method: str, rng: Random) -> Moments:
         """Each of the (k, d) means gets the weight and covariance of the rows nearest to it."""

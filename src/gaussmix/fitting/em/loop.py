@@ -182,6 +182,15 @@ def partition_moments(source: Source, labels: Ints, k: int, form: Form, rank: in
     return _centred(source, request, source.summarize(request))
 
 
+def moments_near(source: Source, labels: Ints, centres: Floats, form: Form) -> Moments:
+    """As ``partition_moments`` for rows without gaps, in one pass if the parts lie near the (m, k, d) centres."""
+    form = form if form is Form.DIAGONAL else Form.FULL
+    factors = np.zeros((len(centres), *form.shape(*centres.shape[1:])))
+    form.diagonals(factors)[:] = np.where(source.survey.squares > 0, source.survey.variance, 1.0) ** -0.5
+    request = Request(Components(np.zeros(centres.shape[:2]), centres, factors, form), None, labels)
+    return _centred(source, request, source.summarize(request))
+
+
 def from_partition(source: Source, rule: Rule, labels: Ints, k: int) -> Estimate:
     """One M-step from each of (m, n) int32 partitions into at most k parts."""
     return rule.update(partition_moments(source, labels, k, rule.form, rule.rank), np.empty((len(labels), 0)))
