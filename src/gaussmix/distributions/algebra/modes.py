@@ -6,12 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints
+from gaussmix._types import Floats, Ints, Mask
 
 _MOST_STEPS = 500
 # In standard deviations: the longest Newton step, the last step, and two summits that are one.
 _TRUSTED, _ARRIVED, _SAME = 0.5, 1e-9, 1e-3
-_BLOCK_CELLS = 2**21
+# Work arrays of this many numbers stay in cache.
+_BLOCK_CELLS = 2**16
+# To score all k² / 2 crossings would be cubic. This many for each component are all of them up to k = 17.
+_CROSSINGS_EACH = 8
+# A crossing that makes a mode lies almost on it, so its height ranks it well, and only the highest are climbed.
+_CLIMBED_CROSSINGS = 8
 
 
 class _Derivatives(NamedTuple):
@@ -36,38 +41,40 @@ class Landscape(NamedTuple):
     means: Floats
     precisions: Floats
 
-    def _precisions(self, whose: Ints, components: Ints | slice = slice(None)) -> Floats:
+    def _precisions(self, whose: Ints, components: Ints) -> Floats:
         return self.precisions[whose if len(self.precisions) > 1 else 0, components]
 
+    def _shares(self, whose: Ints, points: Floats) -> tuple[Floats, Floats, Floats]:
+        """log p at p points, with each component's share, (k, p), and the gradient of its log, (k, d, p)."""
+        toward = self.means.transpose(1, 2, 0).take(whose, axis=2) - np.ascontiguousarray(points.T)
+        if len(self.precisions) == 1:
+            pulls = self.precisions[0] @ toward
+        else:
+            pulls = np.einsum("pkij,kjp->kip", self.precisions[whose], toward)
+        scores = self.peaks.T.take(whose, axis=1) - np.einsum("kip,kip->kp", toward, pulls) / 2
+        shares = np.exp(scores - (top := scores.max(axis=0)))
+        total = shares.sum(axis=0)
+        return top + np.log(total), shares / total, pulls
+
+    def _blocks(self, count: int) -> list[slice]:
+        step = max(64, _BLOCK_CELLS // self.means[0].size)
+        return [slice(start, start + step) for start in range(0, max(count, 1), step)]
+
+    def _heights(self, whose: Ints, points: Floats) -> Floats:
+        return np.concatenate([self._shares(whose[b], points[b])[0] for b in self._blocks(len(points))])
+
     def _derivatives(self, whose: Ints, points: Floats) -> _Derivatives:
-        k, d = self.means.shape[1:]
-        step = max(1, _BLOCK_CELLS // ((k + d) * d))
-        if len(points) > step:
-            parts = (
-                self._derivatives(whose[i : i + step], points[i : i + step])
-                for i in range(0, len(points), step)
-            )
-            return _Derivatives(*map(np.concatenate, zip(*parts, strict=True)))
-        toward, precisions = self.means[whose] - points[:, None], self._precisions(whose)
-        shared = precisions.ndim == 3
-        pulls = (
-            (toward.swapaxes(0, 1) @ precisions).swapaxes(0, 1)
-            if shared
-            else (precisions @ toward[..., None])[..., 0]
-        )
-        scores = self.peaks[whose] - np.einsum("pki,pki->pk", toward, pulls) / 2
-        top = scores.max(axis=1, keepdims=True)
-        shares = np.exp(scores - top)
-        total = shares.sum(axis=1, keepdims=True)
-        shares /= total
-        gradient = np.einsum("pk,pki->pi", shares, pulls)
-        stiffness = (
-            np.tensordot(shares, precisions, 1) if shared else np.einsum("pk,pkij->pij", shares, precisions)
-        )
-        pulls = pulls - gradient[:, None]
-        return _Derivatives(
-            (top + np.log(total))[:, 0], gradient, stiffness, (shares[..., None] * pulls).mT @ pulls
-        )
+        parts = []
+        for block in self._blocks(len(points)):
+            height, shares, pulls = self._shares(whose[block], points[block])
+            gradient = np.einsum("kp,kip->ip", shares, pulls)
+            if len(self.precisions) == 1:
+                stiffness = np.tensordot(shares.T, self.precisions[0], 1)
+            else:
+                stiffness = np.einsum("kp,pkij->pij", shares, self.precisions[whose[block]])
+            spread = ((pulls - gradient) * np.sqrt(shares)[:, None]).T.copy()
+            parts.append((height, gradient.T, stiffness, spread @ spread.mT))
+        return _Derivatives(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _climb(self, whose: Ints, starts: Floats) -> Floats:
         """The fixed-point step always climbs, but slowly. Newton's is taken where it is short and goes up."""
@@ -92,34 +99,39 @@ class Landscape(NamedTuple):
                 break
         return points
 
-    def _crossings(self, whose: Ints, i: Ints, j: Ints, share: float) -> tuple[Floats, Floats]:
+    def _crossings(self, whose: Ints, i: Ints, j: Ints) -> tuple[Floats, Floats]:
         """A point on the ridge between each pair of components, and the lower of their scores there."""
         first, second = self._precisions(whose, i), self._precisions(whose, j)
         apart = (self.means[whose, j] - self.means[whose, i])[..., None]
-        along = np.linalg.solve((1 - share) * first + share * second, share * second @ apart)
+        along = np.linalg.solve(first + second, second @ apart)
         falls = (along.mT @ first @ along)[:, 0, 0], ((along - apart).mT @ second @ (along - apart))[:, 0, 0]
         lower = np.minimum(self.peaks[whose, i] - falls[0] / 2, self.peaks[whose, j] - falls[1] / 2)
         return self.means[whose, i] + along[..., 0], lower
 
     def highest_modes(self) -> Floats:
         """(n, d)."""
-        n, k = self.peaks.shape
         # At the highest mode some component gives a k-th of the density, and so at least that at its mean.
-        least = self.peaks.max(axis=1) - np.log(k)
+        least = self.peaks.max(axis=1) - np.log(self.peaks.shape[1])
         strong = self.peaks >= least[:, None]
-        whose, own = np.nonzero(strong)
-        paired, i, j = np.nonzero(np.triu(strong[:, :, None] & strong[:, None, :], 1))
-        crossings, lower = self._crossings(paired, i, j, 0.5)
-        meeting = lower >= least[paired]
-        starts = np.concatenate([self.means[whose, own], crossings[meeting]])
-        crossing = np.arange(len(starts)) >= len(whose)
-        whose = np.concatenate([whose, paired[meeting]])
-        heights = self._derivatives(whose, starts).height
-        kept = ~crossing
-        kept[_best_of_each(whose, heights, n)] = True
-        whose = whose[kept]
-        summits = self._climb(whose, starts[kept])
-        return summits[_best_of_each(whose, self._derivatives(whose, summits).height, n)]
+        paired, crossings = self._high_crossings(strong, least)
+        kept = _places(paired, self._heights(paired, crossings)) < _CLIMBED_CROSSINGS
+        whose = np.concatenate([np.nonzero(strong)[0], paired[kept]])
+        summits = self._climb(whose, np.concatenate([self.means[strong], crossings[kept]]))
+        first, highest = _places(whose, self._heights(whose, summits)) == 0, np.empty(self.means[:, 0].shape)
+        highest[whose[first]] = summits[first]
+        return highest
+
+    def _high_crossings(self, strong: Mask, least: Floats) -> tuple[Ints, Floats]:
+        """Where two strong components both give at least ``least``: whose points they are, and the points."""
+        k, d = self.means.shape[1:]
+        whose, i, j = np.nonzero(np.triu(strong[:, :, None] & strong[:, None, :], 1))
+        points, lower = np.empty((len(whose), d)), np.empty(len(whose))
+        for start in range(0, len(whose), step := max(1, _BLOCK_CELLS // d**2)):
+            b = slice(start, start + step)
+            points[b], lower[b] = self._crossings(whose[b], i[b], j[b])
+        high = np.flatnonzero(lower >= least[whose])
+        high = high[_places(whose[high], lower[high]) < _CROSSINGS_EACH * k]
+        return whose[high], points[high]
 
     def all_modes(self) -> Floats:
         """The modes of the first mixture, the highest first: (m, d)."""
@@ -127,7 +139,7 @@ class Landscape(NamedTuple):
         starts, first = [self.means[0, present]], np.zeros(len(present), np.intp)
         for place, i in enumerate(present[:-1]):
             later = present[place + 1 :]
-            points, lower = self._crossings(first[: len(later)], np.full(len(later), i), later, 0.5)
+            points, lower = self._crossings(first[: len(later)], np.full(len(later), i), later)
             # Two ridges can make a mode of their own only where both are still high.
             close = lower > np.minimum(self.peaks[0, i], self.peaks[0, later]) - 8
             starts.append(points[close][np.argsort(-lower[close])[:8]])
@@ -147,6 +159,9 @@ class Landscape(NamedTuple):
         return summits[modes]
 
 
-def _best_of_each(whose: Ints, heights: Floats, n: int) -> Ints:
-    order = np.lexsort((-heights, whose))
-    return order[whose[order].searchsorted(np.arange(n))]
+def _places(whose: Ints, heights: Floats) -> Ints:
+    """Each height's place among those of its owner, from 0 for the highest."""
+    order, places = np.lexsort((-heights, whose)), np.empty(len(whose), np.intp)
+    owners = whose[order]
+    places[order] = np.arange(len(order)) - owners.searchsorted(owners)
+    return places
