@@ -323,6 +323,13 @@ struct Engine {
     run([&](Job& job) { job.kernels.line_sums(lines, at, out); });
   }
 
+  void rectangles(In sides, In correlations, Out masses) const {
+    const size_t n = correlations.size();
+    const double* from = sized(sides, 6 * n);
+    double* out = sized(masses, n);
+    run([&](Job& job) { job.kernels.rectangles(n, from, correlations.data(), out); });
+  }
+
   void seed_centres(RowArray array, Maybe<In> weights, In uniforms, Dense<int64_t> chosen) const {
     const Rows rows = view(array, weights);
     require(uniforms.ndim() == 2 && uniforms.shape(1) > 0, "Seeding needs draws for each centre.");
@@ -373,6 +380,7 @@ NB_MODULE(_native, module) {
       .def("survey", &Engine::survey, in, maybe, out)
       .def("factorize", &Engine::factorize, out, maybe, out, out)
       .def("line_sums", &Engine::line_sums, in, in, in, in, out)
+      .def("rectangles", &Engine::rectangles, in, in, out)
       .def("seed_centres", &Engine::seed_centres, in, maybe, in, out)
       .def("lloyd", &Engine::lloyd, in, maybe, in, in, in, out);
 }

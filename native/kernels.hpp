@@ -146,6 +146,8 @@ struct Kernels {
   // Writes 4 × n sums over components, each mixture at its own point: the weight of those whose mean is
   // passed, their mass above less the others' mass below, and √(2π) times the density and its slope.
   void (*line_sums)(const Lines&, const double* points, double* sums);
+  // The mass of two standard normals in each of n rectangles, whose two sides are (low, high, width).
+  void (*rectangles)(size_t n, const double* sides, const double* correlations, double* masses);
 
   LowRankPass low_rank;
   ListedPass listed;

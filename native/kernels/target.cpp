@@ -4,6 +4,7 @@
 #include "listed.hpp"
 #include "low_rank.hpp"
 #include "mixture.hpp"
+#include "rectangles.hpp"
 #include "starts.hpp"
 
 namespace gaussmix::GAUSSMIX_TARGET {
@@ -20,6 +21,7 @@ const Kernels kernels = {
     .assign = assign,
     .factorize = factorize,
     .line_sums = line_sums,
+    .rectangles = rectangles::masses,
     .low_rank = {low_rank::plan, low_rank::scratch_bytes, low_rank::accumulate, low_rank::evaluate},
     .listed = {listed::plan, listed::scratch_bytes, listed::accumulate},
 };

@@ -33,6 +33,7 @@ constexpr double kShortRule[2][4] = {
     {0.362683783378362, 0.31370664587788727, 0.22238103445337448, 0.10122853629037626}};
 // Keeps the square of a vanishing width from underflowing.
 constexpr double kLeastVariance = 1e-100;
+constexpr double kRoot2Pi = 2.5066282746310002;
 
 INLINE Doubles root_of(Doubles x) {
   UNROLLED for (size_t lane = 0; lane < kBand; ++lane) x[lane] = __builtin_sqrt(x[lane]);
@@ -42,6 +43,17 @@ INLINE Doubles root_of(Doubles x) {
 INLINE Doubles size_of(Doubles x) { return greater(x, -x); }
 
 INLINE bool any_lane(IntVec<double> mask) { return nonzero_lanes<double>(mask ? splat(1.0) : Doubles{}); }
+
+// Φ(−z) exp(z² / 2), for z in [0, 40].
+INLINE void tails_over_heights(const Doubles (&z)[2], Doubles (&ratios)[2]) {
+  Doubles inverse[2], t[2];
+  UNROLLED for (size_t i = 0; i < 2; ++i) inverse[i] = 1 / (z[i] + 5), t[i] = 1 - 10 * inverse[i],
+                                          ratios[i] = Doubles{};
+  UNROLLED for (const double coefficient : kTail) {
+    UNROLLED for (size_t i = 0; i < 2; ++i) ratios[i] = ratios[i] * t[i] + coefficient;
+  }
+  UNROLLED for (size_t i = 0; i < 2; ++i) ratios[i] *= inverse[i];
+}
 
 // With z = (x − peak) / sd, the density is in proportion to exp(−slope z − z² / 2).
 struct Truncated {
@@ -63,18 +75,13 @@ struct Truncated {
  private:
   // Returns the lanes in which they have cancelled.
   INLINE IntVec<double> closed_forms(Doubles from, Doubles to) {
-    constexpr double root_2pi = 2.5066282746310002;
     const Doubles ends[2] = {slope + from, slope + to};
-    Doubles height[2] = {from * (-0.5 * from - slope), to * (-0.5 * to - slope)}, beyond[2] = {}, inverse[2],
-            t[2];
+    const Doubles sizes[2] = {size_of(ends[0]), size_of(ends[1])};
+    Doubles height[2] = {from * (-0.5 * from - slope), to * (-0.5 * to - slope)}, beyond[2];
     exp_in_place<double>(height, kUnderflow);
-    UNROLLED for (size_t i = 0; i < 2; ++i) inverse[i] = 1 / (size_of(ends[i]) + 5),
-                                            t[i] = 1 - 10 * inverse[i];
-    UNROLLED for (const double coefficient : kTail) {
-      UNROLLED for (size_t i = 0; i < 2; ++i) beyond[i] = beyond[i] * t[i] + coefficient;
-    }
-    UNROLLED for (size_t i = 0; i < 2; ++i) beyond[i] *= root_2pi * inverse[i] * height[i];
-    const Doubles whole = slope > 0 ? beyond[0] : slope < 0 ? beyond[1] : splat(root_2pi);
+    tails_over_heights(sizes, beyond);
+    UNROLLED for (size_t i = 0; i < 2; ++i) beyond[i] *= kRoot2Pi * height[i];
+    const Doubles whole = slope > 0 ? beyond[0] : slope < 0 ? beyond[1] : splat(kRoot2Pi);
     area = whole - (slope > 0 ? Doubles{} : beyond[0]) - (slope < 0 ? Doubles{} : beyond[1]);
     const Doubles each = 1 / area, centred = (height[0] - height[1]) * each;
     mean = centred - slope;

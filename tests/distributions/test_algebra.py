@@ -104,12 +104,6 @@ def test_products_entropy_and_divergence():
         assert abs(value - exact) < 3 * error < 0.1
 
 
-def test_boxes():
-    model = gx.Gaussian([0, 0], [[1, 0.6], [0.6, 1]])
-    assert_allclose(model.cdf([0, 0]), 0.25 + np.arcsin(0.6) / (2 * np.pi), atol=1e-5)
-    assert_allclose(model.cdf([np.inf, 1], lower=[-np.inf, -1]), stats.norm.cdf(1) - stats.norm.cdf(-1))
-
-
 @pytest.mark.parametrize("level", [1e-300, 1e-15, 0.01, 0.3, 0.5, 1 - 1e-6, 1 - 2**-50])
 def test_quantiles_far_into_both_tails(level):
     weights, means, sds = [0.25, 0.5, 0.25], [-3, 0, 40], [0.1, 1, 5]

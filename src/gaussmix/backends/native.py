@@ -199,6 +199,12 @@ class NativeBackend(Backend):
         self._engine(0).line_sums(weights, means, 1 / sds, points, sums)
         return sums
 
+    def rectangles(self, sides: Floats, correlations: Floats) -> Floats:
+        """The mass of two standard normals in each of n rectangles. ``sides`` is (n, 2, 3): low, high and width."""
+        masses = np.empty(len(correlations))
+        self._engine(0).rectangles(sides, correlations, masses)
+        return masses
+
     def seed_centres(self, rows: Rows, weights: Floats | None, first: int, uniforms: Floats) -> Ints:
         """Greedy k-means++ from row ``first``: the positions of k rows, for (k − 1, trials) uniform draws."""
         chosen = np.full(len(uniforms) + 1, first, np.int64)

@@ -376,7 +376,8 @@ class Distribution(Model):
     def cdf(self, upper: Any, lower: Any = None) -> Floats:
         """The probability of lower < x ≤ upper in every column: (n, d) corners to (n,).
 
-        An infinite or missing bound is no bound. Beyond one column SciPy integrates, to about 1e-5.
+        An infinite or missing bound is no bound. With bounds in one or two columns, the digits hold far into the
+        tails. Beyond that SciPy integrates, to about 1e-5.
 
         >>> import gaussmix as gx
         >>> gx.Gaussian(0, 1).cdf(1.96, lower=-1.96).round(3)
