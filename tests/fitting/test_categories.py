@@ -214,3 +214,15 @@ def test_a_back_end_without_categories_refuses_them(table, monkeypatch):
     )
     with pytest.raises(ValueError, match="GPU back end does not fit categorical"):
         gx.fit(table, 2, device="cuda", **ASKED)
+
+
+def test_all_takes_a_survey_of_codes_and_a_note_offers_it(tmp_path):
+    rng = np.random.default_rng(0)
+    keen = rng.random((300, 1)) < 0.4
+    survey = pd.DataFrame(1 + rng.binomial(2, np.where(keen, 0.9, 0.1), (300, 4)), columns=list("abcd"))
+    survey.to_csv(tmp_path / "survey.csv")
+    assert any("categorical='all'" in note for note in gx.fit(survey, 3).notes)
+    listed = gx.fit(survey, 2, categorical=list("abcd"))
+    for data in (survey, survey.to_numpy(), tmp_path / "survey.csv"):
+        assert gx.fit(data, 2, categorical="all").loglik == pytest.approx(listed.loglik)
+    assert list(gx.fit(survey.rename(columns={"a": "all"}), 1, categorical="all").model.levels) == ["all"]

@@ -1,8 +1,9 @@
-"""``--errors``: the columns of a file that hold standard deviations."""
+"""``--errors`` and ``--error-cov``: the columns of a file that hold standard deviations, or variances."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import click
 import numpy as np
 
 from gaussmix.cli.columns import Given, ModelColumn, NotNumbers, unpacked
@@ -11,18 +12,22 @@ from gaussmix.tables import positions
 from gaussmix.tables.error_bars import ErrorColumns
 
 
-def error_columns(values: Sequence[str], names: Sequence[str]) -> ErrorColumns | None:
+def error_columns(sds: Sequence[str], variances: Sequence[str], names: Sequence[str]) -> ErrorColumns | None:
     """Read ``a_sd,b_sd`` or ``a=a_sd``, where ``names`` are the file's columns. One may serve several."""
 
     def named(some: Sequence[str]) -> list[str]:
         return [names[positions(one, names, len(names))[0]] for one in listed_columns(some, names)]
 
-    if not values:
+    if sds and variances:
+        raise click.UsageError(
+            "Give --errors for standard deviations or --error-cov for variances, not both."
+        )
+    if not (values := sds or variances):
         return None
     if not any("=" in value and value not in names for value in values):
-        return ErrorColumns(named(values), deviations=True)
-    pairs = assignments(values, names, "--errors", "its_sd")
-    return ErrorColumns({named([own])[0]: named([sd])[0] for own, sd in pairs}, deviations=True)
+        return ErrorColumns(named(values), deviations=bool(sds))
+    pairs = assignments(values, names, *(("--errors", "its_sd") if sds else ("--error-cov", "its_variance")))
+    return ErrorColumns({named([own])[0]: named([sd])[0] for own, sd in pairs}, deviations=bool(sds))
 
 
 def numeric_names(columns: Sequence[ModelColumn]) -> tuple[str, ...]:

@@ -146,6 +146,9 @@ errors_option = click.option(
     metavar="[A=]SD,...",
     help="The columns of standard deviations: one for each numeric column in order, or A=SD for some.",
 )
+variances_option = click.option(
+    "--error-cov", "variances", multiple=True, metavar="[A=]VAR,...", help="As --errors, with variances."
+)
 
 
 def listed_columns(values: Sequence[str], names: Sequence[str]) -> list[str | int]:

@@ -11,7 +11,7 @@ from gaussmix.errors import InputError, Note
 from gaussmix.files.table import Kind, Table
 from gaussmix.tables import positions
 from gaussmix.tables.columns import listing
-from gaussmix.tables.reader import Places, categorical_places
+from gaussmix.tables.reader import Places, categorical_places, means_every_column
 
 Columns = Column | Iterable[Column]
 
@@ -66,9 +66,19 @@ class Choice:
         offered = range(len(table.kinds)) if columns is None else locate(table, columns)
         self.candidates = [j for j in offered if j not in out]
         self._vacant: set[int] = set()
+        # pandas and R write their row labels first, under no name.
+        if (
+            not self._asked
+            and table.header
+            and table.header[0] in ("", "Unnamed: 0")
+            and any(table.header[1:])
+        ):
+            table.kinds[0] = Kind.INDEX
         self._all_labels, self._categorical = categorical is True, []
         if isinstance(categorical, Places):
             self._categorical = [j for place, j in enumerate(self.candidates) if place in categorical]
+        elif means_every_column(categorical, table.names()):
+            self._categorical = [j for j in self.candidates if table.kinds[j] is not Kind.INDEX]
         elif not isinstance(categorical, bool | None):
             self._categorical = locate(table, categorical)
         categorical_places(self._categorical, table.names(), self.candidates, table.holds_labels)
@@ -78,14 +88,6 @@ class Choice:
                 f"Column {table.name(unfit[0])!r} is censored, but is not among the numeric columns to fit.",
                 "Add it to {columns}, or leave it out of {censored}.",
             )
-        # pandas and R write their row labels first, under no name.
-        if (
-            not self._asked
-            and table.header
-            and table.header[0] in ("", "Unnamed: 0")
-            and any(table.header[1:])
-        ):
-            table.kinds[0] = Kind.INDEX
 
     def columns(self) -> list[int]:
         """Their positions, as far as the table has been read: a column that began empty may join later."""

@@ -119,8 +119,8 @@ def fit(
         choose: "steady" searches under an objective that gives thin, tiny and tied components no reward, and
             returns the likelihood's maximum near its winner. "likelihood" takes the highest sound likelihood.
         categorical: The columns that are categories, independent given the component. True means those of text,
-            bool and categorical types. The model is then a :class:`MixedMixture`. ``reg=0`` turns off the
-            smoothing of its probabilities.
+            bool and categorical types, and "all" every column. The model is then a :class:`MixedMixture`.
+            ``reg=0`` turns off the smoothing of its probabilities.
         transform: "log", "box-cox", "yeo-johnson" or bounds ``(low, high)`` for every numeric column, or a dict of
             them by column. The model is then a :class:`MixedMixture`, and answers in the data's own units.
         labels: The rows' known classes: a column's name, or (n,) values, with gaps where unknown. The first

@@ -114,7 +114,10 @@ def _soundness(problem: Problem, ran: Run, order: Ints, check: CollapseCheck) ->
     collapse = check.describe(ran.collapsed or ran.state, problem.survey, order)
     if ran.collapsed:
         text = "This is the steadied estimate, since the likelihood has no sound maximum near it"
-        note = Note(text + (f": under plain EM, {collapse}." if collapse else "."), code="steadied")
+        text += f": under plain EM, {collapse}." if collapse else "."
+        codes = problem.sample.scales.are_codes and not problem.categories
+        remedy = ["If the values are codes, as a survey's are, pass {categorical}."] * codes
+        note = Note(text, *remedy, code="steadied", categorical="all")
         # Ties in some columns are ordinary, unlike a component with no spread, or leaving the caller's start.
         if ran.from_init or _has_no_spread(problem, ran):
             warn(note, CollapseWarning)

@@ -58,7 +58,7 @@ def open_files(
         weight_column: The column that holds each row's weight.
         threads: The most threads for the passes over these rows.
         device: "cuda" to run those passes on a GPU.
-        categorical: The columns to fit as categories. True means all those of text or booleans.
+        categorical: The columns to fit as categories. True means those of text or booleans, and "all" every one.
         censored: The columns in which cells such as ``<85``, ``>1000`` and ``65+`` are fitted as intervals.
 
     The other arguments say how to read the file, as the command line's flags do. None means "work it out".

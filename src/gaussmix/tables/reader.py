@@ -114,6 +114,11 @@ def asked_categories(categorical: Any) -> Any:
     )
 
 
+def means_every_column(asked: Any, labels: Sequence[Any]) -> bool:
+    """Whether ``categorical`` is "all", and no column has that name."""
+    return isinstance(asked, list) and "all" in asked and "all" not in labels
+
+
 def categorical_places(
     asked: Any, labels: Sequence[Any], chosen: list[int], holds_labels: Callable[[int], bool]
 ) -> list[int]:
@@ -122,6 +127,8 @@ def categorical_places(
         return [j for j, position in enumerate(chosen) if holds_labels(position)]
     if isinstance(asked, Places):
         return [j for j in asked if j < len(chosen)]
+    if means_every_column(asked, labels):
+        return list(range(len(chosen)))
     wanted = positions(asked, labels, len(labels))
     if absent := [position for position in wanted if position not in chosen]:
         raise InputError(

@@ -104,7 +104,7 @@ def _transforms(values: tuple[str, ...], names: list[str], fitted: list[str]) ->
     "--categorical",
     multiple=True,
     metavar="A,B",
-    help="Model these as categories. auto means all that hold text or true and false.",
+    help="Model these as categories. auto means those of text or true and false, and all every column.",
 )
 @click.option(
     "--transform",
@@ -116,6 +116,7 @@ def _transforms(values: tuple[str, ...], names: list[str], fitted: list[str]) ->
     "--labels", metavar="A", help="The column of known classes, empty where unknown. Each gets a component."
 )
 @options.errors_option
+@options.variances_option
 @options.censored_option
 @click.option(
     "--tails",
@@ -243,6 +244,7 @@ def _open(
     transform: tuple[str, ...],
     labels: str | None,
     error_cov: tuple[str, ...],
+    variances: tuple[str, ...],
     censored: tuple[str, ...],
     **dialect: Any,
 ) -> tuple[Source, Any]:
@@ -263,7 +265,9 @@ def _open(
         def named(*values: str) -> list[str]:
             return [names[j] for j in positions(options.listed_columns(values, names), names, len(names))]
 
-        fields = row_fields(labels=labels and named(labels)[0], error_cov=error_columns(error_cov, names))
+        fields = row_fields(
+            labels=labels and named(labels)[0], error_cov=error_columns(error_cov, variances, names)
+        )
         wanted, _, categories = widened(
             fields,
             (named(*columns) if fields else options.listed_columns(columns, names)) or None,

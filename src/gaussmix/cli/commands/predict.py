@@ -13,12 +13,18 @@ from gaussmix.cli import options
 @click.option("--probabilities", is_flag=True, help="Add the probability of every cluster.")
 @click.option("--explain", is_flag=True, help="Add each row's oddest cell. A learned model always does.")
 @options.errors_option
+@options.variances_option
 @click.option("--denoise", is_flag=True, help="With --errors, add each error-free value and its deviation.")
 @options.censored_option
 @options.matching_option
 @options.row_output_options
 def predict(
-    probabilities: bool, explain: bool, error_cov: tuple[str, ...], denoise: bool, **shared: Any
+    probabilities: bool,
+    explain: bool,
+    error_cov: tuple[str, ...],
+    variances: tuple[str, ...],
+    denoise: bool,
+    **shared: Any,
 ) -> None:
     """Copy the rows of FILE, adding each one's cluster, that cluster's probability and its log density.
 
@@ -40,9 +46,10 @@ def predict(
     from gaussmix.distributions.mixture import as_mixture
     from gaussmix.files.choice import locate
 
-    if denoise and not error_cov:
+    has_errors = bool(error_cov or variances)
+    if denoise and not has_errors:
         raise click.UsageError("--denoise needs the columns of standard deviations. Name them with --errors.")
-    if sum(map(bool, (explain, error_cov, shared["censored"]))) > 1:
+    if sum(map(bool, (explain, has_errors, shared["censored"]))) > 1:
         raise click.UsageError("Give only one of --explain, --errors and --censored.")
 
     def clusters(rows: Any, errors: Any = None, **known: Any) -> list[tuple[str, Any]]:
@@ -91,13 +98,13 @@ def predict(
         if learned := is_learned(model):
             from gaussmix.learning.typical import Typical
 
-            if probabilities or error_cov:
-                flag = "--probabilities" if probabilities else "--errors"
+            if probabilities or has_errors:
+                flag = "--probabilities" if probabilities else "--errors" if error_cov else "--error-cov"
                 raise ValueError(f"A learned model has no clusters. Leave {flag} out, or use gaussmix fit.")
             typical = Typical.of(model)
         if groups := None if learned else merged_clusters(copy.record, len(model)):
             from gaussmix.fitting.inference.merging import labels_of, summed
-        named = error_columns(error_cov, copy.table.names())
+        named = error_columns(error_cov, variances, copy.table.names())
         beside = named.columns if named else []
         positions = copy.find(copy.columns) + locate(copy.table, beside)
         copy.extend(positions, [*copy.columns, *map(ModelColumn, beside)], compute)

@@ -46,6 +46,11 @@ class Scales:
         self.middle: Floats = np.where(np.isnan(middle), whole.mean, middle)
         self.constant: Mask = whole.variance <= np.square(tuning.ROUNDING_ERROR * whole.mean)
 
+    @property
+    def are_codes(self) -> bool:
+        """Whether every column holds a few whole numbers, as a survey's answers do."""
+        return bool(self._last.max(initial=0) < tuning.MOST_CODES and not (self._distinct % 1 > 0).any())
+
     @cached_property
     def _sliced_spread(self) -> Floats:
         """The narrow slices of a sorted column do not span the space between clusters."""

@@ -35,6 +35,8 @@ ROUNDING_ERROR = 4e-15
 SAME_GAP, GAPS_ON_GRID = 0.05, 1 / 3
 # A value is a spike from so many rows. A smaller share of them than this has little to offer a component.
 SPIKE_ROWS, SPIKE_SHARE = 5, 0.1
+# A rating from 0 to 10 has the most values that are usually codes.
+MOST_CODES = 11
 # Shares of the spread for a constant column, and for one that others determine. A new row that differs
 # there by a standard deviation loses 50 or 5,000 nats: odd, but not absurd.
 CONSTANT_BLUR, REDUNDANT_BLUR = 1e-2, 1e-4
