@@ -184,6 +184,10 @@ def test_the_command_line(tmp_path, capsys):
     assert_allclose(found.y_denoised_sd, model.denoise(data, VARIANCES)[1].y)
     assert run(["fit", path, "-k2", "--errors", "y=x"]) == 1
     assert "is negative" in capsys.readouterr().err
+    data.to_csv(path, index=False)
+    assert run(["fit", path, "-k2", "--error-cov", "vx,vy", "-o", saved]) == 0
+    assert_allclose(gx.load(saved).covs, model.covs, atol=1e-4)
+    assert run(["fit", path, "--error-cov", "vx,vy", "--errors", "vx,vy"]) == 2
 
 
 @pytest.mark.parametrize(
