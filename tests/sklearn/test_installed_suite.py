@@ -33,7 +33,8 @@ def test_its_mixture_tests_pass_on_our_classes(tmp_path):
         text=True,
     )
     assert result.returncode == 0, result.stdout[-5000:]
-    assert int(re.search(r"(\d+) passed", result.stdout)[1]) >= 76
+    # scikit-learn 1.6 has 59 of them, and 1.9 has 76.
+    assert int(re.search(r"(\d+) passed", result.stdout)[1]) >= 59
 
 
 @parametrize_with_checks(ESTIMATORS)

@@ -139,7 +139,9 @@ def test_float32_types(make, blobs):
     rows = blobs.astype(np.float32)
     ours, theirs = fit_both(make(), rows)
     for name in ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_", "lower_bound_"):
-        assert getattr(ours, name).dtype == getattr(theirs, name).dtype, name
+        # scikit-learn 1.6 leaves some of GaussianMixture's in float64.
+        kept = np.float32 if isinstance(ours, GaussianMixture) else getattr(theirs, name).dtype
+        assert getattr(ours, name).dtype == kept, name
         assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-3, atol=1e-4)
     for method in ("score_samples", "predict_proba", "predict"):
         assert getattr(ours, method)(rows).dtype == getattr(theirs, method)(rows).dtype

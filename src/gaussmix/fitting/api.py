@@ -93,8 +93,8 @@ def fit(
     """Fit a mixture of k Gaussians, searching for the optimum that best shows the groups.
 
     Args:
-        data: n rows of d columns: an array, a frame, a path or glob, a re-iterable of chunks, or a Dask
-            collection. A flat vector is one column. NaN, None, nulls and masked cells are gaps.
+        data: n rows of d columns: an array, a frame, a list of dicts, a path or glob, a re-iterable of chunks,
+            or a Dask collection. A flat vector is one column. NaN, None, nulls and masked cells are gaps.
         k: The number of components. None means ``init``'s, or one for each label, or else 1. They come in
             descending weight, unless ``init``, ``fixed`` or ``labels`` gave an order.
         covariance: "full", "tied", "diag", "spherical", or a three-letter family such as "VEV".

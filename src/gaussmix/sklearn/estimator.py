@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
 import numpy as np
+from narwhals.dependencies import is_polars_dataframe
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -82,8 +83,16 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             self.n_features_in_ = rows.shape[1]
             vars(self).pop("feature_names_in_", None)
         else:
-            validate_data(self, X, reset=reset, skip_check_array=True)
+            self._match_columns(X, reset=reset)
         return cast(Rows, as_table(rows).rows)
+
+    def _match_columns(self, X: Any, *, reset: bool) -> None:
+        if is_polars_dataframe(X):
+            import pyarrow as pa
+
+            # scikit-learn 1.6 finds no names in a recent polars frame, and would let swapped columns pass.
+            X = pa.table({name: [] for name in X.columns})
+        validate_data(self, X, reset=reset, skip_check_array=True)
 
     def _fitted_rows(self, X: Any) -> Rows:
         check_is_fitted(self)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import narwhals as nw
 import pyarrow as pa
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from gaussmix._types import Floats
 from gaussmix.learning.api import learn
@@ -36,7 +36,7 @@ class LearningEstimator(Estimator):
     def _table(self, X: Any, *, reset: bool = False, fewest: int = 1) -> pa.Table:
         """X's columns under the model's names. A frame's keep their types, so they may hold text or dates."""
         if nw.dependencies.is_into_dataframe(X) and min(X.shape[0] - fewest + 1, X.shape[1]) > 0:
-            validate_data(self, X, reset=reset, skip_check_array=True)
+            self._match_columns(X, reset=reset)
         else:
             X = self._read(X, reset=reset, fewest=fewest)
         frame = as_frame(X)
