@@ -20,7 +20,7 @@ set(warnings -Wall -Wextra -Wshadow $<$<BOOL:${GAUSSMIX_STRICT}>:-Werror>)
 
 find_package(Threads REQUIRED)
 add_library(core STATIC native/dispatch.cpp native/kmeans.cpp native/low_rank.cpp native/passes.cpp native/pool.cpp
-            native/shortlist.cpp)
+            native/ranges.cpp native/shortlist.cpp)
 target_compile_options(core PRIVATE ${warnings})
 target_link_libraries(core PUBLIC Threads::Threads)
 

@@ -13,6 +13,7 @@
 #include "kmeans.hpp"
 #include "low_rank.hpp"
 #include "passes.hpp"
+#include "ranges.hpp"
 #include "shortlist.hpp"
 
 namespace nb = nanobind;
@@ -28,6 +29,7 @@ using Out = Dense<double>;
 template <class T>
 using Maybe = std::optional<T>;
 using Codes = Dense<const int32_t>;
+using Edges = Dense<const int64_t>;
 // The fields of gaussmix.tables.RowBlock.
 using Block = std::tuple<RowArray, Maybe<In>, Maybe<Codes>, Maybe<Codes>, Maybe<In>, Maybe<In>>;
 // Log weights, means, factors, form, levels, degrees of freedom and noise.
@@ -83,6 +85,26 @@ Rows view(const Block& block) {
   return rows;
 }
 
+std::vector<Range> ranges_of(const Rows& rows, const Edges& edges, size_t count) {
+  const int64_t* edge = sized(edges, 2 * count);
+  std::vector<Range> ranges(count);
+  for (Range& range : ranges) {
+    range = {size_t(edge[0]), size_t(edge[1])}, edge += 2;
+    require(range.begin <= range.end && range.end <= rows.n, "A range lies outside the rows.");
+  }
+  return ranges;
+}
+
+// For passes that write something for each row.
+std::vector<Range> apart(std::vector<Range> ranges) {
+  for (size_t i = 1; i < ranges.size(); ++i)
+    require(ranges[i - 1].end <= ranges[i].begin, "These ranges must ascend, and must not overlap.");
+  return ranges;
+}
+
+// About the multiply-adds of a row, which is enough to share ranges among threads.
+double work_of(const Rows& rows, size_t k) { return double(k * (rows.d * (rows.d + 4) + 40) + 40); }
+
 size_t stack_size(const Model& model) {
   return model.d * (model.form == Form::diagonal ? model.k
                     : model.form == Form::tied   ? model.d
@@ -116,6 +138,11 @@ std::vector<Model> models_of(const Rows& rows, const Models& arrays) {
     if (noise) models[i].noise = sized(noise, m * (d + 1)) + i * (d + 1);
   }
   return models;
+}
+
+void require_component(const Model& model) {
+  require(std::any_of(model.log_weights, model.log_weights + model.k, [](double w) { return w > -1e308; }),
+          "Every component is absent.");
 }
 
 std::vector<LowRank> with_loadings(const Rows& rows, const Models& arrays, const In& loadings, size_t width) {
@@ -199,16 +226,18 @@ struct Engine {
 
   void accumulate(Block block, Models arrays, Maybe<In> centres, Maybe<Dense<const int32_t>> labels,
                   bool single, Out counts, Out first, Out scatter, Out loglik, Out log_certainty,
-                  Maybe<Out> levels, Maybe<Out> tails, Maybe<Out> noise) const {
+                  Maybe<Out> levels, Maybe<Out> tails, Maybe<Out> noise, Maybe<Edges> edges) const {
     const Rows rows = view(block);
     auto models = models_of(rows, arrays);
     const size_t m = models.size(), k = std::get<0>(arrays).shape(1), d = rows.d;
     require(bool(levels) == (rows.n_categories > 0), "Codes and their counts come together.");
-    require_below(sized(labels, m * rows.n), m * rows.n, k);
+    const auto ranges = edges ? ranges_of(rows, *edges, m) : std::vector<Range>();
+    const size_t n_labels = edges ? rows.n : m * rows.n;
+    require_below(sized(labels, n_labels), n_labels, k);
     std::vector<Stats> out(m);
     for (size_t i = 0; i < m; ++i) {
       if (centres) models[i].centres = sized(centres, m * k * d) + i * k * d;
-      if (labels) models[i].labels = labels->data() + i * rows.n;
+      if (labels) models[i].labels = labels->data() + (edges ? ranges[i].begin : i * rows.n);
       out[i] = {sized(counts, m * k) + i * k, sized(first, m * k * d) + i * k * d,
                 sized(scatter, m * stack_size(models[i])) + i * stack_size(models[i]), sized(loglik, m) + i,
                 sized(log_certainty, m) + i};
@@ -219,7 +248,12 @@ struct Engine {
       if (tails) out[i].tails = sized(tails, m * k * 4) + i * k * 4;
       if (noise) out[i].noise = sized(noise, m) + i;
     }
-    run([&](Job& job) { gaussmix::accumulate(job, rows, models, single && rows.single, out); });
+    run([&](Job& job) {
+      if (!edges) return gaussmix::accumulate(job, rows, models, single && rows.single, out);
+      each_range(job, rows, ranges, work_of(rows, k), [&](Job& own, size_t i, const Rows& part) {
+        gaussmix::accumulate(own, part, {&models[i], 1}, false, {&out[i], 1});
+      });
+    });
   }
 
   void accumulate_low_rank(Block block, Models arrays, In loadings, size_t width, Maybe<In> centres,
@@ -254,9 +288,7 @@ struct Engine {
     const Rows rows = view(block);
     const auto models = models_of(rows, arrays);
     require(models.size() == 1 && bool(filled) == bool(variances), "Rows are scored by one model at a time.");
-    require(std::any_of(models[0].log_weights, models[0].log_weights + models[0].k,
-                        [](double w) { return w > -1e308; }),
-            "Every component is absent.");
+    require_component(models[0]);
     const size_t n = rows.n;
     const Scores out{sized(logpdf, n),          sized(labels, n),
                      sized(certainty, n),       sized(posterior, n * models[0].k),
@@ -293,6 +325,55 @@ struct Engine {
     run([&](Job& job) { gaussmix::accumulate(job, rows, model, {at, members.data()}, out); });
   }
 
+  void evaluate_ranges(Block block, Models arrays, Edges edges, Out logpdf, Dense<int64_t> labels,
+                       Out certainty) const {
+    const Rows rows = view(block);
+    const auto models = models_of(rows, arrays);
+    const auto ranges = apart(ranges_of(rows, edges, models.size()));
+    for (const Model& model : models) require_component(model);
+    const Scores all{sized(logpdf, rows.n), sized(labels, rows.n), sized(certainty, rows.n), {}, {}, {}};
+    const double work = work_of(rows, std::get<0>(arrays).shape(1));
+    run([&](Job& job) {
+      each_range(job, rows, ranges, work, [&](Job& own, size_t i, const Rows& part) {
+        const size_t at = ranges[i].begin;
+        gaussmix::evaluate(own, part, models[i],
+                           {all.logpdf + at, all.labels + at, all.certainty + at, {}, {}, {}});
+      });
+    });
+  }
+
+  void survey_ranges(RowArray array, Maybe<In> weights, Edges edges, Out totals, Out columns) const {
+    const Rows rows = view(array, weights);
+    const size_t m = edges.size() / 2, d = rows.d;
+    const auto ranges = ranges_of(rows, edges, m);
+    double *counts = sized(totals, 3 * m), *sums = sized(columns, 3 * m * d);
+    run([&](Job& job) {
+      each_range(job, rows, ranges, work_of(rows, 1), [&](Job& own, size_t i, const Rows& part) {
+        const Survey found =
+            gaussmix::survey(own, part, sums + i * d, sums + (m + i) * d, sums + (2 * m + i) * d);
+        counts[i] = found.n_rows, counts[m + i] = found.n_missing, counts[2 * m + i] = found.total;
+      });
+    });
+  }
+
+  void partition_ranges(RowArray array, Maybe<In> weights, Edges edges, In origins, In maps, size_t k,
+                        In uniforms, size_t steps, Dense<int32_t> labels) const {
+    const Rows rows = view(array, weights);
+    require(maps.ndim() == 3 && maps.shape(2) > 0, "Each range needs a map.");
+    require(k > 1 && uniforms.size() >= k, "Seeding needs draws for each centre.");
+    const size_t m = maps.shape(0), d = rows.d, width = maps.shape(2),
+                 trials = (uniforms.size() - 1) / (k - 1);
+    const auto ranges = apart(ranges_of(rows, edges, m));
+    const double *origin = sized(origins, m * d), *map = sized(maps, m * d * width);
+    int32_t* out = sized(labels, rows.n);
+    run([&](Job& job) {
+      each_range(job, rows, ranges, 4 * work_of(rows, k), [&](Job& own, size_t i, const Rows& part) {
+        const Cutting cutting{origin + i * d, map + i * d * width, width, k, trials, steps, uniforms.data()};
+        partition(own, part, cutting, out + ranges[i].begin);
+      });
+    });
+  }
+
   std::tuple<double, double, double> survey(RowArray array, Maybe<In> weights, Out columns) const {
     const Rows rows = view(array, weights);
     double* out = sized(columns, 3 * rows.d);
@@ -305,11 +386,13 @@ struct Engine {
     require(covs.ndim() == 3 || (covs.ndim() == 4 && covs.shape(2) == covs.shape(3)),
             "Covariances come in stacks.");
     const size_t count = covs.shape(0) * covs.shape(1), d = covs.shape(2);
-    const double* least = sized(floor, d);
+    const bool own_floors = floor && floor->ndim() > 1;
+    const double* least = sized(floor, own_floors ? covs.shape(0) * d : d);
     double* to = sized(factors, covs.size());
     int8_t* outcome = sized(status, count);
     run([&](Job& job) {
-      gaussmix::factorize(job, covs.data(), count, d, covs.ndim() == 3, least, to, outcome);
+      gaussmix::factorize(job, covs.data(), count, d, covs.ndim() == 3, least, to, outcome,
+                          own_floors ? covs.shape(1) : 0);
     });
   }
 
@@ -369,7 +452,10 @@ NB_MODULE(_native, module) {
   nb::class_<Engine>(module, "Engine")
       .def(nb::init<const std::string&, size_t>())
       .def("accumulate", &Engine::accumulate, in, in, maybe, maybe, in, out, out, out, out, out, maybe_out,
-           maybe_out, maybe_out)
+           maybe_out, maybe_out, maybe)
+      .def("evaluate_ranges", &Engine::evaluate_ranges, in, in, in, out, out, out)
+      .def("survey_ranges", &Engine::survey_ranges, in, maybe, in, out, out)
+      .def("partition_ranges", &Engine::partition_ranges, in, maybe, in, in, in, in, in, in, out)
       .def("evaluate", &Engine::evaluate, in, in, out, maybe_out, maybe_out, maybe_out, maybe_out, maybe_out)
       .def("accumulate_low_rank", &Engine::accumulate_low_rank, in, in, in, in, maybe, maybe, out)
       .def("evaluate_low_rank", &Engine::evaluate_low_rank, in, in, in, in, out, maybe_out, maybe_out,

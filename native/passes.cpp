@@ -6,8 +6,6 @@
 namespace gaussmix {
 namespace {
 
-struct GapFound {};
-
 // In multiply-adds, roughly.
 double work_per_row(const Rows& rows, const Model& model) {
   const double d = double(model.d), k = double(model.k);
@@ -25,12 +23,12 @@ bool try_accumulate(Job& job, size_t threads, const Rows& rows, const Model& mod
   const Plan* plan = lanes.plan(model, route, memory.data());
   const auto chunks = cut_chunks(rows.n, plan->tile, work_per_row(rows, model));
   const Buffer total(plan->sums * sizeof(double));
-  try {
-    ordered_sum(job, threads, chunks.size(), plan->sums, total.doubles(), [&](size_t chunk, double* sums) {
-      if (!lanes.accumulate(plan, rows, chunks[chunk], Buffer(plan->scratch_bytes).data(), sums))
-        throw GapFound{};
-    });
-  } catch (GapFound) {
+  std::atomic<bool> gap = false;
+  ordered_sum(job, threads, chunks.size(), plan->sums, total.doubles(), [&](size_t chunk, double* sums) {
+    if (!gap && !lanes.accumulate(plan, rows, chunks[chunk], Buffer(plan->scratch_bytes).data(), sums))
+      gap = true;
+  });
+  if (gap) {
     route = {.single = false, .gaps = true, .pooling = false};
     return false;
   }
@@ -130,7 +128,7 @@ Survey survey(Job& job, const Rows& rows, double* observed, double* mean, double
 }
 
 void factorize(Job& job, double* covs, size_t count, size_t d, bool diagonal, const double* floor,
-               double* factors, int8_t* status) {
+               double* factors, int8_t* status, size_t each_floor) {
   const size_t size = diagonal ? d : d * d;
   const double work = double(size) * double(diagonal ? 100 : d + 100);
   const size_t together = size_t(2e5 / work) + 1;
@@ -139,10 +137,11 @@ void factorize(Job& job, double* covs, size_t count, size_t d, bool diagonal, co
         std::vector<double> row(d);
         for (size_t i = task * together; i < std::min(count, (task + 1) * together); ++i) {
           double *cov = covs + i * size, *factor = factors + i * size;
-          int worst = diagonal ? 0 : job.kernels.factorize(cov, d, floor, factor, row.data());
+          const double* least = each_floor ? floor + i / each_floor * d : floor;
+          int worst = diagonal ? 0 : job.kernels.factorize(cov, d, least, factor, row.data());
           for (size_t j = 0; diagonal && j < d; ++j) {
             worst = std::max(
-                worst, job.kernels.factorize(cov + j, 1, floor ? floor + j : nullptr, factor + j, nullptr));
+                worst, job.kernels.factorize(cov + j, 1, least ? least + j : nullptr, factor + j, nullptr));
           }
           status[i] = int8_t(worst);
           for (size_t j = 0; worst == 2 && j < size; ++j) factor[j] = diagonal || j % (d + 1) == 0;

@@ -21,8 +21,9 @@ struct Survey {
 Survey survey(Job& job, const Rows& rows, double* observed, double* mean, double* squares);
 
 // Kernels::factorize for `count` matrices, or diagonals. A failed one gets the identity as its factor.
+// With `each_floor`, another floor follows after every so many matrices.
 void factorize(Job& job, double* covs, size_t count, size_t d, bool diagonal, const double* floor,
-               double* factors, int8_t* status);
+               double* factors, int8_t* status, size_t each_floor = 0);
 
 // Adds up add(range, scratch, sums) over all rows, for a kernel that compares them with k points.
 void sum_over_rows(Job& job, const Rows& rows, size_t k, std::vector<double>& total,

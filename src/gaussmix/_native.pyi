@@ -27,6 +27,26 @@ class Engine:
         levels: Floats | None,
         tails: Floats | None,
         noise: Floats | None,
+        ranges: Ints | None,
+        /,
+    ) -> None: ...
+    def evaluate_ranges(
+        self, rows: _Block, models: _Models, ranges: Ints, logpdf: Floats, labels: Ints, certainty: Floats, /
+    ) -> None: ...
+    def survey_ranges(
+        self, rows: Rows, weights: Floats | None, ranges: Ints, totals: Floats, columns: Floats, /
+    ) -> None: ...
+    def partition_ranges(
+        self,
+        rows: Rows,
+        weights: Floats | None,
+        ranges: Ints,
+        origins: Floats,
+        maps: Floats,
+        k: int,
+        uniforms: Floats,
+        steps: int,
+        labels: NDArray[np.int32],
         /,
     ) -> None: ...
     def evaluate(

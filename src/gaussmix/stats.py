@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -26,6 +26,8 @@ NO_EXTRAS: Extras = {}
 LEVELS = "levels"
 # Fields of the rows that a back end may read.
 LABELS, ERRORS, BOUNDS = "labels", "errors", "bounds"
+# A request in which each model has its own rows.
+RANGES = "ranges"
 # Student's t components: (m, k) degrees of freedom ν go down. A row at squared distance δ with p observed cells
 # then counts r u, not r, in ``first`` and ``scatter``, where u = (ν + p) / (ν + δ). Up come (m, k, 4) sums of
 # r times: u, ν, and the first two derivatives of the log density in ν.
@@ -79,7 +81,7 @@ class Components:
         for name, part in state[1].items():
             setattr(self, name, part)
 
-    def pick(self, models: Mask) -> Components:
+    def pick(self, models: Mask | slice) -> Components:
         extras = {name: part[models] for name, part in self.extras.items()}
         return Components(
             self.log_weights[models], self.means[models], self.factors[models], self.form, extras
@@ -234,10 +236,19 @@ class Survey:
     infinite: tuple[int, int] | None = None
     levels: Floats = field(default_factory=lambda: np.zeros(0))
 
+    @staticmethod
+    def of_ranges(ranges: Ints, totals: Floats, columns: Floats) -> Survey:
+        """The surveys of m ranges as one, from their (3, m) rows, gaps and weights and their (3, m, d) columns.
+
+        Each number is then (m, 1) and each array (m, 1, d), so that they broadcast over a batch's components.
+        """
+        parts: list[Any] = [np.diff(ranges), *totals[:2, :, None].astype(np.int64), totals[2, :, None]]
+        return Survey(*parts, *columns[:, :, None])
+
     @property
     def row_weight(self) -> float:
         """The weight that counts as one row. Weights that add up to less than the rows do not make them fewer."""
-        return min(1.0, self.total / self.n_rows)
+        return cast(float, np.minimum(1.0, self.total / self.n_rows))
 
     @property
     def variance(self) -> Floats:
@@ -275,11 +286,14 @@ class Request(NamedTuple):
         centres: (m, k, d). Where to take the moments about; None means the components' means.
         labels: (m, n) int32. A component for each row, in place of responsibilities. The
             components then serve only to fill gaps, and ``loglik`` and ``log_certainty`` are 0.
+        ranges: (m, 2) int64. Each model's first row and the row after its last, where it is not to read them
+            all. ``labels`` is then (1, n), and serves every model.
     """
 
     components: Components
     centres: Floats | None = None
     labels: Ints | None = None
+    ranges: Ints | None = None
 
 
 def criteria(loglik: Any, log_certainty: Any, n_parameters: Any, total: float) -> dict[str, Any]:

@@ -55,7 +55,7 @@ class Dense(Backend):
         return peaks[..., None] - np.square(white).sum(axis=3) / 2
 
     def accumulate(self, rows, request):
-        components, centres, labels = request
+        components, centres, labels = request[:3]
         centres, form, weights = (
             components.means if centres is None else centres,
             components.form,

@@ -3,6 +3,8 @@
 from collections.abc import Set
 from typing import Any, Protocol
 
+import numpy as np
+
 from gaussmix._types import Ints, Rows
 from gaussmix.stats import Components, Request, Scores, Stats, Survey
 from gaussmix.tables import RowBlock
@@ -38,7 +40,27 @@ class Backend(Protocol):
     def survey(self, rows: RowBlock) -> Survey:
         """Count the rows and gaps, and take each column's mean and spread. It is given no codes."""
 
+    def evaluate_ranges(self, rows: RowBlock, components: Components, ranges: Ints) -> Scores:
+        """Score and label each of (m, 2) ascending ranges under its own model. Other rows get NaN and −1."""
+        scores = unscored(len(rows))
+        for i, (start, stop) in enumerate(ranges):
+            own = self.evaluate(rows[start:stop], components.pick(slice(i, i + 1)), labels=True)
+            for whole, part in zip(scores[:3], own[:3], strict=True):
+                whole[start:stop] = part
+        return scores
+
+    def survey_ranges(self, rows: RowBlock, ranges: Ints) -> Survey:
+        """Survey each of (m, 2) ranges of rows that have no infinite cell."""
+        each = [self.survey(rows[start:stop]) for start, stop in ranges]
+        totals = np.array([(own.n_rows, own.n_missing, own.total) for own in each]).T
+        columns = np.array([(own.observed, own.mean, own.squares) for own in each]).swapaxes(0, 1)
+        return Survey.of_ranges(ranges, totals, columns)
+
     def take(self, array: Any, positions: Ints) -> Rows:
         """Copy some rows of one field to a NumPy array."""
         taken: Rows = array[positions]
         return taken
+
+
+def unscored(n: int) -> Scores:
+    return Scores(np.full(n, np.nan), np.full(n, -1), np.full(n, np.nan))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gaussmix import _native
 from gaussmix._types import Floats, Ints, Rows
-from gaussmix.backends.base import Backend
+from gaussmix.backends.base import Backend, unscored
 from gaussmix.backends.precision import float32_suffices
 from gaussmix.backends.shortlists import AIM, Shortlists, affordable, least_share, probed
 from gaussmix.backends.threads import default_threads
@@ -24,6 +24,7 @@ from gaussmix.stats import (
     LEVELS,
     LOADINGS,
     NOISE,
+    RANGES,
     TAILS,
     Components,
     Request,
@@ -55,7 +56,7 @@ def _engine(target: str | None, threads: int) -> _native.Engine:
 class NativeBackend(Backend):
     """``GAUSSMIX_TARGET`` forces an instruction set: avx512, avx2, baseline or neon."""
 
-    features = frozenset([BOUNDS, ERRORS, LABELS, LEVELS, LOADINGS, TAILS, NOISE])
+    features = frozenset([BOUNDS, ERRORS, LABELS, LEVELS, LOADINGS, TAILS, NOISE, RANGES])
 
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None and (not isinstance(threads, Integral) or threads < 1):
@@ -69,7 +70,7 @@ class NativeBackend(Backend):
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
         if LOADINGS in request.components.extras:
             return self._accumulate_low_rank(block, request)
-        (components, centres, labels), rows, weights = request, block.values, block.weights
+        (components, centres, labels), rows, weights = request[:3], block.values, block.weights
         means = components.means
         m, k, _ = means.shape
         work = _cells(block) * k
@@ -77,6 +78,7 @@ class NativeBackend(Backend):
             rows.itemsize == 4
             and work >= _FLOAT32_WORK
             and labels is None
+            and request.ranges is None
             and not components.extras
             and centres is None
             and (weights is None or 1e-6 < weights.max() < 1e6)
@@ -93,6 +95,7 @@ class NativeBackend(Backend):
             extras.get(LEVELS),
             extras.get(TAILS),
             extras.get(NOISE),
+            request.ranges,
         )
         return Stats(means if centres is None else centres, components.form, *sums, extras=extras)
 
@@ -127,7 +130,9 @@ class NativeBackend(Backend):
         return Stats(components.means if centres is None else centres, components.form, *sums)
 
     def _accumulate_low_rank(self, block: RowBlock, request: Request) -> Stats:
-        components, centres, labels = request
+        components, centres, labels = request[:3]
+        if request.ranges is not None:
+            raise ValueError("The kernel takes no loadings where each model has its own rows.")
         (m, k, q, d), width = (loadings := components.extras[LOADINGS]).shape, _width(components)
         sums = np.zeros((m, k * (q + 2) * width + 2))
         self._engine(_cells(block) * m * k * q).accumulate_low_rank(
@@ -170,6 +175,18 @@ class NativeBackend(Backend):
             engine.evaluate(*given, *scores)
         return scores
 
+    def evaluate_ranges(self, block: RowBlock, components: Components, ranges: Ints) -> Scores:
+        if LOADINGS in components.extras:
+            return super().evaluate_ranges(block, components, ranges)
+        scores, engine = unscored(len(block)), self._engine(_cells(block))
+        engine.evaluate_ranges(_fields(block, None), _arrays(components), ranges, *scores[:3])
+        return scores
+
+    def survey_ranges(self, block: RowBlock, ranges: Ints) -> Survey:
+        totals, columns = np.empty((3, len(ranges))), np.empty((3, len(ranges), block.values.shape[1]))
+        self._engine(_cells(block)).survey_ranges(block.values, block.weights, ranges, totals, columns)
+        return Survey.of_ranges(ranges, totals, columns)
+
     def survey(self, block: RowBlock) -> Survey:
         rows, weights = block.values, block.weights
         columns = np.empty((3, rows.shape[1]))
@@ -183,6 +200,7 @@ class NativeBackend(Backend):
         """Return the precision Cholesky factors of a contiguous stack, and 0, FLOORED or SINGULAR for each.
 
         Where a column's variance given the earlier ones is below ``floor``, ``covs`` is raised in place.
+        The floor is (d,), or (m, 1, d) where each model has its own.
         """
         factors, status = np.empty(covs.shape), np.zeros(covs.shape[:2], np.int8)
         if covs.size:
@@ -217,6 +235,27 @@ class NativeBackend(Backend):
         """k-means labels, from the chosen rows until the centres' squared moves sum to ``tolerance``."""
         labels = np.empty(len(rows), np.int32)
         self._engine(rows.size * len(chosen)).lloyd(rows, weights, chosen, max_steps, tolerance, labels)
+        return labels
+
+    def partition_ranges(
+        self,
+        block: RowBlock,
+        ranges: Ints,
+        origins: Floats,
+        maps: Floats,
+        k: int,
+        uniforms: Floats,
+        steps: int,
+    ) -> Ints:
+        """(1, n) labels: greedy k-means++ and Lloyd's steps in each of (m, 2) ascending ranges, and 0 outside them.
+
+        A range's rows are seen as (row − origin) @ map, for (m, d) origins and (m, d, e) maps, with gaps at the
+        origin. Every range takes the same 1 + (k − 1) × trials draws.
+        """
+        labels, engine = np.zeros((1, len(block)), np.int32), self._engine(_cells(block) * k)
+        engine.partition_ranges(
+            block.values, block.weights, ranges, origins, maps, k, uniforms, steps, labels
+        )
         return labels
 
 

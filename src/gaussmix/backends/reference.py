@@ -16,6 +16,7 @@ from gaussmix.stats import (
     LEVELS,
     LOADINGS,
     NOISE,
+    RANGES,
     TAILS,
     Components,
     Request,
@@ -158,11 +159,13 @@ def _with_factors(block: RowBlock, components: Components) -> tuple[RowBlock, Co
 
 
 class ReferenceBackend(Backend):
-    features = frozenset([BOUNDS, ERRORS, LABELS, LEVELS, LOADINGS, TAILS, NOISE])
+    features = frozenset([BOUNDS, ERRORS, LABELS, LEVELS, LOADINGS, TAILS, NOISE, RANGES])
 
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
-        components, centres, labels = request
+        components, centres, labels = request[:3]
         centres = components.means if centres is None else centres
+        if request.ranges is not None:
+            return self._accumulate_ranges(block, components, centres, labels, request.ranges)
         m, k, d = centres.shape
         if LOADINGS in components.extras:
             (block, whole), q = _with_factors(block, components), components.extras[LOADINGS].shape[2]
@@ -222,6 +225,19 @@ class ReferenceBackend(Backend):
         elif components.form is Form.TIED:
             stats.scatter = stats.scatter.sum(axis=1, keepdims=True)
         return stats
+
+    def _accumulate_ranges(
+        self, block: RowBlock, components: Components, centres: Floats, labels: Ints | None, ranges: Ints
+    ) -> Stats:
+        each = []
+        for i, (start, stop) in enumerate(ranges):
+            model, known = slice(i, i + 1), None if labels is None else labels[:, start:stop]
+            each.append(
+                self.accumulate(block[start:stop], Request(components.pick(model), centres[model], known))
+            )
+        sums = [(own.counts, own.first, own.scatter, own.loglik, own.log_certainty) for own in each]
+        extras = {name: np.concatenate([own.extras[name] for own in each]) for name in each[0].extras}
+        return Stats(centres, components.form, *map(np.concatenate, zip(*sums, strict=True)), extras=extras)
 
     def evaluate(
         self,

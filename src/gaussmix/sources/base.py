@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Names
+from gaussmix._types import Floats, Ints, Mask, Names
 from gaussmix.backends import Backend, choose
 from gaussmix.distributions.mixed.transforms import Transform
 from gaussmix.errors import InputError, column_label, infinite_value
@@ -135,6 +135,10 @@ class Source(ABC):
 
     def summarize(self, request: Request) -> Stats:
         return self.reduce(partial(_accumulate, request))
+
+    def for_models(self, models: Ints | Mask) -> Source:
+        """The rows that these models of a batch read. It is all of them, unless each has its own."""
+        return self
 
     @cached_property
     def survey(self) -> Survey:

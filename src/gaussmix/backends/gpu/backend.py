@@ -52,7 +52,7 @@ class GpuBackend(Backend):
         return RowBlock(rows, None if weights is None else self.device.upload(weights).double())
 
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
-        components, centres, labels = request
+        components, centres, labels = request[:3]
         rows = adopt(block.values)
         step = self._step(rows, rows.shape[1])
         with self.device.current():

@@ -34,7 +34,7 @@ def leap(
     # Lengths are measured in about the Fisher metric, so that units and offsets do not matter.
     counts, form, inverse_sds = third.counts, third.form, at.variances**-0.5
     metric = [
-        np.maximum(counts, 1e-9 * counts.max()) ** -0.5,
+        np.maximum(counts, 1e-9 * counts.max(axis=1, keepdims=True)) ** -0.5,
         np.sqrt(counts)[..., None] * inverse_sds,
         form.per_matrix(np.sqrt(form.rows_behind(counts) / 2)) * form.outer(inverse_sds),
     ]

@@ -92,6 +92,7 @@ def run(source: Source, rule: Rule, start: State, *, max_iter: int, stop: Stop, 
                 (trajectory.models[done], pick(Outcome(state, np.full(len(done), step), converged), done))
             )
             going = np.flatnonzero(~done)
+            source, rule = source.for_models(going), rule.for_models(going)
             state, trajectory, path = (
                 pick(state, going),
                 pick(trajectory, going),
@@ -151,21 +152,26 @@ def _centred(source: Source, request: Request, stats: Stats) -> Moments:
             break
         chosen, labels = request.components.pick(far), request.labels
         stats.centres = moments.means.copy()
-        again = source.summarize(Request(chosen, moments.means[far], None if labels is None else labels[far]))
+        labels = labels if labels is None or len(labels) == 1 else labels[far]
+        again = source.for_models(far).summarize(Request(chosen, moments.means[far], labels))
         overwrite(moments, far, Moments.of(again))
     return moments
 
 
 def partition_moments(source: Source, labels: Ints, k: int, form: Form, rank: int = 0) -> Moments:
-    """The moments of (m, n) partitions. A gap takes the mean and variance that its column has in its part."""
-    survey, m = source.survey, len(labels)
-    means = np.tile(survey.mean, (m, k, 1))
+    """The moments of (m, n) partitions. A gap takes the mean and variance that its column has in its part.
+
+    Where each model has its own rows, one (1, n) partition serves them all.
+    """
+    survey, zeros = source.survey, np.zeros((len(labels), k, 1))
+    means = survey.mean + zeros
     variances = np.where(survey.squares > 0, survey.variance, 1.0)
-    components = Components(np.zeros((m, k)), means, np.tile(variances**-0.5, (m, k, 1)), Form.DIAGONAL)
+    m = len(means)
+    components = Components(np.zeros((m, k)), means, variances**-0.5 + zeros, Form.DIAGONAL)
     if survey.levels.size:
         components.extras = {LEVELS: np.zeros((m, k, survey.levels.size))}
     # Cheap diagonal passes find the parts' means, about which the scatter can then be taken.
-    for _ in range(4 if survey.n_missing and means.size else form is not Form.DIAGONAL or rank > 0):
+    for _ in range(4 if np.any(survey.n_missing) and means.size else form is not Form.DIAGONAL or rank > 0):
         found = Moments.of(source.summarize(Request(components, None, labels)))
         components.means, components.factors = found.means, np.maximum(found.covs, 1e-16 * variances) ** -0.5
     if form is not Form.DIAGONAL:
@@ -193,4 +199,5 @@ def moments_near(source: Source, labels: Ints, centres: Floats, form: Form) -> M
 
 def from_partition(source: Source, rule: Rule, labels: Ints, k: int) -> Estimate:
     """One M-step from each of (m, n) int32 partitions into at most k parts."""
-    return rule.update(partition_moments(source, labels, k, rule.form, rule.rank), np.empty((len(labels), 0)))
+    moments = partition_moments(source, labels, k, rule.form, rule.rank)
+    return rule.update(moments, np.empty((len(moments.counts), 0)))

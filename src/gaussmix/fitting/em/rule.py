@@ -34,6 +34,10 @@ class Rule(Protocol):
     def pass_work(self, rows: int, d: int, k: int) -> float:
         return self.form.pass_work(rows, d, k)
 
+    def for_models(self, models: Ints) -> "Rule":
+        """The rule of these models of a batch. It is the same, unless each has its own floor or steadying."""
+        return self
+
     def adopt(self, estimate: Estimate) -> Estimate:
         """The same models, with the log weights and penalty of this rule's objective."""
         return estimate

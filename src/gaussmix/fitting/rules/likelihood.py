@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Ints
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
 from gaussmix.fitting.em.batch import Estimate
@@ -25,7 +25,7 @@ class Regulariser(NamedTuple):
     Attributes:
         added: Added to every variance.
         floor: (d,). The least variance of a column given the earlier ones. It changes nothing until it
-            is reached. With None, a singular covariance fails.
+            is reached. With None, a singular covariance fails. It is (m, 1, d) where each model has its own.
         backend: Factors the covariances.
     """
 
@@ -81,6 +81,11 @@ class MaximumLikelihood(Rule):
     def fewest_rows(self, d: int) -> int:
         # A prior or a held covariance needs no rows to stand on.
         return self.family.fewest_rows(d) if self.prior is None and self.fixed.covs is None else 1
+
+    def for_models(self, models: Ints) -> MaximumLikelihood:
+        if (floor := self.regulariser.floor) is None or floor.ndim == 1:
+            return self
+        return replace(self, regulariser=self.regulariser._replace(floor=floor[models]))
 
     def adopt(self, estimate: Estimate) -> Estimate:
         estimate = estimate.bare()

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Ints
 from gaussmix.covariance import Form, pooled
-from gaussmix.fitting.em.batch import Estimate
+from gaussmix.fitting.em.batch import Estimate, pick
 from gaussmix.fitting.em.rule import Rule
 from gaussmix.fitting.rules.likelihood import MaximumLikelihood
 from gaussmix.stats import Moments, log_weights
@@ -21,6 +21,8 @@ from gaussmix.stats import Moments, log_weights
 
 class Steadying(NamedTuple):
     """How much to steady. Pulls are in the units of the row weights.
+
+    Where each model has its own rows, ``blur`` is (m, 1, d), ``target`` a stack of m, and each number may be (m, 1).
 
     Attributes:
         blur: (d,). Added to every component's variances.
@@ -39,12 +41,16 @@ class Steadying(NamedTuple):
     target: Floats | None = None
     rank: int = 0
 
+    @property
+    def pulls(self) -> bool:
+        return bool(np.count_nonzero(self.pull))
+
     def target_for(self, moments: Moments) -> Floats:
         """Each model's target, as a stack with k = 1."""
         if self.target is not None:
             return self.target
         within = pooled(moments.covs, moments.counts)
-        target = within * (1 - self.decorrelation)
+        target = within * moments.form.per_matrix(1 - np.asarray(self.decorrelation))
         if self.rank:
             target += self.decorrelation * _leading_factors(within, self.blur, self.rank)
         moments.form.diagonals(target)[...] = moments.form.diagonals(within) + self.blur
@@ -76,7 +82,12 @@ class Steadied(Rule):
         return self.plain.n_parameters(k, d)
 
     def fewest_rows(self, d: int) -> int:
-        return 1 if self.steadying.pull else self.plain.fewest_rows(d)
+        return 1 if self.steadying.pulls else self.plain.fewest_rows(d)
+
+    def for_models(self, models: Ints) -> Steadied:
+        if self.steadying.blur.ndim == 1:
+            return self
+        return Steadied(self.plain.for_models(models), pick(self.steadying, models))
 
     def update(self, moments: Moments, memory: Floats) -> Estimate:
         steadying, fixed, form, counts = self.steadying, self.plain.fixed, moments.form, moments.counts
@@ -84,7 +95,7 @@ class Steadied(Rule):
             moments = moments.about(fixed.means.repeat(len(counts), axis=0))
         covs = moments.covs.copy()
         form.diagonals(covs)[...] += steadying.blur
-        if not steadying.pull:
+        if not steadying.pulls:
             return self._charged(self.plain.update(moments._replace(covs=covs), memory), None)
         target, present = steadying.target_for(moments), counts > 0
         gained = steadying.pull * present
@@ -106,11 +117,13 @@ class Steadied(Rule):
         precisions, present = form.precisions(estimate.factors), estimate.weights > 0
         if target is not None:
             root = form.log_root_det(self.plain.regulariser.factorize(target.copy())[0])
-            apart = form.trace_of_product(precisions, target) - len(steadying.blur)
+            apart = form.trace_of_product(precisions, target) - steadying.blur.shape[-1]
             divergences = apart / 2 + root - form.log_root_det(estimate.factors)
-            penalty = penalty - steadying.pull * (present * divergences).sum(axis=1)
-        if steadying.weight_pull:
-            penalty = penalty + steadying.weight_pull * np.where(present, estimate.log_weights, 0).sum(axis=1)
+            penalty = penalty - (steadying.pull * present * divergences).sum(axis=1)
+        if np.count_nonzero(steadying.weight_pull):
+            penalty = penalty + (steadying.weight_pull * np.where(present, estimate.log_weights, 0)).sum(
+                axis=1
+            )
         # On average, the blur takes this much from a row's log density under each component.
-        blurred = estimate.log_weights - form.diagonals(precisions) @ steadying.blur / 2
+        blurred = estimate.log_weights - np.vecdot(form.diagonals(precisions), steadying.blur) / 2
         return estimate._replace(log_weights=blurred, penalty=penalty)

@@ -1,0 +1,92 @@
+#include "ranges.hpp"
+
+#include <algorithm>
+
+#include "kmeans.hpp"
+#include "passes.hpp"
+
+namespace gaussmix {
+namespace {
+
+// In multiply-adds. Small ranges are handed out in lots of the first size, and from the second on a range
+// gets every thread.
+constexpr double kLot = 5e5, kLarge = 2e7;
+// Setting up a pass takes as long as so many rows.
+constexpr size_t kOverhead = 100;
+
+Rows part_of(Rows rows, Range range) {
+  const auto skip = [&](auto*& field, size_t width) {
+    if (field) field += range.begin * width;
+  };
+  rows.data += ptrdiff_t(range.begin) * rows.row_stride;
+  rows.n = range.end - range.begin;
+  skip(rows.weights, 1), skip(rows.codes, rows.n_categories), skip(rows.labels, 1);
+  skip(rows.errors, rows.error_width), skip(rows.bounds, rows.bounds_width);
+  return rows;
+}
+
+// The row on which this share of the weight falls.
+size_t row_at(const Rows& rows, double share) {
+  if (!rows.weights) return std::min(size_t(share * double(rows.n)), rows.n - 1);
+  double left = 0;
+  for (size_t i = 0; i < rows.n; ++i) left += share * rows.weights[i];
+  size_t row = 0;
+  while (row + 1 < rows.n && (left -= rows.weights[row]) >= 0) ++row;
+  return row;
+}
+
+template <class Cell>
+void project(const Rows& rows, const Cutting& cutting, double* columns) {
+  std::fill_n(columns, rows.n * cutting.width, 0.0);
+  for (size_t j = 0; j < rows.d; ++j) {
+    const char* cells = rows.data + ptrdiff_t(j) * rows.column_stride;
+    for (size_t to = 0; to < cutting.width; ++to) {
+      const double origin = cutting.origin[j], scale = cutting.map[j * cutting.width + to];
+      for (size_t i = 0; scale != 0 && i < rows.n; ++i) {
+        const double x = *reinterpret_cast<const Cell*>(cells + ptrdiff_t(i) * rows.row_stride) - origin;
+        columns[to * rows.n + i] += x == x ? x * scale : 0;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void each_range(Job& job, const Rows& rows, std::span<const Range> ranges, double work,
+                const std::function<void(Job&, size_t, const Rows&)>& task) {
+  const auto cost = [&](size_t i) { return work * double(ranges[i].end - ranges[i].begin + kOverhead); };
+  std::vector<size_t> edges{0};
+  double total = 0, lot = 0;
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    if (cost(i) < kLarge)
+      total += cost(i), lot += cost(i);
+    else
+      task(job, i, part_of(rows, ranges[i]));
+    if (lot >= kLot || i + 1 == ranges.size()) edges.push_back(i + 1), lot = 0;
+  }
+  parallel_for(job, job.threads_for(total), edges.size() - 1, [&](size_t which) {
+    Job alone(job.kernels, 1);
+    for (size_t i = edges[which]; i < edges[which + 1]; ++i) {
+      if (cost(i) < kLarge) task(alone, i, part_of(rows, ranges[i]));
+    }
+  });
+}
+
+void partition(Job& job, const Rows& rows, const Cutting& cutting, int32_t* labels) {
+  if (rows.n == 0) return;
+  const Buffer memory(rows.n * cutting.width * sizeof(double));
+  (rows.single ? project<float> : project<double>)(rows, cutting, memory.doubles());
+  const ptrdiff_t size = sizeof(double);
+  const Rows seen{static_cast<const char*>(memory.data()),
+                  size,
+                  ptrdiff_t(rows.n) * size,
+                  rows.n,
+                  cutting.width,
+                  false,
+                  rows.weights};
+  std::vector<int64_t> chosen(cutting.k, int64_t(row_at(rows, cutting.uniforms[0])));
+  seed_centres(job, seen, cutting.k, cutting.trials, cutting.uniforms + 1, chosen.data());
+  lloyd(job, seen, cutting.k, chosen.data(), cutting.steps, 0, labels);
+}
+
+}  // namespace gaussmix
