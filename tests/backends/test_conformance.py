@@ -3,7 +3,7 @@
 A new feature joins by adding a line to one of the four tables.
 """
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -23,6 +23,8 @@ from gaussmix.fitting.rules.prior import Conjugate
 from gaussmix.fitting.rules.steady import Steadied, Steadying
 from gaussmix.fitting.rules.variational import VariationalBayes
 from gaussmix.sources.chunks import RereadSource
+from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.ranges import RangeSource
 from gaussmix.tables import RowBlock
 
 N, D, K = 90, 3, 3
@@ -154,3 +156,39 @@ def check_conformance(rule, rows):
         assert_same(join([steps(source, rule, pick(start, [m]), 4)[0] for m in range(2)]), expected)
         found = backend.evaluate(rows[rows.used], pick(expected.estimate, [0]).components, posterior=True)
         assert_same(tuple(found), tuple(scores))
+
+
+@pytest.mark.parametrize("fields", FIELDS)
+@pytest.mark.parametrize("form", FORMS)
+def test_a_model_with_its_own_rows_steps_as_if_they_were_all(form, fields):
+    rows, rule = FIELDS[fields], RULES["likelihood"](Family.named(FORMS[form], D))
+    whole = Cut(rows, ReferenceBackend(), N)
+    if whole.levels:
+        rule = WithCategories(rule, Categories(LEVELS, whole.survey.levels), 0.1)
+    start, ranges = from_partition(whole, rule, LABELS[None], K), np.array([[41, N], [0, 50], [7, 88]])
+    alone = [steps(ArraySource(rows[a:b]), rule, start, 4)[0] for a, b in ranges]
+    for backend in (whole.backend, *BACKENDS.values()):
+        assert_same(steps(RangeSource(rows, ranges, backend), rule, join([start] * 3), 4)[0], join(alone))
+
+
+@pytest.mark.parametrize("fields", ["values", "weights", "gaps", "float32 by columns"])
+def test_ranges_are_surveyed_cut_and_scored_as_the_reference_does(fields):
+    rows, ranges = FIELDS[fields], np.array([[0, 40], [45, N]])
+    rule, reference = (
+        RULES["likelihood"](Family.named("VVV", D)),
+        RangeSource(rows, ranges, ReferenceBackend()),
+    )
+    start = from_partition(reference, rule, LABELS[None], K)
+    scores = reference.backend.evaluate_ranges(rows, start.components, ranges)
+    assert (scores.labels[40:45] == -1).all()
+    for backend in BACKENDS.values():
+        source = RangeSource(rows, ranges, backend)
+        assert_same(astuple(source.survey), astuple(reference.survey))
+        assert_same(from_partition(source, rule, LABELS[None], K), start)
+        assert_same(tuple(backend.evaluate_ranges(rows, start.components, ranges)), tuple(scores))
+
+
+@pytest.mark.parametrize("ranges", [[[0, N + 1]], [[-1, 5]], [[9, 3]]])
+def test_the_kernel_refuses_a_range_outside_the_rows(ranges):
+    with pytest.raises(ValueError, match="outside the rows"):
+        NativeBackend().survey_ranges(PLAIN, np.array(ranges))

@@ -52,7 +52,7 @@ class Problem:
     ) -> None:
         self.source, self.settings, self.k, self.form, self.rng = source, settings, k, form, rng
         self.survey, self.backend = source.survey, NativeBackend(settings.threads)
-        self.d = d = len(self.survey.mean)
+        self.d = d = self.survey.mean.shape[-1]
         self.names: Names = source.names
         self.categories = Categories(source.levels, self.survey.levels) if source.levels else None
         # Where the numeric columns stand among all.
@@ -208,15 +208,14 @@ class Problem:
                 self.rule(family, least_smoothing=tuning.SEARCH_SMOOTHING),
                 self.collapse_check(family),
             )
+        return Search(starts, *self.steadied_search(family))
+
+    def steadied_search(self, family: Family) -> tuple[Rule, CollapseCheck]:
         plain = MaximumLikelihood(family, self._regulariser, fixed=self.settings.fixed)
         rule = Steadied(plain, self.sample.steadying(self.sample.scales.blur))
-        return Search(
-            starts,
-            self._with_extras(rule, family, tuning.SEARCH_SMOOTHING),
-            CollapseCheck(
-                self.sample, tuning.MORE_THAN_WILD if self.settings.is_robust else 1, steadied=True
-            ),
-        )
+        fewest = tuning.MORE_THAN_WILD if self.settings.is_robust else 1
+        check = CollapseCheck(self.sample, fewest, steadied=True)
+        return self._with_extras(rule, family, tuning.SEARCH_SMOOTHING), check
 
     def rescored(self, state: State) -> State:
         """A batch on all rows under the plain likelihood, which takes a pass if its rule's E-step is another."""

@@ -155,18 +155,7 @@ class Source(ABC):
         least = _LEAST_VARIANCE * survey.total
         if all(least < squares < _MOST_SQUARES for squares in survey.squares.tolist()):
             return survey
-        with np.errstate(invalid="ignore"):
-            # Squares that vanish altogether leave a column that looks constant, but for its tiny mean.
-            size = np.where(survey.squares > 0, survey.variance**0.5, np.abs(survey.mean))
-        faults = {
-            "Every cell of {} is missing. Leave that column out.": survey.observed == 0,
-            "The squares of {} overflow float64. Divide it by a large constant.": ~(
-                survey.squares < _MOST_SQUARES
-            ),
-            "The squares of {} underflow float64. Multiply it by a large constant.": (size > 0)
-            & (size < _LEAST_VARIANCE**0.5),
-        }
-        for message, columns in faults.items():
+        for message, columns in column_faults(survey).items():
             if columns.any():
                 raise ValueError(message.format(column_label(numeric[columns.argmax()], self.names)))
         return survey
@@ -178,6 +167,21 @@ class Source(ABC):
     def least_likely(self, components: Components, limit: float, most: int) -> Strays:
         """The rows whose log density under one model is below ``limit``, or the lowest ``most`` of them."""
         return self.reduce(partial(_strays, components, limit, most))
+
+
+def column_faults(survey: Survey) -> dict[str, Mask]:
+    """Why a column cannot be fitted, with a place for its name, and the columns of which that is so."""
+    with np.errstate(invalid="ignore"):
+        # Squares that vanish altogether leave a column that looks constant, but for its tiny mean.
+        size = np.where(survey.squares > 0, survey.variance**0.5, np.abs(survey.mean))
+    return {
+        "Every cell of {} is missing. Leave that column out.": survey.observed == 0,
+        "The squares of {} overflow float64. Divide it by a large constant.": ~(
+            survey.squares < _MOST_SQUARES
+        ),
+        "The squares of {} underflow float64. Multiply it by a large constant.": (size > 0)
+        & (size < _LEAST_VARIANCE**0.5),
+    }
 
 
 @dataclass

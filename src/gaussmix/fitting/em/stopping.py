@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from gaussmix._types import Mask
+from gaussmix._types import Floats, Mask
 from gaussmix.fitting.em.acceleration import CYCLE
 from gaussmix.fitting.em.loop import State, Trajectory
 
@@ -16,13 +17,15 @@ _EXACT, _FEW_ROWS, _LITTLE_WORK = 1e-10, 500, 3e6
 # Beyond that, a fit may leave these nats a parameter, within this range of nats a row.
 _NATS_A_PARAMETER, _LOOSE = 0.1, (3e-5, 3e-3)
 # One component has one optimum, which gaps only delay.
-_ONE_COMPONENT = 1e-14
+ONE_COMPONENT = 1e-14
 # What rounding does to the objective when a covariance stands on the floor: a share of it, and nats a row.
 _NOISE, _NOISE_A_ROW = 1e-8, 3e-7
 # A step that gains this share of what is allowed, or the objective's last bits, ends the run at any rate.
 _NEGLIGIBLE, _LAST_BITS = 1e-4, 4e-16
 # The slowest rates that are believed. Leaps make successive gains too erratic for a slower one.
 _SLOWEST_RATE, _SLOWEST_WITH_LEAPS = 1 - 1e-5, 0.9
+# Plain floats are quicker than arrays for up to so many models that are near their end.
+_FEW_MODELS = 8
 
 
 def default_tolerance(n_rows: int, work: float, n_parameters: int, k: int) -> float:
@@ -33,7 +36,7 @@ def default_tolerance(n_rows: int, work: float, n_parameters: int, k: int) -> fl
     """
     loosest = min(max(_LOOSE[0], _NATS_A_PARAMETER * n_parameters / n_rows), _LOOSE[1])
     size = max(min((work / _LITTLE_WORK) ** 3, (n_rows / _FEW_ROWS) ** 4), 1)
-    return _ONE_COMPONENT if k == 1 else min(_EXACT * size, loosest)
+    return ONE_COMPONENT if k == 1 else min(_EXACT * size, loosest)
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,10 @@ class RemainingGain:
     """Converged once the gains still to come, summed as a geometric series, are below ``allowed`` nats.
 
     A quick part of the convergence can hide a slow one. ``wary`` assumes that it does.
+    Each model may have its own allowance.
     """
 
-    allowed: float
+    allowed: float | Floats
     accelerated: bool
     wary: bool = False
 
@@ -55,33 +59,47 @@ class RemainingGain:
             # A leap that failed gains exactly nothing, and says nothing: judge by the step before it.
             last = np.where(last == 0, np.maximum(trail[:, -2], -1e300) - trail[:, -3], last)
         scale = np.abs(state.objective)
-        noise = _NOISE * scale + _NOISE_A_ROW * state.moments.counts[0].sum()
-        done: Mask = np.abs(last) <= self.allowed + noise if self.allowed else np.zeros(len(trail), bool)
-        # Few models are near their end at any one step, and plain floats are quicker for those.
-        for model in (done & (scale < np.inf)).nonzero()[0].tolist():
-            slowness = max(float(trajectory.slowness[model]), _HIDDEN_SLOWNESS * self.wary)
-            done[model] = self._has_converged(
-                trail[model].tolist(), float(last[model]), slowness, noise[model]
-            )
+        noise = _NOISE * scale + _NOISE_A_ROW * state.moments.counts.sum(axis=1)
+        allowed: Any = self.allowed
+        allowed = allowed.take(trajectory.models) if np.ndim(allowed) else np.full(len(trail), allowed)
+        done: Mask = (np.abs(last) <= allowed + noise) & (scale < np.inf) & (allowed > 0)
+        if not len(near := done.nonzero()[0]):
+            return done
+        slowness = trajectory.slowness
+        if self.wary:
+            slowness = np.maximum(slowness, _hidden_slowness(trail))
+        parts = trail, last, slowness, noise, allowed
+        if len(near) > _FEW_MODELS:
+            with np.errstate(invalid="ignore", over="ignore"):
+                done[near] = self._has_converged(np.maximum, np.minimum, *(part[near].T for part in parts))
+        else:
+            for model in near.tolist():
+                done[model] = self._has_converged(max, min, *(part[model].tolist() for part in parts))
         return done
 
-    def _has_converged(self, trail: list[float], last: float, slowness: float, noise: float) -> bool:
+    def _has_converged(
+        self, most: Any, least: Any, trail: Any, last: Any, slowness: Any, noise: Any, allowed: Any
+    ) -> Any:
+        """For one model's floats, or for arrays of them, with the maximum and minimum that suit those."""
         size, scale = abs(last), abs(trail[-1])
         # EM cannot go down, so a tiny fall after a rise is rounding.
-        if size <= _NEGLIGIBLE * self.allowed + _LAST_BITS * scale or (
-            -noise <= last < 0 and trail[-2] >= trail[-3]
-        ):
-            return True
+        fell = (-noise <= last) & (last < 0) & (trail[-2] >= trail[-3])
         window = CYCLE if self.accelerated else 1
         oldest, older, latest = (abs(b - a) for a, b in pairwise(trail[-1 - 3 * window :: window]))
-        if not (oldest > 0 and older > 0):
-            return False
-        rate = min(
-            max(older / oldest, latest / older), _SLOWEST_WITH_LEAPS if self.accelerated else _SLOWEST_RATE
+        rate = least(
+            most(older / (oldest + 1e-300), latest / (older + 1e-300)),
+            _SLOWEST_WITH_LEAPS if self.accelerated else _SLOWEST_RATE,
         )
-        if self.wary:
-            # Between leaps, two plain steps that gain almost the same show the true rate.
-            gains = [b - a for a, b in pairwise(trail)]
-            change = min((abs(1 - b / a) for a, b in pairwise(gains) if a > 0), default=1.0)
-            slowness = max(slowness, 1 / max(change, 1 - _SLOWEST_RATE))
-        return max(latest / (1 - rate), size * slowness) <= self.allowed
+        summed = (oldest > 0) & (older > 0) & (most(latest / (1 - rate), size * slowness) <= allowed)
+        return (size <= _NEGLIGIBLE * allowed + _LAST_BITS * scale) | fell | summed
+
+
+def _hidden_slowness(trail: Floats) -> Floats:
+    """Between leaps, two plain steps that gain almost the same show the true rate."""
+    with np.errstate(all="ignore"):
+        gains = np.diff(trail)
+        change = np.fmin.reduce(
+            np.abs(1 - gains[:, 1:] / gains[:, :-1]), 1, where=gains[:, :-1] > 0, initial=1
+        )
+    slowness: Floats = np.maximum(1 / np.maximum(change, 1 - _SLOWEST_RATE), _HIDDEN_SLOWNESS)
+    return slowness

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,11 @@ def sample_size(d: int, k: int, form: Form, effort: float, rank: int = 0) -> int
     if rank and form is Form.DIAGONAL:
         rows = max(min(rows, tuning.LOW_RANK_CELLS // d), k * tuning.ROWS_PER_FULL_COLUMN * (rank + 1))
     return int(rows * max(1, effort) ** 0.5)
+
+
+def too_few(n_rows: Any, n_complete: Any, d: int) -> Any:
+    """Whether rows, of which so many have no gap, are too few for one Gaussian with correlations."""
+    return (n_rows < 2 * (d + 1)) & (n_complete <= tuning.SCARCE_ROWS * d)
 
 
 class Sample:
@@ -148,26 +154,27 @@ class Sample:
 
     def steadying(self, blur: Floats, survey: Survey | None = None) -> Steadying:
         """The usual pulls for the sample's rows, or for those of a survey."""
-        survey, d = survey or self.source.survey, len(blur)
+        survey, d = survey or self.source.survey, blur.shape[-1]
         rows, pull = survey.total / survey.row_weight, d * survey.row_weight
         # A gap carries its component's variance, and with it the blur, into the next step.
-        blur = blur * survey.observed / survey.total
+        blur = blur * survey.observed / np.expand_dims(survey.total, -1)
         return Steadying(
             blur, tuning.PULL * pull, tuning.DECORRELATION * d / (rows + d), tuning.WEIGHT_PULL * pull
         )
 
     def is_scarce(self, form: Form) -> bool:
         """Whether the rows are too few for even one Gaussian of this form."""
-        survey, d = self.whole.survey, self.rows.shape[1]
-        if form is Form.DIAGONAL or survey.n_rows >= 2 * (d + 1):
+        n, d = self.whole.survey.n_rows, self.rows.shape[1]
+        if form is Form.DIAGONAL or not too_few(n, 0, d):
             return False
-        return bool(np.count_nonzero(~np.isnan(self.rows).any(axis=1)) <= tuning.SCARCE_ROWS * d)
+        return bool(too_few(n, np.count_nonzero(~np.isnan(self.rows).any(axis=1)), d))
 
     def redundant(self, form: Form) -> Mask:
         """Which columns are constant or, where the form has correlations, follow from the earlier ones."""
         if form is Form.DIAGONAL or self.is_scarce(form):
             return self.scales.constant
-        redundant: Mask = self.scales.constant | self.at_floor(self.overall(form), 2)[0, 0]
+        constant = self.scales.constant
+        redundant: Mask = constant | self.at_floor(self.overall(form), 2).reshape(constant.shape)
         return redundant
 
     def at_floor(self, estimate: Estimate, within: float = tuning.NEAR_FLOOR) -> Mask:

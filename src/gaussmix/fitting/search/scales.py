@@ -23,6 +23,8 @@ class Spike(NamedTuple):
 class Scales:
     """Each attribute is (d,). A repeated row and a weighted one count alike.
 
+    Rows may be (n, ..., d), for several tables at once. All but the spikes then have those further axes.
+
     Attributes:
         middle: The median of the distinct values, which no wild cell moves.
         constant: Whether the column has one value.
@@ -54,7 +56,7 @@ class Scales:
     @cached_property
     def _sliced_spread(self) -> Floats:
         """The narrow slices of a sorted column do not span the space between clusters."""
-        edges = np.arange(tuning.SLICES + 1)[:, None] * self._last // tuning.SLICES
+        edges = np.multiply.outer(np.arange(tuning.SLICES + 1), self._last) // tuning.SLICES
         widths = np.diff(np.take_along_axis(self._distinct, edges, axis=0), axis=0)
         widths = np.sort(np.where(widths > 0, widths, np.inf), axis=0)
         narrow = np.take_along_axis(widths, np.isfinite(widths).sum(axis=0, keepdims=True) // 3, axis=0)[0]
@@ -67,7 +69,9 @@ class Scales:
         """About the variance within clusters, before any is known. A constant column borrows the others'."""
         spread = np.minimum(self._sliced_spread, self._whole.variance)
         varying = (spread > 0) & ~self.constant
-        spread[~varying] = np.exp(np.log(spread[varying]).mean()) if varying.any() else 1.0
+        if not varying.all():
+            logs = np.log(np.where(varying, spread, 1)).sum(axis=-1, keepdims=True)
+            spread = np.where(varying, spread, np.exp(logs / varying.sum(axis=-1, keepdims=True).clip(1)))
         return spread
 
     @cached_property
@@ -84,7 +88,7 @@ class Scales:
         The step is the median gap between distinct values if many gaps are that wide, or else the least.
         """
         if len(self._distinct) < 2:
-            return np.zeros(len(self.middle))
+            return np.zeros(self.middle.shape)
         gaps = np.sort(np.diff(self._distinct, axis=0), axis=0)
         median = np.take_along_axis(gaps, np.maximum(self._last - 1, 0)[None] // 2, axis=0)[0]
         alike = np.count_nonzero(np.abs(gaps - median) < tuning.SAME_GAP * median, axis=0)

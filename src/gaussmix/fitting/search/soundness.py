@@ -62,7 +62,9 @@ class CollapseCheck:
         """(m, k), for models fitted to these rows with ``sizes`` components."""
         estimate, rows = state.estimate, self.rows(state, survey)
         held = np.minimum(estimate.weights * survey.total / survey.row_weight, rows + tuning.SHORTFALL)
-        few = np.maximum(rows, held) < min(self.fewest, survey.n_rows) - (0.5 if self.fewest == 1 else 1e-10)
+        few = np.maximum(rows, held) < np.minimum(self.fewest, survey.n_rows) - (
+            0.5 if self.fewest == 1 else 1e-10
+        )
         if self.least is not None and self.fewest > 1:
             few |= self.sample.is_scarce(estimate.form)
         flaws = few * np.where(rows < 0.5, Flaw.EMPTY, Flaw.FEW_ROWS)
@@ -92,8 +94,8 @@ class CollapseCheck:
         if self.least is None:
             least = np.minimum(self.sample.scales.rounding, tuning.TIED_SHARE_LIKELIEST * overall)
             return cast(Mask, (estimate.variances < least).any(axis=2))
-        least = np.minimum(self.least, tuning.TIED_SHARE * overall[0, 0])
-        reference = least if estimate.form is Form.DIAGONAL else np.diag(least)
+        least = np.minimum(self.least, tuning.TIED_SHARE * overall)
+        reference = least if estimate.form is Form.DIAGONAL else Form.DIAGONAL.dense(least, 1)
         return thinnest(estimate.factors, reference, estimate.form, 1.0) < 1
 
     def _thin(self, estimate: Estimate, rows: Floats) -> Mask:

@@ -1,0 +1,1 @@
+"""Many small data sets, each with its own mixture, through the one loop in batches."""
