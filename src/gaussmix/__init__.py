@@ -29,6 +29,8 @@ _HOMES = {
     "load": "distributions.model_file",
     "open_files": "sources.files",
     "Fit": "fitting.result",
+    "GroupFits": "fitting.grouped.result",
+    "fit_groups": "fitting.grouped.api",
     "Merging": "fitting.inference.merging",
     "merge_components": "fitting.inference.merging",
     "Pooled": "fitting.inference.pooling",
@@ -57,6 +59,8 @@ if TYPE_CHECKING:
     from gaussmix.errors import ConvergenceWarning as ConvergenceWarning
     from gaussmix.errors import InputWarning as InputWarning
     from gaussmix.fitting.api import fit as fit
+    from gaussmix.fitting.grouped.api import fit_groups as fit_groups
+    from gaussmix.fitting.grouped.result import GroupFits as GroupFits
     from gaussmix.fitting.inference.bootstrap import StandardErrors as StandardErrors
     from gaussmix.fitting.inference.merging import Merging as Merging
     from gaussmix.fitting.inference.merging import merge_components as merge_components

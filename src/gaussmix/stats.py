@@ -296,8 +296,9 @@ class Request(NamedTuple):
     ranges: Ints | None = None
 
 
-def criteria(loglik: Any, log_certainty: Any, n_parameters: Any, total: float) -> dict[str, Any]:
+def criteria(loglik: Any, log_certainty: Any, n_parameters: Any, total: Any) -> dict[str, Any]:
     """BIC, AIC, ICL and the sample-adjusted BIC, for numbers or for arrays of them. Lower is better."""
-    bic = n_parameters * math.log(total) - 2 * loglik
-    sabic = n_parameters * math.log((total + 2) / 24) - 2 * loglik
+    log: Any = np.log if isinstance(total, np.ndarray) else math.log
+    bic = n_parameters * log(total) - 2 * loglik
+    sabic = n_parameters * log((total + 2) / 24) - 2 * loglik
     return {"bic": bic, "aic": 2 * n_parameters - 2 * loglik, "icl": bic - 2 * log_certainty, "sabic": sabic}

@@ -20,6 +20,7 @@ from gaussmix.tables.columns import listing
 from gaussmix.tables.levels import Level
 
 _REMEDY = "Try fewer components, a simpler {covariance}, or {prior}."
+STEADIED = "This is the steadied estimate, since the likelihood has no sound maximum near it"
 _MOST_NAMED = 5
 
 
@@ -85,11 +86,15 @@ def _flat_columns(problem: Problem, family: Family, ran: Run) -> Iterator[Note]:
         flat = np.flatnonzero(problem.stand_ins(family))
     if len(flat):
         which = problem.label(int(flat[0])) + (f" and {len(flat) - 1} more" if len(flat) > 1 else "")
-        yield Note(
-            f"The rows do not vary in {which}, once the earlier columns are known. A small variance stands in "
-            "there, which steadies the estimate and adds a constant to the log-likelihood.",
-            code="flat_columns",
-        )
+        yield flat_note(which)
+
+
+def flat_note(which: str) -> Note:
+    return Note(
+        f"The rows do not vary in {which}, once the earlier columns are known. A small variance stands in "
+        "there, which steadies the estimate and adds a constant to the log-likelihood.",
+        code="flat_columns",
+    )
 
 
 def _floored_noise(problem: Problem, family: Family, ran: Run, order: Ints) -> Iterator[Note]:
@@ -113,8 +118,7 @@ def _floored_noise(problem: Problem, family: Family, ran: Run, order: Ints) -> I
 def _soundness(problem: Problem, ran: Run, order: Ints, check: CollapseCheck) -> Iterator[Note]:
     collapse = check.describe(ran.collapsed or ran.state, problem.survey, order)
     if ran.collapsed:
-        text = "This is the steadied estimate, since the likelihood has no sound maximum near it"
-        text += f": under plain EM, {collapse}." if collapse else "."
+        text = STEADIED + (f": under plain EM, {collapse}." if collapse else ".")
         codes = problem.sample.scales.are_codes and not problem.categories
         remedy = ["If the values are codes, as a survey's are, pass {categorical}."] * codes
         note = Note(text, *remedy, code="steadied", categorical="all")

@@ -19,7 +19,7 @@ from gaussmix.plot._scene import scene_of
 from gaussmix.plot._style import look
 from gaussmix.report import page, pictures, wording
 from gaussmix.report.choice import model_facts, selection_facts
-from gaussmix.sources import Source, _is_paths, open_source
+from gaussmix.sources import Source, is_paths, open_source
 from gaussmix.sources.files import open_files
 from gaussmix.sources.options import row_fields
 from gaussmix.tables import column_names
@@ -103,7 +103,7 @@ def _reopened(fit: Fit, data: Any, by_row: dict[str, Any]) -> Iterator[tuple[Sou
     weights, columns = options.pop("sample_weight"), call.options.get("columns")
     with ExitStack() as stack:
         opening = call.data.options if isinstance(call.data, Call) else {}
-        if opening and _is_paths(data):
+        if opening and is_paths(data):
             data = stack.enter_context(open_files(data, **opening))
         is_open = isinstance(data, Source)
         with warnings.catch_warnings():

@@ -17,7 +17,7 @@ from gaussmix.learning.model import TableModel
 from gaussmix.learning.review import TableReview
 from gaussmix.learning.table.rereading import encoded
 from gaussmix.report import page, pictures
-from gaussmix.sources import _is_paths
+from gaussmix.sources import is_paths
 
 _MOST_DRAWN_COLUMNS, _MOST_DOTS = 48, 2000
 _KINDS = {
@@ -47,7 +47,7 @@ def write_learned(
         )
     names = [column.name for column in own]
     with ExitStack() as stack:
-        table = stack.enter_context(open_table(data, Dialect())) if _is_paths(data) else data
+        table = stack.enter_context(open_table(data, Dialect())) if is_paths(data) else data
         places = RowPlaces(table) if isinstance(table, Table) else getattr(table, "places", None)
         places = places if isinstance(places, RowPlaces) else None
         found = TableReview(model, encoded(table, scope.origin, own, weights, places))

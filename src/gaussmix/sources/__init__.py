@@ -54,10 +54,10 @@ def open_source(
     reader = Reader(columns, names, sample_weight if by_name else None, None, categorical)
     weights = None if by_name else sample_weight
     with _opened(data, reader, weights, device, threads) as source:
-        if weights is not None and (_is_paths(data) or _is_chunks(data)):
+        if weights is not None and (is_paths(data) or is_chunks(data)):
             cast(ArraySource | RereadSource, source).weigh(weights)
         for note in source.notes:
-            warn(Note(note).spelt(_reading_option) if _is_paths(data) else note, InputWarning)
+            warn(Note(note).spelt(_reading_option) if is_paths(data) else note, InputWarning)
         yield with_fields(source, fields, wanted)
 
 
@@ -73,7 +73,7 @@ def _opened(data: Any, reader: Reader, weights: Any, device: str | None, threads
         from gaussmix.sources.dask import DaskSource
 
         return DaskSource(data, reader, weights, device, threads)
-    if _is_paths(data):
+    if is_paths(data):
         from gaussmix.sources.files import open_files
 
         chosen = reader.names if reader.columns is None else reader.columns
@@ -85,19 +85,19 @@ def _opened(data: Any, reader: Reader, weights: Any, device: str | None, threads
             threads=threads,
             categorical=reader.categorical,
         )
-    if _is_chunks(data):
+    if is_chunks(data):
         return ChunkSource(data, reader, backend)
     if reader.categorical:
         reader.levels = reader.tally(data, weights).levels()
     return ArraySource(backend.place(reader.read(data, weights)), reader.names, backend, reader.levels)
 
 
-def _is_paths(data: Any) -> bool:
+def is_paths(data: Any) -> bool:
     listed = data if isinstance(data, list | tuple) and data else [data]
     return all(isinstance(item, str | os.PathLike) for item in listed)
 
 
-def _is_chunks(data: Any) -> bool:
+def is_chunks(data: Any) -> bool:
     """A list holds chunks if its items are tables, and rows otherwise."""
     if is_dicts(data):
         return not is_one_row(data[0])

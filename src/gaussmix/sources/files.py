@@ -13,6 +13,7 @@ from gaussmix.errors import InputError
 from gaussmix.files.censored import with_highs
 from gaussmix.files.choice import Choice, Columns
 from gaussmix.files.dialect import Dialect
+from gaussmix.files.keys import KeyColumns
 from gaussmix.files.numbering import Numbering
 from gaussmix.files.opening import PathName, open_table
 from gaussmix.files.places import RowPlaces
@@ -114,12 +115,18 @@ def as_source(table: Table, choice: Choice, backend: Backend, on_rows: Callable[
         and cells * np.dtype(table.precision(choice.columns() + weight)).itemsize > spool.IN_MEMORY
     ):
         return _reread(table, choice, weight, backend)
-    return _parsed_once(table, choice, weight, backend, on_rows)
+    return parsed_once(table, choice, backend, on_rows)
 
 
-def _parsed_once(
-    table: Table, choice: Choice, weight: list[int], backend: Backend, on_rows: Callable[[int], None]
+def parsed_once(
+    table: Table,
+    choice: Choice,
+    backend: Backend,
+    on_rows: Callable[[int], None],
+    keys: KeyColumns | None = None,
 ) -> Source:
+    """``keys`` sees every batch."""
+    weight, keys = [] if choice.weight is None else [choice.weight], keys or KeyColumns(table, [])
     with ExitStack() as unless_kept:
         dtype = table.precision(choice.columns() + weight)
         store = spool.Spool(table.label, dtype)
@@ -130,7 +137,7 @@ def _parsed_once(
         # The censored columns' highs are kept as columns before the table's first.
         uppers = [-1 - j for j in choice.censored]
         for batch in table.batches(
-            (choice.candidates if table.n_rows is None else choice.columns()) + weight
+            (choice.candidates if table.n_rows is None else choice.columns()) + weight + keys.positions
         ):
             labelled = list(filter(choice.is_categorical, chosen := choice.columns()))
             positions = [j for j in chosen if j not in labelled] + weight
@@ -145,6 +152,7 @@ def _parsed_once(
                 positions, rows = positions + labelled, np.column_stack([rows, *codes])
             store.add(positions + uppers, np.column_stack([rows, highs]) if uppers else rows)
             places.see(batch)
+            keys.see(batch)
             on_rows(length := length + len(rows))
         table.close()
         if totals:

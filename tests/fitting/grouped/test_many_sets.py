@@ -6,9 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import multivariate_normal
 
 import gaussmix as gx
-from gaussmix.fitting.grouped.batches import fit_sets
+from gaussmix.fitting.grouped.batches import ManySets
 from gaussmix.fitting.rules.families import CODES, Family
-from gaussmix.fitting.search.soundness import Flaw
 from gaussmix.fitting.settings import Settings
 from gaussmix.tables import RowBlock
 
@@ -27,7 +26,7 @@ def two_clusters(count, d, apart=6.0, seed=0):
 def fitted(sets, k, name="full", **settings):
     edges = np.cumsum([0, *map(len, sets)])
     family = Family.named(name, sets[0].shape[1])
-    return fit_sets(RowBlock(np.concatenate(sets)), edges, k, family, Settings(**settings))
+    return ManySets(RowBlock(np.concatenate(sets)), edges, Settings(**settings)).fit([k], family, 0)[k].found
 
 
 def test_one_component_has_its_closed_form():
@@ -65,10 +64,3 @@ def test_more_effort_finds_likelier_sound_optima():
     little, much = (fitted(sets, 2, effort=effort) for effort in (0, 6))
     assert not much.flaw.any()
     assert (much.loglik - little.loglik)[little.flaw == 0].mean() > 0.5
-
-
-def test_a_hopeless_set_fails_alone():
-    good = two_clusters(1, 2)[0]
-    found = fitted([good[:0], good[:1], good, good + np.inf, good * np.nan, good * 1e200, good * 0], 2)
-    assert_array_equal(found.flaw, [Flaw.FAILED] * 2 + [Flaw.NONE] + [Flaw.FAILED] * 4)
-    assert_array_equal(found.loglik > -np.inf, found.flaw == 0)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gaussmix.cli import analyses, options
+from gaussmix.cli import analyses, groups, options
 from gaussmix.cli.console import counting_rows, in_flags, say, say_notes, voice
 from gaussmix.cli.destination import check_destination, check_report
 
@@ -147,6 +147,7 @@ def _transforms(values: tuple[str, ...], names: list[str], fitted: list[str]) ->
     metavar="X",
     help="How hard to search for the best fit. [default: 1]",
 )
+@groups.group_options
 @analyses.analysis_options
 @click.option("--checkpoint", metavar="FILE", help="Keep the latest model here. The same command resumes.")
 @click.option("--device", metavar="NAME", help="cuda, to compute on a GPU.")
@@ -176,6 +177,7 @@ def fit(
       gaussmix fit penguins.csv -k 3 --exclude year
       gaussmix fit penguins.csv --exclude year -o model.json --report report.html
       gaussmix fit penguins.csv -k 3 --exclude year --categorical island,sex
+      gaussmix fit penguins.csv -k 1-3 --exclude year --by species --table groups.csv
       gaussmix fit pay.csv --transform income=log --transform share=0..1
       gaussmix fit survey.xlsx -k 2-6 --columns age,income --weight-column count
       gaussmix fit 'parts/*.parquet' -k 16 --covariance diag --json
@@ -184,6 +186,9 @@ def fit(
     from gaussmix.cli.report import print_fit
     from gaussmix.sources.base import backend_for
 
+    if any(rest.pop(name) for name in groups.OWN_OPTIONS):
+        groups.fit_by(click.get_current_context().params)
+        return
     families = [name.strip() for name in (covariance or "full").split(",")]
     selects = k is None or len(k) > 1 or len(families) > 1 or families == ["all"]
     selects |= isinstance(rest["tails"], list)

@@ -81,8 +81,13 @@ class Estimate(NamedTuple):
 
     def order(self) -> Ints:
         """The first model's components, the heaviest first. Equal weights go by their means."""
-        weights = self.weights[0]
-        return np.lexsort((*self.means[0].T[::-1], -weights.round(_WEIGHT_DIGITS), weights == 0))
+        first: Ints = self.orders()[0]
+        return first
+
+    def orders(self) -> Ints:
+        """(m, k). ``order`` for each model."""
+        columns, weights = self.means.transpose(2, 0, 1)[::-1], self.weights
+        return np.lexsort((*columns, -weights.round(_WEIGHT_DIGITS), weights == 0))
 
     def mixture(self, order: Ints | slice, names: Names) -> Mixture:
         """The first model, with these of its components."""

@@ -9,17 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Mask, Names
+from gaussmix._types import Ints, Names
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.threads import blas_kept_aside, default_threads
 from gaussmix.errors import column_label
-from gaussmix.fitting.em.batch import join, overwrite, pick
+from gaussmix.fitting.em.batch import join, pick
 from gaussmix.fitting.grouped.search import Found, SetSearch
 from gaussmix.fitting.grouped.sets import Sets, between, scarce
 from gaussmix.fitting.progress import Report, silent
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.search import tuning
-from gaussmix.fitting.search.soundness import Flaw
 from gaussmix.fitting.settings import Settings
 from gaussmix.sources.base import column_faults
 from gaussmix.stats import Survey
@@ -119,22 +118,3 @@ class ManySets:
                 count = max(1, min(most, _MOST_CELLS // (d * int(self.sizes[left[0]]))))
                 yield left[:count]
                 left = left[count:]
-
-
-class Likelihoods(NamedTuple):
-    """Each is (G,). ``loglik`` is −inf, and ``flaw`` is ``Flaw.FAILED``, for a set that could not be fitted."""
-
-    loglik: Floats
-    flaw: Ints
-    converged: Mask
-
-
-def fit_sets(
-    rows: RowBlock, edges: Ints, k: int, family: Family, settings: Settings, seed: int = 0
-) -> Likelihoods:
-    """The highest sound likelihood that the search finds for each of the sets between (G + 1,) ``edges``."""
-    count = len(edges) - 1
-    result = Likelihoods(np.full(count, -np.inf), np.full(count, Flaw.FAILED), np.zeros(count, bool))
-    for sets, found in ManySets(rows, edges, settings).fit([k], family, seed).values():
-        overwrite(result, sets, Likelihoods(found.loglik, found.flaw, found.converged))
-    return result

@@ -35,6 +35,7 @@ class Found(NamedTuple):
 
     Attributes:
         loglik: (m,). −inf where it failed.
+        merit: (m,). That of rows blurred as the rule blurs them, to which tied values add nothing.
         flaw: (m,). Its worst ``Flaw``. A steadied estimate is judged only by its rows.
         history: (m,) objects. The objective at the start of its final run, and after each step.
         steadying: What steadied it, where ``collapse`` is not 0.
@@ -44,6 +45,7 @@ class Found(NamedTuple):
 
     estimate: Estimate
     loglik: Floats
+    merit: Floats
     log_certainty: Floats
     flaw: Ints
     converged: Mask
@@ -114,7 +116,15 @@ class SetSearch:
         stand_ins = self.problem.stand_ins(self.family) + np.zeros(steadying.blur.shape) > 0
         estimate = state.estimate.bare()._replace(memory=np.empty((len(flaws), 0)))
         return Found(
-            estimate, loglik, state.log_certainty, flaws, *ended[1:], steadying, 0 * flaws, stand_ins
+            estimate,
+            loglik,
+            ended.state.loglik.copy(),
+            state.log_certainty,
+            flaws,
+            *ended[1:],
+            steadying,
+            0 * flaws,
+            stand_ins,
         )
 
     def _flaws(self, check: CollapseCheck, state: State) -> Ints:

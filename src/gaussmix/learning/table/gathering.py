@@ -14,7 +14,7 @@ from gaussmix.fitting.progress import Report
 from gaussmix.learning.table import files
 from gaussmix.learning.table.columns import as_numbers
 from gaussmix.learning.table.frames import Cells, Frame, as_frame, plain_type
-from gaussmix.sources import Source, _is_chunks, _is_paths
+from gaussmix.sources import Source, is_chunks, is_paths
 from gaussmix.tables import as_weights, positions
 from gaussmix.tables.columns import listing
 
@@ -97,7 +97,7 @@ def _joined(name: str, parts: list[Cells]) -> Cells:
 
 
 def gather(data: Any, request: Request, most: int, rng: np.random.Generator, report: Report) -> Gathered:
-    if _is_paths(data):
+    if is_paths(data):
         with open_table(data, Dialect()) as table:
             return gather(table, request, most, rng, report)
     if isinstance(data, Source):
@@ -135,7 +135,7 @@ def _chunks(data: Any) -> Iterator[Any]:
         parts = list(np.ravel(np.array(whole_rows(data).to_delayed(), object)))
         for start in range(0, len(parts), _PARTITIONS_AT_ONCE):
             yield from dask.compute(*parts[start : start + _PARTITIONS_AT_ONCE])
-    elif _is_chunks(data):
+    elif is_chunks(data):
         yield from data
     else:
         yield data

@@ -1,0 +1,62 @@
+"""fit_groups against a loop of scikit-learn: python bench/groups.py [columns ...]
+
+The peer is timed on the first few hundred groups, and that time is scaled up to all of them.
+"""
+
+import sys
+
+import numpy as np
+import pandas as pd
+from common import machine, seconds
+from sklearn.mixture import GaussianMixture
+from threadpoolctl import threadpool_limits
+
+import gaussmix as gx
+
+GROUPS, PEER_GROUPS, K = 10_000, 400, 2
+
+
+def table(d, groups=GROUPS, seed=0):
+    """Shuffled rows. A group has 60 to 400, in two clusters of their own shapes, about 1 to 6 deviations apart."""
+    rng = np.random.default_rng(seed)
+    group = rng.permutation(np.arange(groups).repeat(rng.integers(60, 401, groups)))
+    second = (rng.random(len(group)) < rng.uniform(0.25, 0.75, groups)[group]).astype(int)
+    roots, apart = np.eye(d) + 0.2 * rng.normal(size=(groups, 2, d, d)), rng.normal(size=(groups, d))
+    apart *= rng.uniform(1, 6, (groups, 1)) / np.linalg.norm(apart, axis=1, keepdims=True)
+    rows = np.einsum("ni,nij->nj", rng.normal(size=(len(group), d)), roots[group, second])
+    rows += 5 * rng.normal(size=(groups, d))[group] + second[:, None] * apart[group]
+    return pd.DataFrame(rows, columns=[f"x{j}" for j in range(d)]).assign(group=group)
+
+
+def compare(d):
+    frame, found = table(d), {}
+    parts = [part.to_numpy()[:, :d] for _, part in frame[frame.group < PEER_GROUPS].groupby("group")]
+
+    def ours():
+        found["ours"] = gx.fit_groups(frame, K, by="group")
+
+    def loop():
+        found["peer"] = [GaussianMixture(K, random_state=0).fit(part) for part in parts]
+
+    # The peer gets whichever number of threads suits it better, and its groups ready cut.
+    with threadpool_limits(1):
+        alone = seconds(loop, 1)
+    peer, own = min(alone, seconds(loop, 1)) * GROUPS / PEER_GROUPS, seconds(ours)
+    logliks = np.array([row["loglik"] for row in found["ours"].table[:PEER_GROUPS]])
+    gains = logliks - [
+        model.score(part) * len(part) for model, part in zip(found["peer"], parts, strict=True)
+    ]
+    scoring = seconds(lambda: found["ours"].predict(frame), 1)
+    print(
+        f"| {d} | {own:.2f} s | {peer:.0f} s | {peer / own:.0f} | {gains.mean():+.2f} | "
+        f"{np.mean(gains > 0.1):.1%} | {np.mean(gains < -0.1):.1%} | {scoring:.2f} s |"
+    )
+
+
+if __name__ == "__main__":
+    print(f"{machine()}. {GROUPS:,} groups, k = {K}; the peer on the first {PEER_GROUPS}.")
+    print(
+        "| Columns | fit_groups | scikit-learn | Ratio | Mean gain, nats | Likelier | Less likely | predict |"
+    )
+    for columns in sys.argv[1:] or (1, 2, 3, 4):
+        compare(int(columns))

@@ -1,0 +1,220 @@
+"""From the caller's data and ``by`` to rows in memory, each with its key."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Names
+from gaussmix.backends import choose
+from gaussmix.errors import InputError, InputWarning, Note, warn
+from gaussmix.fitting.grouped.keys import Keys
+from gaussmix.sources import Source, is_chunks, is_paths, open_source
+from gaussmix.tables import RowBlock, as_weights, matched, on_device, positions
+from gaussmix.tables.arrays import as_cells
+from gaussmix.tables.frames import Frame, as_frame, by_position
+from gaussmix.tables.levels import Cells
+
+if TYPE_CHECKING:
+    from gaussmix.files.table import Table
+
+
+class Layout(NamedTuple):
+    """Where the keys and the numbers stood, to find them again in other data.
+
+    Attributes:
+        by: The columns of keys, or None if the keys came beside the data.
+        titles: What a table calls each column of keys.
+        places: The positions of the fitted columns, if they have no names and the keys stood among them.
+    """
+
+    by: list[Any] | None
+    titles: list[str]
+    names: Names
+    places: list[int] | None = None
+
+
+class Keyed(NamedTuple):
+    rows: RowBlock
+    keys: Keys
+    layout: Layout
+    notes: tuple[str, ...] = ()
+
+
+def read(data: Any, by: Any, columns: Any = None, sample_weight: Any = None) -> Keyed:
+    """All columns but the keys and the weights are read, unless ``columns`` lists some."""
+    by, columns = (list(one) if isinstance(one, Iterator) else one for one in (by, columns))
+    if on_device(data):
+        raise ValueError("The GPU back end does not fit groups. Copy the rows to the host.")
+    if is_paths(data):
+        return _read_files(data, by, columns, sample_weight)
+    if isinstance(data, Source) or is_chunks(data) or type(data).__module__.startswith("dask."):
+        if _as_columns(by, [], None) is not None:
+            raise ValueError(
+                "by can name the columns of a frame, an array or a path only. Pass one of those."
+            )
+        frame, named = None, None
+    else:
+        frame = _as_frame(data, "The data")
+        named = _as_columns(by, frame.labels, lambda: len(frame.cells(0).places))
+    if frame is None or named is None:
+        cells, titles = _given(by)
+        if frame is not None and _repeats_a_column(frame, cells, titles):
+            return read(data, titles, columns, sample_weight)
+        rows, names = _whole(data, columns, sample_weight)
+        return _keyed(rows, cells, Layout(None, titles, names))
+    width = len(frame.labels)
+    keyed = positions(named, frame.labels, width)
+    others = [
+        j
+        for j, label in enumerate(frame.labels)
+        if not (isinstance(sample_weight, str) and label == sample_weight)
+    ]
+    chosen = (
+        [j for j in others if j not in keyed] if columns is None else positions(columns, frame.labels, width)
+    )
+    _require_apart(keyed, chosen, frame.labels)
+    rows, names = _whole(data, chosen, sample_weight)
+    found = [frame.labels[j] if isinstance(frame.labels[j], str) else j for j in keyed]
+    titles = [one if isinstance(one, str) else f"x{one}" for one in found]
+    return _keyed(
+        rows, [frame.cells(j) for j in keyed], Layout(found, titles, names, None if names else chosen)
+    )
+
+
+def read_again(data: Any, by: Any, layout: Layout, d: int) -> Keyed:
+    """The d columns that were fitted, and the keys."""
+    if (by := layout.by if by is None else by) is None:
+        raise InputError(
+            "The groups were fitted with a key for each row.", "Pass those of these rows as {by}."
+        )
+    frame = None if is_paths(data) or on_device(data) else as_frame(data)
+    by_name = is_paths(data) or (frame is not None and any(isinstance(label, str) for label in frame.labels))
+    columns = layout.names if by_name and layout.names else layout.places if by is layout.by else None
+    keyed = read(data, by, columns)
+    if len(keyed.keys.columns) != len(layout.titles):
+        raise ValueError(
+            f"by has {len(keyed.keys.columns)} columns, and the groups' keys have {len(layout.titles)}."
+        )
+    return keyed._replace(rows=RowBlock(matched(keyed.rows.values, layout.names, d)))
+
+
+def _as_frame(data: Any, what: str) -> Frame:
+    if (frame := as_frame(data)) is not None:
+        return frame
+    if (cells := as_cells(data, what)).ndim not in (1, 2):
+        raise ValueError(f"{what} has shape {cells.shape}. Pass rows by columns, or one column.")
+    return by_position(cells if cells.ndim == 2 else cells[:, None])
+
+
+def _as_columns(by: Any, labels: list[Any], length: Callable[[], int] | None) -> list[Any] | None:
+    """The columns that ``by`` names, or None if it holds a key for each row."""
+    if isinstance(by, str | Integral):
+        return [by]
+    if (
+        not isinstance(by, Iterable)
+        or isinstance(by, set | frozenset | bytes)
+        or (isinstance(by, list | tuple) and not by)
+    ):
+        raise ValueError(f"by must be a column, a list of columns, or a key for each row, not {by!r:.80}.")
+    if (
+        not isinstance(by, list | tuple)
+        or len(by) > len(labels)
+        or not all(isinstance(one, str | Integral) for one in by)
+    ):
+        return None
+    are_names = all(isinstance(one, str) and one in labels for one in by)
+    return list(by) if are_names or length is None or len(by) != length() else None
+
+
+def _given(by: Any) -> tuple[list[Cells], list[str]]:
+    """Keys that came beside the data: one column or several, or a list of columns."""
+    is_several = isinstance(by, list | tuple) and all(
+        hasattr(one, "__array__") and np.ndim(one) for one in by
+    )
+    frames = [_as_frame(one, "by") for one in (by if is_several else [by])]
+    found = [(frame.cells(j), label) for frame in frames for j, label in enumerate(frame.labels)]
+    unnamed = ["group"] if len(found) == 1 else [f"group_{j}" for j in range(len(found))]
+    titles = [label if label and isinstance(label, str) else unnamed[j] for j, (_, label) in enumerate(found)]
+    return [cells for cells, _ in found], titles
+
+
+def _repeats_a_column(frame: Frame, cells: list[Cells], titles: list[str]) -> bool:
+    """``by=frame["site"]`` means ``by="site"``, and that column is not to be fitted."""
+    if not all(frame.labels.count(title) == 1 == titles.count(title) for title in titles):
+        return False
+    own, given = Keys.of([frame.cells(frame.labels.index(title)) for title in titles]), Keys.of(cells)
+    return own.columns == given.columns and np.array_equal(own.places, given.places)
+
+
+def _require_apart(keyed: list[int], chosen: list[int], labels: list[Any]) -> None:
+    if both := [j for j in keyed if j in chosen]:
+        raise InputError(
+            f"Column {labels[both[0]]!r} holds the keys, so it does not vary within a group.",
+            "Leave it out of {columns}.",
+        )
+    if not chosen:
+        raise ValueError("The data has no column to fit besides the keys. Add one.")
+
+
+def _whole(data: Any, columns: Any, sample_weight: Any) -> tuple[RowBlock, Names]:
+    with open_source(data, columns=columns, sample_weight=sample_weight) as source:
+        if source.levels or source.censored:
+            raise ValueError(
+                "Groups are not fitted with categorical or censored columns. Open the data without."
+            )
+        return _in_memory(source), source.names
+
+
+def _in_memory(source: Source) -> RowBlock:
+    blocks = source.reduce(lambda block: [block.rows])
+    return blocks[0] if len(blocks) == 1 else RowBlock.joined(blocks)
+
+
+def _keyed(rows: RowBlock, cells: list[Cells], layout: Layout, notes: tuple[str, ...] = ()) -> Keyed:
+    for column in cells:
+        if len(column.places) != len(rows):
+            raise ValueError(
+                f"by has {len(column.places):,} keys, and the data has {len(rows):,} rows. "
+                "Give one for each row, or name columns of the data."
+            )
+    return Keyed(rows, Keys.of(cells), layout, notes)
+
+
+def _read_files(paths: Any, by: Any, columns: Any, sample_weight: Any) -> Keyed:
+    from gaussmix.files import Dialect, open_table
+
+    by_name = isinstance(sample_weight, str)
+    with open_table(paths, Dialect()) as table:
+        keyed = read_table(table, by, columns, (), sample_weight if by_name else None, lambda _: None)
+    if not by_name:
+        keyed.rows.weights = as_weights(sample_weight, len(keyed.rows))
+    notes = tuple(
+        Note(note).spelt(lambda name, _: "columns=" if name == "columns" else None) for note in keyed.notes
+    )
+    for note in notes:
+        warn(note, InputWarning)
+    return keyed._replace(notes=notes)
+
+
+def read_table(
+    table: Table, by: Any, columns: Any, exclude: Any, weight: Any, on_rows: Callable[[int], None]
+) -> Keyed:
+    """An open file, of which the numeric columns are read unless ``columns`` lists some."""
+    from gaussmix.files.choice import Choice, locate
+    from gaussmix.files.keys import KeyColumns
+    from gaussmix.sources.files import parsed_once
+
+    labels, named = table.names(), _as_columns(by, table.names(), None)
+    keys = KeyColumns(table, locate(table, named or []))
+    if columns is not None:
+        _require_apart(keys.positions, locate(table, columns), labels)
+    choice = Choice(table, columns, sorted({*locate(table, exclude), *keys.positions}), weight)
+    with parsed_once(table, choice, choose(), on_rows, keys) as source:
+        rows, names = _in_memory(source), source.names
+    titles = [labels[j] for j in keys.positions]
+    cells, shown = _given(by) if named is None else (keys.cells(), titles)
+    return _keyed(rows, cells, Layout(titles or None, shown, names), source.notes)
