@@ -9,13 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats, Ints
+from gaussmix.backends.native import NativeBackend
+from gaussmix.backends.threads import single_threaded_blas
 from gaussmix.fitting.inference.review import MOST_DRAWN, OddCell, oddest
+from gaussmix.fitting.progress import silent
+from gaussmix.learning.assembling import assemble
 from gaussmix.learning.model import TableModel
+from gaussmix.learning.scope import Scope
 from gaussmix.learning.table.columns import TableColumn
 from gaussmix.learning.typical import Typical
 
 # Scoring is slow, so of a larger table only a random share with about this many cells is searched for odd rows.
 _MOST_SCORED_CELLS = 2_000_000
+# Each half of a table is judged by a model of at most so many rows of the other. A tiny table judges itself.
+_MOST_TAUGHT, _JUDGE_EFFORT, _FEWEST_TO_HALVE = 10_000, 0.25, 40
 _MOST_DRAWN_CELLS, _FEWEST_DRAWN = 200_000, 500
 _MOST_LEVELS, _BINS, _MOST_STEPS = 8, 24, 40
 # The bars leave out this share at either end, where one far value would squeeze the rest.
@@ -42,40 +49,34 @@ class TableReview:
         length, n_rows, n_scored: The rows that were read, that have a value and a weight, and that were searched.
         gaps: (d,) the missing cells.
         real, weights: A random sample of the rows.
+        is_learned: Whether these are as many rows as the model learned from.
+        by_halves: Whether each half of them is judged by a model of the other.
     """
 
     def __init__(self, model: TableModel, parts: Iterable[tuple[Floats, Floats]]) -> None:
-        self._model, scope, d = model, model._scope, model._d
+        self._model, d, rng = model, model._d, np.random.default_rng(0)
         self._most = int(np.clip(_MOST_DRAWN_CELLS // d, _FEWEST_DRAWN, MOST_DRAWN))
-        self.length = self.n_rows = self.n_scored = 0
-        self.gaps, self.real, self.weights = np.zeros(d, int), np.empty((0, d)), np.empty(0)
-        self._odd, self._positions, surprises = np.empty((0, d)), np.arange(0), np.empty(0)
-        rng, keys, share = np.random.default_rng(0), np.empty(0), _MOST_SCORED_CELLS / (d * model.n_rows)
+        self.length, self.n_rows, self.gaps = 0, 0, np.zeros(d, int)
+        # A line holds a random key, the position, the weight and the row. The least keys are a fair sample.
+        held, most, cut = [np.empty((0, 3 + d))], _MOST_SCORED_CELLS // d, 1.0
         for rows, weights in parts:
-            used, start = np.flatnonzero((weights > 0) & ~np.isnan(rows).all(axis=1)), self.length
-            self.length, self.n_rows = start + len(rows), self.n_rows + len(used)
-            rows, chances = rows[used], rng.random(len(used))
-            self.gaps += np.isnan(rows).sum(axis=0)
-            kept = (keys := np.r_[keys, chances]).argsort()[: self._most]
-            self.real, self.weights = np.r_[self.real, rows][kept], np.r_[self.weights, weights[used]][kept]
-            keys, rows, used = keys[kept], rows[chances < share], used[chances < share]
-            own = -scope.in_blocks(lambda part: scope.log_density(part, scope.given(len(part))), rows)
-            if (gaps := np.isnan(rows)).any():
-                own -= gaps @ self._typical.cells
-            kept = oddest(surprises := np.r_[surprises, own])
-            self._odd, self._positions = (
-                np.r_[self._odd, rows][kept],
-                np.r_[self._positions, start + used][kept],
-            )
-            surprises, self.n_scored = surprises[kept], self.n_scored + len(rows)
+            used = np.flatnonzero((weights > 0) & ~np.isnan(rows).all(axis=1))
+            lines = np.column_stack([rng.random(len(used)), self.length + used, weights[used], rows[used]])
+            self.length, self.n_rows = self.length + len(rows), self.n_rows + len(used)
+            self.gaps += np.isnan(rows[used]).sum(axis=0)
+            held.append(lines[lines[:, 0] < cut])
+            if sum(map(len, held)) > 2 * most:
+                held = [_least_keys(held, most)]
+                cut = held[0][-1, 0]
         if not self.n_rows:
             raise ValueError(
                 "The data has no row with a value and a weight. Pass the table that was learned."
             )
-
-    @cached_property
-    def _typical(self) -> Typical:
-        return Typical.of(self._model)
+        lines = _least_keys(held, most)
+        self._positions, self._weights, self._rows = lines[:, 1], lines[:, 2], lines[:, 3:]
+        self.real, self.weights = self._rows[: self._most], self._weights[: self._most]
+        self.n_scored, self.is_learned = len(lines), self.n_rows <= model.n_rows <= self.length
+        self.by_halves = self.is_learned and len(lines) >= _FEWEST_TO_HALVE
 
     @cached_property
     def drawn(self) -> Floats:
@@ -84,18 +85,29 @@ class TableReview:
         )
 
     def blamed(self) -> list[OddCell]:
-        scope, rows = self._model._scope, self._odd
-        if not len(rows):
-            return []
-        tails = np.nan_to_num(scope.ensemble.tail_probabilities(scope.widened(rows), scope.shown), nan=np.inf)
-        which, blank = tails.argmin(axis=1), rows.copy()
-        blank[np.arange(len(rows)), which] = np.nan
-        return [
-            OddCell(int(position), j, *(_cell(scope.columns[j], x[j]) for x in (row, usual)), float(tail[j]))
-            for position, j, row, usual, tail in zip(
-                self._positions, which.tolist(), rows, scope.predicted(blank), tails, strict=True
-            )
-        ]
+        """A model has a place for each row that it learned from, however wild, so those need another judge."""
+        rows, gaps, everyone = self._rows, np.isnan(self._rows), np.arange(self.n_scored)
+        halves = [everyone[::2], everyone[1::2]]
+        judged = zip(halves, map(self._judge, halves[::-1]), strict=True) if self.by_halves else None
+        allowance = gaps @ Typical.of(self._model).cells if gaps.any() else np.zeros(len(rows))
+        cells, surprises = [], np.empty(0)
+        for own, scope in judged or [(everyone, self._model._scope)]:
+            surprise = -_log_density(scope, rows[own]) - allowance[own]
+            cells += _blamed(scope, rows[odd := own[oddest(surprise)]], self._positions[odd])
+            surprises = np.r_[surprises, surprise[oddest(surprise)]]
+        return [cells[i] for i in oddest(surprises)]
+
+    def _judge(self, half: Ints) -> Scope:
+        """A quick model of these rows, and of one more for each column that they leave empty."""
+        half, seen, columns = half[:_MOST_TAUGHT], ~np.isnan(self._rows), self._model._columns
+        half = np.union1d(half, seen.argmax(axis=0)[~seen[half].any(axis=0)])
+        weights = self._weights[half] / self._weights[half].mean()
+        with single_threaded_blas():
+            rng, backend = np.random.default_rng(0), NativeBackend(None)
+            ensemble = assemble(columns, self._rows[half], weights, _JUDGE_EFFORT, rng, backend, silent)
+        return Scope(
+            ensemble, self._model._scope.origin, list(range(len(columns))), np.full(len(columns), np.nan)
+        )
 
     def bars(self, j: int) -> Bars | None:
         """None for a column without a value."""
@@ -129,6 +141,27 @@ class TableReview:
         first, second = np.triu_indices(len(own), 1)
         best = np.abs(centred.T @ centred)[first, second].argmax()
         return own[first[best]], own[second[best]]
+
+
+def _least_keys(parts: list[Floats], most: int) -> Floats:
+    lines = np.concatenate(parts)
+    return lines[lines[:, 0].argsort()[:most]]
+
+
+def _log_density(scope: Scope, rows: Floats) -> Floats:
+    return scope.in_blocks(lambda part: scope.log_density(part, scope.given(len(part))), rows)
+
+
+def _blamed(scope: Scope, rows: Floats, positions: Floats) -> list[OddCell]:
+    tails = np.nan_to_num(scope.ensemble.tail_probabilities(scope.widened(rows), scope.shown), nan=np.inf)
+    which, blank = tails.argmin(axis=1), rows.copy()
+    blank[np.arange(len(rows)), which] = np.nan
+    return [
+        OddCell(int(position), j, *(_cell(scope.columns[j], x[j]) for x in (row, usual)), float(tail[j]))
+        for position, j, row, usual, tail in zip(
+            positions, which.tolist(), rows, scope.predicted(blank), tails, strict=True
+        )
+    ]
 
 
 def _edges(column: TableColumn, low: float, high: float) -> Floats:

@@ -38,7 +38,7 @@ def selection_facts(selection: Selection) -> dict[str, Any]:
             "shapes": shapes,
             "score": row[criterion],
             "behind": behind,
-            "lead": wording.lead(behind),
+            "lead": wording.lead(behind, criterion),
         }
 
     rival = next((row for row in scored if row["k"] != best.k), None)

@@ -15,9 +15,8 @@ from gaussmix.fitting.inference.contrasts import Contrasts
 from gaussmix.fitting.inference.review import CLEAR, Review, blamed, is_of, review
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.selection.api import Selection
-from gaussmix.plot._scene import scene_of
 from gaussmix.plot._style import look
-from gaussmix.report import page, pictures, wording
+from gaussmix.report import page, pictures, views, wording
 from gaussmix.report.choice import model_facts, selection_facts
 from gaussmix.sources import Source, is_paths, open_source
 from gaussmix.sources.files import open_files
@@ -25,11 +24,14 @@ from gaussmix.sources.options import row_fields
 from gaussmix.tables import column_names
 from gaussmix.tables.reader import Places
 
-_MOST_CLUSTERS, _MOST_COLUMNS, _MOST_LEVELS, _MOST_PLOTTED, _MOST_PAIRED = 60, 20, 6, 24, 4
+_MOST_CLUSTERS, _MOST_COLUMNS, _MOST_LEVELS, _MOST_PLOTTED = 60, 20, 6, 24
 _CLUSTERS_A_TABLE = 6
 # In overall standard deviations: what is worth a mention, and what is worth a "very".
 _NOTABLE, _MARKED = 0.4, 1.2
 _ROLES = {"labels": "Known classes", "error_cov": "Measurement errors", "intervals": "Ends of intervals"}
+# The notes that may overturn the result are repeated at the top.
+_ALARMING = ("unsound", "wild_rows", "sentinel", "mostly_noise", "range")
+_UNSETTLED = "The fit stopped before it had settled, so its numbers may still be off."
 _OTHER_ROWS = (
     "These are not the rows that were fitted. The sizes, pictures and odd rows describe the rows given here."
 )
@@ -42,7 +44,7 @@ def write_fit(
     fit, voice = result.best if isinstance(result, Selection) else result, voice or page.Voice()
     page.check_path(path, page.paths_in(data, fit._call))
     contrasts = Contrasts(fit.model)
-    view = contrasts.best_view(_MOST_PAIRED)
+    view = [j for j in contrasts.telling() if j in contrasts.numeric][: views.MOST_COLUMNS]
     with _reopened(fit, data, by_row) as (source, weights):
         found, survey = review(fit.model, source, view), source.survey
         told = _Clusters(fit, contrasts, found)
@@ -51,10 +53,8 @@ def write_fit(
         alerts = [] if is_of(fit, source) else [_OTHER_ROWS]
     for alert in alerts:
         warn(alert, InputWarning)
-    alerts += ["The fit stopped before it had settled, so its numbers may still be off."] * (
-        not fit.converged
-    )
-    alerts += [voice.spell(note) for note in fit.notes if getattr(note, "code", "") == "unsound"]
+    alerts += [_UNSETTLED] * (not fit.converged)
+    alerts += [voice.spell(note) for note in fit.notes if getattr(note, "code", "") in _ALARMING]
     roles = {name: _ROLES.get(f.option, f.what) for f in source.fields.values() for name in f.columns}
     roles |= {weights: "Weights"} if isinstance(weights, str) else {}
     columns = source.places.columns if source.places else column_names(data) or ()
@@ -76,7 +76,7 @@ def write_fit(
         profiles=told.profiles(),
         tables=told.tables(),
         n_untabled=fit.model._d - len(told.telling),
-        views=told.views(view),
+        views=view and views.views(fit, found, view),
         n_drawn=len(found.drawn),
         rough=[name for field in source.fields.values() for name in field.makes],
         odd=odd,
@@ -84,7 +84,8 @@ def write_fit(
         chose=chose,
         findings=voice.findings,
         selection=selection_facts(result) if isinstance(result, Selection) else None,
-        columns=told.columns(),
+        columns=page.grouped(told.columns()),
+        n_columns=fit.model._d,
         left_out=page.left_out(columns, told.names, roles) if fit.model.names else {},
         notes=list(map(voice.spell, fit.notes)),
         repeat=voice.repeat(fit._call, "selection" if chose else "fit"),
@@ -142,7 +143,12 @@ class _Clusters:
     def _value(self, c: int, f: int) -> str:
         if self._contrasts.traits[f].level is not None:
             return wording.percent(self._means[c, f])
-        return wording.number(self._means[c, f], self._sds[-1, f], 3)
+        return self._number(self._means[c, f], f)
+
+    def _number(self, x: float, f: int) -> str:
+        """A column has the same places in every cluster: enough, within reason, for the tightest."""
+        overall, tightest = self._sds[-1, f], self._sds[:, f].min()
+        return wording.number(x, min(overall, max(10 * tightest, overall / 100)), 3)
 
     def _mark(self, c: int, f: int) -> dict[str, str]:
         shift, is_level = self._contrasts.shifts[c, f], self._contrasts.traits[f].level is not None
@@ -197,7 +203,7 @@ class _Clusters:
             shift = 0 if c is None else self._contrasts.shifts[c, f]
             return {
                 "value": self._value(line, f),
-                "spread": wording.number(self._sds[line, f], self._sds[-1, f], 3) if is_number else None,
+                "spread": self._number(self._sds[line, f], f) if is_number else None,
                 "tint": "high" if shift >= _NOTABLE else "low" if shift <= -_NOTABLE else "",
             }
 
@@ -211,28 +217,15 @@ class _Clusters:
             for some in (heads[start : start + size] for start in range(0, len(heads), size))
         ]
 
-    def views(self, view: list[int]) -> dict[str, Any]:
-        if not view:
-            return {}
-        drawn = self._found.drawn
-        scene = scene_of(self._fit, None, view, "report", None)._replace(
-            rows=drawn.values, labels=drawn.labels
-        )
-        main = scene.only(*range(min(len(view), 2)))
-        return {
-            "titles": main.titles,
-            "main": pictures.main_view(main, self._found.odd.values[:, view[:2]]),
-            "pairs": pictures.pairs(scene) if len(view) > 2 else None,
-        }
-
     def columns(self) -> list[dict[str, Any]]:
         transforms = getattr(self._fit.model, "_transforms", {})
 
         def kind(j: int) -> str:
             if j in self._levels:
                 return f"categories, {wording.counted(len(self._levels[j]), 'level')}"
-            return f"numbers, transformed: {transforms[j]}" if j in transforms else "numbers"
+            return f"numbers, transformed ({transforms[j]})" if j in transforms else "numbers"
 
         return [
-            {"name": name, "kind": kind(j), "gaps": self._found.gaps[j]} for j, name in enumerate(self.names)
+            {"name": name, "kind": kind(j), "limits": "", "gaps": self._found.gaps[j]}
+            for j, name in enumerate(self.names)
         ]

@@ -54,7 +54,7 @@ def write_learned(
         n_cells = round((found.n_rows * len(own) - int(found.gaps.sum())) * found.n_scored / found.n_rows)
         odd = page.odd_rows(found.blamed(), names, places, data, n_cells)
     alerts = []
-    if not found.n_rows <= model.n_rows <= found.length:
+    if not found.is_learned:
         alerts = [f"The model was learned from {model.n_rows:,} rows, and these are {found.n_rows:,} others."]
         warn(alerts[0], InputWarning)
     bars = {j: one for j in range(len(own)) if (one := found.bars(j))}
@@ -80,10 +80,11 @@ def write_learned(
         colours=(pictures.REAL, pictures.DRAWN),
         pair=_pair(model, found, shown),
         odd=odd,
-        columns=[
-            {"name": c.name, "kind": _KINDS.get(c.kind, c.kind), "gaps": gaps, "values": summary.details(c)}
+        n_columns=len(own),
+        columns=page.grouped(
+            {"name": c.name, "kind": _KINDS.get(c.kind, c.kind), "gaps": gaps, "limits": summary.details(c)}
             for c, gaps in zip(own, found.gaps, strict=True)
-        ],
+        ),
         left_out=page.left_out(
             scope.origin.names, names, {weights: "Weights"} if isinstance(weights, str) else {}
         ),

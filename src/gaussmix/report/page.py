@@ -29,11 +29,11 @@ _BY_CHANCE = 0.05
 
 
 class Voice(NamedTuple):
-    """How an interface words a note, the command that it was given, and what else it found. The default is Python."""
+    """How an interface words a note, the command that it was given, and the key and text of each further check."""
 
     spell: Callable[[str], str] = str
     command: Sequence[str] = ()
-    findings: Sequence[str] = ()
+    findings: Sequence[tuple[str, str]] = ()
 
     def repeat(self, call: Call | None, result: str) -> dict[str, Any]:
         if self.command:
@@ -86,7 +86,7 @@ def odd_rows(
         counting = f"{unit.capitalize()}s are numbered as in the file, from 1."
     elif is_instance(data, "pandas", "DataFrame") or is_instance(data, "pandas", "Series"):
         unit, labels = "index", [str(data.index[cell.position]) for cell in cells]
-        counting = "Rows are named by the frame's index."
+        counting = "Rows are named by the frame’s index."
     else:
         unit, labels, counting = "row", [str(cell.position) for cell in cells], "Rows are counted from 0."
     rows = [
@@ -95,13 +95,22 @@ def odd_rows(
             "cluster": cell.cluster,
             "column": names[cell.column],
             "value": wording.cell(cell.value),
-            "expected": wording.cell(cell.expected, rounded=True),
+            "expected": wording.estimate(cell.expected, cell.value),
             "rarity": wording.rarity(cell.tail),
             "striking": cell.tail * n_cells < _BY_CHANCE,
         }
         for label, cell in zip(labels, cells, strict=True)
     ]
     return {"rows": rows, "unit": unit.capitalize(), "counting": counting, "n_cells": n_cells}
+
+
+def grouped(columns: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Columns that differ in nothing but their ``name`` share a line."""
+    lines: dict[tuple[Any, ...], dict[str, Any]] = {}
+    for column in columns:
+        key = column["kind"], column["limits"], column["gaps"]
+        lines.setdefault(key, column | {"names": []})["names"].append(column["name"])
+    return list(lines.values())
 
 
 def left_out(columns: Iterable[Any], used: Sequence[str], roles: Mapping[str, str]) -> dict[str, list[str]]:
@@ -126,7 +135,10 @@ def write(path: Path, template: str, **facts: Any) -> None:
         undefined=StrictUndefined,
         finalize=_visible,
     )
-    environment.filters |= {name: getattr(wording, name) for name in ("count", "percent", "counted", "short")}
+    environment.filters |= {
+        name: getattr(wording, name) for name in ("count", "percent", "counted", "short", "score")
+    }
+    environment.filters["basename"] = lambda label: os.path.basename(label.rstrip(os.sep)) or label
     page = environment.get_template(template).render(version=__version__, most_listed=MOST_LISTED, **facts)
     with replacing(path) as file:
         file.write(page.encode())

@@ -21,11 +21,7 @@ from gaussmix._types import Floats
 from gaussmix.errors import printable
 from gaussmix.fitting.selection.api import Selection
 from gaussmix.learning.review import Bars
-from gaussmix.plot._clusters import draw_clusters
-from gaussmix.plot._density import draw_density, histogram
 from gaussmix.plot._fits import family_of
-from gaussmix.plot._panels import draw_pairs
-from gaussmix.plot._scene import Scene
 from gaussmix.plot._style import (
     COLOURS,
     GREY,
@@ -47,8 +43,7 @@ _STYLE = {
     "xtick.color": "#555555",
     "ytick.color": "#555555",
 }
-_WIDTH, _PIXELS_AN_INCH, _DPI = 6.2, 112, 170
-_ELLIPSE = [0.95]
+WIDTH, _PIXELS_AN_INCH, _DPI = 6.2, 112, 170
 _MOST_FAMILIES = 5
 _LABEL_WIDTH = 28
 REAL, DRAWN = "#B4BCC6", COLOURS[1]
@@ -60,7 +55,7 @@ class Picture(NamedTuple):
     height: int
 
 
-def _picture(draw: Callable[[Figure], object], height: float, width: float = _WIDTH) -> Picture:
+def picture(draw: Callable[[Figure], object], height: float, width: float = WIDTH) -> Picture:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         draw(figure := Figure((width, height), layout="constrained"))
@@ -78,7 +73,7 @@ def _label_rows(ax: Any, labels: Sequence[str], width: int) -> None:
     ax.tick_params(axis="y", length=0)
 
 
-def _legend(figure: Figure, clusters: Sequence[int], more: dict[str, Any] | None = None) -> None:
+def legend(figure: Figure, clusters: Sequence[int], more: dict[str, Any] | None = None) -> None:
     entries = {
         f"cluster {c}" if c >= 0 else "noise": Line2D(
             [], [], color=look(c).colour, marker=look(c).marker, ls="none"
@@ -87,11 +82,13 @@ def _legend(figure: Figure, clusters: Sequence[int], more: dict[str, Any] | None
     } | (more or {})
     if entries:
         style: dict[str, Any] = {"frameon": False, "handletextpad": 0.3, "columnspacing": 1.2}
-        figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=5, **style)
-
-
-def _present(scene: Scene) -> list[int]:
-    return scene.present + [-1] * bool((scene.labels < 0).any())
+        figure.legend(
+            entries.values(),
+            entries.keys(),
+            loc="outside upper center",
+            ncols=len(entries) if len(entries) <= 5 else -(-len(entries) // 2),
+            **style,
+        )
 
 
 def profile(
@@ -118,7 +115,8 @@ def profile(
         ax.spines["left"].set_visible(False)
         ax.set_xlabel(title)
         _label_rows(ax, labels, _LABEL_WIDTH)
-        _legend(figure, clusters)
+        ax.tick_params(axis="y", pad=7)
+        legend(figure, clusters)
 
     def tiles(figure: Figure) -> None:
         ax = axes_for(figure)
@@ -134,37 +132,8 @@ def profile(
         figure.colorbar(image, location="top", label=title, aspect=40, shrink=0.8, **bar)
 
     if len(clusters) > MOST_IN_LEGEND:
-        return _picture(tiles, 1.5 + 0.24 * len(labels))
-    return _picture(dots, 1.0 + len(labels) * max(0.24, 0.07 * len(clusters) + 0.06 + 0.6 / len(labels)))
-
-
-def main_view(scene: Scene, odd: Floats) -> Picture:
-    """One column's density, or two columns' clusters with a ring around each of the ``odd`` rows."""
-
-    def draw(figure: Figure) -> None:
-        ax = axes_for(figure)
-        if len(scene.titles) == 1:
-            entries = draw_density(ax, scene, histogram(scene))
-            name_axes(ax, scene.titles[0], "how common")
-            ax.set_yticks([])
-            _legend(figure, [], {name.replace("component", "cluster"): own for name, own in entries.items()})
-            return
-        draw_clusters(ax, scene, _ELLIPSE)
-        (rings,) = ax.plot(*odd.T, "o", markersize=10, markerfacecolor="none", color=INK, markeredgewidth=0.8)
-        name_axes(ax, *scene.titles)
-        _legend(figure, _present(scene), {"oddest rows": rings})
-
-    return _picture(draw, 3.2 if len(scene.titles) == 1 else 4.5)
-
-
-def pairs(scene: Scene) -> Picture:
-    def draw(figure: Figure) -> None:
-        for panel in draw_pairs(figure, scene, _ELLIPSE).flat:
-            # As outlines, the dots of all the panels would take a megabyte.
-            panel.set_rasterization_zorder(1.6)
-        figure.axes[0].set_ylabel("")
-
-    return _picture(draw, _WIDTH * 0.9)
+        return picture(tiles, 1.5 + 0.24 * len(labels))
+    return picture(dots, 1.0 + len(labels) * max(0.24, 0.07 * len(clusters) + 0.06 + 0.6 / len(labels)))
 
 
 def scores(selection: Selection) -> Picture:
@@ -174,7 +143,7 @@ def scores(selection: Selection) -> Picture:
         ax = plot.selection(replace(selection, table=table), ax=figure)
         name_axes(ax, "number of clusters", "points behind the best")
 
-    return _picture(draw, 3.1)
+    return picture(draw, 3.1)
 
 
 def _on_axis(values: Floats, axis: Any, dates: bool) -> Any:
@@ -204,7 +173,7 @@ def real_and_drawn(bars: Bars, levels: Sequence[str], dates: bool) -> Picture:
             ax.stairs(bars.drawn, edges, color=DRAWN, linewidth=1.4)
             ax.set_yticks([])
 
-    return _picture(draw, 1.45, 2.3)
+    return picture(draw, 1.45, 2.3)
 
 
 def scatters(real: Floats, drawn: Floats, titles: Sequence[str], dates: Sequence[bool]) -> Picture:
@@ -219,4 +188,4 @@ def scatters(real: Floats, drawn: Floats, titles: Sequence[str], dates: Sequence
             ax.set_title(title, size="medium")
             name_axes(ax, titles[0], titles[1] if ax is panels[0] else None, width=32)
 
-    return _picture(draw, 3.0)
+    return picture(draw, 3.0)

@@ -7,6 +7,8 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from gaussmix.calls import Call, Variable
 from gaussmix.fitting.rules.families import ALIASES
 
@@ -59,8 +61,12 @@ def number(x: float, scale: float | None = None, digits: int = 4) -> str:
     return text.replace("-", "−")
 
 
-def cell(value: Any, *, rounded: bool = False) -> str:
-    """A value as the file has it, or an estimate of one."""
+def score(x: float) -> str:
+    return f"{x:z,.1f}".replace("-", "−")
+
+
+def cell(value: Any) -> str:
+    """A value as the file has it, or the ends of an interval."""
     if isinstance(value, tuple):
         low, high = map(cell, value)
         if math.isinf(value[0]) or math.isinf(value[1]):
@@ -68,7 +74,19 @@ def cell(value: Any, *, rounded: bool = False) -> str:
         return f"{low} to {high}"
     if not isinstance(value, float):
         return short(str(value))
-    return number(value).replace(",", "") if rounded and not value.is_integer() else f"{value:.15g}"
+    text = f"{value:.15g}"
+    # 39.1 in float32 is 39.099998474121094.
+    if float(text) != value and abs(value) < 1e38 and float(single := np.float32(value)) == value:
+        text = f"{float(str(single)):.15g}"
+    return text
+
+
+def estimate(value: Any, found: Any) -> str:
+    """With the digits that show how far it is from what was ``found``."""
+    if not isinstance(value, float) or value.is_integer():
+        return cell(value)
+    distance = abs(value - found) if isinstance(found, float) else math.inf
+    return number(value, min(abs(value), 10 * distance), 3).replace(",", "").replace("−", "-")
 
 
 def rarity(tail: float) -> str:
@@ -97,9 +115,11 @@ def joined(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
-def lead(margin: float) -> str:
-    """Kass and Raftery's (1995) grades for a difference in BIC, with the upper two as one."""
-    return "all but a tie" if margin < 2 else "a modest lead" if margin < 6 else "a clear lead"
+def lead(margin: float, criterion: str) -> str | None:
+    """Kass and Raftery's (1995) grades for twice a log Bayes factor, which only the BIC and its kin stand for."""
+    if criterion not in ("bic", "sabic", "icl"):
+        return None
+    return "next to no lead" if margin < 2 else "a modest lead" if margin < 6 else "a clear lead"
 
 
 def shell(command: Sequence[str]) -> str:

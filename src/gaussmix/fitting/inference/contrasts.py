@@ -14,9 +14,6 @@ from gaussmix.distributions.robust import RobustMixture
 from gaussmix.fitting.em.batch import Fitted
 from gaussmix.tables.levels import numeric_positions
 
-# A column that adds to a picture is sought among so many of those that tell most by themselves.
-_CONTENDERS = 30
-
 
 class Trait(NamedTuple):
     """A numeric column, or a categorical one with the number of one of its levels."""
@@ -50,8 +47,8 @@ class Contrasts:
         self.traits += [Trait(j, i) for j in sorted(levels) for i in range(len(levels[j]))]
         means, variances = self._moments(in_units=False)
         centre, total = self._overall(means, variances)
-        self._sds = np.sqrt(np.where(total > 0, total, 1))
-        self.shifts, self.spreads = (means - centre) / self._sds, np.sqrt(variances) / self._sds
+        sds = np.sqrt(np.where(total > 0, total, 1))
+        self.shifts, self.spreads = (means - centre) / sds, np.sqrt(variances) / sds
         owners = [trait.column for trait in self.traits]
         between, whole = (
             np.bincount(owners, part) for part in (self._weights @ (means - centre) ** 2, total)
@@ -93,25 +90,3 @@ class Contrasts:
         for f in np.argsort(-sizes, kind="stable")[: int((sizes >= least).sum())].tolist():
             found.setdefault(self.traits[f].column, f)
         return list(found.values())[:most]
-
-    def best_view(self, most: int) -> list[int]:
-        """Numeric columns, each adding most to the separation of those before it (Pillai's trace)."""
-        places = {j: place for place, j in enumerate(self.numeric)}
-        contenders = [j for j in self.telling() if j in places][:_CONTENDERS]
-        if (base := gaussians_of(self._model)) is None:
-            return []
-        own = [places[j] for j in contenders]
-        shifts, sds = self.shifts[:, own], self._sds[own]
-        between = (shifts.T * self._weights) @ shifts
-        total = base.marginal(own).cov / sds / sds[:, None]
-
-        def separation(chosen: list[int]) -> float:
-            part = np.ix_(chosen, chosen)
-            return round(float(np.trace(np.linalg.pinv(total[part], 1e-6) @ between[part])), 9)
-
-        chosen: list[int] = []
-        for _ in range(min(most, len(own))):
-            chosen.append(
-                max((i for i in range(len(own)) if i not in chosen), key=lambda i: separation([*chosen, i]))
-            )
-        return [contenders[i] for i in chosen]

@@ -1,0 +1,149 @@
+"""The clusters' picture. It is drawn on the scale on which the model is Gaussian, with ticks in the user's units."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from gaussmix._types import Floats, Mask
+from gaussmix.distributions.mixed.transforms import Transform
+from gaussmix.fitting.inference.review import Review
+from gaussmix.fitting.inference.viewpoint import best_columns, discriminants
+from gaussmix.fitting.result import Fit
+from gaussmix.plot._clusters import draw_clusters
+from gaussmix.plot._density import draw_density, histogram
+from gaussmix.plot._panels import draw_pairs
+from gaussmix.plot._scene import Scene, scene_of
+from gaussmix.plot._style import INK, MOST_IN_LEGEND, axes_for, name_axes
+from gaussmix.report.pictures import WIDTH, Picture, legend, picture
+from gaussmix.report.wording import short
+
+# The pictures are of so many of the numeric columns that tell most by themselves.
+MOST_COLUMNS = 64
+_MOST_PAIRED = 4
+_ELLIPSE = [0.95]
+# A wild row would squeeze the clusters into a corner. At most this share is left out at each end of an axis.
+_FAR_SHARE = 0.01
+_TITLE_WIDTH = 44
+
+
+def views(fit: Fit, found: Review, columns: list[int]) -> dict[str, Any]:
+    """``columns`` are those of the review's sample."""
+    scene = scene_of(fit, None, columns, "report", None)
+    names, maps = scene.titles, scene.transforms
+    rows = np.vstack([found.drawn.values, found.odd.values[:, columns]])
+    for j, transform in enumerate(maps):
+        rows[:, j] = transform.forward(rows[:, j]) if transform else rows[:, j]
+    is_odd = np.arange(len(rows)) >= len(found.drawn)
+    scene = scene._replace(
+        transforms=[None] * len(maps),
+        titles=[short(name, _TITLE_WIDTH) for name in names],
+        rows=rows,
+        labels=np.r_[found.drawn.labels, found.odd.labels],
+    )
+    best, blends = best_columns(scene.model, _MOST_PAIRED), []
+    main, main_maps = scene.only(*best[:2]), [maps[j] for j in best[:2]]
+    if fit.k > 1 and len(columns) > _MOST_PAIRED:
+        seen = discriminants(scene.model)
+        blends = [[names[j] for j in np.argsort(-np.abs(own))[:2]] for own in seen.correlations.T]
+        robust, main_maps = scene.robust, [None, None]
+        main = Scene(
+            seen.model,
+            main_maps,
+            ["first blend of the columns", "second blend"],
+            (scene.model.impute(rows) - seen.centre) @ seen.matrix,
+            scene.labels,
+            robust._of(seen.model, robust._dof, None) if robust and robust._dof is not None else None,
+        )
+    near, paired = _near(main), scene.only(*best)
+    has_pairs = len(best) > 2 and fit.k <= MOST_IN_LEGEND
+    pairs_near = _near(paired) if has_pairs else near
+    # The oddest rows are drawn even if the sample lacks them, but are no part of a histogram.
+    shown = near & ~is_odd if len(best) == 1 else near
+    return {
+        "is_line": len(best) == 1,
+        "blends": blends,
+        "stretched": any(maps[j] for j in best),
+        "cut": not (near & pairs_near).all(),
+        "main": _main(_of_rows(main, shown), main_maps, main.rows[near & is_odd]),
+        "pairs": has_pairs and _pairs(_of_rows(paired, pairs_near & ~is_odd), [maps[j] for j in best]),
+    }
+
+
+def _of_rows(scene: Scene, kept: Mask) -> Scene:
+    return scene._replace(rows=scene.rows[kept], labels=scene.labels[kept])
+
+
+def _near(scene: Scene) -> Mask:
+    """The rows that are within the clusters' own width of them."""
+    near, bare = np.ones(len(scene.rows), bool), scene._replace(rows=scene.rows[:0])
+    for j, column in enumerate(scene.rows.T):
+        if len(values := scene.values(j)):
+            ends = np.r_[bare.span(j), np.quantile(values, [_FAR_SHARE, 1 - _FAR_SHARE], method="nearest")]
+            near &= ~(np.abs(column - (ends.min() + ends.max()) / 2) > np.ptp(ends))
+    return near
+
+
+def _tick(axis: Any, transform: Transform | None, count: int) -> None:
+    """About so many round values, evenly spaced."""
+    if transform is None:
+        axis.set_major_locator(MaxNLocator(count, steps=[1, 2, 2.5, 5, 10]))
+        return
+    (low, high), ticks = axis.get_view_interval(), {}
+    step = (high - low) / count
+    with np.errstate(all="ignore"):
+        for z in low + step * (np.arange(count) + 0.5):
+            x = transform.inverse(np.array([z]))[0]
+            power = np.sign(x) * 10 ** np.round(np.log10(abs(x)))
+            rounded = np.array([0, power, *(float(f"{x:.{digits}g}") for digits in range(1, 12))])
+            places = transform.forward(rounded)
+            for i in np.flatnonzero((np.abs(places - z) < step / 4) & ~transform.outside(rounded))[:1]:
+                ticks[places[i]] = f"{rounded[i]:.11g}".replace("-", "−")
+    axis.set_ticks(list(ticks), ticks.values())
+
+
+def _fit_to_rows(ax: Any, scene: Scene, column: int) -> None:
+    """The noise's own density reaches the farthest row."""
+    if scene.robust and scene.robust.noise_weight:
+        ax.set_xlim(scene.span(column))
+
+
+def _main(scene: Scene, maps: list[Transform | None], odd: Floats) -> Picture:
+    """One column's density, or two columns' clusters with a ring around each of the ``odd`` rows."""
+
+    def line(figure: Figure) -> None:
+        entries = draw_density(ax := axes_for(figure), scene, histogram(scene))
+        name_axes(ax, scene.titles[0], "density")
+        ax.set_yticks([])
+        _fit_to_rows(ax, scene, 0)
+        _tick(ax.xaxis, maps[0], 7)
+        legend(figure, [], {name.replace("component", "cluster"): own for name, own in entries.items()})
+
+    def plane(figure: Figure) -> None:
+        draw_clusters(ax := axes_for(figure), scene, _ELLIPSE)
+        (rings,) = ax.plot(*odd.T, "o", markersize=10, markerfacecolor="none", color=INK, markeredgewidth=0.8)
+        name_axes(ax, *scene.titles)
+        for axis, transform in zip((ax.xaxis, ax.yaxis), maps, strict=True):
+            _tick(axis, transform, 7)
+        legend(figure, scene.present + [-1] * bool((scene.labels < 0).any()), {"oddest rows": rings})
+
+    return picture(line, 3.2) if len(maps) == 1 else picture(plane, 4.1)
+
+
+def _pairs(scene: Scene, maps: list[Transform | None]) -> Picture:
+    def draw(figure: Figure) -> None:
+        grid = draw_pairs(figure, scene, _ELLIPSE)
+        for panel in grid.flat:
+            # As outlines, the dots of all the panels would take a megabyte.
+            panel.set_rasterization_zorder(1.6)
+        for j, transform in enumerate(maps):
+            _fit_to_rows(grid[j, j], scene, j)
+            _tick(grid[-1, j].xaxis, transform, 3)
+            if j:
+                _tick(grid[j, 0].yaxis, transform, 4)
+        grid[0, 0].set_ylabel("")
+
+    return picture(draw, WIDTH * 0.9)
