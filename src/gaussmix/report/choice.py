@@ -17,7 +17,7 @@ def model_facts(fit: Fit) -> dict[str, Any]:
     return {
         "shapes": wording.shapes(fit.covariance, fit.rank, len(fit._centre), fit.k),
         "has_numbers": bool(len(fit._centre)),
-        "tails": robust is not None and robust._dof is not None,
+        "tails": [] if robust is None or robust._dof is None else [f"{dof:.3g}" for dof in robust.dof],
         "noise": robust is not None and robust.noise_weight > 0,
         "transformed": bool(getattr(fit.model, "_transforms", ())),
         "errors": "error_cov" in dict(fit._fields),

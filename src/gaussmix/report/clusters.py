@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gaussmix.calls import Call, Variable
-from gaussmix.errors import InputWarning, warn
+from gaussmix.errors import InputWarning, Note, warn
 from gaussmix.fitting.inference.contrasts import Contrasts
 from gaussmix.fitting.inference.review import CLEAR, Review, blamed, is_of, review
 from gaussmix.fitting.result import Fit
@@ -29,7 +29,7 @@ _CLUSTERS_A_TABLE = 6
 # In overall standard deviations: what is worth a mention, and what is worth a "very".
 _NOTABLE, _MARKED = 0.4, 1.2
 _ROLES = {"labels": "Known classes", "error_cov": "Measurement errors", "intervals": "Ends of intervals"}
-# The notes that may overturn the result are repeated at the top.
+# The notes that may overturn the result are repeated at the top, without the remedies that name options.
 _ALARMING = ("unsound", "wild_rows", "sentinel", "mostly_noise", "range")
 _UNSETTLED = "The fit stopped before it had settled, so its numbers may still be off."
 _OTHER_ROWS = (
@@ -54,7 +54,7 @@ def write_fit(
     for alert in alerts:
         warn(alert, InputWarning)
     alerts += [_UNSETTLED] * (not fit.converged)
-    alerts += [voice.spell(note) for note in fit.notes if getattr(note, "code", "") in _ALARMING]
+    alerts += [note.spelt(lambda *_: None) for note in map(Note, fit.notes) if note.code in _ALARMING]
     roles = {name: _ROLES.get(f.option, f.what) for f in source.fields.values() for name in f.columns}
     roles |= {weights: "Weights"} if isinstance(weights, str) else {}
     columns = source.places.columns if source.places else column_names(data) or ()
@@ -148,7 +148,7 @@ class _Clusters:
     def _number(self, x: float, f: int) -> str:
         """A column has the same places in every cluster: enough, within reason, for the tightest."""
         overall, tightest = self._sds[-1, f], self._sds[:, f].min()
-        return wording.number(x, min(overall, max(10 * tightest, overall / 100)), 3)
+        return wording.number(x, min(overall, max(10 * tightest, overall / 10)), 3)
 
     def _mark(self, c: int, f: int) -> dict[str, str]:
         shift, is_level = self._contrasts.shifts[c, f], self._contrasts.traits[f].level is not None

@@ -164,7 +164,8 @@ def real_and_drawn(bars: Bars, levels: Sequence[str], dates: bool) -> Picture:
             ax.barh(y - 0.18, bars.real, 0.36, color=REAL)
             ax.barh(y + 0.18, bars.drawn, 0.36, color=DRAWN)
             ax.xaxis.set(
-                major_locator=MaxNLocator(3, steps=[1, 2, 5]), major_formatter=PercentFormatter(1, None)
+                major_locator=MaxNLocator(3, steps=[1, 2, 5]),
+                major_formatter=lambda share, _: f"{100 * share:g}%",
             )
             _label_rows(ax, levels, 14)
         else:

@@ -108,7 +108,8 @@ def _tick(axis: Any, transform: Transform | None, count: int) -> None:
 def _fit_to_rows(ax: Any, scene: Scene, column: int) -> None:
     """The noise's own density reaches the farthest row."""
     if scene.robust and scene.robust.noise_weight:
-        ax.set_xlim(scene.span(column))
+        outline = max(scene.radius_holding(c, _ELLIPSE[0]) for c in scene.present)
+        ax.set_xlim(scene.span(column, outline + 1))
 
 
 def _main(scene: Scene, maps: list[Transform | None], odd: Floats) -> Picture:
