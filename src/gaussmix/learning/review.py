@@ -19,10 +19,10 @@ from gaussmix.learning.scope import Scope
 from gaussmix.learning.table.columns import TableColumn
 from gaussmix.learning.typical import Typical
 
-# Scoring is slow, so of a larger table only a random share with about this many cells is searched for odd rows.
-_MOST_SCORED_CELLS = 2_000_000
+# Scoring is slow, so of a larger table only a sample of this size, and each column's extremes, are searched.
+_MOST_SCORED, _MOST_SCORED_CELLS = 20_000, 1_000_000
 # Each half of a table is judged by a model of at most so many rows of the other. A tiny table judges itself.
-_MOST_TAUGHT, _JUDGE_EFFORT, _FEWEST_TO_HALVE = 10_000, 0.25, 40
+_MOST_TAUGHT, _JUDGE_EFFORT, _FEWEST_TO_HALVE = 5000, 0.25, 40
 _MOST_DRAWN_CELLS, _FEWEST_DRAWN = 200_000, 500
 _MOST_LEVELS, _BINS, _MOST_STEPS = 8, 24, 40
 # The bars leave out this share at either end, where one far value would squeeze the rest.
@@ -58,21 +58,20 @@ class TableReview:
         self._most = int(np.clip(_MOST_DRAWN_CELLS // d, _FEWEST_DRAWN, MOST_DRAWN))
         self.length, self.n_rows, self.gaps = 0, 0, np.zeros(d, int)
         # A line holds a random key, the position, the weight and the row. The least keys are a fair sample.
-        held, most, cut = [np.empty((0, 3 + d))], _MOST_SCORED_CELLS // d, 1.0
+        held = extremes = np.empty((0, 3 + d))
+        most = min(_MOST_SCORED, _MOST_SCORED_CELLS // d)
         for rows, weights in parts:
             used = np.flatnonzero((weights > 0) & ~np.isnan(rows).all(axis=1))
             lines = np.column_stack([rng.random(len(used)), self.length + used, weights[used], rows[used]])
             self.length, self.n_rows = self.length + len(rows), self.n_rows + len(used)
             self.gaps += np.isnan(rows[used]).sum(axis=0)
-            held.append(lines[lines[:, 0] < cut])
-            if sum(map(len, held)) > 2 * most:
-                held = [_least_keys(held, most)]
-                cut = held[0][-1, 0]
+            held = np.r_[held, lines[lines[:, 0] < (held[-1, 0] if len(held) == most else 1)]]
+            held, extremes = held[held[:, 0].argsort()[:most]], _extremes(np.r_[extremes, lines])
         if not self.n_rows:
             raise ValueError(
                 "The data has no row with a value and a weight. Pass the table that was learned."
             )
-        lines = _least_keys(held, most)
+        lines = np.r_[held, extremes[~np.isin(extremes[:, 1], held[:, 1])]]
         self._positions, self._weights, self._rows = lines[:, 1], lines[:, 2], lines[:, 3:]
         self.real, self.weights = self._rows[: self._most], self._weights[: self._most]
         self.n_scored, self.is_learned = len(lines), self.n_rows <= model.n_rows <= self.length
@@ -143,9 +142,11 @@ class TableReview:
         return own[first[best]], own[second[best]]
 
 
-def _least_keys(parts: list[Floats], most: int) -> Floats:
-    lines = np.concatenate(parts)
-    return lines[lines[:, 0].argsort()[:most]]
+def _extremes(lines: Floats) -> Floats:
+    if not len(lines):
+        return lines
+    cells = lines[:, 3:]
+    return lines[np.unique([np.nan_to_num(side, nan=np.inf).argmin(axis=0) for side in (cells, -cells)])]
 
 
 def _log_density(scope: Scope, rows: Floats) -> Floats:

@@ -113,7 +113,7 @@ def profile(
         else:
             ax.axvline(0, color=GREY, linewidth=0.8, zorder=1)
         ax.spines["left"].set_visible(False)
-        ax.set_xlabel(title)
+        ax.set_xlabel(title, loc="right")
         _label_rows(ax, labels, _LABEL_WIDTH)
         ax.tick_params(axis="y", pad=7)
         legend(figure, clusters)

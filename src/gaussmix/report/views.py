@@ -27,7 +27,7 @@ _MOST_PAIRED = 4
 _ELLIPSE = [0.95]
 # A wild row would squeeze the clusters into a corner. At most this share is left out at each end of an axis.
 _FAR_SHARE = 0.01
-_TITLE_WIDTH = 44
+_TITLE_WIDTH, _PAIRED_TITLE_WIDTH = 44, 32
 
 
 def views(fit: Fit, found: Review, columns: list[int]) -> dict[str, Any]:
@@ -136,8 +136,11 @@ def _main(scene: Scene, maps: list[Transform | None], odd: Floats) -> Picture:
 
 def _pairs(scene: Scene, maps: list[Transform | None]) -> Picture:
     def draw(figure: Figure) -> None:
-        grid = draw_pairs(figure, scene, _ELLIPSE)
+        titles = [short(title, _PAIRED_TITLE_WIDTH) for title in scene.titles]
+        grid = draw_pairs(figure, scene._replace(titles=titles), _ELLIPSE)
         for panel in grid.flat:
+            for axis in (panel.xaxis, panel.yaxis):
+                axis.label.set_size("small")
             # As outlines, the dots of all the panels would take a megabyte.
             panel.set_rasterization_zorder(1.6)
         for j, transform in enumerate(maps):

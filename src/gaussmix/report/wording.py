@@ -7,13 +7,11 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from gaussmix.calls import Call, Variable
 from gaussmix.fitting.rules.families import ALIASES
 
 _LINE = 88
-_LONGEST_TEXT = 120
+_LONGEST_TEXT = 80
 # Beyond these, a number is written with an exponent.
 _PLAIN = 1e-5, 1e15
 _RAREST = 1e-9
@@ -66,7 +64,7 @@ def score(x: float) -> str:
 
 
 def cell(value: Any) -> str:
-    """A value as the file has it, or the ends of an interval."""
+    """A value, or the ends of an interval."""
     if isinstance(value, tuple):
         low, high = map(cell, value)
         if math.isinf(value[0]) or math.isinf(value[1]):
@@ -74,11 +72,8 @@ def cell(value: Any) -> str:
         return f"{low} to {high}"
     if not isinstance(value, float):
         return short(str(value))
-    text = f"{value:.15g}"
-    # 39.1 in float32 is 39.099998474121094.
-    if float(text) != value and abs(value) < 1e38 and float(single := np.float32(value)) == value:
-        text = f"{float(str(single)):.15g}"
-    return text
+    # Seven digits hide the noise of float32, and a large number keeps two decimals.
+    return f"{value:.{min(max(7, len(f'{abs(value):.0f}') + 2), 15)}g}"
 
 
 def estimate(value: Any, found: Any) -> str:
