@@ -64,7 +64,7 @@ def without_figures(monkeypatch):
 
 @pytest.fixture
 def table():
-    """Two clusters of 120 and 80 rows, in which x and y go together. Row 7 breaks that, though neither cell is extreme."""
+    """Clusters of 120 and 80 rows, in which x and y go together. Row 7 breaks that, with no extreme cell."""
     rng, far = np.random.default_rng(0), np.arange(200) >= 120
     x = rng.normal(size=200) + 10 * far
     frame = pd.DataFrame({"x": 20 + x, "y": 50 + x + 0.3 * rng.normal(size=200)}).round(2)

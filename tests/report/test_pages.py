@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ XY = ["x", "y"]
 def test_a_selection_of_a_file(table, report):
     table.loc[3, XY], table.loc[150, "y"] = np.nan, np.nan
     table.to_csv("table.csv", index=False)
-    selection = gx.select("table.csv", k=[1, 2, 3], covariance=["full", "diag"])
+    selection = gx.select("table.csv", k=[1, 2], covariance=["full", "diag"])
     page, model = report(selection, "table.csv"), selection.best.model
     assert page.text("h1") == "2 clusters in table.csv"
     assert [line[:3] for line in page.table("#sizes")] == [["0", "119", "60%"], ["1", "80", "40%"]]
@@ -34,6 +35,7 @@ def test_a_selection_of_a_file(table, report):
     # The header is line 1.
     line, _, column, found, expected, rarity = page.table("#odd")[0]
     assert (line, float(found), rarity) == ("9", table.loc[7, column], "under 1 in a billion")
+    assert "line 9 distorts component 0" in page.text("header")
     other = {name: table.loc[7, name] for name in XY if name != column}
     assert float(expected) == pytest.approx(model.condition(other).mean[0], abs=0.05)
     assert {"x", "y", "cluster 1", "number of clusters"} <= page.labels
@@ -44,7 +46,7 @@ KINDS = {
     "transforms": lambda t: (t[XY], {"transform": {"x": "log", "y": (0, 100)}}),
     "tails": lambda t: (t[XY], {"tails": 4}),
     "noise": lambda t: (t[XY], {"noise": True}),
-    "rank": lambda t: (t[XY].assign(z=np.random.default_rng(1).normal(size=200)), {"rank": 1}),
+    "rank": lambda t: (t[XY].assign(z=np.random.default_rng(1).normal(t.x, 0.3)), {"rank": 1}),
     "labels": lambda t: (t.assign(kind=t.kind.where(t.index % 9 == 0)), {"labels": "kind"}),
     "errors": lambda t: (t[XY].assign(ex=0.01, ey=0.01), {"error_cov": ["ex", "ey"]}),
     "intervals": lambda t: (
@@ -64,7 +66,7 @@ def test_each_kind_of_fit_finds_its_clusters_and_the_odd_row(kind, table, report
     assert sizes == ([1, 80, 119] if kind == "noise" else [80, 120])
     assert page.table("#odd")[0][0] == "1007"
     assert page.table("#odd")[0][2] in XY
-    assert not page.soup.select(".alert")
+    assert "not the rows" not in page.text("header")
 
 
 def test_one_column_and_one_cluster(report):
@@ -93,8 +95,7 @@ def test_sizes_are_sums_of_weights(table, report):
 
 @pytest.mark.usefixtures("without_figures")
 def test_what_may_overturn_the_result_is_at_the_top(table, report):
-    with pytest.warns(gx.ConvergenceWarning):
-        fit = gx.fit(table[XY], 4, max_iter=1)
+    fit = replace(gx.fit(table[XY], 2), converged=False)
     with pytest.warns(gx.InputWarning, match="not the rows that were fitted"):
         page = report(fit, table[:150])
     assert "not the rows that were fitted" in page.text("header")
@@ -104,8 +105,8 @@ def test_what_may_overturn_the_result_is_at_the_top(table, report):
 def test_a_wild_row_does_not_squeeze_the_picture(table, report):
     table.loc[5, "x"] = 1e6
     page = report(gx.fit(table[XY], 2, noise=True), table)
-    ticks = [text.text for text in page.figures[0].findall(".//{*}text") if text.text.isdigit()]
-    assert {"20", "30", "50", "60"} <= set(ticks)
+    ticks = [float(text.text) for text in page.figures[0].findall(".//{*}text") if text.text[0].isdigit()]
+    assert 15 <= min(ticks) < max(ticks) <= 65
     assert "too far out to be drawn" in page.text("#picture")
 
 

@@ -37,10 +37,10 @@ def test_the_shell_command(command, table, read):
     assert {path: path.read_bytes() for path in before} == before
 
 
-@pytest.mark.filterwarnings("ignore::gaussmix.InputWarning")
+@pytest.mark.filterwarnings("ignore::gaussmix.InputWarning", "ignore::gaussmix.CollapseWarning")
 def test_the_python_call(table, report):
     table.assign(y=table.y.mask(table.index == 3, -999), w=1 + table.index % 3).to_csv("t.csv", index=False)
-    weights, opened = np.linspace(1, 2, 200), gx.open_files("t.csv", missing=-999, sample_weight="w")
+    weights, opened = np.linspace(1, 2, 200), gx.open_files("t.csv", missing=["-999"], weight_column="w")
     cases = [
         (
             "fit",
@@ -69,7 +69,7 @@ def test_a_page_admits_what_it_cannot_repeat(table, report):
 
 def test_further_checks_join_the_page_and_leave_json_clean(table, read, capsys):
     table.to_csv("t.csv", index=False)
-    assert run("fit t.csv -k 3 --merge auto --stability 2 --json --report r.html".split()) == 0  # noqa: SIM905
+    assert run("fit t.csv -k 3 --merge 2 --stability 2 --json --report r.html".split()) == 0  # noqa: SIM905
     assert json.loads(capsys.readouterr().out)["k"] == 3
     assert "merged into 2 clusters" in read("r.html").text("#checks")
     assert "Stability in 2 resamples" in read("r.html").text("#checks")

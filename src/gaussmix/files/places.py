@@ -24,14 +24,14 @@ class RowPlaces:
     """The first of each run of consecutive lines. ``reread`` supplies the batches, if ``see`` was not given them.
 
     Attributes:
-        label, columns: The table's.
+        source, columns: The table's label and names.
         weight: The name of the column that gave the weights, if any did.
     """
 
     def __init__(
         self, table: Table, weight: int | None = None, reread: Callable[[], Iterable[Batch]] = tuple
     ) -> None:
-        self.label, self.columns = table.label, table.names()
+        self.source, self.columns = table.label, table.names()
         self.weight = None if weight is None else table.name(weight)
         self._reread, self._length = reread, 0
         self._starts: list[int] = []
@@ -43,6 +43,11 @@ class RowPlaces:
             self._starts.append(self._length)
             self._runs.append((batch.table.label, batch.table.place, firsts, batch.places[firsts]))
             self._length += len(batch)
+
+    def label(self, position: int) -> str:
+        """As "12", or "12 of b.csv" among several files."""
+        place = self.of(position)
+        return f"{place.number}" + ("" if place.file == self.source else f" of {place.file}")
 
     def of(self, position: int) -> Place:
         """The place of the row at this position among all the rows read."""

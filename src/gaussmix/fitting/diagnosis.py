@@ -177,16 +177,17 @@ def _wild_rows(problem: Problem, state: State, numbers: Ints, pull: float) -> It
     if not odd.size:
         return
     named = odd.max(axis=1).argsort()[::-1][:_MOST_NAMED]
-    cases = []
+    cases, places = [], problem.source.places
     for row, column in zip(np.flatnonzero(wild)[named], odd[named].argmax(axis=1).tolist(), strict=True):
         component, value = scores.labels[row], problem.in_own_units(values[row, column], column)
         effect = f"{'makes' if lone[component] else 'distorts'} component {numbers[component]}"
-        cases.append(f"row {positions[row]} {effect} ({problem.label(column)} is {value:g})")
+        where = f"{places.of(0).unit} {places.label(positions[row])}" if places else f"row {positions[row]}"
+        cases.append(f"{where} {effect} ({problem.label(column)} is {value:g})")
     more = f"; and {len(odd) - len(named)} more" if len(odd) > len(named) else ""
     asked = problem.asked(problem.source.transforms)
     may_be_robust = not any(asked.get(other) for other in REFUSED["tails"] + REFUSED["noise"])
     yield Note(
-        f"Counting from 0, and almost alone, {'; '.join(cases)}{more}.",
+        f"Counting {'as in the file' if places else 'from 0'}, and almost alone, {'; '.join(cases)}{more}.",
         "Correct such cells, make them gaps, or leave the rows out.",
         *["Or fit with {tails} or {noise}, which such rows cannot bend."] * may_be_robust,
         code="wild_rows",

@@ -58,7 +58,8 @@ class TableReview:
         self._most = int(np.clip(_MOST_DRAWN_CELLS // d, _FEWEST_DRAWN, MOST_DRAWN))
         self.length, self.n_rows, self.gaps = 0, 0, np.zeros(d, int)
         # A line holds a random key, the position, the weight and the row. The least keys are a fair sample.
-        held = extremes = np.empty((0, 3 + d))
+        held: Floats = np.empty((0, 3 + d))
+        extremes = held
         most = min(_MOST_SCORED, _MOST_SCORED_CELLS // d)
         for rows, weights in parts:
             used = np.flatnonzero((weights > 0) & ~np.isnan(rows).all(axis=1))
@@ -73,7 +74,7 @@ class TableReview:
             )
         lines = np.r_[held, extremes[~np.isin(extremes[:, 1], held[:, 1])]]
         self._positions, self._weights, self._rows = lines[:, 1], lines[:, 2], lines[:, 3:]
-        self.real, self.weights = self._rows[: self._most], self._weights[: self._most]
+        self.real, self.weights = held[: self._most, 3:], held[: self._most, 2]
         self.n_scored, self.is_learned = len(lines), self.n_rows <= model.n_rows <= self.length
         self.by_halves = self.is_learned and len(lines) >= _FEWEST_TO_HALVE
 
@@ -117,7 +118,7 @@ class TableReview:
         if column.levels:
             # A level that the model has not seen has the number −1.
             size = len(column.levels) + 1
-            own = np.bincount(real.astype(np.intp) % size, weights, size)
+            own = np.bincount(real.astype(np.intp) % size, weights, size).astype(float)
             other = np.bincount(drawn.astype(np.intp), minlength=size) / len(drawn)
             top = np.argsort(-own[:-1], kind="stable")[:_MOST_LEVELS]
             top = np.sort(top) if column.is_numeric or column.ordered else top
@@ -146,7 +147,8 @@ def _extremes(lines: Floats) -> Floats:
     if not len(lines):
         return lines
     cells = lines[:, 3:]
-    return lines[np.unique([np.nan_to_num(side, nan=np.inf).argmin(axis=0) for side in (cells, -cells)])]
+    ends: Ints = np.unique([np.nan_to_num(side, nan=np.inf).argmin(axis=0) for side in (cells, -cells)])
+    return lines[ends]
 
 
 def _log_density(scope: Scope, rows: Floats) -> Floats:
@@ -155,10 +157,10 @@ def _log_density(scope: Scope, rows: Floats) -> Floats:
 
 def _blamed(scope: Scope, rows: Floats, positions: Floats) -> list[OddCell]:
     tails = np.nan_to_num(scope.ensemble.tail_probabilities(scope.widened(rows), scope.shown), nan=np.inf)
-    which, blank = tails.argmin(axis=1), rows.copy()
+    which, blank, own = tails.argmin(axis=1), rows.copy(), scope.columns
     blank[np.arange(len(rows)), which] = np.nan
     return [
-        OddCell(int(position), j, *(_cell(scope.columns[j], x[j]) for x in (row, usual)), float(tail[j]))
+        OddCell(int(position), j, _cell(own[j], row[j]), _cell(own[j], usual[j]), float(tail[j]))
         for position, j, row, usual, tail in zip(
             positions, which.tolist(), rows, scope.predicted(blank), tails, strict=True
         )

@@ -62,7 +62,7 @@ def write_fit(
     page.write(
         path,
         "clusters.html",
-        source=source.places and source.places.label,
+        source=source.places and source.places.source,
         fit=fit,
         survey=survey,
         weighted=not np.isclose(survey.total, survey.n_rows) or weights is not None,

@@ -68,7 +68,7 @@ def write_learned(
     page.write(
         path,
         "learned.html",
-        source=places and places.label,
+        source=places and places.source,
         alerts=alerts,
         found=found,
         origin=scope.origin,

@@ -80,9 +80,7 @@ def odd_rows(
 ) -> dict[str, Any]:
     """Rows are called what the user would look them up by."""
     if places:
-        found = [places.of(cell.position) for cell in cells]
-        unit = found[0].unit if found else "row"
-        labels = [f"{p.number}" + ("" if p.file == places.label else f" of {p.file}") for p in found]
+        unit, labels = places.of(0).unit, [places.label(cell.position) for cell in cells]
         counting = f"{unit.capitalize()}s are numbered as in the file, from 1."
     elif is_instance(data, "pandas", "DataFrame") or is_instance(data, "pandas", "Series"):
         unit, labels = "index", [str(data.index[cell.position]) for cell in cells]

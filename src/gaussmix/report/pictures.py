@@ -147,10 +147,11 @@ def scores(selection: Selection) -> Picture:
 
 
 def _on_axis(values: Floats, axis: Any, dates: bool) -> Any:
-    axis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=5) if dates else MaxNLocator(4))
     if not dates:
+        axis.set_major_locator(MaxNLocator(4))
         return values
-    axis.set_major_formatter(ConciseDateFormatter(locator))
+    axis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=5))  # type: ignore[no-untyped-call]
+    axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     return values / 86_400  # matplotlib counts days from 1970
 
 

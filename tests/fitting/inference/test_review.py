@@ -23,7 +23,7 @@ def test_sizes_and_gaps_whatever_the_parts(truth, gappy, monkeypatch):
     whole = reviewed(truth, rows, sample_weight=weights)
     monkeypatch.setattr(reviewing, "_CELLS_AT_ONCE", 1000)
     parts = reviewed(truth, rows, sample_weight=weights)
-    shares = truth.predict_proba(rows)
+    shares = truth.posterior(rows)
     for found in (whole, parts):
         np.testing.assert_allclose(found.sizes, np.bincount(shares.argmax(axis=1), weights * used, 4))
         assert found.clear.sum() == pytest.approx(weights @ (used & (shares.max(axis=1) >= 0.9)))

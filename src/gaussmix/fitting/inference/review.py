@@ -145,11 +145,14 @@ class _Reviewer:
         chances = np.random.default_rng(positions[:1]).random(len(rows))
         sample = np.arange(len(rows)).repeat((np.round(weights * self.rate, 9) + chances).astype(np.intp))
         odd = oddest(surprises)
+        sizes, clear = (
+            np.bincount(bins, own, len(model) + 1).astype(float) for own in (weights, weights * is_clear)
+        )
         return Review(
-            np.bincount(bins, weights, len(model) + 1),
-            np.bincount(bins, weights * is_clear, len(model) + 1),
+            sizes,
+            clear,
             np.isnan(coded).sum(axis=0),
-            RowBlock(coded[np.ix_(sample, self.drawn)], labels=clusters[sample]),
+            RowBlock(coded[sample][:, self.drawn], labels=clusters[sample]),
             RowBlock(coded, labels=clusters, errors=rows.errors, bounds=rows.bounds)[odd],
             positions[odd],
             surprises[odd],
@@ -209,12 +212,12 @@ def _blame(model: Any, row: RowBlock, position: int) -> OddCell:
     j = _least(tails, cells[0], model)
     value, usual = float(cells[0, j]), float(expected([j])[0])
     shown = (levels[j][int(value)], levels[j][int(usual)]) if j in levels else (ends.get(j, value), usual)
-    return OddCell(position, j, *shown, float(tails[j]), int(row.labels[0]))
+    return OddCell(position, j, shown[0], shown[1], float(tails[j]), int(row.labels[0]))
 
 
 def _least(tails: Floats, cells: Floats, model: Fitted) -> int:
     """One wild cell makes the others odd too, and all their tails may be 0. It is the one that is odd by itself."""
-    suspects, base = np.flatnonzero(tails <= max(np.nanmin(tails), 1e-300)), gaussians_of(model)
+    suspects, base = np.flatnonzero(tails <= max(float(np.nanmin(tails)), 1e-300)), gaussians_of(model)
     numeric = numeric_positions(model._d, levels_of(model))
     if len(suspects) == 1 or base is None:
         return int(suspects[0])
