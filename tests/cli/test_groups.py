@@ -14,15 +14,19 @@ LINE = "fit penguins.csv -k 1-2 --columns bill_length_mm,body_mass_g --by specie
 def test_the_table_and_the_clusters_are_the_librarys(cli, ending):
     result = cli(f"{LINE} --missing NA --table groups.{ending} --clusters rows.{ending}")
     frame, read = pd.read_csv("penguins.csv"), getattr(pd, f"read_{ending}")
-    groups = gx.fit_groups(frame, [1, 2], by=["species", "sex"], columns=["bill_length_mm", "body_mass_g"])
+    with pytest.warns(gx.InputWarning, match="no key"):
+        groups = gx.fit_groups(
+            frame, [1, 2], by=["species", "sex"], columns=["bill_length_mm", "body_mass_g"]
+        )
+        labels, logs = groups.predict(frame), groups.logpdf(frame)
     assert result.out == groups.summary() + "\n"
     assert "Left out 11 of 344 rows" in result.err
     table, rows = read(f"groups.{ending}"), read(f"rows.{ending}")
     assert_allclose(table.bic, [fit.bic for fit in groups.values()])
     assert_allclose(table.body_mass_g_sd_0, [fit.model.covs[0, 1, 1] ** 0.5 for fit in groups.values()])
     assert list(rows) == [*frame, "cluster", "probability", "log_density"]
-    assert_array_equal(rows.cluster.fillna(-1), groups.predict(frame))
-    assert_allclose(rows.log_density, groups.logpdf(frame))
+    assert_array_equal(rows.cluster.fillna(-1), labels)
+    assert_allclose(rows.log_density, logs)
 
 
 def test_json_has_each_model_and_each_reason(cli):

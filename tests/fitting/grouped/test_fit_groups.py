@@ -2,6 +2,7 @@
 
 import datetime
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -195,7 +196,6 @@ def test_a_group_that_cannot_be_fitted_stops_no_other():
         found["overflow"]
 
 
-@pytest.mark.filterwarnings("ignore::gaussmix.CollapseWarning")
 def test_tiny_tied_and_flat_groups_are_steadied_as_a_single_fit_is():
     rng, half = np.random.default_rng(3), np.arange(80) % 2
     awkward = {
@@ -209,7 +209,8 @@ def test_tiny_tied_and_flat_groups_are_steadied_as_a_single_fit_is():
     rows, keys = np.concatenate([*awkward.values()]), np.repeat([*awkward], [*map(len, awkward.values())])
     found = gx.fit_groups(rows, 2, by=keys)
     for key, own in awkward.items():
-        fit, alone = found[key], gx.fit(own, 2)
+        with warnings.catch_warnings(action="ignore", category=gx.CollapseWarning):
+            fit, alone = found[key], gx.fit(own, 2)
         assert fit.notes[0].code == alone.notes[0].code == ("steadied" if key[0] == "t" else "flat_columns")
         assert_allclose(fit.loglik, fit.model.logpdf(own).sum())
         if key != "tiny":
