@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.21)
 project(gaussmix LANGUAGES CXX)
 
 option(GAUSSMIX_STRICT "Turn compiler warnings into errors" OFF)
@@ -37,9 +37,10 @@ check_cxx_symbol_exists(__x86_64__ "" GAUSSMIX_X86)
 add_kernels(baseline)
 if(GAUSSMIX_X86)
   # GCC's generic tuning splits chains of FMAs into multiplies and adds.
-  set(fused $<$<CXX_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=0>)
-  add_kernels(avx2 -mavx2 -mfma -mtune=skylake ${fused})
-  add_kernels(avx512 -mavx512f -mavx512dq -mavx512vl -mfma -mtune=skylake ${fused})
+  # Zig would take -mtune as leave to use all of that processor's instructions.
+  set(tuning "$<$<CXX_COMPILER_ID:GNU>:-mtune=skylake;--param=avoid-fma-max-bits=0>")
+  add_kernels(avx2 -mavx2 -mfma ${tuning})
+  add_kernels(avx512 -mavx512f -mavx512dq -mavx512vl -mfma ${tuning})
 endif()
 
 if(GAUSSMIX_SELF_CHECK)
