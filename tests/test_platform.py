@@ -9,7 +9,7 @@ from gaussmix import _platform
 from gaussmix.backends.threads import default_threads
 
 MIB = 2**20
-MACHINE = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+MACHINE = _platform.physical_memory()
 VERSION_1 = "5:memory:/docker/a:b\n4:cpu,cpuacct:/docker/a:b\n1:name=systemd:/\n0::/"
 
 

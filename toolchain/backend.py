@@ -42,7 +42,9 @@ def _candidates():
 
 def _succeeds(command, folder=None):
     try:
-        return not subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True).returncode
+        return not subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True
+        ).returncode
     except OSError:
         return False
 

@@ -16,7 +16,10 @@ endif()
 
 # Left alone, Zig would use every instruction that this processor has.
 set(CMAKE_CXX_COMPILER "${zig}" c++ -target ${target} -mcpu=baseline)
-# It would also keep frame pointers and debugging data, and read -O3 as -O2.
-set(CMAKE_CXX_FLAGS_INIT "-O2 -g0 -fomit-frame-pointer")
+# It would also keep frame pointers and read -O3 as -O2. It compiles its C++ library anew for each mix of
+# -O and -s that it links with, so CMake's trials take the same flags as the module.
+set(CMAKE_CXX_FLAGS_INIT "-O2 -s -fomit-frame-pointer")
+set(CMAKE_CXX_FLAGS_RELEASE_INIT "-Xclang -O3")
+set(CMAKE_TRY_COMPILE_CONFIGURATION Release)
 set(CMAKE_AR "${zig}" CACHE FILEPATH "")
 set(CMAKE_USER_MAKE_RULES_OVERRIDE_CXX "${CMAKE_CURRENT_LIST_DIR}/zig-rules.cmake")

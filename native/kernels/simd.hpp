@@ -9,7 +9,12 @@
 #endif
 
 #define INLINE inline __attribute__((always_inline))
+#if defined(__clang__)
+// Given a count, Clang does not unroll early enough to keep arrays of sums in registers.
+#define UNROLLED _Pragma("unroll")
+#else
 #define UNROLLED _Pragma("GCC unroll 32")
+#endif
 
 namespace gaussmix {
 namespace {

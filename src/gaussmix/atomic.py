@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from gaussmix._platform import copy_owner, replace
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
@@ -37,7 +39,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(target)
+        replace(temporary, target)
     except OSError as error:
         if error.filename == os.fspath(temporary):
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
@@ -88,11 +90,7 @@ def descriptor(path: str | os.PathLike[str]) -> int | None:
 
 
 def _copy_access(old: Path, new: Path) -> None:
-    status = old.stat()
-    # Anyone may give a file to a group of their own, but only root to another user.
-    for owner, group in (-1, status.st_gid), (status.st_uid, -1):
-        with suppress(OSError):
-            os.chown(new, owner, group)
+    copy_owner(old, new)
     # This brings access lists too. Some file systems have no modes at all.
     with suppress(OSError):
         shutil.copystat(old, new)

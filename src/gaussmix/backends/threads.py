@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
-from gaussmix._platform import processors
+from gaussmix._platform import in_forked_child, processors
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -58,7 +58,7 @@ class _Holds:
     process, thread = _Hold(), _ThreadHold()
 
 
-os.register_at_fork(after_in_child=lambda: setattr(_Holds, "lock", threading.Lock()))
+in_forked_child(lambda: setattr(_Holds, "lock", threading.Lock()))
 
 
 def _is_per_thread(library: Any) -> bool:

@@ -12,6 +12,7 @@ from typing import NoReturn
 import click
 
 from gaussmix import __version__
+from gaussmix._platform import CLOSED_PIPE, ENDINGS, end_by_closed_pipe, standard_stream
 from gaussmix.cli.commands import condition, fit, impute, learn, plot, predict, sample, show
 from gaussmix.cli.console import say
 
@@ -48,13 +49,14 @@ def program() -> None:
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status: 1 for bad input, 2 for bad arguments."""
     try:
-        status = program.main(arguments, "gaussmix", standalone_mode=False)
+        # Click would expand patterns and variables in every argument, columns' names too. Files do their own.
+        status = program.main(arguments, "gaussmix", standalone_mode=False, windows_expand_args=False)
         sys.stdout.flush()
     except click.ClickException as error:
         error.show()
         return error.exit_code
     except BrokenPipeError:
-        return 128 + signal.SIGPIPE
+        return CLOSED_PIPE
     except click.Abort:
         say("Interrupted.")
         return 128 + signal.SIGINT
@@ -84,15 +86,14 @@ class _WithoutPandas:
 def main() -> NoReturn:
     """Set the process up as a command-line tool, and run."""
     # Unwinding removes a half-written output.
-    for ending in signal.SIGTERM, signal.SIGHUP:
+    for ending in ENDINGS:
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))
     sys.meta_path.insert(0, _WithoutPandas())
     _open_standard_streams()
     status = run()
-    if status == 128 + signal.SIGPIPE:
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGPIPE)
+    if status == CLOSED_PIPE:
+        end_by_closed_pipe()
     # Python would try again to write what a full disk refused, and change the status.
     for number in (1, 2) if status else (2,):
         os.dup2(os.open(os.devnull, os.O_WRONLY), number)
@@ -105,6 +106,5 @@ def _open_standard_streams() -> None:
         if stream is None:
             os.open(os.devnull, mode)
     # Without a buffer, as under PYTHONUNBUFFERED, a write that a signal cuts short loses the rest.
-    encoding = sys.stdout.encoding if sys.stdout else None
-    sys.stdout = open(1, "w", encoding=encoding, errors="backslashreplace", closefd=False)  # noqa: SIM115
-    sys.stderr = sys.stderr or open(2, "w", errors="backslashreplace", closefd=False)  # noqa: SIM115
+    sys.stdout = standard_stream(1, sys.stdout.encoding if sys.stdout else None)
+    sys.stderr = standard_stream(2, sys.stderr.encoding if sys.stderr else None)

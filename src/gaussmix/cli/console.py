@@ -2,13 +2,14 @@
 
 import json
 import math
-import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
+
+from gaussmix._platform import shell_word
 
 
 def say(message: str) -> None:
@@ -39,7 +40,7 @@ def _flag(name: str, value: Any) -> str | None:
             if value is None or isinstance(value, bool):
                 return (option.opts if value is not False else option.secondary_opts)[-1]
             values = value if isinstance(value, list | tuple) else [value]
-            return " ".join(f"{option.opts[-1]} {shlex.quote(str(one))}" for one in values)
+            return " ".join(f"{option.opts[-1]} {shell_word(str(one))}" for one in values)
     return None
 
 

@@ -2,13 +2,13 @@
 
 import functools
 import re
-import signal
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
 
+from gaussmix._platform import CLOSED_PIPE
 from gaussmix.cli.console import in_flags, say_notes
 from gaussmix.cli.destination import Destination
 
@@ -32,7 +32,7 @@ class Command(click.Command):
                 warnings.showwarning = lambda message, *_, **__: say_notes([message], "Warning")
                 return super().invoke(ctx)
         except BrokenPipeError:  # the reader has seen enough, as `head` does
-            raise click.exceptions.Exit(128 + signal.SIGPIPE) from None
+            raise click.exceptions.Exit(CLOSED_PIPE) from None
         except ValueError as error:
             raise ValueError(in_flags(error)) from error
 

@@ -131,6 +131,7 @@ def copying(
     with open_table(files, Dialect(**dialect)) as table, writing(to) as writer:
         limited = locate(table, listed_columns(censored, table.names()))
         yield Copy(model, columns_of(model), table, writer, file_columns, limited, record or {})
+        table.close()  # the output may take its place, and Windows replaces no open file
 
 
 def _slices(table: Table, n_added: Callable[[Batch], int], repeats: int) -> Iterator[Batch]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -23,7 +24,9 @@ class Parts(Table):
     ) -> None:
         super().__init__(label, dialect)
         self.paths, self._open_file = paths, open_file
-        self._root = label if os.path.isdir(label) else os.path.commonpath(list(map(os.path.abspath, paths)))
+        # Folders above these are no part of the table. On Windows, files need not share even a drive.
+        levels = zip(*map(_steps, [label] if os.path.isdir(label) else paths), strict=False)
+        self._depth = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
         with self._open_file(paths[0], dialect) as first:
             self._first, self.notation, self.is_text = first, first.notation, first.is_text
         self._width, self.metadata = len(first.kinds), first.metadata
@@ -97,9 +100,13 @@ class Parts(Table):
                     )
 
     def _partition(self, path: str) -> dict[str, str]:
-        folders = Path(os.path.relpath(path, self._root)).parent.parts
+        folders = _steps(path)[self._depth : -1]
         pairs = ([unquote(os.fsencode(side)) for side in f.split("=", 1)] for f in folders if "=" in f)
         return {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
+
+
+def _steps(path: str) -> tuple[str, ...]:
+    return Path(os.path.abspath(path)).parts
 
 
 def _stored_always(table: Table) -> list[str]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
+from gaussmix._platform import shell_word
 from gaussmix.calls import Call, Variable
 from gaussmix.fitting.rules.families import ALIASES
 
@@ -120,7 +120,7 @@ def lead(margin: float, criterion: str) -> str | None:
 def shell(command: Sequence[str]) -> str:
     def quoted(word: str) -> str:
         if word.isprintable():
-            return shlex.quote(word)
+            return shell_word(word)
         raw = word.encode(errors="surrogateescape")
         return "$'" + "".join(chr(b) if chr(b).isalnum() and b < 128 else f"\\x{b:02x}" for b in raw) + "'"
 

@@ -1,12 +1,12 @@
 """Where parsed numbers wait: in memory while they are few, then in a temporary file."""
 
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from gaussmix._platform import read_at
 from gaussmix._types import Rows
 from gaussmix.files.streams import scratch_space
 
@@ -56,7 +56,7 @@ class Spool:
                 columns = self._held[number]
             else:
                 columns = np.empty((len(stored), length), self._dtype)
-                os.preadv(self._file.fileno(), [columns.reshape(-1).view(np.uint8).data], offset)
+                read_at(self._file, columns.reshape(-1).view(np.uint8).data, offset)
             if stored != positions:
                 by_position = dict(zip(stored, columns, strict=True))
                 empty = np.full(length, np.nan, self._dtype)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from gaussmix._platform import read_at
 from gaussmix._types import Rows
 from gaussmix.files.dialect import Dialect
 from gaussmix.files.streams import Bytes
@@ -91,7 +92,7 @@ class NpyTable(Table):
 
     def _fill(self, values: NDArray[Any], index: int) -> None:
         position = self._offset + index * self._dtype.itemsize
-        if os.preadv(self._file.fileno(), [values.view(np.uint8).data], position) < values.nbytes:
+        if read_at(self._file, values.view(np.uint8).data, position) < values.nbytes:
             raise self._damaged()
 
     def _damaged(self) -> ValueError:
