@@ -12,6 +12,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_runtest_setup(item):
+    if os.name != "posix" and (mark := item.get_closest_marker("posix")):
+        pytest.skip(f"Windows lacks {mark.args[0]}")
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of reference data, which lies beside the checkout."""

@@ -1,6 +1,7 @@
-"""A container's limits, on made-up control groups."""
+"""A container's limits, on made-up control groups, and what each system does in its own way."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -58,3 +59,18 @@ def test_threads_and_requests_keep_to_the_limits(container, monkeypatch):
     assert default_threads() == 1
     with pytest.raises(ValueError, match=r"may use 0\.12 GiB"):
         gx.Gaussian(0, 1).sample(20_000_000)
+
+
+def test_threads_read_one_file_at_their_own_offsets(tmp_path):
+    data = bytes(range(256)) * 64  # with the bytes that text mode would change
+    (tmp_path / "file").write_bytes(data)
+
+    def read(offset):
+        buffer = bytearray(300)
+        return buffer[: _platform.read_at(file, memoryview(buffer), offset)]
+
+    offsets = range(0, len(data), 7)
+    with open(tmp_path / "file", "rb", buffering=0) as file, ThreadPoolExecutor(4) as pool:
+        file.seek(5)
+        assert list(pool.map(read, offsets)) == [data[offset : offset + 300] for offset in offsets]
+        assert file.tell() == 5

@@ -4,6 +4,7 @@ GAUSSMIX_COMPILER=zig takes that compiler regardless, and GAUSSMIX_COMPILER=syst
 """
 
 import os
+import platform
 import shlex
 import subprocess
 import sys
@@ -84,6 +85,16 @@ def _requirements(hook, config_settings):
     return [*hook(config_settings), ZIG]
 
 
+def _zig_target():
+    """Python's own architecture, which under emulation is not the machine's."""
+    if sys.platform == "win32":
+        processor = {"win-amd64": "x86_64", "win-arm64": "aarch64", "win32": "x86"}[sysconfig.get_platform()]
+        return f"{processor}-windows-gnu"
+    if sys.platform == "darwin":
+        return f"{platform.machine().replace('arm64', 'aarch64')}-macos.11.0"
+    return "native"
+
+
 @contextmanager
 def _compiler_chosen():
     if compiler := system_compiler():
@@ -104,6 +115,8 @@ def _compiler_chosen():
             CMAKE_TOOLCHAIN_FILE=str(HERE / "zig.cmake"),
             ZIG=str(Path(package.origin).with_name("zig.exe" if sys.platform == "win32" else "zig")),
             ZIG_LOCAL_CACHE_DIR=folder,
+            ZIG_TARGET=_zig_target(),
+            SKBUILD_INSTALL_STRIP="false",  # Zig has done that, and there may be no such program
         )
         yield
 

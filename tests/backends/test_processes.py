@@ -1,11 +1,8 @@
 """Threads, forks, signals and imports."""
 
-import os
-import signal
 import subprocess
 import sys
 import textwrap
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -115,6 +112,7 @@ def test_a_process_exits_quietly_while_a_daemon_thread_scores(rows):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.posix("fork")
 def test_a_forked_child_can_fit():
     code = """
         import os, numpy as np, gaussmix as gx
@@ -129,12 +127,14 @@ def test_a_forked_child_can_fit():
 
 def test_ctrl_c_stops_a_pass_and_the_kernel_still_works():
     code = """
-        import numpy as np, gaussmix as gx
+        import signal, threading, numpy as np, gaussmix as gx
         rng = np.random.default_rng(0)
         # One row, ten million times: a pass that takes many minutes, and no memory.
         rows = np.broadcast_to(rng.normal(size=60), (10_000_000, 60))
         start = gx.Mixture(np.full(500, 0.002), rng.normal(size=(500, 60)), [np.eye(60)] * 500)
         try:
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
+            threading.Timer(3, signal.raise_signal, [signal.SIGINT]).start()
             print("started", flush=True)
             gx.fit(rows, init=start, threads=2)
         except KeyboardInterrupt:
@@ -143,9 +143,7 @@ def test_ctrl_c_stops_a_pass_and_the_kernel_still_works():
     with subprocess.Popen(python(code), stdout=subprocess.PIPE, text=True) as child:
         try:
             child.stdout.readline()
-            time.sleep(3)
-            os.kill(child.pid, signal.SIGINT)
-            assert child.communicate(timeout=20)[0].strip() == "50000.0"
+            assert child.communicate(timeout=23)[0].strip() == "50000.0"
         finally:
             child.kill()
 

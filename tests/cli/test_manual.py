@@ -7,7 +7,7 @@ ROOT = Path(__file__).parents[2]
 
 def test_the_commands_in_the_manual_run(cli):
     shutil.copytree(ROOT / "examples", "examples")
-    lines = re.findall(r"^\$ gaussmix (.*)", (ROOT / "docs/command-line.md").read_text(), re.MULTILINE)
+    lines = re.findall(r"^\$ gaussmix (.*)", (ROOT / "docs/command-line.md").read_text("utf-8"), re.MULTILINE)
     assert len(lines) >= 8
     for line in lines:
         result = cli(line)

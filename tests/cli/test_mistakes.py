@@ -65,7 +65,7 @@ def test_a_table_too_wide_for_full_covariances(cli):
 @pytest.mark.parametrize("command", ["fit -k 1", "predict model.json", "impute model.json"])
 def test_an_input_is_not_overwritten_unasked(command, cli):
     before = Path("penguins.csv").read_bytes()
-    os.symlink("penguins.csv", "link.csv")
+    (os.symlink if os.name == "posix" else os.link)("penguins.csv", "link.csv")
     for source, output in ("penguins.csv", "./penguins.csv"), ("p*.csv", "link.csv"):
         assert "--overwrite" in cli(f"{command} {source} -o {output}", status=1).err
     assert Path("penguins.csv").read_bytes() == before

@@ -3,8 +3,6 @@
 import gzip
 import json
 import os
-import pty
-import resource
 import signal
 import subprocess
 import sys
@@ -59,8 +57,10 @@ def test_a_closed_pipe_is_quiet():
         assert process.stderr.read() == b""
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda s: s.name)
-def test_a_kill_during_a_write_leaves_the_old_file(ending, folder):
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM", "SIGINT"])
+@pytest.mark.posix("signals between processes")
+def test_a_kill_during_a_write_leaves_the_old_file(name, folder):
+    ending = signal.Signals[name]
     Path("out.csv").write_text("old")
     command = [PROGRAM, "sample", "model.json", "-n", "99999999", "-o", "out.csv"]
     # A shell's background jobs ignore SIGINT, and their children would too.
@@ -75,7 +75,10 @@ def test_a_kill_during_a_write_leaves_the_old_file(ending, folder):
     assert ending == signal.SIGKILL or len(os.listdir(folder)) == 3
 
 
+@pytest.mark.posix("limits on file size")
 def test_a_disk_that_fills(folder):
+    import resource
+
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
 
@@ -84,12 +87,24 @@ def test_a_disk_that_fills(folder):
     assert len(os.listdir(folder)) == 2
 
 
+def test_a_pipe_gets_every_letter_and_no_argument_is_expanded():
+    text = Path("penguins.csv").read_text().replace("body_mass_g", "体重").replace("year", "%PATH%")
+    Path("t.csv").write_text(text.replace("sex", "*"), encoding="utf-8")
+    fit = program("fit t.cs? -k 1 --exclude %PATH% --exclude *", check=True)
+    assert "体重" in fit.stdout.decode()
+    assert b"%PATH%" not in fit.stdout
+    assert "重さ" in program("fit t.csv --exclude 重さ").stderr.decode()
+
+
 def test_appending_to_the_input_is_refused():
     with open("penguins.csv", "ab") as file:
         assert b"overwrite the input" in program("predict model.json penguins.csv", stdout=file).stderr
 
 
+@pytest.mark.posix("pseudo-terminals")
 def test_a_terminal_gets_bars_and_no_codes_from_the_file():
+    import pty
+
     Path("t.csv").write_text(Path("penguins.csv").read_text().replace("Adelie", "\x1b]0;title\x07"))
 
     def on_terminal(line):
@@ -115,6 +130,7 @@ def test_a_terminal_gets_bars_and_no_codes_from_the_file():
 
 
 @pytest.mark.parametrize("closed", [(1,), (2,), (0, 1, 2)])
+@pytest.mark.posix("preexec_fn")
 def test_a_closed_stream_does_not_cost_the_file(closed):
     result = program(
         "impute model.json penguins.csv -o out.csv", preexec_fn=lambda: list(map(os.close, closed))
@@ -122,6 +138,7 @@ def test_a_closed_stream_does_not_cost_the_file(closed):
     assert (result.returncode, Path("out.csv").read_text().count("\n")) == (0, 345)
 
 
+@pytest.mark.posix("preexec_fn")
 def test_rows_that_go_nowhere_are_an_error_and_notes_are_not():
     result = program("sample model.json", preexec_fn=lambda: os.close(1))
     assert (result.returncode, result.stderr) == (1, b"Error: standard output: Bad file descriptor.\n")
@@ -130,6 +147,7 @@ def test_rows_that_go_nowhere_are_an_error_and_notes_are_not():
     assert (result.returncode, result.stdout.count(b"\n")) == (0, 345)
 
 
+@pytest.mark.posix("SIGSTOP")
 def test_a_write_that_a_signal_cuts_short_is_finished():
     command = [PROGRAM, "sample", "model.json", "-n", "50000"]
     with subprocess.Popen(command, stdout=PIPE, env=os.environ | {"PYTHONUNBUFFERED": "1"}) as process:

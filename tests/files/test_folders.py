@@ -30,6 +30,7 @@ def test_parts_with_no_suffix_beside_bookkeeping(pattern, read, tmp_path):
     assert read(tmp_path / pattern)[1].ravel().tolist() == [1, 2, 5]
 
 
+@pytest.mark.posix("links without privileges")
 def test_other_files_are_named_and_a_loop_of_links_is_not_followed(read, tmp_path):
     part(tmp_path / "in" / "0.parquet", 1, 2)
     (tmp_path / "more.csv").write_text("a\n3\n")

@@ -116,10 +116,10 @@ def test_a_killed_process(rows, path, assert_same):
     np.save(data := path.with_name("rows.npy"), rows)
     with subprocess.Popen([sys.executable, "-c", CHILD, data, path], stdout=subprocess.PIPE) as child:
         try:
-            assert b"7\n" in child.stdout
+            assert b"7" in map(bytes.strip, child.stdout)
         finally:
             child.kill()
-    assert child.returncode == -signal.SIGKILL
+    assert child.returncode == (-signal.SIGKILL if os.name == "posix" else 1)
     whole, seen = gx.fit(rows, 2, **TIGHT), []
     assert steps_saved(path) <= 8 < whole.n_iter
     resumed = gx.fit(rows, 2, checkpoint=path, progress=seen.append, **TIGHT)

@@ -307,6 +307,7 @@ def fit_large():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.posix("fork")
 def test_a_forked_child_fits():
     fit_large()
     child = multiprocessing.get_context("fork").Process(target=fit_large, daemon=True)

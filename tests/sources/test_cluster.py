@@ -1,12 +1,12 @@
 """A real cluster, with worker processes on loopback."""
 
 import os
-import signal
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from distributed import Client, LocalCluster, wait
 
@@ -79,7 +79,7 @@ def test_a_killed_worker_changes_nothing(client, gappy, start, assert_same):
 
     def kill(progress):
         if progress.done == 3:
-            os.kill(pid, signal.SIGKILL)
+            psutil.Process(pid).kill()
 
     fit = gx.fit(data, progress=kill, **options)
     assert victim not in client.nthreads()
