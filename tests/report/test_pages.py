@@ -4,6 +4,7 @@ import os
 import pickle
 from dataclasses import replace
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -100,6 +101,13 @@ def test_what_may_overturn_the_result_is_at_the_top(table, report):
         page = report(fit, table[:150])
     assert "not the rows that were fitted" in page.text("header")
     assert "stopped before it had settled" in page.text("header")
+
+
+@pytest.mark.usefixtures("without_figures")
+def test_a_dask_frame(table, report):
+    frame = dd.from_pandas(table, 3)
+    page = report(gx.fit(frame, 2, columns=XY), frame)
+    assert (page.table("#odd")[0][0], page.text("#read dd .name")) == ("7", "kind")
 
 
 def test_a_wild_row_does_not_squeeze_the_picture(table, report):

@@ -51,6 +51,7 @@ def test_the_python_call(table, report):
         ("fit", gx.fit(table, 3, sample_weight=weights, categorical=True), table, {"sample_weight": weights}),
         ("selection", gx.select(table, range(3, 5), covariance=("diag",), columns=["y", "x"]), table, {}),
         ("model", gx.learn(Path("t.csv"), effort=0.1, exclude=["w"], seed=2), "t.csv", {}),
+        ("model", gx.learn(opened, effort=0.1), "t.csv", {}),
     ]
     for name, result, data, arrays in cases:
         page = report(result, data, **arrays)
@@ -58,7 +59,8 @@ def test_the_python_call(table, report):
         for one, path in ((result, "first.json"), (scope[name], "second.json")):
             getattr(one, "best", one).save(path)
         assert Path("first.json").read_bytes() == Path("second.json").read_bytes()
-        assert not page.soup.select(".alert:-soup-contains('not the rows')")
+        assert not page.soup.select(".alert:-soup-contains('not the rows', 'others')")
+        assert ("-999" in page.text("#odd")) == (result is cases[3][1])
 
 
 def test_a_page_admits_what_it_cannot_repeat(table, report):

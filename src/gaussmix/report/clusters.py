@@ -18,8 +18,7 @@ from gaussmix.fitting.selection.api import Selection
 from gaussmix.plot._style import look
 from gaussmix.report import page, pictures, views, wording
 from gaussmix.report.choice import model_facts, selection_facts
-from gaussmix.sources import Source, is_paths, open_source
-from gaussmix.sources.files import open_files
+from gaussmix.sources import Source, open_source
 from gaussmix.sources.options import row_fields
 from gaussmix.tables import column_names
 from gaussmix.tables.reader import Places
@@ -44,7 +43,8 @@ def write_fit(
     fit, voice = result.best if isinstance(result, Selection) else result, voice or page.Voice()
     page.check_path(path, page.paths_in(data, fit._call))
     contrasts = Contrasts(fit.model)
-    view = [j for j in contrasts.telling() if j in contrasts.numeric][: views.MOST_COLUMNS]
+    numeric = set(contrasts.numeric)
+    view = [j for j in contrasts.telling() if j in numeric][: views.MOST_COLUMNS]
     with _reopened(fit, data, by_row) as (source, weights):
         found, survey = review(fit.model, source, view), source.survey
         told = _Clusters(fit, contrasts, found)
@@ -57,7 +57,7 @@ def write_fit(
     alerts += [note.spelt(lambda *_: None) for note in map(Note, fit.notes) if note.code in _ALARMING]
     roles = {name: _ROLES.get(f.option, f.what) for f in source.fields.values() for name in f.columns}
     roles |= {weights: "Weights"} if isinstance(weights, str) else {}
-    columns = source.places.columns if source.places else column_names(data) or ()
+    columns = source.places.columns if source.places else _names_in(data)
     chose = fit._call is not None and fit._call.function == "select"
     page.write(
         path,
@@ -92,6 +92,10 @@ def write_fit(
     )
 
 
+def _names_in(data: Any) -> Any:
+    return getattr(data, "columns", ()) if hasattr(data, "__dask_graph__") else column_names(data) or ()
+
+
 @contextmanager
 def _reopened(fit: Fit, data: Any, by_row: dict[str, Any]) -> Iterator[tuple[Source, Any]]:
     """The rows as the fit saw them, and what gave their weights."""
@@ -103,9 +107,7 @@ def _reopened(fit: Fit, data: Any, by_row: dict[str, Any]) -> Iterator[tuple[Sou
         raise ValueError(f"The fit had an array for {lost[0]}, and keeps none. Pass it again, as {lost[0]}=.")
     weights, columns = options.pop("sample_weight"), call.options.get("columns")
     with ExitStack() as stack:
-        opening = call.data.options if isinstance(call.data, Call) else {}
-        if opening and is_paths(data):
-            data = stack.enter_context(open_files(data, **opening))
+        data = page.as_opened(data, call, stack)
         is_open = isinstance(data, Source)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", InputWarning)  # they are the fit's notes already

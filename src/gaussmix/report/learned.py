@@ -47,7 +47,8 @@ def write_learned(
         )
     names = [column.name for column in own]
     with ExitStack() as stack:
-        table = stack.enter_context(open_table(data, Dialect())) if is_paths(data) else data
+        table = page.as_opened(data, call, stack)
+        table = stack.enter_context(open_table(table, Dialect())) if is_paths(table) else table
         places = RowPlaces(table) if isinstance(table, Table) else getattr(table, "places", None)
         places = places if isinstance(places, RowPlaces) else None
         found = TableReview(model, encoded(table, scope.origin, own, weights, places))
@@ -74,7 +75,7 @@ def write_learned(
         origin=scope.origin,
         n_mixtures=len(scope.ensemble.members),
         n_gaps=int(found.gaps.sum()),
-        weighted=weights is not None,
+        weighted=weights is not None or bool(places and places.weight),
         panels=panels,
         worst=(names[worst[0]], bars[worst[0]].distance),
         colours=(pictures.REAL, pictures.DRAWN),

@@ -66,7 +66,7 @@ def score(x: float) -> str:
 def cell(value: Any) -> str:
     """A value, or the ends of an interval."""
     if isinstance(value, tuple):
-        low, high = map(cell, value)
+        low, high = cell(value[0]), cell(value[1])
         if math.isinf(value[0]) or math.isinf(value[1]):
             return f"below {high}" if math.isinf(value[0]) else f"above {low}"
         return f"{low} to {high}"
