@@ -138,13 +138,14 @@ def test_scores_and_criteria(make, overlapping):
 def test_float32_types(make, blobs):
     rows = blobs.astype(np.float32)
     ours, theirs = fit_both(make(), rows)
+    # scikit-learn 1.6 leaves parts of GaussianMixture in float64.
+    single = np.float32 if isinstance(ours, GaussianMixture) else None
     for name in ("weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_", "lower_bound_"):
-        # scikit-learn 1.6 leaves some of GaussianMixture's in float64.
-        kept = np.float32 if isinstance(ours, GaussianMixture) else getattr(theirs, name).dtype
-        assert getattr(ours, name).dtype == kept, name
+        assert getattr(ours, name).dtype == (single or getattr(theirs, name).dtype), name
         assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-3, atol=1e-4)
-    for method in ("score_samples", "predict_proba", "predict"):
-        assert getattr(ours, method)(rows).dtype == getattr(theirs, method)(rows).dtype
+    for method in ("score_samples", "predict_proba"):
+        assert getattr(ours, method)(rows).dtype == (single or getattr(theirs, method)(rows).dtype)
+    assert ours.predict(rows).dtype == theirs.predict(rows).dtype
 
 
 def test_samples(make, kind, overlapping):
