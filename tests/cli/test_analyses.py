@@ -34,3 +34,15 @@ def test_merging_and_stability_are_printed(cli, more):
 @pytest.mark.parametrize("wrong", ["--merge 4", "--merge some", "--merge 0", "--stability 0"])
 def test_mistakes(cli, wrong):
     assert wrong.split()[0] in cli(f"{FIT} -k 3 {wrong}", status=2).err
+
+
+def test_the_ratio_test_is_of_the_chosen_model(cli):
+    found = json.loads(cli(f"{FIT} -k 1-2 --test 19 --json").out)
+    assert (found["test"]["k"], found["test"]["p_value"]) == (2, 0.05)
+    assert found["test"]["loglik"] == pytest.approx(found["loglik"], abs=0.05)
+    assert "test of 1 against 2 components (tied)" in cli(f"{FIT} -k 1 --test 3").out
+
+
+@pytest.mark.parametrize("option", ["--tails t", "--categorical sex", "--reg 0", "--noise", "--rank 1"])
+def test_the_ratio_test_refuses_other_models(cli, option):
+    assert f"Leave out {option.split()[0]}." in cli(f"{FIT} -k 2 --test 9 {option}", status=1).err

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
+from gaussmix.cli.console import in_flags
+
 if TYPE_CHECKING:
     from gaussmix import Fit
     from gaussmix.sources import Source
+
+# The options that change the model or where it is fitted. --test takes none of them.
+_NOT_TESTED = (
+    *("categorical", "transform", "labels", "error_cov", "variances", "censored", "tails"),
+    *("noise", "noise_density", "rank", "reg", "prior", "device"),
+)
 
 
 class Finding(NamedTuple):
@@ -30,6 +39,12 @@ def _clusters(_context: click.Context, _option: click.Parameter, text: str | Non
 
 def analysis_options(command: Callable[..., None]) -> Callable[..., None]:
     command = click.option(
+        "--test",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Test K against K + 1 components by likelihood ratio, with N resamples such as 499.",
+    )(command)
+    command = click.option(
         "--stability",
         type=click.IntRange(1),
         metavar="N",
@@ -46,6 +61,7 @@ def analysis_options(command: Callable[..., None]) -> Callable[..., None]:
 class Analyses(NamedTuple):
     merge: int | str | None
     stability: int | None
+    test: int | None
 
     @classmethod
     def taken_from(cls, options: dict[str, Any], sizes: list[int] | None) -> Analyses:
@@ -53,6 +69,11 @@ class Analyses(NamedTuple):
         asked = cls(*map(options.pop, cls._fields))
         if isinstance(asked.merge, int) and sizes and asked.merge > sizes[-1]:
             raise click.UsageError(f"--merge {asked.merge} needs at least so many components. Raise -k.")
+        if asked.test:
+            from gaussmix.fitting.combinations import refuse_beside_test
+
+            given = click.get_current_context().params
+            refuse_beside_test({name: given[name] for name in _NOT_TESTED if given[name] != ()})
         return asked
 
     def run(self, fit: Fit, source: Source, settings: dict[str, Any]) -> list[Finding]:
@@ -69,6 +90,14 @@ class Analyses(NamedTuple):
             stable = fit.stability(source, self.stability, **shared)
             facts = {"resamples": self.stability} | _facts(stable, "jaccard", "recovered", "dissolved")
             findings.append(Finding("stability", facts, stable.summary()))
+        if self.test:
+            shared |= {name: settings[name] for name in ("effort", "max_iter", "threads") if name in settings}
+            test = gx.likelihood_ratio_test(
+                source, fit.k, covariance=fit.covariance, resamples=self.test, **shared
+            )
+            test = replace(test, notes=tuple(map(in_flags, test.notes)))
+            facts = {"resamples": self.test} | _facts(test, "k", "statistic", "p_value", "loglik", "notes")
+            findings.append(Finding("test", facts, test.summary()))
         return findings
 
 
