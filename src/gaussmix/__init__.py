@@ -34,8 +34,8 @@ _HOMES = {
     "Merging": "fitting.inference.merging",
     "merge_components": "fitting.inference.merging",
     "Pooled": "fitting.inference.pooling",
-    "RatioTest": "fitting.inference.ratio_test",
-    "likelihood_ratio_test": "fitting.inference.ratio_test",
+    "RatioTest": "fitting.selection.ratio_test",
+    "likelihood_ratio_test": "fitting.selection.ratio_test",
     "Stability": "fitting.inference.stability",
     "StandardErrors": "fitting.inference.bootstrap",
     "Prior": "fitting.rules.prior",
@@ -68,14 +68,14 @@ if TYPE_CHECKING:
     from gaussmix.fitting.inference.merging import merge_components as merge_components
     from gaussmix.fitting.inference.pooling import Pooled as Pooled
     from gaussmix.fitting.inference.pooling import pool as pool
-    from gaussmix.fitting.inference.ratio_test import RatioTest as RatioTest
-    from gaussmix.fitting.inference.ratio_test import likelihood_ratio_test as likelihood_ratio_test
     from gaussmix.fitting.inference.stability import Stability as Stability
     from gaussmix.fitting.progress import Progress as Progress
     from gaussmix.fitting.result import Fit as Fit
     from gaussmix.fitting.rules.prior import Prior as Prior
     from gaussmix.fitting.selection.api import Selection as Selection
     from gaussmix.fitting.selection.api import select as select
+    from gaussmix.fitting.selection.ratio_test import RatioTest as RatioTest
+    from gaussmix.fitting.selection.ratio_test import likelihood_ratio_test as likelihood_ratio_test
     from gaussmix.fitting.stream.api import Stream as Stream
     from gaussmix.learning import TableModel as TableModel
     from gaussmix.learning import learn as learn

@@ -79,7 +79,10 @@ class Analyses(NamedTuple):
     def run(self, fit: Fit, source: Source, settings: dict[str, Any]) -> list[Finding]:
         import gaussmix as gx
 
-        findings, shared = [], {name: settings[name] for name in ("seed", "progress") if name in settings}
+        def given(*names: str) -> dict[str, Any]:
+            return {name: settings[name] for name in names if name in settings}
+
+        findings, shared = [], given("seed", "progress")
         if self.merge:
             # A choice of k may have left fewer components than were hoped for.
             clusters = min(self.merge, fit.k) if isinstance(self.merge, int) else None
@@ -91,7 +94,7 @@ class Analyses(NamedTuple):
             facts = {"resamples": self.stability} | _facts(stable, "jaccard", "recovered", "dissolved")
             findings.append(Finding("stability", facts, stable.summary()))
         if self.test:
-            shared |= {name: settings[name] for name in ("effort", "max_iter", "threads") if name in settings}
+            shared |= given("effort", "max_iter", "threads")
             test = gx.likelihood_ratio_test(
                 source, fit.k, covariance=fit.covariance, resamples=self.test, **shared
             )

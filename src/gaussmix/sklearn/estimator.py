@@ -81,7 +81,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if reset and type(X) is np.ndarray:
             # All that validate_data would do, once it had asked whether the array is any library's frame.
             self.n_features_in_ = rows.shape[1]
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         else:
             self._match_columns(X, reset=reset)
         return cast(Rows, as_table(rows).rows)

@@ -112,7 +112,7 @@ class MixtureEstimator(MixtureParameters, ABC):
         if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
             raise not_on_its_loop(self, hooks, "masked cells")
         for stale in ("_exact", "_last_fit"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         labels: Ints = super().fit_predict(X, y)
         return labels
 

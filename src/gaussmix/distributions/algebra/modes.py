@@ -42,7 +42,8 @@ class Landscape(NamedTuple):
     precisions: Floats
 
     def _precisions(self, whose: Ints, components: Ints) -> Floats:
-        return self.precisions[whose if len(self.precisions) > 1 else 0, components]
+        chosen: Floats = self.precisions[whose if len(self.precisions) > 1 else 0, components]
+        return chosen
 
     def _shares(self, whose: Ints, points: Floats) -> tuple[Floats, Floats, Floats]:
         """log p at p points, with each component's share, (k, p), and the gradient of its log, (k, d, p)."""

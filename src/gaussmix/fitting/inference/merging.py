@@ -190,7 +190,9 @@ def merge_components(
 
 def _hierarchy(source: Source, scorer: Scorer, k: int) -> tuple[Any, Floats, Floats]:
     groups: list[Group] = [(component,) for component in range(k)]
-    merges, entropy, overlap, newest = [], [], [], None
+    merges: list[tuple[Group, Group]] = []
+    overlap: list[float] = []
+    entropy, newest = [], None
     while True:
         sums = source.reduce(partial(_sums, scorer, groups, newest))
         found, sizes = sums[:-2], sums[-2]

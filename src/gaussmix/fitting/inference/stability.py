@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -42,17 +42,17 @@ class Stability:
     @property
     def jaccard(self) -> Floats:
         """(k,). The mean similarity. From 0.85 a cluster is highly stable, and below 0.6 it is not to be trusted."""
-        return self.similarities.mean(axis=0)
+        return cast(Floats, self.similarities.mean(axis=0))
 
     @property
     def recovered(self) -> Floats:
         """(k,). The share of the resamples in which the similarity is above 0.75."""
-        return (self.similarities > _RECOVERED).mean(axis=0)
+        return cast(Floats, (self.similarities > _RECOVERED).mean(axis=0))
 
     @property
     def dissolved(self) -> Floats:
         """(k,). The share of the resamples in which it is 0.5 or less."""
-        return (self.similarities <= _DISSOLVED).mean(axis=0)
+        return cast(Floats, (self.similarities <= _DISSOLVED).mean(axis=0))
 
     def summary(self) -> str:
         """A line for each cluster."""

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import gaussmix as gx
-from gaussmix.fitting.inference import ratio_test
+from gaussmix.fitting.selection import ratio_test
 
 PAIR = gx.Mixture([0.6, 0.4], [[0, 0], [5, 2]], [[[1, 0.5], [0.5, 1]]] * 2)
 ROWS = PAIR.sample(80, seed=0)
