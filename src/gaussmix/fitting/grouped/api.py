@@ -17,6 +17,7 @@ from gaussmix.fitting.grouped.choosing import best_candidates
 from gaussmix.fitting.grouped.keys import in_order
 from gaussmix.fitting.grouped.reading import Keyed, read
 from gaussmix.fitting.grouped.result import GroupFits
+from gaussmix.fitting.grouped.sets import gathered
 from gaussmix.fitting.progress import ProgressOption, reporting
 from gaussmix.fitting.rules.families import CODES, Family
 from gaussmix.fitting.settings import Settings, components_wanted
@@ -107,7 +108,7 @@ def fit_keyed(
             "No row has a key. Check by." if len(rows) else "The data has no rows. Pass at least one."
         )
     order, edges = in_order(keys.places, count)
-    sets = ManySets(rows[order], edges, settings, keyed.layout.names)
+    sets = ManySets(gathered(rows, order), edges, settings, keyed.layout.names)
     # In one column, several names mean the same family. The first of them stands for it.
     named = {Family.named(name, rows.values.shape[1]): name for name in reversed(names)}
     families = {name: family for family, name in sorted(named.items(), key=lambda pair: names.index(pair[1]))}

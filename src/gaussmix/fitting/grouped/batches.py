@@ -14,7 +14,7 @@ from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.threads import blas_kept_aside, default_threads
 from gaussmix.errors import column_label
 from gaussmix.fitting.em.batch import join, pick
-from gaussmix.fitting.grouped.search import Found, SetSearch
+from gaussmix.fitting.grouped.search import LARGE_SET, Found, SetSearch
 from gaussmix.fitting.grouped.sets import Sets, between, scarce
 from gaussmix.fitting.progress import Report, silent
 from gaussmix.fitting.rules.families import Family
@@ -115,6 +115,7 @@ class ManySets:
             left = np.flatnonzero(wanted & (kinds == kind))
             left = left[np.argsort(-self.sizes[left], kind="stable")]
             while len(left):
-                count = max(1, min(most, _MOST_CELLS // (d * int(self.sizes[left[0]]))))
+                size = int(self.sizes[left[0]])
+                count = 1 if size >= LARGE_SET else max(1, min(most, _MOST_CELLS // (d * size)))
                 yield left[:count]
                 left = left[count:]

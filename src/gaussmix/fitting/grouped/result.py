@@ -20,13 +20,12 @@ from gaussmix.fitting.grouped.choosing import Candidate
 from gaussmix.fitting.grouped.keys import in_order
 from gaussmix.fitting.grouped.reading import Keyed, Layout, read_again
 from gaussmix.fitting.grouped.search import Found
-from gaussmix.fitting.grouped.sets import between
+from gaussmix.fitting.grouped.sets import between, gathered
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.rules.steady import Steadying
 from gaussmix.fitting.search.soundness import Flaw
 from gaussmix.fitting.settings import Settings
 from gaussmix.stats import Scores, Survey, criteria
-from gaussmix.tables import RowBlock
 from gaussmix.tables.columns import listing
 
 _SHOWN = 10
@@ -187,17 +186,18 @@ class GroupFits(Mapping[Any, Fit]):
         known, values = keyed.keys.among(self._columns), keyed.rows.values
         groups = np.append(known, -1)[keyed.keys.places]
         order, edges = in_order(groups, len(self._keys))
-        rows, ranges, positions = values[order], between(edges), np.arange(len(values))[order]
-        scores, backend = unscored(len(values)), choose(threads=self._settings.threads)
+        rows, ranges = gathered(keyed.rows, order), between(edges)
+        backend, by_group = choose(threads=self._settings.threads), unscored(len(rows))
         for _, _, own, found in self._candidates:
-            if not (wanted := ranges[own, 1] > ranges[own, 0]).any():
-                continue
-            part = backend.evaluate_ranges(
-                RowBlock(rows), found.estimate.components.pick(wanted), ranges[own[wanted]]
-            )
-            scored = part.labels >= 0
-            for whole, some in zip(scores[:3], part[:3], strict=True):
-                whole[positions[scored]] = some[scored]
+            if (wanted := ranges[own, 1] > ranges[own, 0]).any():
+                part = backend.evaluate_ranges(
+                    rows, found.estimate.components.pick(wanted), ranges[own[wanted]]
+                )
+                for whole, some in zip(by_group[:3], part[:3], strict=True):
+                    np.copyto(whole, some, where=part.labels >= 0)
+        scores = unscored(len(values))
+        for whole, some in zip(scores[:3], by_group[:3], strict=True):
+            whole[order] = some
         for row in np.flatnonzero((scores.labels >= 0) & ~np.isfinite(scores.logpdf)).tolist():
             components = self[self._keys[groups[row]]].model._components
             mended = score(values[row : row + 1], components, self._layout.names, row, labels=True)

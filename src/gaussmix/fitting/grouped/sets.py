@@ -17,6 +17,9 @@ from gaussmix.fitting.search.scales import Scales, Spike
 from gaussmix.sources.ranges import RangeSource
 from gaussmix.tables import RowBlock
 
+# A few of Lloyd's steps start EM as well as twenty do.
+_LLOYD_STEPS = 4
+
 
 def between(edges: Ints) -> Ints:
     """(m, 2) ranges, from the (m + 1,) edges of sets that lie end to end."""
@@ -25,6 +28,16 @@ def between(edges: Ints) -> Ints:
 
 def end_to_end(sizes: Ints) -> Ints:
     return between(np.concatenate([[0], np.cumsum(sizes)]))
+
+
+def gathered(rows: RowBlock, positions: Ints | slice) -> RowBlock:
+    """Some rows. Whole columns are quickest both to gather and for the kernel to read."""
+    if isinstance(positions, slice):
+        return rows[positions]
+    columns = np.empty((rows.values.shape[1], len(positions)))
+    for to, column in zip(columns, rows.values.T, strict=True):
+        to[:] = column[positions]
+    return RowBlock(columns.T, None if rows.weights is None else rows.weights[positions])
 
 
 class _SetScales(Scales):
@@ -41,19 +54,19 @@ class Sets(Sample):
     scarce, since those choose the steps that the whole batch takes.
     """
 
+    whole: RangeSource
+
     def __init__(self, rows: RowBlock, ranges: Ints, backend: NativeBackend) -> None:
         self.sizes = ranges[:, 1] - ranges[:, 0]
         self.ranges, self.backend, self.is_all = end_to_end(self.sizes), backend, True
         # Each row's set, and its place in that.
         self.owners = np.arange(len(ranges)).repeat(self.sizes)
         self.places = np.arange(len(self.owners)) - self.ranges[:, 0].repeat(self.sizes)
-        positions = self.places + ranges[:, 0].repeat(self.sizes)
-        # The kernel reads whole columns quickest.
-        self.rows = np.array([column[positions] for column in rows.values.T], np.float64).T
-        self.block = RowBlock(self.rows, None if rows.weights is None else rows.weights[positions])
+        self.block = gathered(rows, self.places + ranges[:, 0].repeat(self.sizes))
+        self.rows = self.block.values
         self.whole = RangeSource(self.block, self.ranges, choose(threads=backend.threads))
         self.source = self.numbers = self.whole  # type: ignore[assignment]
-        self._overall = {}
+        self.totals, self._overall = np.ravel(self.whole.survey.total), {}
 
     def some(self, which: Ints) -> Sets:
         return Sets(self.block, self.ranges[which], self.backend)
@@ -86,7 +99,7 @@ class Sets(Sample):
         if k == 1:
             yield np.zeros((1, len(self.rows)), np.int32), np.arange(len(self.sizes))
             return
-        marks, slots, seen = np.sqrt(self.places + 2.0), self.owners * k, []
+        marks, slots, seen = np.sqrt(self.places + 2.0), self.owners * k, np.empty((0, len(self.sizes)))
         for _, (maps, steps) in zip(range(how_many), self._views(), strict=False):
             draws = rng.random(1 + (k - 1) * (2 + int(np.log(k)) if steps else 1))
             labels = self.backend.partition_ranges(
@@ -95,17 +108,17 @@ class Sets(Sample):
             # One sum for each part tells partitions apart, whatever their numbering.
             sums = np.sort(np.bincount(slots + labels[0], marks, len(self.sizes) * k).reshape(-1, k))
             mark = (sums * np.sqrt(np.arange(k) + 2.0)).sum(axis=1)
-            if len(new := np.flatnonzero(np.all([mark != other for other in seen], axis=0) | (mark < 0))):
+            if len(new := np.flatnonzero((seen != mark).all(axis=0))):
                 yield labels, new
-            seen.append(mark)
+            seen = np.vstack([seen, mark])
 
     def _views(self) -> Iterator[tuple[Floats, int]]:
         """(m, d, e) maps into the spaces that ``Starts`` uses, each with the number of Lloyd's steps to take there."""
         variances, d = self.whole.survey.variance + self.floor, self.rows.shape[1]
         standardised = np.eye(d) * variances**-0.5
-        yield standardised, tuning.LLOYD_STEPS
+        yield standardised, _LLOYD_STEPS
         raw = np.eye(d) * variances.max(axis=2, keepdims=True) ** -0.5
-        yield raw, tuning.LLOYD_STEPS
+        yield raw, _LLOYD_STEPS
         simple = d > tuning.MOST_WHITENED or self.is_scarce(Form.FULL)
         whitened = standardised if simple else self.overall(Form.FULL).factors[:, 0]
         # A column's narrow slices are far narrower than the whole where it falls into groups.
@@ -116,13 +129,13 @@ class Sets(Sample):
             for column in range(d):
                 yield (
                     np.take_along_axis(standardised, clustered[..., column, None], axis=2),
-                    tuning.LLOYD_STEPS * (d > 1),
+                    _LLOYD_STEPS * (d > 1),
                 )
                 yield whitened, 0
                 yield standardised, 0
-                yield whitened, tuning.LLOYD_STEPS
+                yield whitened, _LLOYD_STEPS
                 yield raw, 0
-                yield standardised, tuning.LLOYD_STEPS
+                yield standardised, _LLOYD_STEPS
 
 
 def scarce(rows: Floats, ranges: Ints) -> Mask:
