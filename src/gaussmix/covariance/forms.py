@@ -56,6 +56,11 @@ class Form:
         """v vᵀ for each of the (m, k, d) vectors."""
         return vectors[..., :, None] * vectors[..., None, :]
 
+    def crossed(self, u: Floats, v: Floats) -> Floats:
+        """u vᵀ + v uᵀ for each pair of (m, k, d) vectors, added up where the components share a matrix."""
+        half = u[..., :, None] * v[..., None, :]
+        return half + half.swapaxes(2, 3)
+
     def per_matrix(self, values: NDArray[Any]) -> NDArray[Any]:
         """Shape (m, k) values so that they broadcast over a stack."""
         return values[..., None, None]
@@ -96,6 +101,10 @@ class Tied(Form):
     def shape(self, k: int, d: int) -> tuple[int, ...]:
         return 1, d, d
 
+    def crossed(self, u: Floats, v: Floats) -> Floats:
+        total: Floats = super().crossed(u, v).sum(axis=1, keepdims=True)
+        return total
+
     def shared_out(self, stack: Floats, counts: Floats) -> Floats:
         return pooled(stack, counts)
 
@@ -120,6 +129,9 @@ class Diagonal(Form):
 
     def outer(self, vectors: Floats) -> Floats:
         return vectors * vectors
+
+    def crossed(self, u: Floats, v: Floats) -> Floats:
+        return 2 * u * v
 
     def per_matrix(self, values: NDArray[Any]) -> NDArray[Any]:
         return values[..., None]

@@ -11,14 +11,16 @@ from gaussmix._types import Floats, Mask
 from gaussmix.backends.native import SINGULAR
 from gaussmix.errors import InputError
 from gaussmix.fitting.em.loop import State, Trajectory, expect, run
-from gaussmix.fitting.em.shortcuts import checked
+from gaussmix.fitting.em.shortcuts import run_with_shortcuts
 from gaussmix.fitting.em.stopping import RemainingGain, default_tolerance
+from gaussmix.fitting.em.strides import Strides
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.rules.families import Family
 from gaussmix.fitting.rules.robust_options import NOISE_REMEDY
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.finalists import Start
 from gaussmix.fitting.settings import Settings
+from gaussmix.sources.corrected import CORRECTABLE
 from gaussmix.sources.shortlisted import shortlisted
 from gaussmix.stats import ERRORS
 
@@ -84,7 +86,7 @@ class FinalRuns(NamedTuple):
             tol = default_tolerance(survey.n_rows, work, rule.n_parameters(k, problem.d), k)
         remaining = RemainingGain(tol * survey.total, settings.accelerate, wary=settings.tol is not None)
         source, steps = problem.source, max(settings.max_iter - steps_taken, 0)
-        if settings.accelerate and steps > 1:
+        if may_cut := settings.accelerate and steps > 1:
             source = shortlisted(source, start.estimate.components, rule.form)
         state, history = expect(source, rule.adopt(start.estimate)), []
 
@@ -99,10 +101,16 @@ class FinalRuns(NamedTuple):
             collapsed = while_sound and step.bit_count() == 1 and self.flaw(state) > 0
             return remaining(step, state, trajectory) | collapsed
 
+        def strides() -> Strides | None:
+            pool = problem.pool_for(family, k) if set(state.moments.extras) <= CORRECTABLE else None
+            return pool and Strides(problem.source, pool, rule, remaining, k)
+
         record(0, state)
         steps = steps if history[0] > -np.inf else 0
-        check = checked(source, state, stop, steps)
-        outcome = run(source, rule, state, max_iter=steps, stop=check, accelerate=settings.accelerate)
+        if may_cut and steps:
+            outcome = run_with_shortcuts(source, rule, state, steps, stop, strides)
+        else:
+            outcome = run(source, rule, state, max_iter=steps, stop=stop, accelerate=settings.accelerate)
         return Run(outcome.state, bool(outcome.converged[0]), history, start)
 
     def flaw(self, state: State) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -37,6 +37,7 @@ from gaussmix.fitting.search.starts import Starts
 from gaussmix.fitting.settings import Settings
 from gaussmix.sources.base import Source
 from gaussmix.sources.labels import classes_of
+from gaussmix.sources.pool import Pool
 from gaussmix.stats import LOADINGS
 from gaussmix.tables.levels import numeric_positions
 
@@ -91,6 +92,21 @@ class Problem:
             self.rng,
             self.backend,
         )
+
+    @cached_property
+    def _pool(self) -> Pool:
+        k, d = self.k, self.d
+        parameters = k * (2 * d + 1 + self.survey.levels.size) + math.prod(self.form.shape(k, d)) // 2
+        # Beside a GPU's passes, steps on the host would be no saving.
+        backend = getattr(self.source, "backend", self.sample.source.backend)
+        return Pool(self.source, parameters, self.sample.scales.spread, backend)
+
+    def pool_for(self, family: Family, k: int) -> Pool | None:
+        """The large sample, if it can save passes in fitting such a model."""
+        n, d = self.survey.n_rows, self.d + len(self.source.levels)
+        if k == 1 or family.rank or not Pool.could_pay(n, family.form.pass_work(n, d, k)):
+            return None
+        return self._pool if self._pool.suits(self.rule(family).n_parameters(k, self.d)) else None
 
     @cached_property
     def noise(self) -> Noise | None:
@@ -202,17 +218,26 @@ class Problem:
     def search(self, family: Family, starts: Starts, *, steadied: bool = False) -> Search:
         # A few sweeps of an M-step raise the objective too, and the final run completes them.
         family = replace(family, sweeps=1)
-        if not steadied:
-            return Search(
-                starts,
+        if steadied:
+            rule, check = self.steadied_search(family)
+        else:
+            rule, check = (
                 self.rule(family, least_smoothing=tuning.SEARCH_SMOOTHING),
                 self.collapse_check(family),
             )
-        return Search(starts, *self.steadied_search(family))
+        # Variational Bayes is meant to empty components, which holding them alike would undo.
+        stiffened = (
+            (lambda pull: self.steadied_search(family, pull)[0]) if self.settings.method == "em" else None
+        )
+        return Search(starts, rule, check, partial(self.pool_for, family), stiffened)
 
-    def steadied_search(self, family: Family) -> tuple[Rule, CollapseCheck]:
+    def steadied_search(self, family: Family, pull: float = 0.0) -> tuple[Rule, CollapseCheck]:
+        """``pull`` replaces the usual pulls on weights and covariances."""
+        steadying = self.sample.steadying(self.sample.scales.blur)
+        if pull:
+            steadying = steadying._replace(pull=pull, weight_pull=pull / 2, decorrelation=0.0)
         plain = MaximumLikelihood(family, self._regulariser, fixed=self.settings.fixed)
-        rule = Steadied(plain, self.sample.steadying(self.sample.scales.blur))
+        rule = Steadied(plain, steadying)
         fewest = tuning.MORE_THAN_WILD if self.settings.is_robust else 1
         check = CollapseCheck(self.sample, fewest, steadied=True)
         return self._with_extras(rule, family, tuning.SEARCH_SMOOTHING), check

@@ -162,7 +162,7 @@ class Source(ABC):
 
     def take(self, positions: Ints) -> RowBlock:
         """Return the rows at these ascending positions."""
-        return RowBlock.joined(self.reduce(partial(_take, positions)))
+        return RowBlock.joined(self.reduce(partial(taken, positions)))
 
     def least_likely(self, components: Components, limit: float, most: int) -> Strays:
         """The rows whose log density under one model is below ``limit``, or the lowest ``most`` of them."""
@@ -226,18 +226,18 @@ def _survey(n_levels: int, block: Block) -> Survey:
     )
 
 
-def _take(positions: Ints, block: Block) -> list[RowBlock]:
+def taken(positions: Ints, block: Block) -> list[RowBlock]:
     low, high = np.searchsorted(positions, [block.start, block.start + len(block.rows)])
     return [block.rows.each(lambda field: block.backend.take(field, positions[low:high] - block.start))]
 
 
 def _strays(components: Components, limit: float, most: int, block: Block) -> Strays:
-    found, backend = Strays(_take(np.arange(0), block)[0], np.arange(0), np.empty(0), most), block.backend
+    found, backend = Strays(taken(np.arange(0), block)[0], np.arange(0), np.empty(0), most), block.backend
     step = min(_SCORED_AT_ONCE, _CELLS_AT_ONCE // (components.means.shape[2] + 1) + 1)
     for start in range(0, len(block.rows), step):
         rows = block.rows[start : start + step]
         logpdf = backend.take(backend.evaluate(rows, components).logpdf, np.arange(len(rows)))
         low = np.flatnonzero(logpdf < limit)
-        (taken,) = _take(positions := block.start + start + low, block)
-        found += Strays(taken[used := taken.used], positions[used], logpdf[low[used]], most)
+        (worst,) = taken(positions := block.start + start + low, block)
+        found += Strays(worst[used := worst.used], positions[used], logpdf[low[used]], most)
     return found

@@ -58,9 +58,20 @@ class Outcome(NamedTuple):
 
 # Called after each step with its number, for the models still running; says which have converged.
 Stop = Callable[[int, State, Trajectory], Mask]
+# Offered each step of a lone model. It takes one pass to an exact state that is no worse, or declines with None.
+Stride = Callable[[State], State | None]
 
 
-def run(source: Source, rule: Rule, start: State, *, max_iter: int, stop: Stop, accelerate: bool) -> Outcome:
+def run(
+    source: Source,
+    rule: Rule,
+    start: State,
+    *,
+    max_iter: int,
+    stop: Stop,
+    accelerate: bool,
+    stride: Stride | None = None,
+) -> Outcome:
     """Step each model until it converges, fails or has taken ``max_iter`` steps of one pass each."""
     state, m = start, len(start.objective)
     if max_iter == 0:
@@ -70,7 +81,10 @@ def run(source: Source, rule: Rule, start: State, *, max_iter: int, stop: Stop, 
     path: list[Moments] = []
     ended: list[tuple[Ints, Outcome]] = []
     for step in range(1, max_iter + 1):
-        if len(path) == CYCLE - 1:
+        if stride and (further := stride(state)):
+            # What a stride gained says nothing of the rate of plain steps.
+            state, path, trajectory.trail[:] = further, [], np.nan
+        elif len(path) == CYCLE - 1:
             state, path = _try_leap(source, rule, state, path, trajectory), []
         else:
             following = expect(source, rule.update(state.moments, state.estimate.memory))

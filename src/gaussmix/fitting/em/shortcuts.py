@@ -1,11 +1,15 @@
-"""Cheap steps over shortlists, with exact passes between them."""
+"""Cheap steps, over shortlists or on a sample, with exact passes between them."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from gaussmix._types import Mask
 from gaussmix.fitting.em.acceleration import CYCLE
 from gaussmix.fitting.em.batch import overwrite
-from gaussmix.fitting.em.loop import State, Stop, Trajectory, expect
+from gaussmix.fitting.em.loop import Outcome, State, Stop, Trajectory, expect, run
+from gaussmix.fitting.em.rule import Rule
+from gaussmix.fitting.em.strides import Strides
 from gaussmix.sources.base import Source
 from gaussmix.sources.shortlisted import Shortlisted
 
@@ -17,9 +21,22 @@ _LITTLE_HIDDEN, _MUCH_HIDDEN = 0.1, 0.4
 _FINEST = 1e-5
 
 
-def checked(source: Source, start: State, stop: Stop, max_iter: int) -> Stop:
-    """The stopping rule for a run on this source, from an exact ``start``."""
-    return _Checked(source, start, stop, max_iter) if isinstance(source, Shortlisted) else stop
+def run_with_shortcuts(
+    source: Source, rule: Rule, start: State, max_iter: int, stop: Stop, strides: Callable[[], Strides | None]
+) -> Outcome:
+    """An accelerated run of one model from an exact ``start``. ``stop`` sees only exact states.
+
+    Lists are used if the start's pass has made any, and else ``strides`` if it gives some.
+    """
+    has_lists = isinstance(source, Shortlisted) and not source.is_exact
+    if not has_lists and (stride := strides()):
+
+        def ended(step: int, state: State, trajectory: Trajectory) -> Mask:
+            return stop(step, state, trajectory) | stride.has_converged
+
+        return run(source, rule, start, max_iter=max_iter, stop=ended, accelerate=True, stride=stride)
+    check = _Checked(source, start, stop, max_iter) if isinstance(source, Shortlisted) else stop
+    return run(source, rule, start, max_iter=max_iter, stop=check, accelerate=True)
 
 
 class _Checked:

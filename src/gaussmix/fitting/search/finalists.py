@@ -15,6 +15,7 @@ from gaussmix.fitting.rules.likelihood import MaximumLikelihood
 from gaussmix.fitting.rules.steady import Steadying
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.moves import Moves
+from gaussmix.fitting.search.nested import on_nested_samples
 from gaussmix.fitting.search.race import Ranking, Search
 from gaussmix.fitting.search.tuning import Round
 from gaussmix.sources.base import Source
@@ -32,7 +33,7 @@ class Start(NamedTuple):
 def best_on_all_rows(search: Search, ranking: Ranking, effort: float) -> Ranking:
     if search.starts.sample.is_all:
         return ranking
-    ranking = _on_more_rows(search, ranking)
+    ranking = _on_more_rows(search, ranking, effort)
     # Loadings fit a sample of very wide rows so closely that all other rows look like strays.
     too_wide = search.rule.rank and search.starts.sample.width > len(search.starts.sample.rows)
     return _with_rare_clusters(search, ranking) if effort and not too_wide else ranking
@@ -71,12 +72,13 @@ def _held_up(search: Search, ranking: Ranking) -> list[Start]:
     )
 
 
-def _on_more_rows(search: Search, ranking: Ranking) -> Ranking:
+def _on_more_rows(search: Search, ranking: Ranking, effort: float) -> Ranking:
     """Let fresh rows rank the models, since what fits a sample best has fitted its noise too."""
     small = search.short_of_rows
     if small is not None and small.state.objective[0] > ranking.state.objective[0] + 2 * search.by_chance:
         ranking = join([ranking, small.best(1)])
-    larger = search.starts.sample.larger
+    sample, pool = search.starts.sample, search.pool_for(int(ranking.sizes[0]))
+    larger = pool.part(tuning.LARGER_CELLS // sample.width) if pool else sample.larger
     if larger is None:
         behind = ranking.state.objective[0] - ranking.state.objective
         ranking = pick(
@@ -85,9 +87,8 @@ def _on_more_rows(search: Search, ranking: Ranking) -> Ranking:
         if len(ranking.sizes) == 1:
             return ranking
     rounds = tuning.ON_ALL_ROWS if larger is None else tuning.ON_LARGER_SAMPLE
-    return search.contest(
-        larger or search.starts.sample.whole, ranking.state.estimate, ranking.sizes, rounds
-    ).best(2)
+    ranking = search.contest(larger or sample.whole, ranking.state.estimate, ranking.sizes, rounds).best(2)
+    return on_nested_samples(search, pool, ranking) if pool and effort else ranking
 
 
 class _Strays(NamedTuple):

@@ -1,5 +1,6 @@
 """The search for the best optimum: starts race on a sample, and moves then challenge the leader."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from gaussmix.fitting.search.soundness import CollapseCheck, Flaw
 from gaussmix.fitting.search.starts import Starts
 from gaussmix.fitting.search.tuning import Round
 from gaussmix.sources.base import Source
+from gaussmix.sources.pool import Pool
 
 
 class Ranking(NamedTuple):
@@ -39,7 +41,17 @@ class Ranking(NamedTuple):
 
 
 class Search:
-    def __init__(self, starts: Starts, rule: Rule, collapse_check: CollapseCheck) -> None:
+    """``pool_for`` gives a large sample for k components, if one suits. ``stiffened`` makes a rule of a given pull."""
+
+    def __init__(
+        self,
+        starts: Starts,
+        rule: Rule,
+        collapse_check: CollapseCheck,
+        pool_for: Callable[[int], Pool | None] = lambda k: None,
+        stiffened: Callable[[float], Rule] | None = None,
+    ) -> None:
+        self.pool_for, self.stiffened = pool_for, stiffened
         self.starts, self.rule, self.collapse_check = starts, rule, collapse_check
         self.source = starts.sample.source
         self.spent, self.runs, self.steps = 0.0, 0, 0

@@ -23,6 +23,7 @@ from gaussmix.fitting.search.scales import Scales
 from gaussmix.sources.base import Source
 from gaussmix.sources.labels import labelled_positions
 from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.pool import even_positions
 from gaussmix.stats import LABELS, Components, Scores, Survey
 from gaussmix.tables import RowBlock
 
@@ -60,8 +61,7 @@ class Sample:
         if self.is_all:
             positions = np.arange(survey.length)
         else:
-            edges = np.arange(size + 1) * survey.length // size
-            positions = rng.integers(edges[:-1], edges[1:])
+            positions = even_positions(survey.length, size, rng)
             if LABELS in whole.fields:
                 positions = np.union1d(positions, labelled_positions(whole, tuning.LABELLED_ROWS))
         drawn = whole.take(positions)
