@@ -296,14 +296,16 @@ struct Engine {
     run([&](Job& job) { gaussmix::evaluate(job, rows, models[0], out); });
   }
 
-  bool shortlist(RowArray array, Maybe<In> weights, Models arrays, double least, Dense<int64_t> starts,
-                 Dense<int32_t> members, Out totals) const {
+  bool shortlist(RowArray array, Maybe<In> weights, Models arrays, size_t nearest, double margin,
+                 Dense<int64_t> starts, Dense<int32_t> members, Out totals) const {
     const Rows rows = view(array, weights);
     const Model model = plain_model(rows, arrays);
+    require(nearest <= kMostNearest, "Too many nearest components.");
     int64_t* first = sized(starts, count_lists(rows, model) + 1);
     double* sums = sized(totals, 2);
     return run([&](Job& job) {
-      return gaussmix::shortlist(job, rows, model, least, first, members.data(), members.size(), sums);
+      return gaussmix::shortlist(job, rows, model, {nearest, margin}, first, members.data(), members.size(),
+                                 sums);
     });
   }
 
@@ -460,7 +462,7 @@ NB_MODULE(_native, module) {
       .def("accumulate_low_rank", &Engine::accumulate_low_rank, in, in, in, in, maybe, maybe, out)
       .def("evaluate_low_rank", &Engine::evaluate_low_rank, in, in, in, in, out, maybe_out, maybe_out,
            maybe_out, maybe_out, maybe_out)
-      .def("shortlist", &Engine::shortlist, in, maybe, in, in, out, out, out)
+      .def("shortlist", &Engine::shortlist, in, maybe, in, in, in, out, out, out)
       .def("accumulate_listed", &Engine::accumulate_listed, in, maybe, in, maybe, in, in, out, out, out, out,
            out)
       .def("survey", &Engine::survey, in, maybe, out)

@@ -104,13 +104,25 @@ struct Shortlists {
   const int32_t* members;
 };
 
+struct Pair {
+  int32_t row, component;
+};
+
+// A row lists its `nearest` likeliest components, and any other within `margin` nats of the first.
+constexpr size_t kMostNearest = 32;
+struct Reach {
+  size_t nearest;
+  double margin;
+};
+
 // For a diagonal model. The sums are each component's first moments and squares, both padded to a multiple
 // of kListedPadding, and then the k counts, the log-likelihood and the log certainty.
 constexpr size_t kListedPadding = 8;
 struct ListedPass {
   size_t (*plan)(const Model&, void* memory);  // returns its bytes, and over null does no more
   size_t (*scratch_bytes)(const Model&);
-  void (*accumulate)(const Model&, void* plan, const Rows&, Range, Shortlists, void* scratch, double* sums);
+  void (*accumulate)(const Model&, void* plan, const Rows&, const int32_t* order, Range, Shortlists,
+                     void* scratch, double* sums);
 };
 
 struct Centres {
@@ -128,6 +140,10 @@ struct Lines {
 struct Kernels {
   Mixture doubles, singles;
   bool (*evaluate)(const Plan*, const Rows&, Range, void* scratch, const Scores&);
+
+  // Writes pairs from `next` on, and adds the loglik and log certainty to a vector's width of sums. Returns
+  // the pairs' end, or null where a row has a gap.
+  Pair* (*shortlist)(const Plan*, const Rows&, Range, Reach, void* scratch, Pair* next, double* sums);
 
   // The passes below need this much scratch for each of d + k + 2 columns.
   size_t column_bytes, tile;

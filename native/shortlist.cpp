@@ -15,11 +15,6 @@ constexpr size_t kAhead = 4;  // rows
 // As in the whole pass: a responsibility below exp(this) times its row's largest changes no sum.
 constexpr double kNegligible = -50;
 
-Rows part_of(Rows rows, size_t begin, size_t count) {
-  rows.data += ptrdiff_t(begin) * rows.row_stride, rows.n = count, rows.weights = nullptr;
-  return rows;
-}
-
 // A model laid out for float64 lanes.
 struct Planned {
   const Buffer memory;
@@ -146,6 +141,18 @@ void accumulate_full(Job& job, const Rows& rows, const Model& model, Shortlists 
   });
 }
 
+// Rows whose lists begin alike share most of their components, which then stay in cache.
+std::vector<int32_t> by_first_listed(size_t n, size_t k, Shortlists lists) {
+  const auto first = [&](size_t i) {
+    return lists.starts[i] < lists.starts[i + 1] ? lists.members[lists.starts[i]] : 0;
+  };
+  std::vector<int32_t> next(k + 1), order(n);
+  for (size_t i = 0; i < n; ++i) ++next[first(i) + 1];
+  std::partial_sum(next.begin(), next.end(), next.begin());
+  for (size_t i = 0; i < n; ++i) order[next[first(i)]++] = int32_t(i);
+  return order;
+}
+
 void accumulate_diagonal(Job& job, const Rows& rows, const Model& model, Shortlists lists, const Stats& out) {
   const ListedPass& pass = job.kernels.listed;
   const size_t k = model.k, d = model.d, width = (d + kListedPadding - 1) / kListedPadding * kListedPadding;
@@ -153,11 +160,12 @@ void accumulate_diagonal(Job& job, const Rows& rows, const Model& model, Shortli
   const Buffer memory(pass.plan(model, nullptr)), total(size * sizeof(double));
   pass.plan(model, memory.data());
   const double work = double(size_t(lists.starts[rows.n]) * (8 * d + 100));
-  // A chunk's sums are as large as the model, so it takes at least k rows to pay for merging them.
-  const auto chunks = cut_chunks(rows.n, k, work / double(rows.n + 1) + 1);
+  // A chunk's sums are as large as the model, so it takes at least 2k rows to pay for merging them.
+  const auto order = by_first_listed(rows.n, k, lists);
+  const auto chunks = cut_chunks(rows.n, 2 * k, work / double(rows.n + 1) + 1);
   ordered_sum(job, job.threads_for(work), chunks.size(), size, total.doubles(),
               [&](size_t chunk, double* sums) {
-                pass.accumulate(model, memory.data(), rows, chunks[chunk], lists,
+                pass.accumulate(model, memory.data(), rows, order.data(), chunks[chunk], lists,
                                 Buffer(pass.scratch_bytes(model)).data(), sums);
               });
   const double* sums = total.doubles();
@@ -171,11 +179,8 @@ void accumulate_diagonal(Job& job, const Rows& rows, const Model& model, Shortli
 
 }  // namespace
 
-bool shortlist(Job& job, const Rows& rows, const Model& model, double least, int64_t* starts,
-               int32_t* members, size_t room, double* totals) {
-  struct Pair {
-    int32_t row, component;
-  };
+bool shortlist(Job& job, const Rows& rows, const Model& model, Reach reach, int64_t* starts, int32_t* members,
+               size_t room, double* totals) {
   const size_t k = model.k;
   const bool diagonal = model.form == Form::diagonal;
   const double work = double(k * (model.d * (diagonal ? 3 : model.d) + 20));
@@ -185,27 +190,18 @@ bool shortlist(Job& job, const Rows& rows, const Model& model, double least, int
   std::atomic<size_t> pairs = 0;
   std::atomic<bool> failed = false;
   const auto list_chunk = [&](size_t chunk, double* sums) {
-    const Buffer scratch(planned.plan->scratch_bytes), posterior(kPiece * k * sizeof(double));
-    double logpdf[kPiece], certainty[kPiece];
-    Scores out{};
-    out.logpdf = logpdf, out.certainty = certainty, out.posterior = posterior.doubles();
+    const Buffer scratch(planned.plan->scratch_bytes), memory(kPiece * k * sizeof(Pair));
+    Pair* const first = static_cast<Pair*>(memory.data());
     for (size_t begin = chunks[chunk].begin; begin < chunks[chunk].end && !failed; begin += kPiece) {
-      const size_t size = std::min(kPiece, chunks[chunk].end - begin), before = found[chunk].size();
-      if (!job.kernels.evaluate(planned.plan, part_of(rows, begin, size), {0, size}, scratch.data(), out))
-        return void(failed = true);
-      for (size_t i = 0; i < size; ++i) {
-        const double weight = rows.weights ? rows.weights[begin + i] : 1, bar = least * certainty[i];
-        if (weight == 0) continue;
-        sums[0] += weight * logpdf[i], sums[1] += weight * std::log(certainty[i]);
-        const double* shares = out.posterior + i * k;
-        for (size_t c = 0; c < k; ++c) {
-          if (shares[c] > bar) found[chunk].push_back({int32_t(begin + i), int32_t(c)});
-        }
-      }
-      if ((pairs += found[chunk].size() - before) > room) failed = true;
+      const Range piece{begin, std::min(begin + kPiece, chunks[chunk].end)};
+      Pair* const last = job.kernels.shortlist(planned.plan, rows, piece, reach, scratch.data(), first, sums);
+      if (!last || (pairs += size_t(last - first)) > room) return void(failed = true);
+      found[chunk].insert(found[chunk].end(), first, last);
     }
   };
-  ordered_sum(job, job.threads_for(work * double(rows.n)), chunks.size(), 2, totals, list_chunk);
+  double sums[kListedPadding];
+  ordered_sum(job, job.threads_for(work * double(rows.n)), chunks.size(), kListedPadding, sums, list_chunk);
+  std::copy_n(sums, 2, totals);
   if (failed) return false;
   const size_t count = diagonal ? rows.n : k;
   const auto owner = diagonal ? &Pair::row : &Pair::component,

@@ -5,11 +5,11 @@
 
 namespace gaussmix {
 
-// Scores every row under every component, and lists it wherever its responsibility is above `least` times
-// its largest. Writes the exact loglik and log certainty to `totals`. False if the rows have gaps, or there
+// Scores every row under every component, and lists those within reach.
+// Writes the exact loglik and log certainty to `totals`. False if the rows have gaps, or there
 // are more than `room` pairs.
-bool shortlist(Job& job, const Rows& rows, const Model& model, double least, int64_t* starts,
-               int32_t* members, size_t room, double* totals);
+bool shortlist(Job& job, const Rows& rows, const Model& model, Reach reach, int64_t* starts, int32_t* members,
+               size_t room, double* totals);
 
 // The statistics of the listed pairs alone. Each row must be contiguous, and the form diagonal or full.
 void accumulate(Job& job, const Rows& rows, const Model& model, Shortlists lists, const Stats& out);

@@ -1,4 +1,5 @@
-// Diagonal components that are listed for each row. Rows have different lists, so lanes run along a row.
+// Making each row's list of components, and a pass over lists of diagonal ones. Rows have different lists, so
+// in that pass lanes run along a row.
 #pragma once
 
 #include "mixture.hpp"
@@ -9,6 +10,40 @@ namespace listed {
 
 using V = Vec<double>;
 constexpr size_t kWidth = kLanes<double>, kTogether = 8;  // components whose distances are taken together
+
+constexpr size_t kAhead = 4;  // rows
+
+// The score above which one vector's rows list a component.
+INLINE V bar_of(const Column<double>* scores, size_t v, size_t k, Reach reach) {
+  V highest[kMostNearest + 1];
+  for (V& place : highest) place = splat(-kInfinity);
+  for (size_t c = 0; c < k; ++c) {
+    V score = scores[c].v[v];
+    if (!nonzero_lanes<double>(score > highest[reach.nearest] ? splat(1.0) : V{})) continue;
+    for (size_t i = 0; i <= reach.nearest; ++i) {
+      const V held = highest[i];
+      highest[i] = greater(score, held), score = lesser(score, held);
+    }
+  }
+  return lesser(highest[reach.nearest], highest[0] - reach.margin);
+}
+
+inline Pair* shortlist(const Plan* head, const Rows& rows, Range range, Reach reach, void* scratch,
+                       Pair* next, double* sums) {
+  const auto& packed = *static_cast<const Packed<double>*>(head);
+  const auto list = [&](const Tile<double>& tile, const Column<double>* scores) {
+    for (size_t v = 0; v * kWidth < tile.rows; ++v) {
+      const V bar = tile.weight->v[v] > 0 ? bar_of(scores, v, packed.k, reach) : splat(kInfinity);
+      for (size_t c = 0; c < packed.k; ++c) {
+        uint64_t lanes = nonzero_lanes<double>(scores[c].v[v] > bar ? splat(1.0) : V{});
+        for (; lanes; lanes &= lanes - 1)
+          *next++ = {int32_t(tile.begin + v * kWidth + __builtin_ctzll(lanes)), int32_t(packed.index[c])};
+      }
+    }
+  };
+  Arena arena{scratch};
+  return Pass<double>(packed, arena).inspect(rows, range, sums, list) ? next : nullptr;
+}
 
 // Each component's means and then its scales, its centre, and its offset. Padding is 0.
 struct Tables {
@@ -85,14 +120,18 @@ INLINE double score(const Tables& t, const V* x, const int32_t* list, size_t cou
   return top;
 }
 
-inline void accumulate(const Model& model, void* memory, const Rows& rows, Range range, Shortlists lists,
-                       void* scratch, double* sums) {
+inline void accumulate(const Model& model, void* memory, const Rows& rows, const int32_t* order, Range range,
+                       Shortlists lists, void* scratch, double* sums) {
   Arena planned{memory}, arena{scratch};
   const Tables t(model, planned);
   const Scratch own(model, arena);
   const size_t width = divide_up(model.d, kListedPadding) * kListedPadding;
   double *const counts = sums + 2 * model.k * width, *const totals = counts + model.k;
-  for (size_t row = range.begin; row < range.end; ++row) {
+  for (size_t place = range.begin; place < range.end; ++place) {
+    const size_t row = size_t(order[place]), later = size_t(order[lesser(place + kAhead, range.end - 1)]);
+    for (size_t at = 0; at < rows.d * (rows.single ? 4 : 8) + 63; at += 64)
+      __builtin_prefetch(rows.data + ptrdiff_t(later) * rows.row_stride + at);
+    __builtin_prefetch(lists.members + lists.starts[later]);
     const double weight = rows.weights ? rows.weights[row] : 1;
     if (weight == 0) continue;
     const char* cells = rows.data + ptrdiff_t(row) * rows.row_stride;

@@ -62,6 +62,18 @@ class Pass {
     return true;
   }
 
+  // The E-step alone, which shows each tile's scores to `look`.
+  template <class Look>
+  bool inspect(const Rows& rows, Range range, double* sums, Look look) {
+    for (size_t begin = range.begin; begin < range.end; begin += p.tile) {
+      if (!read(rows, begin, range.end)) return false;
+      score(rows);
+      look(tile, shares);
+      share_out(sums);
+    }
+    return true;
+  }
+
  private:
   static constexpr bool kDoubles = sizeof(T) == 8;
 
@@ -185,6 +197,10 @@ class Pass {
     if constexpr (kDoubles) {
       if (p.model.noise) score_noise(p.model, tile.vectors, gaps, shares + k);
     }
+    return share_out(sums);
+  }
+
+  size_t share_out(double* sums) {
     const size_t alive = normalise<T>(shares, k + bool(p.model.noise), tile, kNegligible<T>, top, sum);
     Vec<T> totals[kTotals] = {};
     for (size_t v = 0; v < tile.vectors; ++v) {

@@ -14,6 +14,7 @@ const Kernels kernels = {
     .doubles = {plan_bytes<double>, plan<double>, accumulate<double>, unpack<double>},
     .singles = {plan_bytes<float>, plan<float>, accumulate<float>, unpack<float>},
     .evaluate = evaluate,
+    .shortlist = listed::shortlist,
     .column_bytes = sizeof(Column<double>),
     .tile = kStartTile,
     .survey = survey,

@@ -14,7 +14,7 @@ from gaussmix import _native
 from gaussmix._types import Floats, Ints, Rows
 from gaussmix.backends.base import Backend, unscored
 from gaussmix.backends.precision import float32_suffices
-from gaussmix.backends.shortlists import AIM, Shortlists, affordable, least_share, probed
+from gaussmix.backends.shortlists import AIM, MARGIN, Shortlists, affordable, nearest_listed, probed
 from gaussmix.backends.threads import default_threads
 from gaussmix.covariance import Form
 from gaussmix.stats import (
@@ -109,12 +109,12 @@ class NativeBackend(Backend):
         if not n or (room := min(affordable(n, k, d, form, single), most)) < 1:
             return None
         posterior = self.evaluate(probed(block), components, posterior=True).posterior
-        if (least := least_share(posterior, room, affordable(n, k, d, form, single, AIM))) is None:
+        if (nearest := nearest_listed(posterior, room, affordable(n, k, d, form, single, AIM))) is None:
             return None
         starts = np.empty((n if form is Form.DIAGONAL else k) + 1, np.int64)
         members, totals = np.empty(int(n * room), np.int32), np.empty(2)
         given = block.values, block.weights, _arrays(components)
-        if not self._engine(n * d * k).shortlist(*given, least, starts, members, totals):
+        if not self._engine(n * d * k).shortlist(*given, nearest, MARGIN, starts, members, totals):
             return None
         lists = Shortlists(starts, members[: starts[-1]].copy())
         stats = self.accumulate_listed(block, request, lists)

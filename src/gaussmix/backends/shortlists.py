@@ -10,10 +10,12 @@ from gaussmix._types import Floats
 from gaussmix.covariance import Form
 from gaussmix.tables import RowBlock
 
-# A row is listed for a component that is within so many nats of its best. The least keeps a fresh list's
-# sums right to five places or more, and anything beyond it is room for the components to move.
-_LEAST_MARGIN, _MOST_MARGIN = 15.0, 150.0
-# As shares of a whole pass: the margin grows until a listed pass costs the first, and it may not cost the second.
+# A row lists every component within so many nats of its best, which keeps fresh sums right to five places.
+MARGIN = 15.0
+# It also lists its nearest few, however far, as room for them to move. No margin can stand for that: in many
+# columns, a step changes a score by hundreds of nats. On image patches 8 keep up with whole passes, and 32 add nothing.
+_FEWEST_NEAREST, _MOST_NEAREST = 8, 16
+# As shares of a whole pass: lists grow until a listed pass costs the first, and it may not cost the second.
 AIM, _LIMIT = 0.06, 0.4
 # Setting out one component's parameters and sums takes as long as so many listed pairs.
 _PAIRS_A_COMPONENT = 30
@@ -42,14 +44,11 @@ def probed(block: RowBlock) -> RowBlock:
     return block[np.random.default_rng(0).choice(places, min(_PROBED_ROWS, len(places)), replace=False)]
 
 
-def least_share(posterior: Floats, room: float, aim: float) -> float | None:
-    """The responsibility, as a share of its row's largest, above which to list a pair. None if lists do not pay.
+def nearest_listed(posterior: Floats, room: float, aim: float) -> int | None:
+    """How many of its likeliest components each row is to list. None if lists do not pay.
 
     ``posterior`` is that of a few rows. ``room`` and ``aim`` are in components a row.
     """
-    shares = posterior / np.maximum(posterior.max(axis=1, keepdims=True), 1e-300)
-    near, limit = -np.sort(-shares[shares > math.exp(-_MOST_MARGIN)]), len(shares) * room / _SPARE
-    if np.count_nonzero(near > math.exp(-_LEAST_MARGIN)) >= limit:
-        return None
-    last = int(min(max(len(shares) * aim, 0), limit))
-    return min(float(near[last]), math.exp(-_LEAST_MARGIN)) if last < len(near) else math.exp(-_MOST_MARGIN)
+    near = (posterior > math.exp(-MARGIN) * posterior.max(axis=1, keepdims=True)).sum(axis=1)
+    nearest = min(max(int(aim), _FEWEST_NEAREST), _MOST_NEAREST)
+    return nearest if _SPARE * np.maximum(near, nearest).sum() < room * len(near) else None
