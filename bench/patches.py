@@ -39,9 +39,15 @@ def patches(case):
     """Of scikit-learn's two photographs, with each level spread over its step."""
     images = [image if case.colour else image.mean(axis=2) for image in load_sample_images().images]
     shape = case.side, case.side
-    cut = np.concatenate([extract_patches_2d(x, shape, max_patches=case.n // 2, random_state=0) for x in images])
+    cut = np.concatenate(
+        [extract_patches_2d(x, shape, max_patches=case.n // 2, random_state=0) for x in images]
+    )
     cut = cut + np.random.default_rng(0).random(cut.shape)
-    return dctn(cut, axes=(1, 2), norm="ortho").reshape(case.n, -1)[:, 1:] if case.cosines else cut.reshape(case.n, -1)
+    return (
+        dctn(cut, axes=(1, 2), norm="ortho").reshape(case.n, -1)[:, 1:]
+        if case.cosines
+        else cut.reshape(case.n, -1)
+    )
 
 
 def fitter(case):

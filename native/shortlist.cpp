@@ -11,7 +11,7 @@ namespace {
 constexpr Route kPlain{.single = false, .gaps = false, .pooling = false};
 // Rows taken at a time, in whole groups of any target's lanes. Their copies or scores stay in cache.
 constexpr size_t kPiece = 48;
-constexpr size_t kAhead = 4;  // rows
+constexpr size_t kAhead = 12;  // rows
 // As in the whole pass: a responsibility below exp(this) times its row's largest changes no sum.
 constexpr double kNegligible = -50;
 
@@ -43,7 +43,7 @@ class Copies {
 
   // Listed rows lie far apart, and the processor cannot guess the next.
   void prefetch(int32_t row) const {
-    for (size_t at = 0; at < bytes; at += 64) __builtin_prefetch(from.data + row * from.row_stride + at);
+    for (size_t at = 0; at < bytes + 63; at += 64) __builtin_prefetch(from.data + row * from.row_stride + at);
   }
 
   Rows first(size_t count, const double* weights) const {
@@ -93,6 +93,7 @@ void add_members(const Kernels& kernels, const Rows& rows, Model one, const int3
   for (size_t next = 0; next < count;) {
     size_t size = 0;
     for (; next < count && size < most; ++next) {
+      if (next + kAhead < count && shares[next + kAhead] > 0) copies.prefetch(members[next + kAhead]);
       if (!(shares[next] > 0)) continue;
       weights[size] = shares[next] * scales[members[next]];
       copies.put(size++, members[next]);

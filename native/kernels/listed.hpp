@@ -9,17 +9,19 @@ namespace {
 namespace listed {
 
 using V = Vec<double>;
-constexpr size_t kWidth = kLanes<double>, kTogether = 8;  // components whose distances are taken together
+constexpr size_t kWidth = kLanes<double>, kTogether = 4;  // components whose distances are taken together
 
-constexpr size_t kAhead = 4;  // rows
+constexpr size_t kAhead = 4;   // rows
+constexpr size_t kPools = 61;  // a prime, so that a grid of components spreads over them
 
-// The score above which one vector's rows list a component.
+// The score above which one vector's rows list a component. Only the best of each pool is ranked, which
+// takes no branch, and lets a row list one more wherever two of its nearest share a pool.
 INLINE V bar_of(const Column<double>* scores, size_t v, size_t k, Reach reach) {
-  V highest[kMostNearest + 1];
+  V highest[kMostNearest + 1], pools[kPools];
   for (V& place : highest) place = splat(-kInfinity);
-  for (size_t c = 0; c < k; ++c) {
-    V score = scores[c].v[v];
-    if (!nonzero_lanes<double>(score > highest[reach.nearest] ? splat(1.0) : V{})) continue;
+  for (V& pool : pools) pool = splat(-kInfinity);
+  for (size_t c = 0; c < k; ++c) pools[c % kPools] = greater(scores[c].v[v], pools[c % kPools]);
+  for (V score : pools) {
     for (size_t i = 0; i <= reach.nearest; ++i) {
       const V held = highest[i];
       highest[i] = greater(score, held), score = lesser(score, held);
@@ -63,7 +65,8 @@ struct Scratch {
   double* scores;
 
   Scratch(const Model& model, Arena& arena)
-      : x(arena.take<V>(divide_up(model.d, kWidth))), scores(arena.take<double>(model.k + 2 * kTogether)) {}
+      : x(arena.take<V>(divide_up(model.d, kWidth))),
+        scores(arena.take<double>(model.k + kTogether + kWidth)) {}
 };
 
 template <class Cell>
@@ -95,13 +98,13 @@ inline size_t scratch_bytes(const Model& model) {
   return arena.used;
 }
 
-// Writes the scores of `count` components, with −∞ up to a whole group, and returns the highest.
+// Writes the scores of `count` components, with −∞ for a vector more, and returns the highest.
 INLINE double score(const Tables& t, const V* x, const int32_t* list, size_t count, double* scores) {
   double top = -kInfinity;
   for (size_t begin = 0; begin < count; begin += kTogether) {
     const V* shapes[kTogether];
     V squares[kTogether] = {};
-    double distances[kTogether] = {};
+    double distances[kTogether + kWidth] = {};
     UNROLLED for (size_t i = 0; i < kTogether; ++i) {
       shapes[i] = t.shapes + size_t(list[lesser(begin + i, count - 1)]) * 2 * t.vectors;
     }
@@ -117,6 +120,7 @@ INLINE double score(const Tables& t, const V* x, const int32_t* list, size_t cou
       top = greater(scores[i], top);
     }
   }
+  store(scores + count, splat(-kInfinity));
   return top;
 }
 

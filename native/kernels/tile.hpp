@@ -9,6 +9,8 @@ namespace {
 
 constexpr size_t kGroup = 3;  // vectors of rows that are scored together
 constexpr size_t kTileBytes = 3072;
+// With so many columns, a row fills a cache line. Memory is asked for so many bytes beyond the next rows.
+constexpr size_t kWideRow = 8, kReadAhead = 2048;
 // An odd number of cache lines, so that columns do not compete for the same cache sets.
 constexpr size_t kStride = (kTileBytes + 64) / kVectorBytes;
 
@@ -88,8 +90,11 @@ struct Tile {
       }
     } else {
       for (size_t v = 0; v < whole; ++v) {
-        const char* row = top + ptrdiff_t(v * kLanes<T>) * down;
+        const char *row = top + ptrdiff_t(v * kLanes<T>) * down,
+                   *later = row + ptrdiff_t(kLanes<T>) * down + kReadAhead;
         for (size_t j = 0; j < d; ++j) {
+          // Reads that jump between wide rows hide from the processor that they run on in order.
+          if (d >= kWideRow) __builtin_prefetch(later + j * kLanes<T> * sizeof(Cell));
           put(v, j, gather<Cell>(row + ptrdiff_t(j) * across, down, CountTo<kLanes<T>>{}));
         }
       }

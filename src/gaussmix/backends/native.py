@@ -14,7 +14,15 @@ from gaussmix import _native
 from gaussmix._types import Floats, Ints, Rows
 from gaussmix.backends.base import Backend, unscored
 from gaussmix.backends.precision import float32_suffices
-from gaussmix.backends.shortlists import AIM, MARGIN, Shortlists, affordable, nearest_listed, probed
+from gaussmix.backends.shortlists import (
+    AIM,
+    FEWEST_NEAREST,
+    MARGIN,
+    Shortlists,
+    affordable,
+    nearest_listed,
+    probed,
+)
 from gaussmix.backends.threads import default_threads
 from gaussmix.covariance import Form
 from gaussmix.stats import (
@@ -106,7 +114,7 @@ class NativeBackend(Backend):
         """
         components, (n, d), single = request.components, block.values.shape, block.values.itemsize == 4
         k, form = components.means.shape[1], components.form
-        if not n or (room := min(affordable(n, k, d, form, single), most)) < 1:
+        if not n or (room := min(affordable(n, k, d, form, single), most)) < FEWEST_NEAREST:
             return None
         posterior = self.evaluate(probed(block), components, posterior=True).posterior
         if (nearest := nearest_listed(posterior, room, affordable(n, k, d, form, single, AIM))) is None:

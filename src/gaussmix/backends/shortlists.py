@@ -14,13 +14,15 @@ from gaussmix.tables import RowBlock
 MARGIN = 15.0
 # It also lists its nearest few, however far, as room for them to move. No margin can stand for that: in many
 # columns, a step changes a score by hundreds of nats. On image patches 8 keep up with whole passes, and 32 add nothing.
-_FEWEST_NEAREST, _MOST_NEAREST = 8, 16
+FEWEST_NEAREST, _MOST_NEAREST = 8, 16
 # As shares of a whole pass: lists grow until a listed pass costs the first, and it may not cost the second.
-AIM, _LIMIT = 0.06, 0.4
+AIM, _LIMIT = 0.08, 0.5
 # Setting out one component's parameters and sums takes as long as so many listed pairs.
 _PAIRS_A_COMPONENT = 30
 # So many rows show how near the components are. The others may have more, and get this much more room.
 _PROBED_ROWS, _SPARE = 192, 1.4
+# The kernel ranks roughly, and may list this many times the nearest that were asked for.
+_TIES = 1.2
 
 
 class Shortlists(NamedTuple):
@@ -32,9 +34,9 @@ class Shortlists(NamedTuple):
 
 def affordable(n: int, k: int, d: int, form: Form, single: bool, share: float = _LIMIT) -> float:
     """How many components a row may have, for a listed pass to cost this share of a whole one."""
-    # In cycles with 512-bit lanes. A listed pair also has its row copied, twice, and takes a scalar exp.
-    whole = 4 + d / 4 + (d * d / 28 if form is Form.FULL else 0)
-    listed = 1.3 * whole + 2 * d + 40
+    # Cycles a pair, as measured with 512-bit lanes. A full one that is listed also has its row copied, twice.
+    whole = 4 + d / 4 + (d * d / 24 if form is Form.FULL else 0)
+    listed = 1.1 * whole + (3 * d + 140 if form is Form.FULL else 1.2 * d + 60)
     return k * (share * whole / (1 + single) / listed - _PAIRS_A_COMPONENT / n)
 
 
@@ -50,5 +52,5 @@ def nearest_listed(posterior: Floats, room: float, aim: float) -> int | None:
     ``posterior`` is that of a few rows. ``room`` and ``aim`` are in components a row.
     """
     near = (posterior > math.exp(-MARGIN) * posterior.max(axis=1, keepdims=True)).sum(axis=1)
-    nearest = min(max(int(aim), _FEWEST_NEAREST), _MOST_NEAREST)
-    return nearest if _SPARE * np.maximum(near, nearest).sum() < room * len(near) else None
+    nearest = min(max(int(aim), FEWEST_NEAREST), _MOST_NEAREST)
+    return nearest if np.maximum(_SPARE * near, _TIES * nearest).sum() < room * len(near) else None

@@ -149,11 +149,7 @@ def _wild_rows(problem: Problem, state: State, numbers: Ints, pull: float) -> It
     block = sample.source.rows
     positions: Ints = sample.positions
     if not sample.is_all:
-        # A row that distorts a component makes it wider than the sample does, or is in the sample.
-        seen = expect(sample.source, estimate).moments
-        wider = estimate.variances * (1 - _LEVERAGE) > seen.form.diagonals(seen.covs)
-        narrower = estimate.variances < seen.form.diagonals(seen.covs) * (1 - _LEVERAGE)
-        if not (lone.any() or wider.any() or narrower.any()) or not problem.source.keeps_order:
+        if not problem.source.keeps_order or not (lone.any() or _unlike_sample(problem, state)):
             return
         bulk = estimate._replace(log_weights=np.where(lone, -np.inf, estimate.log_weights))
         limit = np.median(sample.evaluate(bulk.components).logpdf) - math.log(survey.n_rows)
@@ -194,6 +190,13 @@ def _wild_rows(problem: Problem, state: State, numbers: Ints, pull: float) -> It
         tails="t",
         noise=True,
     )
+
+
+def _unlike_sample(problem: Problem, state: State) -> bool:
+    """A row that distorts a component makes it wider than the sample does, or is in the sample."""
+    seen = expect(problem.sample.source, state.estimate).moments
+    own, sampled = state.estimate.variances, seen.form.diagonals(seen.covs)
+    return bool((own * (1 - _LEVERAGE) > sampled).any() or (own < sampled * (1 - _LEVERAGE)).any())
 
 
 def _distorting(apart: Floats, factor: Floats, form: Form, rows: float, n: int) -> Mask:

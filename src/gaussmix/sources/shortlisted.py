@@ -8,7 +8,7 @@ from operator import add
 import numpy as np
 
 from gaussmix.backends.native import NativeBackend
-from gaussmix.backends.shortlists import Shortlists, affordable
+from gaussmix.backends.shortlists import FEWEST_NEAREST, Shortlists, affordable
 from gaussmix.covariance import Form
 from gaussmix.sources.base import Block, Source, Sum
 from gaussmix.stats import Components, Request, Stats
@@ -31,7 +31,7 @@ def shortlisted(source: Source, components: Components, form: Form) -> Source:
         form.pass_work(survey.length, d, k) >= _LEAST_WORK
         and m == 1
         and form is not Form.TIED
-        and min(affordable(survey.length, k, d, form, False), _MOST_PAIRS / survey.length) > 2
+        and min(affordable(survey.length, k, d, form, False), _MOST_PAIRS / survey.length) > FEWEST_NEAREST
         and not (components.extras or source.fields or survey.n_missing)
         and isinstance(backend, NativeBackend)
         and source.keeps_order

@@ -7,16 +7,18 @@ import pytest
 from making import never_falls
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
+from sklearn.datasets import load_sample_image
+from sklearn.feature_extraction.image import extract_patches_2d
 
 import gaussmix as gx
 from gaussmix import _native
 from gaussmix.backends.native import NativeBackend
-from gaussmix.backends.shortlists import Shortlists
+from gaussmix.backends.shortlists import MARGIN, Shortlists
 from gaussmix.stats import Request
 from gaussmix.tables import RowBlock
 
 pytestmark = pytest.mark.filterwarnings("ignore::gaussmix.ConvergenceWarning")
-N, K, D = 8000, 256, 16
+N, K, D = 8000, 400, 16
 
 
 def clusters(apart=2.5):
@@ -77,6 +79,41 @@ def test_listed_sums_are_those_of_the_listed_pairs(monkeypatch, target, d, dtype
         )
         assert stats.loglik[0] == pytest.approx(frequencies @ logsumexp(logs, axis=1), rel=1e-13)
         assert stats.log_certainty[0] == pytest.approx(frequencies @ np.log(shares.max(axis=1)), rel=1e-11)
+
+
+@pytest.mark.parametrize("target", _native.targets())
+@pytest.mark.parametrize("diagonal", [True, False])
+def test_lists_hold_the_nearest_and_all_that_matter(monkeypatch, target, diagonal):
+    monkeypatch.setenv("GAUSSMIX_TARGET", target)
+    (rows, start), n = clusters(4), 4001
+    rows, frequencies = rows[:n], np.arange(n) % 3 + 0.0
+    rows[0] = np.inf
+    shares = np.append(0, np.full(K - 1, 1 / (K - 1)))
+    model = gx.Mixture(shares, start.means, start.covs + (0 if diagonal else 0.01))
+    lists, stats = NativeBackend().shortlist(RowBlock(rows, frequencies), Request(model._components), K)
+    listed, used = np.zeros((n, K), bool), frequencies > 0
+    owners = np.repeat(np.arange(len(lists.starts) - 1), np.diff(lists.starts))
+    (listed if diagonal else listed.T)[owners, lists.members] = True
+    apart = rows[used, None] - model.means[1:]
+    logs = multivariate_normal(cov=model.covs[0]).logpdf(apart) - np.log(K - 1)
+    ranked = np.sort(logs, axis=1)
+    assert listed[used, 1:][logs >= np.minimum(ranked[:, [-8]], ranked[:, [-1]] - MARGIN)].all()
+    assert listed[used].sum(axis=1).mean() < 12
+    assert not listed[~used].any()
+    assert not listed[:, 0].any()
+    assert stats.loglik[0] == pytest.approx(frequencies[used] @ logsumexp(logs, axis=1), rel=1e-13)
+
+
+def test_it_keeps_up_on_image_patches_where_a_step_moves_scores_far(calls):
+    rng, image = np.random.default_rng(0), load_sample_image("china.jpg").mean(axis=2)
+    rows = extract_patches_2d(image, (8, 8), max_patches=N, random_state=0).reshape(N, -1)
+    start = gx.Mixture(np.full(K, 1 / K), rng.choice(rows, K, replace=False), np.full((K, 64), 100.0))
+    listed, plain = (
+        gx.fit(rows, init=start, covariance="diag", reg=10, max_iter=15, tol=0, accelerate=accelerate)
+        for accelerate in (True, False)
+    )
+    assert calls["accumulate_listed"] >= 10
+    assert listed.loglik > plain.loglik - 2e-3 * (plain.loglik - plain.history[0])
 
 
 @pytest.mark.parametrize("family", ["diag", "spherical", "full"])

@@ -70,7 +70,10 @@ class _Checked:
         return self.stop(step, state, trajectory)
 
     def _check(self, step: int, state: State, trajectory: Trajectory) -> Mask:
-        self.source.relist()
+        if step < self.max_iter:
+            self.source.relist()
+        else:
+            self.source.forget()
         exact, trail = expect(self.source, state.estimate), trajectory.trail[0]
         hidden, gain = exact.objective[0] - state.objective[0], exact.objective[0] - self.exact.objective[0]
         confirmed = self.seemed_done and hidden <= trail[-1] - trail[-1 - CYCLE]
