@@ -36,7 +36,7 @@ def shortlisted(source: Source, components: Components, form: Form) -> Source:
         and isinstance(backend, NativeBackend)
         and source.keeps_order
     ):
-        return Shortlisted(source, backend)
+        return Shortlisted(source, backend, form)
     return source
 
 
@@ -46,8 +46,8 @@ class Shortlisted(Source):
     A pass over lists leaves out the other pairs. Its ``loglik`` is thus a lower bound, which EM raises.
     """
 
-    def __init__(self, whole: Source, backend: NativeBackend) -> None:
-        self.whole, self.backend, self.survey = whole, backend, whole.survey
+    def __init__(self, whole: Source, backend: NativeBackend, form: Form) -> None:
+        self.whole, self.backend, self.form, self.survey = whole, backend, form, whole.survey
         self._lists: dict[int, Shortlists] = {}
         self._due = True
 
@@ -65,6 +65,9 @@ class Shortlisted(Source):
         return self.whole.reduce(task)
 
     def summarize(self, request: Request) -> Stats:
+        # A start may have another form, whose lists would be of no use to the steps.
+        if request.components.form is not self.form:
+            return self.whole.summarize(request)
         due, self._due = self._due, False
         if not (due or self._lists):
             return self.whole.summarize(request)

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from making import never_falls
+from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 from sklearn.datasets import load_sample_image
@@ -17,7 +18,9 @@ from gaussmix.backends.shortlists import MARGIN, Shortlists
 from gaussmix.stats import Request
 from gaussmix.tables import RowBlock
 
-pytestmark = pytest.mark.filterwarnings("ignore::gaussmix.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::gaussmix.ConvergenceWarning", "ignore::gaussmix.CollapseWarning"
+)
 N, K, D = 8000, 400, 16
 
 
@@ -89,13 +92,18 @@ def test_lists_hold_the_nearest_and_all_that_matter(monkeypatch, target, diagona
     rows, frequencies = rows[:n], np.arange(n) % 3 + 0.0
     rows[0] = np.inf
     shares = np.append(0, np.full(K - 1, 1 / (K - 1)))
-    model = gx.Mixture(shares, start.means, start.covs + (0 if diagonal else 0.01))
+    covs = start.covs + (0 if diagonal else 0.01)
+    # The component without weight differs, so that the model is not a tied one.
+    model = gx.Mixture(shares, start.means, covs * np.where(shares, 1, 2)[:, None, None])
     lists, stats = NativeBackend().shortlist(RowBlock(rows, frequencies), Request(model._components), K)
     listed, used = np.zeros((n, K), bool), frequencies > 0
     owners = np.repeat(np.arange(len(lists.starts) - 1), np.diff(lists.starts))
     (listed if diagonal else listed.T)[owners, lists.members] = True
-    apart = rows[used, None] - model.means[1:]
-    logs = multivariate_normal(cov=model.covs[0]).logpdf(apart) - np.log(K - 1)
+    squares = (
+        cdist(rows[used] @ (white := np.linalg.cholesky(np.linalg.inv(covs[1]))), model.means[1:] @ white)
+        ** 2
+    )
+    logs = multivariate_normal(cov=covs[1]).logpdf(np.zeros(D)) - squares / 2 - np.log(K - 1)
     ranked = np.sort(logs, axis=1)
     assert listed[used, 1:][logs >= np.minimum(ranked[:, [-8]], ranked[:, [-1]] - MARGIN)].all()
     assert listed[used].sum(axis=1).mean() < 12
@@ -137,6 +145,15 @@ def test_most_steps_are_listed_and_reach_plain_em(calls, family):
     assert fit.history[0] == pytest.approx(plain.history[0], rel=1e-13)
     assert fit.n_iter == 24
     assert never_falls(fit.history)
+
+
+def test_a_start_of_another_form_is_listed_after_its_first_step(calls):
+    rows, start = clusters()
+    start = gx.Mixture(start.weights, start.means, start.covs + 0.01)
+    fit = gx.fit(rows, init=start, covariance="diag", max_iter=5, tol=0, reg=0.5)
+    assert calls["accumulate_listed"] >= 4
+    assert fit.history[0] == pytest.approx(start.logpdf(rows).sum(), rel=1e-13)
+    assert fit.loglik == pytest.approx(fit.model.logpdf(rows).sum(), rel=1e-13)
 
 
 @pytest.mark.parametrize("tol", [None, 1e-11])
