@@ -53,7 +53,7 @@ def accented(frame):
 
 def workbook(frame, *, cover=False, **options):
     def write(file):
-        with pd.ExcelWriter(file) as book:
+        with pd.ExcelWriter(file, engine="openpyxl") as book:
             if cover:
                 pd.DataFrame({"Read me": ["Field season", "Do not edit"]}).to_excel(book, sheet_name="About")
             frame.to_excel(book, sheet_name="Data", index=False, **options)
