@@ -16,6 +16,7 @@ from gaussmix.files.censored import with_highs
 from gaussmix.files.numbers import PLAIN_NUMBER, Cells, nulled
 from gaussmix.files.table import Batch, is_text
 from gaussmix.tables.columns import listing
+from gaussmix.tables.levels import nfc
 
 
 class ModelColumn:
@@ -56,7 +57,7 @@ class NotNumbers(ModelColumn, ABC):
 
 
 class Date(NotNumbers):
-    """A column of dates or times, which text holds as ISO 8601."""
+    """A column of dates or times, which the model reads from text itself."""
 
     _example = ""
 
@@ -72,9 +73,11 @@ class Date(NotNumbers):
         return cells
 
     def spelt(self, values: Cells) -> Cells:
+        if not re.match(r"\d{4}-|$", self._example):
+            return values.cast(pa.string())
         needless = r"\.0+$" if ":" in self._example else r"( 00:00:00)?(\.0+)?$"
         text = pc.replace_substring_regex(values.cast(pa.string()), needless, "", max_replacements=1)
-        return pc.replace_substring(text, " ", "T") if "T" in self._example else text
+        return pc.replace_substring(text, " ", "T") if re.search(r"\dT\d", self._example) else text
 
 
 class Label(NotNumbers):
@@ -83,14 +86,14 @@ class Label(NotNumbers):
     def __init__(self, name: str, levels: Sequence[Any]) -> None:
         super().__init__(name, levels)
         self._is_bool = all(isinstance(level, bool) for level in levels)
-        self._exact = {str(level): level for level in levels}
+        self._exact = {spell(str(level)): level for spell in (nfc, str) for level in levels}
         # Truth values have several spellings, and one file may store as text what another does not.
         self._truths = {key.lower(): v for key, v in self._exact.items() if key.lower() in ("true", "false")}
         self._spellings: dict[str, Any] = {}
 
     def _level(self, text: str) -> Any:
         # The apostrophe is the guard that CSV gets before a sign.
-        for key in text, text.strip(), re.sub(r"^'(?=[=+\-@])", "", text):
+        for key in text, nfc(text.strip()), nfc(re.sub(r"^'(?=[=+\-@])", "", text)):
             if key in self._exact:
                 return self._exact[key]
         return self._truths.get(text.strip().lower())

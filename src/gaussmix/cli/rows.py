@@ -1,5 +1,6 @@
 """What predict, condition and impute share: a file's rows go by in batches, and leave with more columns."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -86,8 +87,9 @@ class Copy:
                 try:
                     added, filled = compute(given)
                 except ValueError as error:
-                    where = f"{batch.table.label}, counting rows from 0 at {table.place} {batch.places[0]}"
-                    raise located(where, error) from None
+                    start = f", counting rows from 0 at {table.place} {batch.places[0]}"
+                    names_a_row = re.search(r"(?i)\brows? \d", str(error))
+                    raise located(batch.table.label + start * bool(names_a_row), error) from None
                 gaps, cells = given.gaps, [batch.columns[j] for j in range(len(table.kinds))]
                 vacant += given.n_vacant()
                 on_rows(done := done + len(batch))

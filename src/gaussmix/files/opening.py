@@ -14,8 +14,9 @@ from gaussmix.files.table import Table
 PathName = str | os.PathLike[str]
 _START = rb"(?:\xef\xbb\xbf)?\s*+"
 _ARFF = re.compile(_START + rb"(?i:(?:%[^\r\n]*+\s*+)*+@relation\b)")
-# A table may have one line of JSON above it.
-_JSON_LINES = re.compile(_START + rb'\{\s*+"[^\r\n]*+(?:(?<=\})\s*+\Z|[\r\n]\s*+\{|\Z)')
+# A table may have one line of JSON above it. JSON lines under a comment must not be split at their commas.
+_REMARKS = rb"(?:(?://|#|```)[^\r\n]*+\s*+)*+"
+_JSON_LINES = re.compile(_START + _REMARKS + rb'\{\s*+"[^\r\n]*+(?:(?<=\})\s*+\Z|[\r\n]\s*+\{|\Z)')
 _JSON = re.compile(_START + rb'(?:\[\s*+\{\s*+|\{\s*[\r\n]\s*+)"')
 
 

@@ -35,6 +35,7 @@ from gaussmix.files.numbers import (
 )
 from gaussmix.files.records import quoted
 from gaussmix.files.streams import LINE_END
+from gaussmix.tables.levels import nfc
 
 BATCH_CELLS = 1 << 21
 _TEXT_TYPES = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
@@ -173,7 +174,7 @@ class Batch:
         if not is_text(cells.type):
             return cells
         cells = _as_string(cells)
-        cells = pc.utf8_trim_whitespace(cells) if self.table.is_text else cells
+        cells = composed(pc.utf8_trim_whitespace(cells) if self.table.is_text else cells)
         return nulled(cells, pc.is_in(cells, pa.array(sorted(self.table.notation.no_label))))
 
     def values(self, position: int) -> Cells:
@@ -292,6 +293,16 @@ class Batch:
     def _has_several_words(self, position: int) -> bool:
         cells, notation = self._text(position), self.table.notation
         return len(cells.filter(notation.unreadable(cells, notation.style(position))).unique()) > 1
+
+
+def composed(cells: Cells) -> Cells:
+    """Text with each accent joined to its letter, which Arrow's ``utf8_normalize`` does not do."""
+    if not pc.any(pc.invert(pc.string_is_ascii(cells))).as_py():
+        return cells
+    distinct = pc.unique(cells).drop_null()
+    return pa.chunked_array([list(map(nfc, distinct.to_pylist()))], cells.type).take(
+        pc.index_in(cells, distinct)
+    )
 
 
 def is_text(arrow_type: Any) -> bool:

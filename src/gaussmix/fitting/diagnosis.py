@@ -10,7 +10,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import Form
-from gaussmix.errors import Note
+from gaussmix.errors import Note, column_label
 from gaussmix.fitting.combinations import REFUSED
 from gaussmix.fitting.em.loop import State, expect
 from gaussmix.fitting.problem import Problem
@@ -20,6 +20,7 @@ from gaussmix.fitting.search.soundness import thinnest
 from gaussmix.sources.labels import classes_of
 from gaussmix.stats import ERRORS, NOISE, TAILS
 from gaussmix.tables.columns import listing
+from gaussmix.tables.levels import lookalikes
 from gaussmix.tails import MOST_DOF
 
 # A row distorts a component if it alone gives this share of the variance in some direction, and Gaussian
@@ -47,6 +48,8 @@ def data_notes(problem: Problem, state: State, order: Ints, pull: float) -> Iter
     """
     numbers, survey = order.argsort(), problem.survey
     yield from _codes(problem)
+    for j, levels in problem.source.levels.items():
+        yield from lookalikes(levels, column_label(j, problem.names))
     # An adapted component is meant to have few rows, or none.
     if problem.d and not (problem.settings.is_robust or problem.settings.adapts):
         yield from _wild_rows(problem, state, numbers, pull)

@@ -19,6 +19,7 @@ from gaussmix.learning.assembling import assemble
 from gaussmix.learning.model import TableModel
 from gaussmix.learning.scope import Scope
 from gaussmix.learning.table.columns import TableColumn
+from gaussmix.learning.table.doubts import doubts
 from gaussmix.learning.table.gathering import Gathered, Request, gather
 from gaussmix.learning.table.kinds import KINDS, LeftOut, describe
 from gaussmix.learning.table.origin import Origin
@@ -117,6 +118,13 @@ def _described(
             code="left out",
         )
         for why, names in left_out.items()
+    ]
+    taken = {column.name: column for column in described}
+    notes += [
+        note
+        for name in offered
+        if name not in chosen
+        for note in doubts(name, offered[name], taken.get(name))
     ]
     if not described:
         raise InputError(" ".join(["The table has no column to learn from.", *notes]))

@@ -14,6 +14,7 @@ from gaussmix.learning.members.scales import Scale
 from gaussmix.learning.members.views import Coding, View
 from gaussmix.learning.scope import Scope
 from gaussmix.learning.table.columns import TableColumn
+from gaussmix.learning.table.dates import LAYOUTS
 from gaussmix.learning.table.frames import CONTAINERS
 from gaussmix.learning.table.origin import Origin
 from gaussmix.tables import checked_names
@@ -128,6 +129,7 @@ def _column(fields: Fields) -> TableColumn:
     column = TableColumn(**plain)
     what = f"Column {column.name!r:.80}"
     _require(isinstance(column.kind, str) and column.arrow_type is not None, what)
+    _require(column.layout in (None, *LAYOUTS), what)
     if column.levels:
         _shares(fields, "shares", (len(set(column.levels)),), 1e-320)
         _require(len(column.level_cells) == len(column.shares), what)

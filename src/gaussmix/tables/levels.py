@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeAlias
@@ -42,6 +43,11 @@ def plain(value: Any) -> Level | None:
     return float(value) if isinstance(value, Real) and math.isfinite(value) else str(value)
 
 
+def nfc(value: Any) -> Any:
+    """Text with each accent on its letter, since some systems store them apart. Other values are left alone."""
+    return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
+
+
 class Cells(NamedTuple):
     """A column as its distinct values, and each cell's place among them: (n,), with −1 for a gap."""
 
@@ -77,9 +83,12 @@ class Cells(NamedTuple):
     def _numbers(self, levels: Sequence[Level]) -> list[int]:
         """Each value's number among the levels, −1 for a gap or −2 if it is none of them."""
         # Text stands for the level that it spells, since a file cannot tell True from "True".
-        known: dict[Level, int] = {str(level): j for j, level in enumerate(levels)}
+        known: dict[Level, int] = {nfc(str(level)): j for j, level in enumerate(levels)}
         known |= {level: j for j, level in enumerate(levels)}
-        return [-1 if (level := plain(value)) is None else known.get(level, -2) for value in self.values]
+        return [
+            -1 if (level := plain(value)) is None else known.get(level, known.get(nfc(level), -2))
+            for value in self.values
+        ]
 
     def coded(self, levels: Sequence[Level], label: str) -> Rows:
         """Each cell's level by number, as float32 so that it widens no other column. A gap is NaN."""
@@ -170,6 +179,24 @@ class Tallies(dict[int, Tally]):
 
     def levels(self) -> Levels:
         return {j: tally.levels() for j, tally in self.items()}
+
+
+def lookalikes(levels: Sequence[Level], label: str) -> Iterator[Note]:
+    """A note if levels differ only in case, spaces, invisible or wide characters, or a final stop."""
+    alike: dict[str, list[str]] = {}
+    for level in levels:
+        if isinstance(level, str):
+            seen = (c for c in unicodedata.normalize("NFKC", level) if c.isprintable() and not c.isspace())
+            key = "".join(seen).rstrip(".")
+            # In a short code, such as the genotypes Aa and AA, case may be meant.
+            alike.setdefault(key.casefold() if len(key) > 2 or key.lower() == "no" else key, []).append(level)
+    if groups := [group for group in alike.values() if len(group) > 1]:
+        more = ", and so do others" * (len(groups) > 1)
+        yield Note(
+            f"In {label}, {listing(groups[0])} look alike but count as different levels{more}.",
+            "If they are the same, spell them one way.",
+            code="lookalikes",
+        )
 
 
 def numeric_positions(width: int, levels: Levels) -> list[int]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gaussmix._types import Ints
-from gaussmix.tables.levels import Cells, plain
+from gaussmix.tables.levels import Cells, nfc, plain
 
 
 class Keys(NamedTuple):
@@ -40,8 +40,8 @@ class Keys(NamedTuple):
         """Each key's place among other keys, or −1. Text stands for what it spells, since a file has no types."""
         columns = []
         for own, others in zip(self.columns, known, strict=True):
-            exact, spelt = set(others), {str(value): value for value in others}
-            columns.append([value if value in exact else spelt.get(str(value)) for value in own])
+            exact, spelt = set(others), {nfc(str(value)): value for value in others}
+            columns.append([value if value in exact else spelt.get(nfc(str(value))) for value in own])
         places = {key: j for j, key in enumerate(zip(*known, strict=True))}
         return np.array([places.get(key, -1) for key in zip(*columns, strict=True)], np.intp)
 

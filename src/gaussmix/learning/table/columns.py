@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix._types import Floats, Mask
+from gaussmix.files.table import composed
+from gaussmix.learning.table.dates import as_text, as_times
 from gaussmix.learning.table.frames import Cells, plain_type
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -30,14 +32,11 @@ def _ticks_type(arrow_type: Any) -> Any:
     return pa.int32() if arrow_type.bit_width == 32 else pa.int64()
 
 
-def as_numbers(cells: Cells, dates: bool) -> Floats:
+def as_numbers(cells: Cells) -> Floats:
     """Cells as float64, with NaN for a gap and times in seconds. Raises an ArrowException if they are not that."""
     cells = cells.cast(plain_type(cells.type))
-    if dates and is_text(cells.type):
-        zoned = pc.any(pc.match_substring_regex(cells, r":\d\d(\.\d+)?(Z|[-+]\d\d:?\d\d)$")).as_py()
-        cells = cells.cast(pa.timestamp("us", "UTC" if zoned else None))
     if pa.types.is_temporal(cells.type):
-        return as_numbers(cells.view(_ticks_type(cells.type)), False) / _ticks_per_second(cells.type)
+        return as_numbers(cells.view(_ticks_type(cells.type))) / _ticks_per_second(cells.type)
     return np.array(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
@@ -56,6 +55,7 @@ class TableColumn:
         low, high: No value lies beyond these. A bound that is among the ``spikes`` takes all that would.
         spikes: Values that many rows share exactly.
         centre, spread: A typical value, and a typical distance from it.
+        layout: How its text writes dates, unless as ISO 8601 does.
     """
 
     name: str
@@ -75,6 +75,7 @@ class TableColumn:
     spikes: tuple[float, ...] = ()
     centre: float = 0.0
     spread: float = 1.0
+    layout: str | None = None
 
     @cached_property
     def arrow_type(self) -> Any:
@@ -131,8 +132,10 @@ class TableColumn:
                 return self._text_codes(cells)
             if self.dtype == "bool" and is_text(cells.type):
                 cells = cells.cast(pa.bool_())
-            x = as_numbers(cells, self.dates)
-        except pa.ArrowException as error:
+            if self.dates and is_text(plain_type(cells.type)):
+                cells = as_times(cells.cast(pa.string()), self.layout)
+            x = as_numbers(cells)
+        except (pa.ArrowException, ValueError) as error:
             wanted = "dates" if self.dates else "numbers" if self.is_numeric else "text"
             raise ValueError(
                 f"Column {self.name!r} should hold {wanted}, and does not ({error}). Correct or convert it."
@@ -151,7 +154,10 @@ class TableColumn:
         levels = pa.array(self.levels, pa.string())
         if pa.types.is_boolean(cells.type):
             levels = pc.utf8_lower(levels)
-        codes = pc.index_in(cells.cast(pa.string()), value_set=levels).fill_null(-1).to_numpy()
+        found = pc.index_in(text := cells.cast(pa.string()), value_set=levels)
+        if found.null_count > cells.null_count:
+            found = pc.coalesce(found, pc.index_in(composed(text), value_set=composed(levels)))
+        codes = found.fill_null(-1).to_numpy()
         return np.where(cells.is_null().to_numpy(zero_copy_only=False), np.nan, codes)
 
     def decode(self, x: Floats) -> Cells:
@@ -178,6 +184,8 @@ class TableColumn:
         if is_text(kind):
             if not self.dates:
                 return pa.array(values)
+            if self.layout:
+                return as_text(_whole(values, pa.int64()).view(pa.timestamp("s")), self.layout)
             kind = pa.timestamp("s") if self.step % DAY or (values % DAY).any() else pa.date32()
         if pa.types.is_temporal(kind):
             ticks = _whole(values * _ticks_per_second(kind), _ticks_type(kind)).view(kind)

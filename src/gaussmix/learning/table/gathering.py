@@ -173,6 +173,6 @@ def _sampled(
 
 def _weights_in(frame: Frame, name: str) -> Floats:
     try:
-        return as_numbers(frame.cells(positions(name, frame.names, frame.shape[1])[0]), False)
+        return as_numbers(frame.cells(positions(name, frame.names, frame.shape[1])[0]))
     except pa.ArrowException:
         raise ValueError(f"Column {name!r} does not hold numbers. Name a column of weights.") from None

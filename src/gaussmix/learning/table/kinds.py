@@ -2,7 +2,6 @@
 
 import math
 import re
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix._types import Floats, Ints
-from gaussmix.learning.table.columns import TableColumn, as_numbers, is_text, refuse_infinite
+from gaussmix.learning.table.columns import TableColumn, is_text, refuse_infinite
+from gaussmix.learning.table.dates import layouts_of
 from gaussmix.learning.table.frames import Cells, plain_type
 
 KINDS = ("continuous", "rounded", "count", "boolean", "categorical", "date", "ignore")
@@ -45,11 +45,9 @@ def describe(name: str, cells: Cells, weights: Floats, kind: str | None, asked: 
     dtype = "string" if is_text(stored) else str(pa.timestamp(stored.unit) if zone else stored)
     dates = kind == "date" or pa.types.is_temporal(stored)
     column = TableColumn(name, kind or "", dtype, zone, ordered=ordered, dates=dates)
-    if is_text(stored) and kind is None and ordered is None:
-        with suppress(pa.ArrowInvalid):
-            as_numbers(cells[:100], True)
-            as_numbers(cells, True)
-            column = replace(column, dates=True)
+    guesses = is_text(stored) and (kind == "date" or (kind is None and ordered is None))
+    if guesses and len(layouts := layouts_of(cells.cast(pa.string()))) == 1:
+        column = replace(column, dates=True, layout=layouts[0])
     if is_text(stored) and not column.dates and kind in (None, "boolean", "categorical"):
         return _of_text(column, cells, weights, asked or kind is not None)
     x = column.encode(cells)
