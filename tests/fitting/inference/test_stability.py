@@ -19,7 +19,8 @@ def test_a_real_cluster_comes_back_and_an_arbitrary_cut_does_not(rows):
     stable = gx.fit(rows, 3, covariance="EII", effort=0.1).stability(rows, 60, progress=steps.append)
     assert (stable.jaccard[2], stable.recovered[2], stable.dissolved[2]) == (1, 1, 0)
     # Half rings turned by t have a similarity of (π − t) / (π + t), whose mean up to π / 2 is 4 log 1.5 − 1.
-    np.testing.assert_allclose(stable.jaccard[:2], 4 * np.log(1.5) - 1, atol=0.12)
+    # Its standard deviation is 0.19, so this is three standard errors.
+    np.testing.assert_allclose(stable.jaccard[:2], 4 * np.log(1.5) - 1, atol=0.09)
     assert steps[-1] == ("resampling", 60, 60)
 
 
