@@ -1,19 +1,19 @@
 """fit_groups against a loop of scikit-learn: python bench/groups.py [columns ...]
 
-The peer is timed on the first few hundred groups, and that time is scaled up to all of them.
+The peer is timed on the first groups only, and that time is scaled up to all of them.
 """
 
 import sys
 
 import numpy as np
 import pandas as pd
-from common import machine, seconds
+from common import keep_freed_memory, machine, seconds
 from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
 import gaussmix as gx
 
-GROUPS, PEER_GROUPS, K = 10_000, 400, 2
+GROUPS, PEER_GROUPS, K = 10_000, 200, 2
 
 
 def table(d, groups=GROUPS, seed=0):
@@ -41,22 +41,22 @@ def compare(d):
     # The peer gets whichever number of threads suits it better, and its groups ready cut.
     with threadpool_limits(1):
         alone = seconds(loop, 1)
-    peer, own = min(alone, seconds(loop, 1)) * GROUPS / PEER_GROUPS, seconds(ours)
+    own = seconds(ours)
+    peer = min(alone, seconds(loop, 1)) * GROUPS / PEER_GROUPS
     logliks = np.array([row["loglik"] for row in found["ours"].table[:PEER_GROUPS]])
     gains = logliks - [
         model.score(part) * len(part) for model, part in zip(found["peer"], parts, strict=True)
     ]
-    scoring = seconds(lambda: found["ours"].predict(frame), 1)
     print(
         f"| {d} | {own:.2f} s | {peer:.0f} s | {peer / own:.0f} | {gains.mean():+.2f} | "
-        f"{np.mean(gains > 0.1):.1%} | {np.mean(gains < -0.1):.1%} | {scoring:.2f} s |"
+        f"{np.mean(gains > 0.1):.1%} | {np.mean(gains < -0.1):.1%} |",
+        flush=True,
     )
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     print(f"{machine()}. {GROUPS:,} groups, k = {K}; the peer on the first {PEER_GROUPS}.")
-    print(
-        "| Columns | fit_groups | scikit-learn | Ratio | Mean gain, nats | Likelier | Less likely | predict |"
-    )
+    print("| Columns | fit_groups | scikit-learn | Ratio | Mean gain, nats | Likelier | Less likely |")
     for columns in sys.argv[1:] or (1, 2, 3, 4):
         compare(int(columns))

@@ -57,7 +57,7 @@ def fit_groups(
         covariance: A family as :func:`fit` names it, a list of them to choose from by BIC, or "all".
         columns: The columns to fit. None means all but the keys and the weights; of a file, the numeric ones.
         tol: The gain in log-likelihood a row that may be left. None means 3e-5.
-        effort: How many starts to race, as a multiple of the usual four for each component after the first.
+        effort: How many starts to race, as a multiple of the usual number: 3 for k = 2, and 4 more for each further one.
         others: The remaining options of :func:`fit` are refused.
 
     ``sample_weight`` and the other arguments are those of :func:`fit`.

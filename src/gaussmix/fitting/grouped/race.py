@@ -15,8 +15,9 @@ from gaussmix.fitting.grouped.sets import Sets
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.soundness import CollapseCheck
 
-# Starts for each component after the first, at effort 1. Four is one of each of the main kinds.
-_STARTS = 4
+# The starts at effort 1: so many for two components, and so many more for each further one. A fourth start for
+# two gained 0.05 nats a set.
+_FIRST_STARTS, _FURTHER_STARTS = 3, 4
 # Beyond so many components, more starts cost much and add little.
 _MOST_COUNTED = 12
 # Steps, and the nats a row that may be left. All starts take the first round. Then so many times fewer go on, for
@@ -46,7 +47,8 @@ class SetRace:
 
     def run(self, effort: float, rng: np.random.Generator) -> list[Entrant]:
         """Each set's best few models, the best first."""
-        n_starts = max(1, round(_STARTS * (min(self.k, _MOST_COUNTED) - 1) * effort))
+        usual = _FIRST_STARTS + _FURTHER_STARTS * (min(self.k, _MOST_COUNTED) - 2)
+        n_starts = max(1, round(usual * effort))
         keep, entrants = -(-n_starts // _THINNING), list[Entrant]()
         spared = max(2 * keep, tuning.FINALISTS)
         for labels, new in self.sets.partitions(self.k, n_starts, rng):
