@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import multivariate_normal
+from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 import gaussmix as gx
@@ -219,6 +220,15 @@ def test_tiny_tied_and_flat_groups_are_steadied_as_a_single_fit_is():
     assert [fit.k for fit in gx.fit_groups(rows, [1, 2], by=keys).values()] == [2, 2, 2, 1]
 
 
+def test_thin_clusters_are_found_though_only_wrong_optima_are_sound():
+    rng, cluster = np.random.default_rng(7), np.arange(2400) // 20 % 3
+    rows = rng.normal(size=(2400, 2)) + np.array([[0, 0], [7, 0], [30, 30]])[cluster]
+    rows[cluster == 1, 1] = rows[cluster == 1, 0] - 7
+    found = gx.fit_groups(rows, 3, by=(keys := np.arange(2400) // 120))
+    labels = found.predict(rows, by=keys)
+    assert min(adjusted_rand_score(cluster[keys == key], labels[keys == key]) for key in found) > 0.9
+
+
 def test_rounding_earns_no_more_components():
     rows = np.random.default_rng(4).normal(size=4000).round()
     assert {fit.k for fit in gx.fit_groups(rows, range(1, 7), by=np.arange(4000) % 10).values()} == {1}
@@ -262,6 +272,7 @@ def test_progress_and_a_run_cut_short():
         ({"prior": True}, "prior does not go with by"),
         ({"choose": "likelihood"}, "choose does not go with by"),
         ({"by": "place"}, "no column 'place'"),
+        ({"by": FRAME.site[::-1], "columns": "x"}, "index in another order"),
         ({"by": []}, "by must be a column"),
         ({"by": None}, "by must be a column"),
         ({"by": SITE[:50], "columns": "x"}, "by has 50 keys, and the data has 600 rows"),

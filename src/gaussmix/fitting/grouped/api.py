@@ -57,15 +57,15 @@ def fit_groups(
         covariance: A family as :func:`fit` names it, a list of them to choose from by BIC, or "all".
         columns: The columns to fit. None means all but the keys and the weights; of a file, the numeric ones.
         tol: The gain in log-likelihood a row that may be left. None means 3e-5.
-        effort: How many starts to race, as a multiple of the usual number: 3 for k = 2, and 4 more for each further one.
+        effort: Multiplies the number of starts, which is 3 for k = 2, and 4 more for each further component.
         others: The remaining options of :func:`fit` are refused.
 
     ``sample_weight`` and the other arguments are those of :func:`fit`.
 
     >>> import gaussmix as gx
-    >>> groups = gx.fit_groups("examples/penguins.csv", 2, by="species", columns="body_mass_g")
-    >>> list(groups), groups["Gentoo"].model.means.round(-2).ravel()
-    (['Adelie', 'Chinstrap', 'Gentoo'], array([5500., 4700.]))
+    >>> groups = gx.fit_groups("examples/penguins.csv", [1, 2], by="species", columns="body_mass_g")
+    >>> list(groups), groups["Gentoo"].model.mean.round()
+    (['Adelie', 'Chinstrap', 'Gentoo'], array([5076.]))
     """
     _refuse(others)
     settings = Settings(max_iter, tol, reg, accelerate, effort, threads=threads, choose="steady")

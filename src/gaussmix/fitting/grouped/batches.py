@@ -26,7 +26,7 @@ from gaussmix.tables import RowBlock
 
 # A batch has at most so many sets, cells, and numbers in its covariances. That is enough to share Python's cost,
 # and little enough to stay near the cache and to notice Ctrl-C.
-_MOST_SETS, _MOST_CELLS, _MOST_NUMBERS = 2560, 2**21, 2**18
+_MOST_SETS, _MOST_CELLS, _MOST_NUMBERS = 2560, 2**22, 2**18
 
 
 class SetFits(NamedTuple):
@@ -89,7 +89,9 @@ class ManySets:
                     if not len(enough):
                         break
                     sets, batch = sets.some(enough), batch[enough]
-                fits[k] = SetFits(batch, SetSearch(sets, k, family, settings, seed).best())
+                # An overflow fails one model, as its flaw then says, and is no concern of the other sets.
+                with np.errstate(all="ignore"):
+                    fits[k] = SetFits(batch, SetSearch(sets, k, family, settings, seed).best())
             return fits
 
         done: list[dict[int, SetFits]] = []

@@ -14,7 +14,7 @@ from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.fitting.grouped.keys import Keys
 from gaussmix.sources import Source, is_chunks, is_paths, open_source
 from gaussmix.tables import RowBlock, as_weights, matched, on_device, positions
-from gaussmix.tables.arrays import as_cells
+from gaussmix.tables.arrays import as_cells, is_instance
 from gaussmix.tables.frames import Frame, as_frame, by_position
 from gaussmix.tables.levels import Cells
 
@@ -62,6 +62,7 @@ def read(data: Any, by: Any, columns: Any = None, sample_weight: Any = None) -> 
         named = _as_columns(by, frame.labels, lambda: len(frame.cells(0).places))
     if frame is None or named is None:
         cells, titles = _given(by)
+        _require_same_order(data, by)
         if frame is not None and _repeats_a_column(frame, cells, titles):
             return read(data, titles, columns, sample_weight)
         rows, names = _whole(data, columns, sample_weight)
@@ -148,6 +149,16 @@ def _repeats_a_column(frame: Frame, cells: list[Cells], titles: list[str]) -> bo
         return False
     own, given = Keys.of([frame.cells(frame.labels.index(title)) for title in titles]), Keys.of(cells)
     return own.columns == given.columns and np.array_equal(own.places, given.places)
+
+
+def _require_same_order(data: Any, by: Any) -> None:
+    """pandas would match the keys to the rows by their index, and here they go by position."""
+    if all(any(is_instance(one, "pandas", kind) for kind in ("Series", "DataFrame")) for one in (data, by)):
+        own, other = data.index, by.index
+        if len(own) == len(other) and not own.equals(other) and own.isin(other).all():
+            raise ValueError(
+                "by has the data's index in another order. Pass by.loc[data.index], or an array."
+            )
 
 
 def _require_apart(keyed: list[int], chosen: list[int], labels: list[Any]) -> None:

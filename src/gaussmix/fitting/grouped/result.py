@@ -142,17 +142,17 @@ class GroupFits(Mapping[Any, Fit]):
                 found.converged,
                 found.collapse > 0,
             )
-            for column, values in zip(facts.values(), own, strict=False):
-                column[groups] = values
+            for column, fact in zip(facts.values(), own, strict=False):
+                column[groups] = fact
         facts["reason"][list(self._reasons)] = list(self._reasons.values())
         listed = {"n_rows": self._survey.n_rows[:, 0].tolist()} | {
             name: own.tolist() for name, own in facts.items()
         }
         keys: dict[str, list[Any]] = {}
-        for title, column in zip(self._layout.titles, self._columns, strict=True):
+        for title, values in zip(self._layout.titles, self._columns, strict=True):
             while title in listed or title in keys:
                 title += "_key"
-            keys[title] = column
+            keys[title] = values
         return keys | listed
 
     @cached_property

@@ -157,7 +157,7 @@ class SetSearch:
         allowed = (usual if settings.tol is None else settings.tol) * self.sets.totals[which]
         remaining = RemainingGain(allowed, settings.accelerate, wary=settings.tol is not None)
         state = expect(source, rule.adopt(start))
-        steps = [(np.arange(len(which)), state.objective)]
+        steps: list[tuple[Ints, Floats]] = [(np.arange(len(which)), state.objective)]
 
         def stop(step: int, state: State, trajectory: Trajectory) -> Mask:
             steps.append((trajectory.models, state.objective.copy()))

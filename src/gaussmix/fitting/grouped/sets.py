@@ -141,7 +141,8 @@ class Sets(Sample):
 def scarce(rows: Floats, ranges: Ints) -> Mask:
     """Which of these sets have too few rows for even one Gaussian with correlations."""
     sizes, d = ranges[:, 1] - ranges[:, 0], rows.shape[1]
-    if not (found := too_few(sizes, 0, d)).any():
-        return found
-    complete = np.concatenate([[0], np.cumsum(~np.isnan(rows).any(axis=1))])
-    return too_few(sizes, complete[ranges[:, 1]] - complete[ranges[:, 0]], d)
+    found: Mask = too_few(sizes, 0, d)
+    if found.any():
+        complete = np.concatenate([[0], np.cumsum(~np.isnan(rows).any(axis=1))])
+        found = too_few(sizes, complete[ranges[:, 1]] - complete[ranges[:, 0]], d)
+    return found

@@ -50,7 +50,7 @@ class Steadying(NamedTuple):
         if self.target is not None:
             return self.target
         within = pooled(moments.covs, moments.counts)
-        target = within * moments.form.per_matrix(1 - np.asarray(self.decorrelation))
+        target: Floats = within * moments.form.per_matrix(1 - np.asarray(self.decorrelation))
         if self.rank:
             target += self.decorrelation * _leading_factors(within, self.blur, self.rank)
         moments.form.diagonals(target)[...] = moments.form.diagonals(within) + self.blur
