@@ -11,7 +11,7 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.threads import single_threaded_blas
-from gaussmix.fitting.inference.review import MOST_DRAWN, OddCell, oddest
+from gaussmix.fitting.inference.review import MOST_DRAWN, MOST_ODD, OddCell
 from gaussmix.fitting.progress import silent
 from gaussmix.learning.assembling import assemble
 from gaussmix.learning.model import TableModel
@@ -23,6 +23,8 @@ from gaussmix.learning.typical import Typical
 _MOST_SCORED, _MOST_SCORED_CELLS = 20_000, 1_000_000
 # Each half of a table is judged by a model of at most so many rows of the other. A tiny table judges itself.
 _MOST_TAUGHT, _JUDGE_EFFORT, _FEWEST_TO_HALVE = 5000, 0.25, 40
+# A row of many uncommon cells may be less likely than one with a slip, so this many are ranked by their rarest cell.
+_SUSPECTS = 40
 _MOST_DRAWN_CELLS, _FEWEST_DRAWN = 200_000, 500
 _MOST_LEVELS, _BINS, _MOST_STEPS = 8, 24, 40
 # The bars leave out this share at either end, where one far value would squeeze the rest.
@@ -90,12 +92,11 @@ class TableReview:
         halves = [everyone[::2], everyone[1::2]]
         judged = zip(halves, map(self._judge, halves[::-1]), strict=True) if self.by_halves else None
         allowance = gaps @ Typical.of(self._model).cells if gaps.any() else np.zeros(len(rows))
-        cells, surprises = [], np.empty(0)
+        cells = []
         for own, scope in judged or [(everyone, self._model._scope)]:
-            surprise = -_log_density(scope, rows[own]) - allowance[own]
-            cells += _blamed(scope, rows[odd := own[oddest(surprise)]], self._positions[odd])
-            surprises = np.r_[surprises, surprise[oddest(surprise)]]
-        return [cells[i] for i in oddest(surprises)]
+            odd = own[np.argsort(_log_density(scope, rows[own]) + allowance[own], kind="stable")[:_SUSPECTS]]
+            cells += _blamed(scope, rows[odd], self._positions[odd])
+        return sorted(cells, key=lambda cell: cell.tail)[:MOST_ODD]
 
     def _judge(self, half: Ints) -> Scope:
         """A quick model of these rows, and of one more for each column that they leave empty."""

@@ -92,7 +92,7 @@ def rarity(tail: float) -> str:
 
 def shapes(covariance: str, rank: int | None, n_numeric: int, k: int) -> str:
     """A covariance family in words."""
-    volume, shape, orientation = ALIASES.get(covariance, covariance)
+    volume, shape, orientation = list(ALIASES.get(covariance, covariance))
     if not n_numeric:
         return "categories only"
     if rank:
