@@ -1,6 +1,7 @@
 """Many components on image patches, by accelerated steps and by plain ones: python bench/patches.py [CASES]
 
-Both runs take the same number of steps from one start. A time is that of the whole fit, exact passes included.
+Both runs take the same number of steps from one start. A step's time includes its share of the exact passes, and
+leaves out what a fit of no steps takes. "Near" counts a row's components with a probability above 1e-3.
 """
 
 import argparse
@@ -21,15 +22,13 @@ class Case(NamedTuple):
     n: int
     side: int
     covariance: str
-    colour: bool = False
     cosines: bool = False
     k: int = 1024
 
 
 CASES = {
     "pixels": Case(50_000, 8, "diag"),
-    "colour": Case(30_000, 8, "diag", colour=True),
-    "full": Case(30_000, 5, "full"),
+    "full": Case(60_000, 5, "full"),
     # Without their brightness, flat patches are near a great many components.
     "cosines": Case(50_000, 8, "diag", cosines=True),
 }
@@ -37,7 +36,7 @@ CASES = {
 
 def patches(case):
     """Of scikit-learn's two photographs, with each level spread over its step."""
-    images = [image if case.colour else image.mean(axis=2) for image in load_sample_images().images]
+    images = [image.mean(axis=2) for image in load_sample_images().images]
     shape = case.side, case.side
     cut = np.concatenate(
         [extract_patches_2d(x, shape, max_patches=case.n // 2, random_state=0) for x in images]
@@ -54,9 +53,7 @@ def fitter(case):
     rows = patches(case)
     means = np.random.default_rng(0).choice(rows, case.k, replace=False)
     seeds = gx.Mixture(np.full(case.k, 1 / case.k), means, np.ones(means.shape))
-    # The prior keeps a component of a few rows from collapsing, and its objective never falls.
-    prior = gx.Prior(scale=np.full(rows.shape[1], 50.0), shrinkage=1e-8)
-    options = {"covariance": case.covariance, "tol": 0, "prior": prior, "choose": "likelihood"}
+    options = {"covariance": case.covariance, "tol": 0, "reg": 1, "choose": "likelihood"}
     start = gx.fit(rows, init=seeds.predict(rows), max_iter=0, **options).model
 
     def fit(steps, accelerate):
@@ -74,15 +71,18 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     print(machine())
-    print("           rows  columns  above 1e-3  plain ms  accelerated ms  share  plain loglik  accelerated")
+    print(
+        "           rows  columns  near  plain ms  accelerated  share  of whole fit  plain loglik  accelerated"
+    )
     for name in arguments.cases:
         rows, fit = fitter(CASES[name])
+        fixed, _ = fit(0, False)
         (slow, plain), (quick, listed) = (fit(arguments.steps, accelerate) for accelerate in (False, True))
         np.testing.assert_allclose(listed.loglik, listed.model.logpdf(rows).sum(), rtol=1e-12)
         near = (listed.model.posterior(rows[::25]) > 1e-3).sum(axis=1).mean()
-        n, d, ms = *rows.shape, 1e3 / arguments.steps
+        (n, d), (before, after) = rows.shape, (1e3 * (x - fixed) / arguments.steps for x in (slow, quick))
         print(
-            f"{name:8}{n:7,}{d:9}{near:12.1f}{slow * ms:10.0f}{quick * ms:16.0f}{quick / slow:7.2f}"
+            f"{name:8}{n:7,}{d:9}{near:6.1f}{before:10.0f}{after:13.0f}{after / before:7.2f}{quick / slow:14.2f}"
             f"{plain.loglik / n:14.3f}{listed.loglik / n:13.3f}",
             flush=True,
         )

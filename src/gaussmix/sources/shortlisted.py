@@ -59,7 +59,7 @@ class Shortlisted(Source):
         self._lists, self._due = {}, True
 
     def forget(self) -> None:
-        self._lists = {}
+        self._lists, self._due = {}, False
 
     def reduce(self, task: Callable[[Block], Sum]) -> Sum:
         return self.whole.reduce(task)

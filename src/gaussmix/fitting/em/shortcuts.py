@@ -30,6 +30,8 @@ def run_with_shortcuts(
     """
     has_lists = isinstance(source, Shortlisted) and not source.is_exact
     if not has_lists and (stride := strides()):
+        # Lists may still be due, and nothing here would check them.
+        source = source.whole if isinstance(source, Shortlisted) else source
 
         def ended(step: int, state: State, trajectory: Trajectory) -> Mask:
             return stop(step, state, trajectory) | stride.has_converged
