@@ -45,6 +45,17 @@ def clusters(shape, separation=1.0):
     return rows, means + 0.1 * rng.normal(size=means.shape)
 
 
+def overlapping(shape, unlike=0.0, seed=0):
+    """The mixture behind ``clusters``. ``unlike`` gives its components other weights, sizes and shapes."""
+    import gaussmix as gx
+
+    rng, (_, d, k, _) = np.random.default_rng(seed), shape
+    means = rng.normal(size=(k, d)) * 2 / np.sqrt(d)
+    roots = (np.eye(d) + unlike * rng.normal(size=(k, d, d))) * np.exp(unlike * rng.normal(size=(k, 1, 1)))
+    weights = rng.dirichlet(np.full(k, 3.0)) if unlike else np.full(k, 1 / k)
+    return gx.Mixture(weights, means, roots @ roots.swapaxes(1, 2))
+
+
 def seconds(action, repeats=3):
     """The shortest of several runs, which is the one least disturbed by the rest of the machine."""
     times = []

@@ -1,4 +1,7 @@
-"""What the search for the best fit costs: python bench/defaults.py [tiny] [small] [large] [select] [acceleration]"""
+"""What the search for the best fit costs.
+
+python bench/defaults.py [tiny] [small] [large] [many_rows] [select] [acceleration]
+"""
 
 import sys
 import time
@@ -6,7 +9,7 @@ import warnings
 
 import numpy as np
 import peers
-from common import SHAPES, Shape, clusters, keep_freed_memory, machine, real_table, seconds
+from common import SHAPES, Shape, clusters, keep_freed_memory, machine, overlapping, real_table, seconds
 from scipy.spatial.distance import pdist
 from sklearn.mixture import GaussianMixture
 
@@ -71,6 +74,22 @@ def large():
             )
 
 
+def many_rows():
+    print("A default fit of overlapping clusters, in the time of plain iterations")
+    shape = Shape(10_000_000, 8, 16)
+    for unlike in 0, 0.1:
+        truth = overlapping(shape, unlike)
+        rows = truth.sample(shape.n, seed=1)
+        step = peers.in_turns(peers.gaussmix(rows, truth.means, "full"), rounds=2, steps=3)[0] / 1000
+        fit, spent = once(lambda rows=rows: gx.fit(rows, shape.k))
+        ahead = fit.loglik / shape.n - truth.logpdf(rows).mean()
+        print(
+            f"  {shape}, {'unlike' if unlike else 'alike':7}{spent:5.1f} s, {spent / step:.1f} iterations' time, "
+            f"{fit.n_iter} steps, {ahead:+.1e} a row against the true model",
+            flush=True,
+        )
+
+
 def select():
     print("select, against Mclust()")
     tables = {name: real_table(name) for name in SMALL} | {"20,000 × 5": clusters(Shape(20_000, 5, 4), 3)[0]}
@@ -102,6 +121,6 @@ if __name__ == "__main__":
     keep_freed_memory()
     warnings.simplefilter("ignore")
     print(machine())
-    parts = {part.__name__: part for part in (tiny, small, large, select, acceleration)}
+    parts = {part.__name__: part for part in (tiny, small, large, many_rows, select, acceleration)}
     for name in sys.argv[1:] or parts:
         parts[name]()

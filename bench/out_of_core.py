@@ -1,15 +1,15 @@
 """Memory and speed of a fit that reads Parquet afresh for each pass.
 
 python bench/out_of_core.py write FOLDER    100,000,000 × 8 float32 rows in ten files (3.3 GB)
-python bench/out_of_core.py memory FOLDER   the peak of a whole fit, on one of the files and on all
+python bench/out_of_core.py memory FOLDER   the passes and peak of a whole fit, on one of the files and on all
 python bench/out_of_core.py passes FOLDER   a pass, against reading alone and computing alone
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
-import time
 from collections import deque
 from pathlib import Path
 
@@ -26,9 +26,17 @@ from gaussmix.tables import RowBlock
 
 D, K, FILES, GROUP = 8, 16, 10, 1_000_000
 FIT = """
-import sys, gaussmix
-fit = gaussmix.fit(sys.argv[1], int(sys.argv[2]), max_iter=int(sys.argv[3]))
-print(f"{fit.n_rows:,} rows, {fit.n_iter} steps, converged: {fit.converged}")
+import json, sys, time, gaussmix as gx
+path, means, max_iter = sys.argv[1], json.loads(sys.argv[2]), int(sys.argv[3])
+start, source, passes = time.perf_counter(), gx.open_files(path), []
+chunks = source.chunks
+source.chunks = lambda: passes.append(1) or chunks()
+fit = gx.fit(source, k := len(means), max_iter=max_iter)
+spent = time.perf_counter() - start
+print(f"{fit.n_rows:,} rows: {len(passes)} passes in all, {spent:.0f} s, converged: {fit.converged}")
+truth = gx.Mixture([1 / k] * k, means, [[1] * len(means[0])] * k)
+true_loglik = gx.fit(source, init=truth, max_iter=0).loglik
+print(f"  {(fit.loglik - true_loglik) / fit.n_rows:+.1e} a row against the true model")
 """
 
 
@@ -47,13 +55,13 @@ def write(options):
 
 
 def memory(options):
+    means = json.dumps(clusters(Shape(1, D, K), options.separation)[1].tolist())
     for path in options.folder / "0.parquet", options.folder:
-        start = time.perf_counter()
-        child = subprocess.Popen([sys.executable, "-c", FIT, path, str(K), str(options.max_iter)])
+        child = subprocess.Popen([sys.executable, "-c", FIT, path, means, str(options.max_iter)])
         _, status, usage = os.wait4(child.pid, 0)
         assert status == 0
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        print(f"{path}: {time.perf_counter() - start:.0f} s, peak {peak / 1e6:.0f} MB resident", flush=True)
+        print(f"  peak {peak / 1e6:.0f} MB resident", flush=True)
 
 
 def passes(options):

@@ -19,10 +19,22 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import psutil
 from common import KEEP_FREED_MEMORY, Shape, clusters
 
 HERE = Path(__file__).parent
 CHECKED_STEPS = 3
+# In seconds. A process can touch a few hundred MB in that time.
+WATCHED_EVERY = 0.1
+UNTOUCHED_BYTES = 2**30
+# How many float64 arrays of rows × components a library holds at once, and how many that have the columns too.
+WORKING_ARRAYS = {
+    "scikit-learn": (8, 0),
+    "gmmx": (2, 1.5),
+    "tgmm": (4, 3),
+    "pomegranate": (6, 0),
+    "mclust": (4, 0),
+}
 
 
 class Unavailable(Exception):
@@ -227,37 +239,69 @@ def in_turns(*runs, rounds=12, steps=10):
     return 1000 * (times[:, 1] - times[:, 0]) / steps
 
 
-def measure(name, shapes, *, budget=1.0, patience=90, environment=None):
-    """For each shape, ``(milliseconds, log-likelihood)``, or the reason why there is none."""
-    results = []
-    while len(results) < len(shapes):
-        command = [sys.executable, __file__, json.dumps([name, shapes[len(results) :], budget, patience])]
-        settings = os.environ | KEEP_FREED_MEMORY | (environment or {})
-        with subprocess.Popen(
-            command, env=settings, stdout=subprocess.PIPE, text=True, process_group=0
-        ) as done:
-            lines = done.stdout.readlines()
-        # A program that it left running would slow the next library down.
+def allowed_bytes():
+    """What a library may use: a third of what the machine or container has, and half of what is free."""
+    from gaussmix._platform import memory
+
+    return min(memory() // 3, psutil.virtual_memory().available // 2)
+
+
+def needed_bytes(name, shape):
+    """About the peak of a library's working arrays, which grow with rows × components, and in some with columns."""
+    arrays, arrays_a_column = WORKING_ARRAYS.get(name, (0, 0))
+    return 8 * shape.n * (4 * shape.d + shape.k * (arrays + arrays_a_column * shape.d))
+
+
+def measure(name, shapes, *, budget=1.0, patience=90, environment=None, allowed=None):
+    """For each shape, ``(milliseconds, log-likelihood)``, or the reason why there is none.
+
+    A shape gets ``patience`` seconds and ``allowed`` bytes, and is not tried if it plainly needs more memory.
+    """
+    allowed, settings = allowed or allowed_bytes(), os.environ | KEEP_FREED_MEMORY | (environment or {})
+    fitting, results = [shape for shape in shapes if needed_bytes(name, shape) <= allowed], []
+    while len(results) < len(fitting):
+        arguments = json.dumps([name, fitting[len(results) :], budget, patience, allowed])
+        with tempfile.TemporaryFile("w+") as output:
+            failure = watched([sys.executable, __file__, arguments], settings, output, allowed)
+            output.seek(0)
+            results += [json.loads(line[1:]) for line in output if line.startswith("=")]
+        results += [failure] if failure else []
+    found = dict(zip(fitting, results, strict=False))
+    return [found.get(shape, "too large") for shape in shapes]
+
+
+def watched(command, settings, output, allowed):
+    """Run a child, and end it once it and its own children hold too much memory. Says why it failed, if it did."""
+    child = psutil.Popen(command, env=settings, stdout=output, process_group=0)
+    try:
+        while child.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                if sum(each.memory_info().rss for each in (child, *child.children(recursive=True))) > allowed:
+                    return "too large"
+            time.sleep(WATCHED_EVERY)
+        return {0: None, -signal.SIGALRM: "too slow"}.get(child.returncode, "failed")
+    finally:
+        # Ctrl-C does not reach its group, and a program that it left running would slow the next library down.
         with suppress(ProcessLookupError):
-            os.killpg(done.pid, signal.SIGKILL)
-        results += [json.loads(line[1:]) for line in lines if line.startswith("=")]
-        if done.returncode:
-            results.append("too slow" if done.returncode == -signal.SIGALRM else "failed")
-    return results[: len(shapes)]
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
 
 
-def serve(name, shapes, budget, patience):
+def serve(name, shapes, budget, patience, allowed):
     warnings.simplefilter("ignore")
-    # With many components some libraries ask for more memory than there is. They should fail, not the machine.
-    allowed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 3
-    resource.setrlimit(resource.RLIMIT_DATA, (allowed, allowed))
+    # This refuses one vast array at once, where Linux enforces it. It also counts pages that are never touched.
+    resource.setrlimit(resource.RLIMIT_DATA, (allowed + UNTOUCHED_BYTES,) * 2)
     for shape in map(Shape._make, shapes):
         signal.alarm(patience)
         try:
             # One component converges in a step, and most libraries then stop: time the whole fit.
             result = iteration(LIBRARIES[name](*clusters(shape), shape.covariance), budget, shape.k == 1)
-        except (ImportError, Unavailable) as error:
-            result = "absent" if isinstance(error, ImportError) else str(error)
+        except ImportError:
+            result = "absent"
+        except MemoryError:
+            result = "too large"
+        except Unavailable as error:
+            result = str(error)
         print("=" + json.dumps(result), flush=True)
 
 

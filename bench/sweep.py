@@ -1,4 +1,8 @@
-"""Look for cliffs: an iteration over many shapes, against the fastest peer at each. python bench/sweep.py [--alone]"""
+"""Look for cliffs: an iteration over many shapes, against the fastest peer at each.
+
+Each library runs in a child process, which is ended if it takes too long or too much memory. A point that it plainly
+cannot hold is skipped.
+"""
 
 import argparse
 
@@ -29,6 +33,9 @@ POINTS = [
 ]
 
 
+UNMEASURED = "too large", "too slow", "failed"
+
+
 def fastest(results, loglik):
     """The quickest peer among those that did the same work."""
     same = [
@@ -42,12 +49,17 @@ def fastest(results, loglik):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
-    names = [] if parser.parse_args().alone else list(peers.LIBRARIES)[1:]
+    parser.add_argument(
+        "--gigabytes", type=float, help="the most for any library; by default a third of the memory"
+    )
+    options = parser.parse_args()
+    names = [] if options.alone else list(peers.LIBRARIES)[1:]
+    allowed = int(options.gigabytes * 1e9) if options.gigabytes else peers.allowed_bytes()
     targets = [target for target in _native.targets() if target != "baseline"] or ["baseline"]
     ours = [
         peers.measure("gaussmix", POINTS, budget=0.3, environment={"GAUSSMIX_TARGET": t}) for t in targets
     ]
-    theirs = {name: peers.measure(name, POINTS, budget=0.15, patience=12) for name in names}
+    theirs = {name: peers.measure(name, POINTS, budget=0.15, patience=12, allowed=allowed) for name in names}
     print(
         f"{machine()}\n{'Milliseconds':38}"
         + "".join(f"{target:>10}" for target in targets)
@@ -56,5 +68,10 @@ if __name__ == "__main__":
     for place, shape in enumerate(POINTS):
         times = [own[place][0] for own in ours]
         peer, name = fastest(((name, own[place]) for name, own in theirs.items()), ours[0][place][1])
+        unmeasured = [f"{name} {own[place]}" for name, own in theirs.items() if own[place] in UNMEASURED]
         ratios = ", ".join(f"{peer / time:.1f}×" for time in times)
-        print(f"{shape!s:38}" + "".join(f"{time:10.3f}" for time in [*times, peer]) + f" {name:13}{ratios}")
+        print(
+            f"{shape!s:38}" + "".join(f"{time:10.3f}" for time in [*times, peer]) + f" {name:13}{ratios}",
+            *unmeasured,
+            sep="; ",
+        )
