@@ -225,10 +225,9 @@ class Problem:
                 self.rule(family, least_smoothing=tuning.SEARCH_SMOOTHING),
                 self.collapse_check(family),
             )
-        # Variational Bayes is meant to empty components, which holding them alike would undo.
-        stiffened = (
-            (lambda pull: self.steadied_search(family, pull)[0]) if self.settings.method == "em" else None
-        )
+        # Variational Bayes is meant to empty components, and held values belong to particular ones.
+        is_free = self.settings.method == "em" and not self.settings.holds_values
+        stiffened = (lambda pull: self.steadied_search(family, pull)[0]) if is_free else None
         return Search(starts, rule, check, partial(self.pool_for, family), stiffened)
 
     def steadied_search(self, family: Family, pull: float = 0.0) -> tuple[Rule, CollapseCheck]:

@@ -22,12 +22,14 @@ LOW_RANK_CELLS = 2**23
 RACED_LOADINGS = 2**22
 # A second sample ranks the finalists, if it is far from both the first and all the rows, and stays in cache.
 LARGER_SHARE, LARGER_CELLS, LARGER_AT_LEAST = 1 / 8, 2**20, 2.5
-# Nested samples, as shares of the pool. What the larger leaves out judges the models.
-NESTED_SHARES, NESTED_TOL = (1 / 8, 1 / 2), 3e-5
+# Nested samples, as shares of the pool. What the largest leaves out judges the models.
+NESTED_SHARES, NESTED_TOL = (1 / 8, 1 / 4, 1 / 2), 3e-5
 # Pulls towards equal weights and one covariance, as shares of an average component's rows. The first all but ties them.
 STIFFNESSES = (0.5, 0.05, 0.0)
 # Steps under the first, on each sample, and then under each of the others, whose clusters are already in place.
 STIFF_STEPS, LOOSER_STEPS = (60, 42), 15
+# Components are doubled at most so often, with steps enough for halves to part, and a pull that just averts collapse.
+DOUBLINGS, DOUBLED_STEPS, LIMP = 3, 30, 0.003
 # One Gaussian under gaps only fills them for the starts, and need not be exact.
 OVERALL = Round(1, 30, 1e-4)
 
