@@ -9,6 +9,7 @@ import gaussmix as gx
 from gaussmix.fitting.em.loop import expect
 from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.rules.families import Family
+from gaussmix.fitting.search.doubling import doubled, merged_down
 from gaussmix.sources import open_source, pool
 from gaussmix.sources.corrected import Corrected
 from gaussmix.sources.options import row_fields
@@ -203,3 +204,26 @@ def test_a_default_fit_of_overlapping_clusters_reads_its_rows_ten_times():
     fit = gx.fit(chunks := Counted(np.array_split(rows, 4)), 6)
     assert fit.loglik > loglik(truth, rows)
     assert chunks.reads <= 10
+
+
+@pytest.mark.parametrize("name", ["full", "tied", "diag", "categories", "noise"])
+def test_doubling_leaves_an_optimum_that_em_cannot(name):
+    """Two components share one cluster, and the third covers two."""
+    rng = np.random.default_rng(5)
+    centres = np.array([[0, 0], [9, 0], [9, 4]])
+    rows = centres[rng.integers(3, size=3000)] + rng.normal(size=(3000, 2))
+    options = {"categories": {"categorical": [2]}, "noise": {"noise": True}}.get(name, {"covariance": name})
+    labels = np.where(rows[:, 0] > 4.5, 2, rows[:, 0] > 0)
+    rows = np.column_stack([rows, rng.integers(2, size=3000)]) if name == "categories" else rows
+    stuck = gx.fit(rows, init=labels, tol=1e-4, **options)
+    with open_source(rows, categorical=options.get("categorical")) as source:
+        family = Family.named(stuck.covariance, 2)
+        rule = Problem(source, stuck._settings, 3, family.form, rng).rule(family)
+        state = expect(source, rule.start(stuck.model))
+        moments = doubled(state.moments, np.zeros(2), rng)
+        assert moments.counts.sum() == pytest.approx(state.moments.counts.sum())
+        for _ in range(100):
+            moments = expect(source, rule.update(moments, np.empty((1, 0)))).moments
+        means = merged_down(moments, np.zeros(2), 3).means[0]
+    assert np.abs(state.estimate.means[0, :, None] - centres).max(axis=2).min(axis=0).max() > 1.5
+    assert np.abs(means[:, None] - centres).max(axis=2).min(axis=0).max() < 0.3
