@@ -77,7 +77,9 @@ class _Checked:
         else:
             self.source.forget()
         exact, trail = expect(self.source, state.estimate), trajectory.trail[0]
-        hidden, gain = exact.objective[0] - state.objective[0], exact.objective[0] - self.exact.objective[0]
+        hidden = exact.objective[0] - state.objective[0]
+        # With an added variance the objective may fall, which is no fault of the lists.
+        gain = abs(exact.objective[0] - self.exact.objective[0])
         confirmed = self.seemed_done and hidden <= trail[-1] - trail[-1 - CYCLE]
         if hidden <= _LITTLE_HIDDEN * gain:
             self.length = min(self.length * _GROWTH, _LONGEST_ROUND)
