@@ -38,11 +38,13 @@ def compare(d):
     def loop():
         found["peer"] = [GaussianMixture(K, random_state=0).fit(part) for part in parts]
 
-    # The peer gets whichever number of threads suits it better, and its groups ready cut.
-    with threadpool_limits(1):
-        alone = seconds(loop, 1)
-    own = seconds(ours)
-    peer = min(alone, seconds(loop, 1)) * GROUPS / PEER_GROUPS
+    # The peer gets its groups ready cut, and whichever number of threads suits it better. The three take turns.
+    own = peer = np.inf
+    for _ in range(3):
+        with threadpool_limits(1):
+            alone = seconds(loop, 1)
+        own = min(own, seconds(ours, 1))
+        peer = min(peer, min(alone, seconds(loop, 1)) * GROUPS / PEER_GROUPS)
     logliks = np.array([row["loglik"] for row in found["ours"].table[:PEER_GROUPS]])
     gains = logliks - [
         model.score(part) * len(part) for model, part in zip(found["peer"], parts, strict=True)

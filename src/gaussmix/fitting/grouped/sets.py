@@ -13,7 +13,7 @@ from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
 from gaussmix.fitting.search import tuning
 from gaussmix.fitting.search.sample import Sample, too_few
-from gaussmix.fitting.search.scales import Scales, Spike
+from gaussmix.fitting.search.scales import Scales, Spike, rounding_of
 from gaussmix.sources.ranges import RangeSource
 from gaussmix.tables import RowBlock
 
@@ -41,6 +41,13 @@ def gathered(rows: RowBlock, positions: Ints | slice) -> RowBlock:
 
 
 class _SetScales(Scales):
+    @cached_property
+    def rounding(self) -> Floats:
+        """It is 0 for a column of many values of which none recurs. Most are such, and their gaps are slow to sort."""
+        rounding, coarse = np.zeros(self._last.shape), (self._repeats > 0) | (self._last < tuning.SLICES)
+        rounding[coarse] = rounding_of(np.moveaxis(self._distinct, 0, -1)[coarse].T, self._last[coarse])
+        return rounding
+
     @cached_property
     def spikes(self) -> dict[int, Spike]:
         """They are sought a column at a time, which would cost more than the fits."""

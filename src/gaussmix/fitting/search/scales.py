@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Mask
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.fitting.search import tuning
 from gaussmix.stats import Survey
 
@@ -40,9 +40,11 @@ class Scales:
         values = np.sort(self._rows, axis=0)
         repeated = values[1:] == values[:-1]
         self._repeats = repeated.sum(axis=0)
-        values[1:][repeated] = np.nan
+        if self._repeats.any():
+            values[1:][repeated] = np.nan
+            values.sort(axis=0)
         # Each column's distinct values, then NaN.
-        self._distinct = np.sort(values, axis=0)
+        self._distinct = values
         self._last = np.maximum(np.count_nonzero(~np.isnan(values), axis=0) - 1, 0)
         middle = np.take_along_axis(self._distinct, self._last[None] // 2, axis=0)[0]
         self.middle: Floats = np.where(np.isnan(middle), whole.mean, middle)
@@ -87,14 +89,7 @@ class Scales:
 
         The step is the median gap between distinct values if many gaps are that wide, or else the least.
         """
-        if len(self._distinct) < 2:
-            return np.zeros(self.middle.shape)
-        gaps = np.sort(np.diff(self._distinct, axis=0), axis=0)
-        median = np.take_along_axis(gaps, np.maximum(self._last - 1, 0)[None] // 2, axis=0)[0]
-        alike = np.count_nonzero(np.abs(gaps - median) < tuning.SAME_GAP * median, axis=0)
-        step = np.where(alike >= tuning.GAPS_ON_GRID * self._last, median, gaps[0])
-        rounding: Floats = np.nan_to_num(step * step / 12)
-        return rounding
+        return rounding_of(self._distinct, self._last)
 
     @cached_property
     def least_blur(self) -> Floats:
@@ -130,6 +125,18 @@ class Scales:
                     values[top], counts[top], counts[top] / counts.sum(), values[others], counts[others]
                 )
         return spikes
+
+
+def rounding_of(distinct: Floats, last: Ints) -> Floats:
+    """From each column's sorted distinct values, and the place of the last of them."""
+    if len(distinct) < 2:
+        return np.zeros(last.shape)
+    gaps = np.sort(np.diff(distinct, axis=0), axis=0)
+    median = np.take_along_axis(gaps, np.maximum(last - 1, 0)[None] // 2, axis=0)[0]
+    alike = np.count_nonzero(np.abs(gaps - median) < tuning.SAME_GAP * median, axis=0)
+    step = np.where(alike >= tuning.GAPS_ON_GRID * last, median, gaps[0])
+    rounding: Floats = np.nan_to_num(step * step / 12)
+    return rounding
 
 
 def _neutral_blur(spike: Spike) -> float:
