@@ -1,10 +1,12 @@
 """An iteration on the five shapes: its share of dgemm's rate, and what float32, threads and separation give.
 
-python bench/kernel.py [SHAPES] [--gaps]
+python bench/kernel.py [SHAPES] [--gaps | --against MODULE]
 """
 
 import argparse
+import importlib.util
 import warnings
+from unittest.mock import patch
 
 import numpy as np
 import peers
@@ -52,6 +54,24 @@ def shapes(names):
         )
 
 
+def against(path, names):
+    """This build and another of the same source, such as another compiler's, in turns."""
+    spec = importlib.util.spec_from_file_location("_native", path)
+    other = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(other)
+
+    def engine(target, threads):
+        return other.Engine(target or other.targets()[0], threads)
+
+    print("       ms   the other build")
+    for name in names:
+        run = peers.gaussmix(*clusters(SHAPES[name]), SHAPES[name].covariance, threads=2)
+        run_other = patch("gaussmix.backends.native._engine", engine)(run)
+        np.testing.assert_allclose(run(2)[1], run_other(2)[1], rtol=1e-12)
+        ours, theirs = peers.in_turns(run, run_other, rounds=8)
+        print(f"{name}{ours:8.2f}{theirs:10.2f}{theirs / ours:7.2f}×", flush=True)
+
+
 def gaps():
     shape = Shape(100_000, 16, 8)
     rows, means = clusters(shape)
@@ -72,7 +92,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="?", default="ABCDE")
     parser.add_argument("--gaps", action="store_true", help="time rows with gaps instead, against tgmm")
+    parser.add_argument(
+        "--against", metavar="MODULE", help="compare with this file, another build of _native"
+    )
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     print(machine())
-    gaps() if arguments.gaps else shapes(arguments.shapes)
+    if arguments.against:
+        against(arguments.against, arguments.shapes)
+    else:
+        gaps() if arguments.gaps else shapes(arguments.shapes)
