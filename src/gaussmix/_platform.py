@@ -118,7 +118,7 @@ if sys.platform == "win32":
     def standard_stream(number: int, encoding: str | None) -> TextIO:
         """A console takes any letter. A file or pipe would get the local code page, where rows are UTF-8."""
         if os.isatty(number):
-            return open(number, "w", errors="backslashreplace", closefd=False)
+            return open(number, "w", encoding="utf-8", errors="backslashreplace", closefd=False)
         encoding = encoding if os.environ.get("PYTHONIOENCODING") else "utf-8"
         buffer = io.BufferedWriter(_Redirected(number, "w", closefd=False))
         return io.TextIOWrapper(buffer, encoding, "backslashreplace", "\n", line_buffering=number == 2)

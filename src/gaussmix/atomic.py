@@ -55,7 +55,7 @@ def require_writable(path: str) -> None:
         folder = os.path.dirname(os.path.realpath(path))
         if os.path.isdir(path) or not path:
             raise ValueError(f"The output {path!r} is a folder. Give the name of a file.")
-        if not os.path.isdir(folder):
+        if not (os.path.exists(path) or os.path.isdir(folder)):  # Windows's NUL is in no folder
             raise ValueError(f"Cannot write {path}: there is no folder {folder}. Create it first.")
         if not os.access(path if os.path.exists(path) else folder, os.W_OK):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES), path)

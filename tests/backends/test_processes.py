@@ -99,8 +99,8 @@ def test_a_process_exits_quietly_while_a_daemon_thread_scores(rows):
                 model.logpdf(rows)
 
         class SlowExit:
-            def __del__(self, sleep=time.sleep):
-                sleep(0.3)
+            def __del__(self, lock=threading.Lock()):  # on Windows, time.sleep no longer works by then
+                lock.acquire(), lock.acquire(timeout=0.3)
 
         model.logpdf(rows[:1])
         threading.Thread(target=serve, daemon=True).start()

@@ -44,7 +44,7 @@ def test_the_printed_likelihood_is_that_of_the_printed_model(cli, penguins):
 
 
 def test_fit_uses_rows_with_gaps(cli):
-    Path("t.csv").write_text("a,b\n1,2\n2,NA\n,5\n4,4\n3,1\n")
+    Path("t.csv").write_text("a,b\n1,2\n2,NA\n,5\n4,4\n3,1\n", encoding="utf-8")
     fit = json.loads(cli("fit t.csv -k 1 --covariance diag --tol 1e-14 --json").out)
     assert (fit["n_rows"], fit["n_missing"]) == (5, 2)
     np.testing.assert_allclose(fit["means"], [[2.5, 3]], 1e-6)
@@ -66,7 +66,7 @@ def test_fit_selects(flags, candidates, cli):
 
 
 def test_fit_takes_columns_by_name_or_position_and_weights(cli):
-    Path("t.csv").write_text('"a,b",7,c,n\n1,9,0,3\n5,1,4,1\n')
+    Path("t.csv").write_text('"a,b",7,c,n\n1,9,0,3\n5,1,4,1\n', encoding="utf-8")
     fit = json.loads(
         cli("fit t.csv -k 1 --covariance diag --json --columns a,b --columns 7,2 --weight-column n").out
     )
@@ -94,7 +94,7 @@ def test_show(cli):
 
 def test_predict_keeps_rows_and_cells_as_typed(cli, model, penguins):
     result = cli("predict model.json penguins.csv --probabilities")
-    typed = Path("penguins.csv").read_text().splitlines()
+    typed = Path("penguins.csv").read_text(encoding="utf-8").splitlines()
     assert [line.rsplit(",", 6)[0] for line in result.out.splitlines()] == typed
     rows = table(result)
     np.testing.assert_array_equal(rows.cluster, model.predict(penguins))
@@ -142,7 +142,7 @@ def test_columns_are_matched_by_name_or_as_listed(cli, model, penguins):
 
 def test_parquet_gets_numbers_as_numbers_and_codes_as_text(cli):
     gx.Gaussian(0, 1, names=["x"]).save("g.json")
-    Path("t.csv").write_text("zip,id,n,x\n01234,12345678901234567,3,1\n99999,2,NA,2\n")
+    Path("t.csv").write_text("zip,id,n,x\n01234,12345678901234567,3,1\n99999,2,NA,2\n", encoding="utf-8")
     cli("predict g.json t.csv -o t.parquet")
     assert pd.read_parquet("t.parquet").iloc[0, :4].tolist() == ["01234", "12345678901234567", 3, 1]
 
@@ -177,7 +177,7 @@ def test_condition_on_rows_predicts_what_the_file_lacks(cli, model, penguins):
 
 def test_impute_changes_only_gaps(cli):
     gx.Gaussian([0, 0], [[1, 0.5], [0.5, 1]], names=["x", "y"]).save("g.json")
-    Path("t.csv").write_text("id,y,x,z\n007,NA,2.000,NA\n008,1e0,-999,\n009,0.10,3,4\n")
+    Path("t.csv").write_text("id,y,x,z\n007,NA,2.000,NA\n008,1e0,-999,\n009,0.10,3,4\n", encoding="utf-8")
     rows = [line.split(",") for line in cli("impute g.json t.csv --missing -999").out.splitlines()]
     assert [float(rows[1].pop(1)), float(rows[2].pop(2))] == pytest.approx([1, 0.5])
     assert rows == [
@@ -206,8 +206,8 @@ def test_sample(cli, model):
 def test_every_command_works_without_names_or_a_record(cli):
     gx.Gaussian([0, 0], [[1, 0.5], [0.5, 1]]).save("g.json")
     np.save("t.npy", [[2, np.nan], [0, 1]])
-    Path("named.csv").write_text("k,p,q\nu,2,\nv,0,1\n")
-    Path("one.csv").write_text("2\n0\n")
+    Path("named.csv").write_text("k,p,q\nu,2,\nv,0,1\n", encoding="utf-8")
+    Path("one.csv").write_text("2\n0\n", encoding="utf-8")
     assert "column 1" in cli("show g.json").out
     assert list(table(cli("sample g.json"))) == ["x0", "x1"]
     assert table(cli("predict g.json t.npy")).log_density[0] == pytest.approx(norm.logpdf(2))
@@ -218,7 +218,9 @@ def test_every_command_works_without_names_or_a_record(cli):
 
 
 def test_a_file_with_no_rows_gives_a_header(cli):
-    Path("t.csv").write_text(Path("penguins.csv").read_text().splitlines()[0])
+    Path("t.csv").write_text(
+        Path("penguins.csv").read_text(encoding="utf-8").splitlines()[0], encoding="utf-8"
+    )
     for command in ROW_COMMANDS:
         assert len(cli(f"{command} model.json t.csv").out.splitlines()) == 1
 
@@ -242,7 +244,7 @@ def test_plot_draws_the_rows_and_keeps_dollars_as_text(cli, monkeypatch):
     figures, save = [], Figure.savefig
     monkeypatch.setattr(Figure, "savefig", lambda self, *a, **k: (figures.append(self), save(self, *a, **k)))
     gx.Gaussian([0, 0, 0], np.eye(3), names=[r"$\oops$", "y", "absent"]).save("g.json")
-    Path("t.csv").write_text("y,$\\oops$\n1,2\n-1,0.5\n")
+    Path("t.csv").write_text("y,$\\oops$\n1,2\n-1,0.5\n", encoding="utf-8")
     cli(r"plot g.json t.csv --columns 0,1 --title $\nonsense$ -o p.png")
     ax = figures[0].axes[0]
     drawn = [*(c.get_offsets() for c in ax.collections), *(line.get_xydata() for line in ax.lines)]

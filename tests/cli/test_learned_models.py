@@ -116,7 +116,7 @@ def test_condition_and_sample(made, cli):
 
 
 def test_a_file_with_no_rows_gives_a_header(cli):
-    Path("in.csv").write_text("shop,size,rent,staff,opened\n")
+    Path("in.csv").write_text("shop,size,rent,staff,opened\n", encoding="utf-8")
     for command in "predict", "impute --sd", "impute --draws 2", "condition --target shop,opened":
         assert len(cli(f"{command} m.json in.csv").out.splitlines()) == 1
 

@@ -31,7 +31,11 @@ import pytest
         ("fit penguins.csv --transform sex=log", 1, "not among the columns fitted"),
         ("fit penguins.csv --categorical sxe", 1, "no column 'sxe'"),
         ("fit model.json", 1, "model.json"),
-        ("show absent.json", 1, "absent.json: No such file"),
+        (
+            "show absent.json",
+            1,
+            "absent.json: No such file" if os.name == "posix" else "Error: absent.json: ",
+        ),
         ("predict penguins.csv model.json", 1, "not a gaussmix model"),
         ("predict model.json penguins.csv -o out.xls", 1, "Use .csv"),
         ("predict model.json penguins.csv --file-columns year", 1, "one for each"),
@@ -75,16 +79,16 @@ def test_an_input_is_not_overwritten_unasked(command, cli):
 
 @pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
 def test_a_failure_halfway_leaves_the_old_output(output, cli, folder):
-    header, _, body = Path("penguins.csv").read_text().partition("\n")
-    Path("penguins.csv").write_text(f"{header}\n{body * 80}a,b,1,2,oops,4,c,2007\n")
-    Path(output).write_text("old")
+    header, _, body = Path("penguins.csv").read_text(encoding="utf-8").partition("\n")
+    Path("penguins.csv").write_text(f"{header}\n{body * 80}a,b,1,2,oops,4,c,2007\n", encoding="utf-8")
+    Path(output).write_text("old", encoding="utf-8")
     assert "line 27522" in cli(f"predict model.json penguins.csv -o {output}", status=1).err
-    assert Path(output).read_text() == "old"
+    assert Path(output).read_text(encoding="utf-8") == "old"
     assert len(os.listdir(folder)) == 3
 
 
 def test_escape_codes_and_markup_do_not_reach_the_terminal(cli):
-    Path("t.csv").write_text("\x1b[31ma,[bold]b[/],\x1b]0;c\x07\n1,2,x\n2,1,y\n4,4,z\n")
+    Path("t.csv").write_text("\x1b[31ma,[bold]b[/],\x1b]0;c\x07\n1,2,x\n2,1,y\n4,4,z\n", encoding="utf-8")
     lines = "fit t.csv -k 1 -o m.json", "show m.json --covariances", "condition m.json --given 1=2"
     for result in [*map(cli, lines), cli("fit t.csv --columns q", status=1)]:
         assert not re.search("[\x1b\x07]", result.out + result.err)

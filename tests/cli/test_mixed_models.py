@@ -82,7 +82,7 @@ def test_condition_on_levels_and_for_them(cli):
     rest = model.condition({"flag": True, "pay": 2})
     assert found["columns"]["share"]["mean"] == pytest.approx(rest.mean[1])
     assert "likeliest" in cli("condition m.json --given flag=true").out
-    Path("t.csv").write_text("pay,flag\n2,True\n")
+    Path("t.csv").write_text("pay,flag\n2,True\n", encoding="utf-8")
     assert table(cli("condition m.json t.csv --target job")).job_p_smith[0] == pytest.approx(job["p_smith"])
     held = table(cli("sample m.json -n 4000 --seed 0 --given flag=true --given pay=2"))
     assert held.flag.all()
@@ -93,9 +93,9 @@ def test_condition_on_levels_and_for_them(cli):
 def test_filled_levels_are_spelt_as_the_file_spells_them(cli):
     levels = {"ok": (False, True), "zip": (1234, 99999), "sign": ("+ve", "-ve")}
     gx.MixedMixture([1.0], levels=levels, probabilities=dict.fromkeys(levels, [[0.2, 0.8]])).save("m.json")  # noqa: RUF024
-    Path("t.csv").write_text("ok,zip,sign\nTRUE,01234,odd\nNA,-9,?\n")
+    Path("t.csv").write_text("ok,zip,sign\nTRUE,01234,odd\nNA,-9,?\n", encoding="utf-8")
     result = cli("impute m.json t.csv --missing -9 -o out.csv")
-    assert Path("out.csv").read_text() == "ok,zip,sign\nTRUE,01234,odd\nTRUE,99999,'-ve\n"
+    assert Path("out.csv").read_text(encoding="utf-8") == "ok,zip,sign\nTRUE,01234,odd\nTRUE,99999,'-ve\n"
     assert "has not seen 'odd'" in result.err
     assert "-ve" not in cli("predict m.json out.csv").err.partition("Its levels")[0]
     lines = cli("impute m.json t.csv --missing -9 --json").out.splitlines()
@@ -103,7 +103,7 @@ def test_filled_levels_are_spelt_as_the_file_spells_them(cli):
         [True, "01234", "odd"],
         [True, "99999", "-ve"],
     ]
-    Path("t.csv").write_text("ok,zip,sign\nmaybe,1234,+ve\n")
+    Path("t.csv").write_text("ok,zip,sign\nmaybe,1234,+ve\n", encoding="utf-8")
     assert "line 2, column 'ok'" in cli("impute m.json t.csv", status=1).err
 
 
@@ -122,7 +122,7 @@ def test_parquet_categories_keep_their_type_and_order(cli):
 def test_a_model_without_names(cli):
     base = gx.Mixture([0.5, 0.5], [0, 10], [1, 1])
     gx.MixedMixture(base, levels={1: ("u", "v")}, probabilities={1: np.eye(2)}).save("m.json")
-    Path("t.csv").write_text("0.5,u\n9,\n,v\n")
+    Path("t.csv").write_text("0.5,u\n9,\n,v\n", encoding="utf-8")
     assert cli("impute m.json t.csv --no-header").out == "x0,x1\n0.5,u\n9,v\n10,v\n"
     assert table(cli("condition m.json t.csv --no-header --target 1")).x1_likeliest[:2].tolist() == ["u", "v"]
     assert set(table(cli("sample m.json --given 0=10 --seed 0")).x1) == {"v"}
@@ -130,7 +130,7 @@ def test_a_model_without_names(cli):
 
 def test_a_value_outside_a_domain_is_placed(cli):
     mixed("transformed").save("m.json")
-    Path("t.csv").write_text("pay,age,share\n1,1,1\n-1,1,1\n")
+    Path("t.csv").write_text("pay,age,share\n1,1,1\n-1,1,1\n", encoding="utf-8")
     message = cli("predict m.json t.csv", status=1).err
     assert all(part in message for part in ("t.csv", "'pay'", "-1"))
 
@@ -150,14 +150,14 @@ def test_latent_classes_are_chosen_and_drawn(cli):
     assert "Fit of 2 components (latent classes)" in result.out
     assert (result.out + result.err).count("Widen") == result.err.count("Widen -k.") == 1
     cli("plot m.json penguins.csv -o p.svg")
-    assert "species = Gentoo" in Path("p.svg").read_text()
+    assert "species = Gentoo" in Path("p.svg").read_text(encoding="utf-8")
 
 
 def test_plot_takes_the_numeric_columns(cli):
     mixed("both").save("m.json")
     sampled(mixed("both"), 30, gaps=0.1).to_csv("in.csv", index=False)
     cli("plot m.json in.csv --kind clusters -o p.svg")
-    assert all(f"<!-- {name} -->" in Path("p.svg").read_text() for name in ("pay", "age"))
+    assert all(f"<!-- {name} -->" in Path("p.svg").read_text(encoding="utf-8") for name in ("pay", "age"))
     assert "--kind profiles" in cli("plot m.json --columns job,pay -o p.svg", status=1).err
 
 

@@ -61,7 +61,7 @@ def test_a_closed_pipe_is_quiet():
 @pytest.mark.posix("signals between processes")
 def test_a_kill_during_a_write_leaves_the_old_file(name, folder):
     ending = signal.Signals[name]
-    Path("out.csv").write_text("old")
+    Path("out.csv").write_text("old", encoding="utf-8")
     command = [PROGRAM, "sample", "model.json", "-n", "99999999", "-o", "out.csv"]
     # A shell's background jobs ignore SIGINT, and their children would too.
     hear = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
@@ -71,7 +71,7 @@ def test_a_kill_during_a_write_leaves_the_old_file(name, folder):
         process.send_signal(ending)
         assert b"Traceback" not in process.stderr.read()
     assert process.returncode in (-ending, 128 + ending)
-    assert Path("out.csv").read_text() == "old"
+    assert Path("out.csv").read_text(encoding="utf-8") == "old"
     assert ending == signal.SIGKILL or len(os.listdir(folder)) == 3
 
 
@@ -88,7 +88,12 @@ def test_a_disk_that_fills(folder):
 
 
 def test_a_pipe_gets_every_letter_and_no_argument_is_expanded():
-    text = Path("penguins.csv").read_text().replace("body_mass_g", "体重").replace("year", "%PATH%")
+    text = (
+        Path("penguins.csv")
+        .read_text(encoding="utf-8")
+        .replace("body_mass_g", "体重")
+        .replace("year", "%PATH%")
+    )
     Path("t.csv").write_text(text.replace("sex", "*"), encoding="utf-8")
     fit = program("fit t.cs? -k 1 --exclude %PATH% --exclude *", check=True)
     assert "体重" in fit.stdout.decode()
@@ -105,7 +110,10 @@ def test_appending_to_the_input_is_refused():
 def test_a_terminal_gets_bars_and_no_codes_from_the_file():
     import pty
 
-    Path("t.csv").write_text(Path("penguins.csv").read_text().replace("Adelie", "\x1b]0;title\x07"))
+    Path("t.csv").write_text(
+        Path("penguins.csv").read_text(encoding="utf-8").replace("Adelie", "\x1b]0;title\x07"),
+        encoding="utf-8",
+    )
 
     def on_terminal(line):
         ours, theirs = pty.openpty()
@@ -135,14 +143,14 @@ def test_a_closed_stream_does_not_cost_the_file(closed):
     result = program(
         "impute model.json penguins.csv -o out.csv", preexec_fn=lambda: list(map(os.close, closed))
     )
-    assert (result.returncode, Path("out.csv").read_text().count("\n")) == (0, 345)
+    assert (result.returncode, Path("out.csv").read_text(encoding="utf-8").count("\n")) == (0, 345)
 
 
 @pytest.mark.posix("preexec_fn")
 def test_rows_that_go_nowhere_are_an_error_and_notes_are_not():
     result = program("sample model.json", preexec_fn=lambda: os.close(1))
     assert (result.returncode, result.stderr) == (1, b"Error: standard output: Bad file descriptor.\n")
-    with open("penguins.csv") as unwritable:
+    with open("penguins.csv", encoding="utf-8") as unwritable:
         result = program("impute model.json penguins.csv", stderr=unwritable)
     assert (result.returncode, result.stdout.count(b"\n")) == (0, 345)
 

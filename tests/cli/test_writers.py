@@ -84,7 +84,7 @@ def save(path, columns, **options):
     """With the model's columns last, and a gap in the first row."""
     n = len(next(iter(columns.values())))
     columns = {**columns, "a": [f"{i}.5" for i in range(n)], "b": ["", *["1"] * (n - 1)]}
-    with open(path, "w", newline="") as file:
+    with open(path, "w", encoding="utf-8", newline="") as file:
         csv.writer(file, **options).writerows([list(columns), *zip(*columns.values(), strict=True)])
 
 
@@ -101,7 +101,7 @@ def read(path):
     if path.endswith(".xlsx"):
         columns = openpyxl.load_workbook(path).active.iter_cols()
         return {name.value: list(map(value_of, cells)) for name, *cells in columns}
-    with open(path, newline="") as file:
+    with open(path, encoding="utf-8", newline="") as file:
         if path.endswith(".jsonl"):
             lines = list(map(json.loads, file))
         else:
@@ -156,10 +156,10 @@ def test_a_late_cell_decides_a_whole_column(output, cli, monkeypatch):
 
 def test_verbatim_leaves_formulas_and_a_guarded_name_is_found_again(cli):
     gx.Gaussian(0, 1, names=["-log10 p"]).save("p.json")
-    Path("in.csv").write_text("-log10 p,who\n1,@ann\n")
+    Path("in.csv").write_text("-log10 p,who\n1,@ann\n", encoding="utf-8")
     assert cli("impute p.json in.csv --verbatim").out == "-log10 p,who\n1,@ann\n"
     cli("impute p.json in.csv -o out.csv")
-    assert Path("out.csv").read_text() == "'-log10 p,who\n1,'@ann\n"
+    assert Path("out.csv").read_text(encoding="utf-8") == "'-log10 p,who\n1,'@ann\n"
     assert "log_density" in cli("predict p.json out.csv").out
 
 
@@ -287,7 +287,7 @@ def test_json_lines_whose_types_show_late(cli, monkeypatch):
 
     monkeypatch.setattr(json_lines, "BLOCK", 50)
     lines = [{"a": 1, "b": 1, "note": None, "x": 1}] * 5 + [{"a": 1, "b": 1, "note": "u", "x": 0.5}]
-    Path("in.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, lines)), encoding="utf-8")
     cli("predict g.json in.jsonl -o out.parquet")
     assert (read("out.parquet")["note"][-2:], read("out.parquet")["x"][-2:]) == ([None, "u"], [1, 0.5])
 

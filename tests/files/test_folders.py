@@ -86,6 +86,7 @@ def test_an_iceberg_table_is_refused(read, tmp_path):
         read(tmp_path / "data")
 
 
+@pytest.mark.posix("names that are bytes")
 def test_names_that_are_not_utf_8(read, tmp_path):
     part(tmp_path / "t" / "0.parquet", 1, 2)
     folder = (tmp_path / "t").rename(tmp_path / os.fsdecode(b"town=Orl\xe9ans"))

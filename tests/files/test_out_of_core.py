@@ -171,7 +171,10 @@ def test_a_small_file_is_held_in_memory(frame, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["Parquet", "folder", "npy"])
-@pytest.mark.parametrize("change", ["rewrite", "truncate", "remove"])
+@pytest.mark.parametrize(
+    "change",
+    ["rewrite", "truncate", pytest.param("remove", marks=pytest.mark.posix("removal of open files"))],
+)
 def test_a_file_that_changes_between_passes(kind, change, frame, tmp_path):
     data = KINDS[kind](frame, tmp_path)
     victim = sorted(tmp_path.iterdir())[0]
@@ -188,6 +191,7 @@ def test_a_file_that_changes_between_passes(kind, change, frame, tmp_path):
         gx.fit(data, init=START, sample_weight="w", tol=0, progress=meddle)
 
 
+@pytest.mark.posix("files with no name")
 def test_the_spool_has_no_name_and_is_closed(frame, tmp_path, monkeypatch):
     path, files, make = KINDS["CSV"](frame, tmp_path), [], tempfile.TemporaryFile
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **how: files.append(make(**how)) or files[-1])

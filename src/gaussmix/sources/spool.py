@@ -22,7 +22,7 @@ class _Piece(NamedTuple):
 class Spool:
     """Batches of numbers, each for some of a table's columns.
 
-    The file never has a name, so the system removes it however the process ends.
+    The system removes the file, however the process ends.
     """
 
     def __init__(self, label: str, dtype: type[np.floating[Any]]) -> None:
