@@ -56,7 +56,7 @@ def fit_groups(
             the rows. A row whose key has a gap is left out.
         covariance: A family as :func:`fit` names it, a list of them to choose from by BIC, or "all".
         columns: The columns to fit. None means all but the keys and the weights; of a file, the numeric ones.
-        tol: The gain in log-likelihood a row that may be left. None means 3e-5.
+        tol: The gain in log-likelihood a row that may be left. None means 1e-4.
         effort: Multiplies the number of starts, which is 3 for k = 2, and 4 more for each further component.
         others: The remaining options of :func:`fit` are refused.
 

@@ -26,7 +26,7 @@ from gaussmix.tables import RowBlock
 
 # A batch has at most so many sets, cells, and numbers in its covariances. That is enough to share Python's cost,
 # and little enough to stay near the cache and to notice Ctrl-C.
-_MOST_SETS, _MOST_CELLS, _MOST_NUMBERS = 2560, 2**21, 2**18
+_MOST_SETS, _MOST_CELLS, _MOST_NUMBERS = 5120, 2**22, 2**18
 
 
 class SetFits(NamedTuple):

@@ -29,8 +29,8 @@ from gaussmix.sources.memory import ArraySource
 
 # A set of so many rows is a batch by itself, and gets a single fit's search, which is quicker on its sample.
 LARGE_SET = 100_000
-# The final run leaves about a hundredth of a nat in a few hundred rows: a seventh of a standard error.
-_FINAL_TOL = 3e-5
+# The final run leaves about a fiftieth of a nat in 200 rows, which is a fifth of a standard error.
+_FINAL_TOL = 1e-4
 
 
 class Found(NamedTuple):
