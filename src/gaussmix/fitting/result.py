@@ -211,7 +211,7 @@ class Fit:
         runs, steps = self._searched
         kind = f"{self.covariance} covariance" if len(self._centre) else "latent classes"
         kind = f"rank {self.rank} plus {kind}" if self.rank else kind
-        search = f" from the best of {runs:,} tries ({counted(steps, 'step')} in all)" if runs > 1 else ""
+        search = f" from the best of {runs:,} tries ({steps:,} steps of search)" if runs > 1 else ""
         lines = [
             f"Fit of {counted(self.k, 'component')} ({kind}) to {counted(self.n_rows, 'row')}{gaps}",
             f"{'Converged' if self.converged else 'Not converged'} after {counted(self.n_iter, 'step')}{search}, "

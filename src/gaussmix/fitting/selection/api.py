@@ -89,6 +89,8 @@ class Selection:
                     *scores,
                 ]
             )
+        if not len(self.best._centre):
+            cells = [line[1:] for line in cells]  # Latent classes have no covariance.
         reasons = ["", *(row["reason"] or "" for row in self.table[:rows])]
         lines = [
             f"{line}  {reason}".rstrip()
