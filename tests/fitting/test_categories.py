@@ -189,6 +189,12 @@ def test_select_counts_the_probabilities(table, criterion):
     chosen = gx.select(table, [1, 2], covariance=["diag", "full"], criterion=criterion, **QUICK)
     assert chosen.best.k == 2
     assert {row["n_parameters"] for row in chosen.table} == {4 + 3, 5 + 3, 9 + 6, 11 + 6}
+    assert chosen.summary().splitlines()[1].split()[:2] == ["covariance", "k"]
+
+
+def test_a_selection_of_latent_classes_shows_no_covariance(table):
+    chosen = gx.select(table[["size", "kind"]], [1, 2], **QUICK)
+    assert chosen.summary().splitlines()[1].split()[:2] == ["k", "parameters"]
 
 
 @pytest.mark.parametrize(
