@@ -119,7 +119,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
         raise OSError("No space left on device")
 
     gx.Gaussian(1, 1).save(tmp_path / "model.json")
-    monkeypatch.setattr("os.replace", full_disk)
+    monkeypatch.setattr("os.fsync", full_disk)
     with pytest.raises(OSError, match="space"):
         gx.Gaussian(2, 1).save(tmp_path / "model.json")
     assert [gx.load(path).mean for path in tmp_path.iterdir()] == [1]

@@ -103,7 +103,7 @@ class FinalRuns(NamedTuple):
 
         def strides() -> Strides | None:
             pool = problem.pool_for(family, k) if set(state.moments.extras) <= CORRECTABLE else None
-            return pool and Strides(problem.source, pool, rule, remaining, k)
+            return Strides(problem.source, pool, rule, remaining, k) if pool else None
 
         record(0, state)
         steps = steps if history[0] > -np.inf else 0

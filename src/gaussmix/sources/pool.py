@@ -74,7 +74,7 @@ class Pool:
         if weights is None:
             return True
         error = weights.sum() / self.size * survey.n_rows / survey.total - 1
-        return abs(error) < _WEIGHT_ERROR and weights.sum() / self.row_weight >= needed / 2
+        return bool(abs(error) < _WEIGHT_ERROR and weights.sum() / self.row_weight >= needed / 2)
 
     @cached_property
     def row_weight(self) -> float:

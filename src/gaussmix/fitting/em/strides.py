@@ -58,7 +58,7 @@ class Strides:
             state.moments,
             (1 - self.damping) * total / sample.survey.total,
             self.fewest,
-            precise=self.allowed < _SINGLE_GAIN * total,
+            precise=bool(self.allowed < _SINGLE_GAIN * total),
         )
         # The first step is plain EM's own.
         first = expect(corrected, self.rule.update(state.moments, state.estimate.memory))

@@ -48,7 +48,7 @@ def _costs(moments: Moments, one: int) -> Floats:
     """
     merged = of_components(moments, [one]).merged(moments)
     counts, apart = merged.counts[0], moments.counts[0] * _entropies(moments)
-    costs = np.square(counts * _entropies(merged) - apart - apart[one]) / np.maximum(counts, 1e-300)
+    costs: Floats = np.square(counts * _entropies(merged) - apart - apart[one]) / np.maximum(counts, 1e-300)
     costs = np.nan_to_num(costs, nan=1e300, posinf=1e300)
     costs[one] = np.inf
     return costs

@@ -59,7 +59,7 @@ class _Nest:
         _, self.k, d = like.means.shape
         self.large = self._part(tuning.NESTED_SHARES[2])
         # Two fits of one optimum differ by about so much.
-        self.by_chance = search.rule.n_parameters(self.k, d) ** 0.5 * pool.row_weight
+        self.by_chance: float = search.rule.n_parameters(self.k, d) ** 0.5 * pool.row_weight
 
     def beats(self, rival: _Tried, best: _Tried) -> bool:
         return rival.score > best.score + self.by_chance

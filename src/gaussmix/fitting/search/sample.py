@@ -59,7 +59,7 @@ class Sample:
         size = size * survey.length // survey.n_rows
         self.is_all = size >= survey.length
         if self.is_all:
-            positions = np.arange(survey.length)
+            positions: Ints = np.arange(survey.length)
         else:
             positions = even_positions(survey.length, size, rng)
             if LABELS in whole.fields:

@@ -48,7 +48,8 @@ class Starts:
         if k == 1:
             return [np.zeros(len(self.raw), np.int32)]
         found: dict[bytes, Ints] = {}
-        for labels in islice(self._begun.pop(k, None) or self._kinds(k), how_many + how_many // 2):
+        kinds = self._begun.pop(k) if k in self._begun else self._kinds(k)
+        for labels in islice(kinds, how_many + how_many // 2):
             # The parts' sizes and one sum tell partitions apart, whatever their numbering.
             found.setdefault(np.sort(np.bincount(labels, self._fingerprint, k)).tobytes(), labels)
             if len(found) == how_many:
