@@ -12,6 +12,7 @@ import peers
 from common import SHAPES, Shape, clusters, keep_freed_memory, machine, overlapping, real_table, seconds
 from scipy.spatial.distance import pdist
 from sklearn.mixture import GaussianMixture
+from threadpoolctl import threadpool_limits
 
 import gaussmix as gx
 
@@ -30,13 +31,20 @@ def once(action):
     return action(), time.perf_counter() - start
 
 
+def peer_seconds(action, repeats=3):
+    """With one thread or all, whichever suits it: on small tables its threads can cost more than they save."""
+    with threadpool_limits(1):
+        alone = seconds(action, repeats)
+    return min(alone, seconds(action, repeats))
+
+
 def small():
     print("A default fit, against scikit-learn's n_init=10")
     for name, sizes in SMALL.items():
         rows = real_table(name)
         for k in sizes:
             ours = seconds(lambda rows=rows, k=k: gx.fit(rows, k))
-            theirs = seconds(lambda rows=rows, k=k: GaussianMixture(k, n_init=10, random_state=0).fit(rows))
+            theirs = peer_seconds(lambda x=rows, k=k: GaussianMixture(k, n_init=10, random_state=0).fit(x))
             print(f"  {name:11} k = {k}  {1000 * ours:4.0f} ms, {ours / theirs:.2f} of its time")
 
 
@@ -48,8 +56,8 @@ def tiny():
         for d, k in ((1, 2), (2, 2), (4, 2), (4, 3))
     }
     for name, (rows, k) in (tables | {"faithful": (real_table("faithful")[:200], 2)}).items():
-        ours = seconds(lambda rows=rows, k=k: gx.fit(rows, k))
-        theirs = seconds(lambda rows=rows, k=k: GaussianMixture(k, random_state=0).fit(rows))
+        ours = seconds(lambda rows=rows, k=k: gx.fit(rows, k), 7)
+        theirs = peer_seconds(lambda rows=rows, k=k: GaussianMixture(k, random_state=0).fit(rows), 7)
         print(f"  {name:32}{1000 * ours:5.1f} ms, {ours / theirs:4.1f} times its time")
 
 
