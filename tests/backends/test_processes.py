@@ -99,8 +99,10 @@ def test_a_process_exits_quietly_while_a_daemon_thread_scores(rows):
                 model.logpdf(rows)
 
         class SlowExit:
-            def __del__(self, lock=threading.Lock()):  # on Windows, time.sleep no longer works by then
-                lock.acquire(), lock.acquire(timeout=0.3)
+            def __del__(self, clock=time.monotonic):  # neither sleeps nor locks work everywhere by then
+                end = clock() + 0.3
+                while clock() < end:
+                    pass
 
         model.logpdf(rows[:1])
         threading.Thread(target=serve, daemon=True).start()

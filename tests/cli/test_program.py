@@ -83,7 +83,9 @@ def test_a_disk_that_fills(folder):
         resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
 
     result = program("predict model.json penguins.csv -o out.csv", preexec_fn=limit)
-    assert (result.returncode, result.stderr) == (1, b"Error: out.csv: File too large.\n")
+    # A note may come first, since Python's buffer can hold the whole output until the file is closed.
+    said = [line for line in result.stderr.splitlines() if not line.startswith(b"Note: ")]
+    assert (result.returncode, said) == (1, [b"Error: out.csv: File too large."])
     assert len(os.listdir(folder)) == 2
 
 

@@ -11,7 +11,9 @@ from gaussmix.sklearn import GaussianMixture, register_onnx
 
 
 def client(module):
-    return pytest.importorskip(module, reason=f"{module} is not installed. It comes with the test extra.")
+    # Any ImportError, since a client may lag behind scikit-learn: skl2onnx 1.20 does not import beside 1.10.
+    reason = f"{module} does not import here. It comes with the test extra."
+    return pytest.importorskip(module, reason=reason, exc_type=ImportError)
 
 
 def test_they_are_instances_of_its_classes(mixture_class):

@@ -1,6 +1,5 @@
 """What is particular to fitting a Dask collection, on the local schedulers."""
 
-import itertools
 import threading
 
 import dask
@@ -104,7 +103,7 @@ def test_threads_are_not_oversubscribed(gappy, start, monkeypatch, threads, chun
 
 @pytest.mark.parametrize("change", [lambda part, n: part + n, lambda part, n: part.iloc[n:]])
 def test_rows_that_change_between_passes(frame, change):
-    calls, numbers = itertools.count(), frame[["a", "b"]]
+    calls, numbers = iter(range(10**6)), frame[["a", "b"]]
     data = dd.from_map(lambda _: change(numbers, next(calls) // 4), range(2), meta=numbers.iloc[:0])
     with pytest.raises(ValueError, match="changed between passes"):
         gx.fit(data)
