@@ -83,6 +83,9 @@ if __name__ == "__main__":
     if write:
         page = DOCS / "performance.md"
         page.write_text(
-            re.sub(r"(?s)(?<=<!-- compare -->\n).*(?=\n<!-- end -->)", f"\n{text}\n", page.read_text())
+            re.sub(
+                r"(?s)(?<=<!-- compare -->\n).*(?=\n<!-- end -->)", f"\n{text}\n", page.read_text("utf-8")
+            ),
+            "utf-8",
         )
         chart(results).savefig(DOCS / "images" / "speed.png", dpi=110)

@@ -129,7 +129,7 @@ def test_what_its_loop_lacks_is_refused_and_changes_nothing(blobs):
 def test_private_modules_are_imported_in_one_file():
     source, found = Path(gaussmix.__file__).parent, set()
     for path in source.rglob("*.py"):
-        text = path.read_text()
+        text = path.read_text("utf-8")
         for node in ast.walk(ast.parse(text if "sklearn" in text else "")):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names]
