@@ -16,9 +16,9 @@ from distributed import Client, LocalCluster, get_task_stream, wait
 
 import gaussmix as gx
 from gaussmix.backends import choose
+from gaussmix.data import RowBlock
 from gaussmix.sources.dask import FAN_IN
 from gaussmix.stats import Request
-from gaussmix.tables import RowBlock
 
 D, K, PARTITION, STEPS = 8, 16, 1_000_000, 4
 MEANS = np.random.default_rng(0).normal(size=(K, D)) * 2 / np.sqrt(D)

@@ -20,9 +20,9 @@ from common import Shape, clusters, machine, seconds
 
 import gaussmix as gx
 from gaussmix.backends import choose
+from gaussmix.data import RowBlock
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import Request
-from gaussmix.tables import RowBlock
 
 D, K, FILES, GROUP = 8, 16, 10, 1_000_000
 FIT = """

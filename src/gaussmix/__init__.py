@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from gaussmix import _moved
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _moved.install()
 
@@ -20,65 +20,65 @@ _HOMES = {
     "CollapseWarning": "errors",
     "ConvergenceWarning": "errors",
     "InputWarning": "errors",
-    "Conditional": "distributions",
-    "Gaussian": "distributions",
-    "Mixture": "distributions",
-    "MixedMixture": "distributions.mixed",
-    "Model": "distributions",
-    "RobustMixture": "distributions.robust",
-    "load": "distributions.model_file",
+    "Conditional": "models",
+    "Gaussian": "models",
+    "Mixture": "models",
+    "MixedMixture": "models.mixed",
+    "Model": "models",
+    "RobustMixture": "models.robust",
+    "load": "models.model_file",
     "open_files": "sources.files",
     "Fit": "fitting.result",
     "GroupFits": "fitting.grouped.result",
     "fit_groups": "fitting.grouped.api",
-    "Merging": "fitting.inference.merging",
-    "merge_components": "fitting.inference.merging",
-    "Pooled": "fitting.inference.pooling",
+    "Merging": "inference.merging",
+    "merge_components": "inference.merging",
+    "Pooled": "inference.pooling",
     "RatioTest": "fitting.selection.ratio_test",
     "likelihood_ratio_test": "fitting.selection.ratio_test",
-    "Stability": "fitting.inference.stability",
-    "StandardErrors": "fitting.inference.bootstrap",
-    "Prior": "fitting.rules.prior",
-    "Progress": "fitting.progress",
+    "Stability": "inference.stability",
+    "StandardErrors": "inference.bootstrap",
+    "Prior": "engine.rules.prior",
+    "Progress": "progress",
     "Selection": "fitting.selection.api",
     "Stream": "fitting.stream.api",
     "fit": "fitting.api",
-    "pool": "fitting.inference.pooling",
+    "pool": "inference.pooling",
     "select": "fitting.selection.api",
     "TableModel": "learning",
     "learn": "learning",
 }
 
 if TYPE_CHECKING:
-    from gaussmix.distributions import Conditional as Conditional
-    from gaussmix.distributions import Gaussian as Gaussian
-    from gaussmix.distributions import Mixture as Mixture
-    from gaussmix.distributions import Model as Model
-    from gaussmix.distributions.mixed import MixedMixture as MixedMixture
-    from gaussmix.distributions.model_file import load as load
-    from gaussmix.distributions.robust import RobustMixture as RobustMixture
+    from gaussmix.engine.rules.prior import Prior as Prior
     from gaussmix.errors import CollapseWarning as CollapseWarning
     from gaussmix.errors import ConvergenceWarning as ConvergenceWarning
     from gaussmix.errors import InputWarning as InputWarning
     from gaussmix.fitting.api import fit as fit
     from gaussmix.fitting.grouped.api import fit_groups as fit_groups
     from gaussmix.fitting.grouped.result import GroupFits as GroupFits
-    from gaussmix.fitting.inference.bootstrap import StandardErrors as StandardErrors
-    from gaussmix.fitting.inference.merging import Merging as Merging
-    from gaussmix.fitting.inference.merging import merge_components as merge_components
-    from gaussmix.fitting.inference.pooling import Pooled as Pooled
-    from gaussmix.fitting.inference.pooling import pool as pool
-    from gaussmix.fitting.inference.stability import Stability as Stability
-    from gaussmix.fitting.progress import Progress as Progress
     from gaussmix.fitting.result import Fit as Fit
-    from gaussmix.fitting.rules.prior import Prior as Prior
     from gaussmix.fitting.selection.api import Selection as Selection
     from gaussmix.fitting.selection.api import select as select
     from gaussmix.fitting.selection.ratio_test import RatioTest as RatioTest
     from gaussmix.fitting.selection.ratio_test import likelihood_ratio_test as likelihood_ratio_test
     from gaussmix.fitting.stream.api import Stream as Stream
+    from gaussmix.inference.bootstrap import StandardErrors as StandardErrors
+    from gaussmix.inference.merging import Merging as Merging
+    from gaussmix.inference.merging import merge_components as merge_components
+    from gaussmix.inference.pooling import Pooled as Pooled
+    from gaussmix.inference.pooling import pool as pool
+    from gaussmix.inference.stability import Stability as Stability
     from gaussmix.learning import TableModel as TableModel
     from gaussmix.learning import learn as learn
+    from gaussmix.models import Conditional as Conditional
+    from gaussmix.models import Gaussian as Gaussian
+    from gaussmix.models import Mixture as Mixture
+    from gaussmix.models import Model as Model
+    from gaussmix.models.mixed import MixedMixture as MixedMixture
+    from gaussmix.models.model_file import load as load
+    from gaussmix.models.robust import RobustMixture as RobustMixture
+    from gaussmix.progress import Progress as Progress
     from gaussmix.sources.files import open_files as open_files
 else:
     __all__ = sorted(_HOMES)

@@ -13,8 +13,8 @@ from gaussmix.backends.native import FLOORED, SINGULAR, NativeBackend
 from gaussmix.backends.precision import float32_suffices
 from gaussmix.backends.reference import ReferenceBackend
 from gaussmix.covariance import Form
+from gaussmix.data import RowBlock
 from gaussmix.stats import Components, Request
-from gaussmix.tables import RowBlock
 
 REFERENCE = ReferenceBackend()
 FORMS = ["diagonal", "tied", "full"]

@@ -13,19 +13,19 @@ from gaussmix import _native
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.reference import ReferenceBackend
 from gaussmix.covariance import Form
-from gaussmix.fitting.em.batch import join, pick
-from gaussmix.fitting.em.loop import expect, from_partition, run
-from gaussmix.fitting.rules.categories import Categories, WithCategories
-from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
-from gaussmix.fitting.rules.loadings import WithLoadings
-from gaussmix.fitting.rules.prior import Conjugate
-from gaussmix.fitting.rules.steady import Steadied, Steadying
-from gaussmix.fitting.rules.variational import VariationalBayes
+from gaussmix.data import RowBlock
+from gaussmix.engine.batch import join, pick
+from gaussmix.engine.loop import expect, from_partition, run
+from gaussmix.engine.rules.categories import Categories, WithCategories
+from gaussmix.engine.rules.families import Family
+from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
+from gaussmix.engine.rules.loadings import WithLoadings
+from gaussmix.engine.rules.prior import Conjugate
+from gaussmix.engine.rules.steady import Steadied, Steadying
+from gaussmix.engine.rules.variational import VariationalBayes
 from gaussmix.sources.chunks import RereadSource
 from gaussmix.sources.memory import ArraySource
 from gaussmix.sources.ranges import RangeSource
-from gaussmix.tables import RowBlock
 
 N, D, K = 90, 3, 3
 REGULARISER = Regulariser.adding(0.0, D, NativeBackend())

@@ -10,8 +10,8 @@ import gaussmix as gx
 from gaussmix import _native
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.reference import ReferenceBackend
+from gaussmix.data import RowBlock
 from gaussmix.stats import Request
-from gaussmix.tables import RowBlock
 
 INF = np.inf
 

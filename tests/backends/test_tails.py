@@ -10,8 +10,8 @@ from gaussmix import _native
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.reference import ReferenceBackend
 from gaussmix.covariance import Form
+from gaussmix.data import RowBlock
 from gaussmix.stats import NOISE, TAILS, Components, Request
-from gaussmix.tables import RowBlock
 
 N, D, K = 500, 5, 3
 RNG = np.random.default_rng(0)

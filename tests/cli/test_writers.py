@@ -20,7 +20,7 @@ from openpyxl.utils.escape import unescape
 
 import gaussmix as gx
 from gaussmix.cli import rows
-from gaussmix.cli.writers import workbook
+from gaussmix.files.writers import workbook
 
 CODES = [
     *[
@@ -307,7 +307,7 @@ def test_a_format_that_is_not_written_is_refused(output, cli):
 
 
 def test_batches_allow_for_added_columns_and_long_text(cli, monkeypatch):
-    from gaussmix.cli.writers.text import Text
+    from gaussmix.files.writers.text import Text
 
     sizes = []
     monkeypatch.setattr(Text, "_write", lambda _, t: sizes.append((len(t) * t.num_columns, t.nbytes)))

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import gaussmix as gx
 from gaussmix.backends import Backend
-from gaussmix.fitting.rules.families import CODES
+from gaussmix.engine.rules.families import CODES
 from gaussmix.sources import spool
 
 TRUTH = gx.MixedMixture(

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import gaussmix as gx
-from gaussmix.distributions import model_file
-from gaussmix.distributions.record import as_text
+from gaussmix.models import model_file
+from gaussmix.models.record import as_text
 
 TIGHT = {"tol": 1e-12, "effort": 0}
 pytestmark = pytest.mark.filterwarnings("ignore::gaussmix.ConvergenceWarning")

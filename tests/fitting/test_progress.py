@@ -3,7 +3,7 @@
 import io
 import sys
 
-from gaussmix.fitting.progress import reporting
+from gaussmix.progress import reporting
 
 
 class Terminal(io.StringIO):

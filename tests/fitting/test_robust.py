@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import gaussmix as gx
 from gaussmix.backends.native import NativeBackend
-from gaussmix.fitting.rules.families import CODES
+from gaussmix.engine.rules.families import CODES
 
 PENGUINS = pd.read_csv(Path(__file__).parents[2] / "examples" / "penguins.csv").dropna(subset="body_mass_g")
 OPTIONS = [{"tails": "t"}, {"noise": True}]

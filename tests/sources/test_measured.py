@@ -18,8 +18,8 @@ from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.reference import ReferenceBackend
 from gaussmix.cli import run
 from gaussmix.covariance import Form
+from gaussmix.data import RowBlock
 from gaussmix.stats import Components, Request
-from gaussmix.tables import RowBlock
 
 TRUTH = gx.Mixture(
     [0.6, 0.4], [[0, 0], [5, 2]], [[[1, 0.8], [0.8, 1]], [[0.5, -0.3], [-0.3, 1]]], names=["x", "y"]

@@ -13,9 +13,9 @@ from gaussmix import backends
 from gaussmix.backends import Backend, choose
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import LOG_2PI, Form
+from gaussmix.data import Reader
 from gaussmix.sources.chunks import RereadSource
 from gaussmix.stats import Scores, Stats, Survey
-from gaussmix.tables import Reader
 
 ROWS = gx.Mixture([0.6, 0.4], [[0, 0], [4, 1]], [np.eye(2), [[1, 0.5], [0.5, 1]]]).sample(200, seed=0)
 WEIGHTS = np.arange(200) % 3 + 1.0

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from gaussmix._types import Ints, Rows
+from gaussmix.data import RowBlock
 from gaussmix.stats import Components, Request, Scores, Stats, Survey
-from gaussmix.tables import RowBlock
 
 
 class Backend(Protocol):

@@ -25,6 +25,7 @@ from gaussmix.backends.shortlists import (
 )
 from gaussmix.backends.threads import default_threads
 from gaussmix.covariance import Form
+from gaussmix.data import RowBlock
 from gaussmix.stats import (
     BOUNDS,
     ERRORS,
@@ -41,7 +42,6 @@ from gaussmix.stats import (
     Survey,
     blank_sums,
 )
-from gaussmix.tables import RowBlock
 
 # Below this many rows × columns × components a pass is too short for float32 lanes to be worth a digit.
 _FLOAT32_WORK = 500_000

@@ -9,6 +9,7 @@ from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.base import Backend
 from gaussmix.backends.intervals import within
 from gaussmix.covariance import LOG_2PI, Form
+from gaussmix.data import RowBlock
 from gaussmix.stats import (
     BOUNDS,
     ERRORS,
@@ -25,7 +26,6 @@ from gaussmix.stats import (
     Survey,
     blank_sums,
 )
-from gaussmix.tables import RowBlock
 
 
 class _Completion(NamedTuple):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gaussmix._types import Floats
 from gaussmix.covariance import Form
-from gaussmix.tables import RowBlock
+from gaussmix.data import RowBlock
 
 # A row lists every component within so many nats of its best, which keeps fresh sums right to five places.
 MARGIN = 15.0

@@ -111,7 +111,7 @@ def _facts(result: object, *names: str) -> dict[str, Any]:
 
 def save(fit: Fit, findings: list[Finding], path: str) -> None:
     """The record keeps the merged clusters, for ``predict``."""
-    from gaussmix.distributions import model_file
+    from gaussmix.models import model_file
 
     record = fit._record()
     for finding in findings:

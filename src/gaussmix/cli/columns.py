@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix._types import Mask
-from gaussmix.distributions.model import Model
+from gaussmix.data.columns import listing
+from gaussmix.data.levels import nfc
 from gaussmix.files.censored import with_highs
 from gaussmix.files.numbers import PLAIN_NUMBER, Cells, nulled
 from gaussmix.files.table import Batch, is_text
-from gaussmix.tables.columns import listing
-from gaussmix.tables.levels import nfc
+from gaussmix.models.model import Model
 
 
 class ModelColumn:

@@ -67,8 +67,8 @@ def print_json(result: object) -> None:
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:
-    from gaussmix.distributions.display import aligned
     from gaussmix.errors import printable
+    from gaussmix.models.display import aligned
 
     print(aligned([[f"{c:.6g}" if isinstance(c, float) else printable(str(c)) for c in row] for row in rows]))
 
@@ -81,7 +81,7 @@ def counting_rows(verb: str, total: int | None, *, shown: bool = True) -> Iterat
         return
     from rich.progress import BarColumn
 
-    from gaussmix.fitting.progress import bars_on_stderr
+    from gaussmix.progress import bars_on_stderr
 
     with bars_on_stderr(verb, BarColumn(), "{task.completed:,} rows") as bar:
         task = bar.add_task(verb, total=total)

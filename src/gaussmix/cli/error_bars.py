@@ -8,8 +8,8 @@ import numpy as np
 
 from gaussmix.cli.columns import Given, ModelColumn, NotNumbers, unpacked
 from gaussmix.cli.options import assignments, listed_columns
-from gaussmix.tables import positions
-from gaussmix.tables.error_bars import ErrorColumns
+from gaussmix.data import positions
+from gaussmix.data.error_bars import ErrorColumns
 
 
 def error_columns(sds: Sequence[str], variances: Sequence[str], names: Sequence[str]) -> ErrorColumns | None:

@@ -17,8 +17,8 @@ from gaussmix.cli.destination import Destination
 from gaussmix.cli.options import listed_columns
 
 if TYPE_CHECKING:
-    from gaussmix.cli.writers import Writer
     from gaussmix.files import Dialect
+    from gaussmix.files.writers import Writer
     from gaussmix.fitting.grouped.result import GroupFits
     from gaussmix.stats import Scores
 
@@ -50,12 +50,12 @@ def group_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def fit_by(given: dict[str, Any]) -> None:
     """``given`` is all of the command's parameters."""
-    from gaussmix.cli.writers import writing
     from gaussmix.errors import InputWarning
     from gaussmix.files import Dialect, open_table
+    from gaussmix.files.writers import writing
     from gaussmix.fitting.grouped.api import checked_request, fit_keyed
     from gaussmix.fitting.grouped.reading import read_table
-    from gaussmix.fitting.settings import Settings
+    from gaussmix.search.settings import Settings
 
     of_file = [field.name for field in fields(Dialect)]
     _refuse(given, of_file)

@@ -6,11 +6,11 @@ from typing import Any
 
 from gaussmix.cli.columns import ModelColumn
 from gaussmix.cli.options import assignments, listed_columns
-from gaussmix.distributions.display import counted
+from gaussmix.data import positions
+from gaussmix.data.columns import listing
 from gaussmix.files.choice import Choice, locate
 from gaussmix.files.table import Table
-from gaussmix.tables import positions
-from gaussmix.tables.columns import listing
+from gaussmix.models.display import counted
 
 
 def find_columns(table: Table, wanted: Sequence[str], named: bool, columns: Sequence[str]) -> list[int]:

@@ -16,16 +16,16 @@ from gaussmix.cli.console import counting_rows, say_notes
 from gaussmix.cli.destination import Destination
 from gaussmix.cli.matching import find_columns
 from gaussmix.cli.options import listed_columns
-from gaussmix.cli.writers import writing
-from gaussmix.cli.writers.base import Writer, retyped
-from gaussmix.distributions import model_file
-from gaussmix.distributions.base import Distribution
-from gaussmix.distributions.mixed.mixture import MixedMixture
 from gaussmix.errors import located
 from gaussmix.files import Dialect, open_table
 from gaussmix.files.choice import locate
 from gaussmix.files.numbers import Cells, count
 from gaussmix.files.table import BATCH_CELLS, Batch, Table, is_text
+from gaussmix.files.writers import writing
+from gaussmix.files.writers.base import Writer, retyped
+from gaussmix.models import model_file
+from gaussmix.models.base import Distribution
+from gaussmix.models.mixed.mixture import MixedMixture
 
 _BATCH_BYTES = 1 << 24  # of carried cells, of which a writer makes a few copies
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Column, Names, Rows
+from gaussmix.data import positions
+from gaussmix.data.columns import listing
+from gaussmix.data.reader import Places, categorical_places, means_every_column
 from gaussmix.errors import InputError, Note
 from gaussmix.files.table import Kind, Table
-from gaussmix.tables import positions
-from gaussmix.tables.columns import listing
-from gaussmix.tables.reader import Places, categorical_places, means_every_column
 
 Columns = Column | Iterable[Column]
 

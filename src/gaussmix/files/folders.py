@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 from urllib.parse import unquote
 
-from gaussmix.tables.columns import listing
+from gaussmix.data.columns import listing
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 # What Spark, Hadoop, Dask and Delta Lake keep beside the rows.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gaussmix.data.levels import Cells
 from gaussmix.files.table import Batch, Kind, Table
-from gaussmix.tables.levels import Cells
 
 # Numbers that have one spelling, so that "007" and "1.10" stay the names that they are.
 _WHOLE, _FRACTION = (

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from gaussmix._types import Floats, Rows
+from gaussmix.data.levels import Cells, Level, Levels, Tally
 from gaussmix.files.numbers import Style
 from gaussmix.files.table import Batch, Table, is_numeric
-from gaussmix.tables.levels import Cells, Level, Levels, Tally
 
 # A leading zero or more digits than a float holds make a code, which must stay as it is spelt.
 _CODE = re.compile(r"0\d|.*\d{16}")

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix._types import Ints, Rows
+from gaussmix.data.levels import nfc
 from gaussmix.errors import InputError
 from gaussmix.files.dialect import Dialect
 from gaussmix.files.numbers import (
@@ -35,7 +36,6 @@ from gaussmix.files.numbers import (
 )
 from gaussmix.files.records import quoted
 from gaussmix.files.streams import LINE_END
-from gaussmix.tables.levels import nfc
 
 BATCH_CELLS = 1 << 21
 _TEXT_TYPES = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}

@@ -12,9 +12,13 @@ import numpy as np
 from gaussmix._types import Column, Ints, Seed
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.calls import remembered
-from gaussmix.distributions import Mixture, checks
-from gaussmix.distributions.mixed.mixture import MixedMixture
-from gaussmix.distributions.robust import RobustMixture
+from gaussmix.data.reader import Places, asked_categories
+from gaussmix.engine.batch import Fitted, on_gaussian_scale
+from gaussmix.engine.loop import State
+from gaussmix.engine.rules.families import Family, beside_rank
+from gaussmix.engine.rules.likelihood import Fixed
+from gaussmix.engine.rules.prior import Prior
+from gaussmix.engine.rules.robust_options import checked_noise, checked_tails
 from gaussmix.fitting.beginning import (
     as_start,
     from_labels,
@@ -23,24 +27,20 @@ from gaussmix.fitting.beginning import (
     numbered_like_fixed,
 )
 from gaussmix.fitting.checkpoint import Checkpoint
-from gaussmix.fitting.choosing import best_run, steadied_from
 from gaussmix.fitting.combinations import refuse
 from gaussmix.fitting.conclusion import conclude
-from gaussmix.fitting.em.batch import Fitted, on_gaussian_scale
-from gaussmix.fitting.em.loop import State
 from gaussmix.fitting.exponents import Solved, solve_transformed
-from gaussmix.fitting.final import FinalRuns, Run
-from gaussmix.fitting.problem import Problem
-from gaussmix.fitting.progress import ProgressOption, Report, reporting
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.rules.families import Family, beside_rank
-from gaussmix.fitting.rules.likelihood import Fixed
-from gaussmix.fitting.rules.prior import Prior
-from gaussmix.fitting.rules.robust_options import checked_noise, checked_tails
-from gaussmix.fitting.search.finalists import Start
-from gaussmix.fitting.search.soundness import CollapseCheck, Flaw
-from gaussmix.fitting.search.starts import Starts
-from gaussmix.fitting.settings import (
+from gaussmix.fitting.transform_option import transforms_for
+from gaussmix.models import Mixture, checks
+from gaussmix.models.mixed.mixture import MixedMixture
+from gaussmix.models.robust import RobustMixture
+from gaussmix.progress import ProgressOption, Report, reporting
+from gaussmix.search.choosing import best_run, steadied_from
+from gaussmix.search.final import FinalRuns, Run
+from gaussmix.search.finalists import Start
+from gaussmix.search.problem import Problem
+from gaussmix.search.settings import (
     Settings,
     as_prior,
     components_wanted,
@@ -48,11 +48,11 @@ from gaussmix.fitting.settings import (
     rank_wanted,
     with_values,
 )
-from gaussmix.fitting.transform_option import transforms_for
+from gaussmix.search.soundness import CollapseCheck, Flaw
+from gaussmix.search.starts import Starts
 from gaussmix.sources import Source, open_source
 from gaussmix.sources.labels import sizes_for_labels
 from gaussmix.sources.options import row_fields
-from gaussmix.tables.reader import Places, asked_categories
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -8,19 +8,19 @@ import numpy as np
 
 from gaussmix._types import Ints, Names
 from gaussmix.covariance import Form
-from gaussmix.distributions import Gaussian
-from gaussmix.distributions.mixed import MixedMixture
-from gaussmix.distributions.mixture import as_mixture
+from gaussmix.data.arrays import as_numbers
+from gaussmix.data.levels import numeric_positions
+from gaussmix.engine.batch import Estimate, Fitted
+from gaussmix.engine.loop import from_partition
+from gaussmix.engine.rules.families import Family
 from gaussmix.errors import InputError, column_label
-from gaussmix.fitting.em.batch import Estimate, Fitted
-from gaussmix.fitting.em.loop import from_partition
-from gaussmix.fitting.problem import Problem
-from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.search.starts import Starts
+from gaussmix.models import Gaussian
+from gaussmix.models.mixed import MixedMixture
+from gaussmix.models.mixture import as_mixture
+from gaussmix.search.problem import Problem
+from gaussmix.search.starts import Starts
 from gaussmix.sources import Source
 from gaussmix.stats import Components
-from gaussmix.tables.arrays import as_numbers
-from gaussmix.tables.levels import numeric_positions
 
 Kind = TypeVar("Kind", bound=Fitted)
 

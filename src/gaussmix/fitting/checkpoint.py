@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Seed
-from gaussmix.distributions import Mixture, model_file
-from gaussmix.distributions.mixed.mixture import MixedMixture
+from gaussmix.engine.batch import Fitted
+from gaussmix.engine.loop import State
+from gaussmix.engine.rules.families import Family
+from gaussmix.engine.rules.prior import Prior
+from gaussmix.engine.rules.steady import Steadying
 from gaussmix.errors import printable
-from gaussmix.fitting.em.batch import Fitted
-from gaussmix.fitting.em.loop import State
-from gaussmix.fitting.final import FinalRuns, Run
-from gaussmix.fitting.problem import Problem
-from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.rules.prior import Prior
-from gaussmix.fitting.rules.steady import Steadying
-from gaussmix.fitting.search.finalists import Start
-from gaussmix.fitting.search.soundness import CollapseCheck
+from gaussmix.models import Mixture, model_file
+from gaussmix.models.mixed.mixture import MixedMixture
+from gaussmix.search.final import FinalRuns, Run
+from gaussmix.search.finalists import Start
+from gaussmix.search.problem import Problem
+from gaussmix.search.soundness import CollapseCheck
 
 # Writing takes at most about this share of the fit's time.
 _SHARE = 0.05

@@ -7,17 +7,17 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from gaussmix._types import Ints
+from gaussmix.data.columns import listing
+from gaussmix.data.levels import Level
+from gaussmix.engine.rules.families import Family
+from gaussmix.engine.rules.loadings import WithLoadings, rank_of
 from gaussmix.errors import CollapseWarning, ConvergenceWarning, Note, warn
 from gaussmix.fitting.diagnosis import data_notes
-from gaussmix.fitting.final import Run
-from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.rules.loadings import WithLoadings, rank_of
-from gaussmix.fitting.search.soundness import CollapseCheck
+from gaussmix.search.final import Run
+from gaussmix.search.problem import Problem
+from gaussmix.search.soundness import CollapseCheck
 from gaussmix.sources.labels import classes_of
-from gaussmix.tables.columns import listing
-from gaussmix.tables.levels import Level
 
 _REMEDY = "Try fewer components, a simpler {covariance}, or {prior}."
 STEADIED = "This is the steadied estimate, since the likelihood has no sound maximum near it"

@@ -10,17 +10,17 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import Form
+from gaussmix.data.columns import listing
+from gaussmix.data.levels import lookalikes
+from gaussmix.engine.loop import State, expect
+from gaussmix.engine.rules.loadings import by_column
+from gaussmix.engine.rules.robust_options import NOISE_REMEDY
 from gaussmix.errors import Note, column_label
 from gaussmix.fitting.combinations import REFUSED
-from gaussmix.fitting.em.loop import State, expect
-from gaussmix.fitting.problem import Problem
-from gaussmix.fitting.rules.loadings import by_column
-from gaussmix.fitting.rules.robust_options import NOISE_REMEDY
-from gaussmix.fitting.search.soundness import thinnest
+from gaussmix.search.problem import Problem
+from gaussmix.search.soundness import thinnest
 from gaussmix.sources.labels import classes_of
 from gaussmix.stats import ERRORS, NOISE, TAILS
-from gaussmix.tables.columns import listing
-from gaussmix.tables.levels import lookalikes
 from gaussmix.tails import MOST_DOF
 
 # A row distorts a component if it alone gives this share of the variance in some direction, and Gaussian

@@ -15,21 +15,21 @@ import numpy as np
 
 from gaussmix._types import Floats
 from gaussmix.covariance import Form
-from gaussmix.distributions.mixed.transforms import Power, Transform
-from gaussmix.fitting.choosing import best_run
-from gaussmix.fitting.em.batch import Estimate
-from gaussmix.fitting.em.stopping import default_tolerance
-from gaussmix.fitting.final import FinalRuns, Run
-from gaussmix.fitting.problem import Problem
-from gaussmix.fitting.progress import silent
-from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.rules.loadings import rank_of
-from gaussmix.fitting.search.starts import Starts
-from gaussmix.fitting.settings import Settings
+from gaussmix.data import RowBlock
+from gaussmix.engine.batch import Estimate
+from gaussmix.engine.rules.families import Family
+from gaussmix.engine.rules.loadings import rank_of
+from gaussmix.engine.stopping import default_tolerance
+from gaussmix.models.mixed.transforms import Power, Transform
+from gaussmix.progress import silent
+from gaussmix.search.choosing import best_run
+from gaussmix.search.final import FinalRuns, Run
+from gaussmix.search.problem import Problem
+from gaussmix.search.settings import Settings
+from gaussmix.search.starts import Starts
 from gaussmix.sources.base import Block, Source
 from gaussmix.sources.transformed import TransformedSource, counted_values, forward
 from gaussmix.stats import Components, criteria
-from gaussmix.tables import RowBlock
 
 # An exponent stays within ±this, and the power of the data's ends below e to this: their squares then leave
 # a float64 some digits for the other rows.

@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from gaussmix._types import Floats, Seed
-from gaussmix.distributions import model_file
-from gaussmix.distributions.display import counted
 from gaussmix.errors import printable
+from gaussmix.models import model_file
+from gaussmix.models.display import counted
 from gaussmix.stats import criteria
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from gaussmix.calls import Call
-    from gaussmix.fitting.em.batch import Fitted
-    from gaussmix.fitting.inference.bootstrap import MixedErrors, StandardErrors
-    from gaussmix.fitting.inference.stability import Stability
-    from gaussmix.fitting.progress import ProgressOption
-    from gaussmix.fitting.rules.steady import Steadying
-    from gaussmix.fitting.settings import Settings
+    from gaussmix.engine.batch import Fitted
+    from gaussmix.engine.rules.steady import Steadying
+    from gaussmix.inference.bootstrap import MixedErrors, StandardErrors
+    from gaussmix.inference.stability import Stability
+    from gaussmix.progress import ProgressOption
+    from gaussmix.search.settings import Settings
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -148,7 +148,7 @@ class Fit:
         >>> gx.fit(rows).standard_errors(rows).means.round(1)
         array([[0.1]])
         """
-        from gaussmix.fitting.inference.bootstrap import standard_errors
+        from gaussmix.inference.bootstrap import standard_errors
 
         return standard_errors(self, data, resamples, seed, sample_weight)
 
@@ -170,7 +170,7 @@ class Fit:
         >>> gx.fit(rows, 2).stability(rows, 5).jaccard
         array([1., 1.])
         """
-        from gaussmix.fitting.inference.stability import stability
+        from gaussmix.inference.stability import stability
 
         return stability(self, data, resamples, seed, sample_weight, progress)
 
@@ -190,7 +190,7 @@ class Fit:
         """
         if draws is None:
             return self.model.impute(data, **self._intervals)
-        from gaussmix.fitting.inference.bootstrap import completed_tables
+        from gaussmix.inference.bootstrap import completed_tables
 
         return completed_tables(self, data, draws, seed, sample_weight)
 

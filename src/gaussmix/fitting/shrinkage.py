@@ -7,16 +7,16 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
-from gaussmix.distributions import Mixture
-from gaussmix.fitting.em.batch import Estimate, pick
-from gaussmix.fitting.em.loop import expect, from_partition, run
-from gaussmix.fitting.em.rule import Rule
-from gaussmix.fitting.em.stopping import RemainingGain
-from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
-from gaussmix.fitting.rules.prior import Conjugate
-from gaussmix.fitting.search.sample import Sample, sample_size
-from gaussmix.fitting.search.starts import Starts
+from gaussmix.engine.batch import Estimate, pick
+from gaussmix.engine.loop import expect, from_partition, run
+from gaussmix.engine.rule import Rule
+from gaussmix.engine.rules.families import Family
+from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
+from gaussmix.engine.rules.prior import Conjugate
+from gaussmix.engine.stopping import RemainingGain
+from gaussmix.models import Mixture
+from gaussmix.search.sample import Sample, sample_size
+from gaussmix.search.starts import Starts
 from gaussmix.sources.base import Source
 
 _STARTS = 3

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gaussmix.distributions.mixed.transforms import Power, Transform, transform_named
+from gaussmix.data.columns import positions
 from gaussmix.errors import InputError
 from gaussmix.fitting.exponents import exponent_range
-from gaussmix.fitting.problem import Problem
+from gaussmix.models.mixed.transforms import Power, Transform, transform_named
+from gaussmix.search.problem import Problem
 from gaussmix.sources.transformed import Extremes, TransformedSource
-from gaussmix.tables.columns import positions
 
 
 def transforms_for(option: Any, raw: Problem, start: Mapping[int, Transform]) -> dict[int, Transform]:

@@ -12,9 +12,9 @@ from gaussmix._types import Column, Floats, Seed
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.threads import single_threaded_blas
 from gaussmix.calls import remembered
-from gaussmix.distributions import checks
+from gaussmix.data import positions
+from gaussmix.data.columns import listing
 from gaussmix.errors import InputError, InputWarning, Note, warn
-from gaussmix.fitting.progress import ProgressOption, reporting
 from gaussmix.learning.assembling import assemble
 from gaussmix.learning.model import TableModel
 from gaussmix.learning.scope import Scope
@@ -23,8 +23,8 @@ from gaussmix.learning.table.doubts import doubts
 from gaussmix.learning.table.gathering import Gathered, Request, gather
 from gaussmix.learning.table.kinds import KINDS, LeftOut, describe
 from gaussmix.learning.table.origin import Origin
-from gaussmix.tables import positions
-from gaussmix.tables.columns import listing
+from gaussmix.models import checks
+from gaussmix.progress import ProgressOption, reporting
 
 MOST_ROWS = 40_000
 MOST_COLUMNS = 1000

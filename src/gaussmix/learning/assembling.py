@@ -8,8 +8,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
-from gaussmix.fitting.em.batch import Estimate
-from gaussmix.fitting.progress import Report
+from gaussmix.engine.batch import Estimate
 from gaussmix.learning import weighing
 from gaussmix.learning.ensemble import Ensemble
 from gaussmix.learning.members.member import Member
@@ -17,6 +16,7 @@ from gaussmix.learning.members.training import Recipe, Trainer
 from gaussmix.learning.members.viewing import make_views
 from gaussmix.learning.members.views import View
 from gaussmix.learning.table.columns import TableColumn
+from gaussmix.progress import Report
 
 # A table with more than this share of gaps is "gappy", and takes the second of each pair of settings below.
 _FEW_GAPS = 0.03

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 import numpy as np
 
 from gaussmix._types import Column, Floats, Seed
-from gaussmix.distributions import checks
 from gaussmix.errors import require_memory
 from gaussmix.learning.ensemble import FOR_TAILS
 from gaussmix.learning.forecasts import Forecast, LevelForecast
 from gaussmix.learning.scope import Scope
+from gaussmix.models import checks
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

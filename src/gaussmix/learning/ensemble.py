@@ -8,12 +8,12 @@ import numpy as np
 from scipy.special import logsumexp
 
 from gaussmix._types import Floats, Mask
-from gaussmix.distributions.algebra.drawing import choose_components
 from gaussmix.learning.forecasts import Forecast, LevelForecast, Normals
 from gaussmix.learning.members import chain
 from gaussmix.learning.members.member import Member, Parts
 from gaussmix.learning.members.views import Seen, View
 from gaussmix.learning.table.columns import TableColumn
+from gaussmix.models.algebra.drawing import choose_components
 
 # The least share of the likeliest component's that counts: for a mean, and for a tail.
 FOR_MEANS, FOR_TAILS = 2e-2, 1e-5

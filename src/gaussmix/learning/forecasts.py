@@ -6,13 +6,13 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from gaussmix._types import Floats, Ints, Mask
-from gaussmix.distributions.algebra.cells import level_tails
-from gaussmix.distributions.algebra.roots import find_roots
-from gaussmix.distributions.algebra.univariate import Univariate
 from gaussmix.learning.members.member import Parts
 from gaussmix.learning.members.scales import Scale
 from gaussmix.learning.members.views import View
 from gaussmix.learning.table.columns import TableColumn
+from gaussmix.models.algebra.cells import level_tails
+from gaussmix.models.algebra.roots import find_roots
+from gaussmix.models.algebra.univariate import Univariate
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 

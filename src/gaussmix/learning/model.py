@@ -9,9 +9,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from gaussmix._types import Column, Floats, Seed
-from gaussmix.distributions import checks
-from gaussmix.distributions.model import Model, row_wise
-from gaussmix.distributions.record import Fields
+from gaussmix.data.columns import listing
 from gaussmix.errors import require_memory
 from gaussmix.learning import record, summary
 from gaussmix.learning.conditional import NO_GRADIENT, TableConditional
@@ -19,7 +17,9 @@ from gaussmix.learning.scope import Scope
 from gaussmix.learning.table.columns import TableColumn
 from gaussmix.learning.table.frames import CONTAINERS, as_cells, build
 from gaussmix.learning.table.origin import Matched
-from gaussmix.tables.columns import listing
+from gaussmix.models import checks
+from gaussmix.models.model import Model, row_wise
+from gaussmix.models.record import Fields
 
 
 class TableModel(Model):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats
-from gaussmix.distributions.record import Fields, numbers, only
+from gaussmix.data import checked_names
 from gaussmix.learning.ensemble import Ensemble
 from gaussmix.learning.members.member import Member
 from gaussmix.learning.members.scales import Scale
@@ -17,7 +17,7 @@ from gaussmix.learning.table.columns import TableColumn
 from gaussmix.learning.table.dates import LAYOUTS
 from gaussmix.learning.table.frames import CONTAINERS
 from gaussmix.learning.table.origin import Origin
-from gaussmix.tables import checked_names
+from gaussmix.models.record import Fields, numbers, only
 
 _KEYS = (
     "names",

@@ -11,13 +11,13 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.threads import single_threaded_blas
-from gaussmix.fitting.inference.review import MOST_DRAWN, MOST_ODD, OddCell
-from gaussmix.fitting.progress import silent
+from gaussmix.inference.review import MOST_DRAWN, MOST_ODD, OddCell
 from gaussmix.learning.assembling import assemble
 from gaussmix.learning.model import TableModel
 from gaussmix.learning.scope import Scope
 from gaussmix.learning.table.columns import TableColumn
 from gaussmix.learning.typical import Typical
+from gaussmix.progress import silent
 
 # Scoring is slow, so of a larger table only a sample of this size, and each column's extremes, are searched.
 _MOST_SCORED, _MOST_SCORED_CELLS = 20_000, 1_000_000

@@ -7,11 +7,11 @@ import numpy as np
 
 from gaussmix._types import Column, Floats
 from gaussmix.backends.threads import in_parallel, single_threaded_blas
+from gaussmix.data import positions
 from gaussmix.learning.ensemble import Ensemble
 from gaussmix.learning.table.columns import TableColumn
 from gaussmix.learning.table.frames import Cells
 from gaussmix.learning.table.origin import Matched, Origin
-from gaussmix.tables import positions
 
 
 class Scope(NamedTuple):

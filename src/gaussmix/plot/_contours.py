@@ -12,7 +12,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from gaussmix._types import Floats
-from gaussmix.distributions import Gaussian
+from gaussmix.models import Gaussian
 from gaussmix.plot._points import draw_points
 from gaussmix.plot._scene import Columns, Model, Scene, levels_of, scene_of
 from gaussmix.plot._style import GREY, Canvas, add_legend, axes_for, name_axes, percent

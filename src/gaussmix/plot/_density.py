@@ -9,12 +9,12 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from gaussmix._types import Floats
-from gaussmix.distributions.mixed import MixedMixture
+from gaussmix.data import positions
+from gaussmix.models.mixed import MixedMixture
 from gaussmix.plot._grids import bin_edges, curve_points
 from gaussmix.plot._profiles import profiles
 from gaussmix.plot._scene import Columns, Model, Scene, mixture_of, scene_of
 from gaussmix.plot._style import INK, MOST_IN_LEGEND, PALE, Canvas, add_legend, axes_for, look, name_axes
-from gaussmix.tables import positions
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

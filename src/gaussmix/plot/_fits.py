@@ -10,8 +10,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from gaussmix.engine.rules.families import CODES
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.rules.families import CODES
 from gaussmix.fitting.selection.api import Selection
 from gaussmix.fitting.selection.variants import listed_options, spelt
 from gaussmix.plot._style import COLOURS, INK, Canvas, add_legend, axes_for, look, name_axes

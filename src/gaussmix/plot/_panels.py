@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.artist import Artist
 
-from gaussmix.distributions import checks
-from gaussmix.distributions.display import mean_and_sd
+from gaussmix.models import checks
+from gaussmix.models.display import mean_and_sd
 from gaussmix.plot._clusters import cluster_entries, draw_clusters
 from gaussmix.plot._contours import LEVELS, draw_contours
 from gaussmix.plot._density import curve, draw_density, histogram

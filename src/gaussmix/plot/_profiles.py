@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from gaussmix.distributions.mixed import MixedMixture
+from gaussmix.data import column_names, positions
+from gaussmix.models.mixed import MixedMixture
 from gaussmix.plot._scene import Columns, Model, mixture_of
 from gaussmix.plot._style import MOST_IN_LEGEND, PALE, SIZE, Canvas, add_legend, axes_for, look, plain
-from gaussmix.tables import column_names, positions
 
 # More lines than this cannot be told apart on a page.
 _MOST_LEVELS = 120

@@ -13,7 +13,7 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
 from gaussmix._types import Floats, Mask
-from gaussmix.distributions import Conditional
+from gaussmix.models import Conditional
 from gaussmix.plot._grids import refined
 from gaussmix.plot._points import draw_points
 from gaussmix.plot._scene import Columns, Model, Scene, levels_of, scene_of

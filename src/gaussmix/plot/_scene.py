@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gaussmix._types import Column, Floats, Ints
-from gaussmix.distributions import Gaussian, Mixture, checks
-from gaussmix.distributions.display import counted
-from gaussmix.distributions.mixed import MixedMixture, transformed
-from gaussmix.distributions.mixed.transforms import BoxCox, Transform
-from gaussmix.distributions.mixture import as_mixture
-from gaussmix.distributions.robust import RobustMixture
+from gaussmix.data import column_names, positions
+from gaussmix.engine.batch import Fitted
 from gaussmix.errors import column_label
-from gaussmix.fitting.em.batch import Fitted
 from gaussmix.fitting.result import Fit
-from gaussmix.tables import column_names, positions
+from gaussmix.models import Gaussian, Mixture, checks
+from gaussmix.models.display import counted
+from gaussmix.models.mixed import MixedMixture, transformed
+from gaussmix.models.mixed.transforms import BoxCox, Transform
+from gaussmix.models.mixture import as_mixture
+from gaussmix.models.robust import RobustMixture
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

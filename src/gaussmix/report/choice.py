@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from gaussmix.distributions.robust import RobustMixture
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.selection.api import Selection
+from gaussmix.models.robust import RobustMixture
 from gaussmix.report import pictures, wording
 
 _LEADERS = 6

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from gaussmix.calls import Call, Variable
+from gaussmix.data import column_names
+from gaussmix.data.reader import Places
 from gaussmix.errors import InputWarning, Note, warn
-from gaussmix.fitting.inference.contrasts import Contrasts
-from gaussmix.fitting.inference.review import CLEAR, Review, blamed, is_of, review
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.selection.api import Selection
+from gaussmix.inference.contrasts import Contrasts
+from gaussmix.inference.review import CLEAR, Review, blamed, is_of, review
 from gaussmix.plot._style import look
 from gaussmix.report import page, pictures, views, wording
 from gaussmix.report.choice import model_facts, selection_facts
 from gaussmix.sources import Source, open_source
 from gaussmix.sources.options import row_fields
-from gaussmix.tables import column_names
-from gaussmix.tables.reader import Places
 
 _MOST_CLUSTERS, _MOST_COLUMNS, _MOST_LEVELS, _MOST_PLOTTED = 60, 20, 6, 24
 _CLUSTERS_A_TABLE = 6

@@ -13,13 +13,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from gaussmix import __version__
 from gaussmix.atomic import replacing, require_writable, same_file
 from gaussmix.calls import Call
+from gaussmix.data.arrays import is_instance
 from gaussmix.files.folders import expand
 from gaussmix.files.places import RowPlaces
-from gaussmix.fitting.inference.review import OddCell
+from gaussmix.inference.review import OddCell
 from gaussmix.report import wording
 from gaussmix.sources import is_paths
 from gaussmix.sources.files import open_files
-from gaussmix.tables.arrays import is_instance
 
 Path = str | os.PathLike[str]
 

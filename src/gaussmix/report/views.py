@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from gaussmix._types import Floats, Mask
-from gaussmix.distributions.mixed.transforms import Transform
-from gaussmix.fitting.inference.review import Review
-from gaussmix.fitting.inference.viewpoint import best_columns, discriminants
 from gaussmix.fitting.result import Fit
+from gaussmix.inference.review import Review
+from gaussmix.inference.viewpoint import best_columns, discriminants
+from gaussmix.models.mixed.transforms import Transform
 from gaussmix.plot._clusters import draw_clusters
 from gaussmix.plot._density import draw_density, histogram
 from gaussmix.plot._panels import draw_pairs

@@ -8,7 +8,7 @@ from typing import Any
 
 from gaussmix._platform import shell_word
 from gaussmix.calls import Call, Variable
-from gaussmix.fitting.rules.families import ALIASES
+from gaussmix.engine.rules.families import ALIASES
 
 _LINE = 88
 _LONGEST_TEXT = 80

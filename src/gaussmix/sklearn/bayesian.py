@@ -7,11 +7,11 @@ import numpy as np
 from sklearn import mixture
 
 from gaussmix._types import Floats, Rows
-from gaussmix.fitting.em.batch import Estimate
-from gaussmix.fitting.em.rule import Rule
-from gaussmix.fitting.rules.likelihood import Regulariser
-from gaussmix.fitting.rules.prior import Conjugate
-from gaussmix.fitting.rules.variational import Posterior, VariationalBayes, wishart_shapes
+from gaussmix.engine.batch import Estimate
+from gaussmix.engine.rule import Rule
+from gaussmix.engine.rules.likelihood import Regulariser
+from gaussmix.engine.rules.prior import Conjugate
+from gaussmix.engine.rules.variational import Posterior, VariationalBayes, wishart_shapes
 from gaussmix.sklearn.estimator import SEEDS, RandomSeed
 from gaussmix.sklearn.iterations import Bound
 from gaussmix.sklearn.layout import Layout, shaped

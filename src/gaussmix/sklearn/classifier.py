@@ -11,18 +11,18 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from gaussmix._types import Floats, Mask
 from gaussmix.backends import choose
-from gaussmix.distributions.mixture import as_mixture
+from gaussmix.data import RowBlock
+from gaussmix.data.arrays import as_cells
+from gaussmix.data.levels import plain
 from gaussmix.errors import column_label
 from gaussmix.fitting.api import fit
-from gaussmix.fitting.inference import supervised
 from gaussmix.fitting.selection.api import select
+from gaussmix.inference import supervised
+from gaussmix.models.mixture import as_mixture
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, required
 from gaussmix.sklearn.searching import SearchingEstimator
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import log_weights
-from gaussmix.tables import RowBlock
-from gaussmix.tables.arrays import as_cells
-from gaussmix.tables.levels import plain
 
 
 @dataclass(eq=False, repr=False)

@@ -14,9 +14,9 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gaussmix._types import Floats, Names, Rows
+from gaussmix.data import as_table, as_weights
+from gaussmix.data.arrays import FLOAT_TYPES, as_array
 from gaussmix.sklearn.private import Interval, passes_constraints
-from gaussmix.tables import as_table, as_weights
-from gaussmix.tables.arrays import FLOAT_TYPES, as_array
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Random: TypeAlias = np.random.RandomState | np.random.Generator

@@ -9,11 +9,12 @@ from sklearn import mixture
 
 from gaussmix._types import Floats, Rows
 from gaussmix.backends.native import NativeBackend
-from gaussmix.distributions import checks, factoring
-from gaussmix.fitting.em.batch import Estimate
-from gaussmix.fitting.em.rule import Rule
-from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
+from gaussmix.data import RowBlock
+from gaussmix.engine.batch import Estimate
+from gaussmix.engine.rule import Rule
+from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.fitting.stream.api import Stream
+from gaussmix.models import checks, factoring
 from gaussmix.sklearn.estimator import SEEDS, Random, RandomSeed, fitting, row_weights
 from gaussmix.sklearn.iterations import Bound
 from gaussmix.sklearn.layout import Layout, shaped
@@ -21,7 +22,6 @@ from gaussmix.sklearn.mixture import LastFit, MixtureEstimator, not_on_its_loop
 from gaussmix.sklearn.private import overridden_hooks
 from gaussmix.sklearn.starts import Starts
 from gaussmix.stats import criteria, log_weights
-from gaussmix.tables import RowBlock
 
 
 @dataclass(eq=False, repr=False)

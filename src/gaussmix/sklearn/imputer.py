@@ -10,14 +10,14 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.covariance import Form
-from gaussmix.fitting.inference.imputing import SHRINKAGES, SIZES, best_recipe
-from gaussmix.fitting.problem import require_room
+from gaussmix.data import RowBlock
 from gaussmix.fitting.shrinkage import ShrunkFits
+from gaussmix.inference.imputing import SHRINKAGES, SIZES, best_recipe
+from gaussmix.search.problem import require_room
 from gaussmix.sklearn.estimator import RandomSeed, fitting
 from gaussmix.sklearn.learned import LearningEstimator
 from gaussmix.sklearn.private import Interval, StrOptions
 from gaussmix.sources.memory import ArraySource
-from gaussmix.tables import RowBlock
 
 _TOLERANCE = 1e-4
 

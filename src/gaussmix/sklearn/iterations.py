@@ -6,8 +6,8 @@ from time import perf_counter
 import numpy as np
 
 from gaussmix._types import Mask
-from gaussmix.fitting.em.loop import State, Trajectory, run
-from gaussmix.fitting.em.rule import Rule
+from gaussmix.engine.loop import State, Trajectory, run
+from gaussmix.engine.rule import Rule
 from gaussmix.sources.base import Source
 
 # The lower bound of a step, from the states before and after it.

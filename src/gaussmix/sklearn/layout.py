@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats
-from gaussmix.distributions import checks, factoring
-from gaussmix.distributions.covariances import upper_root
-from gaussmix.fitting.rules.families import Family
+from gaussmix.engine.rules.families import Family
+from gaussmix.models import checks, factoring
+from gaussmix.models.covariances import upper_root
 
 
 class Layout(NamedTuple):

@@ -9,12 +9,13 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gaussmix._types import Floats, Ints, Names, Rows
 from gaussmix.backends.threads import blas_kept_aside
+from gaussmix.data import RowBlock
+from gaussmix.engine.batch import Estimate
+from gaussmix.engine.loop import expect
+from gaussmix.engine.rule import Rule
+from gaussmix.engine.rules.likelihood import Regulariser
 from gaussmix.errors import CollapseWarning, warn
-from gaussmix.fitting.em.batch import Estimate
-from gaussmix.fitting.em.loop import expect
-from gaussmix.fitting.em.rule import Rule
-from gaussmix.fitting.problem import require_room
-from gaussmix.fitting.rules.likelihood import Regulariser
+from gaussmix.search.problem import require_room
 from gaussmix.sklearn.estimator import Estimator, Random, fitting, frequencies
 from gaussmix.sklearn.iterations import Bound, Iterations, ill_defined
 from gaussmix.sklearn.layout import Layout
@@ -22,7 +23,6 @@ from gaussmix.sklearn.parameters import MixtureParameters
 from gaussmix.sklearn.private import overridden_hooks
 from gaussmix.sklearn.starts import Starts
 from gaussmix.sources.memory import ArraySource
-from gaussmix.tables import RowBlock
 
 
 class LastFit(NamedTuple):

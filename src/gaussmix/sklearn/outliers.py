@@ -10,13 +10,13 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from gaussmix._types import Floats, Ints, Mask
+from gaussmix.data import RowBlock
 from gaussmix.errors import InputWarning, warn
-from gaussmix.fitting.inference import conformal
+from gaussmix.inference import conformal
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting
 from gaussmix.sklearn.private import Interval
 from gaussmix.sklearn.searching import SearchingEstimator
 from gaussmix.sources.memory import ArraySource
-from gaussmix.tables import RowBlock
 
 _SHARE = Interval(Real, 0, 1, closed="neither")
 

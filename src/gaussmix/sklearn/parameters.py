@@ -12,10 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from gaussmix._types import Floats, Ints, Rows
 from gaussmix.covariance import Form
-from gaussmix.distributions import Mixture, checks, factoring
-from gaussmix.distributions.scoring import score
+from gaussmix.engine.batch import Estimate
 from gaussmix.errors import require_memory
-from gaussmix.fitting.em.batch import Estimate
+from gaussmix.models import Mixture, checks, factoring
+from gaussmix.models.scoring import score
 from gaussmix.sklearn.estimator import Estimator, Method, frequencies
 from gaussmix.sklearn.layout import Layout, shaped
 from gaussmix.sklearn.private import overridden_hooks

@@ -9,12 +9,12 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array, check_consistent_length
 
 from gaussmix._types import Floats, Names
-from gaussmix.distributions import checks
-from gaussmix.fitting.inference.calibration import calibrate, each_target
-from gaussmix.fitting.inference.supervised import prior_if_short
+from gaussmix.data import RowBlock, column_names
+from gaussmix.inference.calibration import calibrate, each_target
+from gaussmix.inference.supervised import prior_if_short
+from gaussmix.models import checks
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, required
 from gaussmix.sklearn.searching import SearchingEstimator
-from gaussmix.tables import RowBlock, column_names
 
 
 @dataclass(eq=False, repr=False)

@@ -6,14 +6,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gaussmix._types import Names
+from gaussmix.data import RowBlock
+from gaussmix.engine.rules.families import ALIASES, CODES
 from gaussmix.fitting.api import fit
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.rules.families import ALIASES, CODES
 from gaussmix.fitting.selection.api import select
 from gaussmix.sklearn.learned import LearningEstimator
 from gaussmix.sklearn.private import Interval, StrOptions
 from gaussmix.sources.memory import ArraySource
-from gaussmix.tables import RowBlock
 
 _SIZES = range(1, 10)
 

@@ -8,15 +8,15 @@ from sklearn.exceptions import ConvergenceWarning
 from gaussmix._types import Floats, Ints, Rows
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
+from gaussmix.data import RowBlock
+from gaussmix.engine.loop import moments_near, partition_moments
 from gaussmix.errors import warn
-from gaussmix.fitting.em.loop import moments_near, partition_moments
-from gaussmix.fitting.search.kmeans import plus_plus
-from gaussmix.fitting.search.sample import Sample
+from gaussmix.search.kmeans import plus_plus
+from gaussmix.search.sample import Sample
 from gaussmix.sklearn.estimator import Random
 from gaussmix.sklearn.layout import Layout
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import Components, Moments
-from gaussmix.tables import RowBlock
 
 # The defaults of scikit-learn's KMeans.
 _LLOYD_STEPS = 300

@@ -6,15 +6,15 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 from gaussmix._types import Column, Names
+from gaussmix.data import Reader
+from gaussmix.data.dicts import is_dicts, is_one_row
+from gaussmix.data.reader import Places, asked_categories
 from gaussmix.errors import InputWarning, Note, warn
 from gaussmix.sources.base import Field, Source, backend_for
 from gaussmix.sources.chunks import ChunkSource, RereadSource
 from gaussmix.sources.fields import widened, with_fields
 from gaussmix.sources.intervals import with_censored
 from gaussmix.sources.memory import ArraySource
-from gaussmix.tables import Reader
-from gaussmix.tables.dicts import is_dicts, is_one_row
-from gaussmix.tables.reader import Places, asked_categories
 
 __all__ = ["Source", "open_source"]
 

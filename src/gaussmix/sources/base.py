@@ -13,11 +13,11 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask, Names
 from gaussmix.backends import Backend, choose
-from gaussmix.distributions.mixed.transforms import Transform
+from gaussmix.data import RowBlock
+from gaussmix.data.levels import NO_LEVELS, Levels, numeric_positions
 from gaussmix.errors import InputError, column_label, infinite_value
+from gaussmix.models.mixed.transforms import Transform
 from gaussmix.stats import LEVELS, Components, Request, Stats, Survey
-from gaussmix.tables import RowBlock
-from gaussmix.tables.levels import NO_LEVELS, Levels, numeric_positions
 
 if TYPE_CHECKING:
     from gaussmix.files.places import RowPlaces

@@ -13,10 +13,10 @@ import numpy as np
 
 from gaussmix._types import Floats
 from gaussmix.backends import Backend
+from gaussmix.data import Reader, RowBlock, as_weights
+from gaussmix.data.dicts import is_dicts
 from gaussmix.errors import located
 from gaussmix.sources.base import Block, Source, Sum
-from gaussmix.tables import Reader, RowBlock, as_weights
-from gaussmix.tables.dicts import is_dicts
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

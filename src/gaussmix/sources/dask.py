@@ -14,11 +14,11 @@ from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from gaussmix.backends import Backend, choose
 from gaussmix.backends.threads import default_threads
-from gaussmix.distributions.lazy import in_partition, is_array, whole_rows, without_rows
+from gaussmix.data import Reader, as_weights
+from gaussmix.data.levels import Tallies
+from gaussmix.models.lazy import in_partition, is_array, whole_rows, without_rows
 from gaussmix.sources.base import Block, Source, Sum
 from gaussmix.sources.chunks import checksum
-from gaussmix.tables import Reader, as_weights
-from gaussmix.tables.levels import Tallies
 
 FAN_IN = 16
 

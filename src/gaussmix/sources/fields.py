@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gaussmix._types import Names
+from gaussmix.data import Levels, RowBlock, as_block
+from gaussmix.data.columns import listing
+from gaussmix.data.levels import numeric_positions
+from gaussmix.data.reader import Places
 from gaussmix.errors import InputError
 from gaussmix.sources.base import Block, Field, Source, Sum
 from gaussmix.sources.memory import ArraySource
-from gaussmix.tables import Levels, RowBlock, as_block
-from gaussmix.tables.columns import listing
-from gaussmix.tables.levels import numeric_positions
-from gaussmix.tables.reader import Places
 
 
 def _listed(columns: Any) -> list[Any]:

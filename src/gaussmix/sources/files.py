@@ -9,6 +9,8 @@ import numpy as np
 from gaussmix._types import Column, Rows
 from gaussmix.backends import Backend
 from gaussmix.calls import remembered
+from gaussmix.data import Levels, RowBlock, as_block
+from gaussmix.data.reader import asked_categories
 from gaussmix.errors import InputError
 from gaussmix.files.censored import with_highs
 from gaussmix.files.choice import Choice, Columns
@@ -23,8 +25,6 @@ from gaussmix.sources import spool
 from gaussmix.sources.base import Source, backend_for
 from gaussmix.sources.chunks import RereadSource
 from gaussmix.sources.memory import ArraySource
-from gaussmix.tables import Levels, RowBlock, as_block
-from gaussmix.tables.reader import asked_categories
 
 _WEIGHTS = "Give each row a weight that is finite and not negative."
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats
+from gaussmix.data import RowBlock
+from gaussmix.data.intervals import as_bounds, checked_pairs
 from gaussmix.sources.base import Block, Field, Source
 from gaussmix.stats import BOUNDS
-from gaussmix.tables import RowBlock
-from gaussmix.tables.intervals import as_bounds, checked_pairs
 
 
 class Intervals(Field):

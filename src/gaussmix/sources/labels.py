@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Ints
+from gaussmix.data import RowBlock
+from gaussmix.data.arrays import as_cells
+from gaussmix.data.columns import listing
+from gaussmix.data.frames import as_frame
+from gaussmix.data.levels import Cells, Level, Tally
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.sources.base import Block, Field, Source
 from gaussmix.stats import LABELS
-from gaussmix.tables import RowBlock
-from gaussmix.tables.arrays import as_cells
-from gaussmix.tables.columns import listing
-from gaussmix.tables.frames import as_frame
-from gaussmix.tables.levels import Cells, Level, Tally
 
 
 class Labels(Field):

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from gaussmix._types import Names
+from gaussmix.data import RowBlock
+from gaussmix.data.error_bars import ErrorColumns, as_errors, require_covariances, where_observed
 from gaussmix.sources.base import Block, Field, Source
 from gaussmix.stats import ERRORS
-from gaussmix.tables import RowBlock
-from gaussmix.tables.error_bars import ErrorColumns, as_errors, require_covariances, where_observed
 
 
 class MeasurementErrors(Field):

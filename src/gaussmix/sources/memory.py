@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from gaussmix._types import Names
 from gaussmix.backends import Backend, choose
+from gaussmix.data import RowBlock, as_weights
+from gaussmix.data.levels import NO_LEVELS, Levels
 from gaussmix.sources.base import Block, Source, Sum
-from gaussmix.tables import RowBlock, as_weights
-from gaussmix.tables.levels import NO_LEVELS, Levels
 
 
 class ArraySource(Source):

@@ -9,10 +9,10 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints
 from gaussmix.backends import Backend
+from gaussmix.data import RowBlock
 from gaussmix.sources.base import Block, Source, taken
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import BOUNDS, ERRORS
-from gaussmix.tables import RowBlock
 
 # It holds this share of the rows at most. It has up to the first number of cells, or the second if a model needs them.
 _SHARE, _USUAL_CELLS, _MOST_CELLS = 1 / 8, 2**23, 2**25

@@ -7,9 +7,9 @@ from functools import cached_property
 
 from gaussmix._types import Ints, Mask
 from gaussmix.backends import Backend
+from gaussmix.data import RowBlock
 from gaussmix.sources.base import Block, Source, Sum
 from gaussmix.stats import Request, Stats, Survey
-from gaussmix.tables import RowBlock
 
 
 class RangeSource(Source):

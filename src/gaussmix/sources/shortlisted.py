@@ -10,9 +10,9 @@ import numpy as np
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.shortlists import FEWEST_NEAREST, Shortlists, affordable
 from gaussmix.covariance import Form
+from gaussmix.data import RowBlock
 from gaussmix.sources.base import Block, Source, Sum
 from gaussmix.stats import Components, Request, Stats
-from gaussmix.tables import RowBlock
 
 # A pass of fewer multiply-adds takes a few milliseconds, and the step's other costs are then as large.
 _LEAST_WORK = 2e8

@@ -12,12 +12,12 @@ import numpy as np
 from gaussmix._types import Floats, Names
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.reference import ReferenceBackend
-from gaussmix.distributions.mixed.transforms import Transform, forward_rows
+from gaussmix.data.levels import numeric_positions
 from gaussmix.errors import InputError
+from gaussmix.models.mixed.transforms import Transform, forward_rows
 from gaussmix.sources.base import Block, Source, Sum
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import Request, Stats
-from gaussmix.tables.levels import numeric_positions
 
 
 class TransformedSource(Source):

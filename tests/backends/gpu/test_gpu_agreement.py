@@ -6,8 +6,8 @@ import pytest
 from gaussmix.backends.precision import float32_suffices
 from gaussmix.backends.reference import ReferenceBackend
 from gaussmix.covariance import Form
+from gaussmix.data import RowBlock
 from gaussmix.stats import Components, Request
-from gaussmix.tables import RowBlock
 
 # The interpreter computes masked lanes in NumPy, which warns about them.
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gaussmix as gx
-from gaussmix.fitting.rules.families import CODES
+from gaussmix.engine.rules.families import CODES
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::RuntimeWarning:triton", "ignore::gaussmix.errors.ConvergenceWarning"

@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import multivariate_normal
 
 import gaussmix as gx
+from gaussmix.data import RowBlock
+from gaussmix.engine.rules.families import CODES, Family
 from gaussmix.fitting.grouped.batches import ManySets
-from gaussmix.fitting.rules.families import CODES, Family
-from gaussmix.fitting.settings import Settings
-from gaussmix.tables import RowBlock
+from gaussmix.search.settings import Settings
 
 
 def two_clusters(count, d, apart=6.0, seed=0):

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import gaussmix as gx
-from gaussmix.fitting.rules.families import CODES
+from gaussmix.engine.rules.families import CODES
 
 QUICK = {"effort": 0.05}
 

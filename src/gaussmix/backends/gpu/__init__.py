@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from gaussmix.backends.base import Backend
-from gaussmix.tables import on_device
+from gaussmix.data import on_device
 
 
 def _device_of(rows: Any) -> str | None:

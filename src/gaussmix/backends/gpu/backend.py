@@ -17,9 +17,9 @@ from gaussmix.backends.gpu.tiled import TiledPass
 from gaussmix.backends.gpu.tilings import Products, tiling_for
 from gaussmix.backends.precision import float32_suffices
 from gaussmix.covariance import Form
+from gaussmix.data import RowBlock
 from gaussmix.errors import InputError
 from gaussmix.stats import LOADINGS, Components, Request, Scores, Stats, Survey
-from gaussmix.tables import RowBlock
 
 
 class GpuBackend(Backend):

@@ -95,7 +95,7 @@ def _one_case(
     from gaussmix.cli.columns import columns_of
     from gaussmix.cli.forecast import Forecast
     from gaussmix.cli.matching import given_values, model_positions
-    from gaussmix.cli.writers import writing
+    from gaussmix.files.writers import writing
 
     to.check([model_path])
     model = load(model_path)

@@ -66,7 +66,7 @@ def _transform(text: str) -> Any:
 
 def _transforms(values: tuple[str, ...], names: list[str], fitted: list[str]) -> Any:
     """One for every numeric column, or one for each column named. A position counts the file's columns."""
-    from gaussmix.tables import positions
+    from gaussmix.data import positions
 
     if len(values) == 1 and "=" not in values[0]:
         return _transform(values[0])
@@ -257,13 +257,13 @@ def _open(
 ) -> tuple[Source, Any]:
     """The rows, and the options that name columns, as the library takes them."""
     from gaussmix.cli.error_bars import error_columns
+    from gaussmix.data import positions
+    from gaussmix.engine.rules.families import Family
     from gaussmix.files import Choice, Dialect, open_table
-    from gaussmix.fitting.problem import require_room
-    from gaussmix.fitting.rules.families import Family
+    from gaussmix.search.problem import require_room
     from gaussmix.sources.fields import widened
     from gaussmix.sources.files import as_source
     from gaussmix.sources.options import row_fields
-    from gaussmix.tables import positions
 
     table = open_table(files, Dialect(**dialect))
     try:

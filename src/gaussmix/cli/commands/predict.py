@@ -43,8 +43,8 @@ def predict(
     from gaussmix.cli.columns import Given, ModelColumn, is_learned
     from gaussmix.cli.error_bars import error_columns, numeric_names, parted
     from gaussmix.cli.rows import Results, copying
-    from gaussmix.distributions.mixture import as_mixture
     from gaussmix.files.choice import locate
+    from gaussmix.models.mixture import as_mixture
 
     has_errors = bool(error_cov or variances)
     if denoise and not has_errors:
@@ -103,7 +103,7 @@ def predict(
                 raise ValueError(f"A learned model has no clusters. Leave {flag} out, or use gaussmix fit.")
             typical = Typical.of(model)
         if groups := None if learned else merged_clusters(copy.record, len(model)):
-            from gaussmix.fitting.inference.merging import labels_of, summed
+            from gaussmix.inference.merging import labels_of, summed
         named = error_columns(error_cov, variances, copy.table.names())
         beside = named.columns if named else []
         positions = copy.find(copy.columns) + locate(copy.table, beside)

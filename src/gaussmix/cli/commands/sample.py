@@ -35,8 +35,8 @@ def sample(
     from gaussmix import load
     from gaussmix.cli.columns import columns_of, is_learned, unpacked
     from gaussmix.cli.matching import given_values
-    from gaussmix.cli.writers import writing
-    from gaussmix.distributions.mixture import as_mixture
+    from gaussmix.files.writers import writing
+    from gaussmix.models.mixture import as_mixture
 
     to.check([model_path])
     model: Any = load(model_path)

@@ -20,8 +20,8 @@ def show(model_path: str, covariances: bool, as_json: bool) -> None:
       gaussmix show model.json --json | jq .weights
     """
     from gaussmix.cli.report import print_model
-    from gaussmix.distributions import model_file
-    from gaussmix.distributions.mixture import as_mixture
+    from gaussmix.models import model_file
+    from gaussmix.models.mixture import as_mixture
 
     model, record = model_file.read(model_path)
     print_model(as_mixture(model), record or {}, covariances, as_json)

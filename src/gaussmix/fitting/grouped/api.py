@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gaussmix._types import Column, Seed
-from gaussmix.distributions import checks
+from gaussmix.engine.rules.families import CODES, Family
 from gaussmix.errors import CollapseWarning, ConvergenceWarning, InputError, InputWarning, Note, warn
 from gaussmix.fitting.api import fit
 from gaussmix.fitting.grouped.batches import ManySets
@@ -18,9 +18,9 @@ from gaussmix.fitting.grouped.keys import in_order
 from gaussmix.fitting.grouped.reading import Keyed, read
 from gaussmix.fitting.grouped.result import GroupFits
 from gaussmix.fitting.grouped.sets import gathered
-from gaussmix.fitting.progress import ProgressOption, reporting
-from gaussmix.fitting.rules.families import CODES, Family
-from gaussmix.fitting.settings import Settings, components_wanted
+from gaussmix.models import checks
+from gaussmix.progress import ProgressOption, reporting
+from gaussmix.search.settings import Settings, components_wanted
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

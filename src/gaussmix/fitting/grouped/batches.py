@@ -12,17 +12,17 @@ import numpy as np
 from gaussmix._types import Ints, Names
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.threads import blas_kept_aside, default_threads
+from gaussmix.data import RowBlock
+from gaussmix.engine.batch import join, pick
+from gaussmix.engine.rules.families import Family
 from gaussmix.errors import column_label
-from gaussmix.fitting.em.batch import join, pick
 from gaussmix.fitting.grouped.search import LARGE_SET, Found, SetSearch
 from gaussmix.fitting.grouped.sets import Sets, between, scarce
-from gaussmix.fitting.progress import Report, silent
-from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.search import tuning
-from gaussmix.fitting.settings import Settings
+from gaussmix.progress import Report, silent
+from gaussmix.search import tuning
+from gaussmix.search.settings import Settings
 from gaussmix.sources.base import column_faults
 from gaussmix.stats import Survey
-from gaussmix.tables import RowBlock
 
 # A batch has at most so many sets, cells, and numbers in its covariances. That is enough to share Python's cost,
 # and little enough to stay near the cache and to notice Ctrl-C.

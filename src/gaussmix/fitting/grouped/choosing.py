@@ -8,12 +8,12 @@ import numpy as np
 
 from gaussmix._types import Ints, Mask
 from gaussmix.covariance import Form
-from gaussmix.fitting.em.batch import Estimate, pick
+from gaussmix.engine.batch import Estimate, pick
+from gaussmix.engine.rules.families import Family
 from gaussmix.fitting.grouped.batches import ManySets
 from gaussmix.fitting.grouped.search import Found
-from gaussmix.fitting.progress import Report
-from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.search.soundness import Flaw
+from gaussmix.progress import Report
+from gaussmix.search.soundness import Flaw
 from gaussmix.stats import criteria
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gaussmix._types import Ints
-from gaussmix.tables.levels import Cells, nfc, plain
+from gaussmix.data.levels import Cells, nfc, plain
 
 
 class Keys(NamedTuple):

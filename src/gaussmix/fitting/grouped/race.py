@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussmix._types import Ints
-from gaussmix.fitting.em.batch import join, overwrite, pick
-from gaussmix.fitting.em.loop import State, expect, from_partition, run
-from gaussmix.fitting.em.rule import Rule
-from gaussmix.fitting.em.stopping import RemainingGain
+from gaussmix.engine.batch import join, overwrite, pick
+from gaussmix.engine.loop import State, expect, from_partition, run
+from gaussmix.engine.rule import Rule
+from gaussmix.engine.stopping import RemainingGain
 from gaussmix.fitting.grouped.sets import Sets
-from gaussmix.fitting.search import tuning
-from gaussmix.fitting.search.soundness import CollapseCheck
+from gaussmix.search import tuning
+from gaussmix.search.soundness import CollapseCheck
 
 # The starts at effort 1: so many for two components, and so many more for each further one. A fourth start for
 # two gained 0.05 nats a set.

@@ -10,13 +10,13 @@ import numpy as np
 
 from gaussmix._types import Names
 from gaussmix.backends import choose
+from gaussmix.data import RowBlock, as_weights, matched, on_device, positions
+from gaussmix.data.arrays import as_cells, is_instance
+from gaussmix.data.frames import Frame, as_frame, by_position
+from gaussmix.data.levels import Cells
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.fitting.grouped.keys import Keys
 from gaussmix.sources import Source, is_chunks, is_paths, open_source
-from gaussmix.tables import RowBlock, as_weights, matched, on_device, positions
-from gaussmix.tables.arrays import as_cells, is_instance
-from gaussmix.tables.frames import Frame, as_frame, by_position
-from gaussmix.tables.levels import Cells
 
 if TYPE_CHECKING:
     from gaussmix.files.table import Table

@@ -11,22 +11,22 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.backends import choose
 from gaussmix.backends.base import unscored
-from gaussmix.distributions.display import aligned, counted
-from gaussmix.distributions.scoring import score
+from gaussmix.data.columns import listing
+from gaussmix.engine.batch import pick
+from gaussmix.engine.rules.steady import Steadying
 from gaussmix.errors import InputWarning, Note, column_label, printable, warn
 from gaussmix.fitting.conclusion import STEADIED, flat_note
-from gaussmix.fitting.em.batch import pick
 from gaussmix.fitting.grouped.choosing import Candidate
 from gaussmix.fitting.grouped.keys import in_order
 from gaussmix.fitting.grouped.reading import Keyed, Layout, read_again
 from gaussmix.fitting.grouped.search import Found
 from gaussmix.fitting.grouped.sets import between, gathered
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.rules.steady import Steadying
-from gaussmix.fitting.search.soundness import Flaw
-from gaussmix.fitting.settings import Settings
+from gaussmix.models.display import aligned, counted
+from gaussmix.models.scoring import score
+from gaussmix.search.settings import Settings
+from gaussmix.search.soundness import Flaw
 from gaussmix.stats import Scores, Survey, criteria
-from gaussmix.tables.columns import listing
 
 _SHOWN = 10
 _FLAWS = {

@@ -9,22 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gaussmix._types import Floats, Ints, Mask
-from gaussmix.fitting.choosing import best_run
-from gaussmix.fitting.em.batch import Estimate, overwrite, pick
-from gaussmix.fitting.em.loop import State, Trajectory, expect, run
-from gaussmix.fitting.em.rule import Rule
-from gaussmix.fitting.em.stopping import ONE_COMPONENT, RemainingGain
-from gaussmix.fitting.final import FinalRuns
+from gaussmix.engine.batch import Estimate, overwrite, pick
+from gaussmix.engine.loop import State, Trajectory, expect, run
+from gaussmix.engine.rule import Rule
+from gaussmix.engine.rules.families import Family
+from gaussmix.engine.rules.steady import Steadying
+from gaussmix.engine.stopping import ONE_COMPONENT, RemainingGain
 from gaussmix.fitting.grouped.race import Entrant, SetRace
 from gaussmix.fitting.grouped.sets import Sets
-from gaussmix.fitting.problem import Problem
-from gaussmix.fitting.progress import silent
-from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.rules.steady import Steadying
-from gaussmix.fitting.search import tuning
-from gaussmix.fitting.search.soundness import Flaw
-from gaussmix.fitting.search.starts import Starts
-from gaussmix.fitting.settings import Settings
+from gaussmix.progress import silent
+from gaussmix.search import tuning
+from gaussmix.search.choosing import best_run
+from gaussmix.search.final import FinalRuns
+from gaussmix.search.problem import Problem
+from gaussmix.search.settings import Settings
+from gaussmix.search.soundness import Flaw
+from gaussmix.search.starts import Starts
 from gaussmix.sources.memory import ArraySource
 
 # A set of so many rows is a batch by itself, and gets a single fit's search, which is quicker on its sample.

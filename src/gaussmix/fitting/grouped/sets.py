@@ -11,11 +11,11 @@ from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends import choose
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
-from gaussmix.fitting.search import tuning
-from gaussmix.fitting.search.sample import Sample, too_few
-from gaussmix.fitting.search.scales import Scales, Spike, rounding_of
+from gaussmix.data import RowBlock
+from gaussmix.search import tuning
+from gaussmix.search.sample import Sample, too_few
+from gaussmix.search.scales import Scales, Spike, rounding_of
 from gaussmix.sources.ranges import RangeSource
-from gaussmix.tables import RowBlock
 
 # A few of Lloyd's steps start EM as well as twenty do.
 _LLOYD_STEPS = 4

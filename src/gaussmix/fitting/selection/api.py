@@ -11,27 +11,27 @@ from typing import TYPE_CHECKING, Any
 from gaussmix._types import Column, Seed
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.calls import remembered
-from gaussmix.distributions import checks
-from gaussmix.distributions.display import aligned, counted
+from gaussmix.engine.rules.families import CODES, Family, beside_rank
+from gaussmix.engine.rules.prior import Prior
+from gaussmix.engine.rules.robust_options import checked_noise, checked_tails
 from gaussmix.errors import printable
 from gaussmix.fitting.combinations import refuse
 from gaussmix.fitting.conclusion import conclude
 from gaussmix.fitting.diagnosis import selection_notes
 from gaussmix.fitting.exponents import Solved, solve_transformed
-from gaussmix.fitting.inference.memberships import separation
-from gaussmix.fitting.problem import Problem
-from gaussmix.fitting.progress import ProgressOption, reporting
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.rules.families import CODES, Family, beside_rank
-from gaussmix.fitting.rules.prior import Prior
-from gaussmix.fitting.rules.robust_options import checked_noise, checked_tails
 from gaussmix.fitting.selection.ranks import ranks_wanted, unasked_families
 from gaussmix.fitting.selection.standings import SCORES, scorer_of
 from gaussmix.fitting.selection.tournament import Tournament
 from gaussmix.fitting.selection.validation import cross_validate
 from gaussmix.fitting.selection.variants import Variant, best_of, listed_options, spelt, variants
-from gaussmix.fitting.settings import Settings, as_prior, components_wanted
 from gaussmix.fitting.transform_option import transforms_for
+from gaussmix.inference.memberships import separation
+from gaussmix.models import checks
+from gaussmix.models.display import aligned, counted
+from gaussmix.progress import ProgressOption, reporting
+from gaussmix.search.problem import Problem
+from gaussmix.search.settings import Settings, as_prior, components_wanted
 from gaussmix.sources import Source, open_source
 from gaussmix.sources.labels import sizes_for_labels
 from gaussmix.sources.options import row_fields

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from gaussmix.engine.rules.families import Family
 from gaussmix.errors import InputError
 from gaussmix.fitting.combinations import refuse
-from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.settings import rank_wanted
+from gaussmix.search.settings import rank_wanted
 
 # From so many columns, these ranks have far fewer parameters than a full covariance, and are tried unasked.
 _WIDE, _USUAL = 40, (1, 2, 4, 8, 16)

@@ -11,20 +11,20 @@ import numpy as np
 
 from gaussmix._types import Column, Floats, Mask, Names, Seed
 from gaussmix.covariance import Form
-from gaussmix.distributions import Mixture, checks
-from gaussmix.distributions.display import counted
+from gaussmix.data import RowBlock
+from gaussmix.engine.rules.families import Family
 from gaussmix.errors import ConvergenceWarning, InputError, Note, require_memory, warn
 from gaussmix.fitting.api import fit
 from gaussmix.fitting.combinations import refuse_beside_test
 from gaussmix.fitting.grouped.batches import ManySets
 from gaussmix.fitting.grouped.search import Found
-from gaussmix.fitting.problem import require_room
-from gaussmix.fitting.progress import ProgressOption, Report, reporting
-from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.search.soundness import Flaw
-from gaussmix.fitting.settings import Settings, components_wanted
+from gaussmix.models import Mixture, checks
+from gaussmix.models.display import counted
+from gaussmix.progress import ProgressOption, Report, reporting
+from gaussmix.search.problem import require_room
+from gaussmix.search.settings import Settings, components_wanted
+from gaussmix.search.soundness import Flaw
 from gaussmix.sources import Source, open_source
-from gaussmix.tables import RowBlock
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

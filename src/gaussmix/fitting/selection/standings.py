@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from gaussmix.fitting.em.batch import Estimate, trimmed
-from gaussmix.fitting.em.loop import State
-from gaussmix.fitting.final import Run
-from gaussmix.fitting.inference.memberships import Scorer, separation
-from gaussmix.fitting.problem import Problem
-from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.search import tuning
-from gaussmix.fitting.search.soundness import Flaw
+from gaussmix.engine.batch import Estimate, trimmed
+from gaussmix.engine.loop import State
+from gaussmix.engine.rules.families import Family
+from gaussmix.inference.memberships import Scorer, separation
+from gaussmix.search import tuning
+from gaussmix.search.final import Run
+from gaussmix.search.problem import Problem
+from gaussmix.search.soundness import Flaw
 from gaussmix.stats import NOISE, criteria
 
 # The keys of the table that a Fit has too.

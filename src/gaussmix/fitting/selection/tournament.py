@@ -7,20 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.fitting.choosing import best_run, challenged, is_worth_a_note
-from gaussmix.fitting.em.batch import overwrite, pick, trimmed
-from gaussmix.fitting.em.loop import State, expect
-from gaussmix.fitting.final import FinalRuns, Run
-from gaussmix.fitting.problem import Problem
-from gaussmix.fitting.progress import Report, silent
-from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.rules.steady import Steadying
-from gaussmix.fitting.search import tuning
-from gaussmix.fitting.search.finalists import Start
-from gaussmix.fitting.search.soundness import Flaw
-from gaussmix.fitting.search.starts import Starts
-from gaussmix.fitting.search.tuning import Round
+from gaussmix.engine.batch import overwrite, pick, trimmed
+from gaussmix.engine.loop import State, expect
+from gaussmix.engine.rules.families import Family
+from gaussmix.engine.rules.steady import Steadying
 from gaussmix.fitting.selection.standings import Candidate, Standings
+from gaussmix.progress import Report, silent
+from gaussmix.search import tuning
+from gaussmix.search.choosing import best_run, challenged, is_worth_a_note
+from gaussmix.search.final import FinalRuns, Run
+from gaussmix.search.finalists import Start
+from gaussmix.search.problem import Problem
+from gaussmix.search.soundness import Flaw
+from gaussmix.search.starts import Starts
+from gaussmix.search.tuning import Round
 
 
 class Tournament:

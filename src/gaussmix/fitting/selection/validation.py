@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from gaussmix.fitting.em.loop import expect
-from gaussmix.fitting.problem import Problem
-from gaussmix.fitting.progress import Report, silent
-from gaussmix.fitting.search import tuning
+from gaussmix.engine.loop import expect
 from gaussmix.fitting.selection.tournament import Tournament
+from gaussmix.progress import Report, silent
+from gaussmix.search import tuning
+from gaussmix.search.problem import Problem
 from gaussmix.sources.transformed import TransformedSource
 
 

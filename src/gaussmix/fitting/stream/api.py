@@ -14,24 +14,24 @@ import numpy as np
 from gaussmix._types import Column, Names, Seed
 from gaussmix.backends import Backend, choose
 from gaussmix.backends.threads import blas_kept_aside
-from gaussmix.distributions import Mixture, checks
-from gaussmix.distributions.display import counted
+from gaussmix.data import Reader, RowBlock, column_names
+from gaussmix.data.arrays import as_array
+from gaussmix.engine.batch import Estimate
+from gaussmix.engine.loop import expect
+from gaussmix.engine.rules.families import Family
 from gaussmix.errors import column_label, infinite_value, require_memory
 from gaussmix.fitting.api import fit
 from gaussmix.fitting.beginning import as_start, matched_model
-from gaussmix.fitting.em.batch import Estimate
-from gaussmix.fitting.em.loop import expect
-from gaussmix.fitting.inference.bootstrap import matching
-from gaussmix.fitting.problem import Problem
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.search.sample import sample_size
-from gaussmix.fitting.settings import Settings, components_wanted
 from gaussmix.fitting.stream.shocks import FORGOTTEN_AFTER, is_shock, spoilt_start
 from gaussmix.fitting.stream.stepwise import Learner, Method, implied_moments
+from gaussmix.inference.bootstrap import matching
+from gaussmix.models import Mixture, checks
+from gaussmix.models.display import counted
+from gaussmix.search.problem import Problem
+from gaussmix.search.sample import sample_size
+from gaussmix.search.settings import Settings, components_wanted
 from gaussmix.sources.memory import ArraySource
-from gaussmix.tables import Reader, RowBlock, column_names
-from gaussmix.tables.arrays import as_array
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

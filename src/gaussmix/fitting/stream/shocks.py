@@ -7,7 +7,7 @@ the row fades, so a stream that forgets learns again from the rows that follow.
 import numpy as np
 
 from gaussmix._types import Floats, Rows
-from gaussmix.fitting.em.batch import Estimate
+from gaussmix.engine.batch import Estimate
 
 # A step brings a fifth of the recent rows, so ordinary ones cannot raise a variance this many times.
 _JUMP = 4.0

@@ -11,13 +11,13 @@ from gaussmix._types import Floats
 from gaussmix.backends import Backend
 from gaussmix.backends.native import SINGULAR
 from gaussmix.covariance import Form
-from gaussmix.distributions import Mixture
-from gaussmix.fitting.em.batch import Estimate
-from gaussmix.fitting.em.loop import expect
-from gaussmix.fitting.em.rule import Rule
+from gaussmix.data import RowBlock
+from gaussmix.engine.batch import Estimate
+from gaussmix.engine.loop import expect
+from gaussmix.engine.rule import Rule
+from gaussmix.models import Mixture
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import Moments
-from gaussmix.tables import RowBlock
 
 # After n rows, the recent moments span about the geometric mean of n and this many rows.
 _SPAN = 1000

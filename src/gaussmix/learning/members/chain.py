@@ -14,9 +14,9 @@ from scipy.special import log_ndtr, logsumexp, ndtri_exp
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import LOG_2PI
-from gaussmix.distributions.algebra.drawing import choose_components
 from gaussmix.learning.members.member import Member, normalised
 from gaussmix.learning.members.views import View
+from gaussmix.models.algebra.drawing import choose_components
 
 # Components with less than this share of the likeliest one's add nothing that shows in a log density.
 _NEGLIGIBLE = 1e-7

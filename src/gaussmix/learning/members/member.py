@@ -12,9 +12,9 @@ from scipy.sparse import csc_array
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
+from gaussmix.data import RowBlock
 from gaussmix.learning.members.views import Seen, View
 from gaussmix.stats import Components, Scores
-from gaussmix.tables import RowBlock
 
 _FEW_ROWS = 32
 

@@ -9,19 +9,19 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
-from gaussmix.fitting.em.batch import Estimate, pick
-from gaussmix.fitting.em.loop import State, Trajectory, expect, from_partition, run
-from gaussmix.fitting.em.rule import Rule
-from gaussmix.fitting.rules.families import Family
-from gaussmix.fitting.rules.likelihood import MaximumLikelihood, Regulariser
-from gaussmix.fitting.rules.steady import Steadied, Steadying
+from gaussmix.data import RowBlock
+from gaussmix.engine.batch import Estimate, pick
+from gaussmix.engine.loop import State, Trajectory, expect, from_partition, run
+from gaussmix.engine.rule import Rule
+from gaussmix.engine.rules.families import Family
+from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
+from gaussmix.engine.rules.steady import Steadied, Steadying
 from gaussmix.learning.members.member import Member
 from gaussmix.learning.members.scales import WILD
 from gaussmix.learning.members.viewing import Relations
 from gaussmix.learning.members.views import View
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import Moments
-from gaussmix.tables import RowBlock
 
 # Added to the variance of a level's coordinates, whose points are 1 apart, so that no component is sure of one.
 _LEVEL_BLUR = 0.015

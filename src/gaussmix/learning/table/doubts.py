@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gaussmix.data.levels import lookalikes
 from gaussmix.errors import Note
 from gaussmix.files.numbers import PLAIN_NUMBER
 from gaussmix.learning.table import dates
 from gaussmix.learning.table.columns import TableColumn, is_text
 from gaussmix.learning.table.frames import Cells, plain_type
-from gaussmix.tables.levels import lookalikes
 
 _DATE = r"^(\d{4}([-/.]\d\d?){2}|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ](\d\d|\d{4}))($|[ T]\d)"
 # So few numbers may well be the codes of categories.

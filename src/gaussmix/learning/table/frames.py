@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix._types import Ints
-from gaussmix.tables.arrays import as_array, is_instance
-from gaussmix.tables.dicts import DictRows, as_dicts, is_dicts
+from gaussmix.data.arrays import as_array, is_instance
+from gaussmix.data.dicts import DictRows, as_dicts, is_dicts
 
 Cells: TypeAlias = Any  # a pyarrow Array
 

@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from gaussmix._types import Column, Floats
-from gaussmix.distributions.lazy import whole_rows
+from gaussmix.data import as_weights, positions
+from gaussmix.data.columns import listing
 from gaussmix.files import Choice, Dialect, open_table
 from gaussmix.files.table import Table
-from gaussmix.fitting.progress import Report
 from gaussmix.learning.table import files
 from gaussmix.learning.table.columns import as_numbers
 from gaussmix.learning.table.frames import Cells, Frame, as_frame, plain_type
+from gaussmix.models.lazy import whole_rows
+from gaussmix.progress import Report
 from gaussmix.sources import Source, is_chunks, is_paths
-from gaussmix.tables import as_weights, positions
-from gaussmix.tables.columns import listing
 
 _PARTITIONS_AT_ONCE = 4
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats
+from gaussmix.data import positions
+from gaussmix.data.columns import listing
+from gaussmix.data.dicts import without_names
 from gaussmix.errors import InputWarning, Note, warn
 from gaussmix.learning.table.columns import TableColumn
 from gaussmix.learning.table.files import read_whole
 from gaussmix.learning.table.frames import Frame, as_frame
-from gaussmix.tables import positions
-from gaussmix.tables.columns import listing
-from gaussmix.tables.dicts import without_names
 
 
 class Matched(NamedTuple):

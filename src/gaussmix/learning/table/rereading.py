@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats
+from gaussmix.data import as_weights
 from gaussmix.files.places import RowPlaces
 from gaussmix.files.table import BATCH_CELLS, Table
 from gaussmix.learning.table.columns import TableColumn
@@ -14,7 +15,6 @@ from gaussmix.learning.table.frames import as_frame
 from gaussmix.learning.table.gathering import _chunks, _weights_in
 from gaussmix.learning.table.origin import Origin
 from gaussmix.sources import Source
-from gaussmix.tables import as_weights
 
 
 def encoded(

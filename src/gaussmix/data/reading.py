@@ -1,0 +1,157 @@
+"""Turning what the user gave into rows: all of it for a fit, or the columns that a model knows."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Column, Names
+from gaussmix.data.arrays import (
+    FLOAT_TYPES,
+    as_array,
+    as_cells,
+    as_floats,
+    detached,
+    is_instance,
+    on_device,
+)
+from gaussmix.data.columns import checked_names, listing, positions
+from gaussmix.data.dicts import without_names
+from gaussmix.data.frames import Frame, as_frame, by_position
+from gaussmix.data.levels import Levels
+
+
+class Table(NamedTuple):
+    """Rows, (n, d) float32 or float64 with NaN for a gap, and the columns' names if they have any."""
+
+    rows: Any
+    names: Names
+
+
+def _is_rows(data: Any) -> bool:
+    return type(data) is np.ndarray and data.ndim == 2 and data.dtype in FLOAT_TYPES and data.flags.aligned
+
+
+def as_table(data: Any, columns: Column | Iterable[Column] | None = None) -> Table:
+    """Return some or all columns of an array or a frame. A flat vector is one column.
+
+    A float32 or float64 array is neither copied nor read, and a torch or CuPy array stays one.
+
+    >>> as_table({"a": [1, None], "b": ["x", "y"]}, columns="a")
+    Table(rows=array([[ 1.],
+           [nan]]), names=('a',))
+    """
+    if columns is None and _is_rows(data) and data.shape[1]:
+        return Table(data, None)
+    frame = None if on_device(data) else as_frame(data)
+    if frame is None:
+        values = _unlabelled(data)
+        values = values[:, None] if values.ndim == 1 else values
+        if values.ndim != 2:
+            raise ValueError(f"The data has shape {tuple(values.shape)}. Pass a 2-D table: rows by columns.")
+        chosen = chosen_columns(columns, None, values.shape[1])
+        return Table(_numbers(values if columns is None else values[:, _indexer(chosen)], chosen), None)
+    chosen = chosen_columns(columns, frame.labels, len(frame.labels))
+    return Table(frame.rows(chosen), names_of(frame, chosen))
+
+
+def names_of(frame: Frame, chosen: list[int]) -> Names:
+    labels = [frame.labels[position] for position in chosen]
+    return checked_names(labels, len(labels)) if all(isinstance(label, str) for label in labels) else None
+
+
+def column_names(data: Any) -> list[Any] | None:
+    """Return a frame's labels without reading it, or None for an array."""
+    frame = None if on_device(data) else as_frame(data)
+    return None if frame is None else frame.labels
+
+
+def matched(data: Any, names: Names, d: int, levels: Levels | None = None) -> Any:
+    """Return the (n, d) rows that a model of these columns reads.
+
+    A frame is matched by name where both have names, and everything else by position. A flat
+    vector is one row, unless the model has one column. A column with ``levels`` holds their numbers.
+    """
+    if not levels and _is_rows(data) and data.shape[1] == d:
+        return data
+    if frame := frame_for(data, names, d):
+        return frame.rows(places(frame, names, d), levels)
+    rows = shaped_rows(as_cells(data, "The data") if levels else _unlabelled(data), names, d)
+    return by_position(rows).rows(list(range(d)), levels) if levels else _numbers(rows, list(range(d)))
+
+
+def shaped_rows(values: Any, names: Names, d: int) -> Any:
+    rows = (
+        values.reshape(-1, 1) if d == 1 and values.ndim < 2 else values[None] if values.ndim == 1 else values
+    )
+    if rows.ndim != 2 or rows.shape[1] != d:
+        raise _mismatch(tuple(values.shape), names, d)
+    return rows
+
+
+def frame_for(data: Any, names: Names, d: int) -> Frame | None:
+    """Return the data as a frame, or None where a model should read it as an array."""
+    if on_device(data):
+        return None
+    if names and _is_labelled_row(data, names):
+        return as_frame(data.to_frame().T)
+    frame = as_frame(data)
+    return None if frame and frame.is_series and d > 1 else frame
+
+
+def _is_labelled_row(data: Any, names: tuple[str, ...]) -> bool:
+    """One row of a pandas frame, as ``df.iloc[i]`` gives it."""
+    if not is_instance(data, "pandas", "Series") or data.name in names:
+        return False
+    return (len(names) > 1 and any(isinstance(label, str) for label in data.index)) or names[0] in data.index
+
+
+def places(frame: Frame, names: Names, d: int) -> list[int]:
+    """Return where in a frame each of a model's columns lies."""
+    labels = frame.labels
+    if names and any(isinstance(label, str) for label in labels):
+        present = set(labels)
+        if absent := [name for name in names if name not in present]:
+            raise ValueError(
+                f"The data lacks the model's column {listing(absent)}; it has {listing(labels)}. "
+                "Rename its columns, add the absent one as NaN, or pass an array to match by position."
+            )
+        return positions(names, labels, len(labels))
+    if not frame.is_ordered and len(labels) > 1:
+        raise without_names()
+    if len(labels) != d:
+        raise _mismatch((len(frame.column(0)) if labels else 0, len(labels)), names, d)
+    return list(range(d))
+
+
+def _mismatch(shape: tuple[int, ...], names: Names, d: int) -> ValueError:
+    columns = f"the columns {listing(names)}" if names else "one column for each of the model's"
+    return ValueError(f"The data has shape {shape}, and the model needs shape (n, {d}). Pass {columns}.")
+
+
+def _unlabelled(data: Any) -> Any:
+    return detached(data, "The data") if on_device(data) else as_array(data, "The data")
+
+
+def chosen_columns(columns: Column | Iterable[Column] | None, labels: list[Any] | None, d: int) -> list[int]:
+    chosen = list(range(d)) if columns is None else positions(columns, labels, d)
+    if not chosen:
+        raise ValueError("The data has no columns. Pass at least one.")
+    return chosen
+
+
+def _indexer(chosen: list[int]) -> slice | list[int]:
+    """Evenly spaced columns are a view, which leaves a memory-mapped array on disk."""
+    step = max(1, chosen[1] - chosen[0]) if len(chosen) > 1 else 1
+    evenly = chosen == list(range(chosen[0], chosen[-1] + 1, step))
+    return slice(chosen[0], chosen[-1] + 1, step) if evenly else chosen
+
+
+def _numbers(values: Any, chosen: list[int]) -> Any:
+    return values if on_device(values) else as_floats(values, partial(_refusal, chosen))
+
+
+def _refusal(chosen: list[int], found: str, index: tuple[int, ...]) -> str:
+    where = f"Row {index[0]}, column {chosen[index[1]]}" if index else "The data"
+    return f"{where} holds {found}. Pass real numbers, or choose the numeric columns with columns=[...]."

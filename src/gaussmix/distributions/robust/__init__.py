@@ -1,5 +1,0 @@
-"""Mixtures that wild rows cannot bend: Student's t components, and a uniform one for noise."""
-
-from gaussmix.distributions.robust.mixture import RobustMixture
-
-__all__ = ["RobustMixture"]

@@ -1,0 +1,135 @@
+"""The M-step of categorical columns, around any rule for the numeric ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints, Names
+from gaussmix.covariance import Form
+from gaussmix.data import Levels
+from gaussmix.engine.batch import Estimate, Fitted
+from gaussmix.engine.rule import Rule
+from gaussmix.models import Mixture
+from gaussmix.models.mixed.mixture import MixedMixture
+from gaussmix.stats import LEVELS, Moments, log_weights
+
+# A start's probabilities of 0 are raised to this, which keeps its objective finite.
+_LEAST = 1e-300
+
+
+@dataclass(frozen=True)
+class Categories:
+    """The levels of the categorical columns, laid end to end, and the (L,) weight of each in the data."""
+
+    levels: Levels
+    weights: Floats
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.array([len(self.levels[j]) for j in sorted(self.levels)], np.intp)
+
+    @cached_property
+    def firsts(self) -> Ints:
+        return np.cumsum([0, *self.sizes[:-1]])
+
+    def totals(self, counts: Floats) -> Floats:
+        """For each level of (..., L) counts, the sum over its column."""
+        return np.add.reduceat(counts, self.firsts, axis=-1).repeat(self.sizes, axis=-1)
+
+    @cached_property
+    def shares(self) -> Floats:
+        """Each level's share of its column, never quite 0."""
+        shares: Floats = np.maximum(self.weights / self.totals(self.weights), _LEAST**0.5)
+        return shares
+
+    @cached_property
+    def entropy(self) -> float:
+        return -float(self.shares @ np.log(self.shares))
+
+    def of_model(self, model: MixedMixture) -> Floats:
+        """A model's probabilities for these levels, (k, L). One that it lacks gets its share of the data."""
+        table = np.tile(self.shares, (len(model), 1))
+        for first, (j, span) in zip(self.firsts, model._columns.spans.items(), strict=True):
+            own = dict(zip(model._levels[j], model._probabilities[:, span].T, strict=True))
+            for place, level in enumerate(self.levels[j], first):
+                table[:, place] = own.get(level, table[:, place])
+        table = np.maximum(table, _LEAST)
+        return table / self.totals(table)
+
+
+@dataclass(frozen=True)
+class WithCategories(Rule):
+    """Each component's probabilities are its counts of the levels, and ``smoothing`` more of the data's shares.
+
+    That is the mode under a Dirichlet prior, whose log joins the objective.
+    """
+
+    numeric: Rule
+    categories: Categories
+    smoothing: float
+
+    @property
+    def form(self) -> Form:
+        return self.numeric.form
+
+    def n_parameters(self, k: int, d: int) -> int:
+        free = int(np.count_nonzero(self.categories.weights)) - len(self.categories.levels)
+        return self.numeric.n_parameters(k, d) + k * free
+
+    def fewest_rows(self, d: int) -> int:
+        return self.numeric.fewest_rows(d)
+
+    def pass_work(self, rows: int, d: int, k: int) -> float:
+        looking_up = rows * len(self.categories.levels) * (4 * k + 20)
+        return self.numeric.pass_work(rows, d, k) + looking_up + 300 * k * len(self.categories.weights)
+
+    def update(self, moments: Moments, memory: Floats) -> Estimate:
+        shares = self.categories.shares
+        counts = moments.extras[LEVELS] * moments.counts[..., None] + self.smoothing * shares
+        totals = self.categories.totals(counts)
+        # Without smoothing, a component may have seen only gaps in a column.
+        table = (
+            counts / totals
+            if self.smoothing
+            else np.where(totals > 0, counts / np.maximum(totals, _LEAST), shares)
+        )
+        return self._charged(self.numeric.update(moments, memory), log_weights(table))
+
+    def adopt(self, estimate: Estimate) -> Estimate:
+        logs = estimate.extras[LEVELS]
+        return self._charged(
+            self.numeric.adopt(estimate), logs.clip(np.log(_LEAST)) if self.smoothing else logs
+        )
+
+    def _charged(self, estimate: Estimate, logs: Floats) -> Estimate:
+        penalty = estimate.penalty
+        if self.smoothing:
+            shares = self.categories.shares
+            penalty = penalty + self.smoothing * (logs @ shares + self.categories.entropy).sum(axis=1)
+        return estimate._replace(penalty=penalty, extras={**estimate.extras, LEVELS: logs})
+
+    def start(self, model: Fitted) -> Estimate:
+        """A Mixture of the numeric columns starts with the data's shares in every component."""
+        if not isinstance(model, MixedMixture):
+            assert isinstance(model, Mixture)
+            assert isinstance(model, Mixture)
+            table, estimate = np.tile(self.categories.shares, (len(model), 1)), Estimate.of(model, self.form)
+        elif model.gaussians is not None:
+            table, estimate = self.categories.of_model(model), Estimate.of(model.gaussians, self.form)
+        else:
+            table, estimate = self.categories.of_model(model), Estimate.without_columns(model.weights)
+        return self.adopt(estimate._replace(extras={LEVELS: log_weights(table)[None]}))
+
+    def model(self, estimate: Estimate, order: Ints | slice, names: Names) -> MixedMixture:
+        """Levels that only rows of weight 0 hold are left out."""
+        categories, seen = self.categories, self.categories.weights > 0
+        levels = {
+            j: tuple(level for place, level in enumerate(categories.levels[j], first) if seen[place])
+            for j, first in zip(sorted(categories.levels), categories.firsts, strict=True)
+        }
+        gaussians = estimate.mixture(order, None) if estimate.means.size else None
+        table = np.exp(estimate.extras[LEVELS][0, order][:, seen])
+        return MixedMixture._of(estimate.weights[0, order], gaussians, names, levels, table)

@@ -1,0 +1,87 @@
+"""The options ``tails`` and ``noise``: their values, and the box in which the noise lies."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gaussmix._types import Floats
+from gaussmix.errors import InputError
+from gaussmix.models.robust import RobustMixture
+from gaussmix.models.robust.noise import Noise
+from gaussmix.sources.base import Block, Source
+from gaussmix.stats import NOISE, TAILS
+
+# Below this, the likelihood of a t grows without end as it closes on any one row of a small table.
+_LEAST_FIXED_DOF = 0.1
+NOISE_REMEDY = (
+    "A number for the noise is a density, not a share: lower it if you gave one, or use more components."
+)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
+
+
+def checked_tails(tails: Any, init: object = None) -> str | float | None:
+    """A start with t components stands in for the option."""
+    if tails is None:
+        return "t" if isinstance(init, RobustMixture) and init._dof is not None else None
+    if isinstance(tails, str) and tails == "t":
+        return tails
+    if not _is_number(tails) or tails < _LEAST_FIXED_DOF:
+        raise InputError(
+            f"tails must be 't', or degrees of freedom from {_LEAST_FIXED_DOF} up, not {tails!r:.80}.",
+            *["To compare several, use gaussmix.select."] * isinstance(tails, list | tuple),
+        )
+    return float(tails)
+
+
+def checked_noise(noise: Any, init: object = None) -> bool | float:
+    """A start with noise stands in for the option, and keeps its density where a float can hold that."""
+    if noise is None and isinstance(init, RobustMixture) and init._noise:
+        log_volume = float(np.log(init._noise.widths).sum())
+        return math.exp(-log_volume) if abs(log_volume) < 700 else True
+    if noise is None or isinstance(noise, bool | np.bool_):
+        return bool(noise)
+    if not _is_number(noise):
+        raise InputError(f"noise must be True, or a density above 0, not {noise!r:.80}.")
+    return float(noise)
+
+
+def noise_box(source: Source, tails: object, noise: bool | float, least_variances: Floats) -> Noise | None:
+    """The box around the used rows, scaled about its centre if ``noise`` is a density. A GPU is refused here.
+
+    A constant column is as wide as makes it favour neither the noise nor a Gaussian of the least variance.
+    """
+    ends = np.concatenate(
+        source.reduce(partial(_ends, [TAILS] * (tails is not None) + [NOISE] * bool(noise)))
+    )
+    if not noise:
+        return None
+    low, high = np.nanmin(ends, axis=0), np.nanmax(ends, axis=0)
+    widths = np.maximum(high - low, np.sqrt(2 * np.pi * least_variances))
+    if noise is not True:
+        widths *= np.exp(-(math.log(noise) + np.log(widths).sum()) / len(widths))
+    return Noise(low / 2 + high / 2, widths)
+
+
+def _ends(options: list[str], block: Block) -> list[Floats]:
+    for option in options:
+        if not block.backend.supports({option}):
+            raise InputError(
+                f"The GPU back end does not fit {option}.",
+                f"Leave out {{device}} and keep the rows on the host, or leave out {{{option}}}.",
+            )
+    if NOISE not in options:
+        return [np.empty(0)]
+    values, used = block.rows.values, block.rows.used[:, None]
+    return [
+        np.array(
+            [end.reduce(values, axis=0, where=used, initial=np.nan) for end in (np.fmin, np.fmax)], float
+        )
+    ]

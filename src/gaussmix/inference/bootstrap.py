@@ -1,0 +1,152 @@
+"""Refitting under random weights, for standard errors, multiple imputation and stability."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Column, Floats, Ints, Seed
+from gaussmix.data.intervals import with_intervals
+from gaussmix.engine.batch import Fitted, on_gaussian_scale
+from gaussmix.engine.rules.families import Family
+from gaussmix.errors import require_memory
+from gaussmix.fitting.beginning import numbered_like_fixed
+from gaussmix.fitting.exponents import Solved, with_best_exponents
+from gaussmix.inference.reopening import fitted_rows, scaled
+from gaussmix.models import checks
+from gaussmix.models.mixed.mixture import MixedMixture
+from gaussmix.models.robust import RobustMixture
+from gaussmix.progress import silent
+from gaussmix.search.choosing import best_run
+from gaussmix.search.final import FinalRuns
+from gaussmix.search.finalists import Start
+from gaussmix.search.problem import Problem
+from gaussmix.search.starts import Starts
+from gaussmix.sources.memory import ArraySource
+
+if TYPE_CHECKING:
+    from gaussmix.fitting.result import Fit
+
+
+class StandardErrors(NamedTuple):
+    """The standard error of each parameter, in the shapes of the model's own: (k,), (k, d) and (k, d, d)."""
+
+    weights: Floats
+    means: Floats
+    covs: Floats
+
+
+class MixedErrors(NamedTuple):
+    """As ``StandardErrors``, with those of each categorical column's (k, levels) probabilities."""
+
+    weights: Floats
+    means: Floats
+    covs: Floats
+    probabilities: dict[Column, Floats]
+
+
+def _parameters(model: Fitted) -> list[Floats]:
+    tables = model.probabilities.values() if isinstance(model, MixedMixture) else ()
+    return [
+        model.weights,
+        model.means,
+        model.scales if isinstance(model, RobustMixture) else model.covs,
+        *tables,
+    ]
+
+
+def standard_errors(
+    fit: Fit, data: Any, resamples: int, seed: Seed, sample_weight: Any
+) -> StandardErrors | MixedErrors:
+    resamples = checks.count(resamples, "resamples", 2)
+    fitted = _parameters(fit.model)
+    sums, squares = ([np.zeros(part.shape) for part in fitted] for _ in range(2))
+    for model in refits(fit, fitted_rows(fit, data, sample_weight), resamples, checks.generator(seed)):
+        for i, part in enumerate(_parameters(model)):
+            sums[i] += part - fitted[i]
+            squares[i] += np.square(part - fitted[i])
+    spreads = (
+        np.maximum(square - total**2 / resamples, 0) for total, square in zip(sums, squares, strict=True)
+    )
+    weights, means, covs, *tables = (np.sqrt(spread / (resamples - 1)) for spread in spreads)
+    if not tables:
+        return StandardErrors(weights, means, covs)
+    return MixedErrors(weights, means, covs, dict(zip(fit.model.levels, tables, strict=True)))
+
+
+def completed_tables(fit: Fit, data: Any, draws: int, seed: Seed, sample_weight: Any) -> list[Any]:
+    draws, rng = checks.count(draws, "draws", 1), checks.generator(seed)
+    if "error_cov" in dict(fit._fields):
+        raise ValueError("draws does not go with a fit that had error_cov. Use fit.model.denoise.")
+    # What is not a table in memory is refused before any refit.
+    fit.model._rows(with_intervals(data, fit.model.names, fit.model._d, fit._intervals.get("intervals"))[0])
+    require_memory(
+        8.0 * draws * fit.n_rows * fit.model._d, f"{draws:,} completed tables", "Ask for fewer draws."
+    )
+    return [
+        model.impute(data, draws=1, seed=rng, **fit._intervals)[0]
+        for model in refits(fit, fitted_rows(fit, data, sample_weight), draws, rng)
+    ]
+
+
+def refits(
+    fit: Fit, held: ArraySource, count: int, rng: np.random.Generator, *, afresh: bool = False
+) -> Iterator[Fitted]:
+    """Each row gets a Gamma weight whose mean is its own (Rubin's Bayesian bootstrap).
+
+    Resampling rows would drop a third of them, and with them now and then a small component or a rare column.
+    A refit goes on from the fit, or ``afresh`` has a whole search of its own.
+    """
+    model, rows, survey = fit.model, held.rows, held.survey
+    family = Family.named(fit.covariance, len(survey.mean), fit.rank)
+    # A hundredth of a nat is far below what the resamples differ by.
+    settings = replace(fit._settings, max_iter=max(fit._settings.max_iter, 1000), tol=1e-3 / survey.total)
+    original = Problem(scaled(held, model), settings, fit.k, family.form, rng)
+    start = Start(original.rule(family).start(on_gaussian_scale(model)), steadying=fit._steadying)
+    for _ in range(count):
+        drawn = rng.standard_gamma(np.ones(len(rows)) if rows.weights is None else rows.weights)
+        source = scaled(held.holding(replace(rows, weights=drawn * (survey.total / drawn.sum()))), model)
+        if afresh:
+            problem = Problem(source, settings, fit.k, family.form, rng)
+            starts, final = Starts(problem.sample, [fit.k], rng), FinalRuns(problem, family)
+            seeds = numbered_like_fixed(problem, starts)
+            ran = best_run(final, starts, fit.k, settings.effort, seeds, silent, noting=False)
+        else:
+            problem = original.reweighted(source)
+            ran = FinalRuns(problem, family).converge(start)
+        ran.require_success(settings)
+        if problem.source.transforms:
+            problem, _, ran, _ = with_best_exponents(Solved(problem, fit.covariance, ran))
+        refit = problem.model(family, ran.state.estimate, slice(None))
+        yield (
+            refit
+            if settings.holds_values or fit.classes
+            else problem.model(family, ran.state.estimate, matching(model, refit))
+        )
+
+
+def matching(model: Fitted, refit: Fitted) -> Ints:
+    """For each of the model's components, the refit's that is nearest, no two the same."""
+    if len(model) == 1:
+        return np.zeros(1, np.intp)
+    from scipy.optimize import linear_sum_assignment
+
+    order: Ints = linear_sum_assignment(_divergences(model, refit))[1]
+    return order
+
+
+def _divergences(model: Any, refit: Any) -> Any:
+    """(k, k): about twice the KL divergence between components, in each column by itself."""
+    if isinstance(model, RobustMixture):
+        return _divergences(model._base, refit._base)
+    if isinstance(model, MixedMixture):
+        apart = np.sqrt(refit._probabilities[None]) - np.sqrt(model._probabilities[:, None])
+        of_numbers = 0 if model.gaussians is None else _divergences(model.gaussians, refit.gaussians)
+        return 4 * np.square(apart).sum(axis=2) + of_numbers
+    # Spreads tell apart components that share a mean.
+    ratios = refit._covariances.variances[None] / model._covariances.variances[:, None]
+    apart = np.square(refit.means[None] - model.means[:, None]) / model._covariances.variances[:, None]
+    return (apart + ratios - np.log(ratios)).sum(axis=2)

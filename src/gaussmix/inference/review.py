@@ -1,0 +1,237 @@
+"""One pass over a fit's rows, for a report: the clusters' sizes, a sample to draw, and the oddest rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints
+from gaussmix.data import Levels, RowBlock, as_block
+from gaussmix.data.levels import numeric_positions
+from gaussmix.engine.batch import Fitted
+from gaussmix.inference.contrasts import gaussians_of
+from gaussmix.inference.reopening import levels_of, scaled
+from gaussmix.models import Mixture
+from gaussmix.models.mixed import gaps
+from gaussmix.models.mixed.mixture import MixedMixture
+from gaussmix.models.robust import RobustMixture
+from gaussmix.models.scoring import score
+from gaussmix.sources.base import Block, Source
+from gaussmix.stats import log_weights
+
+if TYPE_CHECKING:
+    from gaussmix.fitting.result import Fit
+
+MOST_ODD, MOST_DRAWN = 10, 5000
+# A row counts as clearly placed if its cluster has at least this probability.
+CLEAR = 0.9
+_CELLS_AT_ONCE = 2**20
+# Copies that a weighted row has in the sample, on average. With fewer, many light rows would be missing from it.
+_COPIES = 3
+
+
+class OddCell(NamedTuple):
+    """The cell of a row that fits the others least, and what they would lead one to expect there.
+
+    ``value`` is a pair for a cell that is known only to lie in an interval.
+    """
+
+    position: int
+    column: int
+    value: Any
+    expected: Any
+    tail: float
+    cluster: int | None = None
+
+
+@dataclass
+class Review:
+    """Blocks merge by addition. Sums over clusters are (k + 1,), with noise last.
+
+    Attributes:
+        sizes: The weight of the rows that each cluster is the most probable for.
+        clear: How much of that is clearly placed.
+        gaps: (d,) the missing cells of the rows that are used.
+        drawn: A sample in proportion to the weights, with the columns asked for, and with its clusters as labels.
+        odd: The oddest rows, with their clusters as labels, at ``positions``.
+    """
+
+    sizes: Floats
+    clear: Floats
+    gaps: Ints
+    drawn: RowBlock
+    odd: RowBlock
+    positions: Ints
+    surprises: Floats
+
+    def __add__(self, later: Review) -> Review:
+        surprises = np.r_[self.surprises, later.surprises]
+        kept = oddest(surprises)
+        return Review(
+            self.sizes + later.sizes,
+            self.clear + later.clear,
+            self.gaps + later.gaps,
+            RowBlock.joined([self.drawn, later.drawn]),
+            RowBlock.joined([self.odd, later.odd])[kept],
+            np.r_[self.positions, later.positions][kept],
+            surprises[kept],
+        )
+
+
+def oddest(surprises: Floats) -> Ints:
+    return np.argsort(-surprises, kind="stable")[:MOST_ODD]
+
+
+def review(model: Fitted, source: Source, drawn: list[int]) -> Review:
+    """``drawn`` are the columns that the sample keeps."""
+    survey, levels = source.survey, levels_of(model)
+    if len(survey.mean) + len(source.levels) != model._d or set(levels) != set(source.levels):
+        raise ValueError(
+            f"This data has {len(survey.mean)} numeric and {len(source.levels)} categorical columns, and the fit had "
+            f"{model._d - len(levels)} and {len(levels)}. Pass the columns that were fitted."
+        )
+    wanted = min(MOST_DRAWN, survey.n_rows * (1 if survey.total == survey.n_rows else _COPIES))
+    return source.reduce(_Reviewer(model, _recoding(source.levels, levels), drawn, wanted / survey.total))
+
+
+def is_of(fit: Fit, source: Source) -> bool:
+    """Whether these are the rows that were fitted, as far as their counts and means show."""
+    seen = scaled(source, fit.model).survey
+    near = np.abs(seen.mean - fit._centre) <= 1e-4 * np.sqrt(seen.variance) + 1e-7 * np.abs(seen.mean)
+    return bool(seen.n_rows == fit.n_rows and np.isclose(seen.total, fit._total) and near.all())
+
+
+def _recoding(read: Levels, own: Levels) -> Floats:
+    """The model's number for each of a source's codes. The last place serves the code of a gap."""
+    numbers = {j: {level: i for i, level in enumerate(own[j])} for j in own}
+    return np.array([*(numbers[j].get(level, np.nan) for j in sorted(read) for level in read[j]), np.nan])
+
+
+@dataclass
+class _Reviewer:
+    model: Fitted
+    recoding: Floats
+    drawn: list[int]
+    rate: float
+
+    def __call__(self, block: Block) -> Review:
+        n, width = len(block.rows), self.model._d ** (1 if block.rows.errors is None else 2)
+        step = _CELLS_AT_ONCE // (width + len(self.model)) + 1
+        total = self._part(block, np.arange(min(step, n)))
+        for start in range(step, n, step):
+            total += self._part(block, np.arange(start, min(start + step, n)))
+        return total
+
+    def _part(self, block: Block, positions: Ints) -> Review:
+        model, levels = self.model, levels_of(self.model)
+        rows = block.rows.each(lambda field: block.backend.take(field, positions))
+        rows, positions = rows[used := rows.used], block.start + positions[used]
+        coded = np.empty((len(rows), model._d))
+        coded[:, numeric_positions(model._d, levels)] = rows.values
+        if levels:
+            coded[:, sorted(levels)] = self.recoding[rows.codes]
+        plain = model._columns.block(coded)[0] if isinstance(model, MixedMixture) else as_block(coded, {})
+        plain = replace(plain, errors=rows.errors, bounds=rows.bounds)
+        scores = score(plain, model._components, None, labels=True)
+        # The noise's density is flat, and would make all far rows equally odd.
+        surprises = _usual_density(model, plain) - scores.logpdf
+        if isinstance(model, RobustMixture) and model.noise_weight:
+            scores = model._score(coded, labels=True)
+        known = np.full(len(rows), -1) if rows.labels is None else rows.labels
+        clusters, weights = np.where(known < 0, scores.labels, known), rows.frequencies
+        bins, is_clear = clusters % (len(model) + 1), (known >= 0) | (scores.certainty >= CLEAR)
+        chances = np.random.default_rng(positions[:1]).random(len(rows))
+        sample = np.arange(len(rows)).repeat((np.round(weights * self.rate, 9) + chances).astype(np.intp))
+        odd = oddest(surprises)
+        sizes, clear = (
+            np.bincount(bins, own, len(model) + 1).astype(float) for own in (weights, weights * is_clear)
+        )
+        return Review(
+            sizes,
+            clear,
+            np.isnan(coded).sum(axis=0),
+            RowBlock(coded[sample][:, self.drawn], labels=clusters[sample]),
+            RowBlock(coded, labels=clusters, errors=rows.errors, bounds=rows.bounds)[odd],
+            positions[odd],
+            surprises[odd],
+        )
+
+
+def _usual_density(model: Fitted, rows: RowBlock) -> Floats:
+    """The log density to expect of rows with these gaps, errors and intervals, so that any two can be compared.
+
+    It is that of the heaviest component's centre, less a half for each number and the entropy of each category.
+    """
+    usual, base = np.zeros(len(rows)), gaussians_of(model)
+    if base is not None:
+        centre, empty, bounds = base.means[base.weights.argmax()], np.isnan(rows.values), rows.bounds
+        if bounds is not None:
+            # An open interval is as likely as can be when it reaches far past the centre.
+            middle, half = centre[bounds[..., 0].astype(np.intp)], (bounds[..., 2] - bounds[..., 1]) / 2
+            far = 10 * np.sqrt(np.diag(base.cov))[bounds[..., 0].astype(np.intp)]
+            bounds = np.stack(
+                [bounds[..., 0], middle - np.fmin(half, far), middle + np.fmin(half, far)], axis=-1
+            )
+        centred = RowBlock(np.where(empty, np.nan, centre), errors=rows.errors, bounds=bounds)
+        usual += score(centred, base._components, None).logpdf - (~empty).sum(axis=1) / 2
+    if isinstance(model, MixedMixture) and rows.codes is not None:
+        table = model._probabilities
+        terms = model.weights @ (table * np.where(table > 0, log_weights(table), 0))
+        usual += (rows.codes >= 0) @ np.array([terms[span].sum() for span in model._columns.spans.values()])
+    return usual
+
+
+def blamed(model: Fitted, found: Review) -> list[OddCell]:
+    if isinstance(model, RobustMixture):
+        model = model._base if model._dof is None else model._of(model._base, model._dof, None)
+    return [
+        _blame(model, found.odd[[i]], position)
+        for i, position in enumerate(found.positions.tolist())
+        if not np.isnan(found.odd.values[i]).all()
+    ]
+
+
+def _blame(model: Any, row: RowBlock, position: int) -> OddCell:
+    levels, cells, ends = levels_of(model), row.values.copy(), {}
+    model = model if row.errors is None else _as_measured(model, row.errors[0])
+    is_mixed, numeric = isinstance(model, MixedMixture), numeric_positions(model._d, levels)
+
+    def expected(columns: list[int]) -> Any:
+        blank = np.where(np.isin(range(model._d), columns), np.nan, cells)
+        return (gaps.filled(model, blank)[0] if is_mixed else model._score(blank, fill=True).filled)[
+            0, columns
+        ]
+
+    if row.bounds is not None:
+        # An interval is only as odd as its most ordinary value.
+        ends = {numeric[int(j)]: (low, high) for j, low, high in row.bounds[0].tolist() if j >= 0}
+        cells[0, list(ends)] = expected(list(ends)).clip(*np.reshape(list(ends.values()), (-1, 2)).T)
+    tails = (gaps.tails(model, cells) if is_mixed else model.explain(cells))[0]
+    j = _least(tails, cells[0], model)
+    value, usual = float(cells[0, j]), float(expected([j])[0])
+    shown = (levels[j][int(value)], levels[j][int(usual)]) if j in levels else (ends.get(j, value), usual)
+    return OddCell(position, j, shown[0], shown[1], float(tails[j]), int(row.labels[0]))
+
+
+def _least(tails: Floats, cells: Floats, model: Fitted) -> int:
+    """One wild cell makes the others odd too, and all their tails may be 0. It is the one that is odd by itself."""
+    suspects, base = np.flatnonzero(tails <= max(float(np.nanmin(tails)), 1e-300)), gaussians_of(model)
+    numeric = numeric_positions(model._d, levels_of(model))
+    if len(suspects) == 1 or base is None:
+        return int(suspects[0])
+    values = model._columns.split(cells[None])[0][0] if isinstance(model, MixedMixture) else cells
+    distances = np.zeros(model._d)
+    distances[numeric] = (np.abs(values - base.means) / np.sqrt(base._covariances.variances)).min(axis=0)
+    return int(suspects[distances[suspects].argmax()])
+
+
+def _as_measured(model: Fitted, errors: Floats) -> Fitted:
+    """The distribution of rows that have this error."""
+    base = gaussians_of(model)
+    assert base is not None
+    wider = Mixture(base.weights, base.means, base.covs + (np.diag(errors) if errors.ndim == 1 else errors))
+    if isinstance(model, MixedMixture):
+        return MixedMixture._of(model.weights, wider, model.names, model._levels, model._probabilities)
+    return wider

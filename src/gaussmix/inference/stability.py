@@ -1,0 +1,94 @@
+"""How often each cluster comes back under the bootstrap (Hennig 2007)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints, Seed
+from gaussmix.backends.threads import blas_kept_aside
+from gaussmix.engine.batch import Fitted
+from gaussmix.errors import require_memory
+from gaussmix.inference.bootstrap import refits
+from gaussmix.inference.memberships import Scorer
+from gaussmix.inference.reopening import fitted_rows, scaled
+from gaussmix.models import checks
+from gaussmix.models.display import aligned, counted
+from gaussmix.progress import ProgressOption, reporting
+from gaussmix.sources.memory import ArraySource
+
+if TYPE_CHECKING:
+    from gaussmix.fitting.result import Fit
+
+# Hennig's limits for the Jaccard similarity.
+_RECOVERED, _DISSOLVED = 0.75, 0.5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stability:
+    """What :meth:`Fit.stability` found. A cluster is the rows that ``predict`` gives to one component.
+
+    Attributes:
+        similarities: (resamples, k), with a last column for any noise. Each cluster's Jaccard similarity with the
+            most similar cluster of a refit: the rows in both, as a share of those in either. Without rows it is 0.
+        noise: Whether the last column is the noise's.
+    """
+
+    similarities: Floats
+    noise: bool = False
+
+    @property
+    def jaccard(self) -> Floats:
+        """(k,). The mean similarity. From 0.85 a cluster is highly stable, and below 0.6 it is not to be trusted."""
+        return cast(Floats, self.similarities.mean(axis=0))
+
+    @property
+    def recovered(self) -> Floats:
+        """(k,). The share of the resamples in which the similarity is above 0.75."""
+        return cast(Floats, (self.similarities > _RECOVERED).mean(axis=0))
+
+    @property
+    def dissolved(self) -> Floats:
+        """(k,). The share of the resamples in which it is 0.5 or less."""
+        return cast(Floats, (self.similarities <= _DISSOLVED).mean(axis=0))
+
+    def summary(self) -> str:
+        """A line for each cluster."""
+        resamples, classes = self.similarities.shape
+        names = [*map(str, range(classes - self.noise)), *["noise"] * self.noise]
+        figures = zip(names, self.jaccard, self.recovered, self.dissolved, strict=True)
+        lines = [[name, f"{mean:.3f}", f"{back:.0%}", f"{gone:.0%}"] for name, mean, back, gone in figures]
+        table = aligned([["cluster", "Jaccard", "recovered", "dissolved"], *lines])
+        return f"Stability in {counted(resamples, 'resample')}\n{table}"
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+
+def stability(
+    fit: Fit, data: Any, resamples: int, seed: Seed, sample_weight: Any, progress: ProgressOption
+) -> Stability:
+    resamples, rng = checks.count(resamples, "resamples", 1), checks.generator(seed)
+    require_memory(8.0 * resamples * (fit.k + 1), f"{resamples:,} resamples", "Ask for fewer.")
+    held = fitted_rows(fit, data, sample_weight)
+    weights, scorer = held.rows.frequencies[held.rows.used], Scorer.of(fit.model, held)
+    own, classes = _partition(fit.model, held), scorer.classes
+    found = np.empty((resamples, classes))
+    with reporting(progress) as report, blas_kept_aside(len(fit._centre)):
+        for done, refit in enumerate(refits(fit, held, resamples, rng, afresh=True)):
+            both = np.bincount(own * classes + _partition(refit, held), weights, classes**2).reshape(
+                classes, -1
+            )
+            either = both.sum(axis=1, keepdims=True) + both.sum(axis=0) - both
+            found[done] = (both / np.where(either > 0, either, 1)).max(axis=1)
+            report("resampling", done + 1, resamples)
+    return Stability(found, bool(scorer.noise))
+
+
+def _partition(model: Fitted, held: ArraySource) -> Ints:
+    """Of the used rows."""
+    scorer = Scorer.of(model, held)
+    parts = scaled(held, model).reduce(lambda block: [z.argmax(axis=1) for z, _ in scorer.posteriors(block)])
+    return np.concatenate(parts)

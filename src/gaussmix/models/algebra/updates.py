@@ -1,0 +1,62 @@
+"""Linear maps and linear observations of a stack of Gaussians."""
+
+import numpy as np
+
+from gaussmix._types import Floats, Names
+from gaussmix.covariance import LOG_2PI
+from gaussmix.errors import column_label
+from gaussmix.models.covariances import ByCovariance, Covariances, lower_root
+
+
+def mapped(covariances: Covariances, matrix: Floats, names: Names) -> Covariances:
+    """The covariances of A x."""
+    m, d = matrix.shape
+    if m > d:
+        raise ValueError(
+            f"A maps {d} columns to {m}, which leaves a singular covariance. Give it at most {d} rows."
+        )
+    roots = covariances.matrices(covariances.roots)
+    root = lower_root(matrix @ roots)
+    rounding = 8 * d * np.finfo(float).eps * np.linalg.norm(np.abs(matrix) @ np.abs(roots), axis=2)
+    if (flat := (root.diagonal(axis1=1, axis2=2) <= rounding).any(axis=0)).any():
+        raise ValueError(
+            f"The result's covariance is not positive definite: its {column_label(int(flat.argmax()), names)} "
+            "is constant, or a linear function of the columns before it. Drop that row of A."
+        )
+    return ByCovariance.of_roots(root)
+
+
+def observed(
+    means: Floats, covariances: Covariances, matrix: Floats, values: Floats, noise: Covariances
+) -> tuple[Floats, Floats, Floats]:
+    """Bayes' rule for y = H x + noise, for (g, n, m) ``values``: n rows under each of g noise covariances.
+
+    Prior and observation are whitened into one least-squares problem. A vague prior or a sharp
+    observation then costs no digits, as it would in Σ − Σ Hᵀ S⁻¹ H Σ.
+
+    Returns:
+        Each component's log evidence (g, n, k), its new mean (g, n, k, d), and the new precision factors
+        (g, k, d, d), with 1 for k where the components share a covariance.
+    """
+    (k, d), (g, n, m) = means.shape, values.shape
+    whitening = noise.matrices(noise.factors).mT[:, None]
+    apart = values.mT[:, None] - (means @ matrix.T)[..., None]
+    # Many rows are quicker to reach through the answers for a unit step in each of y's columns.
+    system = np.zeros((g, k, m + d, d + min(n, m)))
+    # The columns go in reverse, so that the triangle comes out as the precision's upper factor.
+    system[..., :m, :d] = (whitening @ matrix)[..., ::-1]
+    system[..., :m, d:] = whitening if n > m else whitening @ apart
+    system[..., m:, :d] = covariances.matrices(covariances.factors).mT[..., ::-1]
+    # Householder reflections keep a light row's digits only if the heavy rows come first.
+    heft = np.abs(system[..., :d] * np.sqrt(covariances.variances)[:, None, ::-1]).max(axis=-1)
+    system = np.take_along_axis(system, np.argsort(-heft, axis=-1, kind="stable")[..., None], axis=-2)
+    solved = lower_root(system.mT).mT
+    triangle, residuals = solved[..., :d, :d], solved[..., d:, d:]
+    steps = np.linalg.solve(triangle, solved[..., :d, d:])[..., ::-1, :]
+    if n > m:
+        steps, residuals = steps @ apart, residuals @ apart
+    factors = triangle.mT[:, : len(covariances.factors), ::-1, ::-1]
+    peaks = np.log(factors.diagonal(axis1=-2, axis2=-1)).sum(axis=-1) - d / 2 * LOG_2PI
+    evidence = (covariances.log_peaks + noise.log_peaks[:, None] - peaks)[..., None]
+    evidence = evidence - np.einsum("gkin,gkin->gkn", residuals, residuals) / 2
+    return evidence.mT, means + np.moveaxis(steps, -1, 1), factors

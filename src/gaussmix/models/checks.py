@@ -1,0 +1,107 @@
+"""Users' numbers, checked."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gaussmix._types import Floats, Names, Rows
+from gaussmix.data import positions
+from gaussmix.data.arrays import as_numbers
+from gaussmix.errors import infinite_value, require_memory
+
+
+def finite(values: object, what: str) -> Floats:
+    """Return a float64 copy."""
+    numbers = np.array(as_numbers(values, what), order="C")
+    if not np.isfinite(numbers).all():
+        where = f" at {tuple(np.argwhere(~np.isfinite(numbers))[0].tolist())}" if numbers.ndim else ""
+        raise ValueError(f"{what} is missing or infinite{where}. Give finite numbers.")
+    return numbers
+
+
+def vector(values: object, what: str, size: int | None = None) -> Floats:
+    numbers = np.atleast_1d(finite(values, what))
+    if numbers.ndim != 1 or not numbers.size or size not in (None, numbers.size):
+        wanted = "at least one number" if size is None else f"shape ({size},)"
+        raise ValueError(f"{what} has shape {numbers.shape}. Give a flat list with {wanted}.")
+    return numbers
+
+
+def square(values: object, what: str, d: int) -> Floats:
+    """Return a stack of one d×d matrix. With one column, a number will do."""
+    numbers = finite(values, what)
+    if numbers.shape != (d, d) and not (numbers.size == d == 1):
+        raise ValueError(
+            f"{what} has shape {numbers.shape}, and {d} columns need {(d, d)}. "
+            "Give the whole matrix; np.diag makes one from a diagonal."
+        )
+    return numbers.reshape(1, d, d)
+
+
+def one_value(value: object, what: str) -> float:
+    """Return one number, or NaN for a gap."""
+    numbers = as_numbers(value, f"The value of {what}")
+    if numbers.size != 1 or np.isinf(numbers).any():
+        raise ValueError(f"The value of {what} is {value!r:.80}. Give one finite number.")
+    return float(numbers.item())
+
+
+def assignments(values: Any, names: Names, d: int) -> tuple[list[int], list[Any]]:
+    """The positions and the values of ``{column: value}``."""
+    if not hasattr(values, "items"):
+        raise ValueError(
+            f"condition takes a dict such as {{0: 1.5}}, not {values!r:.80}. For many rows, use conditional."
+        )
+    return positions([column for column, _ in values.items()], names, d), [cell for _, cell in values.items()]
+
+
+def left_free(given: list[int], d: int) -> list[int]:
+    if len(given) == d:
+        raise ValueError("Every column is given, so none is left to describe. Leave at least one out.")
+    return sorted(set(range(d)).difference(given))
+
+
+def no_infinite(rows: Rows, names: Names, first_row: int = 0) -> None:
+    if (infinite := np.isinf(rows)).any():
+        row, column = np.argwhere(infinite)[0].tolist()
+        raise infinite_value(first_row + row, column, names)
+
+
+def mixing_weights(values: object) -> Floats:
+    weights = vector(values, "weights")
+    if weights.min() < 0:
+        raise ValueError(
+            f"The weight of component {weights.argmin()} is {weights.min()}. Make it at least 0."
+        )
+    if not abs((total := weights.sum()) - 1) < 1e-5:
+        raise ValueError(f"The weights add up to {total:.10g}, not 1. Divide them by their sum.")
+    return weights if abs(total - 1) < 1e-14 else weights / total
+
+
+def probabilities(values: object, what: str) -> Floats:
+    numbers = finite(values, what)
+    if ((numbers < 0) | (numbers > 1)).any():
+        raise ValueError(f"{what} must lie between 0 and 1, not {values!r:.80}. For 95%, give 0.95.")
+    return numbers
+
+
+def count(value: object, what: str, least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{what} must be an integer of at least {least}, not {value!r:.80}.")
+    return int(value)
+
+
+def draws(value: object, cells: int) -> int:
+    tables = count(value, "draws", 1)
+    require_memory(8.0 * tables * (cells + 100), f"{tables:,} completed tables", "Ask for fewer draws.")
+    return tables
+
+
+def generator(seed: object) -> "np.random.Generator":
+    try:
+        return np.random.default_rng(seed)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"seed must be an integer of at least 0, a Generator or None, not {seed!r:.80}."
+        ) from None

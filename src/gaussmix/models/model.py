@@ -1,0 +1,184 @@
+"""What every kind of model offers, and all that files, commands and Dask may ask of one."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Generic, NoReturn, Self, TypeVar, cast
+
+import numpy as np
+
+from gaussmix._types import Column, Floats, Names, Seed
+from gaussmix.errors import InputError
+from gaussmix.models import record
+from gaussmix.stats import Scores
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+Component = TypeVar("Component")
+
+
+def row_wise(method: Method) -> Method:
+    """Let a method of rows take a Dask collection, and return a lazy one."""
+
+    @functools.wraps(method)
+    def dispatch(self: Any, X: Any, *args: Any, **options: Any) -> Any:
+        if type(X) is np.ndarray or not type(X).__module__.startswith("dask."):
+            return method(self, X, *args, **options)
+        from gaussmix.models.lazy import map_rows
+
+        return map_rows(self, method.__name__, X, args, options)
+
+    return cast(Method, dispatch)
+
+
+def read_only(array: Floats) -> Floats:
+    array.flags.writeable = False
+    return array.view()
+
+
+class Model(ABC):
+    """An immutable distribution over the rows of a table. It is saved and pickled through its record."""
+
+    _names: Names
+    _d: int
+
+    @property
+    def names(self) -> Names:
+        """The columns' names as a tuple, or None."""
+        return self._names
+
+    @property
+    def levels(self) -> Any:
+        """A dict of each categorical column's values."""
+        return {}
+
+    @abstractmethod
+    def logpdf(self, X: Any) -> Any: ...
+    @abstractmethod
+    def sample(self, n: int, seed: Seed = None) -> Any: ...
+    @abstractmethod
+    def impute(self, X: Any, draws: int | None = None, seed: Seed = None) -> Any: ...
+    @abstractmethod
+    def explain(self, X: Any) -> Any: ...
+    @abstractmethod
+    def marginal(self, columns: Column | Iterable[Column]) -> Model: ...
+    @abstractmethod
+    def condition(self, values: Mapping[Any, Any]) -> Model: ...
+    @abstractmethod
+    def conditional(self, given: Column | Iterable[Column]) -> Any: ...
+    @abstractmethod
+    def _record(self) -> record.Fields: ...
+    @classmethod
+    @abstractmethod
+    def _from_record(cls, fields: record.Fields) -> Self:
+        """Check every field, and raise a ValueError that names a bad one."""
+
+    @row_wise
+    def pdf(self, X: Any, **known: Any) -> Any:
+        """The density of each row: (n, d) to (n,). In many columns it underflows; prefer ``logpdf``."""
+        logs = self.logpdf(X, **known)
+        return logs.exp() if hasattr(logs, "exp") else np.exp(logs)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, atomically. :func:`gaussmix.load` gives back the same scores, to the bit."""
+        record.write(self._record(), path)
+
+    def summary(self) -> str:
+        """The whole model as text, where ``repr`` cuts a large one short."""
+        return self._text(whole=True)
+
+    def _text(self, *, whole: bool) -> str:
+        return f"{type(self).__name__} in {self._d} columns"
+
+    def __repr__(self) -> str:
+        return self._text(whole=False)
+
+    def _measured(self, X: Any, error_cov: Any, **wanted: bool) -> Scores:
+        """The scores of rows that were measured with error."""
+        raise InputError(f"A {type(self).__name__} takes no measurement errors.", "Leave out {error_cov}.")
+
+    def _confined(self, X: Any, intervals: Any, **wanted: bool) -> Scores:
+        """The scores of rows with cells that lie in intervals."""
+        raise InputError(f"A {type(self).__name__} takes no intervals.", "Leave out {intervals}.")
+
+    def _evaluate(self, X: Any, **wanted: bool) -> Scores:
+        raise NotImplementedError
+
+    def _scores(self, X: Any, error_cov: Any, intervals: Any = None, **wanted: bool) -> Scores:
+        if intervals is None:
+            return (
+                self._evaluate(X, **wanted) if error_cov is None else self._measured(X, error_cov, **wanted)
+            )
+        if error_cov is not None:
+            raise InputError(
+                "error_cov does not go with intervals.", "Leave out {error_cov}, or {intervals}."
+            )
+        return self._confined(X, intervals, **wanted)
+
+    def _named(self, columns: list[int]) -> Names:
+        return self._names and tuple(self._names[j] for j in columns)
+
+    def __getstate__(self) -> record.Fields:
+        return self._record()
+
+    def __setstate__(self, state: record.Fields) -> None:
+        vars(self).update(vars(self._from_record(state)))
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(
+            f"A {type(self).__name__} is immutable. Build one with the {name} that you want."
+        )
+
+    def __delattr__(self, name: str) -> NoReturn:
+        self.__setattr__(name, None)
+
+
+class WeightedSum(Model, Generic[Component]):
+    """A model of k components, which can say where a row belongs."""
+
+    _weights: Floats
+
+    @abstractmethod
+    def _evaluate(self, X: Any, **wanted: bool) -> Scores: ...
+    @abstractmethod
+    def _component(self, c: int) -> Component: ...
+
+    @property
+    def weights(self) -> Floats:
+        """(k,)."""
+        return read_only(self._weights)
+
+    def __len__(self) -> int:
+        return len(self._weights)
+
+    def __getitem__(self, component: int) -> Component:
+        if not -len(self) <= operator.index(component) < len(self):
+            raise IndexError(f"There is no component {component}: they run from 0 to {len(self) - 1}.")
+        return self._component(operator.index(component) % len(self))
+
+    def __iter__(self) -> Iterator[Component]:
+        return map(self._component, range(len(self)))
+
+    @row_wise
+    def posterior(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
+        """The probability of each component given each row: (n, d) to (n, k). The options are as in ``fit``.
+
+        >>> import gaussmix as gx
+        >>> gx.Mixture([0.5, 0.5], [0, 4], [1, 1]).posterior([2, 5]).round(3)
+        array([[0.5, 0.5],
+               [0. , 1. ]])
+        """
+        return self._scores(X, error_cov, intervals, posterior=True).posterior
+
+    @row_wise
+    def predict(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
+        """The most probable component of each row: (n, d) to (n,) integers. The options are as in ``fit``.
+
+        >>> import gaussmix as gx
+        >>> gx.Mixture([0.5, 0.5], [0, 4], [1, 1]).predict([1, 5])
+        array([0, 1])
+        """
+        return self._scores(X, error_cov, intervals, labels=True).labels

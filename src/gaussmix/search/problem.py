@@ -1,0 +1,260 @@
+"""Data and settings together: the rules, checks and searches that they imply."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints, Names
+from gaussmix.backends.native import NativeBackend
+from gaussmix.covariance import Form
+from gaussmix.data.levels import numeric_positions
+from gaussmix.engine.batch import Estimate, Fitted
+from gaussmix.engine.loop import State, expect
+from gaussmix.engine.rule import Rule
+from gaussmix.engine.rules.adaptation import Adapted
+from gaussmix.engine.rules.categories import Categories, WithCategories
+from gaussmix.engine.rules.families import Family
+from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
+from gaussmix.engine.rules.loadings import NOISE_FLOOR, WithLoadings
+from gaussmix.engine.rules.prior import Conjugate, Prior
+from gaussmix.engine.rules.robust import Robust
+from gaussmix.engine.rules.robust_options import noise_box
+from gaussmix.engine.rules.steady import Steadied, Steadying
+from gaussmix.errors import column_label, require_memory
+from gaussmix.models.mixed.mixture import transformed
+from gaussmix.models.mixed.transforms import Power, Transform
+from gaussmix.models.robust import RobustMixture
+from gaussmix.models.robust.noise import Noise
+from gaussmix.search import tuning
+from gaussmix.search.race import Search
+from gaussmix.search.sample import Sample, sample_size
+from gaussmix.search.settings import Settings
+from gaussmix.search.soundness import CollapseCheck
+from gaussmix.search.starts import Starts
+from gaussmix.sources.base import Source
+from gaussmix.sources.labels import classes_of
+from gaussmix.sources.pool import Pool
+from gaussmix.stats import LOADINGS
+
+# The loop and its leaps hold about this many copies of each covariance.
+_COPIES = 16
+
+
+class Problem:
+    """``k`` and ``form`` are the most components and the most general covariances that will be fitted."""
+
+    def __init__(
+        self, source: Source, settings: Settings, k: int, form: Form, rng: np.random.Generator
+    ) -> None:
+        self.source, self.settings, self.k, self.form, self.rng = source, settings, k, form, rng
+        self.survey, self.backend = source.survey, NativeBackend(settings.threads)
+        self.d = d = self.survey.mean.shape[-1]
+        self.names: Names = source.names
+        self.categories = Categories(source.levels, self.survey.levels) if source.levels else None
+        # Where the numeric columns stand among all.
+        self.numeric = numeric_positions(d + len(source.levels), source.levels)
+        require_room(k, d, form, settings.rank)
+
+    def asked(self, transforms: Mapping[int, Transform]) -> dict[str, object]:
+        """The options that ``fit`` and ``select`` share, as ``combinations`` names them."""
+        prior = self.settings.prior
+        return {
+            "method:variational": self.settings.method == "variational",
+            "tails": self.settings.tails,
+            "noise": self.settings.noise,
+            "prior": prior,
+            "rank": self.settings.rank,
+            "device:a GPU": not getattr(self.source, "backend", self.backend).supports({LOADINGS}),
+            "prior:a mean or scale": prior and (prior.mean is not None or prior.scale is not None),
+            "prior:a model": self.settings.adapts,
+            "categorical": self.categories,
+            "categorical:every column": not self.d,
+            "transform": transforms,
+            "transform:a power": any(isinstance(transform, Power) for transform in transforms.values()),
+        } | {field.option: True for field in self.source.fields.values()}
+
+    def reweighted(self, source: Source) -> Problem:
+        """The same rows under other weights. The floor and the prior stay as they are."""
+        other = Problem(source, self.settings, self.k, self.form, self.rng)
+        other.sample, other.categories, other.noise = self.sample, self.categories, self.noise
+        return other
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample(
+            self.source,
+            sample_size(self.d, self.k, self.form, self.settings.effort, self.settings.rank),
+            self.rng,
+            self.backend,
+        )
+
+    @cached_property
+    def _pool(self) -> Pool:
+        k, d = self.k, self.d
+        parameters = k * (2 * d + 1 + self.survey.levels.size) + math.prod(self.form.shape(k, d)) // 2
+        # Beside a GPU's passes, steps on the host would be no saving.
+        backend = getattr(self.source, "backend", self.sample.source.backend)
+        return Pool(self.source, parameters, self.sample.scales.spread, backend)
+
+    def pool_for(self, family: Family, k: int) -> Pool | None:
+        """The large sample, if it can save passes in fitting such a model."""
+        n, d = self.survey.n_rows, self.d + len(self.source.levels)
+        if k == 1 or family.rank or not Pool.could_pay(n, family.form.pass_work(n, d, k)):
+            return None
+        return self._pool if self._pool.suits(self.rule(family).n_parameters(k, self.d)) else None
+
+    @cached_property
+    def noise(self) -> Noise | None:
+        settings = self.settings
+        if not settings.is_robust:
+            return None
+        scales = self.sample.scales
+        least = settings.reg or (scales.least_blur if settings.may_steady else scales.floor)
+        return noise_box(self.source, settings.tails, settings.noise, scales.constant * least)
+
+    @cached_property
+    def _regulariser(self) -> Regulariser:
+        if self.settings.reg is None:
+            return Regulariser(0.0, self.sample.floor, self.backend)
+        return Regulariser.adding(float(self.settings.reg), self.d, self.backend)
+
+    def label(self, column: int) -> str:
+        """Of one of the numeric columns."""
+        return column_label(self.numeric[column], self.names)
+
+    def in_own_units(self, value: float, column: int) -> float:
+        """A cell of one of the numeric columns, as the caller gave it."""
+        transform = self.source.transforms.get(column)
+        return float(value if transform is None else f"{transform.inverse(np.array(value)):.12g}")
+
+    def n_parameters(self, family: Family, k: int) -> int:
+        exponents = sum(isinstance(transform, Power) for transform in self.source.transforms.values())
+        return self.rule(family).n_parameters(k, self.d) + exponents
+
+    def order(self, estimate: Estimate) -> Ints:
+        """A batch of one's components as the caller sees them: the labels' in their order, and then by weight."""
+        order, labelled = estimate.order(), len(classes_of(self.source))
+        return np.concatenate([np.arange(labelled), order[order >= labelled]])
+
+    def model(self, family: Family, estimate: Estimate, order: Ints | slice) -> Fitted:
+        """What the caller gets for a batch of one."""
+        model = self.rule(family).model(estimate, order, self.names)
+        transforms = {self.numeric[j]: transform for j, transform in self.source.transforms.items()}
+        return model if not transforms or isinstance(model, RobustMixture) else transformed(model, transforms)
+
+    def rule(
+        self,
+        family: Family,
+        least_weight: float = 0.0,
+        steadying: Steadying | None = None,
+        least_smoothing: float = 0.0,
+    ) -> Rule:
+        """The rule of a final run."""
+        settings = self.settings
+        if (given := settings.prior) and given.model is not None and given.relevance:
+            # The model keeps every covariance positive, and a floor from a few rows would only disturb it.
+            regulariser = Regulariser.adding(float(settings.reg or 0), self.d, self.backend)
+            return Adapted(
+                MaximumLikelihood(family, regulariser, fixed=settings.fixed), given.model, given.relevance
+            )
+        prior = self._prior(family.form)
+        if settings.method == "variational" and prior is not None:
+            from gaussmix.engine.rules.variational import variational_rule
+
+            return variational_rule(family, self._regulariser, prior, self.k, self.survey.total)
+        plain = MaximumLikelihood(family, self._regulariser, prior, settings.fixed, least_weight)
+        if steadying is None and (stand_ins := self.stand_ins(family)).any():
+            steadying = Steadying(stand_ins)
+        rule = plain if steadying is None else Steadied(plain, steadying)
+        return self._with_extras(rule, family, least_smoothing)
+
+    def _with_extras(self, rule: Rule, family: Family, least_smoothing: float) -> Rule:
+        if family.rank:
+            # One column cannot take a sphere's variance to 0.
+            floored = self.settings.reg is None and family.shape != "I"
+            return WithLoadings(
+                rule, family.rank, NOISE_FLOOR * self.sample.scales.spread if floored else None
+            )
+        if self.settings.is_robust:
+            return Robust(rule, self.settings.tails, self.noise)
+        if self.categories is None:
+            return rule
+        rows = least_smoothing if self.settings.reg == 0 else tuning.SMOOTHING
+        return WithCategories(rule, self.categories, rows * self.survey.row_weight)
+
+    def _prior(self, form: Form) -> Conjugate | None:
+        settings = self.settings
+        if settings.prior is None and settings.method == "em":
+            return None
+        simple = settings.is_steady and self.sample.is_scarce(form)
+        overall = self.sample.overall(Form.DIAGONAL if simple else form)
+        return Conjugate.resolve(settings.prior or Prior(), self.survey.mean, overall.covs)
+
+    def stand_ins(self, family: Family) -> Floats:
+        """(d,). Variances for the columns that have none of their own, and else 0. A sphere lends them its own."""
+        if (
+            not self.settings.may_steady
+            or self.settings.reg is not None
+            or (family.shape == "I" and self.d > 1)
+        ):
+            return np.zeros(self.d)
+        if not (redundant := self.sample.redundant(family.form)).any():
+            return np.zeros(self.d)
+        scales = self.sample.scales
+        return np.where(redundant, np.maximum(scales.least_blur, tuning.REDUNDANT_BLUR * scales.spread), 0.0)
+
+    def collapse_check(self, family: Family) -> CollapseCheck:
+        # A sphere cannot follow each column's rounding.
+        strict = self.settings.may_steady and (family.shape != "I" or self.d == 1)
+        fewest = self.rule(family).fewest_rows(self.d)
+        least = self.sample.scales.rounding if strict else None
+        return CollapseCheck(self.sample, fewest, least, steadied=self.settings.adapts)
+
+    def search(self, family: Family, starts: Starts, *, steadied: bool = False) -> Search:
+        # A few sweeps of an M-step raise the objective too, and the final run completes them.
+        family = replace(family, sweeps=1)
+        if steadied:
+            rule, check = self.steadied_search(family)
+        else:
+            rule, check = (
+                self.rule(family, least_smoothing=tuning.SEARCH_SMOOTHING),
+                self.collapse_check(family),
+            )
+        # Variational Bayes is meant to empty components, and held values belong to particular ones.
+        is_free = self.settings.method == "em" and not self.settings.holds_values
+        stiffened = (lambda pull: self.steadied_search(family, pull)[0]) if is_free else None
+        return Search(starts, rule, check, partial(self.pool_for, family), stiffened)
+
+    def steadied_search(self, family: Family, pull: float = 0.0) -> tuple[Rule, CollapseCheck]:
+        """``pull`` replaces the usual pulls on weights and covariances."""
+        steadying = self.sample.steadying(self.sample.scales.blur)
+        if pull:
+            steadying = steadying._replace(pull=pull, weight_pull=pull / 2, decorrelation=0.0)
+        plain = MaximumLikelihood(family, self._regulariser, fixed=self.settings.fixed)
+        rule = Steadied(plain, steadying)
+        fewest = tuning.MORE_THAN_WILD if self.settings.is_robust else 1
+        check = CollapseCheck(self.sample, fewest, steadied=True)
+        return self._with_extras(rule, family, tuning.SEARCH_SMOOTHING), check
+
+    def rescored(self, state: State) -> State:
+        """A batch on all rows under the plain likelihood, which takes a pass if its rule's E-step is another."""
+        bare = state.estimate.bare()
+        return (
+            state
+            if np.array_equal(bare.log_weights, state.estimate.log_weights)
+            else expect(self.source, bare)
+        )
+
+
+def require_room(k: int, d: int, form: Form, rank: int = 0) -> None:
+    require_memory(
+        8.0 * _COPIES * max(math.prod(form.shape(k, d)), k * d * (rank + 1)),
+        f"Fitting {k:,} components in {d:,} columns",
+        "Use fewer columns or components"
+        + ("." if form is Form.DIAGONAL else ", or diagonal covariances (diag), or a low rank."),
+    )

@@ -1,0 +1,201 @@
+"""The rows on which starts are sought, and what they say about the columns' scales."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints, Mask
+from gaussmix.backends import choose
+from gaussmix.backends.native import NativeBackend
+from gaussmix.covariance import Form
+from gaussmix.data import RowBlock
+from gaussmix.engine.batch import Estimate
+from gaussmix.engine.loop import expect, from_partition, run
+from gaussmix.engine.rules.categories import Categories
+from gaussmix.engine.rules.families import Family
+from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
+from gaussmix.engine.rules.steady import Steadying
+from gaussmix.engine.stopping import RemainingGain
+from gaussmix.search import tuning
+from gaussmix.search.indicators import Indicators
+from gaussmix.search.scales import Scales
+from gaussmix.sources.base import Source
+from gaussmix.sources.labels import labelled_positions
+from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.pool import even_positions
+from gaussmix.stats import LABELS, Components, Scores, Survey
+
+
+def sample_size(d: int, k: int, form: Form, effort: float, rank: int = 0) -> int:
+    each = tuning.ROWS_PER_FULL_COLUMN * (d + 1) if form is Form.FULL else tuning.ROWS_PER_COMPONENT
+    rows = max(tuning.SAMPLE_ROWS, k * each, tuning.ROWS_PER_COLUMN * min(d, tuning.MOST_COUNTED_COLUMNS))
+    if rank and form is Form.DIAGONAL:
+        rows = max(min(rows, tuning.LOW_RANK_CELLS // d), k * tuning.ROWS_PER_FULL_COLUMN * (rank + 1))
+    return int(rows * max(1, effort) ** 0.5)
+
+
+def too_few(n_rows: Any, n_complete: Any, d: int) -> Any:
+    """Whether rows, of which so many have no gap, are too few for one Gaussian with correlations."""
+    return (n_rows < 2 * (d + 1)) & (n_complete <= tuning.SCARCE_ROWS * d)
+
+
+class Sample:
+    """About ``size`` rows drawn evenly from a source, or all of them, in memory as float64.
+
+    The draw depends on the number of rows alone, so every kind of source gives the same sample.
+
+    Attributes:
+        source: The sample, ready for passes.
+        whole: The source that it was drawn from.
+        positions: (n,). Where its rows stand in that.
+        is_all: Whether it holds every row that counts.
+    """
+
+    def __init__(self, whole: Source, size: int, rng: np.random.Generator, backend: NativeBackend) -> None:
+        survey = whole.survey
+        # Rows that are empty or weigh nothing are drawn too, and dropped.
+        size = size * survey.length // survey.n_rows
+        self.is_all = size >= survey.length
+        if self.is_all:
+            positions: Ints = np.arange(survey.length)
+        else:
+            positions = even_positions(survey.length, size, rng)
+            if LABELS in whole.fields:
+                positions = np.union1d(positions, labelled_positions(whole, tuning.LABELLED_ROWS))
+        drawn = whole.take(positions)
+        drawn, self.positions = drawn[used := drawn.used], positions[used]
+        self.rows: Floats = np.ascontiguousarray(drawn.values, np.float64)
+        self.weights = None if (drawn.frequencies == 1).all() else drawn.weights
+        # The rare values of a sparse column may all have been missed.
+        unseen = np.isnan(self.rows).all(axis=0)
+        self.rows[0, unseen] = survey.mean[unseen]
+        self.whole, self.backend, self._rng = whole, backend, rng
+        self.source = ArraySource(
+            replace(drawn, values=self.rows, weights=self.weights),
+            whole.names,
+            choose(threads=backend.threads),
+            whole.levels,
+        )
+        self.source.fields = whole.fields
+        self._overall: dict[bool, Estimate] = {}
+
+    @property
+    def width(self) -> int:
+        """The number of columns, categorical ones too."""
+        return int(self.rows.shape[1]) + len(self.whole.levels)
+
+    @cached_property
+    def numbers(self) -> ArraySource:
+        """The sample's numeric columns alone, with their errors."""
+        if not self.whole.levels and not self.whole.fields:
+            return self.source
+        return ArraySource(
+            RowBlock(self.rows, self.weights, errors=self.source.rows.errors), None, self.source.backend
+        )
+
+    @cached_property
+    def _is_incomplete(self) -> bool:
+        return bool(self.numbers.survey.n_missing) or self.source.rows.errors is not None
+
+    @cached_property
+    def indicators(self) -> Indicators | None:
+        whole = self.whole
+        return (
+            Indicators(Categories(whole.levels, whole.survey.levels), self.source.rows.codes)
+            if whole.levels
+            else None
+        )
+
+    def evaluate(self, components: Components, rows: RowBlock | None = None, **wanted: bool) -> Scores:
+        """Score these rows, or the sample's own."""
+        return self.source.backend.evaluate(self.source.rows if rows is None else rows, components, **wanted)
+
+    def labels(self, components: Components, which: Mask | slice = slice(None)) -> Ints:
+        """The partition of its rows under one model."""
+        labels: Ints = self.evaluate(components, self.source.rows[which], labels=True).labels.astype(np.int32)
+        return labels
+
+    def part(self, which: Mask) -> Source:
+        return self.source.holding(self.source.rows[which])
+
+    @cached_property
+    def larger(self) -> Source | None:
+        """A step between the sample and all the rows, where those are far apart."""
+        size = min(int(self.whole.survey.n_rows * tuning.LARGER_SHARE), tuning.LARGER_CELLS // self.width)
+        worthwhile = size > tuning.LARGER_AT_LEAST * len(self.rows)
+        return Sample(self.whole, size, self._rng, self.backend).source if worthwhile else None
+
+    @cached_property
+    def filled(self) -> Floats:
+        """The rows about their middle, with each gap or noisy cell at its expected value, for the starts."""
+        rows = self.rows
+        if rows.size and self._is_incomplete:
+            simple = rows.shape[1] > tuning.MOST_WHITENED or self.is_scarce(Form.FULL)
+            rows = self.evaluate(
+                self.overall(Form.DIAGONAL if simple else Form.FULL).components, self.numbers.rows, fill=True
+            ).filled
+        return rows - self.scales.middle
+
+    @cached_property
+    def scales(self) -> Scales:
+        rows, bounds = self.rows, self.source.rows.bounds
+        if bounds is not None:
+            # The cells beyond a limit share a stand-in, which is no spike.
+            members, slots = np.nonzero((bounds[..., 0] >= 0) & np.isinf(bounds).any(axis=2))
+            rows = rows.copy()
+            rows[members, bounds[members, slots, 0].astype(np.intp)] = np.nan
+        return Scales(rows, self.weights, self.whole.survey)
+
+    @property
+    def floor(self) -> Floats:
+        return self.scales.floor
+
+    def steadying(self, blur: Floats, survey: Survey | None = None) -> Steadying:
+        """The usual pulls for the sample's rows, or for those of a survey."""
+        survey, d = survey or self.source.survey, blur.shape[-1]
+        rows, pull = survey.total / survey.row_weight, d * survey.row_weight
+        # A gap carries its component's variance, and with it the blur, into the next step.
+        blur = blur * survey.observed / np.expand_dims(survey.total, -1)
+        return Steadying(
+            blur, tuning.PULL * pull, tuning.DECORRELATION * d / (rows + d), tuning.WEIGHT_PULL * pull
+        )
+
+    def is_scarce(self, form: Form) -> bool:
+        """Whether the rows are too few for even one Gaussian of this form."""
+        n, d = self.whole.survey.n_rows, self.rows.shape[1]
+        if form is Form.DIAGONAL or not too_few(n, 0, d):
+            return False
+        return bool(too_few(n, np.count_nonzero(~np.isnan(self.rows).any(axis=1)), d))
+
+    def redundant(self, form: Form) -> Mask:
+        """Which columns are constant or, where the form has correlations, follow from the earlier ones."""
+        if form is Form.DIAGONAL or self.is_scarce(form):
+            return self.scales.constant
+        constant = self.scales.constant
+        redundant: Mask = constant | self.at_floor(self.overall(form), 2).reshape(constant.shape)
+        return redundant
+
+    def at_floor(self, estimate: Estimate, within: float = tuning.NEAR_FLOOR) -> Mask:
+        """Which columns of each covariance have next to no variance once the earlier ones are known."""
+        flat: Mask = np.square(estimate.form.diagonals(estimate.factors)) * self.floor * within > 1
+        return flat
+
+    def overall(self, form: Form) -> Estimate:
+        """One Gaussian for the whole sample; diagonal, if that is all that ``form`` needs."""
+        if not self.rows.size:
+            return Estimate.without_columns(np.ones(1))
+        diagonal = form is Form.DIAGONAL
+        if diagonal not in self._overall:
+            family = Family("V", "V", "I" if diagonal else "V")
+            rule = MaximumLikelihood(family, Regulariser(0.0, self.floor, self.backend))
+            estimate = from_partition(self.numbers, rule, np.zeros((1, len(self.rows)), np.int32), 1)
+            if self._is_incomplete and not self.is_scarce(form):
+                stop = RemainingGain(tuning.OVERALL.tol * self.numbers.survey.total, accelerated=True)
+                start = expect(self.numbers, estimate)
+                estimate = run(
+                    self.numbers, rule, start, max_iter=tuning.OVERALL.steps, stop=stop, accelerate=True
+                ).state.estimate
+            self._overall[diagonal] = estimate
+        return self._overall[diagonal]

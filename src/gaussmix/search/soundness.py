@@ -1,0 +1,136 @@
+"""Telling a sound fit from one whose likelihood comes from a collapsed component."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import cast
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints, Mask
+from gaussmix.covariance import Form, pooled
+from gaussmix.engine.batch import Estimate
+from gaussmix.engine.loop import State
+from gaussmix.engine.rules.loadings import by_column
+from gaussmix.search import tuning
+from gaussmix.search.sample import Sample
+from gaussmix.stats import Survey
+
+
+class Flaw(IntEnum):
+    """From the least serious to the most."""
+
+    NONE = 0
+    FEW_ROWS = 1
+    THIN = 2
+    TIES = 3
+    FLAT = 4
+    EMPTY = 5
+    FAILED = 6
+
+
+_WORDS = {
+    Flaw.FEW_ROWS: "holds only {rows:.3g} rows, and needs {fewest}",
+    Flaw.THIN: "has collapsed towards a line or plane through {rows:.3g} rows",
+    Flaw.TIES: "has collapsed onto tied values",
+    Flaw.FLAT: "has collapsed onto a point or plane through {rows:.3g} rows",
+    Flaw.EMPTY: "holds no rows",
+    Flaw.FAILED: "has a singular covariance",
+}
+
+
+@dataclass(frozen=True)
+class CollapseCheck:
+    """Finds each component's worst flaw.
+
+    Attributes:
+        fewest: The rows that a component needs; 0 lets components empty.
+        least: (d,). Variances that no direction may go below. With these, standing on the floor and having too
+            few rows for one Gaussian are flaws too, since a steadied estimate can stand in.
+        steadied: Whether the rule keeps covariances sound by itself, so that only rows need counting.
+    """
+
+    sample: Sample
+    fewest: int
+    least: Floats | None = None
+    steadied: bool = False
+
+    @staticmethod
+    def rows(state: State, survey: Survey) -> Floats:
+        return state.moments.counts / survey.row_weight
+
+    def flaws(self, state: State, survey: Survey, sizes: Ints) -> Ints:
+        """(m, k), for models fitted to these rows with ``sizes`` components."""
+        estimate, rows = state.estimate, self.rows(state, survey)
+        held = np.minimum(estimate.weights * survey.total / survey.row_weight, rows + tuning.SHORTFALL)
+        few = np.maximum(rows, held) < np.minimum(self.fewest, survey.n_rows) - (
+            0.5 if self.fewest == 1 else 1e-10
+        )
+        if self.least is not None and self.fewest > 1:
+            few |= self.sample.is_scarce(estimate.form)
+        flaws = few * np.where(rows < 0.5, Flaw.EMPTY, Flaw.FEW_ROWS)
+        if not self.steadied:
+            estimate = by_column(estimate, given_others=True)
+            ties = self._ties(estimate) & (sizes > 1)[:, None]
+            shapes = np.maximum(self._thin(estimate, rows) * Flaw.THIN, ties * Flaw.TIES)
+            flaws = np.maximum(flaws, np.maximum(shapes, self._flat(estimate) * Flaw.FLAT) * (rows > 1e-6))
+        flaws[state.objective == -np.inf] = Flaw.FAILED
+        wanted: Ints = flaws * (np.arange(rows.shape[1]) < sizes[:, None])
+        return wanted
+
+    def worst(self, state: State, survey: Survey) -> int:
+        """The worst flaw of a batch of one."""
+        return int(self.flaws(state, survey, np.array([state.estimate.weights.size])).max())
+
+    def _flat(self, estimate: Estimate) -> Mask:
+        sample = self.sample
+        # A column that the others determine in all the data is flat in every component, and harmless.
+        flat = cast(
+            Mask, (sample.at_floor(estimate) & ~sample.at_floor(sample.overall(estimate.form))).any(axis=2)
+        )
+        return flat if self.least is None else flat | (estimate.status > 0)
+
+    def _ties(self, estimate: Estimate) -> Mask:
+        overall = self.sample.overall(Form.DIAGONAL).variances
+        if self.least is None:
+            least = np.minimum(self.sample.scales.rounding, tuning.TIED_SHARE_LIKELIEST * overall)
+            return cast(Mask, (estimate.variances < least).any(axis=2))
+        least = np.minimum(self.least, tuning.TIED_SHARE * overall)
+        reference = least if estimate.form is Form.DIAGONAL else Form.DIAGONAL.dense(least, 1)
+        return thinnest(estimate.factors, reference, estimate.form, 1.0) < 1
+
+    def _thin(self, estimate: Estimate, rows: Floats) -> Mask:
+        form, limit = estimate.form, tuning.THIN_OF_ALL
+        of_all = thinnest(estimate.factors, self.sample.overall(form).covs, form, limit) < limit
+        thin = np.zeros(rows.shape, bool)
+        if (suspects := of_all.any(axis=1)).any():
+            within = pooled(estimate.covs[suspects], estimate.weights[suspects])
+            many = rows[suspects] > max(tuning.MANY_ROWS, tuning.MANY_TIMES_FEWEST * self.fewest)
+            of_pooled = thinnest(estimate.factors[suspects], within, form, tuning.THIN_OF_POOLED)
+            thin[suspects] = of_pooled < np.where(many, tuning.THIN_WITH_MANY_ROWS, tuning.THIN_OF_POOLED)
+        return thin & of_all
+
+    def describe(self, state: State, survey: Survey, order: Ints) -> str | None:
+        """Say what is wrong with a batch of one, numbering its components as ``order`` lists them."""
+        flaws = self.flaws(state, survey, np.array([len(order)]))[0, order]
+        if not flaws.any():
+            return None
+        worst = int(flaws.argmax())
+        rows = self.rows(state, survey)[0, order[worst]]
+        words = _WORDS[Flaw(flaws[worst])].format(rows=rows, fewest=self.fewest)
+        others = np.count_nonzero(flaws) - 1
+        return f"component {worst} {words}" + (f" ({others} more collapsed too)" if others else "")
+
+
+def thinnest(factors: Floats, reference: Floats, form: Form, limit: float) -> Floats:
+    """The least ratio, over directions, of each component's variance to the reference's.
+
+    Ratios above ``limit`` are only bounded from below, which saves most eigenvalue problems.
+    """
+    if form is Form.DIAGONAL:
+        largest = (np.square(factors) * reference).max(axis=2, initial=0)
+    else:
+        relative = factors.swapaxes(2, 3) @ reference @ factors
+        largest = np.abs(form.diagonals(relative).sum(axis=2))
+        if (unsure := largest * limit > 1).any():
+            largest[unsure] = np.linalg.eigvalsh(np.nan_to_num(relative[unsure]))[:, -1]
+    return cast(Floats, 1 / np.maximum(largest, 1e-300))
