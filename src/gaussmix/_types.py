@@ -12,6 +12,8 @@ Mask: TypeAlias = NDArray[np.bool_]
 # An (n, d) float32 or float64 array in any layout, with NaN for a gap.
 Rows: TypeAlias = NDArray[np.floating[Any]]
 Names: TypeAlias = tuple[str, ...] | None
-Column: TypeAlias = str | int
+# A name, or a position.
+ColumnKey: TypeAlias = str | int
+Column: TypeAlias = ColumnKey
 # Quoted, because numpy.random is slow to import.
 Seed: TypeAlias = "int | np.random.Generator | None"

@@ -2,16 +2,20 @@
 
 from gaussmix.data.arrays import as_weights, on_device
 from gaussmix.data.block import RowBlock
+from gaussmix.data.column import Column
 from gaussmix.data.columns import checked_names, positions
 from gaussmix.data.levels import Levels, as_block
 from gaussmix.data.reader import Reader
 from gaussmix.data.reading import Table, as_table, column_names, matched
+from gaussmix.data.schema import Schema
 from gaussmix.data.writing import shaped_like, with_gaps_filled
 
 __all__ = [
+    "Column",
     "Levels",
     "Reader",
     "RowBlock",
+    "Schema",
     "Table",
     "as_block",
     "as_table",
