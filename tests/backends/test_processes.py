@@ -48,7 +48,7 @@ def test_limits_on_threads_are_honoured(monkeypatch):
 
 
 OVERLAPPING_HOLDS = """
-    import threading
+    import itertools, threading
     from concurrent.futures import ThreadPoolExecutor
     from threadpoolctl import threadpool_info, threadpool_limits
     from gaussmix.backends.threads import single_threaded_blas
@@ -73,11 +73,15 @@ OVERLAPPING_HOLDS = """
     second.submit(other.__exit__, None, None, None).result()
     assert blas() == second.submit(blas).result() == {3}
     assert limited() == first.submit(limited).result() == {2}
+    here, there = (lambda *call: call[0](*call[1:])), (lambda *call: first.submit(*call).result())
     with threadpool_limits(2):
-        for run in first.submit, lambda task: task():
-            run(single_threaded_blas()(blas))
-        first.shutdown()
-        assert blas() == {2}
+        for entering, leaving in itertools.product(itertools.permutations([here, there]), repeat=2):
+            holds = {run: single_threaded_blas() for run in entering}
+            for run in entering:
+                run(holds[run].__enter__)
+            for run in leaving:
+                run(holds[run].__exit__, None, None, None)
+            assert blas() == {2}
     assert blas() == {3}
 """
 

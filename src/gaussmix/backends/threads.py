@@ -31,20 +31,39 @@ class _Hold:
     def __init__(self) -> None:
         self.holders = 0
         self.limits_before: dict[Any, int] = {}
+        self.setter: int | None = None
 
     def take(self, libraries: list[Any]) -> None:
         if not self.holders:
             limits = {library: library.num_threads or 1 for library in libraries}
             self.limits_before = {library: limit for library, limit in limits.items() if limit > 1}
             _set_limits(dict.fromkeys(self.limits_before, 1))
+            self.setter = threading.get_ident()
         self.holders += 1
 
     def release(self) -> None:
         self.holders -= 1
         if not self.holders:
-            # A limit that someone else has set in the meantime stands.
-            _set_limits({library: n for library, n in self.limits_before.items() if library.num_threads == 1})
+            self._lift()
             self.limits_before = {}
+
+    def _lift(self) -> dict[Any, int]:
+        # A limit that someone else has set in the meantime stands.
+        lifted = {library: n for library, n in self.limits_before.items() if library.num_threads == 1}
+        _set_limits(lifted)
+        return lifted
+
+    def hand_over(self) -> None:
+        """Inside the user's own ``threadpool_limits``, no other thread could lift the limit that this one set.
+
+        So it lifts the limit as it leaves, and lets a passing thread set it again, which works only outside those.
+        """
+        if self.holders and self.setter == threading.get_ident():
+            self.setter = None
+            if lifted := self._lift():
+                passing = threading.Thread(target=_set_limits, args=[dict.fromkeys(lifted, 1)])
+                passing.start()
+                passing.join()
 
 
 class _ThreadHold(_Hold, threading.local):
@@ -96,6 +115,8 @@ def single_threaded_blas() -> Iterator[None]:
         with _Holds.lock:
             _Holds.thread.release()
             _Holds.process.release()
+            if not _Holds.thread.holders:
+                _Holds.process.hand_over()
 
 
 def blas_kept_aside(d: int) -> AbstractContextManager[None]:
