@@ -359,19 +359,25 @@ struct Engine {
   }
 
   void partition_ranges(RowArray array, Maybe<In> weights, Edges edges, In origins, In maps, size_t k,
-                        In uniforms, size_t steps, Dense<int32_t> labels) const {
+                        In uniforms, Edges steps, Dense<int32_t> labels, Dense<uint64_t> hashes) const {
     const Rows rows = view(array, weights);
-    require(maps.ndim() == 3 && maps.shape(2) > 0, "Each range needs a map.");
-    require(k > 1 && uniforms.size() >= k, "Seeding needs draws for each centre.");
-    const size_t m = maps.shape(0), d = rows.d, width = maps.shape(2),
-                 trials = (uniforms.size() - 1) / (k - 1);
+    require(maps.ndim() == 2 || (maps.ndim() == 3 && maps.shape(2) > 0), "Each range needs a map.");
+    require(k > 1 && uniforms.ndim() == 2 && uniforms.shape(1) >= k, "Seeding needs draws for each centre.");
+    const bool diagonal = maps.ndim() == 2;
+    const size_t m = maps.shape(0), d = rows.d, width = diagonal ? d : maps.shape(2);
+    const size_t count = uniforms.shape(0), draws = uniforms.shape(1), each = diagonal ? d : d * width;
     const auto ranges = apart(ranges_of(rows, edges, m));
-    const double *origin = sized(origins, m * d), *map = sized(maps, m * d * width);
-    int32_t* out = sized(labels, rows.n);
+    const double *origin = sized(origins, m * d), *map = sized(maps, m * each);
+    const int64_t* step = sized(steps, count);
+    int32_t* out = sized(labels, count * rows.n);
+    uint64_t* hash = sized(hashes, count * m);
     run([&](Job& job) {
       each_range(job, rows, ranges, 4 * work_of(rows, k), [&](Job& own, size_t i, const Rows& part) {
-        const Cutting cutting{origin + i * d, map + i * d * width, width, k, trials, steps, uniforms.data()};
-        partition(own, part, cutting, out + ranges[i].begin);
+        std::vector<Cutting> cuttings;
+        for (size_t s = 0; s < count; ++s)
+          cuttings.push_back({k, (draws - 1) / (k - 1), size_t(step[s]), uniforms.data() + s * draws,
+                              out + s * rows.n + ranges[i].begin, hash + s * m + i});
+        partition(own, part, {origin + i * d, map + i * each, width, diagonal}, cuttings);
       });
     });
   }
@@ -457,7 +463,7 @@ NB_MODULE(_native, module) {
            maybe_out, maybe_out, maybe)
       .def("evaluate_ranges", &Engine::evaluate_ranges, in, in, in, out, out, out)
       .def("survey_ranges", &Engine::survey_ranges, in, maybe, in, out, out)
-      .def("partition_ranges", &Engine::partition_ranges, in, maybe, in, in, in, in, in, in, out)
+      .def("partition_ranges", &Engine::partition_ranges, in, maybe, in, in, in, in, in, in, out, out)
       .def("evaluate", &Engine::evaluate, in, in, out, maybe_out, maybe_out, maybe_out, maybe_out, maybe_out)
       .def("accumulate_low_rank", &Engine::accumulate_low_rank, in, in, in, in, maybe, maybe, out)
       .def("evaluate_low_rank", &Engine::evaluate_low_rank, in, in, in, in, out, maybe_out, maybe_out,

@@ -12,14 +12,21 @@ namespace gaussmix {
 void each_range(Job& job, const Rows& rows, std::span<const Range> ranges, double work,
                 const std::function<void(Job&, size_t, const Rows&)>& task);
 
-// How to cut rows into k parts. They are seen as (row − origin) × map, where a gap lies at the origin.
-struct Cutting {
-  const double *origin, *map;  // d, and d × width
-  size_t width, k, trials, steps;
-  const double* uniforms;  // 1 + (k − 1) × trials draws from [0, 1)
+// Rows are seen as (row − origin) × map, where a gap lies at the origin.
+struct View {
+  const double *origin, *map;  // d; and d × width, or the d scales of a diagonal map
+  size_t width;
+  bool diagonal;
 };
 
-// Greedy k-means++, and then Lloyd's steps.
-void partition(Job& job, const Rows& rows, const Cutting& cutting, int32_t* labels);
+// One way to cut rows into k parts: greedy k-means++ and Lloyd's steps or, with no steps, random centres.
+struct Cutting {
+  size_t k, trials, steps;
+  const double* uniforms;  // 1 + (k − 1) × trials draws from [0, 1)
+  int32_t* labels;
+  uint64_t* hash;  // the same for the same partition, whatever its numbering
+};
+
+void partition(Job& job, const Rows& rows, const View& view, std::span<const Cutting> cuttings);
 
 }  // namespace gaussmix

@@ -44,8 +44,9 @@ class Engine:
         origins: Floats,
         maps: Floats,
         k: int,
-        uniforms: Floats,
-        steps: int,
+        steps: Ints,
+        labels: NDArray[np.int32],
+        hashes: NDArray[np.uint64],
         labels: NDArray[np.int32],
         /,
     ) -> None: ...

@@ -253,18 +253,20 @@ class NativeBackend(Backend):
         maps: Floats,
         k: int,
         uniforms: Floats,
-        steps: int,
-    ) -> Ints:
-        """(1, n) labels: greedy k-means++ and Lloyd's steps in each of (m, 2) ascending ranges, and 0 outside them.
+        steps: Ints,
+    ) -> tuple[Ints, NDArray[np.uint64]]:
+        """s partitions of each of (m, 2) ascending ranges: (s, n) labels, 0 outside them, and (s, m) hashes.
 
-        A range's rows are seen as (row − origin) @ map, for (m, d) origins and (m, d, e) maps, with gaps at the
-        origin. Every range takes the same 1 + (k − 1) × trials draws.
+        A range's rows are seen as (row − origin) @ map, for (m, d) origins and (m, d, e) maps or (m, d) scales,
+        with gaps at the origin. Every range takes the same (s, 1 + (k − 1) × trials) draws, for greedy k-means++
+        and (s,) Lloyd's steps. 0 steps mean random centres. Equal partitions have equal hashes.
         """
-        labels, engine = np.zeros((1, len(block)), np.int32), self._engine(_cells(block) * k)
-        engine.partition_ranges(
-            block.values, block.weights, ranges, origins, maps, k, uniforms, steps, labels
+        labels = np.zeros((len(steps), len(block)), np.int32)
+        hashes = np.zeros((len(steps), len(ranges)), np.uint64)
+        self._engine(_cells(block) * k).partition_ranges(
+            block.values, block.weights, ranges, origins, maps, k, uniforms, steps, labels, hashes
         )
-        return labels
+        return labels, hashes
 
 
 def _zeros(components: Components) -> tuple[Floats, Floats, Floats, Floats, Floats]:

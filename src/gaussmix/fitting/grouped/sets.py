@@ -109,8 +109,8 @@ class Sets(Sample):
         marks, slots, seen = np.sqrt(self.places + 2.0), self.owners * k, np.empty((0, len(self.sizes)))
         for _, (maps, steps) in zip(range(how_many), self._views(), strict=False):
             draws = rng.random(1 + (k - 1) * (2 + int(np.log(k)) if steps else 1))
-            labels = self.backend.partition_ranges(
-                self.block, self.ranges, self.scales.middle, maps, k, draws, steps
+            labels, _ = self.backend.partition_ranges(
+                self.block, self.ranges, self.scales.middle, maps, k, draws[None], np.array([steps])
             )
             # One sum for each part tells partitions apart, whatever their numbering.
             sums = np.sort(np.bincount(slots + labels[0], marks, len(self.sizes) * k).reshape(-1, k))
