@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -224,6 +224,8 @@ class Survey:
         squares: (d,). Their weighted sum of squares about that mean.
         infinite: The (row, column) of the first infinite cell with a weight, if any. The sums then mean nothing.
         levels: (L,). The weight of each level of the categorical columns, which the (d,) arrays leave out.
+        effective_rows: Kish's effective number of used rows, (Σw)² / Σw², where a source has made the survey.
+        whole_weights: Whether all their weights are whole numbers.
     """
 
     length: int
@@ -235,6 +237,8 @@ class Survey:
     squares: Floats
     infinite: tuple[int, int] | None = None
     levels: Floats = field(default_factory=lambda: np.zeros(0))
+    effective_rows: float = 0.0
+    whole_weights: bool = True
 
     @staticmethod
     def of_ranges(ranges: Ints, totals: Floats, columns: Floats) -> Survey:
@@ -265,6 +269,11 @@ class Survey:
             both = self._moments.merged(later._moments)
             observed, mean, squares = both.counts[0], both.means.ravel(), both.counts[0] * both.covs.ravel()
         moved = later.infinite and (self.length + later.infinite[0], later.infinite[1])
+        concentration = sum(
+            (part.total / (self.total + later.total)) ** 2 / part.effective_rows
+            for part in (self, later)
+            if part.effective_rows
+        )
         return Survey(
             self.length + later.length,
             self.n_rows + later.n_rows,
@@ -275,7 +284,14 @@ class Survey:
             squares,
             self.infinite or moved,
             self.levels + later.levels,
+            1 / concentration if concentration else 0.0,
+            self.whole_weights and later.whole_weights,
         )
+
+    def scaled(self, factor: float) -> Survey:
+        """That of the same rows, with each weight multiplied."""
+        sums = {name: factor * getattr(self, name) for name in ("total", "observed", "squares", "levels")}
+        return replace(self, **sums, whole_weights=False)
 
 
 class Request(NamedTuple):

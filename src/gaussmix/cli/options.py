@@ -106,7 +106,7 @@ def table_options(about_columns: str) -> Callable[[Callback], Callback]:
     shared = [
         click.option("--columns", multiple=True, metavar="A,B", help=about_columns),
         click.option("--exclude", multiple=True, metavar="A,B", help="Leave these columns out."),
-        click.option("--weight-column", metavar="NAME", help="How many times each row counts."),
+        click.option("--weight-column", metavar="NAME", help="The column of counts, or of sampling weights."),
         click.option("--keep-totals", is_flag=True, help="Use a row that looks like a totals row."),
         click.option("-o", "--output", metavar="FILE", callback=_model_file, help="Save the model, as JSON."),
         click.option("--report", metavar="FILE", help="Write a report to hand over, as one HTML page."),

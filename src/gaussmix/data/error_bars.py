@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats, Names
+from gaussmix.data.aligning import aligned
 from gaussmix.data.arrays import as_numbers
 from gaussmix.data.block import RowBlock
 from gaussmix.data.columns import listing, positions
@@ -98,7 +99,7 @@ def errors_for(X: Any, error_cov: Any, rows: RowBlock, names: Names) -> Floats:
     n, d = rows.values.shape
     if named := ErrorColumns.of(error_cov):
         errors = named.errors(as_table(X, named.columns).rows, names, d)
-    elif len(errors := as_errors(error_cov, names, d)) != n:
+    elif len(errors := as_errors(aligned(error_cov, X, "error_cov"), names, d)) != n:
         raise ValueError(f"error_cov has {len(errors):,} rows, and the data has {n:,}. Give one for each.")
     require_covariances(errors := where_observed(errors, rows), names)
     return errors

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from gaussmix._types import Column, Ints, Seed
+from gaussmix._types import Ints
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.calls import remembered
-from gaussmix.data.reader import Places, asked_categories
 from gaussmix.engine.batch import Fitted, on_gaussian_scale
 from gaussmix.engine.loop import State
-from gaussmix.engine.rules.families import Family, beside_rank
+from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.likelihood import Fixed
-from gaussmix.engine.rules.prior import Prior
-from gaussmix.engine.rules.robust_options import checked_noise, checked_tails
 from gaussmix.fitting.beginning import (
-    as_start,
     from_labels,
     matched_model,
     matched_start,
@@ -30,66 +25,30 @@ from gaussmix.fitting.checkpoint import Checkpoint
 from gaussmix.fitting.combinations import refuse
 from gaussmix.fitting.conclusion import conclude
 from gaussmix.fitting.exponents import Solved, solve_transformed
+from gaussmix.fitting.options import Keywords, Options, takes_options
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.transform_option import transforms_for
-from gaussmix.models import Mixture, checks
+from gaussmix.models import Mixture
 from gaussmix.models.mixed.mixture import MixedMixture
 from gaussmix.models.robust import RobustMixture
-from gaussmix.progress import ProgressOption, Report, reporting
+from gaussmix.progress import Report, reporting
 from gaussmix.search.choosing import best_run, steadied_from
 from gaussmix.search.final import FinalRuns, Run
 from gaussmix.search.finalists import Start
 from gaussmix.search.problem import Problem
 from gaussmix.search.settings import (
-    Settings,
-    as_prior,
     components_wanted,
-    held_values,
-    rank_wanted,
     with_values,
 )
 from gaussmix.search.soundness import CollapseCheck, Flaw
 from gaussmix.search.starts import Starts
-from gaussmix.sources import Source, open_source
+from gaussmix.sources import Source
 from gaussmix.sources.labels import sizes_for_labels
-from gaussmix.sources.options import row_fields
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 
 @remembered
-def fit(
-    data: Any,
-    k: int | None = None,
-    *,
-    covariance: str = "full",
-    columns: Column | Iterable[Column] | None = None,
-    sample_weight: ArrayLike | str | None = None,
-    init: Fitted | ArrayLike | None = None,
-    max_iter: int = 1000,
-    tol: float | None = None,
-    reg: float | None = None,
-    accelerate: bool = True,
-    seed: Seed = 0,
-    threads: int | None = None,
-    progress: ProgressOption = None,
-    effort: float = 1.0,
-    prior: Prior | Mixture | bool | None = None,
-    fixed: str | Iterable[str] | Mapping[str, ArrayLike] | None = None,
-    method: str = "em",
-    checkpoint: str | os.PathLike[str] | None = None,
-    device: str | None = None,
-    choose: str = "steady",
-    categorical: Column | Iterable[Column] | bool | None = None,
-    transform: str | tuple[float | None, float | None] | Mapping[Column, Any] | None = None,
-    labels: ArrayLike | str | None = None,
-    tails: str | float | None = None,
-    noise: bool | float | None = None,
-    error_cov: Any = None,
-    rank: int | None = None,
-    intervals: Mapping[Any, tuple[Column, Column]] | None = None,
-) -> Fit:
+@takes_options()
+def fit(data: Any, k: int | None = None, **keywords: Unpack[Keywords]) -> Fit:
     """Fit a mixture of k Gaussians, searching for the optimum that best shows the groups.
 
     Args:
@@ -99,7 +58,10 @@ def fit(
             descending weight, unless ``init``, ``fixed`` or ``labels`` gave an order.
         covariance: "full", "tied", "diag", "spherical", or a three-letter family such as "VEV".
         columns: The columns to fit, by name or position. None means all.
-        sample_weight: (n,) frequencies, or the name of their column. 2 means the row twice.
+        sample_weight: (n,) weights, or the name of their column. A pandas Series follows the data's index, here
+            and in the other options that give a value for each row.
+        weight_kind: "counts", where 2 means the row twice, or "sampling", where only the ratios matter and the rows
+            count as (Σw)² / Σw². None means counts if every weight is whole.
         init: A Mixture, or (n,) labels from 0 to k − 1. It turns the search off.
         max_iter: The most steps of the final run. Each is about one pass over the rows.
         tol: Stop when the estimated gain still to come, in log-likelihood a row, is below this. None suits
@@ -142,28 +104,13 @@ def fit(
     >>> gx.fit(rows, k=2).model.weights.round(1)
     array([0.7, 0.3])
     """
-    prior = as_prior(prior, may_adapt=True)
-    original = prior.model if prior else None
-    settings = Settings(max_iter, tol, reg, accelerate, effort, prior, method, threads=threads, choose=choose)
-    if rank is not None:
-        settings, covariance = replace(settings, rank=rank_wanted(rank)), beside_rank(covariance, rank)
-    Family.named(covariance, 0, rank)
-    fixed = list(fixed) if isinstance(fixed, Iterator) else fixed
-    start, rng = as_start(original if init is None else init), checks.generator(seed)
-    settings = replace(settings, tails=checked_tails(tails, start), noise=checked_noise(noise, start))
-    model = start if isinstance(start, Fitted) else None
-    implied = k is None and start is None and fixed is None
-    k = components_wanted(_implied_k(start, held_values(fixed, model)) if k is None else k)
-    opened = open_source(
-        data,
-        columns=columns,
-        sample_weight=sample_weight,
-        **_columns_of(model or original, asked_categories(categorical), columns),
-        device=device,
-        threads=threads,
-        fields=row_fields(labels=labels, error_cov=error_cov, intervals=intervals),
-    )
-    with reporting(progress) as report, opened as source:
+    options = Options.parse(data, k, keywords)
+    settings, start, values, rng = options.settings, options.init, options.fixed, options.rng
+    prior, checkpoint = settings.prior, options.checkpoint
+    original, model = prior.model if prior else None, start if isinstance(start, Fitted) else None
+    implied = k is None and start is None and not values
+    (k,) = options.sizes or [components_wanted(_implied_k(start, values))]
+    with reporting(options.progress) as report, options.open(data) as source:
         (k,) = sizes_for_labels(source, [k], implied=implied)
         n, d = source.survey.n_rows, len(source.survey.mean)
         if prior and original is not None:
@@ -172,20 +119,23 @@ def fit(
             settings = replace(settings, prior=replace(prior, model=matched))
         if k > n and original is None:
             raise ValueError(f"k is {k:,}, but there are only {n:,} rows to fit. Ask for fewer components.")
-        family = Family.named(covariance, d, settings.rank or None)
-        raw, values = Problem(source, settings, k, family.form, rng), held_values(fixed, model)
+        ((family, covariance),) = options.families(d).items()
+        raw = Problem(source, settings, k, family.form, rng)
         if model is not None:
             model = matched_start(model, k, source)
             raw.names = source.names or (model.names if model._d == d + len(source.levels) else None)
             start = on_gaussian_scale(model)
         own = model._transforms if isinstance(model, MixedMixture) else {}
-        transforms = transforms_for(transform, raw, own)
+        transforms = transforms_for(options.transform, raw, own)
         refuse(
             raw.asked(transforms)
             | {"checkpoint": checkpoint, "fixed": values, "fixed:means or covs": set(values) - {"weights"}}
             | {"init:an untransformed model": model is not None and not own}
             | {"init:t components or noise": isinstance(model, RobustMixture)}
-            | {"init:a model of another rank": model is not None and getattr(model, "rank", None) != rank}
+            | {
+                "init:a model of another rank": model is not None
+                and getattr(model, "rank", None) != options.ranks[0]
+            }
         )
         if values:
             held, start = _holding(values, k, d, start)
@@ -194,20 +144,13 @@ def fit(
         def solve(source: Source) -> Solved:
             problem = Problem(source, settings, k, family.form, rng)
             problem.names = raw.names
-            saved = None if checkpoint is None else Checkpoint(checkpoint, problem, family, start, seed)
+            saved = (
+                None if checkpoint is None else Checkpoint(checkpoint, problem, family, start, options.seed)
+            )
             return Solved(problem, covariance, _run(problem, family, start, saved, report))
 
         with blas_kept_aside(d):
             return _concluded(solve_transformed(raw, transforms, solve, search=start is None), start)
-
-
-def _columns_of(model: Fitted | None, categorical: Any, columns: Any) -> dict[str, Any]:
-    """A start's names and categories stand in for those that the caller leaves out."""
-    if model is None or (categorical and not model.levels):
-        return {"categorical": categorical}
-    if categorical is None and isinstance(model, MixedMixture):
-        categorical = Places(model._levels) if columns is None or not model.names else list(model.levels)
-    return {"names": model.names, "categorical": categorical}
 
 
 def _holding(

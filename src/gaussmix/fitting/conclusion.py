@@ -68,6 +68,7 @@ def conclude(
         _steadying=ran.start.steadying,
         _searched=ran.searched,
         classes=classes,
+        weight_kind=problem.source.weight_kind,
         _fields=tuple((field.option, field.asked) for field in problem.source.fields.values()),
     )
 

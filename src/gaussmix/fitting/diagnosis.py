@@ -35,8 +35,6 @@ _FAR_RANGES, _NEGATIVE_CODE = 2.0, -9.0
 _EXPECTED_CELLS = 5.0
 # A variance below this share of its standard error is lost in the measurement errors.
 _RESOLVED = 0.25
-# Weights that add up to less than this are shares, not frequencies.
-_SHARES = 2.0
 # With fewer rows than this, and two for each column, any criterion often takes noise for clusters.
 _ROWS_TO_CHOOSE = 20
 
@@ -66,12 +64,6 @@ def data_notes(problem: Problem, state: State, order: Ints, pull: float) -> Iter
         yield Note("The noise takes more than half of the rows.", NOISE_REMEDY, code="mostly_noise")
     if survey.n_missing and len(order) > 1 and not problem.settings.adapts:
         yield from _unseen_columns(problem, state, numbers)
-    if survey.total < _SHARES < survey.n_rows:
-        yield Note(
-            f"The weights add up to {survey.total:.3g}. They count as frequencies, so BIC, AIC, priors and standard "
-            f"errors take this for {survey.total:.3g} rows. Multiply them by the number of observations.",
-            code="weights",
-        )
 
 
 def selection_notes(problem: Problem, k: int, sizes: list[int]) -> Iterator[Note]:

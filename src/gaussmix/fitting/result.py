@@ -6,26 +6,20 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from gaussmix._types import Floats, Seed
-from gaussmix.errors import printable
+from gaussmix._types import Seed
+from gaussmix.inference.record import FitRecord
 from gaussmix.models import model_file
-from gaussmix.models.display import counted
-from gaussmix.stats import criteria
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from gaussmix.calls import Call
-    from gaussmix.engine.batch import Fitted
-    from gaussmix.engine.rules.steady import Steadying
     from gaussmix.inference.bootstrap import MixedErrors, StandardErrors
     from gaussmix.inference.stability import Stability
     from gaussmix.progress import ProgressOption
-    from gaussmix.search.settings import Settings
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(FitRecord):
     """A fitted model, with how well it fits and how the fit went. It holds none of the data.
 
     Attributes:
@@ -42,77 +36,13 @@ class Fit:
             shortlists repeat the last exact value.
         notes: What was assumed, left out or found wanting, a sentence each.
         classes: The sorted ``labels``, if any were given. Component j is the j-th.
+        weight_kind: "counts" or "sampling". Under sampling weights, ``loglik`` is that of ``effective_rows`` rows.
 
     >>> import gaussmix as gx
     >>> fit = gx.fit([1.0, 2.0, 3.0, 6.0])
     >>> fit.model.mean, round(fit.bic, 3)
     (array([3.]), 19.135)
     """
-
-    model: Fitted
-    covariance: str
-    n_rows: int
-    n_missing: int
-    loglik: float
-    n_parameters: int
-    n_iter: int
-    converged: bool
-    history: Floats
-    notes: tuple[str, ...]
-    _total: float
-    _centre: Floats
-    _log_certainty: float
-    _settings: Settings
-    _steadying: Steadying | None = None
-    _searched: tuple[int, int] = (0, 0)
-    classes: tuple[Any, ...] = ()
-    # Each option that gave the rows a field, with its value if that named columns.
-    _fields: tuple[tuple[str, Any], ...] = ()
-    _call: Call | None = None
-
-    def __post_init__(self) -> None:
-        self.history.flags.writeable = False
-
-    @property
-    def k(self) -> int:
-        """The number of components."""
-        return len(self.model)
-
-    @property
-    def rank(self) -> int | None:
-        """The number of factors, if the covariances are L Lᵀ + a diagonal. ``covariance`` is then the diagonal's."""
-        return getattr(self.model, "rank", None)
-
-    @property
-    def _criteria(self) -> dict[str, float]:
-        return criteria(self.loglik, self._log_certainty, self.n_parameters, self._total)
-
-    @property
-    def bic(self) -> float:
-        """n_parameters × log n − 2 × loglik, where n is the sum of the weights. Lower is better."""
-        return self._criteria["bic"]
-
-    @property
-    def aic(self) -> float:
-        """2 × n_parameters − 2 × loglik. Lower is better."""
-        return self._criteria["aic"]
-
-    @property
-    def icl(self) -> float:
-        """BIC plus a penalty for each row whose component is in doubt. Lower is better."""
-        return self._criteria["icl"]
-
-    @property
-    def sabic(self) -> float:
-        """The sample-adjusted BIC, which has (n + 2) / 24 in place of n. Lower is better."""
-        return self._criteria["sabic"]
-
-    def _record(self) -> dict[str, Any]:
-        """All but the model and the history, as plain values that JSON can hold."""
-        names = "k covariance n_rows n_missing loglik bic aic icl n_parameters n_iter converged".split()  # noqa: SIM905
-        names += ["classes"] * bool(self.classes)
-        names += ["rank"] * bool(self.rank)
-        return {name: getattr(self, name) for name in names} | {"notes": list(self.notes)}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model with the record of this fit, atomically. :func:`gaussmix.load` gives the model back."""
@@ -193,31 +123,3 @@ class Fit:
         from gaussmix.inference.bootstrap import completed_tables
 
         return completed_tables(self, data, draws, seed, sample_weight)
-
-    @property
-    def _intervals(self) -> dict[str, Any]:
-        """The fit's ``intervals``, if any, as a keyword for the model's verbs."""
-        return {option: asked for option, asked in self._fields if option == "intervals"}
-
-    def summary(self) -> str:
-        """The fit as text: its size, criteria and components."""
-        return self._text(whole=True)
-
-    def __repr__(self) -> str:
-        return self._text(whole=False)
-
-    def _text(self, *, whole: bool) -> str:
-        gaps = f" with {counted(self.n_missing, 'missing cell')}" if self.n_missing else ""
-        runs, steps = self._searched
-        kind = f"{self.covariance} covariance" if len(self._centre) else "latent classes"
-        kind = f"rank {self.rank} plus {kind}" if self.rank else kind
-        search = f" from the best of {runs:,} tries ({steps:,} steps of search)" if runs > 1 else ""
-        lines = [
-            f"Fit of {counted(self.k, 'component')} ({kind}) to {counted(self.n_rows, 'row')}{gaps}",
-            f"{'Converged' if self.converged else 'Not converged'} after {counted(self.n_iter, 'step')}{search}, "
-            f"with {counted(self.n_parameters, 'parameter')}",
-            f"log-likelihood {self.loglik:.3f}   BIC {self.bic:.3f}   AIC {self.aic:.3f}   ICL {self.icl:.3f}",
-            "",
-            self.model._table(whole=whole),
-        ]
-        return "\n".join(lines + [""] * bool(self.notes) + [printable(note) for note in self.notes])

@@ -15,7 +15,7 @@ from gaussmix.engine.rules.families import Family
 from gaussmix.errors import require_memory
 from gaussmix.fitting.beginning import numbered_like_fixed
 from gaussmix.fitting.exponents import Solved, with_best_exponents
-from gaussmix.inference.reopening import fitted_rows, scaled
+from gaussmix.inference.reopening import fitted_rows, kept_fields, scaled
 from gaussmix.models import checks
 from gaussmix.models.mixed.mixture import MixedMixture
 from gaussmix.models.robust import RobustMixture
@@ -28,7 +28,7 @@ from gaussmix.search.starts import Starts
 from gaussmix.sources.memory import ArraySource
 
 if TYPE_CHECKING:
-    from gaussmix.fitting.result import Fit
+    from gaussmix.inference.record import FitRecord
 
 
 class StandardErrors(NamedTuple):
@@ -59,12 +59,17 @@ def _parameters(model: Fitted) -> list[Floats]:
 
 
 def standard_errors(
-    fit: Fit, data: Any, resamples: int, seed: Seed, sample_weight: Any
+    fit: FitRecord, data: Any, resamples: int, seed: Seed, sample_weight: Any
 ) -> StandardErrors | MixedErrors:
     resamples = checks.count(resamples, "resamples", 2)
     fitted = _parameters(fit.model)
     sums, squares = ([np.zeros(part.shape) for part in fitted] for _ in range(2))
-    for model in refits(fit, fitted_rows(fit, data, sample_weight), resamples, checks.generator(seed)):
+    for model in refits(
+        fit,
+        fitted_rows(fit, data, sample_weight=sample_weight, **kept_fields(fit)),
+        resamples,
+        checks.generator(seed),
+    ):
         for i, part in enumerate(_parameters(model)):
             sums[i] += part - fitted[i]
             squares[i] += np.square(part - fitted[i])
@@ -77,7 +82,7 @@ def standard_errors(
     return MixedErrors(weights, means, covs, dict(zip(fit.model.levels, tables, strict=True)))
 
 
-def completed_tables(fit: Fit, data: Any, draws: int, seed: Seed, sample_weight: Any) -> list[Any]:
+def completed_tables(fit: FitRecord, data: Any, draws: int, seed: Seed, sample_weight: Any) -> list[Any]:
     draws, rng = checks.count(draws, "draws", 1), checks.generator(seed)
     if "error_cov" in dict(fit._fields):
         raise ValueError("draws does not go with a fit that had error_cov. Use fit.model.denoise.")
@@ -88,12 +93,14 @@ def completed_tables(fit: Fit, data: Any, draws: int, seed: Seed, sample_weight:
     )
     return [
         model.impute(data, draws=1, seed=rng, **fit._intervals)[0]
-        for model in refits(fit, fitted_rows(fit, data, sample_weight), draws, rng)
+        for model in refits(
+            fit, fitted_rows(fit, data, sample_weight=sample_weight, **kept_fields(fit)), draws, rng
+        )
     ]
 
 
 def refits(
-    fit: Fit, held: ArraySource, count: int, rng: np.random.Generator, *, afresh: bool = False
+    fit: FitRecord, held: ArraySource, count: int, rng: np.random.Generator, *, afresh: bool = False
 ) -> Iterator[Fitted]:
     """Each row gets a Gamma weight whose mean is its own (Rubin's Bayesian bootstrap).
 
@@ -107,7 +114,7 @@ def refits(
     original = Problem(scaled(held, model), settings, fit.k, family.form, rng)
     start = Start(original.rule(family).start(on_gaussian_scale(model)), steadying=fit._steadying)
     for _ in range(count):
-        drawn = rng.standard_gamma(np.ones(len(rows)) if rows.weights is None else rows.weights)
+        drawn = _drawn_weights(held, rng)
         source = scaled(held.holding(replace(rows, weights=drawn * (survey.total / drawn.sum()))), model)
         if afresh:
             problem = Problem(source, settings, fit.k, family.form, rng)
@@ -126,6 +133,14 @@ def refits(
             if settings.holds_values or fit.classes
             else problem.model(family, ran.state.estimate, matching(model, refit))
         )
+
+
+def _drawn_weights(held: ArraySource, rng: np.random.Generator) -> Floats:
+    """A count is so many rows, each with a weight of its own. A sampled row is one, however much it weighs."""
+    weights = np.ones(len(held.rows)) if held.rows.weights is None else held.rows.weights
+    if held.weight_kind == "sampling":
+        return weights * rng.standard_exponential(len(weights))
+    return rng.standard_gamma(weights)
 
 
 def matching(model: Fitted, refit: Fitted) -> Ints:

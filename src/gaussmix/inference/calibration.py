@@ -27,7 +27,7 @@ from gaussmix.search.starts import Starts
 from gaussmix.sources.memory import ArraySource
 
 if TYPE_CHECKING:
-    from gaussmix.fitting.result import Fit
+    from gaussmix.inference.record import FitRecord
 
 # The levels that are measured. Those between are interpolated, which smooths the noise of the ranks.
 _LEVELS = np.array([0.001, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 0.999])
@@ -59,7 +59,9 @@ def each_target(model: Mixture, inputs: int) -> Iterator[Conditional]:
     return (model.marginal([*given, j]).conditional(given) for j in range(inputs, model._d))
 
 
-def calibrate(fit: Fit, rows: RowBlock, inputs: int, rng: np.random.Generator) -> list[Calibration] | None:
+def calibrate(
+    fit: FitRecord, rows: RowBlock, inputs: int, rng: np.random.Generator
+) -> list[Calibration] | None:
     """One for each target, which has no gaps. None if the rows are too few to hold some out."""
     scored = list(_unseen(fit, rows[rng.permutation(np.flatnonzero(rows.used))], rng))
     n = sum(len(held) for _, held in scored)
@@ -86,7 +88,7 @@ def _probits(model: Mixture, rows: Rows, inputs: int) -> Floats:
     return np.array(found)
 
 
-def _unseen(fit: Fit, rows: RowBlock, rng: np.random.Generator) -> Iterator[tuple[Mixture, RowBlock]]:
+def _unseen(fit: FitRecord, rows: RowBlock, rng: np.random.Generator) -> Iterator[tuple[Mixture, RowBlock]]:
     """Models like the fit's, each with some of the shuffled rows that are as good as new to it."""
     if len(rows) >= _ROWS_A_PARAMETER * fit.n_parameters:
         yield cast(Mixture, fit.model), rows[:_ENOUGH_ROWS]

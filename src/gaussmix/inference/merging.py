@@ -13,17 +13,18 @@ from gaussmix._types import Floats, Ints
 from gaussmix.data import on_device
 from gaussmix.engine.batch import Fitted
 from gaussmix.inference.memberships import CELLS_AT_ONCE, TINY, Scorer, entropy_of
-from gaussmix.inference.reopening import opened_for, scaled
+from gaussmix.inference.record import FitRecord
+from gaussmix.inference.reopening import kept_fields, opened_for, scaled
 from gaussmix.models import checks
 from gaussmix.models.display import aligned, counted
 from gaussmix.models.model import row_wise
 from gaussmix.sources.base import Block, Source
 from gaussmix.sources.labels import classes_of
+from gaussmix.sources.options import RowOptions
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from gaussmix.fitting.result import Fit
 
 Group: TypeAlias = tuple[int, ...]
 
@@ -147,7 +148,7 @@ def labels_of(posterior: Floats, clusters: int) -> Ints:
 
 
 def merge_components(
-    model: Fit | Fitted,
+    model: FitRecord | Fitted,
     data: Any,
     clusters: int | None = None,
     *,
@@ -169,14 +170,17 @@ def merge_components(
     >>> merged.groups, merged.predict([0, 3, 11])
     (((0, 1), (2,)), array([0, 0, 1]))
     """
-    fields, classes = getattr(model, "_fields", ()), getattr(model, "classes", ())
+    fit, classes = model if isinstance(model, FitRecord) else None, getattr(model, "classes", ())
     model = getattr(model, "model", model)
     if not isinstance(model, Fitted):
         raise ValueError(f"Only a Fit or a mixture has components to merge, not a {type(model).__name__}.")
     if (k := len(model)) > _MOST_COMPONENTS:
         raise ValueError(f"The model has {k:,} components, and at most {_MOST_COMPONENTS:,} can be merged.")
     clusters = None if clusters is None else _clusters_wanted(clusters, k)
-    with opened_for(model, data, sample_weight, fields) as source:
+    options = RowOptions(
+        sample_weight=sample_weight, weight_kind="counts", **(kept_fields(fit) if fit else {})
+    )
+    with opened_for(model, data, options) as source:
         if (width := len(source.survey.mean) + len(source.levels)) != model._d:
             raise ValueError(
                 f"The data has {counted(width, 'column')}, and the model has {model._d}. Pass the model's columns."

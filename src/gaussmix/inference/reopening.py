@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gaussmix.backends import choose
+from gaussmix.calls import Call, Variable
 from gaussmix.data import Levels
 from gaussmix.data.levels import numeric_positions
 from gaussmix.data.reader import Places
 from gaussmix.engine.batch import Fitted
-from gaussmix.errors import require_memory
+from gaussmix.errors import InputWarning, require_memory
 from gaussmix.models.mixed.mixture import MixedMixture
-from gaussmix.sources import Source, open_source
+from gaussmix.sources import Source, is_paths
+from gaussmix.sources.files import open_files
 from gaussmix.sources.memory import ArraySource
-from gaussmix.sources.options import row_fields
+from gaussmix.sources.options import RowOptions
 from gaussmix.sources.transformed import TransformedSource
 
 if TYPE_CHECKING:
-    from gaussmix.fitting.result import Fit
+    from gaussmix.inference.record import FitRecord
 
 
 def levels_of(model: Fitted) -> Levels:
@@ -38,28 +42,60 @@ def scaled(source: Source, model: Fitted) -> Source:
 
 
 @contextmanager
-def opened_for(
-    model: Fitted, data: Any, sample_weight: Any, fields: Iterable[tuple[str, Any]] = ()
-) -> Iterator[Source]:
-    """``fields`` are a fit's."""
-    if lost := [option for option, asked in fields if asked is None]:
-        raise ValueError(
-            f"This needs {lost[0]} again, and a fit keeps no array. Fit a table, with {lost[0]} naming its columns."
-        )
-    with open_source(
-        data,
-        sample_weight=sample_weight,
-        names=model.names,
-        categorical=Places(levels_of(model)),
-        fields=row_fields(**dict(fields)),
-    ) as source:
+def opened_for(model: Fitted, data: Any, options: RowOptions) -> Iterator[Source]:
+    """The rows in a model's columns."""
+    with replace(options, categorical=Places(levels_of(model))).open(data, model.names) as source:
+        if source.names and model.names and source.names != model.names:
+            raise ValueError(
+                "This data was opened with other columns than the fit had. Open it as for the fit."
+            )
         yield source
 
 
-def fitted_rows(fit: Fit, data: Any, sample_weight: Any) -> ArraySource:
+def kept_fields(fit: FitRecord) -> dict[str, Any]:
+    """The options that gave the fit's rows a field, all of which must have named columns."""
+    if lost := [option for option, asked in fit._fields if asked is None]:
+        raise ValueError(
+            f"This needs {lost[0]} again, and a fit keeps no array. Fit a table, with {lost[0]} naming its columns."
+        )
+    return dict(fit._fields)
+
+
+def row_options(fit: FitRecord, data: Any, **arrays: Any) -> RowOptions:
+    """How the fit read its rows. ``arrays`` are the options with a value for each row, which it does not keep."""
+    called = {} if fit._call is None or isinstance(data, Source) else fit._call.options
+    options = {"sample_weight": called.get("sample_weight"), "weight_kind": fit.weight_kind}
+    options |= {option: Variable(option) if asked is None else asked for option, asked in fit._fields}
+    options |= {option: value for option, value in arrays.items() if value is not None}
+    if lost := [option for option, value in options.items() if isinstance(value, Variable)]:
+        raise ValueError(f"The fit had an array for {lost[0]}, and keeps none. Pass it again, as {lost[0]}=.")
+    if not (fit.model.names or isinstance(columns := called.get("columns"), Variable)):
+        options["columns"] = columns
+    return RowOptions(**options)
+
+
+@contextmanager
+def reopened(fit: FitRecord, data: Any, **arrays: Any) -> Iterator[Source]:
+    """The rows as the fit saw them. A path is read with the options that ``open_files`` had."""
+    with ExitStack() as stack:
+        with warnings.catch_warnings(
+            action="ignore", category=InputWarning
+        ):  # they are the fit's notes already
+            data = as_opened(data, fit._call, stack)
+            source = stack.enter_context(opened_for(fit.model, data, row_options(fit, data, **arrays)))
+        yield source
+
+
+def as_opened(data: Any, call: Call | None, stack: ExitStack) -> Any:
+    if call and isinstance(call.data, Call) and is_paths(data):
+        return stack.enter_context(open_files(data, **call.data.options))
+    return data
+
+
+def fitted_rows(fit: FitRecord, data: Any, **arrays: Any) -> ArraySource:
     """The rows in memory and in their own units, if they are the ones that were fitted."""
     model = fit.model
-    with opened_for(model, data, sample_weight, fit._fields) as source:
+    with reopened(fit, data, **arrays) as source:
         survey = source.survey
         width = len(survey.mean) + len(source.levels)
         if (survey.n_rows, width) != (fit.n_rows, model._d) or not np.isclose(survey.total, fit._total):
@@ -78,7 +114,7 @@ def fitted_rows(fit: Fit, data: Any, sample_weight: Any) -> ArraySource:
         require_memory(16.0 * survey.length * (model._d + 2), "The bootstrap", "Fit a sample of the rows.")
         rows = source.take(np.arange(survey.length))
     held = ArraySource(rows, model.names, choose(threads=fit._settings.threads), source.levels)
-    held.fields = source.fields
+    held.fields, held.weight_kind = source.fields, source.weight_kind
     return held
 
 

@@ -22,7 +22,7 @@ from gaussmix.sources.base import Block, Source
 from gaussmix.stats import log_weights
 
 if TYPE_CHECKING:
-    from gaussmix.fitting.result import Fit
+    from gaussmix.inference.record import FitRecord
 
 MOST_ODD, MOST_DRAWN = 10, 5000
 # A row counts as clearly placed if its cluster has at least this probability.
@@ -96,11 +96,12 @@ def review(model: Fitted, source: Source, drawn: list[int]) -> Review:
     return source.reduce(_Reviewer(model, _recoding(source.levels, levels), drawn, wanted / survey.total))
 
 
-def is_of(fit: Fit, source: Source) -> bool:
+def is_of(fit: FitRecord, source: Source) -> bool:
     """Whether these are the rows that were fitted, as far as their counts and means show."""
     seen = scaled(source, fit.model).survey
     near = np.abs(seen.mean - fit._centre) <= 1e-4 * np.sqrt(seen.variance) + 1e-7 * np.abs(seen.mean)
-    return bool(seen.n_rows == fit.n_rows and np.isclose(seen.total, fit._total) and near.all())
+    total = seen.effective_rows if fit.weight_kind == "sampling" else seen.total
+    return bool(seen.n_rows == fit.n_rows and np.isclose(total, fit._total) and near.all())
 
 
 def _recoding(read: Levels, own: Levels) -> Floats:

@@ -13,14 +13,14 @@ from gaussmix.engine.batch import Fitted
 from gaussmix.errors import require_memory
 from gaussmix.inference.bootstrap import refits
 from gaussmix.inference.memberships import Scorer
-from gaussmix.inference.reopening import fitted_rows, scaled
+from gaussmix.inference.reopening import fitted_rows, kept_fields, scaled
 from gaussmix.models import checks
 from gaussmix.models.display import aligned, counted
 from gaussmix.progress import ProgressOption, reporting
 from gaussmix.sources.memory import ArraySource
 
 if TYPE_CHECKING:
-    from gaussmix.fitting.result import Fit
+    from gaussmix.inference.record import FitRecord
 
 # Hennig's limits for the Jaccard similarity.
 _RECOVERED, _DISSOLVED = 0.75, 0.5
@@ -68,11 +68,11 @@ class Stability:
 
 
 def stability(
-    fit: Fit, data: Any, resamples: int, seed: Seed, sample_weight: Any, progress: ProgressOption
+    fit: FitRecord, data: Any, resamples: int, seed: Seed, sample_weight: Any, progress: ProgressOption
 ) -> Stability:
     resamples, rng = checks.count(resamples, "resamples", 1), checks.generator(seed)
     require_memory(8.0 * resamples * (fit.k + 1), f"{resamples:,} resamples", "Ask for fewer.")
-    held = fitted_rows(fit, data, sample_weight)
+    held = fitted_rows(fit, data, sample_weight=sample_weight, **kept_fields(fit))
     weights, scorer = held.rows.frequencies[held.rows.used], Scorer.of(fit.model, held)
     own, classes = _partition(fit.model, held), scorer.classes
     found = np.empty((resamples, classes))

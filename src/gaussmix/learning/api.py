@@ -13,6 +13,7 @@ from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.threads import single_threaded_blas
 from gaussmix.calls import remembered
 from gaussmix.data import positions
+from gaussmix.data.aligning import aligned
 from gaussmix.data.columns import listing
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.learning.assembling import assemble
@@ -71,7 +72,7 @@ def learn(
     if not isinstance(kinds, Mapping | None) or any(kind not in KINDS for kind in (kinds or {}).values()):
         raise InputError(f"The kinds are {kinds!r:.200}. Map each column to one of {listing(KINDS)}.")
     rng, backend = checks.generator(seed), NativeBackend(threads)
-    request = Request(_listed(columns), _listed(exclude), sample_weight)
+    request = Request(_listed(columns), _listed(exclude), aligned(sample_weight, table, "sample_weight"))
     with reporting(progress) as report, single_threaded_blas():
         # The rows are sampled by draws of their own, so that the chunks' sizes change nothing.
         sampling = np.random.default_rng(rng.integers(2**63))

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
-from gaussmix.calls import Call, Variable
 from gaussmix.data import column_names
-from gaussmix.data.reader import Places
 from gaussmix.errors import InputWarning, Note, warn
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.selection.api import Selection
 from gaussmix.inference.contrasts import Contrasts
+from gaussmix.inference.reopening import reopened
 from gaussmix.inference.review import CLEAR, Review, blamed, is_of, review
 from gaussmix.plot._style import look
 from gaussmix.report import page, pictures, views, wording
 from gaussmix.report.choice import model_facts, selection_facts
-from gaussmix.sources import Source, open_source
-from gaussmix.sources.options import row_fields
 
 _MOST_CLUSTERS, _MOST_COLUMNS, _MOST_LEVELS, _MOST_PLOTTED = 60, 20, 6, 24
 _CLUSTERS_A_TABLE = 6
@@ -45,7 +39,11 @@ def write_fit(
     contrasts = Contrasts(fit.model)
     numeric = set(contrasts.numeric)
     view = [j for j in contrasts.telling() if j in numeric][: views.MOST_COLUMNS]
-    with _reopened(fit, data, by_row) as (source, weights):
+    # Sizes are sums of the weights as they were given.
+    with reopened(fit, data, weight_kind="counts", **by_row) as source:
+        weights = (source.places and source.places.weight) or by_row.get("sample_weight")
+        if weights is None and fit._call:
+            weights = fit._call.options.get("sample_weight")
         found, survey = review(fit.model, source, view), source.survey
         told = _Clusters(fit, contrasts, found)
         n_cells = survey.n_rows * fit.model._d - int(found.gaps.sum())
@@ -94,37 +92,6 @@ def write_fit(
 
 def _names_in(data: Any) -> Any:
     return getattr(data, "columns", ()) if hasattr(data, "__dask_graph__") else column_names(data) or ()
-
-
-@contextmanager
-def _reopened(fit: Fit, data: Any, by_row: dict[str, Any]) -> Iterator[tuple[Source, Any]]:
-    """The rows as the fit saw them, and what gave their weights."""
-    model, call = fit.model, fit._call or Call("fit", None, {})
-    options = {"sample_weight": call.options.get("sample_weight")}
-    options |= {option: Variable(option) if asked is None else asked for option, asked in fit._fields}
-    options |= {option: value for option, value in by_row.items() if value is not None}
-    if lost := [option for option, value in options.items() if isinstance(value, Variable)]:
-        raise ValueError(f"The fit had an array for {lost[0]}, and keeps none. Pass it again, as {lost[0]}=.")
-    weights, columns = options.pop("sample_weight"), call.options.get("columns")
-    with ExitStack() as stack:
-        data = page.as_opened(data, call, stack)
-        is_open = isinstance(data, Source)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", InputWarning)  # they are the fit's notes already
-            opened = open_source(
-                data,
-                columns=None if model.names or is_open or isinstance(columns, Variable) else columns,
-                sample_weight=by_row.get("sample_weight") if is_open else weights,
-                names=model.names,
-                categorical=Places(getattr(model, "_levels", ())),
-                fields=row_fields(**options),
-            )
-            source = stack.enter_context(opened)
-        if source.names and model.names and source.names != model.names:
-            raise ValueError(
-                "This data was opened with other columns than the fit had. Open it as for the fit."
-            )
-        yield source, (source.places and source.places.weight) or weights
 
 
 class _Clusters:

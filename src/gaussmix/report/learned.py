@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from gaussmix.calls import Call, Variable
+from gaussmix.data.aligning import aligned
 from gaussmix.errors import InputWarning, warn
 from gaussmix.files import Dialect, open_table
 from gaussmix.files.places import RowPlaces
 from gaussmix.files.table import Table
+from gaussmix.inference.reopening import as_opened
 from gaussmix.learning import summary
 from gaussmix.learning.model import TableModel
 from gaussmix.learning.review import TableReview
@@ -41,13 +43,14 @@ def write_learned(
             "This model holds columns at given values, so it is of no table. Report the whole model."
         )
     weights = call.options.get("sample_weight") if call and sample_weight is None else sample_weight
+    weights = aligned(weights, data, "sample_weight")
     if isinstance(weights, Variable):
         raise ValueError(
             "The model had an array for sample_weight, and keeps none. Pass it again, as sample_weight=."
         )
     names = [column.name for column in own]
     with ExitStack() as stack:
-        table = page.as_opened(data, call, stack)
+        table = as_opened(data, call, stack)
         table = stack.enter_context(open_table(table, Dialect())) if is_paths(table) else table
         places = RowPlaces(table) if isinstance(table, Table) else getattr(table, "places", None)
         places = places if isinstance(places, RowPlaces) else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -18,8 +18,6 @@ from gaussmix.files.folders import expand
 from gaussmix.files.places import RowPlaces
 from gaussmix.inference.review import OddCell
 from gaussmix.report import wording
-from gaussmix.sources import is_paths
-from gaussmix.sources.files import open_files
 
 Path = str | os.PathLike[str]
 
@@ -75,13 +73,6 @@ def check_path(path: Path, inputs: Iterable[str]) -> None:
             raise ValueError(f"The report would overwrite the input {clash}. Choose another name.")
     if path == "-" or os.path.splitext(path)[1].lower() not in ("", ".html", ".htm"):
         raise ValueError(f"A report is a web page, so its name must end in .html, unlike {path!r}.")
-
-
-def as_opened(data: Any, call: Call | None, stack: ExitStack) -> Any:
-    """A path is read with the options that ``open_files`` had for the fit."""
-    if call and isinstance(call.data, Call) and is_paths(data):
-        return stack.enter_context(open_files(data, **call.data.options))
-    return data
 
 
 def odd_rows(

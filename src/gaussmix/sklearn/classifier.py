@@ -19,7 +19,7 @@ from gaussmix.fitting.api import fit
 from gaussmix.fitting.selection.api import select
 from gaussmix.inference import supervised
 from gaussmix.models.mixture import as_mixture
-from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, required
+from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, in_order, required
 from gaussmix.sklearn.searching import SearchingEstimator
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import log_weights
@@ -72,6 +72,7 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to (n, d) rows and their (n,) classes."""
         self._forget()
+        sample_weight = in_order(sample_weight, X, y)
         rows = (self._table if self.learn else self._read)(X, reset=True)
         if self.unlabelled:
             return self._fit_partly_labelled(rows, required(y, self), sample_weight)

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gaussmix._types import Floats, Names, Rows
 from gaussmix.data import as_table, as_weights
+from gaussmix.data.aligning import aligned
 from gaussmix.data.arrays import FLOAT_TYPES, as_array
 from gaussmix.sklearn.private import Interval, passes_constraints
 
@@ -139,6 +140,11 @@ def frequencies(sample_weight: Any, n: int) -> Floats | None:
     if weights is not None and not weights.any():
         raise ValueError("Every sample_weight is zero. Give at least one row a positive weight.")
     return None if weights is None or (weights == 1).all() else weights
+
+
+def in_order(sample_weight: Any, X: Any, y: Any) -> Any:
+    """scikit-learn pairs X with y by position. Weights follow y's index, or else X's."""
+    return aligned(sample_weight, y if hasattr(y, "iloc") else X, "sample_weight")
 
 
 def required(y: Any, estimator: Estimator) -> Any:

@@ -13,7 +13,7 @@ from gaussmix.data import RowBlock, column_names
 from gaussmix.inference.calibration import calibrate, each_target
 from gaussmix.inference.supervised import prior_if_short
 from gaussmix.models import checks
-from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, required
+from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, in_order, required
 from gaussmix.sklearn.searching import SearchingEstimator
 
 
@@ -67,6 +67,7 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to (n, d) inputs and (n,) or (n, outputs) targets."""
         rows = (self._table if self.learn else self._read)(X, reset=True)
+        sample_weight = in_order(sample_weight, X, y)
         targets = check_array(required(y, self), dtype=np.float64, ensure_2d=False, input_name="y")
         check_consistent_length(rows, targets)
         self._target_shape, self._calibrations = targets.shape[1:], None

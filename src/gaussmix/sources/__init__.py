@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from gaussmix._types import Column, Names
 from gaussmix.data import Reader
+from gaussmix.data.aligning import aligned
 from gaussmix.data.dicts import is_dicts, is_one_row
 from gaussmix.data.reader import Places, asked_categories
 from gaussmix.errors import InputWarning, Note, warn
@@ -52,7 +53,7 @@ def open_source(
         wanted = None
     by_name = isinstance(sample_weight, str)
     reader = Reader(columns, names, sample_weight if by_name else None, None, categorical)
-    weights = None if by_name else sample_weight
+    weights = None if by_name else aligned(sample_weight, data, "sample_weight")
     with _opened(data, reader, weights, device, threads) as source:
         if weights is not None and (is_paths(data) or is_chunks(data)):
             cast(ArraySource | RereadSource, source).weigh(weights)

@@ -14,6 +14,7 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Mask, Names
 from gaussmix.backends import Backend, choose
 from gaussmix.data import RowBlock
+from gaussmix.data.arrays import as_array
 from gaussmix.data.levels import NO_LEVELS, Levels, numeric_positions
 from gaussmix.errors import InputError, column_label, infinite_value
 from gaussmix.models.mixed.transforms import Transform
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 _SCORED_AT_ONCE, _CELLS_AT_ONCE = 2**18, 2**22
 # Beyond these, sums of squares overflow, or the variance floor underflows.
 _MOST_SQUARES, _LEAST_VARIANCE = 1e300, 1e-290
+# A count that has been through a division and a product may be off by rounding.
+_WHOLE = 1e-12
 
 
 class _Addable(Protocol):
@@ -102,6 +105,7 @@ class Source(ABC):
         notes: What was assumed or left out in reading the rows, a sentence each.
         places: Where the rows stand in their files, if they came from any.
         keeps_order: Whether every pass so far has given the rows in the same order.
+        weight_kind: "sampling" if the weights have been scaled to add up to the effective number of rows.
     """
 
     names: Names = None
@@ -112,6 +116,7 @@ class Source(ABC):
     notes: tuple[str, ...] = ()
     places: RowPlaces | None = None
     keeps_order = True
+    weight_kind = "counts"
 
     @abstractmethod
     def reduce(self, task: Callable[[Block], Sum]) -> Sum:
@@ -207,6 +212,20 @@ def _accumulate(request: Request, block: Block) -> Stats:
 
 
 def _survey(n_levels: int, block: Block) -> Survey:
+    rows, survey = block.rows, _survey_of_cells(n_levels, block)
+    if rows.weights is None or not survey.n_rows:
+        return replace(survey, effective_rows=survey.n_rows)
+    weights = as_array(rows.weights, "sample_weight")
+    if survey.n_rows < np.count_nonzero(weights):
+        weights = rows.each(partial(as_array, what="The data")).frequencies
+    return replace(
+        survey,
+        effective_rows=float(1 / np.square(weights / survey.total).sum()),
+        whole_weights=bool((np.abs(weights - weights.round()) <= _WHOLE * weights).all()),
+    )
+
+
+def _survey_of_cells(n_levels: int, block: Block) -> Survey:
     rows = block.rows
     if rows.codes is None:
         return block.backend.survey(rows)

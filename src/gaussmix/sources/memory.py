@@ -19,7 +19,7 @@ class ArraySource(Source):
     def holding(self, rows: RowBlock) -> "ArraySource":
         """Other rows of the same columns."""
         other = ArraySource(rows, self.names, self.backend, self.levels)
-        other.fields = self.fields
+        other.fields, other.weight_kind = self.fields, self.weight_kind
         return other
 
     def weigh(self, sample_weight: object) -> None:

@@ -26,6 +26,7 @@ class TransformedSource(Source):
     def __init__(self, raw: Source, transforms: Mapping[int, Transform]) -> None:
         self.raw, self.transforms, self.fields = raw, transforms, raw.fields
         self.names, self.levels, self.notes, self.places = raw.names, raw.levels, raw.notes, raw.places
+        self.weight_kind = raw.weight_kind
         numeric = numeric_positions(len(raw.survey.mean) + len(raw.levels), raw.levels)
         # Errors name a column by its position, where it has no name.
         labels: Any = tuple(raw.names[j] if raw.names else j for j in numeric)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gaussmix.sources.base import Source
 
 _MOST_SIZES = 1000
-_SETTINGS = ("seed", "max_iter", "tol", "reg", "prior", "effort", "threads", "choose", "tails")
+_SETTINGS = ("seed", "max_iter", "tol", "reg", "prior", "effort", "threads", "choose", "tails", "weight_kind")
 
 
 def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) -> list[int] | None:
@@ -100,6 +100,11 @@ def _transforms(values: tuple[str, ...], names: list[str], fitted: list[str]) ->
     help="Which optimum to seek: one that shows the groups, or the likeliest. [default: steady]",
 )
 @options.table_options("Fit only these. [default: all numeric ones]")
+@click.option(
+    "--weight-kind",
+    type=click.Choice(["counts", "sampling"]),
+    help="Whether weights repeat rows, or only their ratios matter. [default: counts if all are whole]",
+)
 @click.option(
     "--categorical",
     multiple=True,

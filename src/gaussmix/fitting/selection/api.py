@@ -3,41 +3,32 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
-from gaussmix._types import Column, Seed
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.calls import remembered
-from gaussmix.engine.rules.families import CODES, Family, beside_rank
-from gaussmix.engine.rules.prior import Prior
-from gaussmix.engine.rules.robust_options import checked_noise, checked_tails
 from gaussmix.errors import printable
 from gaussmix.fitting.combinations import refuse
 from gaussmix.fitting.conclusion import conclude
 from gaussmix.fitting.diagnosis import selection_notes
 from gaussmix.fitting.exponents import Solved, solve_transformed
+from gaussmix.fitting.options import Keywords, Options, takes_options
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.selection.ranks import ranks_wanted, unasked_families
+from gaussmix.fitting.selection.ranks import unasked_families
 from gaussmix.fitting.selection.standings import SCORES, scorer_of
 from gaussmix.fitting.selection.tournament import Tournament
 from gaussmix.fitting.selection.validation import cross_validate
-from gaussmix.fitting.selection.variants import Variant, best_of, listed_options, spelt, variants
+from gaussmix.fitting.selection.variants import Variant, best_of, listed_options, spelt
 from gaussmix.fitting.transform_option import transforms_for
 from gaussmix.inference.memberships import separation
-from gaussmix.models import checks
 from gaussmix.models.display import aligned, counted
-from gaussmix.progress import ProgressOption, reporting
+from gaussmix.progress import reporting
 from gaussmix.search.problem import Problem
-from gaussmix.search.settings import Settings, as_prior, components_wanted
-from gaussmix.sources import Source, open_source
+from gaussmix.sources import Source
 from gaussmix.sources.labels import sizes_for_labels
-from gaussmix.sources.options import row_fields
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 _USUAL_SIZES = range(1, 10)
 _ALSO_SHOWN = ("sabic", "relative_entropy", "smallest_class")
@@ -106,33 +97,9 @@ class Selection:
 
 
 @remembered
+@takes_options(covariance="all")
 def select(
-    data: Any,
-    k: int | Iterable[int] = _USUAL_SIZES,
-    *,
-    covariance: str | Iterable[str] = "all",
-    criterion: str = "bic",
-    columns: Column | Iterable[Column] | None = None,
-    sample_weight: ArrayLike | str | None = None,
-    max_iter: int = 1000,
-    tol: float | None = None,
-    reg: float | None = None,
-    accelerate: bool = True,
-    seed: Seed = 0,
-    threads: int | None = None,
-    progress: ProgressOption = None,
-    effort: float = 1.0,
-    prior: Prior | bool | None = None,
-    device: str | None = None,
-    choose: str = "steady",
-    categorical: Column | Iterable[Column] | bool | None = None,
-    transform: str | tuple[float | None, float | None] | Mapping[Column, Any] | None = None,
-    labels: ArrayLike | str | None = None,
-    tails: str | float | Iterable[str | float | None] | None = None,
-    noise: bool | float | None = None,
-    error_cov: Any = None,
-    rank: int | Iterable[int | None] | None = None,
-    intervals: Mapping[Any, tuple[Column, Column]] | None = None,
+    data: Any, k: int | Iterable[int] = _USUAL_SIZES, *, criterion: str = "bic", **keywords: Unpack[Keywords]
 ) -> Selection:
     """Fit every pair of k and covariance family, and choose the best that has no collapsed component.
 
@@ -154,41 +121,20 @@ def select(
     >>> best.k, best.covariance
     (2, 'E')
     """
-    settings = Settings(
-        max_iter, tol, reg, accelerate, effort, as_prior(prior), threads=threads, choose=choose
-    )
-    settings, tried = replace(settings, noise=checked_noise(noise)), variants(tails=(tails, checked_tails))
+    options = Options.parse(data, k, keywords, several=True, covariance="all")
+    options.refuse("init", "fixed", "method", "checkpoint", beside="select")
     if not isinstance(criterion, str) or criterion.lower() not in ("bic", "icl", "aic", "sabic", "cv"):
         raise ValueError(f"criterion must be 'bic', 'icl', 'aic', 'sabic' or 'cv', not {criterion!r}.")
-    sizes = sorted({components_wanted(size) for size in (k if isinstance(k, Iterable) else [k])})
-    listed = (
-        [covariance]
-        if isinstance(covariance, str) or not isinstance(covariance, Iterable)
-        else list(covariance)
-    )
-    if not sizes or not listed:
-        raise ValueError("There is nothing to choose from. Give at least one k and one covariance.")
-    ranks = ranks_wanted(rank)
-    settings = replace(settings, rank=max(q or 0 for q in ranks))
-    _families(listed, 0, ranks)
-    rng = checks.generator(seed)
-    opened = open_source(
-        data,
-        columns=columns,
-        sample_weight=sample_weight,
-        categorical=categorical,
-        device=device,
-        threads=threads,
-        fields=row_fields(labels=labels, error_cov=error_cov, intervals=intervals),
-    )
-    with reporting(progress) as report, opened as source:
-        sizes = sizes_for_labels(source, sizes, implied=k is _USUAL_SIZES)
+    settings, tried, rng = options.settings, list(options.variants), options.rng
+    with reporting(options.progress) as report, options.open(data) as source:
+        implied = k is _USUAL_SIZES or k is None
+        sizes = sizes_for_labels(source, list(options.sizes or _USUAL_SIZES), implied=implied)
         n, d = source.survey.n_rows, len(source.survey.mean)
         if sizes[0] > n:
             raise ValueError(
                 f"The least k is {sizes[0]:,}, but there are only {n:,} rows to fit. Try fewer components."
             )
-        families = _families(listed, d, ranks)
+        families = options.families(d)
         most = max(size for size in sizes if size <= n)
         form, criterion = max(family.form for family in families), criterion.lower()
 
@@ -209,9 +155,9 @@ def select(
             return best_of([solve_one(source, variant) for variant in tried], tried, criterion)
 
         raw = Problem(source, settings, most, form, rng)
-        asked = raw.asked(transforms := transforms_for(transform, raw, {}))
+        asked = raw.asked(transforms := transforms_for(options.transform, raw, {}))
         refuse(asked := asked | {name: any(v[name] for v in tried) for name in tried[0]})
-        if rank is None and listed == ["all"]:
+        if not options.given & {"rank"} and options.covariances == ("all",):
             families |= unasked_families(d, asked)
         with blas_kept_aside(d):
             solved = solve_transformed(raw, transforms, solve, search=True)
@@ -223,13 +169,3 @@ def select(
     # The winner's exponents have been fitted since the table was drawn up.
     table[0] |= {key: getattr(fit, key) for key in SCORES if table[0][key] is not None}
     return Selection(fit, table, criterion)
-
-
-def _families(names: list[str], d: int, ranks: list[int | None]) -> dict[Family, str]:
-    """Each distinct family under the first name that it was asked for by."""
-    first: dict[Family, str] = {}
-    for rank in ranks:
-        every = {0: ["diag"], 1: ["E", "V"]}.get(d, list(CODES) if rank is None else ["VVI"])
-        for name in every if names == ["all"] else (beside_rank(name, rank) for name in names):
-            first.setdefault(Family.named(name, d, rank), name)
-    return first

@@ -2,25 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from itertools import product
+from collections.abc import Mapping
 from typing import Any
 
 from gaussmix.fitting.exponents import Solved
 
 Variant = dict[str, Any]
-
-
-def variants(**options: tuple[Any, Callable[[Any], Any]]) -> list[Variant]:
-    """The changes to the settings, from each option's value or values and its check. None is left out."""
-    lists = {}
-    for name, (value, checked) in options.items():
-        several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-        if value is not None:
-            lists[name] = list(dict.fromkeys(map(checked, value if several else [value])))
-            if not lists[name]:
-                raise ValueError(f"There is nothing to choose from. List at least one value of {name}.")
-    return [dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
 
 
 def best_of(solved: list[Solved], tried: list[Variant], criterion: str) -> Solved:

@@ -15,6 +15,7 @@ from gaussmix._types import Column, Names, Seed
 from gaussmix.backends import Backend, choose
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.data import Reader, RowBlock, column_names
+from gaussmix.data.aligning import aligned
 from gaussmix.data.arrays import as_array
 from gaussmix.engine.batch import Estimate
 from gaussmix.engine.loop import expect
@@ -170,7 +171,7 @@ class Stream:
         if hasattr(chunk, "__len__") and getattr(chunk, "ndim", 1) > 0 and not len(chunk):
             return self
         with self._lock:
-            rows, names = self._read(chunk, sample_weight)
+            rows, names = self._read(chunk, aligned(sample_weight, chunk, "sample_weight"))
             with blas_kept_aside(rows.values.shape[1]):
                 self._seen = self._after(self._seen._replace(names=names), rows)
             if self._seen.learner is not None:

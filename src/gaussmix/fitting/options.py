@@ -1,0 +1,221 @@
+"""The keywords that ``fit``, ``select``, ``fit_groups`` and the ratio test share, parsed once."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+
+import numpy as np
+
+from gaussmix._types import Column, Ints, Seed
+from gaussmix.data.aligning import aligned
+from gaussmix.data.reader import Places, asked_categories
+from gaussmix.engine.batch import Fitted
+from gaussmix.engine.rules.families import CODES, Family, beside_rank
+from gaussmix.engine.rules.prior import Prior
+from gaussmix.engine.rules.robust_options import checked_noise, checked_tails
+from gaussmix.errors import InputError
+from gaussmix.fitting.beginning import as_start
+from gaussmix.models import Mixture, checks
+from gaussmix.progress import ProgressOption
+from gaussmix.search.settings import Settings, as_prior, components_wanted, held_values, rank_wanted
+from gaussmix.sources import Source
+from gaussmix.sources.options import RowOptions
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+Verb = TypeVar("Verb", bound=Callable[..., Any])
+
+
+class Keywords(TypedDict, total=False):
+    """:func:`gaussmix.fit` says what each means. The lists are for verbs that choose among models."""
+
+    covariance: str | Iterable[str]
+    rank: int | Iterable[int | None] | None
+    tails: str | float | Iterable[str | float | None] | None
+    noise: bool | float | None
+    transform: str | tuple[float | None, float | None] | Mapping[Column, Any] | None
+    prior: Prior | Mixture | bool | None
+    fixed: str | Iterable[str] | Mapping[str, ArrayLike] | None
+    reg: float | None
+    method: str
+
+    columns: Column | Iterable[Column] | None
+    categorical: Column | Iterable[Column] | bool | None
+    sample_weight: ArrayLike | str | None
+    weight_kind: str | None
+    labels: ArrayLike | str | None
+    error_cov: Any
+    intervals: Mapping[Any, tuple[Column, Column]] | None
+
+    init: Fitted | ArrayLike | None
+    choose: str
+    effort: float
+    max_iter: int
+    tol: float | None
+    accelerate: bool
+    seed: Seed
+    checkpoint: str | os.PathLike[str] | None
+    device: str | None
+    threads: int | None
+    progress: ProgressOption
+
+
+DEFAULTS: dict[str, Any] = dict.fromkeys(Keywords.__annotations__) | {
+    "covariance": "full",
+    "method": "em",
+    "choose": "steady",
+    "effort": 1.0,
+    "max_iter": 1000,
+    "accelerate": True,
+    "seed": 0,
+}
+
+
+def takes_options(**defaults: Any) -> Callable[[Verb], Verb]:
+    """Show the keywords one by one in a verb's signature, for ``help`` and for completion."""
+
+    def signed(verb: Verb) -> Verb:
+        signature, kinds = inspect.signature(verb), Keywords.__annotations__
+        own = [one for one in signature.parameters.values() if one.kind is not one.VAR_KEYWORD]
+        shared = [
+            inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kinds[name].__forward_arg__
+            )
+            for name, default in (DEFAULTS | defaults).items()
+            if name not in signature.parameters
+        ]
+        vars(verb)["__signature__"] = signature.replace(parameters=own + shared)
+        return verb
+
+    return signed
+
+
+@dataclass(frozen=True)
+class Options:
+    """What to fit, which rows, and how hard to try. All that can be checked without the rows has been.
+
+    Attributes:
+        sizes: The ascending values of k. It is empty if k was left out.
+        covariances: The families' names, or "all" alone.
+        ranks: None among them stands for the families without loadings.
+        variants: The changes to ``settings`` that are to be compared. One empty change if there are none.
+        fixed: The held values, by name.
+        init: A model, or a label for each row.
+        rows: Which rows and columns to read.
+        settings: All that the search and the loop need.
+        given: The keywords whose values are not the defaults.
+    """
+
+    sizes: tuple[int, ...]
+    covariances: tuple[str, ...]
+    ranks: tuple[int | None, ...]
+    variants: tuple[dict[str, Any], ...]
+    transform: Any
+    fixed: dict[str, Any]
+    init: Fitted | Ints | None
+    rows: RowOptions
+    settings: Settings
+    seed: Seed
+    rng: np.random.Generator
+    checkpoint: str | os.PathLike[str] | None
+    progress: ProgressOption
+    given: frozenset[str]
+
+    @staticmethod
+    def parse(
+        data: Any, k: Any, keywords: Mapping[str, Any], *, several: bool = False, **defaults: Any
+    ) -> Options:
+        """With ``several``, k, covariance, rank and tails may be lists. ``defaults`` replace those of ``fit``."""
+        if unknown := keywords.keys() - DEFAULTS.keys():
+            raise TypeError(f"Got an unexpected keyword argument {min(unknown)!r}.")
+        defaults = DEFAULTS | defaults
+        asked = defaults | {name: list(v) if isinstance(v, Iterator) else v for name, v in keywords.items()}
+
+        def each(name: str, value: Any, checked: Callable[[Any], Any]) -> tuple[Any, ...]:
+            is_list = several and isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+            if not (values := tuple(dict.fromkeys(map(checked, value if is_list else [value])))):
+                raise ValueError(f"There is nothing to choose from. Give at least one {name}.")
+            return values
+
+        def family(name: Any) -> Any:
+            if not (several and name == "all"):
+                for rank in ranks:
+                    Family.named(beside_rank(name, rank), 0, rank)
+            return name
+
+        prior = as_prior(asked["prior"], may_adapt=not several)
+        init = aligned(asked["init"], data, "init")
+        init = as_start(prior.model if prior and init is None else init)
+        model = init if isinstance(init, Fitted) else None
+        ranks = each("rank", asked["rank"], lambda rank: None if rank is None else rank_wanted(rank))
+        tails = each("value of tails", asked["tails"], lambda tails: checked_tails(tails, init))
+        parsed = {
+            "prior": prior,
+            "noise": checked_noise(asked["noise"], init),
+            "tails": None if several else tails[0],
+            "rank": max(rank or 0 for rank in ranks),
+            "categorical": asked_categories(asked["categorical"]),
+        }
+
+        def record(kind: Any) -> Any:
+            names = {field.name for field in fields(kind)} & asked.keys() - {"fixed"}
+            return kind(**{name: parsed.get(name, asked[name]) for name in names})
+
+        return Options(
+            sizes=() if k is None else tuple(sorted(each("k", k, components_wanted))),
+            covariances=each("covariance", asked["covariance"], family),
+            ranks=ranks,
+            variants=tuple({"tails": own} for own in tails)
+            if several and asked["tails"] is not None
+            else ({},),
+            transform=asked["transform"],
+            fixed=held_values(asked["fixed"], model),
+            init=init,
+            rows=record(RowOptions),
+            settings=record(Settings),
+            seed=asked["seed"],
+            rng=checks.generator(asked["seed"]),
+            checkpoint=asked["checkpoint"],
+            progress=asked["progress"],
+            given=frozenset(name for name in keywords if not _is_default(asked[name], defaults[name])),
+        )
+
+    def refuse(self, *names: str, beside: str) -> None:
+        """Refuse the first of these keywords that was given, since the verb has no use for it."""
+        for name in names:
+            if name in self.given:
+                raise InputError(f"{name} does not go with {beside}.", f"Leave out {{{name}}}.")
+
+    def families(self, d: int) -> dict[Family, str]:
+        """Each distinct family in d numeric columns, under the first name that it was asked for by."""
+        first: dict[Family, str] = {}
+        for rank in self.ranks:
+            every = {0: ["diag"], 1: ["E", "V"]}.get(d, list(CODES) if rank is None else ["VVI"])
+            for asked in self.covariances:
+                for name in every if asked == "all" else [beside_rank(asked, rank)]:
+                    first.setdefault(Family.named(name, d, rank), name)
+        return first
+
+    def open(self, data: Any) -> AbstractContextManager[Source]:
+        """The rows. A start's names and categories stand in for those that the caller leaves out."""
+        rows, prior = self.rows, self.settings.prior
+        model = self.init if isinstance(self.init, Fitted) else prior.model if prior else None
+        if model is None or (rows.categorical and not model.levels):
+            return rows.open(data)
+        if rows.categorical is None and model.levels:
+            by_place = rows.columns is None or not model.names
+            places = (model.names.index(key) if model.names else key for key in model.levels)
+            rows = replace(rows, categorical=Places(places) if by_place else list(model.levels))
+        return rows.open(data, model.names)
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    if default is None:
+        return value is None or value is False
+    return isinstance(value, str | int | float) and value == default
