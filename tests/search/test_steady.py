@@ -132,16 +132,82 @@ def test_the_steadied_objective_is_what_the_manual_says():
     fit = gx.fit(rows, 2)
     model, (blur, pull, _, _, target, _) = fit.model, fit._steadying
     terms, penalty = [], 0
-    for weight, mean, cov in zip(model.weights, model.means, model.covs, strict=True):
+    for weight, mean, cov, own in zip(model.weights, model.means, model.covs, target[0], strict=True):
         terms.append(
             weight
             * multivariate_normal.pdf(rows, mean, cov)
             * np.exp(-np.linalg.inv(cov).diagonal() @ blur / 2)
         )
-        ratio = np.linalg.solve(cov, target[0, 0])
+        ratio = np.linalg.solve(cov, own)
         penalty += pull * (ratio.trace() - np.log(np.linalg.det(ratio)) - 2) / 2
-    assert (pull, blur[1]) == pytest.approx((4, 1 / 12))
+    assert (pull, *blur) == pytest.approx((4, 0, 1 / 12))
     assert fit.history[-1] == pytest.approx(np.log(sum(terms)).sum() - penalty, rel=1e-12)
+
+
+def customers(collapse, n=300):
+    """A tight cluster of n rows beside a wide one, and a third column that collapses in the first."""
+    rng = np.random.default_rng(0)
+    tight, wide = (
+        rng.normal([30, 4, 0], [5, 1, 0], (n, 3)),
+        rng.normal([5000, 300, 900], [1000, 60, 200], (100, 3)),
+    )
+    if collapse == "flag":
+        wide[:, 2] = rng.random(100) < 0.8
+    elif collapse == "sum":
+        tight[:, 2] = tight[:, 0] + tight[:, 1]
+    return np.r_[tight, wide]
+
+
+VERBS = {
+    "fit": lambda rows: gx.fit(rows, 2),
+    "diag": lambda rows: gx.fit(rows, 2, covariance="diag"),
+    "select": lambda rows: gx.select(rows, [1, 2], covariance="full").best,
+    "groups": lambda rows: gx.fit_groups(np.r_[rows, 2 * rows], 2, by=np.repeat([0, 1], len(rows)))[0],
+    "labels": lambda rows: gx.fit(rows, labels=(rows[:, 0] > 100).astype(int)),
+    "init": lambda rows: gx.fit(rows, init=(rows[:, 0] > 100).astype(int)),
+    "t": lambda rows: gx.fit(rows, 2, tails="t"),
+    "gaps": lambda rows: gx.fit(with_gaps(rows, 0.1), 2),
+}
+
+
+@pytest.mark.parametrize("collapse", ["flag", "zeros", "sum"])
+@pytest.mark.parametrize("verb", VERBS)
+def test_a_collapse_in_one_column_leaves_the_others_alone(verb, collapse):
+    rows = customers(collapse)
+    with warnings.catch_warnings(action="ignore", category=gx.CollapseWarning):
+        model = VERBS[verb](rows).model
+    covs = model.scales if verb == "t" else model.covs
+    for cov, own in zip(covs, (rows[:300], rows[300:]), strict=True):
+        np.testing.assert_allclose(np.sqrt(cov.diagonal()[:2]), own[:, :2].std(axis=0), rtol=0.06)
+    assert np.linalg.eigvalsh(covs).min() > 1e-3
+
+
+@pytest.mark.parametrize("n", [12, 40])
+def test_a_small_tight_cluster_keeps_its_size_beside_a_flag(n):
+    rows = customers("flag", n)
+    assert np.sqrt(gx.fit(rows, 2).model.covs[1, 0, 0]) < 1.5 * rows[:n, 0].std()
+
+
+def test_the_errors_of_a_steadied_fit_are_each_components_own():
+    for seed in range(3):
+        rows = customers("flag", 60)[:: 1 if seed % 2 else -1]
+        assert gx.fit(rows, 2, seed=seed).standard_errors(rows, 20).covs[1, 0, 0] < 10
+
+
+@pytest.mark.parametrize("noise", [1e-2, 1e-3, 2e-4])
+@pytest.mark.parametrize("design", ["uniform", "grid", "flag"])
+def test_precise_lines_are_not_a_collapse(design, noise):
+    rng = np.random.default_rng(0)
+    x, first = rng.uniform(0, 10, 400), rng.random(400) < 0.5
+    x = x.round() if design == "grid" else x
+    rows = np.c_[x, np.where(first, 2 * x, 10 - x) + rng.normal(0, noise, 400)]
+    rows = np.c_[rows, first & (rng.random(400) < 0.5)] if design == "flag" else rows
+    for fit in gx.fit(rows, 2), gx.select(rows, [1, 2], covariance="full").best:
+        covs = fit.model.covs
+        assert np.sqrt(covs[:, 1, 1] - covs[:, 0, 1] ** 2 / covs[:, 0, 0]) == pytest.approx(
+            [noise] * 2, rel=0.15
+        )
+        assert ("steadied" in codes(fit)) == (design == "flag")
 
 
 def test_a_start_that_collapses_is_steadied_in_its_own_order():

@@ -54,6 +54,7 @@ class Outcome(NamedTuple):
     state: State
     n_iter: Ints
     converged: Mask
+    history: Floats  # (m, most steps + 1). The objective at the start and after each step, and then NaN.
 
 
 # Called after each step with its number, for the models still running; says which have converged.
@@ -65,7 +66,7 @@ Stride = Callable[[State], State | None]
 def run(
     source: Source,
     rule: Rule,
-    start: State,
+    start: State | Estimate | Moments,
     *,
     max_iter: int,
     stop: Stop,
@@ -73,9 +74,11 @@ def run(
     stride: Stride | None = None,
 ) -> Outcome:
     """Step each model until it converges, fails or has taken ``max_iter`` steps of one pass each."""
-    state, m = start, len(start.objective)
+    start = rule.update(start, np.empty((len(start.counts), 0))) if isinstance(start, Moments) else start
+    state = expect(source, start) if isinstance(start, Estimate) else start
+    m, history = len(state.objective), [state.objective.copy()]
     if max_iter == 0:
-        return Outcome(state, np.zeros(m, np.int64), np.zeros(m, bool))
+        return Outcome(state, np.zeros(m, np.int64), np.zeros(m, bool), history[0][:, None])
     trajectory = Trajectory(np.arange(m), np.full((m, _TRAIL), np.nan), np.full(m, FIRST_REACH), np.ones(m))
     trajectory.trail[:, -1] = state.objective
     path: list[Moments] = []
@@ -96,14 +99,19 @@ def run(
         failed = state.objective == -np.inf
         converged = stop(step, state, trajectory) & ~failed
         done = converged | failed
+        history.append(np.full(m, np.nan))
+        history[-1][trajectory.models] = state.objective
         # On arrays this small, count_nonzero takes a fraction of the time of any or all.
         n_done = np.count_nonzero(done)
         if step == max_iter or n_done == len(done):
-            ended.append((trajectory.models, Outcome(state, np.full(len(done), step), converged)))
+            ended.append((trajectory.models, Outcome(state, np.full(len(done), step), converged, done * 0.0)))
             break
         if n_done:
             ended.append(
-                (trajectory.models[done], pick(Outcome(state, np.full(len(done), step), converged), done))
+                (
+                    trajectory.models[done],
+                    pick(Outcome(state, np.full(len(done), step), converged, done * 0.0), done),
+                )
             )
             going = np.flatnonzero(~done)
             source, rule = source.for_models(going), rule.for_models(going)
@@ -113,9 +121,11 @@ def run(
                 [pick(past, going) for past in path],
             )
     if len(ended) == 1:
-        return ended[0][1]
+        return ended[0][1]._replace(history=np.stack(history, axis=1))
     models, outcomes = zip(*ended, strict=True)
-    return cast(Outcome, pick(join(outcomes), np.concatenate(models).argsort()))
+    return cast(Outcome, pick(join(outcomes), np.concatenate(models).argsort()))._replace(
+        history=np.stack(history, axis=1)
+    )
 
 
 def _try_leap(source: Source, rule: Rule, state: State, path: list[Moments], trajectory: Trajectory) -> State:

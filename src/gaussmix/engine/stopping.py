@@ -28,15 +28,15 @@ _SLOWEST_RATE, _SLOWEST_WITH_LEAPS = 1 - 1e-5, 0.9
 _FEW_MODELS = 8
 
 
-def default_tolerance(n_rows: int, work: float, n_parameters: int, k: int) -> float:
+def default_tolerance(n_rows: Any, work: Any, n_parameters: Any, k: Any) -> Any:
     """The gain a row that may be left, where the caller has not said. ``work`` is a pass's multiply-adds.
 
     Small fits are cheap, and are taken to their last digits. In a large one, chance alone is worth half
     a nat for each parameter, and the last fifth of that costs most of the passes.
     """
-    loosest = min(max(_LOOSE[0], _NATS_A_PARAMETER * n_parameters / n_rows), _LOOSE[1])
-    size = max(min((work / _LITTLE_WORK) ** 3, (n_rows / _FEW_ROWS) ** 4), 1)
-    return ONE_COMPONENT if k == 1 else min(_EXACT * size, loosest)
+    loosest = np.clip(_NATS_A_PARAMETER * n_parameters / n_rows, *_LOOSE)
+    size = np.maximum(np.minimum((work / _LITTLE_WORK) ** 3, (n_rows / _FEW_ROWS) ** 4), 1)
+    return np.where(k == 1, ONE_COMPONENT, np.minimum(_EXACT * size, loosest))[()]
 
 
 @dataclass(frozen=True)

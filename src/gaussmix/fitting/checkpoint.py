@@ -184,7 +184,7 @@ def _prior_parts(prior: Prior) -> tuple[Any, ...]:
 
 def _as_steadying(saved: Any, problem: Problem) -> Steadying:
     found, d = Steadying(**saved), problem.d
-    shape = (1, *problem.form.shape(1, d))
+    shape = (1, -1, *problem.form.shape(1, d)[1:])
     target = None if found.target is None else np.reshape(np.array(found.target, np.float64), shape)
     return Steadying(np.reshape(np.array(found.blur, np.float64), d), float(found.pull), target=target)
 

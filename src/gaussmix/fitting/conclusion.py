@@ -65,7 +65,7 @@ def conclude(
         _centre=survey.mean,
         _log_certainty=float(state.log_certainty[0]),
         _settings=settings,
-        _steadying=ran.start.steadying,
+        _steadying=ran.start.steadying and ran.start.steadying.in_order(order),
         _searched=ran.searched,
         classes=classes,
         weight_kind=problem.source.weight_kind,

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Mask
+from gaussmix._types import Mask
 from gaussmix.backends.native import SINGULAR
 from gaussmix.engine.loop import State, Trajectory, expect, run
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.robust_options import NOISE_REMEDY
+from gaussmix.engine.rules.steady import Steadying
 from gaussmix.engine.shortcuts import run_with_shortcuts
 from gaussmix.engine.stopping import RemainingGain, default_tolerance
 from gaussmix.engine.strides import Strides
@@ -20,6 +21,7 @@ from gaussmix.search import tuning
 from gaussmix.search.finalists import Start
 from gaussmix.search.problem import Problem
 from gaussmix.search.settings import Settings
+from gaussmix.search.steadying import settle
 from gaussmix.sources.corrected import CORRECTABLE
 from gaussmix.sources.shortlisted import shortlisted
 from gaussmix.stats import ERRORS
@@ -133,21 +135,17 @@ class FinalRuns(NamedTuple):
         return self.steadied(winner)._replace(collapsed=plain.state)
 
     def steadied(self, winner: State) -> Run:
-        """Blur by the rounding alone, which distorts least, unless a component then slides onto a spike."""
-        problem, sample = self.problem, self.problem.sample
+        """Blur only the columns that have collapsed, which distorts least, unless the clusters then slide away."""
+        problem, sample, runs = self.problem, self.problem.sample, []
 
-        def under(blur: Floats) -> Run:
-            steadying = sample.steadying(blur, problem.survey)._replace(weight_pull=0.0)
+        def converge(steadying: Steadying, start: State) -> State:
             # A prior pulls by itself.
-            pull = 0.0 if problem.settings.prior else steadying.pull
-            steadying = steadying._replace(
-                pull=pull, target=steadying.target_for(winner.moments) if pull else None
-            )
-            return self.converge(Start(winner.estimate, steadying=steadying))
+            steadying = Steadying(steadying.blur) if problem.settings.prior else steadying
+            runs.append(self.converge(Start(start.estimate, steadying=steadying)))
+            return runs[-1].state
 
-        ran = under(sample.scales.least_blur)
-        if (sample.scales.blur > sample.scales.least_blur).any():
-            kept = sample.labels(ran.state.estimate.components) == sample.labels(winner.estimate.components)
-            if kept.mean() < tuning.SAME_CLUSTERS:
-                return under(sample.scales.blur)
-        return ran
+        state = settle(sample, problem.survey, winner, converge)[1]
+        kept = sample.labels(state.estimate.components) == sample.labels(winner.estimate.components)
+        if kept.mean() < tuning.SAME_CLUSTERS:
+            settle(sample, problem.survey, winner, converge, sample.scales.blur)
+        return runs[-1]

@@ -90,7 +90,7 @@ class Search:
             if np.bincount(sizes).max() > round_.keep:
                 state, sizes, _, _ = self._ranked(source, state, sizes, converged).best(round_.keep)
             stop = RemainingGain(round_.tol * survey.total, accelerated=True)
-            state, n_iter, converged = run(
+            state, n_iter, converged, _ = run(
                 source, self.rule, state, max_iter=round_.steps, stop=stop, accelerate=True
             )
             self.steps += int(n_iter.sum())

@@ -174,10 +174,12 @@ class Sample:
         if form is Form.DIAGONAL or self.is_scarce(form):
             return self.scales.constant
         constant = self.scales.constant
-        redundant: Mask = constant | self.at_floor(self.overall(form), 2).reshape(constant.shape)
+        redundant: Mask = constant | self.at_floor(self.overall(form), tuning.AT_FLOOR).reshape(
+            constant.shape
+        )
         return redundant
 
-    def at_floor(self, estimate: Estimate, within: float = tuning.NEAR_FLOOR) -> Mask:
+    def at_floor(self, estimate: Estimate, within: float | Floats = tuning.NEAR_FLOOR) -> Mask:
         """Which columns of each covariance have next to no variance once the earlier ones are known."""
         flat: Mask = np.square(estimate.form.diagonals(estimate.factors)) * self.floor * within > 1
         return flat

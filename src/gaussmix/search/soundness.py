@@ -15,6 +15,9 @@ from gaussmix.search import tuning
 from gaussmix.search.sample import Sample
 from gaussmix.stats import Survey
 
+# A 0/1 column has at most three times its rounding variance, so it never counts as precise.
+_CLEAR_OF_TIES = 4.0
+
 
 class Flaw(IntEnum):
     """From the least serious to the most."""
@@ -70,9 +73,12 @@ class CollapseCheck:
         flaws = few * np.where(rows < 0.5, Flaw.EMPTY, Flaw.FEW_ROWS)
         if not self.steadied:
             estimate = by_column(estimate, given_others=True)
-            ties = self._ties(estimate) & (sizes > 1)[:, None]
-            shapes = np.maximum(self._thin(estimate, rows) * Flaw.THIN, ties * Flaw.TIES)
-            flaws = np.maximum(flaws, np.maximum(shapes, self._flat(estimate) * Flaw.FLAT) * (rows > 1e-6))
+            # Many rows do not line up by chance: they are precise, unless they are tied or exactly flat.
+            many = rows > max(tuning.MANY_ROWS, tuning.MANY_TIMES_FEWEST * self.fewest)
+            ties = self._ties(estimate, many) & (sizes > 1)[:, None]
+            shapes = np.maximum((self._thin(estimate) & ~many) * Flaw.THIN, ties * Flaw.TIES)
+            flat = self._flat(estimate, many)
+            flaws = np.maximum(flaws, np.maximum(shapes, flat * Flaw.FLAT) * (rows > 1e-6))
         flaws[state.objective == -np.inf] = Flaw.FAILED
         wanted: Ints = flaws * (np.arange(rows.shape[1]) < sizes[:, None])
         return wanted
@@ -81,33 +87,34 @@ class CollapseCheck:
         """The worst flaw of a batch of one."""
         return int(self.flaws(state, survey, np.array([state.estimate.weights.size])).max())
 
-    def _flat(self, estimate: Estimate) -> Mask:
+    def _flat(self, estimate: Estimate, many: Mask) -> Mask:
         sample = self.sample
+        at_floor = sample.at_floor(estimate, np.where(many, tuning.AT_FLOOR, tuning.NEAR_FLOOR)[..., None])
         # A column that the others determine in all the data is flat in every component, and harmless.
-        flat = cast(
-            Mask, (sample.at_floor(estimate) & ~sample.at_floor(sample.overall(estimate.form))).any(axis=2)
-        )
+        flat = cast(Mask, (at_floor & ~sample.at_floor(sample.overall(estimate.form))).any(axis=2))
         return flat if self.least is None else flat | (estimate.status > 0)
 
-    def _ties(self, estimate: Estimate) -> Mask:
-        overall = self.sample.overall(Form.DIAGONAL).variances
+    def _ties(self, estimate: Estimate, many: Mask) -> Mask:
+        overall, form = self.sample.overall(Form.DIAGONAL).variances, estimate.form
         if self.least is None:
             least = np.minimum(self.sample.scales.rounding, tuning.TIED_SHARE_LIKELIEST * overall)
             return cast(Mask, (estimate.variances < least).any(axis=2))
         least = np.minimum(self.least, tuning.TIED_SHARE * overall)
-        reference = least if estimate.form is Form.DIAGONAL else Form.DIAGONAL.dense(least, 1)
-        return thinnest(estimate.factors, reference, estimate.form, 1.0) < 1
+        reference = least if form is Form.DIAGONAL else Form.DIAGONAL.dense(least, 1)
+        ties = thinnest(estimate.factors, reference, form, 1.0) < 1
+        if form is Form.DIAGONAL or not (ties & many).any():
+            return ties
+        # A fine column may follow a coarse one far more closely than the coarse one's step.
+        left = coarse_first_variances(self.sample, estimate.covs, form)
+        return ties & ~(many & (left > _CLEAR_OF_TIES * self.least).all(axis=2))
 
-    def _thin(self, estimate: Estimate, rows: Floats) -> Mask:
+    def _thin(self, estimate: Estimate) -> Mask:
         form, limit = estimate.form, tuning.THIN_OF_ALL
-        of_all = thinnest(estimate.factors, self.sample.overall(form).covs, form, limit) < limit
-        thin = np.zeros(rows.shape, bool)
-        if (suspects := of_all.any(axis=1)).any():
-            within = pooled(estimate.covs[suspects], estimate.weights[suspects])
-            many = rows[suspects] > max(tuning.MANY_ROWS, tuning.MANY_TIMES_FEWEST * self.fewest)
-            of_pooled = thinnest(estimate.factors[suspects], within, form, tuning.THIN_OF_POOLED)
-            thin[suspects] = of_pooled < np.where(many, tuning.THIN_WITH_MANY_ROWS, tuning.THIN_OF_POOLED)
-        return thin & of_all
+        thin = thinnest(estimate.factors, self.sample.overall(form).covs, form, limit) < limit
+        if (suspects := thin.any(axis=1)).any():
+            within, limit = pooled(estimate.covs[suspects], estimate.weights[suspects]), tuning.THIN_OF_POOLED
+            thin[suspects] &= thinnest(estimate.factors[suspects], within, form, limit) < limit
+        return thin
 
     def describe(self, state: State, survey: Survey, order: Ints) -> str | None:
         """Say what is wrong with a batch of one, numbering its components as ``order`` lists them."""
@@ -134,3 +141,15 @@ def thinnest(factors: Floats, reference: Floats, form: Form, limit: float) -> Fl
         if (unsure := largest * limit > 1).any():
             largest[unsure] = np.linalg.eigvalsh(np.nan_to_num(relative[unsure]))[:, -1]
     return cast(Floats, 1 / np.maximum(largest, 1e-300))
+
+
+def coarse_first_variances(sample: Sample, covs: Floats, form: Form) -> Floats:
+    """Each column's variance given those whose steps are coarser beside their spread: (m, k or 1, d)."""
+    if form is Form.DIAGONAL:
+        return covs
+    coarseness = sample.scales.least_blur / sample.scales.spread
+    order = np.broadcast_to(np.argsort(-coarseness, kind="stable"), (len(covs), 1, covs.shape[2]))
+    covs = np.take_along_axis(np.take_along_axis(covs, order[..., None], 2), order[..., None, :], 3)
+    floor = np.take_along_axis(np.broadcast_to(sample.floor, order.shape), order, 2)
+    factors = sample.backend.factorize(np.ascontiguousarray(covs), floor)[0]
+    return np.take_along_axis(form.diagonals(factors) ** -2.0, order.argsort(), 2)

@@ -117,11 +117,11 @@ STRAYS, RARE_WEIGHT, MOST_RARE_CLUSTERS = 500, 0.01, 8
 STRAY_PARTS, SPARED, STRAY_STEPS, DUEL_STEPS = (2, 4, 8), 3, (2, 6), 3
 
 # A component is thin if, in some direction, its variance is below these shares both of all the data's
-# and of the pooled one within components. Many rows do not line up by chance, and may be far thinner.
-THIN_OF_ALL, THIN_OF_POOLED, THIN_WITH_MANY_ROWS = 1e-4, 3e-3, 1e-7
+# and of the pooled one within components. Many rows do not line up by chance, and may be as thin as they like.
+THIN_OF_ALL, THIN_OF_POOLED = 1e-4, 3e-3
 MANY_ROWS, MANY_TIMES_FEWEST = 50, 5
-# A variance within this factor of the floor stands on it.
-NEAR_FLOOR = 100.0
+# A variance within this factor of the floor stands on it, and within the second is on its way there.
+AT_FLOOR, NEAR_FLOOR = 2.0, 100.0
 # A column that is nearly always one value varies less than its rounding. Components may go down to this
 # share of its variance: in the steadied search, and in the search for the highest likelihood.
 TIED_SHARE, TIED_SHARE_LIKELIEST = 1 / 2, 1 / 20

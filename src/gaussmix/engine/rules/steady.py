@@ -29,8 +29,8 @@ class Steadying(NamedTuple):
         pull: How many rows of the target each covariance is averaged with.
         decorrelation: The share by which the target's correlations are shrunk.
         weight_pull: Added to each component's count, for its weight.
-        target: A stack of one. None follows each model's pooled covariance, and the objective then moves
-            with it; a fixed target makes one that never falls.
+        target: A stack, of one or with one for each component. None follows each model's pooled covariance,
+            and the objective then moves with it; a fixed target makes one that never falls.
         rank: So many of the target's leading factors are spared the decorrelation.
     """
 
@@ -44,6 +44,11 @@ class Steadying(NamedTuple):
     @property
     def pulls(self) -> bool:
         return bool(np.count_nonzero(self.pull))
+
+    def in_order(self, order: Ints) -> Steadying:
+        """For the same model with its components in this order."""
+        shared = self.target is None or self.target.shape[1] == 1
+        return self if shared else self._replace(target=self.target[:, order])  # type: ignore[index]
 
     def target_for(self, moments: Moments) -> Floats:
         """Each model's target, as a stack with k = 1."""

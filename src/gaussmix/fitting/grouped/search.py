@@ -25,6 +25,7 @@ from gaussmix.search.problem import Problem
 from gaussmix.search.settings import Settings
 from gaussmix.search.soundness import Flaw
 from gaussmix.search.starts import Starts
+from gaussmix.search.steadying import settle
 from gaussmix.sources.memory import ArraySource
 
 # A set of so many rows is a batch by itself, and gets a single fit's search, which is quicker on its sample.
@@ -96,9 +97,15 @@ class SetSearch:
         winner = self._entrants(race, start)[0]
         near = self._first_sound([winner])
         if len(unsound := np.flatnonzero(near.flaw)):
-            steadying = self._steadying(winner.state)
-            rule = self.problem.rule(self.family, steadying=steadying)
-            ended = self._converge(rule, winner.state.estimate, race.everyone)
+
+            def converge(steadying: Steadying, start: State) -> _Ended:
+                rule = self.problem.rule(self.family, steadying=steadying)
+                return self._converge(rule, start.estimate, race.everyone)
+
+            steadying, state = settle(
+                self.sets, self.problem.survey, winner.state, lambda *a: converge(*a).state
+            )
+            ended = converge(steadying, state)
             steadied = self._found(ended, race.judged(ended.state).flaws, steadying)
             overwrite(near, unsound, pick(steadied._replace(collapse=near.flaw), unsound))
         return near
@@ -133,7 +140,7 @@ class SetSearch:
 
     def _steadying(self, state: State) -> Steadying:
         steadying = self.sets.steadying(self.sets.scales.least_blur)._replace(weight_pull=0.0)
-        return steadying._replace(target=steadying.target_for(state.moments))
+        return steadying._replace(target=np.zeros(state.moments.covs.shape))
 
     def _found(self, ended: _Ended, flaws: Ints, steadying: Steadying) -> Found:
         state = self.problem.rescored(ended.state)
@@ -163,7 +170,7 @@ class SetSearch:
             steps.append((trajectory.models, state.objective.copy()))
             return remaining(step, state, trajectory)
 
-        state, n_iter, converged = run(
+        state, n_iter, converged, _ = run(
             source, rule, state, max_iter=settings.max_iter, stop=stop, accelerate=settings.accelerate
         )
         ends = np.cumsum(n_iter + 1)

@@ -20,6 +20,7 @@ from gaussmix.search.finalists import Start
 from gaussmix.search.problem import Problem
 from gaussmix.search.soundness import Flaw
 from gaussmix.search.starts import Starts
+from gaussmix.search.steadying import first_steadying
 from gaussmix.search.tuning import Round
 
 
@@ -129,7 +130,7 @@ class Tournament:
     def _stand_ins(self, family: Family, raced: State) -> State:
         """One step towards the steadied estimates that a final run would give."""
         problem, sample = self.problem, self.problem.sample
-        steadying = sample.steadying(sample.scales.least_blur)._replace(weight_pull=0.0)
+        steadying = first_steadying(sample, raced.moments)
         rule = problem.rule(replace(family, sweeps=1), steadying=steadying)
         return expect(problem.source, rule.update(raced.moments, raced.estimate.memory).bare())
 

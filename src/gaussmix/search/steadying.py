@@ -1,0 +1,119 @@
+"""How much a fit that collapses is steadied: only in the components and directions that need it.
+
+The search pulls every component towards the pooled covariance, which tells clusters from noise but would misstate
+a tight one. Everything here takes a batch of models.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Floats, Mask
+from gaussmix.covariance import Form
+from gaussmix.engine.batch import overwrite, pick
+from gaussmix.engine.loop import State
+from gaussmix.engine.rules.steady import Steadying
+from gaussmix.search.sample import Sample
+from gaussmix.search.soundness import coarse_first_variances
+from gaussmix.search.tuning import AT_FLOOR
+from gaussmix.stats import Moments, Survey
+
+# A target stays within so many standard errors of what the component's own rows say.
+_STANDARD_ERRORS = 3.0
+# Targets have settled once new ones would change no covariance by more than this share, in any direction.
+_SETTLED = 0.05
+# A round narrows a component that was too wide about a hundredfold, so these reach the variance floor.
+_MOST_ROUNDS = 8
+
+
+class _Collapse(NamedTuple):
+    """For each covariance, (m, k or 1, d): the columns that vary less than their rounding or not at all."""
+
+    constant: Mask
+    tied: Mask  # given the coarser columns
+    flat: Mask  # likewise, and not at all
+
+    @staticmethod
+    def of(sample: Sample, moments: Moments) -> "_Collapse":
+        form, rounding, floor = moments.form, sample.scales.least_blur, AT_FLOOR * sample.floor
+        left = coarse_first_variances(sample, moments.covs, form)
+        present = form.rows_behind(moments.counts)[..., None] > 0
+        constant = form.diagonals(moments.covs) < np.maximum(rounding, floor)
+        return _Collapse(constant, present & (left < rounding), left < floor)
+
+
+def first_steadying(sample: Sample, moments: Moments) -> Steadying:
+    """The steadying that these moments of the sample call for."""
+    return _steadying(sample, sample.source.survey, moments, _Collapse.of(sample, moments), 0.0)
+
+
+def settle(
+    sample: Sample,
+    survey: Survey,
+    winner: State,
+    converge: Callable[[Steadying, State], State],
+    least_blur: Floats | float = 0.0,
+) -> tuple[Steadying, State]:
+    """Converge from the search's winners, and again wherever the result calls for another steadying.
+
+    A winner's tight components are too wide, and so hold rows that are not theirs.
+    """
+    collapse = _Collapse.of(sample, winner.moments)
+    steadying = _steadying(sample, survey, winner.moments, collapse, least_blur)
+    state = converge(steadying, winner)
+    for _ in range(_MOST_ROUNDS):
+        # Gaps are filled from the steadied model, which would hide a collapse again.
+        collapse = _Collapse(*map(np.logical_or, collapse, _Collapse.of(sample, state.moments)))
+        other = _steadying(sample, survey, state.moments, collapse, least_blur)
+        if not (moved := _differ(steadying, other, state) & (state.objective > -np.inf)).any():
+            break
+        if moved.all():
+            steadying, state = other, converge(other, state)
+        else:
+            overwrite(steadying, moved, pick(other, moved))
+            overwrite(state, moved, pick(converge(steadying, state), moved))
+    return steadying, state
+
+
+def _steadying(
+    sample: Sample, survey: Survey, moments: Moments, collapse: _Collapse, least_blur: Floats | float
+) -> Steadying:
+    """Each target is the pooled covariance, moved into the range that the component's own rows allow."""
+    # A blurred column is blurred in every component, or rows would favour the sharper ones.
+    tied = (
+        collapse.tied.any(axis=1, keepdims=True) if sample.floor.ndim > 1 else collapse.tied.any(axis=(0, 1))
+    )
+    blur = np.maximum(tied * sample.scales.least_blur, least_blur)
+    usual, form = sample.steadying(blur, survey)._replace(weight_pull=0.0), moments.form
+    pooled = usual.target_for(moments)
+    wide = np.maximum(form.diagonals(pooled), np.maximum(sample.scales.least_blur, sample.floor))
+    rows = np.maximum(form.rows_behind(moments.counts) / survey.row_weight - 1, 1e-2)[..., None]
+    slack = np.exp(_STANDARD_ERRORS * np.sqrt(2 / rows))
+    own = np.where(collapse.constant, wide, form.diagonals(moments.covs) + usual.blur)
+    variances = wide.clip(own / slack, own * slack)
+    if form is Form.DIAGONAL:
+        return usual._replace(target=variances)
+    # From here on, each column is in units of the target's standard deviation.
+    units, correlations = form.outer(np.sqrt(variances)), pooled / form.outer(np.sqrt(wide))
+    form.diagonals(correlations)[...] = 1
+    root, covs = np.linalg.cholesky(np.nan_to_num(correlations)), np.nan_to_num(moments.covs / units)
+    form.diagonals(covs)[...] = (1 + collapse.flat) * own / variances
+    whitening = np.linalg.inv(root)
+    ratios, axes = np.linalg.eigh(whitening @ covs @ whitening.mT)
+    # Chance thins the thinnest of d directions by (1 − √(d / n))² (Marchenko and Pastur).
+    by_chance = np.square(np.maximum(1 - np.sqrt(blur.shape[-1] / rows), 1e-8))
+    halves = root @ axes * np.sqrt(np.clip(ratios * slack / by_chance, 1e-14, 1))[..., None, :]
+    return usual._replace(target=halves @ halves.mT * units)
+
+
+def _differ(old: Steadying, new: Steadying, state: State) -> Mask:
+    assert old.target is not None
+    assert new.target is not None
+    form, counts, factors = state.estimate.form, state.moments.counts, state.estimate.factors
+    share = form.rows_behind(new.pull * (counts > 0)) / form.rows_behind(counts + new.pull)
+    change = form.per_matrix(share) * (new.target - old.target)
+    form.diagonals(change)[...] += new.blur - old.blur
+    change = change * np.square(factors) if form is Form.DIAGONAL else factors.mT @ change @ factors
+    differ: Mask = (np.abs(change) > _SETTLED).reshape(len(change), -1).any(axis=1)
+    return differ
