@@ -9,11 +9,11 @@ array([0.5, 0.5])
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gaussmix import _moved
+from gaussmix._stored import names as _names
 
 __version__ = "0.2.0"
 
-_moved.install()
+_names.install()
 
 # Each name loads on first use, so that importing the package and `gaussmix --help` stay quick.
 _HOMES = {

@@ -7,6 +7,8 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar, cast
 
+from gaussmix._stored import stored
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # These change no result.
@@ -16,12 +18,14 @@ _BY_ROW = ("sample_weight", "labels", "error_cov", "init")
 _MOST_LISTED = 20_000
 
 
+@stored
 class Variable(NamedTuple):
     """Stands for an argument that is not kept, such as an array."""
 
     name: str
 
 
+@stored
 class Call(NamedTuple):
     """``data`` is a path or several, the call that opened them, or a Variable."""
 

@@ -9,9 +9,11 @@ from string import Formatter
 from typing import Any
 
 from gaussmix._platform import memory
+from gaussmix._stored import stored
 from gaussmix._types import Names
 
 
+@stored
 class Note(str):
     """What happened, then remedies in which ``{name}`` stands for an argument. It reads as Python spells them.
 
@@ -32,6 +34,13 @@ class Note(str):
         note = super().__new__(cls, _spelt(*parts, lambda n, v: f"{n}={'' if v is None else repr(v)}"))
         note.code, note._parts = code, parts
         return note
+
+    def _state(self) -> dict[str, Any]:
+        return dict(zip(("text", "remedies", "values"), self._parts, strict=True), code=self.code)
+
+    @classmethod
+    def _from_state(cls, record: dict[str, Any]) -> "Note":
+        return cls(record["text"], *record["remedies"], code=record["code"], **record["values"])
 
     def spelt(self, spell: Callable[[str, Any], str | None]) -> str:
         """Reword it for another interface. ``spell(name, value or None)`` is None for an argument that it lacks."""

@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from gaussmix._stored import stored
 
+
+@stored
 class Progress(NamedTuple):
     """What a ``progress`` callback receives.
 

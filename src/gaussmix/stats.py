@@ -75,12 +75,6 @@ class Components:
     form: Form
     extras: Extras = field(default_factory=dict)
 
-    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
-        """Pickles of version 0.1.0 hold only the three arrays."""
-        self.form, self.extras = Form.of(state[1]["factors"]), {}
-        for name, part in state[1].items():
-            setattr(self, name, part)
-
     def pick(self, models: Mask | slice) -> Components:
         extras = {name: part[models] for name, part in self.extras.items()}
         return Components(

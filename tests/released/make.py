@@ -250,7 +250,7 @@ def answers(thing):
             assert thing.summary()
             asked = some(people, thing.names)
             return [thing.logpdf(asked), thing.impute(asked | {"a": np.full(9, np.nan)})["a"], thing.n_rows]
-        case "TableConditional" | "MixedConditional" | "RobustConditional":
+        case "TableConditional" | "MixedConditional" | "Conditional" if "job" in thing.given:
             return [thing.mean(people), thing.quantile(people, 0.1)]
         case "Posteriors":
             return [thing.weights, thing.means, thing.cov, thing.log_evidence, thing[1].cov]
@@ -280,7 +280,7 @@ def answers(thing):
             return [thing.similarities, thing.jaccard, thing.noise]
         case "MixedErrors":
             return [*thing[:3], thing.probabilities["job"]]
-        case "Conditional":
+        case "Conditional" | "RobustConditional":
             x = rows[:, :2]
             return [thing.mean(x), thing.cov(x), thing.quantile(x, 0.1), thing.logpdf(x, rows[:, 2:])]
         case "Fit":

@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from gaussmix._stored import stored
 from gaussmix._types import Seed
 from gaussmix.inference.record import FitRecord
 from gaussmix.models import model_file
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from gaussmix.progress import ProgressOption
 
 
+@stored
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(FitRecord):
     """A fitted model, with how well it fits and how the fit went. It holds none of the data.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gaussmix._stored import stored
 from gaussmix._types import Column, Floats, Ints, Seed
 from gaussmix.data.intervals import with_intervals
 from gaussmix.engine.batch import Fitted, on_gaussian_scale
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from gaussmix.inference.record import FitRecord
 
 
+@stored
 class StandardErrors(NamedTuple):
     """The standard error of each parameter, in the shapes of the model's own: (k,), (k, d) and (k, d, d)."""
 
@@ -39,6 +41,7 @@ class StandardErrors(NamedTuple):
     covs: Floats
 
 
+@stored
 class MixedErrors(NamedTuple):
     """As ``StandardErrors``, with those of each categorical column's (k, levels) probabilities."""
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from gaussmix._stored import stored
 from gaussmix._types import Floats, Ints
 from gaussmix.data import on_device
 from gaussmix.engine.batch import Fitted
@@ -36,6 +37,7 @@ _DISTINCT = 0.1
 _NEGLIGIBLE = 1e-18
 
 
+@stored
 @dataclass(frozen=True, eq=False, repr=False)
 class Merging:
     """A model's k components merged two at a time, and the clusters at one stage of that.

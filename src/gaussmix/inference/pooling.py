@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gaussmix._stored import stored
 from gaussmix.models import checks
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
+@stored
 class Pooled(NamedTuple):
     """Each field has the shape of one table's estimate.
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from gaussmix._stored import stored
 from gaussmix._types import Floats, Ints, Seed
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.engine.batch import Fitted
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _RECOVERED, _DISSOLVED = 0.75, 0.5
 
 
+@stored
 @dataclass(frozen=True, eq=False, repr=False)
 class Stability:
     """What :meth:`Fit.stability` found. A cluster is the rows that ``predict`` gives to one component.

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
+from gaussmix._stored import stored
 from gaussmix._types import Column, Floats, Seed
 from gaussmix.errors import require_memory
 from gaussmix.learning.ensemble import FOR_TAILS
 from gaussmix.learning.forecasts import Forecast, LevelForecast
 from gaussmix.learning.scope import Scope
-from gaussmix.models import checks
+from gaussmix.models import Model, checks
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 NO_GRADIENT = "A learned table's density has steps, spikes and levels, and so no gradient. Use gaussmix.fit."
 
 
+@stored
 class TableConditional:
     """The free columns given the others. Get one from ``model.conditional(given)``.
 
@@ -30,11 +32,19 @@ class TableConditional:
     array([[[0., 1.]]])
     """
 
-    def __init__(self, scope: Scope, given: Column | Iterable[Column]) -> None:
+    def __init__(self, model: Model, scope: Scope, given: Column | Iterable[Column]) -> None:
+        self._model = model
         self._given = scope._replace(shown=scope.positions(given))
         if not self._given.shown:
             raise ValueError("A conditional needs a given column. List at least one.")
         self._free, self._ensemble = scope.without(self._given.shown), scope.ensemble
+
+    def _state(self) -> dict[str, Any]:
+        return {"model": self._model, "given": self.given}
+
+    @staticmethod
+    def _from_state(record: dict[str, Any]) -> Any:
+        return record["model"].conditional(record["given"])
 
     @property
     def given(self) -> tuple[str, ...]:

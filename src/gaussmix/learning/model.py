@@ -157,7 +157,7 @@ class TableModel(Model):
 
     def conditional(self, given: Column | Iterable[Column]) -> TableConditional:
         """The other columns as a function of these, for many rows."""
-        return TableConditional(self._scope, given)
+        return TableConditional(self, self._scope, given)
 
     def report(self, path: str | os.PathLike[str], data: Any, *, sample_weight: Any = None) -> None:
         """Write one self-contained HTML page that sets drawn rows beside those of the learned ``data``, atomically.

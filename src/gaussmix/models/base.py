@@ -113,22 +113,6 @@ class Distribution(Model):
         covs = record.covariances(fields, len(means), means.shape[1], names)
         return cls._of(weights, means, covs, names, logs)
 
-    def __getstate__(self) -> record.Fields:
-        return self._record() | {"roots": self._covariances._known.get("roots")}
-
-    def __setstate__(self, state: record.Fields) -> None:
-        """Unchecked, since Dask unpickles a model for each task. Version 0.1.0 pickled the attributes."""
-        if "_spread" in state:
-            logs = state["_components"].log_weights[0]
-            self._hold(state["_weights"], state["_means"], state["_spread"], state["_names"], logs)
-        elif "loadings" in state:
-            own = LowRank(state["loadings"].mT, state["noise_variances"])
-            self._hold(state["weights"], state["means"], own, state["names"], record.weights(state)[1])
-        else:
-            stacks = (state[key] for key in ("precision_factors", "covs", "precisions", "roots"))
-            covs, logs = factoring.of_factors(*stacks), record.weights(state)[1]
-            self._hold(state["weights"], state["means"], covs, state["names"], logs)
-
     @property
     def rank(self) -> int | None:
         """q, if each covariance is held as L Lᵀ + a diagonal with q columns in L. Otherwise None."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gaussmix._stored import stored
 from gaussmix._types import Column, Floats, Ints, Rows, Seed
 from gaussmix.backends.threads import in_parallel
 from gaussmix.data import matched, positions
@@ -26,6 +27,7 @@ _BLOCK_CELLS = 2**16
 _FAR = -1e3
 
 
+@stored
 class Conditional:
     """The free columns given the others. Get one from ``model.conditional(given)``.
 
@@ -53,11 +55,12 @@ class Conditional:
         self._marginal = model._like(model._means[:, given], split.given, model._named(given))
         self._slicer = Slicer(self._marginal._means, model._means[:, self._free], split)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_model": self._model, "_given": self._given}
+    def _state(self) -> dict[str, Any]:
+        return {"model": self._model, "given": self._given}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        Conditional.__init__(self, state["_model"], state["_given"])
+    @staticmethod
+    def _from_state(record: dict[str, Any]) -> Any:
+        return record["model"].conditional(record["given"])
 
     @property
     def given(self) -> tuple[Column, ...]:

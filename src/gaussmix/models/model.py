@@ -11,6 +11,7 @@ from typing import Any, Generic, NoReturn, Self, TypeVar, cast
 
 import numpy as np
 
+from gaussmix._stored import stored
 from gaussmix._types import Column, Floats, Names, Seed
 from gaussmix.errors import InputError
 from gaussmix.models import record
@@ -39,6 +40,7 @@ def read_only(array: Floats) -> Floats:
     return array.view()
 
 
+@stored
 class Model(ABC):
     """An immutable distribution over the rows of a table. It is saved and pickled through its record."""
 
@@ -121,11 +123,12 @@ class Model(ABC):
     def _named(self, columns: list[int]) -> Names:
         return self._names and tuple(self._names[j] for j in columns)
 
-    def __getstate__(self) -> record.Fields:
+    def _state(self) -> record.Fields:
         return self._record()
 
-    def __setstate__(self, state: record.Fields) -> None:
-        vars(self).update(vars(self._from_record(state)))
+    @classmethod
+    def _from_state(cls, fields: record.Fields) -> Self:
+        return cls._from_record(fields)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from gaussmix._stored import stored
 from gaussmix.covariance import Form
 from gaussmix.engine.rules.likelihood import Fixed
 from gaussmix.engine.rules.prior import Prior
@@ -19,6 +20,7 @@ MOST_COMPONENTS, MOST_RANK = 10_000, 1000
 _PARTS = ("weights", "means", "covs")
 
 
+@stored
 @dataclass(frozen=True)
 class Settings:
     max_iter: int = 1000
@@ -30,7 +32,6 @@ class Settings:
     method: str = "em"
     fixed: Fixed = field(default_factory=Fixed)
     threads: int | None = None
-    # Also what a fit that was pickled without this field gets.
     choose: str = "likelihood"
     tails: str | float | None = None
     noise: bool | float = False

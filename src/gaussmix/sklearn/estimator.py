@@ -1,5 +1,6 @@
 """What all the estimators share: how they read rows and seeds, and that a failed fit changes nothing."""
 
+import copyreg
 import functools
 import threading
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from gaussmix._stored import VERSION, Record, is_ours, kind_of, plain, restore
 from gaussmix._types import Floats, Names, Rows
 from gaussmix.data import as_table, as_weights
 from gaussmix.data.aligning import aligned
@@ -57,6 +59,23 @@ def fitting(method: Method) -> Method:
 class Estimator(BaseEstimator):  # type: ignore[misc]
     _parameter_constraints: ClassVar[dict[str, Any]]
     random_state: RandomSeed
+
+    def __getstate__(self) -> Record:
+        return {
+            name: plain(part) if name[0] == "_" else part for name, part in super().__getstate__().items()
+        }
+
+    def __reduce__(self) -> Any:
+        """A user's subclass is pickled in the usual way, since its state may hold anything, itself included."""
+        if is_ours(type(self)):
+            return restore, (kind_of(type(self)), VERSION, self.__getstate__())
+        return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]
+
+    @classmethod
+    def _from_state(cls, record: Record) -> Any:
+        estimator = cls.__new__(cls)
+        estimator.__setstate__(dict(record))
+        return estimator
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -195,7 +195,7 @@ class MixtureEstimator(MixtureParameters, ABC):
     @property
     def _last(self) -> LastFit:
         """Parameters that were assigned by hand stand on no rows."""
-        return getattr(self, "_last_fit", LastFit(self._structure, 0.0))
+        return LastFit(*getattr(self, "_last_fit", (self._structure, 0.0)))
 
     def _go_on(self, source: ArraySource, rule: Rule, bound: Bound) -> Iterations:
         iterations = self._iterations(0, bound)

@@ -10,7 +10,7 @@ from sklearn.utils import check_array, check_consistent_length
 
 from gaussmix._types import Floats, Names
 from gaussmix.data import RowBlock, column_names
-from gaussmix.inference.calibration import calibrate, each_target
+from gaussmix.inference.calibration import Calibration, calibrate, each_target
 from gaussmix.inference.supervised import prior_if_short
 from gaussmix.models import checks
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, in_order, required
@@ -57,6 +57,7 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
     choose: str = "steady"
     learn: bool = False
     calibrate: bool | None = None
+    _calibrations = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -104,8 +105,8 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
     def predict_quantiles(self, X: Any, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> Floats:
         """The targets' quantiles: the shape of y, and a last axis for ``quantiles`` unless it is one number."""
         rows, levels = self._inputs(X), checks.probabilities(quantiles, "quantiles").ravel()
-        # Version 0.1 did not calibrate, and its pickles lack the attribute.
-        if calibrations := getattr(self, "_calibrations", None):
+        if self._calibrations:
+            calibrations = map(Calibration._make, self._calibrations)
             targets = zip(each_target(self.model_, rows.shape[1]), calibrations, strict=True)
             found = np.hstack([target.quantile(rows, own.levels(levels)) for target, own in targets])
         else:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gaussmix._stored import stored
 from gaussmix._types import Floats, Ints
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
@@ -52,6 +53,7 @@ class Regulariser(NamedTuple):
         return self.backend.factorize(covs, self.floor)
 
 
+@stored
 class Fixed(NamedTuple):
     """Parameters that keep their values, as a batch of one."""
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gaussmix._stored import stored
 from gaussmix._types import Floats
 from gaussmix.covariance import Form
 from gaussmix.models import Gaussian, Mixture
@@ -20,6 +21,7 @@ from gaussmix.stats import Moments
 _RELEVANCE = 16.0
 
 
+@stored
 @dataclass(frozen=True)
 class Prior:
     """A prior on each component: Σ is inverse-Wishart(dof, scale), and μ is N(mean, Σ / shrinkage).

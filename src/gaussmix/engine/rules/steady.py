@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gaussmix._stored import stored
 from gaussmix._types import Floats, Ints
 from gaussmix.covariance import Form, pooled
 from gaussmix.engine.batch import Estimate, pick
@@ -19,6 +20,7 @@ from gaussmix.engine.rules.likelihood import MaximumLikelihood
 from gaussmix.stats import Moments, log_weights
 
 
+@stored
 class Steadying(NamedTuple):
     """How much to steady. Pulls are in the units of the row weights.
 

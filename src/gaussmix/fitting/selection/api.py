@@ -8,6 +8,7 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
+from gaussmix._stored import stored
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.calls import remembered
 from gaussmix.errors import printable
@@ -35,6 +36,7 @@ _ALSO_SHOWN = ("sabic", "relative_entropy", "smallest_class")
 _TITLES = {"loglik": "log-likelihood", "relative_entropy": "entropy", "smallest_class": "smallest"}
 
 
+@stored
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection:
     """The best fit, and how every candidate did.
@@ -63,10 +65,7 @@ class Selection:
     def summary(self, rows: int | None = None) -> str:
         """The table as text: all of it, or its first ``rows``."""
         listed = listed_options(self.table[0])
-        # A table that version 0.1.0 pickled lacks some of these.
-        keys = [
-            key for key in dict.fromkeys(("loglik", self.criterion, *_ALSO_SHOWN)) if key in self.table[0]
-        ]
+        keys = list(dict.fromkeys(("loglik", self.criterion, *_ALSO_SHOWN)))
         titles = (_TITLES.get(key, key.upper()) for key in keys)
         cells = [["covariance", *listed, "k", "parameters", *titles]]
         for row in self.table[:rows]:

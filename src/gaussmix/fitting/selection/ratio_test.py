@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gaussmix._stored import stored
 from gaussmix._types import Column, Floats, Mask, Names, Seed
 from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
@@ -41,6 +42,7 @@ _COPIES = 12
 _MOST_DRAWS = 5
 
 
+@stored
 @dataclass(frozen=True, eq=False, repr=False)
 class RatioTest:
     """What :func:`likelihood_ratio_test` found.

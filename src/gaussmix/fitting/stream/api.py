@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 
+from gaussmix._stored import Record, stored
 from gaussmix._types import Column, Names, Seed
 from gaussmix.backends import Backend, choose
 from gaussmix.backends.threads import blas_kept_aside
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 # Sums of the squares of larger values overflow.
 _LARGEST = 1e145
 _MOST_PARTS = 64
+_OPTIONS = ("k", "covariance", "forgetting", "init", "columns", "settings", "rng")
 # The rows to come will move a start by far more than this.
 _START_TOLERANCE = 1e-5
 
@@ -62,7 +64,15 @@ class _Seen(NamedTuple):
     before_shock: Mixture | None = None
     heir: _Seen | None = None
 
+    def record(self) -> Record:
+        return self._asdict() | {
+            "held": [(part.values, part.weights) for part in self.held],
+            "learner": self.learner and self.learner.record(),
+            "heir": self.heir and self.heir.record(),
+        }
 
+
+@stored
 class Stream:
     """Fit a mixture in one pass, a chunk at a time, by stepwise EM.
 
@@ -137,14 +147,36 @@ class Stream:
             learner = self._continued(start, float(weight), float(rows)) if weight else None
             self._seen = _Seen(start.names, np.zeros(start._d, bool), learner=learner)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _state(self) -> Record:
         with self._lock:
-            return {name: value for name, value in vars(self).items() if name != "_lock"}
+            searched, learner = self._provisional or (0, None)
+            return {name: vars(self)[f"_{name}"] for name in _OPTIONS} | {
+                "seen": self._seen.record(),
+                "provisional": learner and (searched, learner.record()),
+            }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # Version 0.1 held pairs of rows and weights.
-        held = tuple(RowBlock(*part) if isinstance(part, tuple) else part for part in state["_seen"].held)
-        vars(self).update(state, _seen=state["_seen"]._replace(held=held), _lock=threading.Lock())
+    @classmethod
+    def _from_state(cls, record: Record) -> Self:
+        self = cls.__new__(cls)
+        vars(self).update(
+            {f"_{name}": record[name] for name in _OPTIONS}, _lock=threading.Lock(), _model=None
+        )
+        self._backend = choose(threads=self._settings.threads)
+        self._seen, provisional = self._seen_of(record["seen"]), record["provisional"]
+        self._provisional = provisional and (provisional[0], self._learner_of(provisional[1]))
+        return self
+
+    def _seen_of(self, record: Record) -> _Seen:
+        learner, heir = record["learner"], record["heir"]
+        return _Seen(**record)._replace(
+            held=tuple(RowBlock(*part) for part in record["held"]),
+            learner=learner and self._learner_of(learner),
+            heir=heir and self._seen_of(heir),
+        )
+
+    def _learner_of(self, record: Record) -> Learner:
+        family = Family.named(self._covariance, record["whole"][1].shape[-1])
+        return Learner.of_record(record, family, self._settings.reg or 0.0, self._backend, self._forgetting)
 
     @property
     def n_rows(self) -> int:

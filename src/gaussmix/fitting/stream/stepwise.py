@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gaussmix._stored import Record
 from gaussmix._types import Floats
 from gaussmix.backends import Backend
-from gaussmix.backends.native import SINGULAR
+from gaussmix.backends.native import SINGULAR, NativeBackend
 from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
 from gaussmix.engine.batch import Estimate
 from gaussmix.engine.loop import expect
 from gaussmix.engine.rule import Rule
+from gaussmix.engine.rules.families import Family
+from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
+from gaussmix.engine.rules.steady import Steadied, Steadying
 from gaussmix.models import Mixture
 from gaussmix.sources.memory import ArraySource
-from gaussmix.stats import Moments
+from gaussmix.stats import Moments, log_weights
 
 # After n rows, the recent moments span about the geometric mean of n and this many rows.
 _SPAN = 1000
@@ -55,6 +59,32 @@ class Learner(NamedTuple):
     def begin(method: Method, moments: Moments, rows: float) -> Learner:
         guide = _maximised(method.rule, moments, np.empty((1, 0)))
         return Learner(method, guide, moments, moments, rows)
+
+    def record(self) -> Record:
+        rule: Any = self.method.rule
+        plain, stand_ins = (rule.plain, rule.steadying.blur) if isinstance(rule, Steadied) else (rule, None)
+        return {
+            "floor": plain.regulariser.floor,
+            "stand_ins": stand_ins,
+            "fewest": self.method.fewest,
+            "rows": self.rows,
+            "guide": self.guide[:4],
+            "memory": self.guide.memory,
+            "recent": self.recent[:3],
+            "whole": self.whole[:3],
+        }
+
+    @staticmethod
+    def of_record(record: Record, family: Family, reg: float, backend: Backend, forgetting: float) -> Learner:
+        plain = MaximumLikelihood(family, Regulariser(float(reg), record["floor"], NativeBackend()))
+        rule = plain if record["stand_ins"] is None else Steadied(plain, Steadying(record["stand_ins"]))
+        recent, whole = (Moments._make((*record[key], family.form, {})) for key in ("recent", "whole"))
+        guide = dict(zip(("weights", "means", "covs", "factors"), record["guide"], strict=True))
+        guide |= {"log_weights": log_weights(guide["weights"]), "memory": record["memory"]}
+        method = Method(rule, backend, forgetting, record["fewest"])
+        return Learner(
+            method, rule.update(recent, record["memory"])._replace(**guide), recent, whole, record["rows"]
+        )
 
     def estimate(self) -> Estimate:
         return _maximised(self.method.rule, self.whole, self.guide.memory)
