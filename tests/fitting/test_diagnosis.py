@@ -70,3 +70,51 @@ def test_a_winner_at_the_end_of_the_range():
     assert "smallest" in note(gx.select(rows, range(5, 8), covariance="full").best, "range")
     widened = gx.select(rows, range(1, 8), covariance="full").best
     assert (widened.k, widened.notes) == (4, ())
+
+
+def test_degrees_of_freedom_at_their_floor_are_noted():
+    rng = np.random.default_rng(0)
+    assert "floor of 1 in component 0" in note(gx.fit(rng.standard_t(0.5, 500), tails="t"), "dof_floor")
+    assert not note(gx.fit(rng.standard_t(2, 500), tails="t"), "dof_floor")
+
+
+def answers(levels):
+    return np.random.default_rng(0).integers(0, levels, (300, len(levels)))
+
+
+# Three classes on four yes/no items have fewer parameters than cells, and are still not identified (Goodman 1974).
+@pytest.mark.parametrize(("levels", "k"), [([2, 2], 2), ([6, 6], 2), ([2, 2, 2], 3), ([2] * 4, 3), ([5], 2)])
+def test_latent_classes_that_are_not_identified_say_so(levels, k):
+    with pytest.warns(gx.InputWarning, match="not identified"):
+        fit = gx.fit(answers(levels), k, categorical="all", effort=0, tol=1e-3)
+    assert note(fit, "unidentified")
+    assert np.isinf(fit.standard_errors(answers(levels), 2).weights).all()
+
+
+@pytest.mark.parametrize(
+    ("levels", "k"), [([2, 2], 1), ([2] * 3, 2), ([2] * 5, 5), ([3] * 3, 3), ([2] * 9, 6)]
+)
+def test_identified_latent_classes_get_no_such_note(levels, k):
+    assert not note(gx.fit(answers(levels), k, categorical="all", effort=0, tol=1e-3), "unidentified")
+
+
+def test_too_few_brackets_are_noted():
+    table = {"low": [np.nan, 0, 1] * 20, "high": [0, 1, np.nan] * 20}
+    assert not note(gx.fit(table, 1, intervals={"x": ("low", "high")}), "unidentified")
+    with pytest.warns(gx.InputWarning, match="5 parameters cannot be told from a table of 3 cells"):
+        gx.fit(table, 2, intervals={"x": ("low", "high")}, effort=0, tol=1e-3)
+
+
+def test_columns_that_are_never_seen_together_are_noted():
+    rows = np.random.default_rng(0).normal(size=(100, 3))
+    rows[:50, 0] = rows[50:, 2] = np.nan
+    fit = gx.fit(rows)
+    assert "column 0 and column 2" in note(fit, "unseen_pair")
+    assert np.argwhere(np.isinf(fit.standard_errors(rows, 3).covs[0])).tolist() == [[0, 2], [2, 0]]
+    assert not note(gx.fit(rows, covariance="diag"), "unseen_pair")
+
+
+def test_too_many_factors_are_noted():
+    rows = np.random.default_rng(0).normal(size=(100, 6))
+    assert note(gx.fit(rows, rank=4, tol=1e-2), "loadings")
+    assert not note(gx.fit(rows, rank=3, tol=1e-2), "loadings")

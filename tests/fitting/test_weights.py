@@ -89,7 +89,7 @@ def test_whole_weights_like_a_surveys_get_a_message():
     for data, options in (rows, {}), (rows[:, 0], {}), (answers, {"categorical": "all"}):
         with pytest.warns(gx.InputWarning, match="weight_kind='sampling'"):
             fit = gx.fit(data, sample_weight=np.ceil(1000 * weights), **options)
-        assert fit.weight_kind == "counts" and "survey_weights" in codes(fit)
+        assert (fit.weight_kind, codes(fit)[0]) == ("counts", "survey_weights")
 
 
 def test_tables_of_counts_get_no_message():

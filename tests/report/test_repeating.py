@@ -77,6 +77,15 @@ def test_further_checks_join_the_page_and_leave_json_clean(table, read, capsys):
     assert "Stability in 2 resamples" in read("r.html").text("#checks")
 
 
+def test_a_page_opens_with_a_failed_stability_check(table, read):
+    rows = np.random.default_rng(0).normal(size=(200, 4))
+    for name, values in ("blob", rows), ("apart", rows + 20 * (np.arange(200) % 4)[:, None]):
+        np.save(f"{name}.npy", values)
+        assert run(f"fit {name}.npy -k 4 --covariance EEI --stability 4 --report {name}.html".split()) == 0
+    assert read("blob.html").text(".alert").startswith("The stability check failed")
+    assert "check failed" not in Path("apart.html").read_text("utf-8")
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

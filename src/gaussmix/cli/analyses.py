@@ -12,6 +12,7 @@ from gaussmix.cli.console import in_flags
 
 if TYPE_CHECKING:
     from gaussmix import Fit
+    from gaussmix.inference.record import Finding
     from gaussmix.sources import Source
 
 # The options that change the model or where it is fitted. --test takes none of them.
@@ -19,14 +20,6 @@ _NOT_TESTED = (
     *("categorical", "transform", "labels", "error_cov", "variances", "censored", "tails"),
     *("noise", "noise_density", "rank", "reg", "prior", "device"),
 )
-
-
-class Finding(NamedTuple):
-    """One analysis: its key and value in ``--json``, and its text."""
-
-    key: str
-    value: dict[str, Any]
-    text: str
 
 
 def _clusters(_context: click.Context, _option: click.Parameter, text: str | None) -> int | str | None:
@@ -78,6 +71,7 @@ class Analyses(NamedTuple):
 
     def run(self, fit: Fit, source: Source, settings: dict[str, Any]) -> list[Finding]:
         import gaussmix as gx
+        from gaussmix.inference.record import Finding
 
         def given(*names: str) -> dict[str, Any]:
             return {name: settings[name] for name in names if name in settings}
@@ -92,7 +86,7 @@ class Analyses(NamedTuple):
         if self.stability:
             stable = fit.stability(source, self.stability, **shared)
             facts = {"resamples": self.stability} | _facts(stable, "jaccard", "recovered", "dissolved")
-            findings.append(Finding("stability", facts, stable.summary()))
+            findings.append(Finding("stability", facts, stable.summary(), stable._alert))
         if self.test:
             shared |= given("effort", "max_iter", "threads")
             test = gx.likelihood_ratio_test(

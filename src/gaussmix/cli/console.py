@@ -26,7 +26,7 @@ def in_flags(message: str | BaseException) -> str:
     return (Note(message) if isinstance(message, str) else note_of(message)).spelt(_flag)
 
 
-def voice(findings: Iterable[tuple[str, str]] = ()) -> Any:
+def voice(findings: Iterable[Any] = ()) -> Any:
     """How a report speaks of the running command."""
     from gaussmix.report import Voice
 

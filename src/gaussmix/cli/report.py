@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from gaussmix import Fit, Mixture, RobustMixture, Selection
-from gaussmix.cli.analyses import Finding
 from gaussmix.cli.columns import columns_of, is_learned
 from gaussmix.cli.console import print_json, print_table, say_notes
+from gaussmix.inference.record import Finding
 
 _LEADERS = 5
 

@@ -37,14 +37,14 @@ def conclude(
     if not ran.converged and settings.max_iter > int(settings.adapts):
         remedies = "Raise {max_iter}.", "Or go on from here, with {init}fit.model."
         warn(Note(f"EM had not converged after {len(ran.history) - 1} steps.", *remedies), ConvergenceWarning)
-    classes = classes_of(problem.source)
+    classes, n_parameters = classes_of(problem.source), problem.n_parameters(family, len(order))
     return Fit(
         model=problem.model(family, ran.state.estimate, order),
         covariance=name,
         n_rows=survey.n_rows,
         n_missing=survey.n_missing,
         loglik=float(state.loglik[0]),
-        n_parameters=problem.n_parameters(family, len(order)),
+        n_parameters=n_parameters,
         n_iter=len(ran.history) - 1,
         converged=ran.converged,
         history=np.array(ran.history),
@@ -55,7 +55,7 @@ def conclude(
             *_floored_noise(problem, family, ran, order),
             *_soundness(problem, ran, order, check),
             *(
-                data_notes(problem, state, order, pull)
+                data_notes(problem, state, order, pull, n_parameters)
                 if settings.max_iter and settings.method == "em"
                 else ()
             ),

@@ -13,15 +13,17 @@ from gaussmix.covariance import Form
 from gaussmix.data.columns import listing
 from gaussmix.data.levels import lookalikes
 from gaussmix.engine.loop import State, expect
-from gaussmix.engine.rules.loadings import by_column
+from gaussmix.engine.rules.loadings import by_column, rank_of
 from gaussmix.engine.rules.robust_options import NOISE_REMEDY
-from gaussmix.errors import Note, column_label
+from gaussmix.errors import InputWarning, Note, column_label, warn
 from gaussmix.fitting.combinations import REFUSED
+from gaussmix.inference import identification
 from gaussmix.search.problem import Problem
 from gaussmix.search.soundness import thinnest
+from gaussmix.sources.base import Block, taken
 from gaussmix.sources.labels import classes_of
 from gaussmix.stats import ERRORS, NOISE, TAILS
-from gaussmix.tails import MOST_DOF
+from gaussmix.tails import LEAST_DOF, MOST_DOF
 
 # A row distorts a component if it alone gives this share of the variance in some direction, and Gaussian
 # data would hold such a row only once in e^7, or a thousand, tables.
@@ -39,7 +41,7 @@ _RESOLVED = 0.25
 _ROWS_TO_CHOOSE = 20
 
 
-def data_notes(problem: Problem, state: State, order: Ints, pull: float) -> Iterator[Note]:
+def data_notes(problem: Problem, state: State, order: Ints, pull: float, n_parameters: int) -> Iterator[Note]:
     """``state`` is a batch of one on all rows, and ``order`` lists its components as the caller sees them.
 
     ``pull`` is the weight that steadying has added to each covariance's rows.
@@ -51,13 +53,10 @@ def data_notes(problem: Problem, state: State, order: Ints, pull: float) -> Iter
     # An adapted component is meant to have few rows, or none.
     if problem.d and not (problem.settings.is_robust or problem.settings.adapts):
         yield from _wild_rows(problem, state, numbers, pull)
-    if problem.settings.tails == "t" and (capped := state.estimate.extras[TAILS][0, order] >= MOST_DOF).any():
-        which = "s" * int(capped.sum() > 1) + " " + ", ".join(map(str, np.flatnonzero(capped)))
-        yield Note(
-            f"The degrees of freedom are at their cap of {MOST_DOF:g} in component{which}: "
-            "the tails there are no heavier than a Gaussian's.",
-            code="dof_cap",
-        )
+    if problem.settings.tails == "t":
+        yield from _dof_at_limits(state.estimate.extras[TAILS][0, order])
+    if not (problem.settings.adapts or problem.settings.holds_values):
+        yield from _unidentified(problem, state, n_parameters)
     if ERRORS in problem.source.fields and not problem.settings.adapts:
         yield from _unresolved(problem, state, order)
     if problem.settings.noise and state.estimate.extras[NOISE][0, 0, 0] > 0:
@@ -79,6 +78,69 @@ def selection_notes(problem: Problem, k: int, sizes: list[int]) -> Iterator[Note
         yield Note(
             f"k = {k} is the {end} that was tried, and a {way} k may be better.", "Widen {k}.", code="range"
         )
+
+
+def _dof_at_limits(dof: Floats) -> Iterator[Note]:
+    def which(held: Mask) -> str:
+        return "component" + "s" * int(held.sum() > 1) + " " + ", ".join(map(str, np.flatnonzero(held)))
+
+    if (capped := dof >= MOST_DOF).any():
+        yield Note(
+            f"The degrees of freedom are at their cap of {MOST_DOF:g} in {which(capped)}: "
+            "the tails there are no heavier than a Gaussian's.",
+            code="dof_cap",
+        )
+    if (floored := dof <= LEAST_DOF * (1 + 1e-6)).any():
+        yield Note(
+            f"The degrees of freedom are at their floor of {LEAST_DOF:g} in {which(floored)}: the tails there are "
+            "heavier still, or hold rows of another kind, and rare values are likelier than the model says.",
+            "Try {noise}, or more components.",
+            "A lower number can be fixed, as in {tails}.",
+            code="dof_floor",
+            noise=True,
+            tails=0.5,
+        )
+
+
+def _unidentified(problem: Problem, state: State, n_parameters: int) -> Iterator[Note]:
+    sample, estimate, d = problem.sample, state.estimate, problem.d
+    k, rank, levels = estimate.weights.size, rank_of(estimate) or 0, problem.source.levels
+    cells = identification.bracket_cells(sample.source.rows) if d else math.prod(map(len, levels.values()))
+    if not classes_of(problem.source) and (
+        n_parameters >= cells
+        if d
+        else not identification.classes_are_identified(list(map(len, levels.values())), k)
+    ):
+        note = Note(
+            f"The model is not identified: its {n_parameters:,} parameters cannot be told from a table of "
+            f"{cells:,} cells, and other values fit exactly as well.",
+            "Lower {k}, or add columns." if k > 1 else "Use finer limits.",
+            code="unidentified",
+        )
+        warn(note, InputWarning)
+        yield note
+    if rank > identification.most_factors(d):
+        yield Note(
+            f"The loadings are not identified: {d} columns determine at most {identification.most_factors(d)} "
+            "factors. The covariances themselves are.",
+            "Lower {rank}.",
+            code="loadings",
+        )
+    if problem.survey.n_missing and estimate.form is not Form.DIAGONAL:
+        together = identification.seen_together(sample.source.rows)
+        if not (together.all() or sample.is_all):
+            together = problem.source.reduce(_seen_together)
+        if len(pairs := np.argwhere(np.triu(~together, 1)).tolist()):
+            more = f", nor {len(pairs) - 1:,} more such pairs" if pairs[1:] else ""
+            yield Note(
+                f"No row has both {' and '.join(map(problem.label, pairs[0]))}{more}. Their covariance is not "
+                "identified, so what the model says or imputes of one from the other is a guess.",
+                code="unseen_pair",
+            )
+
+
+def _seen_together(block: Block) -> Mask:
+    return identification.seen_together(taken(block.start + np.arange(len(block.rows)), block)[0])
 
 
 def _codes(problem: Problem) -> Iterator[Note]:

@@ -16,6 +16,7 @@ from gaussmix.engine.rules.families import Family
 from gaussmix.errors import require_memory
 from gaussmix.fitting.beginning import numbered_like_fixed
 from gaussmix.fitting.exponents import Solved, with_best_exponents
+from gaussmix.inference.identification import seen_together
 from gaussmix.inference.reopening import fitted_rows, kept_fields, scaled
 from gaussmix.models import checks
 from gaussmix.models.mixed.mixture import MixedMixture
@@ -67,12 +68,8 @@ def standard_errors(
     resamples = checks.count(resamples, "resamples", 2)
     fitted = _parameters(fit.model)
     sums, squares = ([np.zeros(part.shape) for part in fitted] for _ in range(2))
-    for model in refits(
-        fit,
-        fitted_rows(fit, data, sample_weight=sample_weight, **kept_fields(fit)),
-        resamples,
-        checks.generator(seed),
-    ):
+    held = fitted_rows(fit, data, sample_weight=sample_weight, **kept_fields(fit))
+    for model in refits(fit, held, resamples, checks.generator(seed)):
         for i, part in enumerate(_parameters(model)):
             sums[i] += part - fitted[i]
             squares[i] += np.square(part - fitted[i])
@@ -80,6 +77,12 @@ def standard_errors(
         np.maximum(square - total**2 / resamples, 0) for total, square in zip(sums, squares, strict=True)
     )
     weights, means, covs, *tables = (np.sqrt(spread / (resamples - 1)) for spread in spreads)
+    # Refits stay near their start on a ridge of the likelihood, however long it is.
+    if fit._has_note("unidentified"):
+        for errors in weights, means, covs, *tables:
+            errors[:] = np.inf
+    elif fit._has_note("unseen_pair"):
+        covs[:, ~seen_together(held.rows)] = np.inf
     if not tables:
         return StandardErrors(weights, means, covs)
     return MixedErrors(weights, means, covs, dict(zip(fit.model.levels, tables, strict=True)))

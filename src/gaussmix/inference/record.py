@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from gaussmix._types import Floats
 from gaussmix.calls import Call
@@ -83,6 +83,9 @@ class FitRecord:
         """The sample-adjusted BIC, which has (n + 2) / 24 in place of n. Lower is better."""
         return self._criteria["sabic"]
 
+    def _has_note(self, code: str) -> bool:
+        return any(getattr(note, "code", None) == code for note in self.notes)
+
     def _record(self) -> dict[str, Any]:
         """All but the model and the history, as plain values that JSON can hold."""
         names = "k covariance n_rows n_missing loglik bic aic icl n_parameters n_iter converged".split()  # noqa: SIM905
@@ -120,3 +123,12 @@ class FitRecord:
             self.model._table(whole=whole),
         ]
         return "\n".join(lines + [""] * bool(self.notes) + [printable(note) for note in self.notes])
+
+
+class Finding(NamedTuple):
+    """A further analysis of a fit: its key and value in JSON, its text, and what of it may overturn the fit."""
+
+    key: str
+    value: Any
+    text: str
+    alert: str | None = None

@@ -10,6 +10,7 @@ import numpy as np
 from gaussmix._stored import stored
 from gaussmix._types import Floats, Ints, Seed
 from gaussmix.backends.threads import blas_kept_aside
+from gaussmix.data.columns import listing
 from gaussmix.engine.batch import Fitted
 from gaussmix.errors import require_memory
 from gaussmix.inference.bootstrap import refits
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from gaussmix.inference.record import FitRecord
 
 # Hennig's limits for the Jaccard similarity.
-_RECOVERED, _DISSOLVED = 0.75, 0.5
+_RECOVERED, _TRUSTED, _DISSOLVED = 0.75, 0.6, 0.5
 
 
 @stored
@@ -56,6 +57,18 @@ class Stability:
         """(k,). The share of the resamples in which it is 0.5 or less."""
         return cast(Floats, (self.similarities <= _DISSOLVED).mean(axis=0))
 
+    @property
+    def _alert(self) -> str | None:
+        """What must be said first, if the check has failed."""
+        jaccard = self.jaccard[: len(self.jaccard) - self.noise]
+        if not len(failed := np.flatnonzero(jaccard < _TRUSTED)):
+            return None
+        which = f"clusters {listing(failed.tolist())} do" if failed[1:].size else f"cluster {failed[0]} does"
+        return (
+            f"The stability check failed: {which} not come back when the rows are resampled (mean Jaccard "
+            f"similarity down to {jaccard.min():.2f}, where {_TRUSTED} is the least to trust)."
+        )
+
     def summary(self) -> str:
         """A line for each cluster."""
         resamples, classes = self.similarities.shape
@@ -63,7 +76,9 @@ class Stability:
         figures = zip(names, self.jaccard, self.recovered, self.dissolved, strict=True)
         lines = [[name, f"{mean:.3f}", f"{back:.0%}", f"{gone:.0%}"] for name, mean, back, gone in figures]
         table = aligned([["cluster", "Jaccard", "recovered", "dissolved"], *lines])
-        return f"Stability in {counted(resamples, 'resample')}\n{table}"
+        return f"Stability in {counted(resamples, 'resample')}\n{table}" + (
+            f"\n{self._alert}" if self._alert else ""
+        )
 
     def __repr__(self) -> str:
         return self.summary()

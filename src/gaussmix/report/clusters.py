@@ -23,7 +23,7 @@ _CLUSTERS_A_TABLE = 6
 _NOTABLE, _MARKED = 0.4, 1.2
 _ROLES = {"labels": "Known classes", "error_cov": "Measurement errors", "intervals": "Ends of intervals"}
 # The notes that may overturn the result are repeated at the top, without the remedies that name options.
-_ALARMING = ("unsound", "wild_rows", "sentinel", "mostly_noise", "range")
+_ALARMING = ("unsound", "wild_rows", "sentinel", "mostly_noise", "range", "unidentified", "survey_weights")
 _UNSETTLED = "The fit stopped before it had settled, so its numbers may still be off."
 _OTHER_ROWS = (
     "These are not the rows that were fitted. The sizes, pictures and odd rows describe the rows given here."
@@ -51,6 +51,7 @@ def write_fit(
         alerts = [] if is_of(fit, source) else [_OTHER_ROWS]
     for alert in alerts:
         warn(alert, InputWarning)
+    alerts = [finding.alert for finding in voice.findings if finding.alert] + alerts
     alerts += [_UNSETTLED] * (not fit.converged)
     alerts += [note.spelt(lambda *_: None) for note in map(Note, fit.notes) if note.code in _ALARMING]
     roles = {name: _ROLES.get(f.option, f.what) for f in source.fields.values() for name in f.columns}

@@ -16,6 +16,7 @@ from gaussmix.calls import Call
 from gaussmix.data.arrays import is_instance
 from gaussmix.files.folders import expand
 from gaussmix.files.places import RowPlaces
+from gaussmix.inference.record import Finding
 from gaussmix.inference.review import OddCell
 from gaussmix.report import wording
 
@@ -29,11 +30,11 @@ _BY_CHANCE = 0.05
 
 
 class Voice(NamedTuple):
-    """How an interface words a note, the command that it was given, and the key and text of each further check."""
+    """How an interface words a note, the command that it was given, and the further checks that it ran."""
 
     spell: Callable[[str], str] = str
     command: Sequence[str] = ()
-    findings: Sequence[tuple[str, str]] = ()
+    findings: Sequence[Finding] = ()
 
     def repeat(self, call: Call | None, result: str) -> dict[str, Any]:
         if self.command:

@@ -237,9 +237,7 @@ def fit(
             from gaussmix.report import write_fit
 
             fields = {name: field for name, field in of_columns.items() if name != "transform"}
-            write_fit(
-                selection or result, report, source, voice((one.key, one.text) for one in findings), **fields
-            )
+            write_fit(selection or result, report, source, voice(findings), **fields)
             say(f"Wrote the report to {report}.")
     print_fit(worded, selection, as_json, findings)
 
