@@ -1,8 +1,9 @@
 """A folder or a glob gives the table's rows, once each, or a refusal."""
 
-import json
 import os
+import sys
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,12 +13,6 @@ import pytest
 def part(path, *values, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     pd.DataFrame({"a": values}, **options).to_parquet(path)
-
-
-def log(folder, *commits, start=0):
-    (folder / "_delta_log").mkdir()
-    for number, actions in enumerate(commits, start):
-        (folder / "_delta_log" / f"{number:020}.json").write_text("\n".join(map(json.dumps, actions)))
 
 
 @pytest.mark.parametrize("pattern", ["", "*", "**", "*/*"])
@@ -52,29 +47,45 @@ def test_an_index_that_lost_its_metadata(read, tmp_path):
     assert read(tmp_path)[0] == ("a",)
 
 
+@pytest.fixture
+def delta(tmp_path):
+    deltalake = pytest.importorskip("deltalake")
+
+    def write(mode="append", options=None, **columns):
+        deltalake.write_deltalake(tmp_path, pa.table(columns), mode=mode, **options or {})
+        return deltalake.DeltaTable(tmp_path)
+
+    return write
+
+
 @pytest.mark.parametrize("pattern", ["", "*.parquet"])
-def test_a_delta_log_decides_which_files_count(pattern, read, tmp_path):
-    for name, value in ("old", 100), ("new one", 1), ("uncommitted", 200):
-        part(tmp_path / f"{name}.parquet", value, value + 1)
-    old, new = {"path": "old.parquet"}, {"path": "new%20one.parquet"}
-    log(tmp_path, [{"add": old}], [{"add": new}, {"remove": old}])
+def test_a_delta_log_decides_which_files_count(pattern, delta, read, tmp_path):
+    delta(a=[100, 101])
+    delta("overwrite", a=[1, 2]).create_checkpoint()
+    (tmp_path / "_delta_log" / f"{0:020}.json").unlink()
+    part(tmp_path / "uncommitted.parquet", 200, 201)
     assert read(tmp_path / pattern)[1].ravel().tolist() == [1, 2]
 
 
-@pytest.mark.parametrize(
-    ("action", "start", "reason"),
-    [
-        ({"add": {"path": "0.parquet", "deletionVector": {"cardinality": 1}}}, 0, "deletes rows"),
-        ({"metaData": {"configuration": {"delta.columnMapping.mode": "name"}}}, 0, "renames"),
-        ({"add": {"path": "0.parquet"}}, 10, "back to its start"),
-        ({"add": {"path": "gone.parquet"}}, 0, "not there"),
-        ([], 0, "cannot be read"),
-    ],
-)
-def test_a_delta_log_that_cannot_be_followed(action, start, reason, read, tmp_path):
-    part(tmp_path / "0.parquet", 1, 2)
-    log(tmp_path, [action], start=start)
-    with pytest.raises(ValueError, match=reason):
+def test_a_delta_table_that_gained_a_column(delta, read, tmp_path):
+    delta(options={"partition_by": "day"}, a=[1, 2], day=[1, 1])
+    delta(options={"schema_mode": "merge"}, a=[5], b=[7], day=[2])
+    names, rows, _ = read(tmp_path)
+    assert names == ("a", "b")
+    np.testing.assert_array_equal(rows, [[1, np.nan], [2, np.nan], [5, 7]])
+    assert read(tmp_path, columns="day")[1].ravel().tolist() == [1, 1, 2]
+
+
+def test_a_delta_table_that_cannot_be_read(delta, read, tmp_path, monkeypatch):
+    delta(a=[1, 2])
+    next(tmp_path.glob("*.parquet")).unlink()
+    with pytest.raises(ValueError, match="not there"):
+        read(tmp_path)
+    (tmp_path / "_delta_log" / f"{0:020}.json").write_text("[")
+    with pytest.raises(ValueError, match="cannot be read"):
+        read(tmp_path)
+    monkeypatch.setitem(sys.modules, "deltalake", None)
+    with pytest.raises(ValueError, match=r"gaussmix\[delta\]"):
         read(tmp_path)
 
 

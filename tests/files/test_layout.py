@@ -118,7 +118,7 @@ def test_gaps_in_the_first_rows(header, read):
 @pytest.mark.parametrize(
     "content",
     [
-        text(".,1.5,2.5", lines()),
+        text("*,1.5,2.5", lines()),
         text("<5,1.5,2.5", lines()),
         text("lost,1.5,2.5", "1,lost,3", lines()),
         text("a,b,c", "<5,<5,<5", lines()),

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pytest
 
 import gaussmix as gx
-from gaussmix.files.formats import npy, parquet
+from gaussmix.files.formats import arrow, npy
 from gaussmix.sources.chunks import overlapped
 from gaussmix.sources.memory import ArraySource
 
@@ -34,7 +34,7 @@ def frame():
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch, out_of_core):
-    monkeypatch.setattr(parquet, "BATCH_CELLS", 2048)
+    monkeypatch.setattr(arrow, "BATCH_CELLS", 2048)
     monkeypatch.setattr(npy, "BATCH_CELLS", 2048)
 
 

@@ -101,13 +101,19 @@ FORMS = {
     "line break in a cell": lambda f: as_csv(
         f.assign(remark=np.resize(['said "so",\nthen left', "-"], len(f)))
     ),
-    **{word: lambda f, word=word: as_csv(f, na_rep=word) for word in ("NA", "N/A", "null", "#N/A", "NaN")},
+    **{
+        word: lambda f, word=word: as_csv(f, na_rep=word)
+        for word in ("NA", "N/A", "null", "#N/A", "NaN", ".", ".a")
+    },
     "gzip": lambda f: gzip.compress(as_csv(f).encode()),
     "bzip2": lambda f: bz2.compress(as_csv(f).encode(), 5),
     "xz": lambda f: lzma.compress(as_csv(f).encode()),
     "Parquet": lambda f: binary(f.to_parquet),
     "Parquet with an index": lambda f: binary(f.set_axis(np.arange(len(f)) ** 2).to_parquet),
     "gzipped Parquet": lambda f: gzip.compress(binary(f.to_parquet)),
+    "Feather": lambda f: binary(f.to_feather),
+    "Stata": lambda f: binary(lambda file: f.to_stata(file, write_index=False, version=118)),
+    "old Stata": lambda f: binary(lambda file: f.to_stata(file, write_index=False, version=114)),
     "xlsx": workbook,
     "xlsx under a title": lambda f: workbook(f, startrow=3, startcol=2),
     "xlsx behind a cover sheet": lambda f: workbook(f, cover=True),
@@ -192,7 +198,7 @@ def test_small_tables(text, expected, read):
     ("name", "encoding"),
     [
         ("Ü£", "utf-8"),
-        ("año", "cp1252"),
+        ("tamaño del año", "cp1252"),
         ("Größe", "cp1252"),
         ("température °C", "cp1252"),
         ("Länge µm", "cp1252"),
@@ -201,6 +207,13 @@ def test_small_tables(text, expected, read):
 )
 def test_names_in_a_code_page(name, encoding, read):
     assert read(f"{name};b\n1;2\n3;5\n".encode(encoding))[0] == (name, "b")
+
+
+def test_a_guessed_code_page_is_shown_and_can_be_overruled(read):
+    content = "año;b\n1;2\n3;5\n".encode("cp1252")  # as good a word in cp1250
+    names, _, notes = read(content)
+    assert f"as in {names[0]!r}. If that is wrong, pass encoding=" in notes
+    assert read(content, encoding="cp1252")[0] == ("año", "b")
 
 
 def test_a_named_sheet(read):

@@ -105,7 +105,7 @@ class Label(NotNumbers):
 
     def read(self, batch: Batch, position: int) -> Cells:
         cells = batch.columns[position].cast(pa.string()).combine_chunks().dictionary_encode()
-        gaps, given = batch.table.notation.missing, batch.table.dialect.missing
+        gaps, given = batch.table.gaps(position).missing, batch.table.gaps(position).given
         values: list[Any] = []
         for text in cells.dictionary.to_pylist():
             level = self._level(text)

@@ -1,7 +1,5 @@
 """What a person sees: results on standard output, notes and progress on standard error."""
 
-import json
-import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,6 +7,7 @@ from typing import Any
 
 import click
 
+from gaussmix._json import as_json
 from gaussmix._platform import shell_word
 
 
@@ -53,17 +52,8 @@ def say_notes(notes: Iterable[str | Warning], heading: str = "Note") -> None:
             say(f"{heading}: {text}")
 
 
-def finite(value: Any) -> Any:
-    """JSON has no NaN and no infinity, so they become null."""
-    if isinstance(value, dict):
-        return {key: finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(finite, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def print_json(result: object) -> None:
-    print(json.dumps(finite(result), default=str))
+    print(as_json(result))
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:

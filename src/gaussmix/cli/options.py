@@ -60,7 +60,10 @@ class ReadingCommand(Command):
                 help="Leave out line N, counted from 1. May be repeated.",
             ),
             _FileOption(
-                ["--missing"], multiple=True, metavar="TEXT", help="Read this as a gap too, such as -999."
+                ["--missing"],
+                multiple=True,
+                metavar="TEXT",
+                help="Read this as a gap too, such as -999. For one column: q1=8,9.",
             ),
             _FileOption(["--sheet"], metavar="NAME", help="The sheet of a workbook."),
         ]
@@ -128,7 +131,7 @@ def row_output_options(command: Callable[..., None]) -> Callable[..., None]:
         "-o",
         "--output",
         metavar="FILE",
-        help="Write a .csv, .tsv, .xlsx, .jsonl or .parquet file. Add .gz or .zst to compress.",
+        help="Write .csv, .tsv, .xlsx, .jsonl, .parquet, .feather, .sav or .dta. Add .gz or .zst to compress.",
     )
     lines = click.option("--json", "as_json", is_flag=True, help="Write one JSON object a row, not CSV.")
     verbatim = click.option(

@@ -1,9 +1,15 @@
 """What a caller may say about a file, in place of what would be assumed."""
 
 import codecs
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from typing import Any
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from gaussmix._types import Column
+
+_Marks: TypeAlias = str | float | Collection[str | float]
+Missing: TypeAlias = _Marks | Mapping[str, _Marks] | Mapping[int, _Marks]
 
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -19,9 +25,11 @@ class Dialect:
         header: Whether the table's first line names the columns.
         skip_rows: How many lines lie above the table.
         skip_lines: Lines to leave out, wherever they are, counted from 1.
-        missing: More spellings of an empty cell, such as ``?`` or ``-999``.
+        missing: More spellings of an empty cell, such as ``?`` or ``-999``. For one column, ``q1=8,9`` or
+            ``{"q1": [8, 9]}``.
         sheet: The name of a workbook's sheet.
         keep_totals: Use a row even though it looks like a totals row.
+        gap_marks: What ``missing`` says, by column. None stands for every column.
     """
 
     delimiter: str | None = None
@@ -30,12 +38,13 @@ class Dialect:
     header: bool | None = None
     skip_rows: int | None = None
     skip_lines: Collection[int] = ()
-    missing: Collection[str] = ()
+    missing: Missing = ()
     sheet: str | None = None
     keep_totals: bool = False
+    gap_marks: dict[Column | None, list[str]] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.missing, self.skip_lines = tuple(map(str, _several(self.missing))), _several(self.skip_lines)
+        self.gap_marks, self.skip_lines = _by_column(self.missing), _several(self.skip_lines)
         if self.delimiter is not None:
             self.delimiter = _NAMED_DELIMITERS.get(self.delimiter, self.delimiter)
             if len(self.delimiter) != 1 or not self.delimiter.isascii() or self.delimiter in '"\r\n\0':
@@ -54,6 +63,22 @@ class Dialect:
 
     def skips(self, line: int) -> bool:
         return line <= (self.skip_rows or 0) or line in self.skip_lines
+
+
+def _by_column(missing: Missing) -> dict[Column | None, list[str]]:
+    marks: dict[Column | None, list[str]] = {None: []}
+    if isinstance(missing, Mapping):
+        return marks | {column: list(map(str, _several(own))) for column, own in missing.items()}
+    for text in map(str, _several(missing)):
+        if not re.match("[^=<>][^=]*=", text):  # <=0 and =NA() name no column
+            marks[None].append(text)
+            continue
+        name, _, rest = text.partition("=")
+        for part in rest.split(","):
+            if "=" in part:
+                name, _, part = part.partition("=")
+            marks.setdefault(name.strip(), []).append(part)
+    return marks
 
 
 def _several(value: Any) -> tuple[Any, ...]:

@@ -1,14 +1,13 @@
 """Which files a folder or a glob stands for."""
 
 import glob
-import json
 import os
 import re
 from pathlib import Path
-from typing import NoReturn
-from urllib.parse import unquote
+from typing import Any, NoReturn
 
 from gaussmix.data.columns import listing
+from gaussmix.files.streams import first_line
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 # What Spark, Hadoop, Dask and Delta Lake keep beside the rows.
@@ -81,35 +80,27 @@ def _current(paths: list[str], asked: str, notes: list[str]) -> list[str]:
             if glob.glob(pattern, root_dir=root):
                 raise _versioned(root, f"{kind} table, whose files may hold rows that were deleted")
         if os.path.isdir(root / "_delta_log"):
-            live = _delta_files(root)
-            if not all(map(os.path.exists, live)):
-                raise _versioned(root, "a Delta table whose log names files that are not there")
+            live = {root / file for file in delta_table(root)[0].files}
             stale |= {path for path, part in parts.items() if root in part.parents and part not in live}
     if stale:
         notes.append(f"Passed over {len(stale):,} of the files in {asked}, as its Delta log says.")
     return [path for path in paths if path not in stale]
 
 
-def _delta_files(root: Path) -> set[Path]:
-    commits = sorted((root / "_delta_log").glob("[0-9]" * 20 + ".json"))
-    live: set[Path] = set()
-    if not commits or int(commits[-1].stem) != len(commits) - 1:
-        raise _versioned(root, "a Delta table whose log does not go back to its start")
+def delta_table(root: Path) -> tuple[Any, list[str]]:
+    """A Delta table's present rows, as an Arrow dataset, and the columns that partition it."""
     try:
-        for commit in commits:
-            actions = [json.loads(line) for line in commit.read_bytes().splitlines() if line.strip()]
-            added = [action["add"] for action in actions if action.get("add")]
-            settings = [
-                action["metaData"].get("configuration", {}) for action in actions if action.get("metaData")
-            ]
-            renames = any(setting.get("delta.columnMapping.mode", "none") != "none" for setting in settings)
-            if renames or any(file.get("deletionVector") for file in added):
-                raise _versioned(root, "a Delta table that deletes rows or renames columns in its log")
-            live -= {root / unquote(action["remove"]["path"]) for action in actions if action.get("remove")}
-            live |= {root / unquote(file["path"]) for file in added}
-    except (OSError, json.JSONDecodeError, UnicodeError, AttributeError, KeyError, TypeError):
-        raise _versioned(root, "a Delta table whose log cannot be read") from None
-    return live
+        import deltalake
+    except ImportError:
+        raise ValueError(f'{root} is a Delta table. To read it: pip install "gaussmix[delta]".') from None
+    try:
+        table = deltalake.DeltaTable(root)
+        dataset = table.to_pyarrow_dataset()
+    except Exception as error:  # its parser raises plain ones too
+        raise _versioned(root, f"a Delta table that cannot be read here ({first_line(error)})") from None
+    if not all(os.path.exists(root / file) for file in dataset.files):
+        raise _versioned(root, "a Delta table whose log names files that are not there")
+    return dataset, table.metadata().partition_columns
 
 
 def _versioned(root: Path, what: str) -> ValueError:

@@ -10,13 +10,24 @@ import pyarrow.compute as pc
 
 from gaussmix.errors import InputError, Note
 from gaussmix.files.layout import Layout, find_layout
-from gaussmix.files.numbers import ACCOUNTING, ANY_NUMBER, WITH_UNIT, count, is_number, joined, may_mark_gap
+from gaussmix.files.numbers import (
+    ACCOUNTING,
+    ANY_NUMBER,
+    WITH_UNIT,
+    Cells,
+    count,
+    is_number,
+    joined,
+    may_mark_gap,
+)
 from gaussmix.files.records import Record, quoted
 from gaussmix.files.table import BATCH_CELLS, Batch, Kind, Table
 
 HEAD_RECORDS = 400  # a title may be half as long
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _ADDRESS = rf"^(?:{_OCTET}\.){{3}}{_OCTET}$"  # 192.168.100.101 is not 192 billion
+_CODE = r"^\pL.*[0-9]|^[0-9]+[\pL/-]+[0-9]"
+_FEWEST_CODES, _CODES_SHARE = 5, 0.02  # more than slips of the hand would make
 
 
 class Grid(Table):
@@ -33,9 +44,8 @@ class Grid(Table):
         if not head:
             raise ValueError(f"{self.label} has no rows: it is empty. Check the export that wrote it.")
         dialect = self.dialect
-        return find_layout(
-            head, dialect.header, dialect.skip_rows is not None, self.notation.missing, aligned
-        )
+        missing = self.notation.missing.union(*(map(str.lower, own) for own in dialect.gap_marks.values()))
+        return find_layout(head, dialect.header, dialect.skip_rows is not None, missing, aligned)
 
     def _begin(self, layout: Layout, kinds: list[Kind] | None = None) -> None:
         self.header, self.header_line, self._start = layout.header, layout.header_line, layout.start
@@ -133,7 +143,9 @@ class Grid(Table):
         """Decide the kinds of the columns that were empty so far."""
         undecided = [j for j, kind in enumerate(self.kinds) if kind is Kind.EMPTY]
         if undecided:
-            cells = self.notation.blanked(joined(batch.columns[j] for j in undecided))
+            columns = ((batch.columns[j], self.gaps(j)) for j in undecided)
+            own = (cells if gaps is self.notation else gaps.blanked(cells) for cells, gaps in columns)
+            cells = self.notation.blanked(joined(own))
             numbers, addresses = (pc.match_substring_regex(cells, form) for form in (ANY_NUMBER, _ADDRESS))
             counts = (
                 marks.fill_null(False).to_numpy().reshape(len(undecided), -1).sum(axis=1).tolist()
@@ -142,13 +154,15 @@ class Grid(Table):
             for j, n_numbers, n_addresses, filled in zip(undecided, *counts, strict=True):
                 if filled:
                     self.kinds[j] = Kind.NUMERIC if 2 * n_numbers >= filled > n_addresses else Kind.OTHER
-                if self.kinds[j] is Kind.OTHER and n_addresses < filled:
+                if self.kinds[j] is Kind.NUMERIC and _are_codes(batch.columns[j], n_numbers, filled):
+                    self.kinds[j] = Kind.OTHER
+                elif self.kinds[j] is Kind.OTHER and n_addresses < filled:
                     self._point_out(batch, j, bool(n_numbers))
         return batch
 
     def _point_out(self, batch: Batch, position: int, has_numbers: bool) -> None:
         """Say why a column counts as text, where it may have been meant as numbers."""
-        cells = self.notation.blanked(batch.columns[position][:200])
+        cells = self.gaps(position).blanked(batch.columns[position][:200])
         words = cells.filter(pc.invert(pc.match_substring_regex(cells, ANY_NUMBER)))
         if not len(words):
             return
@@ -166,6 +180,14 @@ class Grid(Table):
             "and most cells are like it, so the column counts as text."
         )
         self.notes.append(Note(text, remedy, missing=word))
+
+
+def _are_codes(cells: Cells, n_numbers: int, filled: int) -> bool:
+    """Whether whole numbers stand among codes such as PC 17599, as opposed to among slips or bounds."""
+    if filled - n_numbers < max(_FEWEST_CODES, _CODES_SHARE * filled):
+        return False
+    distinct = pc.utf8_trim_whitespace(cells).unique()
+    return count(distinct, _CODE) >= _FEWEST_CODES and not count(distinct, "^-?[0-9]*[.,][0-9]+$")
 
 
 def _filled_length(batch: Batch) -> int:

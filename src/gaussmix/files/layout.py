@@ -21,6 +21,9 @@ _SPOILT = re.compile(
     rf"#[A-Z/0]+[!?]$|(?:\D* )?\W?\d+[.,．]\d+\W?$|{WITH_UNIT}"
 )  # a value, though no plain number
 _GUARD = re.compile(r"^'(?=[-+=@].*[^']$)")  # keeps a spreadsheet from running the name "-log10 p"
+_ANSWER = re.compile(
+    r'(?:Open-Ended )?Response$|\{"ImportId"'
+)  # under a question, by SurveyMonkey and Qualtrics
 _TELLING = 500  # numeric columns, which is plenty to tell a header from a row
 _PREAMBLE = 400  # records
 _SUBHEADINGS = 5  # rows of units, types and descriptions under the names
@@ -205,9 +208,15 @@ class _Head:
         above, below = self._measured(upper), list(filter(None, self._measured(lower)))
         if any(len(row) != self.width for row in rows) or any(map(is_number, above + below)):
             return None
-        if len(set(below)) == len(below) or len(set(above) - {""}) == len(above) or self._is_units(lower):
+        if is_survey := self._is_survey_row(lower):
+            # A question of several columns is named over the first, and each has its option below.
+            spans = [not name or not after for name, after in pairwise([*rows[0], "end"])]
+            rows[1] = [option * spanned for option, spanned in zip(rows[1], spans, strict=True)]
+            if not any(rows[1]):
+                return None
+        elif len(set(below)) == len(below) or not 2 <= len(set(above) - {""}) < len(above):
             return None
-        if len(set(above) - {""}) < 2 or self.has_values(lower):
+        if self._is_units(lower) or (self.has_values(lower) and not is_survey):
             return None
         groups: Iterable[str] = accumulate(rows[0], lambda left, name: name or left)
         names = [
@@ -244,8 +253,26 @@ class _Head:
         numeric = [j for j in self.numeric if j < len(names)]
         return Layout(tuple(names), line, len(names), self.records[start - 1].last + 1, numeric, notes)
 
+    def _is_survey_row(self, i: int) -> bool:
+        """Whether a record is a survey tool's second header, whose words may stand over answers that are words too."""
+        names, cells = self.records[i - 1].cells, self.records[i].cells
+        if len(cells) != self.width or len(names) != self.width or is_number(cells[0]):
+            return False
+        rows = [record.cells for record in self.records[i + 1 :] if len(record.cells) == self.width]
+        if any(_ANSWER.match(cell) and all(row[j] != cell for row in rows) for j, cell in enumerate(cells)):
+            return True
+        if any(map(is_number, self._measured(i))):
+            return False
+        if rows and rows[0][0].startswith('{"ImportId"'):
+            return True
+        # Every respondent has an id, and every column is named in one of the two rows.
+        has_ids = bool(names[0] and rows and not cells[0]) and all(row[0] for row in rows)
+        return has_ids and "" in names and all(name or cell for name, cell in zip(names, cells, strict=True))
+
     def _is_subheading(self, i: int) -> bool:
         """Units or a rule. Words in a few of the numeric columns are stray words instead."""
+        if self._is_survey_row(i):
+            return True
         cells, words = self._measured(i), [word for word in self._headings(i) if not BOUND.match(word)]
         if not words or any(map(is_number, self.records[i].cells)):
             return False

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from string import ascii_lowercase
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from gaussmix.errors import Note
 Cells: TypeAlias = Any  # a pyarrow ChunkedArray
 
 MISSING = ("", "?", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "#n/a", "#na", "<na>", "\\n")
+MISSING_POINTS = (".", *(f".{letter}" for letter in ascii_lowercase))  # of Stata and SAS
 
 # These patterns mean the same to Python's re and to Arrow's RE2.
 _SIGN, _EXPONENT = "[-+−]?", "(?:[eE][-+]?[0-9]+)?"
@@ -95,8 +97,9 @@ class Notation:
     suspects_points = False
 
     def __init__(self, decimal: str | None = None, missing: Collection[str] = ()) -> None:
-        self.missing, self.no_label = set(MISSING), {""}
+        self.missing, self.no_label = {*MISSING, *MISSING_POINTS}, {""}
         self.codes: list[Decimal] = []
+        self.given = missing
         self._is_given, self._is_assumed = decimal is not None, False
         self._shown = {decimal: True} if decimal else {}  # each mark, and whether thousands go with it
         self._before: dict[str, bool] = {}
@@ -216,5 +219,4 @@ class Notation:
 
 
 def nulled(cells: Cells, where: Any) -> Cells:
-    # Given a scalar instead, Arrow 17 garbles a slice of text.
-    return pc.if_else(where, pa.nulls(len(cells), cells.type), cells)
+    return pc.if_else(where, pa.scalar(None, cells.type), cells)

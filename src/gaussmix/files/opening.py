@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
+from importlib import import_module
 
 from gaussmix.files.dialect import Dialect
 from gaussmix.files.folders import expand
@@ -13,16 +14,41 @@ from gaussmix.files.table import Table
 
 PathName = str | os.PathLike[str]
 _START = rb"(?:\xef\xbb\xbf)?\s*+"
-_ARFF = re.compile(_START + rb"(?i:(?:%[^\r\n]*+\s*+)*+@relation\b)")
 # A table may have one line of JSON above it. JSON lines under a comment must not be split at their commas.
 _REMARKS = rb"(?:(?://|#|```)[^\r\n]*+\s*+)*+"
-_JSON_LINES = re.compile(_START + _REMARKS + rb'\{\s*+"[^\r\n]*+(?:(?<=\})\s*+\Z|[\r\n]\s*+\{|\Z)')
 _JSON = re.compile(_START + rb'(?:\[\s*+\{\s*+|\{\s*[\r\n]\s*+)"')
+# How each format begins, and its reader. Those are imported when needed, since their libraries are slow to load.
+_READERS = {
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "sheet.SheetTable",
+    rb"PAR1[\x00-\x08\x0e-\x1f]": "arrow.ParquetTable",
+    rb"ARROW1\0\0|FEA1\0|\xff{4}(?s:..)[\0-\x0f]\0": "arrow.FeatherTable",
+    rb"\x93NUMPY": "npy.NpyTable",
+    rb"\$FL[23]": "labelled.SpssTable",
+    rb"(?s:.{0,200})SPSS PORT FILE": "labelled.SpssPortableTable",
+    rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01": "labelled.StataTable",
+    rb"\0{12}\xc2\xea\x81\x60": "labelled.SasTable",
+    rb"HEADER RECORD\*{7}LIB": "labelled.SasTransportTable",
+    _START + _REMARKS + rb'\{\s*+"[^\r\n]*+(?:(?<=\})\s*+\Z|[\r\n]\s*+\{|\Z)': "json_lines.JsonLinesTable",
+    _START + rb"(?i:(?:%[^\r\n]*+\s*+)*+@relation\b)": "arff.ArffTable",
+    b"": "text.TextTable",
+}
 
 
 def open_table(paths: PathName | Sequence[PathName], dialect: Dialect) -> Table:
     """Open a file, standard input (``-``), a folder of Parquet files, a glob, or several of those."""
     given = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    table = _open_paths(given, dialect)
+    with ExitStack() as unless_kept:
+        unless_kept.enter_context(table).check_gap_columns()
+        unless_kept.pop_all()
+    return table
+
+
+def _open_paths(given: list[str], dialect: Dialect) -> Table:
+    if len(given) == 1 and os.path.isdir(os.path.join(folder := os.path.expanduser(given[0]), "_delta_log")):
+        from gaussmix.files.formats.arrow import DeltaTable
+
+        return DeltaTable(folder, dialect)
     notes: list[str] = []
     files = [file for path in given for file in expand(path, notes)]
     if not files:
@@ -39,38 +65,16 @@ def open_table(paths: PathName | Sequence[PathName], dialect: Dialect) -> Table:
 
 
 def _open_file(path: str, dialect: Dialect) -> Table:
-    # Each reader is imported when it is needed, since their libraries are slow to load.
     source = Bytes(path, "standard input" if path == STANDARD_INPUT else path)
     with ExitStack() as unless_kept:
         unless_kept.callback(source.close)
-        table: Table
-        if source.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            from gaussmix.files.formats.sheet import SheetTable
-
-            return SheetTable(source, dialect)
-        if re.match(rb"PAR1[\x00-\x08\x0e-\x1f]", source.head):
-            from gaussmix.files.formats.parquet import ParquetTable
-
-            table = ParquetTable(source, dialect)
-        elif source.head.startswith(b"\x93NUMPY"):
-            from gaussmix.files.formats.npy import NpyTable
-
-            table = NpyTable(source, dialect)
-        elif _JSON_LINES.match(source.head):
-            from gaussmix.files.formats.json_lines import JsonLinesTable
-
-            table = JsonLinesTable(source, dialect)
-        elif _JSON.match(source.head):
+        module, name = next(
+            reader for start, reader in _READERS.items() if re.match(start, source.head)
+        ).split(".")
+        if module == "text" and _JSON.match(source.head):
             raise ValueError(
                 f"{source.label} is one JSON document. Save a table as CSV, or one object a line."
             )
-        elif _ARFF.match(source.head):
-            from gaussmix.files.formats.arff import ArffTable
-
-            table = ArffTable(source, dialect)
-        else:
-            from gaussmix.files.formats.text import TextTable
-
-            table = TextTable(source, dialect)
+        table: Table = getattr(import_module(f"gaussmix.files.formats.{module}"), name)(source, dialect)
         unless_kept.pop_all()
         return table

@@ -63,7 +63,7 @@ class Parts(Table):
             there = {j: place for j in stored if (place := order[j]) is not None}
             # Messages and decimal marks go by the columns' positions in the first file.
             view = copy(part)
-            view.header, view.kinds = self.header, self.kinds
+            view.header, view.kinds, view._own_gaps = self.header, self.kinds, {}
             for batch in part.batches(None if positions is None else list(there.values()) or None):
                 absent = pa.chunked_array([pa.nulls(len(batch))])
                 columns = {j: batch.columns[there[j]] if j in there else absent for j in stored}

@@ -10,13 +10,13 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from gaussmix.errors import InputError, Note
+from gaussmix.errors import InputError, Note, printable
 
 STANDARD_INPUT = "-"
 MAX_LINE = 1 << 24  # characters; a row of 500,000 numbers fits
@@ -31,9 +31,8 @@ _UNPACKERS: dict[bytes, Any] = {
 }
 # The last two are what zipfile raises for a password, and for a method or a name that it cannot read.
 DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError, UnicodeError)
-_WESTERN = ["utf_8", "cp1252"]
-_ANY_SCRIPT = [*_WESTERN, "cp1251", "cp932", "gb18030", "cp949"]
-_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_CONTROL = re.compile(rb"[\0-\x08]")  # as in UTF-16 and in binary files
+_SAMPLE = 1 << 16  # bytes that show the encoding
 
 
 @contextmanager
@@ -45,6 +44,21 @@ def scratch_space(label: str) -> Iterator[None]:
             error.errno,
             f"Cannot keep a temporary copy of {label} in {tempfile.gettempdir()}: {error.strerror}. "
             "Free some space, set TMPDIR to a larger disk, or give a Parquet file, which needs no copy.",
+        ) from None
+
+
+def first_line(error: Exception) -> str:
+    """Another library's complaint, fit for a terminal."""
+    return printable(str(error).strip().partition("\n")[0].rstrip(".")[:200])
+
+
+@contextmanager
+def undamaged(label: str, *errors: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        raise ValueError(
+            f"{label} is damaged, cut short or still being written ({first_line(error)}). Export it again."
         ) from None
 
 
@@ -90,12 +104,8 @@ class Bytes:
     def close(self) -> None:
         self._open.close()
 
-    @contextmanager
-    def unpacking(self) -> Iterator[None]:
-        try:
-            yield
-        except DAMAGE as error:
-            raise ValueError(f"{self.label} is damaged or cut short ({error}). Export it again.") from None
+    def unpacking(self) -> AbstractContextManager[None]:
+        return undamaged(self.label, *DAMAGE)
 
     def random_access(self) -> IO[bytes]:
         """Return the bytes as a real file, which binary formats need."""
@@ -157,34 +167,31 @@ class Lines:
         self._decoder = codecs.getincrementaldecoder(encoding or "ascii")()
         self._newlines = io.IncrementalNewlineDecoder(None, translate=False)  # never parts CR from LF
         self._count, self._rest = 0, ""
-        if not encoding and re.match(b"\xff\xfe|\xfe\xff|(?s:.?)\0", source.head):
-            self._choose(source.head[:65536], _WIDE)
+        if not encoding and _CONTROL.search(source.head, 0, _SAMPLE):
+            self._choose(source.head[:_SAMPLE])
 
-    def _choose(self, sample: bytes, candidates: list[str]) -> None:
-        from charset_normalizer import from_bytes
+    def _choose(self, sample: bytes) -> None:
+        import chardet
 
-        matches = from_bytes(sample, cp_isolation=candidates, threshold=100, preemptive_behaviour=False)
-        # Text is never valid UTF-8 by chance.
-        self._encoding = min((match.encoding for match in matches), key="utf_8".__ne__, default=None)
-        if self._encoding is None:
+        found = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)
+        if found["encoding"] is None:
             raise InputError(
-                f"{self._source.label} is not text in a common encoding, nor Parquet, a workbook or .npy.",
-                "If it is text, name its encoding with {encoding}.",
+                f"{self._source.label} is a binary file of an unknown kind. Save the table as CSV, Parquet, "
+                "Feather, a workbook, or an SPSS, Stata or SAS file.",
+                "If it is text after all, name its encoding with {encoding}.",
             )
+        self._encoding = codecs.lookup(found["encoding"]).name
         self._decoder = codecs.getincrementaldecoder(self._encoding)()
-        if self._encoding != "utf_8":
-            text = f"Read the text as {self._encoding.replace('_', '-')}."
+        if not self._encoding.startswith("utf-8"):
+            word = re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", sample.decode(self._encoding, "ignore"))
+            text = f"Read the text as {self._encoding}{f', as in {word[0]!r}' if word else ''}."
             self._notes.append(Note(text, "If that is wrong, pass {encoding}."))
 
     def _decoded(self, size: int) -> tuple[str, bool]:
         """More text, and whether it is the last."""
         data = self._source.read(size, to_line_end=self._encoding is None)
         if self._encoding is None and not data.isascii():
-            lines = [line for line in data.splitlines() if not line.isascii()]
-            # A line that was cut short may end inside a character.
-            sample = b"\n".join((lines[:-1] or lines if len(data) == size + _PEEK else lines)[:1000])
-            # A few accented letters fit dozens of code pages equally well: it takes whole words to tell them apart.
-            self._choose(sample, _ANY_SCRIPT if re.search(rb"[\x80-\xff]{3}", sample) else _WESTERN)
+            self._choose(b"\n".join(line for line in data.splitlines() if not line.isascii()))
         try:
             return self._newlines.decode(self._decoder.decode(data, not data), not data), not data
         except UnicodeError:

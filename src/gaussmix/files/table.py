@@ -14,8 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix._types import Ints, Rows
+from gaussmix.data.columns import positions as find_positions
 from gaussmix.data.levels import nfc
-from gaussmix.errors import InputError
+from gaussmix.errors import InputError, located
 from gaussmix.files.dialect import Dialect
 from gaussmix.files.numbers import (
     ABOVE,
@@ -23,6 +24,7 @@ from gaussmix.files.numbers import (
     AMBIGUOUS,
     BELOW,
     BOUND,
+    PLAIN_NUMBER,
     STATISTIC,
     TOTAL,
     WITH_UNIT,
@@ -40,6 +42,8 @@ from gaussmix.files.streams import LINE_END
 BATCH_CELLS = 1 << 21
 _TEXT_TYPES = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
 UNNAMED_INDEX = re.compile("__index_level_[0-9]+__|__null_dask_index__")
+# Under this key, a table's metadata has each column's "label", "values" and "missing", as SPSS keeps them.
+CODEBOOK = b"gaussmix.codebook"
 
 
 class Kind(Enum):
@@ -61,7 +65,7 @@ class Table(ABC):
         notes: What was assumed or skipped so far, a sentence each.
         n_rows: Known only for formats that are cheap to read again.
         is_text: Whether cells arrive as the text that was typed.
-        metadata: What a Parquet file says of itself, such as which column is pandas' index.
+        metadata: What the file says of itself, such as which column is pandas' index, or its value labels.
         place: What the file calls a row's position.
     """
 
@@ -80,7 +84,8 @@ class Table(ABC):
 
     def __init__(self, label: str, dialect: Dialect) -> None:
         self.label, self.dialect, self.notes = label, dialect, []
-        self.notation = Notation(dialect.decimal, dialect.missing)
+        self.notation = Notation(dialect.decimal, dialect.gap_marks[None])
+        self._own_gaps: dict[str, Notation] = {}
 
     @abstractmethod
     def batches(self, positions: Sequence[int] | None = None) -> Iterator[Batch]:
@@ -106,6 +111,25 @@ class Table(ABC):
         named = self.header and self.header[position]
         return f"column {quoted(named) if named else position}"
 
+    def gaps(self, position: int) -> Notation:
+        """What marks a gap in this column: the file's words and codes, and any of its own."""
+        marks = self.dialect.gap_marks
+        if len(marks) == 1:
+            return self.notation
+        if (name := self.name(position)) not in self._own_gaps:
+            own = [
+                mark for key in (name, position, position - len(self.kinds)) for mark in marks.get(key, ())
+            ]
+            self._own_gaps[name] = Notation(None, marks[None] + own) if own else self.notation
+        return self._own_gaps[name]
+
+    def check_gap_columns(self) -> None:
+        try:
+            for column in self.dialect.gap_marks.keys() - {None}:
+                find_positions(column, self.names(), len(self.kinds))  # type: ignore[arg-type]
+        except ValueError as error:
+            raise located(f"{self.label} cannot take that code for a gap", error) from None
+
     def holds_labels(self, position: int) -> bool:
         """Whether a column is text or booleans, as opposed to numbers, dates or nested values."""
         return self.kinds[position] is Kind.OTHER
@@ -125,7 +149,8 @@ class Batch:
     """Consecutive rows: the cells of each column by its position, and each row's place in the file.
 
     Where a column mixes numbers and text, as in a workbook, ``typed`` has the numbers, and nulls
-    for the rest. Those cells are never parsed from their spelling.
+    for the rest. Those cells are never parsed from their spelling. Beside a column that is not text, as
+    in an SPSS file, it has the numbers that the cells stand for, and nulls for those declared missing.
     """
 
     table: Table
@@ -166,21 +191,51 @@ class Batch:
             )
         return rows
 
-    def labels(self, position: int) -> Cells:
-        """A column as categories: trimmed text, or its own type, with nulls for gaps."""
-        cells = self.columns[position]
-        if pa.types.is_dictionary(cells.type):
-            cells = cells.cast(cells.type.value_type)
+    def labels(self, position: int, any_gap: bool = False) -> Cells:
+        """A column as categories: trimmed text, or its own type, with nulls for gaps.
+
+        Words such as NA are levels, unless the column is of numbers or ``any_gap`` is set.
+        """
+        cells, gaps = self.columns[position], self.table.gaps(position)
+        if not pa.types.is_dictionary(cells.type):
+            return self._labels(cells, position, any_gap, self.typed.get(position))
+        # The order of the levels may mean something.
+        whole = cells.combine_chunks()
+        levels = self._labels(pa.chunked_array([whole.dictionary]), position, any_gap, None)
+        cells = levels.take(whole.indices)
+        if position in self.typed:
+            absent = gaps.without_codes(self.typed[position]).is_null()
+            levels, cells = (
+                nulled(levels, pc.is_in(levels, cells.filter(absent).unique())),
+                nulled(cells, absent),
+            )
+        levels = levels.drop_null().unique()
+        codes = pc.index_in(cells, levels).combine_chunks()
+        return pa.chunked_array([pa.DictionaryArray.from_arrays(codes, levels, ordered=whole.type.ordered)])
+
+    def _labels(self, cells: Cells, position: int, any_gap: bool, numbers: Cells | None) -> Cells:
+        table, gaps = self.table, self.table.gaps(position)
+        if is_numeric(cells.type):
+            if numbers is None and not gaps.codes:
+                return cells
+            return nulled(cells, gaps.without_codes(cells if numbers is None else numbers).is_null())
         if not is_text(cells.type):
             return cells
-        cells = _as_string(cells)
-        cells = composed(pc.utf8_trim_whitespace(cells) if self.table.is_text else cells)
-        return nulled(cells, pc.is_in(cells, pa.array(sorted(self.table.notation.no_label))))
+        cells = composed(pc.utf8_trim_whitespace(_as_string(cells)) if table.is_text else _as_string(cells))
+        if any_gap or table.kinds[position] is Kind.NUMERIC:
+            cells = nulled(cells, gaps.blanked(cells).is_null())
+            if gaps.codes:
+                spelt = table.notation.style(position).plain(cells)
+                numbers = nulled(spelt, pc.invert(pc.match_substring_regex(spelt, PLAIN_NUMBER))).cast(
+                    pa.float64()
+                )
+                cells = nulled(cells, pc.and_(numbers.is_valid(), gaps.without_codes(numbers).is_null()))
+        return nulled(cells, pc.is_in(cells, pa.array(sorted(table.notation.no_label | gaps.no_label))))
 
     def values(self, position: int) -> Cells:
         """A numeric column as float64 and any other as its labels, with nulls for gaps."""
         if self.table.kinds[position] is not Kind.NUMERIC:
-            return self.labels(position)
+            return decoded(self.labels(position))
         return pa.chunked_array([pa.array(self.numbers([position])[:, 0], from_pandas=True)])
 
     def plain(self, position: int) -> Cells:
@@ -202,23 +257,25 @@ class Batch:
 
     def convert(self, positions: Sequence[int], dtype: type[np.floating[Any]]) -> Rows:
         columns, notation = np.empty((len(positions), len(self)), dtype), self.table.notation
-        written: dict[Style, list[int]] = {}
+        written: dict[tuple[Style, Notation], list[int]] = {}
         for j, position in enumerate(positions):
             if is_text(self.columns[position].type):
-                written.setdefault(notation.style(position), []).append(j)
+                written.setdefault((notation.style(position), self.table.gaps(position)), []).append(j)
             else:
                 _copy(self._stored(position, pa.from_numpy_dtype(dtype)), columns[j])
-        for style, group in written.items():
+        for (style, gaps), group in written.items():
             out = columns if len(group) == len(positions) else np.empty((len(group), len(self)), dtype)
-            _copy(notation.without_codes(self._parsed([positions[j] for j in group], style)), out.reshape(-1))
+            _copy(
+                gaps.without_codes(self._parsed([positions[j] for j in group], style, gaps)), out.reshape(-1)
+            )
             if out is not columns:
                 columns[group] = out
         return columns.T
 
     def _stored(self, position: int, wanted: Any) -> Cells:
-        cells = self.columns[position]
+        cells = decoded(self.typed.get(position, self.columns[position]))
         if is_numeric(cells.type):
-            cells = self.table.notation.without_codes(cells)
+            cells = self.table.gaps(position).without_codes(cells)
         elif not (pa.types.is_boolean(cells.type) or pa.types.is_null(cells.type)):
             raise ValueError(
                 f"{self.table.label}, {self.table.column_label(position)} holds {cells.type}, not numbers. "
@@ -231,8 +288,8 @@ class Batch:
         cells = _as_string(self.columns[position])
         return nulled(cells, self.typed[position].is_valid()) if position in self.typed else cells
 
-    def _parsed(self, positions: Sequence[int], style: Style) -> Cells:
-        notation, cells = self.table.notation, joined(map(self._text, positions))
+    def _parsed(self, positions: Sequence[int], style: Style, notation: Notation) -> Cells:
+        cells = joined(map(self._text, positions))
         values = notation.parse(cells, style)
         if values is None:
             unreadable = notation.unreadable(cells, style).to_numpy().reshape(len(positions), -1)
@@ -291,8 +348,8 @@ class Batch:
         )
 
     def _has_several_words(self, position: int) -> bool:
-        cells, notation = self._text(position), self.table.notation
-        return len(cells.filter(notation.unreadable(cells, notation.style(position))).unique()) > 1
+        cells, style = self._text(position), self.table.notation.style(position)
+        return len(cells.filter(self.table.gaps(position).unreadable(cells, style)).unique()) > 1
 
 
 def composed(cells: Cells) -> Cells:
@@ -319,6 +376,10 @@ def is_label(arrow_type: Any) -> bool:
 
 def kind_of(arrow_type: Any) -> Kind:
     return Kind.NUMERIC if is_numeric(arrow_type) else Kind.EMPTY if arrow_type == pa.null() else Kind.OTHER
+
+
+def decoded(cells: Cells) -> Cells:
+    return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
 
 
 def _as_string(cells: Cells) -> Cells:

@@ -7,6 +7,7 @@ import numpy as np
 from gaussmix.errors import printable
 from gaussmix.learning.scope import Scope
 from gaussmix.learning.table.columns import DAY, TableColumn
+from gaussmix.models.display import aligned
 
 _MOST_SHOWN = 6
 
@@ -45,7 +46,6 @@ def as_text(scope: Scope) -> str:
         cells.append(
             [printable(column.name), column.kind, "" if column.levels else best, printable(details(column))]
         )
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     sampled = f"{origin.n_used:,} rows drawn from " if origin.n_used < origin.n_rows else ""
     sizes = sorted({len(member.weights) for member in ensemble.members})
     span = f"{sizes[0]} to {sizes[-1]}" if len(sizes) > 1 else sizes[0]
@@ -58,5 +58,5 @@ def as_text(scope: Scope) -> str:
         if not np.isnan(value)
     ]
     lines += [printable(f"Given {', '.join(held)}.")] * bool(held)
-    lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)]
+    lines += ["", aligned(cells, len(cells[0]))]
     return "\n".join([*lines, *[""] * bool(origin.notes), *map(printable, origin.notes)])

@@ -13,14 +13,15 @@ _MOST_COLUMNS, _MOST_COMPONENTS = 12, 10
 
 def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> str:
     """Lay cells out as a table whose first ``left`` columns are flush left."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if place < left else cell.rjust(width)
-            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    )
+    from rich.cells import cell_len  # a terminal gives Chinese two cells a character, and an accent none
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def padded(place: int, cell: str) -> str:
+        room = " " * (widths[place] - cell_len(cell))
+        return cell + room if place < left else room + cell
+
+    return "\n".join("  ".join(map(padded, range(len(row)), row)).rstrip() for row in rows)
 
 
 def mean_and_sd(mean: float, sd: float) -> str:

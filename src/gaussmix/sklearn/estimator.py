@@ -19,7 +19,7 @@ from gaussmix._types import Floats, Names, Rows
 from gaussmix.data import as_table, as_weights
 from gaussmix.data.aligning import aligned
 from gaussmix.data.arrays import FLOAT_TYPES, as_array
-from gaussmix.sklearn.private import Interval, passes_constraints
+from gaussmix.sklearn.private import Interval
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Random: TypeAlias = np.random.RandomState | np.random.Generator
@@ -81,10 +81,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-    def _validate_params(self) -> None:
-        if not passes_constraints(self):
-            super()._validate_params()
 
     def _read(self, X: Any, *, reset: bool, fewest: int = 1) -> Rows:
         """X as float32 or float64 with NaN for each gap. Its columns are noted, or checked against those noted."""

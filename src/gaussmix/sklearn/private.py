@@ -1,14 +1,12 @@
 """All that is imported from scikit-learn's private modules, and the private methods that subclasses override."""
 
-import functools
-from collections.abc import Callable
 from inspect import isfunction
 from typing import Any
 
 from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
-from sklearn.utils._param_validation import Interval, StrOptions, make_constraint
+from sklearn.utils._param_validation import Interval, StrOptions
 
-__all__ = ["Interval", "StrOptions", "overridden_hooks", "passes_constraints"]
+__all__ = ["Interval", "StrOptions", "overridden_hooks"]
 
 
 def _hooks(estimator: type) -> dict[str, Any]:
@@ -30,24 +28,3 @@ def overridden_hooks(mixture: Any) -> list[str]:
     hooks = _EM_HOOKS if isinstance(mixture, GaussianMixture) else _VARIATIONAL_HOOKS
     kind, own = type(mixture), vars(mixture)
     return [name for name, hook in hooks.items() if name in own or getattr(kind, name) is not hook]
-
-
-@functools.lru_cache(64)
-def _tests(kind: Any) -> list[tuple[str, list[Callable[[Any], bool]]]]:
-    return [
-        (name, [make_constraint(one).is_satisfied_by for one in constraints])
-        for name, constraints in kind._parameter_constraints.items()
-        if constraints != "no_validation"
-    ]
-
-
-def passes_constraints(estimator: Any) -> bool:
-    """scikit-learn builds its constraints anew for each fit, which takes as long as several steps of a small one."""
-    own = vars(estimator)
-    for name, tests in _tests(type(estimator)):  # type: ignore[arg-type]
-        for test in tests:
-            if name in own and test(own[name]):
-                break
-        else:
-            return False
-    return True

@@ -14,7 +14,7 @@ from gaussmix.data.reader import asked_categories
 from gaussmix.errors import InputError
 from gaussmix.files.censored import with_highs
 from gaussmix.files.choice import Choice, Columns
-from gaussmix.files.dialect import Dialect
+from gaussmix.files.dialect import Dialect, Missing
 from gaussmix.files.keys import KeyColumns
 from gaussmix.files.numbering import Numbering
 from gaussmix.files.opening import PathName, open_table
@@ -42,7 +42,7 @@ def open_files(
     header: bool | None = None,
     skip_rows: int | None = None,
     skip_lines: Collection[int] = (),
-    missing: Collection[str] = (),
+    missing: Missing = (),
     sheet: str | None = None,
     keep_totals: bool = False,
     threads: int | None = None,

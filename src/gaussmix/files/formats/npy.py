@@ -73,7 +73,7 @@ class NpyTable(Table):
             done += len(block)
 
     def arrays(self, positions: Sequence[int]) -> Iterator[Rows]:
-        if self.header or self.notation.codes:
+        if self.header or any(self.dialect.gap_marks.values()):
             return super().arrays(positions)
         wanted = slice(None) if list(positions) == list(range(self._width)) else list(positions)
         return (block[:, wanted].astype(self.precision(positions), copy=False) for block in self._blocks())

@@ -42,6 +42,7 @@ class SheetTable(Grid):
                 "Unpack it if it is an archive of several files, or save it again as xlsx or CSV."
             ) from None
         del self._workbook
+        source.close()
         filled = (
             record for record, _ in self._records() if any(record.cells) and not dialect.skips(record.line)
         )

@@ -1,4 +1,4 @@
-"""Rows out, a batch at a time, as CSV, JSON lines, Parquet or a workbook. A file appears only when complete."""
+"""Rows out, a batch at a time, in the format that a file's ending names. A file appears only when complete."""
 
 import bz2
 import gzip
@@ -7,18 +7,27 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
 from gaussmix.atomic import replacing
-from gaussmix.cli.destination import Destination
 from gaussmix.files.writers.base import Writer
+from gaussmix.files.writers.labelled import Spss, Stata
 from gaussmix.files.writers.text import Text
-from gaussmix.files.writers.typed import JsonLines, Parquet
+from gaussmix.files.writers.typed import Feather, JsonLines, Parquet, WholeColumns
 from gaussmix.files.writers.workbook import Workbook
 
 __all__ = ["Writer", "writing"]
+
+
+class _Destination(Protocol):
+    @property
+    def path(self) -> str | None: ...
+    @property
+    def as_json(self) -> bool: ...
+    @property
+    def verbatim(self) -> bool: ...
 
 
 def _through_arrow(codec: str) -> Callable[[Any], Any]:
@@ -34,15 +43,22 @@ _PACKERS: dict[str, Callable[[Any], Any]] = {
     ".bz2": lambda file: bz2.BZ2File(file, "wb"),
     ".xz": lambda file: lzma.LZMAFile(file, "wb", preset=1),  # noqa: SIM115
 }
+_TYPED: dict[str, type[WholeColumns]] = {
+    **dict.fromkeys([".parquet", ".parq", ".pq"], Parquet),
+    **dict.fromkeys([".feather", ".arrow", ".ipc"], Feather),
+    ".xlsx": Workbook,
+    ".sav": Spss,
+    ".dta": Stata,
+}
 _UNWRITTEN = (
-    *(".xlsm", ".xlsb", ".xls", ".ods", ".npy", ".npz", ".feather", ".arrow", ".ipc", ".orc", ".avro"),
-    *(".h5", ".hdf5", ".pkl", ".sav", ".dta", ".rds", ".arff", ".sqlite"),
+    *(".xlsm", ".xlsb", ".xls", ".ods", ".npy", ".npz", ".arrows", ".orc", ".avro", ".h5", ".hdf5", ".pkl"),
+    *(".zsav", ".por", ".sas7bdat", ".xpt", ".rds", ".rdata", ".arff", ".sqlite"),
     *(".zip", ".7z", ".rar", ".tar", ".tgz", ".br", ".lzma", ".snappy", ".z", *_PACKERS),
 )
 
 
 @contextmanager
-def writing(to: Destination) -> Iterator[Writer]:
+def writing(to: _Destination) -> Iterator[Writer]:
     """The file's ending chooses the format and the compression."""
     output = to.path
     name, ending = os.path.splitext((output or "").lower())
@@ -50,7 +66,7 @@ def writing(to: Destination) -> Iterator[Writer]:
     name += "" if pack else ending
     if name.endswith(_UNWRITTEN):
         raise ValueError(
-            f"Cannot write the format of {output}. Use .csv, .xlsx, .jsonl or .parquet. "
+            f"Cannot write the format of {output}. Use .csv, .xlsx, .jsonl, .parquet, .feather, .sav or .dta. "
             "To compress, add .gz, .zst, .lz4, .bz2 or .xz."
         )
     if pack and name.endswith(".xlsx"):
@@ -61,10 +77,8 @@ def writing(to: Destination) -> Iterator[Writer]:
             if pack:
                 file = stack.enter_context(pack(file))
             writer: Writer
-            if name.endswith((".parquet", ".parq", ".pq")):
-                writer = Parquet(file, stack)
-            elif name.endswith(".xlsx"):
-                writer = Workbook(file, stack)
+            if typed := _TYPED.get(os.path.splitext(name)[1]):
+                writer = typed(file, stack)
             elif to.as_json or name.endswith((".json", ".jsonl", ".ndjson")):
                 writer = JsonLines(file)
             else:

@@ -1,5 +1,6 @@
 """What every output format does."""
 
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix.files.numbers import Cells
+from gaussmix.files.table import decoded, is_numeric
 
 
 class Writer(ABC):
@@ -62,9 +64,40 @@ class Writer(ABC):
         self._file.flush()
 
 
+def unwrapped(cells: Cells) -> Cells:
+    """The values of categories and of Arrow's extension types, with UUIDs as they are spelt."""
+    cells = decoded(cells)
+    if not isinstance(cells.type, pa.BaseExtensionType):
+        return cells
+    stored = cells.cast(cells.type.storage_type)
+    if cells.type == pa.uuid():
+        return pa.chunked_array(
+            [[own and str(uuid.UUID(bytes=own)) for own in stored.to_pylist()]], pa.string()
+        )
+    if cells.type.extension_name == "pandas.period":
+        return pa.chunked_array([pa.array(cells.to_pandas().astype("string"), pa.string(), from_pandas=True)])
+    return stored.cast(pa.bool_()) if cells.type == pa.bool8() else stored
+
+
+def plain(name: str, cells: Cells, holder: str) -> Cells:
+    """As numbers, truth values, times without a zone, or text."""
+    try:
+        kind = (cells := unwrapped(cells)).type
+        is_time = pa.types.is_date(kind) or (pa.types.is_timestamp(kind) and not kind.tz)
+        return cells if is_numeric(kind) or is_time or kind in (pa.bool_(), pa.null()) else as_text(cells)
+    except pa.ArrowException:
+        raise unwritable(name, cells, holder) from None
+
+
+def unwritable(name: str, cells: Cells, holder: str) -> ValueError:
+    return ValueError(
+        f"Column {name!r} holds {cells.type}, which {holder} cannot. Write Parquet: -o rows.parquet."
+    )
+
+
 def as_text(cells: Cells) -> Cells:
     """Arrow's spelling, which leaves out the unit of a duration."""
-    text = cells.cast(pa.string())
+    text = (cells := unwrapped(cells)).cast(pa.string())
     return (
         pc.binary_join_element_wise(text, cells.type.unit, "") if pa.types.is_duration(cells.type) else text
     )

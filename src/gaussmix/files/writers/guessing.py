@@ -56,6 +56,13 @@ def without_gaps(cells: Cells) -> Cells:
     return pc.if_else(pc.is_in(cells, _GAPS), pa.scalar(None, pa.string()), cells)
 
 
+def has_few_digits(numbers: Cells) -> bool:
+    """Whether integers or decimals survive as float64, in programs that show 15 digits and zeros after them."""
+    digits = pc.replace_substring_regex(numbers.cast(pa.string()), r"^[-0.]+|\.0*$|E.*", "")
+    digits = pc.replace_substring(pc.replace_substring_regex(digits, r"(\..*?)0+$", r"\1"), ".", "")
+    return (pc.max(pc.binary_length(digits)).as_py() or 0) <= _SURE_DIGITS
+
+
 def _fit_float64(cells: Cells) -> bool:
     """Whether each cell is what its nearest float64 prints as, to that many digits."""
     long = cells.filter(pc.greater(pc.binary_length(cells), _SURE_DIGITS + 1))

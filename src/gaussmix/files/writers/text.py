@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from gaussmix.errors import printable
 from gaussmix.files.numbers import ANY_NUMBER, Cells
-from gaussmix.files.writers.base import Writer, as_text
+from gaussmix.files.writers.base import Writer, as_text, unwritable
 
 _FORMULA = r"^\s*[=+\-@]\s*\S"
 # These begin as a formula does, but name no function and no cell: a telephone number, and a row of dashes.
@@ -41,9 +41,7 @@ class Text(Writer):
         try:
             cells = as_text(column).combine_chunks()
         except pa.ArrowException:
-            raise ValueError(
-                f"Column {name!r} holds {column.type}, which CSV cannot. Write Parquet: -o rows.parquet."
-            ) from None
+            raise unwritable(name, column, "CSV") from None
         return cells if pa.types.is_primitive(column.type) or _all_numbers(cells) else self._escaped(cells)
 
     def _escaped(self, cells: Any) -> Any:

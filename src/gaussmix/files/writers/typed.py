@@ -1,17 +1,18 @@
-"""JSON lines and Parquet, whose cells have types."""
+"""JSON lines, Parquet and Feather, whose cells have types."""
 
-import json
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gaussmix.cli.console import finite
+from gaussmix._json import as_json
 from gaussmix.data.arrow import with_float_metadata
-from gaussmix.files.writers.base import Writer, as_text, retyped
+from gaussmix.files.table import decoded
+from gaussmix.files.writers.base import Writer, as_text, retyped, unwrapped, unwritable
 from gaussmix.files.writers.guessing import Guess
 
 _JSON_CELLS = 1 << 16  # as Python objects, at a time
@@ -44,7 +45,7 @@ class JsonLines(_Typed):
         for batch in pa.table([*columns], table.column_names).to_batches(
             _JSON_CELLS // table.num_columns + 1
         ):
-            lines = (json.dumps(finite(row), default=str) + "\n" for row in batch.to_pylist())
+            lines = (as_json(row) + "\n" for row in batch.to_pylist())
             self._file.write("".join(lines).encode())
 
 
@@ -55,11 +56,10 @@ def _for_json(name: str, cells: Any) -> Any:
         return pa.string() if is_bytes or getattr(kind, "unit", None) == "ns" else kind
 
     try:
+        cells = unwrapped(cells)
         return as_text(cells) if cells.type == pa.duration("ns") else retyped(cells, spelt)
     except pa.ArrowException:
-        raise ValueError(
-            f"Column {name!r} holds {cells.type}, which JSON cannot. Write Parquet: -o rows.parquet."
-        ) from None
+        raise unwritable(name, cells, "JSON") from None
 
 
 class WholeColumns(_Typed):
@@ -96,23 +96,54 @@ class WholeColumns(_Typed):
 
 
 class Parquet(WholeColumns):
-    _parquet: Any = None
+    _library_writer: Any = None
 
     def _write(self, table: Any) -> None:
         (self._keep if self.untyped or self.may_vary else self._store)(table)
 
-    def _store(self, table: Any) -> None:
+    def _open(self, schema: Any) -> Any:
         from pyarrow.parquet import ParquetWriter
 
+        return ParquetWriter(self._file, schema, write_page_checksum=True)
+
+    def _store(self, table: Any) -> None:
         table = with_float_metadata(table.replace_schema_metadata(self.metadata))
-        self._parquet = self._parquet or self._stack.enter_context(
-            ParquetWriter(self._file, table.schema, write_page_checksum=True)
-        )
-        self._parquet.write_table(table)
+        self._library_writer = self._library_writer or self._stack.enter_context(self._open(table.schema))
+        self._library_writer.write_table(table)
 
     def finish(self) -> None:
         for table in self._kept():
             self._store(table)
+
+
+class Feather(Parquet):
+    """The file has one list of levels for each column of categories, so those are gathered first."""
+
+    def __init__(self, file: Any, stack: ExitStack) -> None:
+        super().__init__(file, stack)
+        self._levels: dict[int, Any] = {}
+
+    def _write(self, table: Any) -> None:
+        for j, cells in enumerate(table.columns):
+            if pa.types.is_dictionary(cells.type):
+                self._levels[j] = merged_levels(
+                    [self._levels.get(j), *(own.dictionary for own in cells.chunks)]
+                )
+        (self._keep if self._levels else super()._write)(table)
+
+    def _open(self, schema: Any) -> Any:
+        return pa.ipc.new_file(self._file, schema, options=pa.ipc.IpcWriteOptions(compression="lz4"))
+
+    def _store(self, table: Any) -> None:
+        columns = table.columns
+        for j, levels in self._levels.items():
+            codes = pc.index_in(decoded(columns[j]), levels).combine_chunks()
+            columns[j] = pa.DictionaryArray.from_arrays(codes, levels, ordered=columns[j].type.ordered)
+        super()._store(pa.table(columns, table.column_names))
+
+
+def merged_levels(lists: Iterable[Any]) -> Any:
+    return pa.concat_arrays([levels for levels in lists if levels is not None]).unique().drop_null()
 
 
 def _differing(error: Exception) -> ValueError:

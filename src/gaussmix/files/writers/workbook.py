@@ -12,15 +12,13 @@ import pyarrow.compute as pc
 
 from gaussmix.files.numbers import Cells, count
 from gaussmix.files.table import is_numeric, is_text
-from gaussmix.files.writers.base import as_text
-from gaussmix.files.writers.guessing import without_gaps
+from gaussmix.files.writers.base import plain
+from gaussmix.files.writers.guessing import has_few_digits, without_gaps
 from gaussmix.files.writers.typed import WholeColumns
 
 MOST_ROWS, MOST_COLUMNS, MOST_CHARACTERS = 1_048_576, 16_384, 32_767
 _INSTEAD = "Write .csv or .parquet instead."
-# Excel shows 15 digits, and turns the rest to zeros when a cell is edited.
-_SURE_DIGITS = 15
-# It takes 1900 for a leap year, and other programs do not.
+# Excel takes 1900 for a leap year, and other programs do not.
 _FIRST_DAY, _LAST_DAY = datetime(1900, 3, 1), datetime(9999, 12, 31, 23, 59, 59)
 _ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[ T][0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?)?$"
 _CELLS = 1 << 16  # as Python objects, at a time
@@ -62,7 +60,10 @@ class Workbook(WholeColumns):
             raise ValueError(
                 f"A sheet holds {MOST_COLUMNS:,} columns, and there are {table.num_columns:,}. {_INSTEAD}"
             )
-        names, columns = table.column_names, list(map(_plain, table.column_names, table.columns))
+        names, columns = (
+            table.column_names,
+            [plain(n, c, "a sheet") for n, c in zip(table.column_names, table.columns, strict=True)],
+        )
         if (j := _too_long(pa.chunked_array([names]))) is not None:
             raise _past_length(f"The name of column {j}")
         for name, cells in zip(names, columns, strict=True):
@@ -114,21 +115,6 @@ class Workbook(WholeColumns):
             raise error.args[0] from None
 
 
-def _plain(name: str, cells: Cells) -> Cells:
-    """As numbers, truth values, times without a zone, or text."""
-    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
-    is_time = pa.types.is_date(kind) or (pa.types.is_timestamp(kind) and not kind.tz)
-    try:
-        cells = cells.cast(kind)
-        if is_numeric(kind) or is_time or kind in (pa.bool_(), pa.null()):
-            return cells
-        return as_text(cells)
-    except pa.ArrowException:
-        raise ValueError(
-            f"Column {name!r} holds {kind}, which a sheet cannot. Write Parquet: -o rows.parquet."
-        ) from None
-
-
 def _too_long(cells: Cells) -> int | None:
     """Excel counts UTF-16 units."""
     suspects = pc.indices_nonzero(pc.greater(pc.binary_length(cells), MOST_CHARACTERS)).to_pylist()
@@ -148,10 +134,7 @@ def _storage(cells: Cells, from_text: bool) -> int:
     if pa.types.is_floating(cells.type):
         return _NUMBER
     if is_numeric(cells.type):
-        spelt = cells.cast(pa.string())
-        digits = pc.replace_substring_regex(spelt, r"^[-0.]+|\.0*$|E.*", "")
-        digits = pc.replace_substring(pc.replace_substring_regex(digits, r"(\..*?)0+$", r"\1"), ".", "")
-        return _NUMBER if pc.max(pc.binary_length(digits)).as_py() <= _SURE_DIGITS else _TEXT
+        return _NUMBER if has_few_digits(cells) else _TEXT
     if cells.type == pa.bool_() or (from_text and _all_match(cells, "^(?i:true|false)$")):
         return _TRUTH
     if is_text(cells.type) and not (from_text and _all_match(cells, _ISO)):
