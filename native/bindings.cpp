@@ -421,6 +421,38 @@ struct Engine {
     run([&](Job& job) { job.kernels.rectangles(n, from, correlations.data(), out); });
   }
 
+  void left_out(In points, Edges starts, Edges classes, In tilts, In heights, In means, In precisions,
+                double cutoff, Out shares, Out centres, Out variances) const {
+    require(points.ndim() == 2 && starts.size() > 1 && heights.size() > 0, "Cells need rows and components.");
+    const size_t n = points.shape(0), d = points.shape(1), k = heights.size(), columns = starts.size() - 1;
+    const int64_t* start = starts.data();
+    require(k % kLeftOutBand == 0 && start[0] == 0 && size_t(start[columns]) == d, "The layout is wrong.");
+    size_t widest = 0;
+    for (size_t j = 0; j < columns; ++j) {
+      require(start[j] < start[j + 1], "Each column needs a coordinate.");
+      widest = std::max(widest, size_t(start[j + 1] - start[j]));
+    }
+    require_below(sized(classes, n * columns), n * columns, tilts.size() / k);
+    const LeftOut cells{n,
+                        d,
+                        k,
+                        columns,
+                        widest,
+                        points.data(),
+                        start,
+                        classes.data(),
+                        tilts.data(),
+                        heights.data(),
+                        sized(means, d * k),
+                        sized(precisions, d * d * k),
+                        cutoff};
+    double* out[] = {sized(shares, columns * n * k), sized(centres, d * n * k), sized(variances, d * n * k)};
+    run([&](Job& job) {
+      const Buffer scratch(job.kernels.left_out_bytes(cells));
+      job.kernels.left_out(cells, scratch.data(), out[0], out[1], out[2]);
+    });
+  }
+
   void seed_centres(RowArray array, Maybe<In> weights, In uniforms, Dense<int64_t> chosen) const {
     const Rows rows = view(array, weights);
     require(uniforms.ndim() == 2 && uniforms.shape(1) > 0, "Seeding needs draws for each centre.");
@@ -475,6 +507,7 @@ NB_MODULE(_native, module) {
       .def("factorize", &Engine::factorize, out, maybe, out, out)
       .def("line_sums", &Engine::line_sums, in, in, in, in, out)
       .def("rectangles", &Engine::rectangles, in, in, out)
+      .def("left_out", &Engine::left_out, in, in, in, in, in, in, in, in, out, out, out)
       .def("seed_centres", &Engine::seed_centres, in, maybe, in, out)
       .def("lloyd", &Engine::lloyd, in, maybe, in, in, in, out);
 }

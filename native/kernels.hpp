@@ -137,6 +137,20 @@ struct Lines {
   bool shared_scales;
 };
 
+// n rows of d coordinates in `columns` runs, and k components, a multiple of kLeftOutBand.
+constexpr size_t kLeftOutBand = 8;
+struct LeftOut {
+  size_t n, d, k, columns, widest;
+  const double* points;      // n × d
+  const int64_t* starts;     // each column's first coordinate, and then d
+  const int64_t* classes;    // n × columns rows of `tilts`
+  const double* tilts;       // any × k: what a cell adds to each component's log density
+  const double* heights;     // k: the log of weight times √|Λ|
+  const double* means;       // d × k
+  const double* precisions;  // (k / kLeftOutBand) × d × d × kLeftOutBand
+  double cutoff;             // the log of the least share that counts, over the greatest
+};
+
 struct Kernels {
   Mixture doubles, singles;
   bool (*evaluate)(const Plan*, const Rows&, Range, void* scratch, const Scores&);
@@ -164,6 +178,11 @@ struct Kernels {
   void (*line_sums)(const Lines&, const double* points, double* sums);
   // The mass of two standard normals in each of n rectangles, whose two sides are (low, high, width).
   void (*rectangles)(size_t n, const double* sides, const double* correlations, double* masses);
+
+  // For each observed cell, given the rest of its row: the components' columns × n × k shares, and the
+  // d × n × k means and variances of its coordinates. A gap gets shares of 0.
+  void (*left_out)(const LeftOut&, void* scratch, double* shares, double* means, double* variances);
+  size_t (*left_out_bytes)(const LeftOut&);
 
   LowRankPass low_rank;
   ListedPass listed;

@@ -1,5 +1,6 @@
 // Compiled once for each instruction set. The table below is the only symbol that it exports.
 #include "cholesky.hpp"
+#include "left_out.hpp"
 #include "lines.hpp"
 #include "listed.hpp"
 #include "low_rank.hpp"
@@ -23,6 +24,8 @@ const Kernels kernels = {
     .factorize = factorize,
     .line_sums = line_sums,
     .rectangles = rectangles::masses,
+    .left_out = left_out::run,
+    .left_out_bytes = left_out::scratch_bytes,
     .low_rank = {low_rank::plan, low_rank::scratch_bytes, low_rank::accumulate, low_rank::evaluate},
     .listed = {listed::plan, listed::scratch_bytes, listed::accumulate},
 };

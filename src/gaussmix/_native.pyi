@@ -113,6 +113,18 @@ class Engine:
         self, weights: Floats, means: Floats, scales: Floats, points: Floats, sums: Floats, /
     ) -> None: ...
     def rectangles(self, sides: Floats, correlations: Floats, masses: Floats, /) -> None: ...
+    def left_out(
+        self,
+        points: Floats,
+        starts: NDArray[np.int64],
+        classes: NDArray[np.int64],
+        tilts: Floats,
+        heights: Floats,
+        means: Floats,
+        precisions: Floats,
+        cutoff: float,
+        *results: Floats,
+    ) -> None: ...
     def seed_centres(
         self, rows: Rows, weights: Floats | None, uniforms: Floats, chosen: NDArray[np.int64], /
     ) -> None: ...

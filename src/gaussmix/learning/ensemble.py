@@ -132,19 +132,13 @@ class Ensemble:
     def tail_probabilities(self, rows: Floats, columns: Sequence[int]) -> Floats:
         """(n, columns): of each cell given the rest of its row. For a level, that of all levels no likelier."""
         tails = np.full(rows.shape, np.nan)
-        whole = ~np.isnan(self.members[0].view.see(rows).points).any(axis=1)
-        if whole.any():
-            own = rows[whole]
-            found = self._averaged(
-                own, ~np.isnan(own), columns, lambda member, seen: member.left_out(seen, FOR_TAILS)
-            )
-            for j in columns:
-                tails[whole, j] = found[j].tails(own[:, j])
+        seen = ~np.isnan(rows) & ((rows >= 0) | [not column.levels for column in self.columns])
+        asked = [j for j in columns if seen[:, j].any()]
+        found = self._averaged(rows, seen, asked, lambda member, own: member.left_out(own, FOR_TAILS))
         for j in columns:
-            if (asked := ~whole & ~np.isnan(rows[:, j])).any():
-                others = rows[asked]
-                others[:, j] = np.nan
-                tails[asked, j] = self.forecasts(others, [j], FOR_TAILS)[j].tails(rows[asked, j])
+            tails[~np.isnan(rows[:, j]), j] = 0
+        for j in asked:
+            tails[seen[:, j], j] = found[j].tails(rows[seen[:, j], j])
         return np.column_stack(
             [self._with_reserve(self.columns[j], rows[:, j], tails[:, j]) for j in columns]
         )

@@ -17,6 +17,8 @@ from gaussmix.learning.members.views import Seen, View
 from gaussmix.stats import Components, Scores
 
 _FEW_ROWS = 32
+# kLeftOutBand of the kernel.
+_BAND = 8
 
 
 class Parts(NamedTuple):
@@ -148,27 +150,34 @@ class Member:
             means[rows], variances[rows] = scores.filled, scores.variances
         return means, variances
 
+    @cached_property
+    def _banded(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """The tilts, heights, means and precisions as ``LeftOut`` in native/kernels.hpp lays them out."""
+        k, d = self.means.shape
+        places = np.minimum(np.arange(-(-k // _BAND) * _BAND), k - 1)
+        heights = (np.log(self.weights) + np.log(self.factors.diagonal(axis1=1, axis2=2)).sum(axis=1))[places]
+        heights[k:] = -np.inf
+        tilts = np.vstack([np.zeros(k), *self.tilts.values()])[:, places]
+        precisions = self.precisions[places].reshape(-1, _BAND, d, d).transpose(0, 2, 3, 1)
+        return tilts.copy(), heights, self.means[places].T.copy(), precisions.copy()
+
     def left_out(self, seen: Seen, least: float) -> Callable[[int], Parts]:
-        """For rows with no gaps: the parts for any one column, as if it alone were hidden."""
-        noise = (seen.points - self.means[:, None]) @ self.factors
-        pulls = noise @ self.factors.mT
-        heights = np.log(self.weights) + np.log(self.factors.diagonal(axis1=1, axis2=2)).sum(axis=1)
-        logs = heights - np.einsum("knd,knd->nk", noise, noise) / 2
-        logs += sum(tilt[seen.classes[j]] for j, tilt in self.tilts.items())
+        """The parts for any one column, as if it alone were hidden, in the rows that have it."""
+        (n, d), order, spans = seen.points.shape, list(self.view.order), self.view.spans
+        classes, offset = np.zeros((n, len(order)), np.int64), 1
+        for j, tilt in self.tilts.items():
+            classes[:, order.index(j)], offset = offset + seen.classes[j] % len(tilt), offset + len(tilt)
+        starts, k = np.array([*(span.start for span in spans.values()), d], np.int64), len(self._banded[1])
+        shares, (means, variances) = np.empty((len(order), n * k)), np.empty((2, d, n * k))
+        NativeBackend()._engine(0).left_out(
+            seen.points, starts, classes, *self._banded, np.log(least), shares, means, variances
+        )
 
         def parts(j: int) -> Parts:
-            span = self.view.spans[j]
-            covs = np.linalg.inv(self.factors[:, span] @ self.factors[:, span].mT)
-            apart = pulls[:, :, span] @ covs
-            # The cell's own density, given the others, is divided out.
-            others = (
-                logs + (np.einsum("knq,knq->nk", apart, pulls[:, :, span]) + np.linalg.slogdet(covs)[1]) / 2
-            )
-            rows, c, shares = _pairs(
-                others - self.tilts[j][seen.classes[j]] if j in self.tilts else others, least
-            )
-            means = seen.points[rows, span] - apart[c, rows]
-            return Parts(rows, c, shares, means, covs.diagonal(axis1=1, axis2=2)[c], span.start)
+            span, own = spans[j], shares[order.index(j)]
+            at = np.flatnonzero(own > 0)
+            at = at[(at % k).astype(np.int16).argsort(kind="stable")] if j in self.shares else at
+            return Parts(*np.divmod(at, k), own[at], means[span, at].T, variances[span, at].T, span.start)
 
         return parts
 
