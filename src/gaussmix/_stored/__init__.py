@@ -24,6 +24,7 @@ KINDS = {
     **{name: name for name in ("Fit", "Selection", "GroupFits", "RatioTest", "Stream", "Prior", "Progress")},
     **{name: name for name in ("Merging", "Pooled", "Stability", "StandardErrors")},
     "MixedErrors": "inference.bootstrap.MixedErrors",
+    "ResultTable": "inference.table.ResultTable",
     **{name: f"sklearn.{name}" for name in ("GaussianMixture", "BayesianGaussianMixture", "MixtureImputer")},
     **{
         name: f"sklearn.{name}"

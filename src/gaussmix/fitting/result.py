@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from gaussmix._stored import stored
-from gaussmix._types import Seed
+from gaussmix._types import Column, Seed
 from gaussmix.inference.record import FitRecord
 from gaussmix.models import model_file
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
     from gaussmix.inference.bootstrap import MixedErrors, StandardErrors
     from gaussmix.inference.stability import Stability
+    from gaussmix.inference.table import ResultTable
     from gaussmix.progress import ProgressOption
 
 
@@ -83,6 +85,85 @@ class Fit(FitRecord):
         from gaussmix.inference.bootstrap import standard_errors
 
         return standard_errors(self, data, resamples, seed, sample_weight)
+
+    def estimates(
+        self, data: Any, *, probability: float = 0.95, resamples: int = 200, seed: Seed = 0, **arrays: Any
+    ) -> ResultTable:
+        """Every parameter with its standard error and interval, given the data that was fitted.
+
+        Each row has ``part``, ``component``, ``column``, ``term``, ``estimate``, ``stderr``, ``low``, ``high``,
+        ``p_value`` (for logits and coefficients) and ``method``: "observed information", "sandwich" under sampling
+        weights, or "bootstrap" where neither applies. ``arrays`` are ``sample_weight``, ``labels`` and ``error_cov``,
+        if the fit had them as arrays.
+
+        >>> import gaussmix as gx
+        >>> rows = gx.Gaussian(0, 1).sample(100, seed=0)
+        >>> mean = gx.fit(rows).estimates(rows)[0]
+        >>> mean["part"], round(mean["stderr"], 1), mean["method"]
+        ('mean', 0.1, 'observed information')
+        """
+        from gaussmix.inference.estimates import estimates
+
+        return estimates(self, data, probability, resamples, seed, arrays)
+
+    def relate(
+        self,
+        data: Any,
+        *,
+        outcomes: Column | Iterable[Column] | None = None,
+        covariates: Column | Iterable[Column] | None = None,
+        categorical: Column | Iterable[Column] | None = None,
+        probability: float = 0.95,
+        resamples: int = 200,
+        seed: Seed = 0,
+        **arrays: Any,
+    ) -> ResultTable:
+        """Relate the classes to other columns of the data that was fitted, correcting for misassigned rows.
+
+        The rows are as in :meth:`estimates`. Each also has ``wald``, ``wald_dof`` and ``wald_p``: the test that the
+        classes do not differ in its ``column``.
+
+        Args:
+            outcomes: Columns whose ``mean``, or each level's ``probability``, is wanted in each class (BCH).
+            covariates: Columns that predict the class, together, by a ``logit`` against class 0 (ML correction).
+            categorical: Those of them whose numbers are codes. Text and truth values are categories already.
+
+        >>> import gaussmix as gx
+        >>> fit = gx.fit("examples/penguins.csv", 2, columns="flipper_length_mm")
+        >>> [round(row["estimate"], -2) for row in fit.relate("examples/penguins.csv", outcomes="body_mass_g")]
+        [3600.0, 5000.0]
+        """
+        from gaussmix.inference.three_step import relate
+
+        return relate(self, data, outcomes, covariates, categorical, probability, resamples, seed, arrays)
+
+    def classification(self, data: Any, **arrays: Any) -> ResultTable:
+        """For the rows that are assigned to each ``class``: their ``size``, ``share`` and average posteriors.
+
+        >>> import gaussmix as gx
+        >>> rows = gx.Mixture([0.5, 0.5], [0, 20], [1, 1]).sample(100, seed=0)
+        >>> [round(row["posterior_0"]) for row in gx.fit(rows, 2).classification(rows)]
+        [1, 0]
+        """
+        from gaussmix.inference.agreement import classification
+
+        return classification(self, data, arrays)
+
+    def residuals(self, data: Any, **arrays: Any) -> ResultTable:
+        """For latent classes: G², Pearson's X², and the bivariate residual of each pair of categorical columns.
+
+        Each row has ``statistic`` ("G2", "X2" or "bivariate"), ``column``, ``term``, ``value``, ``dof`` and
+        ``p_value``.
+
+        >>> import gaussmix as gx
+        >>> rows = [[0, 0], [0, 1], [1, 0], [1, 1]]
+        >>> fit = gx.fit(rows, categorical="all", sample_weight=[3, 1, 1, 3])
+        >>> [round(row["value"], 2) for row in fit.residuals(rows, sample_weight=[3, 1, 1, 3])]
+        [2.09, 2.0, 2.0]
+        """
+        from gaussmix.inference.agreement import residuals
+
+        return residuals(self, data, arrays)
 
     def stability(
         self,

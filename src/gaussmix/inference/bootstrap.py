@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -52,40 +52,67 @@ class MixedErrors(NamedTuple):
     probabilities: dict[Column, Floats]
 
 
-def _parameters(model: Fitted) -> list[Floats]:
-    tables = model.probabilities.values() if isinstance(model, MixedMixture) else ()
-    return [
-        model.weights,
-        model.means,
-        model.scales if isinstance(model, RobustMixture) else model.covs,
-        *tables,
-    ]
+def parameters(model: Any) -> dict[str, Floats]:
+    """A model's arrays by name. The matrices of a t are its scales, and those of low rank are left out."""
+    is_t = getattr(model, "_dof", None) is not None
+    found = {"weights": model.weights, "means": model.means}
+    if getattr(model, "rank", None):
+        found["variances"] = model._covariances.variances
+    else:
+        found["covs"] = model.scales if is_t else model.covs
+        found["variances"] = found["covs"].diagonal(axis1=1, axis2=2)
+    if is_t:
+        found["dof"] = model.dof
+    if getattr(model, "_noise", None):
+        found["noise_weight"] = np.array(model.noise_weight)
+    if model.levels:
+        found["probabilities"] = model._probabilities
+    transforms = sorted(getattr(model, "_transforms", {}).items())
+    return found | {
+        "exponents": np.array([own.exponent for _, own in transforms if hasattr(own, "exponent")])
+    }
 
 
 def standard_errors(
     fit: FitRecord, data: Any, resamples: int, seed: Seed, sample_weight: Any
 ) -> StandardErrors | MixedErrors:
-    resamples = checks.count(resamples, "resamples", 2)
-    fitted = _parameters(fit.model)
-    sums, squares = ([np.zeros(part.shape) for part in fitted] for _ in range(2))
+    resamples, model = checks.count(resamples, "resamples", 2), fit.model
     held = fitted_rows(fit, data, sample_weight=sample_weight, **kept_fields(fit))
-    for model in refits(fit, held, resamples, checks.generator(seed)):
-        for i, part in enumerate(_parameters(model)):
-            sums[i] += part - fitted[i]
-            squares[i] += np.square(part - fitted[i])
-    spreads = (
-        np.maximum(square - total**2 / resamples, 0) for total, square in zip(sums, squares, strict=True)
-    )
-    weights, means, covs, *tables = (np.sqrt(spread / (resamples - 1)) for spread in spreads)
+
+    def arrays(refit: Any) -> dict[str, Floats]:
+        return parameters(refit) | ({"covs": refit.covs} if fit.rank else {})
+
+    errors = bootstrap_errors(fit, held, resamples, checks.generator(seed), arrays)
+    shared = errors["weights"], errors["means"], errors["covs"]
+    if not model.levels:
+        return StandardErrors(*shared)
+    tables = np.split(errors["probabilities"], np.cumsum(list(map(len, model.levels.values())))[:-1], axis=1)
+    return MixedErrors(*shared, dict(zip(model.levels, tables, strict=True)))
+
+
+def bootstrap_errors(
+    fit: FitRecord,
+    held: ArraySource,
+    resamples: int,
+    rng: np.random.Generator,
+    arrays: Callable[[Any], dict[str, Floats]] = parameters,
+) -> dict[str, Floats]:
+    """The standard deviation of each of a model's ``arrays`` among refits."""
+    fitted = arrays(fit.model)
     # Refits stay near their start on a ridge of the likelihood, however long it is.
     if fit._has_note("unidentified"):
-        for errors in weights, means, covs, *tables:
-            errors[:] = np.inf
-    elif fit._has_note("unseen_pair"):
-        covs[:, ~seen_together(held.rows)] = np.inf
-    if not tables:
-        return StandardErrors(weights, means, covs)
-    return MixedErrors(weights, means, covs, dict(zip(fit.model.levels, tables, strict=True)))
+        return {name: np.full(part.shape, np.inf) for name, part in fitted.items()}
+    sums = {name: np.zeros((2, *part.shape)) for name, part in fitted.items()}
+    for model, _ in refits(fit, held, resamples, rng):
+        for name, part in arrays(model).items():
+            sums[name] += [apart := part - fitted[name], apart**2]
+    errors = {
+        name: np.sqrt(np.maximum(squares - total**2 / resamples, 0) / (resamples - 1))
+        for name, (total, squares) in sums.items()
+    }
+    if fit._has_note("unseen_pair"):
+        errors["covs"][:, ~seen_together(held.rows)] = np.inf
+    return errors
 
 
 def completed_tables(fit: FitRecord, data: Any, draws: int, seed: Seed, sample_weight: Any) -> list[Any]:
@@ -99,7 +126,7 @@ def completed_tables(fit: FitRecord, data: Any, draws: int, seed: Seed, sample_w
     )
     return [
         model.impute(data, draws=1, seed=rng, **fit._intervals)[0]
-        for model in refits(
+        for model, _ in refits(
             fit, fitted_rows(fit, data, sample_weight=sample_weight, **kept_fields(fit)), draws, rng
         )
     ]
@@ -107,7 +134,7 @@ def completed_tables(fit: FitRecord, data: Any, draws: int, seed: Seed, sample_w
 
 def refits(
     fit: FitRecord, held: ArraySource, count: int, rng: np.random.Generator, *, afresh: bool = False
-) -> Iterator[Fitted]:
+) -> Iterator[tuple[Fitted, Floats]]:
     """Each row gets a Gamma weight whose mean is its own (Rubin's Bayesian bootstrap).
 
     Resampling rows would drop a third of them, and with them now and then a small component or a rare column.
@@ -134,11 +161,9 @@ def refits(
         if problem.source.transforms:
             problem, _, ran, _ = with_best_exponents(Solved(problem, fit.covariance, ran))
         refit = problem.model(family, ran.state.estimate, slice(None))
-        yield (
-            refit
-            if settings.holds_values or fit.classes
-            else problem.model(family, ran.state.estimate, matching(model, refit))
-        )
+        if not (settings.holds_values or fit.classes):
+            refit = problem.model(family, ran.state.estimate, matching(model, refit))
+        yield refit, drawn
 
 
 def _drawn_weights(held: ArraySource, rng: np.random.Generator) -> Floats:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats
-from gaussmix.data import on_device
+from gaussmix._types import Floats, Ints
+from gaussmix.data import RowBlock, on_device
 from gaussmix.engine.batch import Fitted
 from gaussmix.inference.reopening import levels_of
 from gaussmix.models.robust import RobustMixture
@@ -25,6 +25,15 @@ CELLS_AT_ONCE = 2**17
 TINY = 1e-300
 
 
+def level_places(model: Fitted, source: Source) -> Ints:
+    """Where each of the source's levels stands among the model's, or −1."""
+    known = ((j, level) for j, levels in sorted(levels_of(model).items()) for level in levels)
+    own = {key: place for place, key in enumerate(known)}
+    return np.array(
+        [own.get((j, level), -1) for j, levels in source.levels.items() for level in levels], np.intp
+    )
+
+
 class Scorer(NamedTuple):
     """One model as a back end reads it. The noise, if there is any, is the last class."""
 
@@ -36,10 +45,9 @@ class Scorer(NamedTuple):
         """For a source that may have other levels than the model. One that the model lacks is a gap."""
         components = model._components
         if source.levels:
-            known = ((j, level) for j, levels in sorted(levels_of(model).items()) for level in levels)
-            own = {key: place for place, key in enumerate(known)}
-            found = [own.get((j, level), -1) for j, levels in source.levels.items() for level in levels]
-            logs = np.pad(components.extras[LEVELS], ((0, 0), (0, 0), (0, 1))).take(found, axis=2)
+            logs = np.pad(components.extras[LEVELS], ((0, 0), (0, 0), (0, 1))).take(
+                level_places(model, source), axis=2
+            )
             components = replace(components, extras={LEVELS: logs})
         return Scorer(components, model._noise if isinstance(model, RobustMixture) else None)
 
@@ -49,7 +57,12 @@ class Scorer(NamedTuple):
 
     def posteriors(self, block: Block) -> Iterator[tuple[Floats, Floats]]:
         """The used rows, a few at a time: their (n, classes) probabilities and (n,) weights."""
-        step, backend = max(CELLS_AT_ONCE // self.classes, 256), block.backend
+        for rows, posterior in self.scored(block, max(CELLS_AT_ONCE // self.classes, 256)):
+            yield posterior, np.ones(len(rows)) if rows.weights is None else rows.weights
+
+    def scored(self, block: Block, step: int) -> Iterator[tuple[RowBlock, Floats]]:
+        """The used rows on the host, at most ``step`` at a time, with their probabilities."""
+        backend = block.backend
         for start in range(0, len(block.rows), step):
             rows = block.rows[start : start + step]
             scores = backend.evaluate(rows, self.components, posterior=True)
@@ -60,10 +73,9 @@ class Scorer(NamedTuple):
             with np.errstate(invalid="ignore"):
                 posterior = (self.noise.added_to(scores, rows.values) if self.noise else scores).posterior
             if rows.weights is None and rows.values.size and not np.isnan(rows.values[:, 0]).any():
-                yield posterior, np.ones(len(rows))
-            else:
-                used = (weights := rows.frequencies) > 0
-                yield posterior[used], weights[used]
+                yield rows, posterior
+            elif (used := rows.used).any():
+                yield rows[used], posterior[used]
 
 
 def entropy_of(posterior: Floats, weights: Floats) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -66,11 +67,11 @@ def row_options(fit: FitRecord, data: Any, **arrays: Any) -> RowOptions:
     called = {} if fit._call is None or isinstance(data, Source) else fit._call.options
     options = {"sample_weight": called.get("sample_weight"), "weight_kind": fit.weight_kind}
     options |= {option: Variable(option) if asked is None else asked for option, asked in fit._fields}
+    if not (fit.model.names or isinstance(called.get("columns"), Variable)):
+        options["columns"] = called.get("columns")
     options |= {option: value for option, value in arrays.items() if value is not None}
     if lost := [option for option, value in options.items() if isinstance(value, Variable)]:
         raise ValueError(f"The fit had an array for {lost[0]}, and keeps none. Pass it again, as {lost[0]}=.")
-    if not (fit.model.names or isinstance(columns := called.get("columns"), Variable)):
-        options["columns"] = columns
     return RowOptions(**options)
 
 
@@ -92,9 +93,18 @@ def as_opened(data: Any, call: Call | None, stack: ExitStack) -> Any:
     return data
 
 
-def fitted_rows(fit: FitRecord, data: Any, **arrays: Any) -> ArraySource:
-    """The rows in memory and in their own units, if they are the ones that were fitted."""
-    model = fit.model
+@contextmanager
+def refitted(fit: FitRecord, data: Any, **arrays: Any) -> Iterator[Source]:
+    """As ``reopened``, if they are the rows that were fitted."""
+    model, shape = fit.model, np.shape(data[:1]) if isinstance(data, list) else getattr(data, "shape", None)
+    if (
+        fit._call
+        and "columns" in fit._call.options
+        and not model.names
+        and shape
+        and math.prod(shape[1:]) == model._d
+    ):
+        arrays["columns"] = range(model._d)  # The caller has picked them already.
     with reopened(fit, data, **arrays) as source:
         survey = source.survey
         width = len(survey.mean) + len(source.levels)
@@ -111,9 +121,21 @@ def fitted_rows(fit: FitRecord, data: Any, **arrays: Any) -> ArraySource:
             raise ValueError(
                 "This data has other values than the fit had. Pass the columns that were fitted, in the same order."
             )
-        require_memory(16.0 * survey.length * (model._d + 2), "The bootstrap", "Fit a sample of the rows.")
-        rows = source.take(np.arange(survey.length))
-    held = ArraySource(rows, model.names, choose(threads=fit._settings.threads), source.levels)
+        yield source
+
+
+def fitted_rows(fit: FitRecord, data: Any, **arrays: Any) -> ArraySource:
+    """The rows that were fitted, in memory and in their own units."""
+    with refitted(fit, data, **arrays) as source:
+        return in_memory(fit, source)
+
+
+def in_memory(fit: FitRecord, source: Source) -> ArraySource:
+    model, length = fit.model, source.survey.length
+    require_memory(16.0 * length * (model._d + 2), "Holding the rows", "Fit a sample of them.")
+    held = ArraySource(
+        source.take(np.arange(length)), model.names, choose(threads=fit._settings.threads), source.levels
+    )
     held.fields, held.weight_kind = source.fields, source.weight_kind
     return held
 

@@ -94,7 +94,7 @@ def stability(
     own, classes = _partition(fit.model, held), scorer.classes
     found = np.empty((resamples, classes))
     with reporting(progress) as report, blas_kept_aside(len(fit._centre)):
-        for done, refit in enumerate(refits(fit, held, resamples, rng, afresh=True)):
+        for done, (refit, _) in enumerate(refits(fit, held, resamples, rng, afresh=True)):
             both = np.bincount(own * classes + _partition(refit, held), weights, classes**2).reshape(
                 classes, -1
             )

@@ -1,0 +1,146 @@
+"""Every parameter of a fit by name, with its standard error and interval."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit, ndtr, ndtri
+
+from gaussmix._types import Floats, Seed
+from gaussmix.covariance import Form
+from gaussmix.engine.rules.families import Family
+from gaussmix.inference.bootstrap import bootstrap_errors, parameters
+from gaussmix.inference.information import Information
+from gaussmix.inference.record import FitRecord
+from gaussmix.inference.reopening import in_memory, refitted, scaled
+from gaussmix.inference.table import ResultTable
+from gaussmix.models import checks
+from gaussmix.sources import Source
+
+_SHARES, _POSITIVE, _TESTED = (
+    ("weight", "probability"),
+    ("variance", "scale", "dof"),
+    ("logit", "coefficient"),
+)
+
+
+def estimates(
+    fit: FitRecord, data: Any, probability: float, resamples: int, seed: Seed, arrays: Mapping[str, Any]
+) -> ResultTable:
+    reach, resamples = reach_of(probability), checks.count(resamples, "resamples", 2)
+    with refitted(fit, data, **arrays) as source:
+        errors = _from_information(fit, scaled(source, fit.model)) if Information.applies(fit) else None
+        method = "sandwich" if fit.weight_kind == "sampling" else "observed information"
+        if errors is None:
+            errors = bootstrap_errors(fit, in_memory(fit, source), resamples, checks.generator(seed))
+            method = "bootstrap"
+    values = parameters(fit.model)
+    rows = (row(*names, values[key][at], errors[key][at], reach, method) for key, at, names in _listed(fit))
+    notes = ["Means and spreads are on the transformed scale."] * bool(getattr(fit.model, "_transforms", ()))
+    notes += [
+        note for note in fit.notes if getattr(note, "code", "") in ("unidentified", "unseen_pair", "steadied")
+    ]
+    return ResultTable(rows, title("Estimates", probability, method, resamples), notes)
+
+
+def reach_of(probability: float) -> float:
+    """How many standard errors an interval reaches."""
+    if not 0 < (level := checks.one_value(probability, "probability")) < 1:
+        raise ValueError(f"probability must be above 0 and below 1, not {probability!r}. For 95%, give 0.95.")
+    return float(ndtri((1 + level) / 2))
+
+
+def title(what: str, probability: float, method: str, resamples: int) -> str:
+    source = f"{resamples:,} bootstrap resamples" if method == "bootstrap" else f"the {method}"
+    return f"{what}, with standard errors from {source} and {100 * probability:g}% intervals"
+
+
+def row(
+    part: str,
+    component: int | None,
+    column: Any,
+    term: Any,
+    value: float,
+    error: float,
+    reach: float,
+    method: str,
+) -> dict[str, Any]:
+    """Intervals of shares are made on the logit scale, and those of spreads on the log scale."""
+    steps = np.array([-reach, reach]) * error
+    with np.errstate(all="ignore"):
+        if part in _SHARES and 0 < value < 1:
+            ends = expit(logit(value) + steps / (value * (1 - value)))
+        else:
+            ends = value * np.exp(steps / value) if part in _POSITIVE and term is None else value + steps
+        p_value = float(2 * ndtr(-np.abs(value / error))) if part in _TESTED else None
+    names = {"part": part, "component": component, "column": column, "term": term}
+    numbers = {
+        "estimate": float(value),
+        "stderr": float(error),
+        "low": float(ends[0]),
+        "high": float(ends[1]),
+    }
+    return names | numbers | {"p_value": p_value, "method": method}
+
+
+def _listed(fit: FitRecord) -> Iterator[tuple[str, Any, tuple[str, int | None, Any, Any]]]:
+    """Each parameter's array in ``parameters``, its place there, and its part, component, column and term."""
+    model, k, held = fit.model, fit.k, parameters(fit.model)
+    levels = getattr(model, "_levels", {})
+    keys: list[Any] = list(model.names or range(model._d))
+    numeric = [key for j, key in enumerate(keys) if j not in levels]
+
+    def each(key: str, part: str, names: Iterable[tuple[Any, Any]], first: int = 0) -> Iterator[Any]:
+        for c in range(first, k) if key in held else ():
+            for place, (column, term) in enumerate(names):
+                yield key, (c, *np.unravel_index(place, held[key].shape[1:])), (part, c, column, term)
+
+    plain = [(column, None) for column in numeric]
+    if k > 1 or "noise_weight" in held:
+        yield from each("weights", "weight", [(None, None)])
+    if "noise_weight" in held:
+        yield "noise_weight", (), ("weight", -1, None, None)
+    yield from each("means", "mean", plain)
+    yield from each("variances", "scale" if "dof" in held else "variance", plain)
+    if Family.named(fit.covariance, len(numeric)).form is not Form.DIAGONAL:
+        for c in range(k):
+            for a, b in zip(*np.triu_indices(len(numeric), 1), strict=True):
+                yield (
+                    "covs",
+                    (c, a, b),
+                    ("scale" if "dof" in held else "covariance", c, numeric[a], numeric[b]),
+                )
+    if fit._settings.tails == "t":
+        yield from each("dof", "dof", [(None, None)])
+    yield from each(
+        "probabilities", "probability", [(keys[j], one) for j in sorted(levels) for one in levels[j]]
+    )
+    powers = [j for j, own in sorted(getattr(model, "_transforms", {}).items()) if hasattr(own, "exponent")]
+    for place, j in enumerate(powers):
+        yield "exponents", place, ("exponent", None, keys[j], None)
+
+
+def _from_information(fit: FitRecord, source: Source) -> dict[str, Floats] | None:
+    """Laid out as ``parameters``, by the delta method."""
+    information, total = Information(fit, source), source.survey.total
+    if (cov := information.covariance(sums := source.reduce(information.sums))) is None:
+        return None
+
+    def through(slopes: Floats, places: Any) -> Floats:
+        return np.asarray(((slopes @ cov[np.ix_(places, places)]) * slopes).sum(axis=1).clip(0))
+
+    errors, (a, b) = np.sqrt(cov.diagonal().clip(0)), information.pairs
+    covs = np.zeros(information.covs.shape)
+    covs[:, a, b] = covs[:, b, a] = errors[information.of_covs]
+    # With covariates a share is a mean over the rows, and so varies with the sample of them too.
+    sampled = (sums.share_squares / total - (sums.shares / total) ** 2).clip(0) / total
+    tables = zip(information.table, information.of_levels, strict=True)
+    return {
+        "weights": np.sqrt(through(sums.share_slopes / total, information.of_gate.ravel()) + sampled),
+        "means": errors[information.of_means],
+        "covs": covs,
+        "variances": covs.diagonal(axis1=1, axis2=2),
+        "probabilities": np.sqrt([through(information.spread(table), places) for table, places in tables]),
+    }
