@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import stats
 
 import gaussmix as gx
-from gaussmix.models.mixed.transforms import BoxCox, YeoJohnson
+from gaussmix.models.transforms import BoxCox, YeoJohnson
 
 WEIGHTS = np.array([0.5, 0.3, 0.2])
 MEANS = np.array([[0, 0.5, -1], [1, -0.5, 0.5], [-0.5, 1, 1]])

@@ -23,9 +23,9 @@ _HOMES = {
     "Conditional": "models",
     "Gaussian": "models",
     "Mixture": "models",
-    "MixedMixture": "models.mixed",
+    "MixedMixture": "models",
     "Model": "models",
-    "RobustMixture": "models.robust",
+    "RobustMixture": "models",
     "load": "models.model_file",
     "open_files": "sources.files",
     "Fit": "fitting.result",
@@ -73,11 +73,11 @@ if TYPE_CHECKING:
     from gaussmix.learning import learn as learn
     from gaussmix.models import Conditional as Conditional
     from gaussmix.models import Gaussian as Gaussian
+    from gaussmix.models import MixedMixture as MixedMixture
     from gaussmix.models import Mixture as Mixture
     from gaussmix.models import Model as Model
-    from gaussmix.models.mixed import MixedMixture as MixedMixture
+    from gaussmix.models import RobustMixture as RobustMixture
     from gaussmix.models.model_file import load as load
-    from gaussmix.models.robust import RobustMixture as RobustMixture
     from gaussmix.progress import Progress as Progress
     from gaussmix.sources.files import open_files as open_files
 else:

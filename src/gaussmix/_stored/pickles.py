@@ -85,6 +85,11 @@ def _conditional(state: Record) -> Record:
     return {"model": state["_model"], "given": state["_given"]}
 
 
+def _posteriors(state: Record) -> Record:
+    prior = state["_make"].__self__
+    return {"logs": state["_logs"], "means": state["means"], "factors": state["_factors"], "prior": prior}
+
+
 def _table_conditional(state: Record) -> Record:
     """It held the parts of its model, which become a model file's fields."""
     (ensemble, origin, given, known), free = state["_given"], state["_free"][2]
@@ -167,6 +172,7 @@ _CONVERTERS: dict[str, Callable[[Record], Record]] = {
     "Gaussian": _gaussians("gaussian"),
     "Mixture": _gaussians("mixture"),
     "Conditional": _conditional,
+    "Posteriors": _posteriors,
     "TableConditional": _table_conditional,
     "Stream": _stream,
 }

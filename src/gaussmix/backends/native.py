@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gaussmix import _native
 from gaussmix._types import Floats, Ints, Rows
 from gaussmix.backends.base import Backend, unscored
+from gaussmix.backends.factors import accumulate_with_factors, evaluate_with_factors
 from gaussmix.backends.precision import float32_suffices
 from gaussmix.backends.shortlists import (
     AIM,
@@ -77,6 +78,8 @@ class NativeBackend(Backend):
 
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
         if LOADINGS in request.components.extras:
+            if _needs_factors(block, request.components) or request.ranges is not None:
+                return accumulate_with_factors(self, block, request)
             return self._accumulate_low_rank(block, request)
         (components, centres, labels), rows, weights = request[:3], block.values, block.weights
         means = components.means
@@ -139,8 +142,6 @@ class NativeBackend(Backend):
 
     def _accumulate_low_rank(self, block: RowBlock, request: Request) -> Stats:
         components, centres, labels = request[:3]
-        if request.ranges is not None:
-            raise ValueError("The kernel takes no loadings where each model has its own rows.")
         (m, k, q, d), width = (loadings := components.extras[LOADINGS]).shape, _width(components)
         sums = np.zeros((m, k * (q + 2) * width + 2))
         self._engine(_cells(block) * m * k * q).accumulate_low_rank(
@@ -164,6 +165,10 @@ class NativeBackend(Backend):
         posterior: bool = False,
         fill: bool = False,
     ) -> Scores:
+        if LOADINGS in components.extras and _needs_factors(block, components):
+            return evaluate_with_factors(
+                self, block, components, labels=labels, posterior=posterior, fill=fill
+            )
         n, rows, means = len(block), block.values, components.means
         scores = Scores(
             np.empty(n),
@@ -276,6 +281,10 @@ def _zeros(components: Components) -> tuple[Floats, Floats, Floats, Floats, Floa
 
 def _cells(block: RowBlock) -> int:
     return int(block.values.size if block.codes is None else block.values.size + block.codes.size)
+
+
+def _needs_factors(block: RowBlock, components: Components) -> bool:
+    return block.errors is not None or block.bounds is not None or len(components.extras) > 1
 
 
 def _width(components: Components) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.base import Backend
+from gaussmix.backends.factors import accumulate_with_factors, evaluate_with_factors
 from gaussmix.backends.intervals import within
 from gaussmix.covariance import LOG_2PI, Form
 from gaussmix.data import RowBlock
@@ -146,18 +147,6 @@ def _counted(block: RowBlock) -> RowBlock:
     )
 
 
-def _with_factors(block: RowBlock, components: Components) -> tuple[RowBlock, Components]:
-    """Low-rank components as full ones, in which q factors come first and are gaps in every row."""
-    loadings, scales = components.extras[LOADINGS], components.factors
-    m, k, q, d = loadings.shape
-    factors = np.zeros((m, k, q + d, q + d))
-    Form.FULL.diagonals(factors)[...] = np.concatenate([np.ones((m, k, q)), scales], axis=2)
-    factors[:, :, :q, q:] = -loadings * scales[:, :, None]
-    values = np.hstack([np.full((len(block), q), np.nan), block.values])
-    means = np.pad(components.means, [(0, 0), (0, 0), (q, 0)])
-    return replace(block, values=values), Components(components.log_weights, means, factors, Form.FULL)
-
-
 class ReferenceBackend(Backend):
     features = frozenset([BOUNDS, ERRORS, LABELS, LEVELS, LOADINGS, TAILS, NOISE, RANGES])
 
@@ -168,19 +157,7 @@ class ReferenceBackend(Backend):
             return self._accumulate_ranges(block, components, centres, labels, request.ranges)
         m, k, d = centres.shape
         if LOADINGS in components.extras:
-            (block, whole), q = _with_factors(block, components), components.extras[LOADINGS].shape[2]
-            stats = self.accumulate(block, Request(whole, np.pad(centres, [(0, 0), (0, 0), (q, 0)]), labels))
-            rows, first = stats.scatter[:, :, :q], stats.first
-            extras = {LOADINGS: np.concatenate([rows[..., q:], rows[..., :q], first[..., :q, None]], axis=3)}
-            squares = Form.FULL.diagonals(stats.scatter)[..., q:].copy()
-            return replace(
-                stats,
-                centres=centres,
-                form=Form.DIAGONAL,
-                first=first[..., q:],
-                scatter=squares,
-                extras=extras,
-            )
+            return accumulate_with_factors(self, block, request)
         extras = blank_sums(components.extras)
         stats = Stats(
             centres,
@@ -249,14 +226,8 @@ class ReferenceBackend(Backend):
         fill: bool = False,
     ) -> Scores:
         if LOADINGS in components.extras:
-            scores = self.evaluate(
-                *_with_factors(block, components), labels=labels, posterior=posterior, fill=fill
-            )
-            own = np.s_[:, -block.values.shape[1] :]
-            return (
-                scores._replace(filled=scores.filled[own], variances=scores.variances[own])
-                if fill
-                else scores
+            return evaluate_with_factors(
+                self, block, components, labels=labels, posterior=posterior, fill=fill
             )
         rows = block.values
         completions, logpdf, shares = _expect(block, components, 0)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from gaussmix import Fit, Mixture, RobustMixture, Selection
+from gaussmix import Fit, Selection
 from gaussmix.cli.columns import columns_of, is_learned
 from gaussmix.cli.console import print_json, print_table, say_notes
 from gaussmix.inference.record import Finding
@@ -68,18 +68,16 @@ def _as_object(model: Any, record: dict[str, Any]) -> dict[str, Any]:
         "weights": model.weights.tolist(),
         "means": model.means.tolist(),
     }
-    if isinstance(model, Mixture) and model.loadings is not None and model.noise_variances is not None:
-        return described | {
-            "loadings": model.loadings.tolist(),
-            "noise_variances": model.noise_variances.tolist(),
-        }
-    described["covs"] = model.covs.tolist()
-    if isinstance(model, Mixture):
-        return described
-    if isinstance(model, RobustMixture):
+    if model.rank:
+        described |= {"loadings": model.loadings.tolist(), "noise_variances": model.noise_variances.tolist()}
+    else:
+        described["covs"] = model.covs.tolist()
+    if model._parts.is_robust:
         box = None if model.noise_box is None else model.noise_box.tolist()
-        of_noise = {"noise_weight": model.noise_weight, "noise_box": box}
-        return described | {"scales": model.scales.tolist(), "dof": model.dof.tolist()} | of_noise
+        described |= {} if model.rank else {"scales": model.scales.tolist()}
+        described |= {"dof": model.dof.tolist(), "noise_weight": model.noise_weight, "noise_box": box}
+    if not model._parts.is_mixed:
+        return described
 
     def by_name(values: dict[Any, Any], spelt: Callable[[Any], Any]) -> dict[str, Any]:
         return {key if model.names else columns[key].name: spelt(value) for key, value in values.items()}

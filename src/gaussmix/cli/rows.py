@@ -24,8 +24,6 @@ from gaussmix.files.table import BATCH_CELLS, Batch, Table, is_text
 from gaussmix.files.writers import writing
 from gaussmix.files.writers.base import Writer, retyped
 from gaussmix.models import model_file
-from gaussmix.models.base import Distribution
-from gaussmix.models.mixed.mixture import MixedMixture
 
 _BATCH_BYTES = 1 << 24  # of carried cells, of which a writer makes a few copies
 
@@ -126,10 +124,8 @@ def copying(
 ) -> Iterator[Copy]:
     to.check([model_path, *files])
     model, record = model_file.read(model_path)
-    if censored and not isinstance(model, Distribution | MixedMixture):
-        raise ValueError(
-            "--censored needs a mixture of Gaussians, and this model is of another kind. Leave it out."
-        )
+    if censored and is_learned(model):
+        raise ValueError("--censored needs a fitted mixture, and this model was learned. Leave it out.")
     with open_table(files, Dialect(**dialect)) as table, writing(to) as writer:
         limited = locate(table, listed_columns(censored, table.names()))
         yield Copy(model, columns_of(model), table, writer, file_columns, limited, record or {})

@@ -9,15 +9,13 @@ from numpy.typing import NDArray
 
 from gaussmix._types import Floats, Ints, Mask, Names
 from gaussmix.covariance import Form
-from gaussmix.models import Mixture
-from gaussmix.models.mixed.mixture import MixedMixture
-from gaussmix.models.robust import RobustMixture
+from gaussmix.models import Mixture, MixtureModel
 from gaussmix.stats import NO_EXTRAS, Components, Extras, log_weights
 
 # Weights that agree to so many places differ only by how far EM has converged.
 _WEIGHT_DIGITS = 6
 
-Fitted: TypeAlias = Mixture | MixedMixture | RobustMixture
+Fitted: TypeAlias = MixtureModel
 Batch = TypeVar("Batch", bound=tuple[Any, ...])
 
 
@@ -48,12 +46,17 @@ class Estimate(NamedTuple):
     extras: Extras = NO_EXTRAS
 
     @staticmethod
-    def of(model: Mixture, form: Form) -> "Estimate":
-        """A batch of one, in a form that gives at least the statistics that ``form`` needs."""
-        whole, weights = model._covariances.dense, model.weights[None]
-        own, covs = whole.components(model._components.log_weights[0], model.means), whole.covs[None]
+    def of(model: Fitted, form: Form) -> "Estimate":
+        """The Gaussians or t's as a batch of one, in a form that gives at least the statistics that ``form`` needs."""
+        whole, weights = model._covariances.dense, model._parts.gate.weights[None]
+        own, covs = (
+            whole.components(model._parts.gate.logs, np.ascontiguousarray(model._means)),
+            whole.covs[None],
+        )
         factors = own.factors
-        if form is not own.form:
+        if not own.means.size:
+            form = own.form
+        elif form is not own.form:
             # Only whole matrices can hold the model and also tell a rule of another form all that it needs.
             form = Form.FULL
             covs, factors = (np.ascontiguousarray(own.form.dense(s, weights.size)) for s in (covs, factors))
@@ -99,11 +102,7 @@ class Estimate(NamedTuple):
 
 def on_gaussian_scale(model: Fitted) -> Fitted:
     """The model of the transformed rows, which is what the loop fits."""
-    if not isinstance(model, MixedMixture):
-        return model
-    if not model._levels and model.gaussians is not None:
-        return model.gaussians
-    return MixedMixture._of(model.weights, model.gaussians, model.names, model._levels, model._probabilities)
+    return model._like(model._parts.unmapped())
 
 
 def _mapped(change: Callable[[Any], Any], batch: Any) -> Any:

@@ -5,8 +5,6 @@ from typing import Protocol
 from gaussmix._types import Floats, Ints, Names
 from gaussmix.covariance import Form
 from gaussmix.engine.batch import Estimate, Fitted
-from gaussmix.models import Mixture
-from gaussmix.models.robust import RobustMixture
 from gaussmix.stats import Moments
 
 
@@ -44,8 +42,6 @@ class Rule(Protocol):
 
     def start(self, model: Fitted) -> Estimate:
         """A caller's model, as a batch of one."""
-        model = model._base if isinstance(model, RobustMixture) else model
-        assert isinstance(model, Mixture)
         return self.adopt(Estimate.of(model, self.form))
 
     def model(self, estimate: Estimate, order: Ints | slice, names: Names) -> Fitted:

@@ -28,9 +28,7 @@ from gaussmix.fitting.exponents import Solved, solve_transformed
 from gaussmix.fitting.options import Keywords, Options, takes_options
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.transform_option import transforms_for
-from gaussmix.models import Mixture
-from gaussmix.models.mixed.mixture import MixedMixture
-from gaussmix.models.robust import RobustMixture
+from gaussmix.models import MixedMixture, RobustMixture
 from gaussmix.progress import Report, reporting
 from gaussmix.search.choosing import best_run, steadied_from
 from gaussmix.search.final import FinalRuns, Run
@@ -157,12 +155,10 @@ def _holding(
     values: Mapping[str, Any], k: int, d: int, start: Fitted | Ints | None
 ) -> tuple[Fixed, Fitted | Ints | None]:
     """The held values, and the start with them in place."""
-    if isinstance(start, MixedMixture):
-        held, own = with_values(values, k, d, start.gaussians)
-        return held, MixedMixture._of(own.weights, own, start.names, start._levels, start._probabilities)
-    model = start if isinstance(start, Mixture) else None
-    held, holder = with_values(values, k, d, model)
-    return held, start if model is None else holder
+    if not isinstance(start, Fitted):
+        return with_values(values, k, d, None)[0], start
+    held, own = with_values(values, k, d, start._base)
+    return held, start._with(gate=own._parts.gate, numbers=own._parts.numbers._replace(dof=start._dof))
 
 
 def _implied_k(start: Fitted | Ints | None, held: Mapping[str, Any]) -> int:

@@ -14,8 +14,7 @@ from gaussmix.engine.batch import Estimate, Fitted
 from gaussmix.engine.loop import from_partition
 from gaussmix.engine.rules.families import Family
 from gaussmix.errors import InputError, column_label
-from gaussmix.models import Gaussian
-from gaussmix.models.mixed import MixedMixture
+from gaussmix.models import Gaussian, MixedMixture
 from gaussmix.models.mixture import as_mixture
 from gaussmix.search.problem import Problem
 from gaussmix.search.starts import Starts

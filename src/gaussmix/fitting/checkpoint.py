@@ -18,8 +18,7 @@ from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.prior import Prior
 from gaussmix.engine.rules.steady import Steadying
 from gaussmix.errors import printable
-from gaussmix.models import Mixture, model_file
-from gaussmix.models.mixed.mixture import MixedMixture
+from gaussmix.models import MixedMixture, Mixture, model_file
 from gaussmix.search.final import FinalRuns, Run
 from gaussmix.search.finalists import Start
 from gaussmix.search.problem import Problem

@@ -10,9 +10,6 @@ import numpy as np
 from gaussmix._types import Floats
 from gaussmix.data.levels import numeric_positions
 from gaussmix.engine.batch import Fitted
-from gaussmix.models import Mixture
-from gaussmix.models.mixed.mixture import MixedMixture
-from gaussmix.models.robust import RobustMixture
 
 
 class Trait(NamedTuple):
@@ -20,13 +17,6 @@ class Trait(NamedTuple):
 
     column: int
     level: int | None = None
-
-
-def gaussians_of(model: Fitted) -> Mixture | None:
-    """Of the numeric columns, on the scale on which they were fitted. A t gives its centre and scale."""
-    if isinstance(model, MixedMixture):
-        return model.gaussians
-    return model._base if isinstance(model, RobustMixture) else model
 
 
 class Contrasts:
@@ -41,7 +31,7 @@ class Contrasts:
 
     def __init__(self, model: Fitted) -> None:
         self._model, self._weights = model, model.weights / model.weights.sum()
-        levels = model._levels if isinstance(model, MixedMixture) else {}
+        levels = model._levels
         self.numeric = numeric_positions(model._d, levels)
         self.traits = [Trait(j) for j in self.numeric]
         self.traits += [Trait(j, i) for j in sorted(levels) for i in range(len(levels[j]))]
@@ -56,13 +46,8 @@ class Contrasts:
         self.separations = between / np.where(whole > 0, whole, 1)
 
     def _moments(self, *, in_units: bool) -> tuple[Floats, Floats]:
-        model, base = self._model, gaussians_of(self._model)
-        if isinstance(model, MixedMixture) and (in_units or base is None):
-            means, variances = model._moments
-        else:
-            assert base is not None
-            means, variances = base.means, np.broadcast_to(base._covariances.variances, base.means.shape)
-        table = model._probabilities if isinstance(model, MixedMixture) else np.empty((len(model), 0))
+        parts, table = self._model._parts, self._model._probabilities
+        means, variances = (parts if in_units else parts.unmapped()).moments
         return np.hstack([means, table]), np.hstack([variances, table * (1 - table)])
 
     def _overall(self, means: Floats, variances: Floats) -> tuple[Floats, Floats]:

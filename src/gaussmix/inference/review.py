@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.data import Levels, RowBlock, as_block
+from gaussmix.data import Levels, RowBlock
 from gaussmix.data.levels import numeric_positions
 from gaussmix.engine.batch import Fitted
-from gaussmix.inference.contrasts import gaussians_of
 from gaussmix.inference.reopening import levels_of, scaled
-from gaussmix.models import Mixture
-from gaussmix.models.mixed import gaps
-from gaussmix.models.mixed.mixture import MixedMixture
-from gaussmix.models.robust import RobustMixture
+from gaussmix.models import Mixture, gaps
 from gaussmix.models.scoring import score
 from gaussmix.sources.base import Block, Source
 from gaussmix.stats import log_weights
@@ -133,13 +129,11 @@ class _Reviewer:
         coded[:, numeric_positions(model._d, levels)] = rows.values
         if levels:
             coded[:, sorted(levels)] = self.recoding[rows.codes]
-        plain = model._columns.block(coded)[0] if isinstance(model, MixedMixture) else as_block(coded, {})
-        plain = replace(plain, errors=rows.errors, bounds=rows.bounds)
+        plain = model._parts.scaled(RowBlock(coded, errors=rows.errors, bounds=rows.bounds))[0]
         scores = score(plain, model._components, None, labels=True)
         # The noise's density is flat, and would make all far rows equally odd.
         surprises = _usual_density(model, plain) - scores.logpdf
-        if isinstance(model, RobustMixture) and model.noise_weight:
-            scores = model._score(coded, labels=True)
+        scores = model._noise.added_to(scores, plain) if model._noise else scores
         known = np.full(len(rows), -1) if rows.labels is None else rows.labels
         clusters, weights = np.where(known < 0, scores.labels, known), rows.frequencies
         bins, is_clear = clusters % (len(model) + 1), (known >= 0) | (scores.certainty >= CLEAR)
@@ -165,7 +159,7 @@ def _usual_density(model: Fitted, rows: RowBlock) -> Floats:
 
     It is that of the heaviest component's centre, less a half for each number and the entropy of each category.
     """
-    usual, base = np.zeros(len(rows)), gaussians_of(model)
+    usual, base = np.zeros(len(rows)), model._base
     if base is not None:
         centre, empty, bounds = base.means[base.weights.argmax()], np.isnan(rows.values), rows.bounds
         if bounds is not None:
@@ -177,16 +171,15 @@ def _usual_density(model: Fitted, rows: RowBlock) -> Floats:
             )
         centred = RowBlock(np.where(empty, np.nan, centre), errors=rows.errors, bounds=bounds)
         usual += score(centred, base._components, None).logpdf - (~empty).sum(axis=1) / 2
-    if isinstance(model, MixedMixture) and rows.codes is not None:
+    if rows.codes is not None:
         table = model._probabilities
         terms = model.weights @ (table * np.where(table > 0, log_weights(table), 0))
-        usual += (rows.codes >= 0) @ np.array([terms[span].sum() for span in model._columns.spans.values()])
+        usual += (rows.codes >= 0) @ np.array([terms[span].sum() for span in model._schema.spans.values()])
     return usual
 
 
 def blamed(model: Fitted, found: Review) -> list[OddCell]:
-    if isinstance(model, RobustMixture):
-        model = model._base if model._dof is None else model._of(model._base, model._dof, None)
+    model = model._with(noise=None)
     return [
         _blame(model, found.odd[[i]], position)
         for i, position in enumerate(found.positions.tolist())
@@ -197,19 +190,17 @@ def blamed(model: Fitted, found: Review) -> list[OddCell]:
 def _blame(model: Any, row: RowBlock, position: int) -> OddCell:
     levels, cells, ends = levels_of(model), row.values.copy(), {}
     model = model if row.errors is None else _as_measured(model, row.errors[0])
-    is_mixed, numeric = isinstance(model, MixedMixture), numeric_positions(model._d, levels)
+    numeric = model._schema.numeric
 
     def expected(columns: list[int]) -> Any:
         blank = np.where(np.isin(range(model._d), columns), np.nan, cells)
-        return (gaps.filled(model, blank)[0] if is_mixed else model._score(blank, fill=True).filled)[
-            0, columns
-        ]
+        return gaps.filled(model._parts, RowBlock(blank), with_variances=False)[0][0, columns]
 
     if row.bounds is not None:
         # An interval is only as odd as its most ordinary value.
         ends = {numeric[int(j)]: (low, high) for j, low, high in row.bounds[0].tolist() if j >= 0}
         cells[0, list(ends)] = expected(list(ends)).clip(*np.reshape(list(ends.values()), (-1, 2)).T)
-    tails = (gaps.tails(model, cells) if is_mixed else model.explain(cells))[0]
+    tails = gaps.tails(model._parts, RowBlock(cells))[0]
     j = _least(tails, cells[0], model)
     value, usual = float(cells[0, j]), float(expected([j])[0])
     shown = (levels[j][int(value)], levels[j][int(usual)]) if j in levels else (ends.get(j, value), usual)
@@ -218,11 +209,11 @@ def _blame(model: Any, row: RowBlock, position: int) -> OddCell:
 
 def _least(tails: Floats, cells: Floats, model: Fitted) -> int:
     """One wild cell makes the others odd too, and all their tails may be 0. It is the one that is odd by itself."""
-    suspects, base = np.flatnonzero(tails <= max(float(np.nanmin(tails)), 1e-300)), gaussians_of(model)
+    suspects, base = np.flatnonzero(tails <= max(float(np.nanmin(tails)), 1e-300)), model._base
     numeric = numeric_positions(model._d, levels_of(model))
     if len(suspects) == 1 or base is None:
         return int(suspects[0])
-    values = model._columns.split(cells[None])[0][0] if isinstance(model, MixedMixture) else cells
+    values = model._parts.scaled(RowBlock(cells[None]))[0].values[0]
     distances = np.zeros(model._d)
     distances[numeric] = (np.abs(values - base.means) / np.sqrt(base._covariances.variances)).min(axis=0)
     return int(suspects[distances[suspects].argmax()])
@@ -230,9 +221,7 @@ def _least(tails: Floats, cells: Floats, model: Fitted) -> int:
 
 def _as_measured(model: Fitted, errors: Floats) -> Fitted:
     """The distribution of rows that have this error."""
-    base = gaussians_of(model)
+    base = model._base
     assert base is not None
     wider = Mixture(base.weights, base.means, base.covs + (np.diag(errors) if errors.ndim == 1 else errors))
-    if isinstance(model, MixedMixture):
-        return MixedMixture._of(model.weights, wider, model.names, model._levels, model._probabilities)
-    return wider
+    return model._with(numbers=wider._parts.numbers)

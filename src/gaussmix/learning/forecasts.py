@@ -12,7 +12,7 @@ from gaussmix.learning.members.views import View
 from gaussmix.learning.table.columns import TableColumn
 from gaussmix.models.algebra.cells import level_tails
 from gaussmix.models.algebra.roots import find_roots
-from gaussmix.models.algebra.univariate import Univariate
+from gaussmix.models.line import Line
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 
@@ -38,13 +38,13 @@ class Normals(NamedTuple):
         shares = self.shares[:, None] * ndtr((z[self.rows] - self.means[:, None]) / self.sds[:, None])
         return np.column_stack([np.bincount(self.rows, column, n) for column in shares.T])
 
-    def dense(self, n: int) -> Univariate:
+    def dense(self, n: int) -> Line:
         order = self.rows.argsort(kind="stable")
         rows = self.rows[order]
         at = np.arange(len(rows)) - rows.searchsorted(rows), rows
         weights, means, sds = (np.full((at[0].max() + 1, n), fill) for fill in (0.0, 0.0, 1.0))
         weights[at], means[at], sds[at] = self.shares[order], self.means[order], self.sds[order]
-        return Univariate(weights, means, sds)
+        return Line(weights, means, sds)
 
 
 class Forecast(NamedTuple):
@@ -95,13 +95,13 @@ class Forecast(NamedTuple):
         ends = [np.full(self.n, self.column.high if level else self.column.low) for level in levels]
         return np.column_stack([end if x is None else x for x, end in zip(found, ends, strict=True)])
 
-    def _quantile(self, views: list[tuple[Scale, Univariate]], asked: float) -> Floats:
+    def _quantile(self, views: list[tuple[Scale, Line]], asked: float) -> Floats:
         level = np.minimum(ndtr(self.widths * ndtri(asked)), 1 - 1e-15)
 
         def probe(x: Floats, which: Ints | None) -> tuple[Floats, Floats]:
             excess, density = -(level if which is None else level[which]), np.zeros(len(x))
             for scale, mixtures in views:
-                passed, tails, height, _ = mixtures.take(which)._sums(scale.forward(x))
+                passed, tails, height, _ = mixtures.take(which).sums(scale.forward(x))
                 excess += passed - tails
                 density += height * scale.slope(x)
             return excess, -excess * np.sqrt(2 * np.pi) / density

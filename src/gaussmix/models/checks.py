@@ -1,14 +1,15 @@
 """Users' numbers, checked."""
 
+import math
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from gaussmix._types import Floats, Names, Rows
-from gaussmix.data import positions
+from gaussmix._types import ColumnKey, Floats, Names, Rows
+from gaussmix.data import Schema, positions
 from gaussmix.data.arrays import as_numbers
-from gaussmix.errors import infinite_value, require_memory
+from gaussmix.errors import column_label, infinite_value, require_memory
 
 
 def finite(values: object, what: str) -> Floats:
@@ -62,6 +63,37 @@ def left_free(given: list[int], d: int) -> list[int]:
     return sorted(set(range(d)).difference(given))
 
 
+def categorical(schema: Schema, column: ColumnKey) -> int:
+    (j,) = schema.positions([column])
+    if j not in schema.levels:
+        raise ValueError(f"The model's {column_label(j, schema.names)} is numeric, and has no levels.")
+    return j
+
+
+def levels(values: object, label: str) -> tuple[Any, ...]:
+    listed = list(values) if isinstance(values, list | tuple | range | np.ndarray) else []
+    found = tuple(value.item() if isinstance(value, np.generic) else value for value in listed)
+    plain = all(
+        type(level) in (str, bool, int) or (type(level) is float and math.isfinite(level)) for level in found
+    )
+    if not (found and plain and len(set(found)) == len(found)):
+        raise ValueError(
+            f"The levels of {label} are {values!r:.80}. List distinct strings, booleans or finite numbers."
+        )
+    return found
+
+
+def level_probabilities(values: object, shape: tuple[int, int], label: str) -> Floats:
+    what = f"The table of probabilities of {label}"
+    table = finite(values, what)
+    if table.shape != shape:
+        raise ValueError(f"{what} has shape {table.shape}. Make it {shape}: components by levels.")
+    totals = table.sum(axis=1, keepdims=True)
+    if table.min() < 0 or not np.abs(totals - 1).max() < 1e-5:
+        raise ValueError(f"{what} needs rows that add up to 1, with no entry below 0. Correct it.")
+    return np.where(np.abs(totals - 1) < 1e-12, table, table / totals)
+
+
 def no_infinite(rows: Rows, names: Names, first_row: int = 0) -> None:
     if (infinite := np.isinf(rows)).any():
         row, column = np.argwhere(infinite)[0].tolist()
@@ -77,6 +109,13 @@ def mixing_weights(values: object) -> Floats:
     if not abs((total := weights.sum()) - 1) < 1e-5:
         raise ValueError(f"The weights add up to {total:.10g}, not 1. Divide them by their sum.")
     return weights if abs(total - 1) < 1e-14 else weights / total
+
+
+def dof(values: object, k: int) -> Floats:
+    given = finite(values, "dof")
+    if given.shape not in ((), (k,)) or given.min() <= 0:
+        raise ValueError(f"dof must be a positive number, or one for each of {k} components.")
+    return given * np.ones(k)
 
 
 def probabilities(values: object, what: str) -> Floats:

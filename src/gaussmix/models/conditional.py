@@ -2,37 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gaussmix._stored import stored
-from gaussmix._types import Column, Floats, Ints, Rows, Seed
+from gaussmix._types import ColumnKey, Floats, Ints, Rows, Seed
 from gaussmix.backends.threads import in_parallel
-from gaussmix.data import matched, positions
-from gaussmix.errors import require_memory
-from gaussmix.models import checks
-from gaussmix.models.algebra.slices import Slicer, Slices
+from gaussmix.data import RowBlock
+from gaussmix.errors import column_label, require_memory
+from gaussmix.models import checks, gaps
+from gaussmix.models.parts import Parts
+from gaussmix.models.scoring import score
+from gaussmix.models.slices import Slicer, Slices
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from gaussmix.models.algebra.univariate import Univariate
-    from gaussmix.models.base import Distribution
-
 # The work arrays of a block hold about this many numbers, and so stay in cache.
 _BLOCK_CELLS = 2**16
-# Below this log density of the given columns, joint less marginal would cancel too many digits.
-_FAR = -1e3
+# Below this log density of the given columns, joint less marginal would keep fewer than 11 decimals.
+_FAR = -1e5
+_SLIGHT = 1e-250
+
+
+class ConditionalFront(ABC):
+    """What the conditionals of a mixture and of a learned table share.
+
+    Attributes:
+        given: The given columns' names, or their positions in a model without names.
+        free: The other columns, in the model's order.
+        numeric: The free columns that hold numbers. Moments, quantiles, modes and intervals cover these.
+    """
+
+    given: tuple[ColumnKey, ...]
+    free: tuple[ColumnKey, ...]
+    numeric: tuple[ColumnKey, ...]
+
+    @abstractmethod
+    def _answer(self, X: Any, ask: Callable[[Any], Floats], shape: tuple[int, ...] = ()) -> Floats:
+        """(n, numeric, *shape). ``ask`` is put to things that have ``mean``, ``std`` and ``quantiles``."""
+
+    def mean(self, X: Any) -> Floats:
+        """The expected value: (n, numeric). Where the response has branches, it may lie between them."""
+        return self._answer(X, lambda lines: lines.mean())
+
+    def std(self, X: Any) -> Floats:
+        """The standard deviation, between branches as well as within them: (n, numeric)."""
+        return self._answer(X, lambda lines: lines.std())
+
+    def quantile(self, X: Any, q: ArrayLike) -> Floats:
+        """The quantiles of each free column by itself: (n, numeric, len(q))."""
+        levels = checks.probabilities(q, "q").ravel()
+        return self._answer(X, lambda lines: lines.quantiles(levels), levels.shape)
+
+    @staticmethod
+    def _paired(x: Rows, y: Rows) -> int:
+        """The number of pairs of rows."""
+        if len(x) != len(y) and 1 not in (len(x), len(y)):
+            raise ValueError(f"X has {len(x)} rows and Y has {len(y)}. Give as many of each, or one.")
+        return len(y) if len(x) == 1 else len(x)
+
+    def __repr__(self) -> str:
+        return f"Conditional of {list(self.free)} given {list(self.given)}"
 
 
 @stored
-class Conditional:
+class Conditional(ConditionalFront):
     """The free columns given the others. Get one from ``model.conditional(given)``.
 
     X is (n, given), in the order in which ``given`` was listed, or a frame that has those names. Gaps in X are
-    marginalised out. The free columns keep the model's order.
+    marginalised out. ``given``, ``free`` and ``numeric`` list the columns. The free ones keep the model's order, and
+    moments, quantiles, modes and intervals cover those of them that are numeric.
 
     >>> import gaussmix as gx
     >>> branches = gx.Mixture([0.4, 0.6], [[0, -5], [0, 5]], [np.eye(2)] * 2, names=["x", "y"])
@@ -41,19 +84,25 @@ class Conditional:
     (array([[1.]]), array([[5.]]))
     """
 
-    def __init__(self, model: Distribution, given: Column | Iterable[Column]) -> None:
+    def __init__(self, model: Any, given: ColumnKey | Iterable[ColumnKey]) -> None:
         self._model = model
-        self._given = positions(given, model.names, model._d)
+        self._parts: Parts = model._parts
+        parts, schema = self._parts, self._parts.schema
+        self._given = schema.positions(given)
         if not self._given:
             raise ValueError("A conditional needs a given column. List at least one.")
-        self._free = checks.left_free(self._given, model._d)
-        self._prepare()
-
-    def _prepare(self) -> None:
-        model, given, self._numeric = self._model, self._given, self._free
-        split = model._covariances.split(given, self._free)
-        self._marginal = model._like(model._means[:, given], split.given, model._named(given))
-        self._slicer = Slicer(self._marginal._means, model._means[:, self._free], split)
+        self._free = checks.left_free(self._given, len(schema))
+        self._numeric = [j for j in self._free if j not in schema.levels]
+        self.given, self.free, self.numeric = (
+            tuple(map(schema.key, own)) for own in (self._given, self._free, self._numeric)
+        )
+        known, unknown = parts.places(self._given)[0], parts.places(self._free)[0]
+        numbers, split = parts.numbers, parts.numbers.split(known, unknown)
+        seen = numbers.marginal(known, split.given)
+        self._marginal, self._response = parts.marginal(self._given, seen), schema.pick(self._free)
+        self._slicer = Slicer(seen.means, numbers.means[:, unknown], split)
+        self._noise = parts.noise and parts.noise.marginal(unknown, [])
+        self._transforms = [parts.transforms[i] for i in unknown]
 
     def _state(self) -> dict[str, Any]:
         return {"model": self._model, "given": self._given}
@@ -63,84 +112,76 @@ class Conditional:
         return record["model"].conditional(record["given"])
 
     @property
-    def given(self) -> tuple[Column, ...]:
-        """The given columns' names, or their positions in a model without names."""
-        return self._marginal.names or tuple(self._given)
-
-    @property
-    def free(self) -> tuple[Column, ...]:
-        """The free columns' names, or their positions in a model without names."""
-        return self._model._named(self._free) or tuple(self._free)
-
-    @property
-    def numeric(self) -> tuple[Column, ...]:
-        """The free columns that are not categorical. Moments, quantiles, modes and intervals cover these."""
-        return self._model._named(self._numeric) or tuple(self._numeric)
-
-    @property
     def _a(self) -> int:
         if not self._numeric:
             raise ValueError("Every free column is categorical. Ask for its probabilities, or for a sample.")
         return len(self._numeric)
 
-    def _rows(self, X: Any) -> Rows:
-        return np.asarray(self._marginal._rows(X))
+    def _rows(self, X: Any) -> RowBlock:
+        return self._marginal.read(X, on_host=True)
 
-    def _responses(self, Y: Any) -> Rows:
-        return np.asarray(matched(Y, self._model._named(self._free), len(self._free)))
+    def _cut(
+        self, rows: RowBlock, first_row: int, *, for_peaks: bool
+    ) -> Iterator[tuple[Ints | slice, Slices]]:
+        block = self._marginal.scaled(rows, first_row)[0]
+        weights = self._marginal.score_scaled(block, first_row, posterior=True).posterior.T
+        if for_peaks and self._noise and (lost := weights[:-1].sum(axis=0) < _SLIGHT).any():
+            # The noise is flat, so the other components say where the peaks are, however slight their share.
+            weights[:-1, lost] = (
+                _SLIGHT * score(block[lost], self._marginal.components, None, posterior=True).posterior.T
+            )
+        widening = self._marginal.numbers.widening(block.values, self._parts.numbers.dof)
+        for places, means, covariances, gap_root in self._slicer.cut(block.values):
+            dof, ratios = (None if part is None else part[:, places] for part in widening)
+            rest = dof, ratios, self._noise, self._transforms
+            yield places, Slices(weights[:, places], means, covariances, gap_root, *rest)
 
-    def _cut(self, rows: Rows, first_row: int) -> Iterable[tuple[Ints | slice, Slices]]:
-        return self._slicer.cut(rows, self._marginal._score(rows, first_row, posterior=True).posterior.T)
-
-    def _map(
-        self, X: Any, shape: tuple[int, ...], compute: Callable[[Slices], Floats], cells: int = 1
+    def _answer(
+        self,
+        X: Any,
+        ask: Callable[[Any], Floats],
+        shape: tuple[int, ...] = (),
+        cells: int = 0,
+        for_peaks: bool = False,
     ) -> Floats:
-        """Fill an (n, *shape) result, from blocks that take ``cells`` numbers for each row and component."""
-        rows = self._rows(X)
+        """The work takes ``cells`` numbers for each row and component."""
+        shape, rows = (self._a, *shape), self._rows(X)
         require_memory(8.0 * len(rows) * np.prod(shape), "The result", "Take the rows a part at a time.")
         result = np.empty((len(rows), *shape))
 
         def fill(block: slice) -> None:
-            for places, slices in self._cut(rows[block], block.start):
-                result[block][places] = compute(slices)
+            for places, slices in self._cut(rows[block], block.start, for_peaks=for_peaks):
+                result[block][places] = ask(slices)
 
-        in_parallel(fill, self._blocks(len(rows), cells))
+        in_parallel(fill, self._blocks(len(rows), cells or (1 if len(shape) > 1 else 2)))
         return result
 
     def _blocks(self, n: int, cells: int) -> list[slice]:
-        step = max(16, _BLOCK_CELLS // (len(self._model._weights) * max(cells, self._model._d // 8, 1)))
+        d = len(self._parts.schema)
+        step = max(
+            16, _BLOCK_CELLS // (self._parts.k * max(cells, d if self._parts.is_robust else d // 8, 1))
+        )
         return [slice(start, start + step) for start in range(0, n, step)]
 
-    def mean(self, X: Any) -> Floats:
-        """The expected value: (n, free). Where the response has branches, see ``mode`` and ``interval``."""
-        return self._map(X, (self._a,), Slices.mean, 2)
-
-    def std(self, X: Any) -> Floats:
-        """The standard deviation, between branches as well as within them: (n, free)."""
-        return self._map(X, (self._a,), Slices.std, 2)
-
     def cov(self, X: Any) -> Floats:
-        """The covariance, between branches as well as within them: (n, free, free)."""
-        return self._map(X, (self._a,) * 2, Slices.cov, self._a)
-
-    def quantile(self, X: Any, q: ArrayLike) -> Floats:
-        """The quantiles of each free column by itself: (n, free, len(q))."""
-        levels, a = checks.probabilities(q, "q").ravel(), self._a
-
-        def quantiles(slices: Slices) -> Floats:
-            found = [
-                line.quantile(float(level)) for line in map(slices.univariate, range(a)) for level in levels
-            ]
-            return np.reshape(found, (a, len(levels), slices.weights.shape[1])).transpose(2, 0, 1)
-
-        return self._map(X, (a, len(levels)), quantiles)
+        """The covariance, between branches as well as within them: (n, numeric, numeric)."""
+        return self._answer(X, Slices.cov, (self._a,), self._a * (8 if any(self._transforms) else 1))
 
     def mode(self, X: Any) -> Floats:
-        """The highest mode of the free columns together: (n, free)."""
+        """The highest mode of the free columns together: (n, numeric)."""
+        if any(self._transforms):
+            raise ValueError(
+                "mode takes no transformed column, whose density may pile up at a bound. "
+                "Use quantile(X, 0.5) or interval, or take the marginal of the other columns first."
+            )
         if (a := self._a) == 1:
-            return self._map(X, (1,), lambda slices: slices.univariate(0).highest_mode()[:, None])
-        cells = a * a * len(self._model._weights) // 4
-        return self._map(X, (a,), lambda slices: slices.landscape().highest_modes(), cells)
+            return self._answer(X, lambda slices: slices.line(0).mode()[:, None], cells=1, for_peaks=True)
+        return self._answer(
+            X,
+            lambda slices: slices.landscape().highest_modes(),
+            cells=a * a * self._parts.k // 4,
+            for_peaks=True,
+        )
 
     def interval(self, X: Any, probability: float = 0.95) -> Floats:
         """The shortest set that holds this probability, for one free column: (n, intervals, 2).
@@ -158,8 +199,10 @@ class Conditional:
         rows = self._rows(X)
 
         def regions(block: slice) -> list[tuple[Any, Floats]]:
-            cuts = self._cut(rows[block], block.start)
-            return [(places, self._region(slices.univariate(0), level)) for places, slices in cuts]
+            return [
+                (places, own.line(0).region(level))
+                for places, own in self._cut(rows[block], block.start, for_peaks=True)
+            ]
 
         blocks = self._blocks(len(rows), 2)
         found = in_parallel(regions, blocks)
@@ -170,43 +213,45 @@ class Conditional:
                 result[block][places, : ends.shape[1]] = ends
         return result
 
-    def _region(self, mixtures: Univariate, probability: float) -> Floats:
-        return mixtures.densest_region(probability)
-
-    def probabilities(self, X: Any, column: Column) -> Floats:
+    def probabilities(self, X: Any, column: ColumnKey) -> Floats:
         """The probability of each level of a free categorical column, in the order of ``model.levels``: (n, levels)."""
-        raise ValueError(f"The model has no categories. Fit it with categorical=[{column!r}].")
+        schema = self._parts.schema
+        if not schema.levels:
+            raise ValueError(f"The model has no categories. Fit it with categorical=[{column!r}].")
+        if (j := checks.categorical(schema, column)) in self._given:
+            raise ValueError(f"The model's {column_label(j, schema.names)} is given. Name a free column.")
+        posterior = self._marginal.score(self._rows(X), posterior=True).posterior
+        table: Floats = posterior @ self._parts.all_categories.probabilities[:, schema.spans[j]]
+        return table
 
-    def _joined(self, x: Rows, y: Rows | None = None) -> Floats:
-        """Whole rows. Without y, the free columns are gaps."""
-        if y is not None and len(x) != len(y) and 1 not in (len(x), len(y)):
-            raise ValueError(f"X has {len(x)} rows and Y has {len(y)}. Give as many of each, or one.")
-        joint = np.empty((len(y) if y is not None and len(x) == 1 else len(x), self._model._d))
-        joint[:, self._given], joint[:, self._free] = x, np.nan if y is None else y
-        return joint
+    def _joined(self, x: RowBlock, Y: Any = None) -> RowBlock:
+        """Whole rows. Without Y, the free columns are gaps."""
+        y = np.full((1, 1), np.nan) if Y is None else np.asarray(self._response.encode(Y))
+        values = np.empty((self._paired(x.values, y), len(self._parts.schema)))
+        values[:, self._given], values[:, self._free] = x.values, y
+        return RowBlock(values)
 
     def logpdf(self, X: Any, Y: Any) -> Floats:
         """The log density of each row of Y, (n, free), given its row of X: (n,). Either may be one row."""
-        x, y = self._rows(X), self._responses(Y)
-        joint, marginal, components = self._joined(x, y), self._marginal.logpdf(x), self._model._components
+        joint = self._joined(x := self._rows(X), Y)
+        marginal = self._marginal.score(x).logpdf
+        if len(marginal) and marginal.min() == -np.inf:
+            self._marginal.score(x, posterior=True)  # It refuses levels that cannot occur together.
         with np.errstate(invalid="ignore"):
-            logs: Floats = self._model._score(joint).logpdf - marginal
-        far = np.flatnonzero(np.broadcast_to(marginal < _FAR, len(joint)))
-        far = far[~np.isnan(joint[far]).any(axis=1)]
-        for block in self._blocks(len(far), 1):
-            own, priors = joint[far[block]], components.log_weights.T
-            logs[far[block]] = self._slicer.log_density(priors, own[:, self._given], own[:, self._free])
+            logs: Floats = self._parts.score(joint).logpdf - marginal
+        for i in np.flatnonzero(marginal < _FAR).tolist():
+            own, row = slice(i, i + 1) if len(x) > 1 else slice(None), joint[i : i + 1].each(np.array)
+            row.values[:, self._free] = np.nan
+            logs[own] = self._parts.given(row, self._free).score(joint.values[own, self._free]).logpdf
         return logs
 
     def grad_logpdf(self, X: Any, Y: Any) -> Floats:
         """The gradient of ``logpdf`` in each row of Y: (n, numeric). A gap in Y gets NaN."""
         if not self._numeric:
             raise ValueError("Every free column is categorical, and a level has no gradient.")
-        return self._model._gradients(self._joined(self._rows(X), self._responses(Y)))[:, self._numeric]
+        return self._parts.gradients(self._joined(self._rows(X), Y))[:, self._numeric]
 
     def sample(self, X: Any, seed: Seed = None) -> Any:
         """One draw for each row: (n, free), or a table as the model's ``sample`` gives if some are categorical."""
-        return self._model._draw_gaps(self._joined(self._rows(X)), checks.generator(seed))[:, self._free]
-
-    def __repr__(self) -> str:
-        return f"Conditional of {list(self.free)} given {list(self.given)}"
+        drawn = gaps.drawn(self._parts, self._joined(self._rows(X)), checks.generator(seed))
+        return self._response.decode(drawn[:, self._free])

@@ -6,12 +6,13 @@ Each is a stack over components: (k, d) if diagonal, (1, d, d) if tied, or else 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import LOG_2PI, Form
 from gaussmix.stats import Components
 
@@ -75,11 +76,19 @@ class Covariances(ABC):
         """The inverse of ``whiten``."""
         return self.roots @ normals
 
-    def log_densities(self, deviations: Floats) -> Floats:
-        """(k, d, n) to (k, n)."""
-        white = self.whiten(deviations)
-        densities: Floats = self.log_peaks[:, None] - np.einsum("kin,kin->kn", white, white) / 2
-        return densities
+    def completed(self, deviations: Floats, missing: Mask) -> Floats:
+        """Replace the zeros in the gaps of (k, d, n) deviations by conditional means, in place."""
+        for places, columns in by_gaps(missing) if self.factors.ndim > 2 and missing.any() else ():
+            if columns.size:
+                complete(self.precisions, own := deviations[..., places], columns)
+                deviations[..., places] = own
+        return deviations
+
+    def times(self, ratios: Floats) -> Covariances:
+        """Each component's covariance times its own of (k,) numbers."""
+        each = ratios.reshape(-1, *[1] * (self.factors.ndim - 1))
+        kind = Diagonal if self.factors.ndim == 2 else ByCovariance
+        return kind(self.factors / np.sqrt(each), covs=self.covs * each)
 
     def pick(self, component: int) -> Covariances:
         if len(self.factors) == 1:
@@ -150,6 +159,25 @@ class ByPrecision(Covariances):
         factor, b = upper_root(self.factors[:, given + free]), len(given)
         conditional = ByPrecision(factor[:, b:, b:], precisions=_block(self.precisions, free))
         return Split(ByPrecision(factor[:, :b, :b]), -conditional.roots @ factor[:, :b, b:].mT, conditional)
+
+
+def by_gaps(missing: Mask) -> Iterator[tuple[Ints, Ints]]:
+    """For each number m of gaps: the n rows that have so many, and their (n, m) columns."""
+    gaps = missing.sum(axis=1)
+    for m in np.unique(gaps).tolist():
+        places = np.flatnonzero(gaps == m)
+        yield places, np.nonzero(missing[places])[1].reshape(len(places), m)
+
+
+def complete(precisions: Floats, deviations: Floats, columns: Ints) -> Floats:
+    """Put conditional means in the gaps of (k, d, n) deviations. Return roots of the gaps' covariances."""
+    rows = np.arange(len(columns))[:, None]
+    patterns, pattern_of = np.unique(columns, axis=0, return_inverse=True)
+    blocks = precisions[:, patterns[:, :, None], patterns[:, None, :]]
+    roots: Floats = inverse_upper(np.linalg.cholesky(blocks).mT)[:, pattern_of.ravel()]
+    pulls = (precisions @ deviations)[:, columns, rows]
+    deviations[:, columns, rows] = -(roots @ (roots.mT @ pulls[..., None]))[..., 0]
+    return roots
 
 
 def inverse_upper(triangles: Floats) -> Floats:

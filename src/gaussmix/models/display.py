@@ -1,14 +1,15 @@
 """Models as text."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Floats, Names
 from gaussmix.errors import printable
+from gaussmix.models.parts import Parts
 
-_MOST_COLUMNS, _MOST_COMPONENTS = 12, 10
+_MOST_COLUMNS, _MOST_COMPONENTS, _MOST_LEVELS = 12, 10, 6
 
 
 def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> str:
@@ -31,32 +32,51 @@ def mean_and_sd(mean: float, sd: float) -> str:
     return f"{mean:.{max(digits, 4)}g} ± {sd:.{3 if sd < 999.5 else 4}g}"
 
 
-class Line(NamedTuple):
-    """A line of a table: ``cell`` words one component's entries of ``arrays``, which are (k,) each."""
+class Entry(NamedTuple):
+    """A line of the table: ``cell`` words one component's entries of ``arrays``, which are (k,) each."""
 
     label: str
     cell: Callable[..., str]
     arrays: Sequence[Floats]
 
 
-def moments_line(label: str, means: Floats, variances: Floats) -> Line:
-    return Line(label, mean_and_sd, (means, np.sqrt(variances)))
+def components_table(parts: Parts, *, with_weights: bool, whole: bool) -> str:
+    """Each column's mean ± sd, or its levels' probabilities, in each component. Unless ``whole``, it is cut."""
+    schema, (means, variances), dof = parts.schema, parts.moments, parts.numbers.dof
+    own, blocks = dict(zip(schema.numeric, zip(means.T, np.sqrt(variances).T, strict=True), strict=True)), []
+    for j in range(len(schema)):
+        label = title(j, schema.names) + (f" ({schema.maps[j]})" if j in schema.maps else "")
+        if j in own:
+            blocks.append([Entry(label, mean_and_sd, own[j])])
+        else:
+            table = parts.categories.probabilities[:, schema.spans[j]]
+            blocks.append(_level_lines(label, schema.levels[j], parts.weights, table, whole))
+    if dof is not None:
+        blocks[0].insert(0, Entry("degrees of freedom", "{:.3g}".format, [dof]))
+    lines = [_side_by_side(parts.weights if with_weights else None, parts.k, blocks, whole=whole)]
+    lines += ["Each t is given as centre ± scale."] * (dof is not None)
+    if parts.noise:
+        lines.append(f"Noise (label -1) has weight {parts.noise.shares[1]:.4g}.")
+    return "\n".join(lines)
 
 
-def components_table(
-    weights: Floats | None, means: Floats, variances: Floats, names: Names, *, whole: bool
-) -> str:
-    """A line for each column, with its mean ± sd in each component."""
-    columns = zip(means.T, np.broadcast_to(variances, means.shape).T, strict=True)
-    blocks = [[moments_line(title(j, names), *column)] for j, column in enumerate(columns)]
-    return side_by_side(weights, len(means), blocks, whole=whole)
+def _level_lines(
+    label: str, levels: Sequence[Any], weights: Floats, table: Floats, whole: bool
+) -> list[Entry]:
+    """Unless ``whole``, the rarest of many levels share a line."""
+    lines = [(f"{label} = {printable(str(level))}", own) for level, own in zip(levels, table.T, strict=True)]
+    if not whole and len(lines) > _MOST_LEVELS:
+        shown, rest = np.split(np.argsort(-weights @ table, kind="stable"), [_MOST_LEVELS - 1])
+        lines = [lines[i] for i in sorted(shown)]
+        lines.append((f"{label}: {len(rest):,} more levels", table[:, rest].sum(axis=1)))
+    return [Entry(text, "{:.3f}".format, [own]) for text, own in lines]
 
 
 def title(column: int, names: Names) -> str:
     return printable(names[column]) if names else f"column {column}"
 
 
-def side_by_side(weights: Floats | None, k: int, blocks: Sequence[Sequence[Line]], *, whole: bool) -> str:
+def _side_by_side(weights: Floats | None, k: int, blocks: Sequence[Sequence[Entry]], *, whole: bool) -> str:
     """The components next to each other, with a block of lines for each column. Unless ``whole``, it is cut."""
     d = len(blocks)
     shown_k, shown_d = (k, d) if whole else (min(k, _MOST_COMPONENTS), min(d, _MOST_COLUMNS))

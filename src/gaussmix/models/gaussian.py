@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from gaussmix._types import Floats, Names, Seed
+from gaussmix._types import Floats, Names
 from gaussmix.data import checked_names
 from gaussmix.models import checks, factoring
 from gaussmix.models.algebra.updates import observed
-from gaussmix.models.base import Distribution
+from gaussmix.models.blocks import Elliptical
 from gaussmix.models.covariances import ByPrecision
-from gaussmix.models.display import components_table, counted
+from gaussmix.models.display import counted
+from gaussmix.models.distribution import Distribution
+from gaussmix.models.gates import ONE
 from gaussmix.models.model import read_only, row_wise
+from gaussmix.models.parts import Parts
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -42,7 +45,10 @@ class Gaussian(Distribution):
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike, names: Iterable[str] | None = None) -> None:
         means, covs, named = _unpack(mean, cov, names, ("mean", "cov"))
-        self._hold(np.ones(1), means, factoring.of_covariances(covs, named), named)
+        self._hold(Parts.of_numbers(ONE, Elliptical(means, factoring.of_covariances(covs, named)), named))
+
+    def _like(self, parts: Parts) -> Gaussian:
+        return self._holding(parts)
 
     @classmethod
     def from_precision(
@@ -94,14 +100,6 @@ class Gaussian(Distribution):
     def _whole(self, stack: Floats) -> Floats:
         return cast(Floats, self._covariances.matrices(read_only(stack))[0])
 
-    def sample(self, n: int, seed: Seed = None) -> Floats:
-        """Draw n rows: (n, d).
-
-        >>> Gaussian([0, 0], [[1, 0], [0, 1]]).sample(5, seed=0).shape
-        (5, 2)
-        """
-        return self._draw(n, seed)[0]
-
     @row_wise
     def mahalanobis(self, X: Any) -> Floats:
         """Each row's distance from the mean in standard deviations, not squared: (n, d) to (n,).
@@ -113,7 +111,7 @@ class Gaussian(Distribution):
         """
         rows = np.asarray(self._rows(X))
         if not np.isfinite(rows).all():
-            rows = self._evaluate(rows, fill=True).filled
+            rows = self._score(rows, fill=True).filled
         white = self._covariances.whiten((rows - self.mean).T[None])[0]
         distances: Floats = np.sqrt(np.einsum("in,in->n", white, white))
         return distances
@@ -146,7 +144,9 @@ class Gaussian(Distribution):
         evidence, means, factors = observed(
             self._means, self._covariances, np.eye(self._d), other._means[None], other._covariances
         )
-        return self._like(means[0, 0], ByPrecision(factors[0]), self._names or other._names), evidence.item()
+        return self._of(
+            np.ones(1), means[0, 0], ByPrecision(factors[0]), self._names or other._names
+        ), evidence.item()
 
     def _other_gaussian(self, other: Gaussian, what: str) -> Gaussian:
         if not isinstance(other, Gaussian):
@@ -157,5 +157,4 @@ class Gaussian(Distribution):
         return aligned
 
     def _text(self, *, whole: bool) -> str:
-        table = components_table(None, self._means, self._covariances.variances, self._names, whole=whole)
-        return f"Gaussian in {counted(self._d, 'column')} (mean ± sd)\n{table}"
+        return f"Gaussian in {counted(self._d, 'column')} (mean ± sd)\n{self._table(whole=whole)}"

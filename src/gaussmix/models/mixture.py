@@ -1,27 +1,202 @@
-"""A weighted sum of Gaussians."""
+"""Mixtures: what their components add to the verbs, and the three ways to build one by hand."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal, overload
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Names, Seed
-from gaussmix.data import checked_names
-from gaussmix.errors import require_memory
-from gaussmix.models import checks, factoring
+from gaussmix._types import ColumnKey, Floats, Names, Seed
+from gaussmix.data import Schema, checked_names, positions
+from gaussmix.errors import column_label, require_memory
+from gaussmix.models import checks, factoring, record, storing
 from gaussmix.models.algebra.low_rank import LowRank
-from gaussmix.models.base import Distribution
-from gaussmix.models.display import components_table, counted
+from gaussmix.models.blocks import Categorical, Elliptical
+from gaussmix.models.display import counted
+from gaussmix.models.distribution import Distribution
+from gaussmix.models.gates import Constant
 from gaussmix.models.gaussian import Gaussian
-from gaussmix.models.model import WeightedSum, read_only
+from gaussmix.models.model import read_only, row_wise
+from gaussmix.models.noise import Noise
+from gaussmix.models.parts import Parts
+from gaussmix.models.transforms import checked_transform, inverse_rows, transform_named
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
-class Mixture(Distribution, WeightedSum[Gaussian]):
+class MixtureModel(Distribution):
+    """k components, which can say where a row belongs. ``m[i]`` is one of them, and ``len(m)`` is k."""
+
+    def _like(self, parts: Parts) -> MixtureModel:
+        return assembled(parts)
+
+    @classmethod
+    def _from_record(cls, fields: record.Fields) -> Any:
+        parts = storing.from_record(fields)
+        return MixedMixture._holding(parts) if fields["kind"] == "mixed" else assembled(parts)
+
+    @property
+    def weights(self) -> Floats:
+        """(k,). With ``noise_weight`` they add up to 1."""
+        return read_only(self._parts.weights)
+
+    @property
+    def means(self) -> Floats:
+        """(k, numeric). Under a transform these are true means, not centres mapped back. A t gives its centre."""
+        return read_only(self._parts.moments[0] if self._transforms else self._means)
+
+    @cached_property
+    def covs(self) -> Floats:
+        """(k, numeric, numeric), whatever the family. A t's is not finite with 2 degrees of freedom or fewer."""
+        if self._dof is None and not self._transforms:
+            return self.scales
+        return read_only(self._parts.whole.of_components()[1][0].copy())
+
+    @property
+    def scales(self) -> Floats:
+        """(k, numeric, numeric), on the transformed scale: the scale matrices of t's, or else the covariances."""
+        own = self._covariances
+        if own.covs.ndim == 2:
+            size = 8.0 * own.covs.size * own.covs.shape[1]
+            require_memory(size, "Writing the covariances out in full", "Take a marginal first.")
+        return own.matrices(read_only(own.covs), len(self))
+
+    @property
+    def loadings(self) -> Floats | None:
+        """The L of covariances L Lᵀ + a diagonal: (k, d, rank). None where ``rank`` is."""
+        return read_only(own.loadings).mT if isinstance(own := self._covariances, LowRank) else None
+
+    @property
+    def noise_variances(self) -> Floats | None:
+        """The diagonals that go with ``loadings``: (k, d), or None."""
+        return read_only(own.noise) if isinstance(own := self._covariances, LowRank) else None
+
+    @property
+    def dof(self) -> Floats:
+        """The degrees of freedom: (k,). A Gaussian's are infinite."""
+        return read_only(np.full(len(self), np.inf) if self._dof is None else self._dof)
+
+    @property
+    def noise_weight(self) -> float:
+        """What ``weights`` lack of 1. Noise has the label −1, and the last column of ``posterior``."""
+        return self._noise.shares[1] if self._noise else 0.0
+
+    @property
+    def noise_box(self) -> Floats | None:
+        """The low and the high corner, (2, numeric), or None. The noise is uniform there, once transformed."""
+        maps = {i: transform for i, transform in enumerate(self._parts.transforms) if transform}
+        return None if self._noise is None else inverse_rows(self._noise.box, maps)
+
+    @property
+    def probabilities(self) -> dict[ColumnKey, Floats]:
+        """For each categorical column, the probability of each level in each component: (k, levels)."""
+        table = read_only(self._probabilities)
+        return {self._schema.key(j): table[:, span] for j, span in self._schema.spans.items()}
+
+    @cached_property
+    def gaussians(self) -> Any:
+        """The mixture of the numeric columns on their transformed scale, or None if there are none."""
+        parts = self._parts
+        return (
+            assembled(parts.unmapped().marginal(self._schema.numeric, parts.numbers))
+            if parts.numbers.d
+            else None
+        )
+
+    @cached_property
+    def _base(self) -> Any:
+        """As ``gaussians``, without any noise, and with the Gaussian of its centre and scale in place of a t."""
+        own = self.gaussians
+        return own and Mixture._holding(
+            replace(own._parts, numbers=own._parts.numbers._replace(dof=None), noise=None)
+        )
+
+    def _with(self, **parts: Any) -> MixtureModel:
+        return assembled(replace(self._parts, **parts))
+
+    def _component(self, c: int) -> Any:
+        parts = self._parts.pick(c)
+        return Gaussian._holding(parts) if parts.is_plain else assembled(parts)
+
+    def __len__(self) -> int:
+        return self._parts.k
+
+    def __getitem__(self, component: int) -> Any:
+        if not -len(self) <= operator.index(component) < len(self):
+            raise IndexError(f"There is no component {component}: they run from 0 to {len(self) - 1}.")
+        return self._component(operator.index(component) % len(self))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._component, range(len(self)))
+
+    @row_wise
+    def posterior(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
+        """The probability of each component given each row: (n, d) to (n, k). The options are as in ``fit``.
+
+        >>> import gaussmix as gx
+        >>> gx.Mixture([0.5, 0.5], [0, 4], [1, 1]).posterior([2, 5]).round(3)
+        array([[0.5, 0.5],
+               [0. , 1. ]])
+        """
+        return self._scores(X, error_cov, intervals, posterior=True).posterior
+
+    @row_wise
+    def predict(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
+        """The most probable component of each row: (n, d) to (n,) integers. The options are as in ``fit``.
+
+        >>> import gaussmix as gx
+        >>> gx.Mixture([0.5, 0.5], [0, 4], [1, 1]).predict([1, 5])
+        array([0, 1])
+        """
+        return self._scores(X, error_cov, intervals, labels=True).labels
+
+    def modes(self) -> Floats:
+        """The local maxima of the density, the highest first: (m, d). There may be fewer than k, or more.
+
+        >>> Mixture([0.5, 0.5], [-0.5, 0.5], [1, 1]).modes().round(9) + 0
+        array([[0.]])
+        """
+        self._parts.refuse_all_but("modes", "tails", "noise")
+        if self._d == 1:
+            _, points, heights = self._line("modes").turning_points(41)
+            return points[::2, None][np.argsort(-heights[::2], kind="stable")]
+        return self._parts.whole.landscape().all_modes()
+
+    def boundaries(self, *, tails: bool = False) -> Floats:
+        """The points, ascending, at which one component of a one-column model takes over from the next.
+
+        Far out, the widest component always takes over again. ``tails`` adds the points beyond the outermost means.
+
+        >>> Mixture([0.5, 0.5], [0, 4], [1, 1]).boundaries()
+        array([2.])
+        """
+        line, logs = self._line("boundaries"), self._parts.gate.logs
+        points = line.boundaries(logs + np.log(self._noise.shares[0]) if self._noise else logs)
+        points = points if tails else points[(points >= line.means.min()) & (points <= line.means.max())]
+        return line.transform.inverse(points) if line.transform else points
+
+    def estimate_entropy(self, n: int = 100_000, seed: Seed = None) -> tuple[float, float]:
+        """The entropy in nats, by Monte Carlo from n draws: ``(value, stderr)``."""
+        return _mean_and_error(-self.logpdf(self.sample(checks.count(n, "n", 2), seed)))
+
+    def estimate_kl(self, other: Distribution, n: int = 100_000, seed: Seed = None) -> tuple[float, float]:
+        """KL(self ‖ other) in nats, by Monte Carlo from n draws: ``(value, stderr)``.
+
+        >>> m = Mixture([0.5, 0.5], [0, 4], [1, 1])
+        >>> m.estimate_kl(m, seed=0)
+        (0.0, 0.0)
+        """
+        other = self._aligned(other, "estimate_kl")
+        rows = self.sample(checks.count(n, "n", 2), seed)
+        return _mean_and_error(self.logpdf(rows) - other.logpdf(rows))
+
+
+class Mixture(MixtureModel):
     """An immutable mixture of k Gaussians in d columns: weights (k,), means (k, d), covs (k, d, d).
 
     For diagonal covariances, ``covs`` may be (k, d) variances. Where k = d, an array that could also be one
@@ -61,7 +236,8 @@ class Mixture(Distribution, WeightedSum[Gaussian]):
                 f"matrices: covs[:, :, None] * np.eye({d}) for the first, or [covs] * {k} for the second."
             )
         named = checked_names(names, d)
-        self._hold(shares, centres, factoring.of_covariances(stack, named), named)
+        numbers = Elliptical(centres, factoring.of_covariances(stack, named))
+        self._hold(Parts.of_numbers(Constant.of(shares), numbers, named))
 
     @classmethod
     def from_loadings(
@@ -93,122 +269,157 @@ class Mixture(Distribution, WeightedSum[Gaussian]):
         """Unchecked, from compact stacks: (k, d), (1, d, d) or (k, d, d)."""
         return cls._of(weights, means, factoring.of_factors(factors, covs), names)
 
-    @property
-    def means(self) -> Floats:
-        """(k, d)."""
-        return read_only(self._means)
-
-    @property
-    def covs(self) -> Floats:
-        """(k, d, d), whatever the family."""
-        if self._covariances.covs.ndim == 2:
-            require_memory(
-                8.0 * len(self) * self._d**2, "Writing the covariances out in full", "Take a marginal first."
-            )
-        return self._covariances.matrices(read_only(self._covariances.covs), len(self))
-
-    @property
-    def loadings(self) -> Floats | None:
-        """The L of covariances L Lᵀ + a diagonal: (k, d, rank). None where ``rank`` is."""
-        return read_only(own.loadings).mT if isinstance(own := self._covariances, LowRank) else None
-
-    @property
-    def noise_variances(self) -> Floats | None:
-        """The diagonals that go with ``loadings``: (k, d), or None."""
-        return read_only(own.noise) if isinstance(own := self._covariances, LowRank) else None
-
-    @property
-    def mean(self) -> Floats:
-        """The overall mean: (d,)."""
-        return read_only(self._weights @ self._means)
-
-    @property
-    def cov(self) -> Floats:
-        """The overall covariance: (d, d)."""
-        covs = self._covariances.covs
-        within = np.tensordot(self._weights, covs, 1) if len(covs) > 1 else covs[0]
-        apart = (self._means - self.mean) * np.sqrt(self._weights)[:, None]
-        return read_only((np.diag(within) if within.ndim == 1 else within) + apart.T @ apart)
-
-    def _component(self, c: int) -> Gaussian:
-        return Gaussian._of(np.ones(1), self._means[c : c + 1], self._covariances.pick(c), self._names)
-
-    @overload
-    def sample(self, n: int, seed: Seed = None, return_labels: Literal[False] = False) -> Floats: ...
-    @overload
-    def sample(self, n: int, seed: Seed = None, *, return_labels: Literal[True]) -> tuple[Floats, Ints]: ...
-    def sample(self, n: int, seed: Seed = None, return_labels: bool = False) -> Floats | tuple[Floats, Ints]:
-        """Draw n rows in random order, (n, d), and on request the component of each, (n,).
-
-        >>> Mixture([0.5, 0.5], [0, 4], [1, 1]).sample(3, seed=0).shape
-        (3, 1)
-        """
-        rows, labels = self._draw(n, seed)
-        return (rows, labels) if return_labels else rows
-
-    def modes(self) -> Floats:
-        """The local maxima of the density, the highest first: (m, d). There may be fewer than k, or more.
-
-        >>> Mixture([0.5, 0.5], [-0.5, 0.5], [1, 1]).modes().round(9) + 0
-        array([[0.]])
-        """
-        if self._d == 1:
-            _, points, heights = self._univariate("modes").turning_points(41)
-            return points[::2, None][np.argsort(-heights[::2], kind="stable")]
-        from gaussmix.models.algebra.modes import Landscape
-
-        covs = self._covariances
-        precisions = covs.matrices(covs.precisions, len(self))[None]
-        return Landscape(
-            self._components.log_weights + covs.log_peaks, self._means[None], precisions
-        ).all_modes()
-
-    def boundaries(self, *, tails: bool = False) -> Floats:
-        """The points, ascending, at which one component of a one-column model takes over from the next.
-
-        Far out, the widest component always takes over again. ``tails`` adds the points beyond the outermost means.
-
-        >>> Mixture([0.5, 0.5], [0, 4], [1, 1]).boundaries()
-        array([2.])
-        """
-        from gaussmix.models.algebra.univariate import takeovers
-
-        _, means, sds = self._univariate("boundaries")
-        points = takeovers(self._components.log_weights[0], means[:, 0], sds[:, 0])
-        return points if tails else points[(points >= means.min()) & (points <= means.max())]
-
-    def estimate_entropy(self, n: int = 100_000, seed: Seed = None) -> tuple[float, float]:
-        """The entropy in nats, by Monte Carlo from n draws: ``(value, stderr)``."""
-        return _mean_and_error(-self.logpdf(self.sample(checks.count(n, "n", 2), seed)))
-
-    def estimate_kl(
-        self, other: Gaussian | Mixture, n: int = 100_000, seed: Seed = None
-    ) -> tuple[float, float]:
-        """KL(self ‖ other) in nats, by Monte Carlo from n draws: ``(value, stderr)``.
-
-        >>> m = Mixture([0.5, 0.5], [0, 4], [1, 1])
-        >>> m.estimate_kl(m, seed=0)
-        (0.0, 0.0)
-        """
-        other = self._aligned(other, "estimate_kl")
-        rows = self.sample(checks.count(n, "n", 2), seed)
-        return _mean_and_error(self.logpdf(rows) - other.logpdf(rows))
-
-    def _table(self, *, whole: bool) -> str:
-        return components_table(
-            self._weights, self._means, self._covariances.variances, self._names, whole=whole
-        )
-
     def _text(self, *, whole: bool) -> str:
         size = f"{counted(len(self), 'Gaussian')} in {counted(self._d, 'column')}"
         size += f", of rank {self.rank} plus a diagonal" if self.rank else ""
         return f"Mixture of {size} (mean ± sd)\n{self._table(whole=whole)}"
 
 
-def as_mixture(model: Gaussian | Mixture) -> Mixture:
-    if isinstance(model, Gaussian):
-        return Mixture._of(model._weights, model._means, model._covariances, model.names)
-    return model
+class RobustMixture(MixtureModel):
+    """An immutable mixture of k Student's t components, or with one more for noise, or both.
+
+    The verbs are those of :class:`Mixture`. Noise has the label −1, and the last column of ``posterior``.
+
+    Args:
+        weights: (k,). With ``noise_weight``, they add up to 1.
+        means: (k, d). The centres, which are means where there is more than 1 degree of freedom.
+        scales: (k, d, d). The covariances of Gaussians. A t's covariance is dof / (dof − 2) times this.
+        dof: The degrees of freedom, one number or (k,). None means Gaussians.
+        noise_box: (2, d). The low and the high corner of the box in which the noise is uniform.
+
+    >>> model = RobustMixture([0.3, 0.6], [0, 10], [1, 4], dof=5, noise_weight=0.1, noise_box=[-50, 50])
+    >>> model.predict([1, 9, 40])
+    array([ 0,  1, -1])
+    """
+
+    _KIND = "robust"
+
+    def __init__(
+        self,
+        weights: ArrayLike,
+        means: ArrayLike,
+        scales: ArrayLike,
+        dof: ArrayLike | None = None,
+        *,
+        noise_weight: float = 0.0,
+        noise_box: ArrayLike | None = None,
+        names: Iterable[str] | None = None,
+    ) -> None:
+        share, noise = checks.one_value(noise_weight, "noise_weight"), None
+        if not 0 <= share < 1 or (share > 0) != (noise_box is not None):
+            raise ValueError(
+                "Noise needs a noise_weight above 0 and below 1, and a noise_box. Give both or neither."
+            )
+        own = checks.mixing_weights(np.append(checks.vector(weights, "weights"), share))[:-1]
+        base = Mixture(own / own.sum(), means, scales, names)
+        if noise_box is not None:
+            box = checks.finite(noise_box, "noise_box")
+            box = box[:, None] if box.ndim == 1 else box
+            if box.shape != (2, base._d) or not (box[0] < box[1]).all():
+                raise ValueError(
+                    f"noise_box needs shape (2, {base._d}): a low corner, and then a higher one."
+                )
+            noise = Noise(box.mean(axis=0), box[1] - box[0], float(np.log(share / (1 - share))))
+        elif dof is None:
+            raise ValueError("There is neither dof nor noise. Give one of them, or make it a Mixture.")
+        numbers = base._parts.numbers._replace(dof=None if dof is None else checks.dof(dof, len(base)))
+        self._hold(replace(base._parts, numbers=numbers, noise=noise))
+
+    def _text(self, *, whole: bool) -> str:
+        size = counted(len(self), "Gaussian" if self._dof is None else "t component") + " and noise" * bool(
+            self._noise
+        )
+        return f"RobustMixture of {size} in {counted(self._d, 'column')}\n{self._table(whole=whole)}"
+
+
+class MixedMixture(MixtureModel):
+    """An immutable mixture with categorical or transformed columns.
+
+    Within a component the numeric columns are jointly Gaussian once transformed, and each categorical column is
+    independent of all others. The verbs are those of :class:`Mixture`, and answer in the user's units. Means and
+    covariances cover the columns in ``numeric``.
+
+    Args:
+        gaussians: A Mixture of the numeric columns on their transformed scale, or (k,) weights if there are none.
+            A RobustMixture brings its t components and its noise, whose levels are as common as in the rest.
+        levels: ``{column: values}`` for the categorical columns.
+        probabilities: ``{column: (k, levels)}`` for the same columns.
+        transforms: ``{column: "log", bounds (low, high), or a transform from another model}``.
+        names: All columns. By default, those of ``gaussians`` and then those of ``levels``.
+
+    >>> import gaussmix as gx
+    >>> logs = gx.Mixture([0.5, 0.5], [0, 2], [0.25, 0.25], names=["pay"])
+    >>> MixedMixture(logs, levels={"job": ["a", "b"]}, probabilities={"job": [[0.9, 0.1], [0.2, 0.8]]},
+    ...              transforms={"pay": "log"})
+    MixedMixture of 2 components in 2 columns (mean ± sd, or probability)
+    component              0             1
+    weight               0.5           0.5
+    pay (log)  1.133 ± 0.604  8.373 ± 4.46
+    job = a            0.900         0.200
+    job = b            0.100         0.800
+    """
+
+    _KIND = "mixed"
+
+    def __init__(
+        self,
+        gaussians: Distribution | ArrayLike,
+        *,
+        levels: Mapping[Any, Any] | None = None,
+        probabilities: Mapping[Any, ArrayLike] | None = None,
+        transforms: Mapping[Any, Any] | None = None,
+        names: Iterable[str] | None = None,
+    ) -> None:
+        base = gaussians if isinstance(gaussians, Distribution) else None
+        if base is not None and base._parts.is_mixed:
+            raise ValueError("gaussians has categories or transforms of its own. Give its .gaussians.")
+        gate = Constant.of(checks.mixing_weights(gaussians)) if base is None else base._parts.gate
+        weights = gate.weights
+        levels, probabilities, transforms = levels or {}, probabilities or {}, transforms or {}
+        if not all(isinstance(part, Mapping) for part in (levels, probabilities, transforms)):
+            raise ValueError("levels, probabilities and transforms are dicts, with a column for each key.")
+        if set(levels) != set(probabilities) or not (levels or base):
+            raise ValueError("levels and probabilities need the same columns, and the model at least one.")
+        own = () if base is None else base.names
+        d = len(levels) + (0 if base is None else base._d)
+        if names is None and own is not None and all(isinstance(column, str) for column in levels):
+            names = (*own, *levels)
+        named = checked_names(names, d)
+        found, maps = {}, {}
+        tables: list[Floats] = [np.empty((len(weights), 0))]
+        for j, column in sorted(zip(positions(list(levels), named, d), levels, strict=True)):
+            found[j] = checks.levels(levels[column], label := column_label(j, named))
+            tables.append(
+                checks.level_probabilities(probabilities[column], (len(weights), len(found[j])), label)
+            )
+        for j, name in zip(positions(list(transforms), named, d), transforms.values(), strict=True):
+            if j in found:
+                raise ValueError(
+                    f"The {column_label(j, named)} has both levels and a transform. Give it one."
+                )
+            maps[j] = checked_transform(transform_named(name), column_label(j, named))
+        schema, table = Schema.of(d, named, found, maps), np.hstack(tables)
+        if base and own and named and (numeric := schema.pick(schema.numeric).names) != own:
+            base = base.marginal(numeric or ())
+        numbers, noise = (
+            (base._parts.numbers, base._noise) if base else (Elliptical.empty(len(weights)), None)
+        )
+        noise = noise and noise._replace(probabilities=weights @ table)
+        self._hold(Parts(schema, gate, numbers, Categorical(table), noise))
+
+    def _text(self, *, whole: bool) -> str:
+        size = f"{counted(len(self), 'component')} in {counted(self._d, 'column')}"
+        key = ["mean ± sd"] * bool(self._means.size) + ["probability"] * bool(self._levels)
+        return f"MixedMixture of {size} ({', or '.join(key)})\n{self._table(whole=whole)}"
+
+
+def assembled(parts: Parts) -> MixtureModel:
+    """The parts in the class that users know them by."""
+    return (MixedMixture if parts.is_mixed else RobustMixture if parts.is_robust else Mixture)._holding(parts)
+
+
+def as_mixture(model: Distribution) -> Any:
+    return model if isinstance(model, MixtureModel) else Mixture._holding(model._parts)
 
 
 def _mean_and_error(values: Floats) -> tuple[float, float]:

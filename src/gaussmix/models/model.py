@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import functools
-import operator
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Generic, NoReturn, Self, TypeVar, cast
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NoReturn, Self, TypeVar, cast
 
 import numpy as np
 
 from gaussmix._stored import stored
 from gaussmix._types import Column, Floats, Names, Seed
-from gaussmix.errors import InputError
 from gaussmix.models import record
-from gaussmix.stats import Scores
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-Component = TypeVar("Component")
 
 
 def row_wise(method: Method) -> Method:
@@ -98,31 +94,6 @@ class Model(ABC):
     def __repr__(self) -> str:
         return self._text(whole=False)
 
-    def _measured(self, X: Any, error_cov: Any, **wanted: bool) -> Scores:
-        """The scores of rows that were measured with error."""
-        raise InputError(f"A {type(self).__name__} takes no measurement errors.", "Leave out {error_cov}.")
-
-    def _confined(self, X: Any, intervals: Any, **wanted: bool) -> Scores:
-        """The scores of rows with cells that lie in intervals."""
-        raise InputError(f"A {type(self).__name__} takes no intervals.", "Leave out {intervals}.")
-
-    def _evaluate(self, X: Any, **wanted: bool) -> Scores:
-        raise NotImplementedError
-
-    def _scores(self, X: Any, error_cov: Any, intervals: Any = None, **wanted: bool) -> Scores:
-        if intervals is None:
-            return (
-                self._evaluate(X, **wanted) if error_cov is None else self._measured(X, error_cov, **wanted)
-            )
-        if error_cov is not None:
-            raise InputError(
-                "error_cov does not go with intervals.", "Leave out {error_cov}, or {intervals}."
-            )
-        return self._confined(X, intervals, **wanted)
-
-    def _named(self, columns: list[int]) -> Names:
-        return self._names and tuple(self._names[j] for j in columns)
-
     def _state(self) -> record.Fields:
         return self._record()
 
@@ -137,51 +108,3 @@ class Model(ABC):
 
     def __delattr__(self, name: str) -> NoReturn:
         self.__setattr__(name, None)
-
-
-class WeightedSum(Model, Generic[Component]):
-    """A model of k components, which can say where a row belongs."""
-
-    _weights: Floats
-
-    @abstractmethod
-    def _evaluate(self, X: Any, **wanted: bool) -> Scores: ...
-    @abstractmethod
-    def _component(self, c: int) -> Component: ...
-
-    @property
-    def weights(self) -> Floats:
-        """(k,)."""
-        return read_only(self._weights)
-
-    def __len__(self) -> int:
-        return len(self._weights)
-
-    def __getitem__(self, component: int) -> Component:
-        if not -len(self) <= operator.index(component) < len(self):
-            raise IndexError(f"There is no component {component}: they run from 0 to {len(self) - 1}.")
-        return self._component(operator.index(component) % len(self))
-
-    def __iter__(self) -> Iterator[Component]:
-        return map(self._component, range(len(self)))
-
-    @row_wise
-    def posterior(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
-        """The probability of each component given each row: (n, d) to (n, k). The options are as in ``fit``.
-
-        >>> import gaussmix as gx
-        >>> gx.Mixture([0.5, 0.5], [0, 4], [1, 1]).posterior([2, 5]).round(3)
-        array([[0.5, 0.5],
-               [0. , 1. ]])
-        """
-        return self._scores(X, error_cov, intervals, posterior=True).posterior
-
-    @row_wise
-    def predict(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
-        """The most probable component of each row: (n, d) to (n,) integers. The options are as in ``fit``.
-
-        >>> import gaussmix as gx
-        >>> gx.Mixture([0.5, 0.5], [0, 4], [1, 1]).predict([1, 5])
-        array([0, 1])
-        """
-        return self._scores(X, error_cov, intervals, labels=True).labels

@@ -11,19 +11,14 @@ from typing import Any
 import numpy as np
 
 from gaussmix.errors import printable, require_memory
-from gaussmix.models import record
+from gaussmix.models import record, storing
 from gaussmix.models.model import Model
 
 # Each kind's version of the file, and its class, which is imported only if a file needs it.
 KINDS = {
-    "gaussian": (1, "models.gaussian.Gaussian"),
-    "mixture": (1, "models.mixture.Mixture"),
-    "low_rank_gaussian": (2, "models.gaussian.Gaussian"),
-    "low_rank_mixture": (2, "models.mixture.Mixture"),
-    "mixed": (2, "models.mixed.mixture.MixedMixture"),
-    "robust": (2, "models.robust.mixture.RobustMixture"),
-    "table": (2, "learning.model.TableModel"),
-}
+    kind: (version, "models.Gaussian" if kind.endswith("gaussian") else "models.MixtureModel")
+    for kind, (version, _) in storing.KINDS.items()
+} | {"table": (2, "learning.model.TableModel")}
 VERSION = max(version for version, _ in KINDS.values())
 _FIT_FIELDS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(

@@ -8,9 +8,8 @@ import numpy as np
 
 from gaussmix._types import Names
 from gaussmix.backends import Backend, choose
-from gaussmix.data import RowBlock, on_device
-from gaussmix.data.error_bars import errors_for
-from gaussmix.errors import InputError, infinite_value, require_memory
+from gaussmix.data import RowBlock
+from gaussmix.errors import infinite_value, require_memory
 from gaussmix.stats import LEVELS, Components, Scores
 
 
@@ -24,22 +23,6 @@ def score(rows: Any, components: Components, names: Names, first_row: int = 0, *
     if len(rows) and not math.isfinite(scores.logpdf.min()):
         _mend_far_rows(block, components, names, first_row, backend, scores)
     return scores
-
-
-def score_measured(
-    X: Any, error_cov: Any, block: RowBlock, components: Components, names: Names, **wanted: bool
-) -> Scores:
-    """``block`` is X as the model reads it, and ``names`` are those of its numeric columns."""
-    if on_device(block.values):
-        raise ValueError("The GPU back end takes no measurement errors. Copy the rows to the host.")
-    if set(components.extras) - {LEVELS} or not block.values.shape[1]:
-        raise InputError(
-            "Measurement errors need Gaussian components with diagonal or full covariances.",
-            "Leave out {error_cov}.",
-        )
-    return score(
-        replace(block, errors=errors_for(X, error_cov, block, names)), components, names, 0, **wanted
-    )
 
 
 def _mend_far_rows(

@@ -74,7 +74,7 @@ def _log_heights(scene: Scene, levels: Sequence[float]) -> Floats:
     """The log density above which each probability lies, by quadrature on a spiral around each component."""
     if scene.robust:
         # No spiral reaches the end of a heavy tail, so a fixed sample stands in.
-        drawn = scene.robust.logpdf(scene.robust.sample(100_000, seed=0))
+        drawn = _heights(scene, scene.robust.sample(100_000, seed=0))
         return np.asarray(np.quantile(drawn, 1 - np.array(levels)))
     n = max(2_000, 100_000 // len(scene.present))
     rings = np.linspace(0, np.hypot(scene.radius_holding(0, max(levels)), 4), n + 1)
@@ -90,9 +90,7 @@ def _log_heights(scene: Scene, levels: Sequence[float]) -> Floats:
 
 def _heights(scene: Scene, points: Floats) -> Floats:
     """The log density in the user's units, at points of the Gaussian scale."""
-    logs: Floats = (scene.robust or scene.model).logpdf(points)
-    for z, transform in zip(points.T, scene.transforms, strict=True):
-        logs = logs if transform is None else logs + transform.log_jacobian(transform.inverse(z))
+    logs: Floats = (scene.robust or scene.model).logpdf(points) + scene.log_jacobian(points)
     return logs
 
 
@@ -107,7 +105,7 @@ def _outlines(scene: Scene, heights: Floats) -> list[Floats]:
     own standard units, and traces whatever no narrower component's grid has covered.
     """
     model, gap, lowest = scene.model, np.full((1, 2), np.nan), heights.min()
-    if scene.robust and (noise := scene.robust._noise):
+    if scene.robust and (noise := scene.robust._noise) and not any(scene.transforms):
         # The components need give only what the noise leaves. A contour on the noise's plateau has no place.
         plateau = np.log(scene.robust.noise_weight) - np.log(noise.widths).sum()
         heights = np.maximum(heights, plateau + _ABOVE_NOISE)

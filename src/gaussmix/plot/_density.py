@@ -9,8 +9,6 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from gaussmix._types import Floats
-from gaussmix.data import positions
-from gaussmix.models.mixed import MixedMixture
 from gaussmix.plot._grids import bin_edges, curve_points
 from gaussmix.plot._profiles import profiles
 from gaussmix.plot._scene import Columns, Model, Scene, mixture_of, scene_of
@@ -41,12 +39,9 @@ def density(
     'density'
     """
     mixture = mixture_of(model, "density")
-    if isinstance(mixture, MixedMixture):
-        chosen = positions(
-            mixture._columns.numeric[:1] or 0 if columns is None else columns, mixture.names, mixture._d
-        )
-        if len(chosen) == 1 and chosen[0] in mixture._levels:
-            return profiles(model, data, chosen, ax=ax)
+    chosen = mixture._schema.positions(mixture._schema.numeric[:1] or 0 if columns is None else columns)
+    if len(chosen) == 1 and chosen[0] in mixture._levels:
+        return profiles(model, data, chosen, ax=ax)
     scene = scene_of(model, data, columns, "density", 1)
     bars = histogram(scene, bins)
     ax = axes_for(ax)
@@ -109,7 +104,8 @@ def draw_density(
                 str(c), peak, (0, 2), textcoords="offset points", ha="center", color=colour, size="x-small"
             )
     if scene.robust and (noise := scene.robust._noise) and not sideways:
-        level = np.full(len(x), scene.robust.noise_weight / noise.widths[0])
+        slopes = np.exp(transform.log_jacobian(x)) if (transform := scene.transforms[0]) else np.ones(len(x))
+        level = slopes * scene.robust.noise_weight / noise.widths[0]
         entries["noise"] = line(
             level, color=look(-1).colour, linestyle=look(-1).dashes, linewidth=1.2 * scale
         )

@@ -9,7 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from gaussmix.data import column_names, positions
-from gaussmix.models.mixed import MixedMixture
+from gaussmix.models import checks
 from gaussmix.plot._scene import Columns, Model, mixture_of
 from gaussmix.plot._style import MOST_IN_LEGEND, PALE, SIZE, Canvas, add_legend, axes_for, look, plain
 
@@ -31,20 +31,20 @@ def profiles(model: Model, data: Any = None, columns: Columns = None, *, ax: Can
     ['a = no', 'a = yes']
     """
     mixture = mixture_of(model, "profiles")
-    if not isinstance(mixture, MixedMixture) or not mixture.levels:
+    if not mixture.levels:
         raise ValueError("profiles shows categorical columns, and the model has none. Use plot.density.")
     listed = list(mixture.levels) if columns is None else positions(columns, mixture.names, mixture._d)
-    chosen = [mixture._columns.categorical(column) for column in listed]
-    shown = mixture._pick(chosen)
-    table, spans = shown._probabilities, shown._columns.spans
+    chosen = [checks.categorical(mixture._schema, column) for column in listed]
+    shown = mixture._like(mixture._parts.marginal(chosen))
+    table, spans = shown._probabilities, shown._schema.spans
     if not 0 < table.shape[1] <= _MOST_LEVELS:
         raise ValueError(
             f"profiles shows 1 to {_MOST_LEVELS} levels, not {table.shape[1]}. Choose other columns."
         )
-    shares = shown.weights @ table
+    shares = shown._parts.whole.weights[:, 0] @ shown._parts.all_categories.probabilities
     if data is not None:
         by_name = mixture.names and set(mixture.names) & set(column_names(data) or ())
-        codes = shown._columns.split(shown._rows(data) if by_name else mixture._rows(data)[:, chosen])[1]
+        codes = shown._schema.block(shown._rows(data) if by_name else mixture._rows(data)[:, chosen]).codes
         counts = np.bincount(codes[codes >= 0], minlength=len(shares))
         shares = np.concatenate([counts[span] / max(counts[span].sum(), 1) for span in spans.values()])
     # Half a line is left between columns.

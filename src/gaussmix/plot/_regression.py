@@ -38,7 +38,6 @@ def regression(
     """The mean of y given x, in bands that hold its most probable values, over the rows.
 
     A band splits where y has several branches. The mean is dotted where it lies outside the widest band.
-    With t components or noise, a band lies between two quantiles, with as much above it as below.
 
     Args:
         columns: (x, y); by default the first two. Other columns are marginalised out.
@@ -52,12 +51,7 @@ def regression(
     """
     scene, levels = scene_of(model, data, columns, "regression", 2), levels_of(probability)
     response, x = scene.in_units.conditional(0), _abscissae(scene)
-    bands = [
-        (x, response.quantile(x, [0.5 - level / 2, 0.5 + level / 2]))
-        if scene.robust
-        else _traced(response, x, level)
-        for level in levels
-    ]
+    bands = [_traced(response, x, level) for level in levels]
     ax = axes_for(ax)
     entries: dict[str, Artist] = {}
     for level, band, depth in zip(levels, bands, np.linspace(0.2, 0.45, len(levels)), strict=True):

@@ -13,17 +13,15 @@ from gaussmix.data import column_names, positions
 from gaussmix.engine.batch import Fitted
 from gaussmix.errors import column_label
 from gaussmix.fitting.result import Fit
-from gaussmix.models import Gaussian, Mixture, checks
+from gaussmix.models import Distribution, Mixture, checks
 from gaussmix.models.display import counted
-from gaussmix.models.mixed import MixedMixture, transformed
-from gaussmix.models.mixed.transforms import BoxCox, Transform
-from gaussmix.models.mixture import as_mixture
-from gaussmix.models.robust import RobustMixture
+from gaussmix.models.mixture import as_mixture, assembled
+from gaussmix.models.transforms import BoxCox, Transform
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-Model: TypeAlias = Gaussian | Mixture | MixedMixture | RobustMixture | Fit
+Model: TypeAlias = Distribution | Fit
 Columns: TypeAlias = Column | Iterable[Column] | None
 
 # Without data, an axis reaches this many standard deviations beyond each mean.
@@ -46,7 +44,7 @@ class Scene(NamedTuple):
     titles: list[str]
     rows: Floats
     labels: Ints
-    robust: RobustMixture | None = None
+    robust: Fitted | None = None
 
     def only(self, *columns: int) -> Scene:
         kept = list(columns)
@@ -56,9 +54,7 @@ class Scene(NamedTuple):
 
     def showing(self, model: Any) -> Scene:
         """Another model of these columns, in the user's units."""
-        if isinstance(model, RobustMixture):
-            return self._replace(model=model._base, robust=model)
-        return self._replace(model=getattr(model, "gaussians", model))
+        return self._replace(model=model._base, robust=model.gaussians if model._parts.is_robust else None)
 
     def radius(self, component: int, fall: float) -> float:
         """The distance, in scales, at which a component's log density in two columns has fallen by so much."""
@@ -81,10 +77,15 @@ class Scene(NamedTuple):
     def in_units(self) -> Fitted:
         """The model in the user's units."""
         maps = {j: transform for j, transform in enumerate(self.transforms) if transform}
-        return transformed(self.model, maps) if maps else self.robust or self.model
+        return assembled((self.robust or self.model)._parts.mapped(maps))
 
     def back(self, column: int, z: Floats) -> Floats:
         return z if (transform := self.transforms[column]) is None else transform.inverse(z)
+
+    def log_jacobian(self, points: Floats) -> Floats:
+        """What turns a log density at (n, columns) points of the Gaussian scale into one in the user's units."""
+        pairs = zip(points.T, self.transforms, strict=True)
+        return sum((own.log_jacobian(own.inverse(z)) for z, own in pairs if own), np.zeros(len(points)))
 
     def placed(self, points: Floats) -> Floats:
         """(n, columns) points of the Gaussian scale, in the user's units."""
@@ -125,7 +126,7 @@ def scene_of(model: Model, data: Any, columns: Columns, plot: str, count: int | 
     """``count`` is the number of columns that the plot takes, or None for any."""
     mixture = mixture_of(model, plot)
     names, d = mixture.names, mixture._d
-    numeric = mixture._columns.numeric if isinstance(mixture, MixedMixture) else list(range(d))
+    numeric = mixture._schema.numeric
     if len(numeric) < (count or 1):
         needs, other = (
             counted(count or 1, "numeric column" if mixture.levels else "column"),
@@ -141,7 +142,7 @@ def scene_of(model: Model, data: Any, columns: Columns, plot: str, count: int | 
             f"{plot} shows numeric columns, and {label} is categorical. Use plot.profiles for it."
         )
     shown: Any = mixture.marginal(chosen)
-    maps: Any = shown._columns.numeric_transforms if isinstance(shown, MixedMixture) else [None] * len(chosen)
+    maps: Any = shown._parts.transforms
     titles = [names[j] if names else f"column {j}" for j in chosen]
     scene = Scene(shown, maps, titles, np.empty((0, len(chosen))), np.empty(0, np.intp)).showing(shown)
     if data is None:
@@ -157,12 +158,13 @@ def scene_of(model: Model, data: Any, columns: Columns, plot: str, count: int | 
 def mixture_of(model: Model, plot: str) -> Fitted:
     if isinstance(model, Fit):
         return model.model
-    if not isinstance(model, Gaussian | Fitted):
+    if not isinstance(model, Distribution):
         raise ValueError(
             f"{plot} takes a Gaussian, a Mixture or a Fit first, not {type(model).__name__}. "
             "The data comes second, and a Selection's fit is its .best."
         )
-    return as_mixture(model) if isinstance(model, Gaussian) else model
+    mixture: Fitted = as_mixture(model)
+    return mixture
 
 
 def _known_columns(data: Any, model: Fitted, chosen: list[int]) -> list[int]:

@@ -6,20 +6,19 @@ from typing import Any
 
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.selection.api import Selection
-from gaussmix.models.robust import RobustMixture
 from gaussmix.report import pictures, wording
 
 _LEADERS = 6
 
 
 def model_facts(fit: Fit) -> dict[str, Any]:
-    robust = fit.model if isinstance(fit.model, RobustMixture) else None
+    model = fit.model
     return {
         "shapes": wording.shapes(fit.covariance, fit.rank, len(fit._centre), fit.k),
         "has_numbers": bool(len(fit._centre)),
-        "tails": [] if robust is None or robust._dof is None else [f"{dof:.3g}" for dof in robust.dof],
-        "noise": robust is not None and robust.noise_weight > 0,
-        "transformed": bool(getattr(fit.model, "_transforms", ())),
+        "tails": [] if model._dof is None else [f"{dof:.3g}" for dof in model.dof],
+        "noise": model.noise_weight > 0,
+        "transformed": bool(model.transforms),
         "errors": "error_cov" in dict(fit._fields),
         "tries": fit._searched[0],
     }

@@ -12,7 +12,7 @@ from gaussmix._types import Floats, Mask
 from gaussmix.fitting.result import Fit
 from gaussmix.inference.review import Review
 from gaussmix.inference.viewpoint import best_columns, discriminants
-from gaussmix.models.mixed.transforms import Transform
+from gaussmix.models.transforms import Transform
 from gaussmix.plot._clusters import draw_clusters
 from gaussmix.plot._density import draw_density, histogram
 from gaussmix.plot._panels import draw_pairs
@@ -49,14 +49,14 @@ def views(fit: Fit, found: Review, columns: list[int]) -> dict[str, Any]:
     if fit.k > 1 and len(columns) > _MOST_PAIRED:
         seen = discriminants(scene.model)
         blends = [[names[j] for j in np.argsort(-np.abs(own))[:2]] for own in seen.correlations.T]
-        robust, main_maps = scene.robust, [None, None]
+        dof, main_maps = fit.model._dof, [None, None]
         main = Scene(
             seen.model,
             main_maps,
             ["first blend of the columns", "second blend"],
             (scene.model.impute(rows) - seen.centre) @ seen.matrix,
             scene.labels,
-            robust._of(seen.model, robust._dof, None) if robust and robust._dof is not None else None,
+            None if dof is None else seen.model._with(numbers=seen.model._parts.numbers._replace(dof=dof)),
         )
     near, paired = _near(main), scene.only(*best)
     has_pairs = len(best) > 2 and fit.k <= MOST_IN_LEGEND

@@ -17,7 +17,7 @@ from gaussmix.data import RowBlock
 from gaussmix.data.arrays import as_array
 from gaussmix.data.levels import NO_LEVELS, Levels, numeric_positions
 from gaussmix.errors import InputError, column_label, infinite_value
-from gaussmix.models.mixed.transforms import Transform
+from gaussmix.models.transforms import Transform
 from gaussmix.stats import LEVELS, Components, Request, Stats, Survey
 
 if TYPE_CHECKING:

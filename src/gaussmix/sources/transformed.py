@@ -14,7 +14,7 @@ from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.reference import ReferenceBackend
 from gaussmix.data.levels import numeric_positions
 from gaussmix.errors import InputError
-from gaussmix.models.mixed.transforms import Transform, forward_rows
+from gaussmix.models.transforms import Transform, forward_block
 from gaussmix.sources.base import Block, Source, Sum
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import Request, Stats
@@ -63,8 +63,10 @@ def counted_values(block: Block) -> Floats:
 
 def forward(transforms: Mapping[int, Transform], names: Names, block: Block) -> tuple[Block, float]:
     """The block on the Gaussian scale, and its log Jacobian."""
-    values, logs = forward_rows(counted_values(block), transforms, names, block.start)
-    return block._replace(rows=replace(block.rows, values=values)), float(block.rows.frequencies @ logs)
+    rows, logs = forward_block(
+        replace(block.rows, values=counted_values(block)), transforms, names, block.start
+    )
+    return block._replace(rows=rows), float(block.rows.frequencies @ logs)
 
 
 def _after(move: Callable[[Block], tuple[Block, float]], task: Callable[[Block], Sum], block: Block) -> Sum:

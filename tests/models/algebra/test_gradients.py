@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gaussmix as gx
-from gaussmix.models.mixed.transforms import Bounds, BoxCox, YeoJohnson
+from gaussmix.models.transforms import Bounds, BoxCox, YeoJohnson
 
 RNG = np.random.default_rng(0)
 WEIGHTS, MEANS, LOADINGS = np.array([0.3, 0.7]), RNG.normal(size=(2, 3)), RNG.normal(size=(2, 3, 2))

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import gaussmix as gx
-from gaussmix.models.mixed.transforms import BoxCox, YeoJohnson
+from gaussmix.models.transforms import BoxCox, YeoJohnson
 
 
 @pytest.fixture(params=KINDS)

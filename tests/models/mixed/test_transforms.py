@@ -8,8 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
-from gaussmix.models.mixed.moments import mean_and_variance, means_and_covs
-from gaussmix.models.mixed.transforms import Bounds, BoxCox, YeoJohnson, forward_rows, transform_named
+from gaussmix.data import RowBlock
+from gaussmix.models.transforms import Bounds, BoxCox, YeoJohnson, forward_block, transform_named
+from gaussmix.models.transforms.moments import mean_and_variance, means_and_covs
 
 EXPONENTS = [-2, -0.4, 0, 1e-9, 0.3, 1, 2, 2.7]
 POWERS = [BoxCox(e, c, (0.5, 9)) for e in EXPONENTS for c in (1, 3)] + [
@@ -45,7 +46,7 @@ def test_every_point_of_the_line_has_a_value(transform):
     assert_allclose(transform.log_jacobian(inner), np.log(slopes), atol=1e-4)
     far = transform.inverse(np.array([-1e300, -1e4, 1e4, 1e300]))
     assert not transform.outside(far).any()
-    assert np.isfinite(forward_rows(far[:, None], {0: transform}, None)[0]).all()
+    assert np.isfinite(forward_block(RowBlock(far[:, None]), {0: transform}, None)[0].values).all()
     assert transform.inverse(np.array([-np.inf, np.inf])).tolist() == list(transform.domain)
     assert np.isnan([method(np.array([np.nan])) for method in (transform.forward, transform.inverse)]).all()
 
@@ -104,7 +105,7 @@ def test_a_mean_that_overflows_is_infinite():
 
 def test_a_value_outside_the_domain_is_named():
     with pytest.raises(ValueError, match=r"Row 11, column 'b' is 0, .* above 0"):
-        forward_rows(np.array([[1.0, 2], [-1, 0]]), {1: transform_named("log")}, ("a", "b"), 10)
+        forward_block(RowBlock(np.array([[1.0, 2], [-1, 0]])), {1: transform_named("log")}, ("a", "b"), 10)
 
 
 @pytest.mark.parametrize("name", ["sqrt", (1, 1), (None, None), (0, "a"), (0, np.nan), (0, 1, 2), 3])

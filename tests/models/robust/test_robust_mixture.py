@@ -154,6 +154,6 @@ def test_bad_input():
         made().predict([[0, np.inf, 0]])
     with pytest.raises(ValueError, match="both or neither"):
         gx.RobustMixture([0.9], [0], [1], noise_weight=0.1)
-    with pytest.raises(ValueError, match="quantile"):
-        made().conditional(["a", "b"]).interval([[0, 0]])
+    with pytest.raises(ValueError, match="error_cov does not go with tails"):
+        made().logpdf([[0, 0, 0]], error_cov=[[1, 1, 1]])
     assert made().predict([[0, 1e200, 0]]).tolist() == [-1]

@@ -9,11 +9,10 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Names
 from gaussmix.covariance import Form
-from gaussmix.data import Levels
+from gaussmix.data import Levels, Schema
 from gaussmix.engine.batch import Estimate, Fitted
 from gaussmix.engine.rule import Rule
-from gaussmix.models import Mixture
-from gaussmix.models.mixed.mixture import MixedMixture
+from gaussmix.models.blocks import Categorical
 from gaussmix.stats import LEVELS, Moments, log_weights
 
 # A start's probabilities of 0 are raised to this, which keeps its objective finite.
@@ -49,10 +48,10 @@ class Categories:
     def entropy(self) -> float:
         return -float(self.shares @ np.log(self.shares))
 
-    def of_model(self, model: MixedMixture) -> Floats:
+    def of_model(self, model: Fitted) -> Floats:
         """A model's probabilities for these levels, (k, L). One that it lacks gets its share of the data."""
         table = np.tile(self.shares, (len(model), 1))
-        for first, (j, span) in zip(self.firsts, model._columns.spans.items(), strict=True):
+        for first, (j, span) in zip(self.firsts, model._schema.spans.items(), strict=False):
             own = dict(zip(model._levels[j], model._probabilities[:, span].T, strict=True))
             for place, level in enumerate(self.levels[j], first):
                 table[:, place] = own.get(level, table[:, place])
@@ -113,23 +112,19 @@ class WithCategories(Rule):
 
     def start(self, model: Fitted) -> Estimate:
         """A Mixture of the numeric columns starts with the data's shares in every component."""
-        if not isinstance(model, MixedMixture):
-            assert isinstance(model, Mixture)
-            assert isinstance(model, Mixture)
-            table, estimate = np.tile(self.categories.shares, (len(model), 1)), Estimate.of(model, self.form)
-        elif model.gaussians is not None:
-            table, estimate = self.categories.of_model(model), Estimate.of(model.gaussians, self.form)
-        else:
-            table, estimate = self.categories.of_model(model), Estimate.without_columns(model.weights)
-        return self.adopt(estimate._replace(extras={LEVELS: log_weights(table)[None]}))
+        estimate, table = self.numeric.start(model), self.categories.of_model(model)
+        return self.adopt(estimate._replace(extras={**estimate.extras, LEVELS: log_weights(table)[None]}))
 
-    def model(self, estimate: Estimate, order: Ints | slice, names: Names) -> MixedMixture:
+    def model(self, estimate: Estimate, order: Ints | slice, names: Names) -> Fitted:
         """Levels that only rows of weight 0 hold are left out."""
         categories, seen = self.categories, self.categories.weights > 0
         levels = {
             j: tuple(level for place, level in enumerate(categories.levels[j], first) if seen[place])
             for j, first in zip(sorted(categories.levels), categories.firsts, strict=True)
         }
-        gaussians = estimate.mixture(order, None) if estimate.means.size else None
-        table = np.exp(estimate.extras[LEVELS][0, order][:, seen])
-        return MixedMixture._of(estimate.weights[0, order], gaussians, names, levels, table)
+        model = self.numeric.model(estimate, order, None)
+        return model._with(
+            schema=Schema.of(model._d + len(levels), names, levels),
+            categories=Categorical(np.exp(estimate.extras[LEVELS][0, order][:, seen])),
+            noise=model._noise and model._noise._replace(probabilities=categories.shares[seen]),
+        )

@@ -76,9 +76,10 @@ class WithLoadings(Rule):
         return self.noise.adopt(estimate)
 
     def start(self, model: Fitted) -> Estimate:
-        assert isinstance(model, Mixture)
         own = cast(LowRank, model._covariances)
-        diagonal = Mixture._from_factors(model.weights, model.means, own.noise, 1 / own.sds, None)
+        diagonal = Mixture._from_factors(
+            model._parts.gate.weights, model._means, own.noise, 1 / own.sds, None
+        )
         return self.adopt(Estimate.of(diagonal, self.form)._replace(extras={LOADINGS: own.loadings[None]}))
 
     def model(self, estimate: Estimate, order: Ints | slice, names: Names) -> Mixture:

@@ -11,9 +11,7 @@ from gaussmix.covariance import Form, pooled
 from gaussmix.engine.batch import Estimate, Fitted
 from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.likelihood import MaximumLikelihood
-from gaussmix.models import Mixture
-from gaussmix.models.robust import RobustMixture
-from gaussmix.models.robust.noise import Noise
+from gaussmix.models import Noise
 from gaussmix.stats import NOISE, TAILS, Moments
 from gaussmix.tails import FIRST_DOF, LEAST_DOF, MOST_DOF
 
@@ -73,16 +71,12 @@ class Robust(Rule):
         return self.gaussian.adopt(estimate)
 
     def start(self, model: Fitted) -> Estimate:
-        dof, log_odds = np.full(len(model), FIRST_DOF), float(np.log(_FIRST_ODDS))
-        if isinstance(model, RobustMixture):
-            dof, log_odds = (
-                model.dof.clip(LEAST_DOF, MOST_DOF),
-                model._noise.log_odds if model._noise else log_odds,
-            )
+        dof = np.full(len(model), FIRST_DOF) if model._dof is None else model._dof.clip(LEAST_DOF, MOST_DOF)
+        log_odds = model._noise.log_odds if model._noise else float(np.log(_FIRST_ODDS))
         return self._with(self.gaussian.start(model), dof[None], log_odds)
 
-    def model(self, estimate: Estimate, order: Ints | slice, names: Names) -> RobustMixture:
+    def model(self, estimate: Estimate, order: Ints | slice, names: Names) -> Fitted:
         base, extras = self.gaussian.model(estimate, order, names), estimate.extras
-        assert isinstance(base, Mixture)
         noise = self.noise and self.noise._replace(log_odds=float(extras[NOISE][0, 0, 0]))
-        return RobustMixture._of(base, extras[TAILS][0, order] if TAILS in extras else None, noise)
+        dof = extras[TAILS][0, order] if TAILS in extras else None
+        return base._with(numbers=base._parts.numbers._replace(dof=dof), noise=noise)

@@ -11,8 +11,7 @@ import numpy as np
 
 from gaussmix._types import Floats
 from gaussmix.errors import InputError
-from gaussmix.models.robust import RobustMixture
-from gaussmix.models.robust.noise import Noise
+from gaussmix.models import MixtureModel, Noise
 from gaussmix.sources.base import Block, Source
 from gaussmix.stats import NOISE, TAILS
 
@@ -30,7 +29,7 @@ def _is_number(value: object) -> bool:
 def checked_tails(tails: Any, init: object = None) -> str | float | None:
     """A start with t components stands in for the option."""
     if tails is None:
-        return "t" if isinstance(init, RobustMixture) and init._dof is not None else None
+        return "t" if isinstance(init, MixtureModel) and init._dof is not None else None
     if isinstance(tails, str) and tails == "t":
         return tails
     if not _is_number(tails) or tails < _LEAST_FIXED_DOF:
@@ -43,7 +42,7 @@ def checked_tails(tails: Any, init: object = None) -> str | float | None:
 
 def checked_noise(noise: Any, init: object = None) -> bool | float:
     """A start with noise stands in for the option, and keeps its density where a float can hold that."""
-    if noise is None and isinstance(init, RobustMixture) and init._noise:
+    if noise is None and isinstance(init, MixtureModel) and init._noise:
         log_volume = float(np.log(init._noise.widths).sum())
         return math.exp(-log_volume) if abs(log_volume) < 700 else True
     if noise is None or isinstance(noise, bool | np.bool_):

@@ -1,7 +1,7 @@
 """The probability of a box."""
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, stdtr
 
 from gaussmix._types import Floats
 from gaussmix.backends.native import NativeBackend
@@ -9,14 +9,20 @@ from gaussmix.models.covariances import Covariances
 
 # A side with less than this share of the tail that it lies in has lost digits to the subtraction.
 _THIN = 0.1
+# So many points integrate a t to about 1e-5, as SciPy does a Gaussian by default.
+_T_POINTS = 50_000
 
 
-def box_probability(mean: Floats, covariances: Covariances, lower: Floats, upper: Floats) -> Floats:
-    """The mass of one Gaussian in each of n boxes, whose corners are (n, d)."""
+def box_probability(
+    mean: Floats, covariances: Covariances, dof: float | None, lower: Floats, upper: Floats
+) -> Floats:
+    """The mass of one Gaussian or t in each of n boxes, whose corners are (n, d)."""
     sds = np.sqrt(covariances.variances[0])
     with np.errstate(invalid="ignore", over="ignore"):
         low, high = (lower - mean) / sds, (upper - mean) / sds
         sides = np.stack([low, high, np.where(upper > lower, (upper - lower) / sds, 0)], axis=-1)
+    if dof is not None:
+        return _of_t(covariances.matrices(covariances.covs)[0] / sds / sds[:, None], dof, low, high)
     margins = _margins(sides)
     mass: Floats = margins.prod(axis=1)
     if covariances.factors.ndim == 2:
@@ -35,6 +41,18 @@ def box_probability(mean: Floats, covariances: Covariances, lower: Floats, upper
     return mass
 
 
+def _of_t(correlation: Floats, dof: float, low: Floats, high: Floats) -> Floats:
+    margins = stdtr(dof, np.minimum(high, -low)) - stdtr(dof, np.minimum(low, -high))
+    mass: Floats = margins.min(axis=1)
+    bounded = np.isfinite(low) | np.isfinite(high)
+    for row in np.flatnonzero((bounded.sum(axis=1) > 1) & (mass > 0)):
+        used = bounded[row]
+        mass[row] = min(
+            _integrate(correlation[np.ix_(used, used)], low[row, used], high[row, used], dof), mass[row]
+        )
+    return mass
+
+
 def _margins(sides: Floats) -> Floats:
     """A standard normal's mass in each (low, high, width)."""
     low, high = sides[..., 0], sides[..., 1]
@@ -47,9 +65,12 @@ def _margins(sides: Floats) -> Floats:
     return mass
 
 
-def _integrate(correlation: Floats, low: Floats, high: Floats) -> float:
-    from scipy.stats import multivariate_normal
+def _integrate(correlation: Floats, low: Floats, high: Floats, dof: float | None = None) -> float:
+    from scipy.stats import multivariate_normal, multivariate_t
 
     # A fixed seed makes the quasi-random integral the same on every call.
+    if dof is not None:
+        t = multivariate_t(np.zeros(len(low)), correlation, dof, allow_singular=True, seed=0)
+        return max(float(t.cdf(high, lower_limit=low, maxpts=_T_POINTS)), 0.0)
     normal = multivariate_normal(np.zeros(len(low)), correlation, allow_singular=True, seed=0)
     return max(float(normal.cdf(high, lower_limit=low)), 0.0)

@@ -9,8 +9,7 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Rows
 from gaussmix.covariance import LOG_2PI
 from gaussmix.models.algebra.low_rank import LowRank
-from gaussmix.models.algebra.slices import by_gaps, complete
-from gaussmix.models.covariances import Covariances
+from gaussmix.models.covariances import Covariances, by_gaps, complete
 
 # In standard deviations. A cell that is further out has the same tail, 0, and its square would overflow.
 _FARTHEST = 1e100
@@ -23,12 +22,14 @@ class Cells(NamedTuple):
     """What each of k Gaussians makes of n rows.
 
     Attributes:
-        log_density: (k, n). Of a row's observed cells.
+        log_peaks: (k, n). The log density that a row's observed cells would have at the mean.
+        squares: (k, n). Their squared distance from it.
         means: (k, n, d). Of each cell, a gap or not, given the other observed cells of its row.
         sds: (k, n, d). Likewise.
     """
 
-    log_density: Floats
+    log_peaks: Floats
+    squares: Floats
     means: Floats
     sds: Floats
 
@@ -39,24 +40,26 @@ def blocks(n: int, k: int, d: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, n, step)]
 
 
-def _standard(deviations: Floats, sds: Floats) -> Floats:
+def standard(deviations: Floats, sds: Floats) -> Floats:
     return np.asarray(deviations.clip(-_FARTHEST * sds, _FARTHEST * sds) / sds)
 
 
 def cells(means: Floats, covariances: Covariances, rows: Rows) -> Cells:
     """For (k, d) means and (n, d) rows. One product with the precision serves all d cells of a row."""
     missing, scales = np.isnan(rows), np.sqrt(covariances.variances)[:, None]
-    standard = _standard(np.where(missing, 0, rows - means[:, None]), scales)
+    z = standard(np.where(missing, 0, rows - means[:, None]), scales)
     if isinstance(covariances, LowRank):
-        logs, shifts, sds = covariances.cells(standard * scales, missing)
-        return Cells(logs, means[:, None] + shifts, sds)
+        peaks, squares, shifts, sds = covariances.cells(z * scales, missing)
+        return Cells(peaks, squares, means[:, None] + shifts, sds)
     if covariances.factors.ndim == 2:
-        logs = np.where(missing, 0, -(standard * standard + LOG_2PI) / 2 - np.log(scales)).sum(axis=2)
-        return Cells(logs, *(np.broadcast_to(part, standard.shape) for part in (means[:, None], scales)))
-    found = Cells(np.empty(standard.shape[:2]), np.empty(standard.shape), np.empty(standard.shape))
+        peaks = -(np.log(scales[:, 0]) + LOG_2PI / 2) @ ~missing.T
+        return Cells(
+            peaks, (z * z).sum(axis=2), *(np.broadcast_to(p, z.shape) for p in (means[:, None], scales))
+        )
+    found = Cells(*np.empty((2, *z.shape[:2])), *np.empty((2, *z.shape)))
     precisions = covariances.precisions
     for places, columns in by_gaps(missing):
-        deviations, gaps = (standard[:, places] * scales).mT, (np.arange(len(places))[:, None], columns)
+        deviations, gaps = (z[:, places] * scales).mT, (np.arange(len(places))[:, None], columns)
         roots = complete(precisions, deviations, columns)
         # The diagonal of the observed cells' own precision, which is at least the inverse of the variance.
         lost = np.square(precisions[:, :, columns].swapaxes(1, 2) @ roots).sum(axis=3)
@@ -64,7 +67,8 @@ def cells(means: Floats, covariances: Covariances, rows: Rows) -> Cells:
         residuals = np.where(missing[places], 0, variances * (precisions @ deviations).mT)
         variances[:, *gaps] = np.square(roots).sum(axis=3)
         widths = np.log(roots.diagonal(axis1=2, axis2=3)).sum(axis=2) + columns.shape[1] * LOG_2PI / 2
-        found.log_density[:, places] = covariances.log_densities(deviations) + widths
+        found.log_peaks[:, places] = covariances.log_peaks[:, None] + widths
+        found.squares[:, places] = np.square(covariances.whiten(deviations)).sum(axis=1)
         found.means[:, places] = means[:, None] + (deviations.mT - residuals)
         found.sds[:, places] = np.sqrt(variances)
     return found
@@ -75,18 +79,6 @@ def shares(logs: Floats) -> Floats:
     weights: Floats = np.exp(logs - logs.max(axis=0))
     weights /= weights.sum(axis=0)
     return weights
-
-
-def two_sided(log_weights: Floats, found: Cells, rows: Rows) -> Floats:
-    """Twice each cell's smaller tail, (n, d), under (k, n) or (k, 1) log weights from all but these columns."""
-    from scipy.special import ndtr
-
-    z = _standard(rows - found.means, found.sds)
-    # A cell's own density is divided out, so that it has no say in which component judges it.
-    weights = shares((log_weights + found.log_density)[..., None] + z * z / 2 + np.log(found.sds))
-    below, above = ((weights * ndtr(side)).sum(axis=0) for side in (z, -z))
-    tails: Floats = np.minimum(2 * np.minimum(below, above), 1)
-    return tails
 
 
 def level_tails(probabilities: Floats, codes: Ints) -> Floats:

@@ -1,17 +1,17 @@
-"""Random rows, whole or in the gaps of given ones."""
+"""Random components, and random values for cells that are known to lie in intervals."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Names, Rows
+from gaussmix._types import Floats, Ints
 from gaussmix.data import RowBlock
-from gaussmix.models.algebra.confined import draw_intervals
-from gaussmix.models.covariances import Covariances
 from gaussmix.models.scoring import score
 from gaussmix.stats import Components
 
 _BLOCK_CELLS = 2**20
+# Sweeps of a Gibbs sampler over a row's intervals, where it has several. It starts from their means.
+_SWEEPS = 50
 
 
 def choose_components(weights: Floats, uniforms: Floats) -> Ints:
@@ -26,60 +26,32 @@ def choose_components(weights: Floats, uniforms: Floats) -> Ints:
 
 def members(labels: Ints, d: int) -> Iterator[tuple[int, Ints]]:
     """Each component with the positions of its rows, a block at a time."""
-    step = max(1, _BLOCK_CELLS // d)
+    step = max(1, _BLOCK_CELLS // max(d, 1))
     order = np.argsort(labels.astype(np.min_scalar_type(labels.max(initial=0))), kind="stable")
     for component, own in enumerate(np.split(order, np.bincount(labels).cumsum()[:-1])):
         for start in range(0, len(own), step):
             yield component, own[start : start + step]
 
 
-def draw_rows(
-    weights: Floats, means: Floats, covariances: Covariances, n: int, rng: "np.random.Generator"
-) -> tuple[Floats, Ints]:
-    """The draws are continuous in the parameters, since they go through Cholesky factors."""
-    rows = rng.standard_normal((n, means.shape[1]))
-    labels = choose_components(weights, rng.random(n))
-    for component, own in members(labels, means.shape[1]):
-        rows[own] = means[component] + covariances.pick(component).colour(rows[own].T[None])[0].T
-    return rows, labels
+def draw_intervals(rows: RowBlock, gaussian: Components, rng: "np.random.Generator") -> Floats:
+    """Return the rows with each interval drawn from one Gaussian, and the gaps still open."""
+    from scipy.stats import truncnorm
 
-
-def draw_gaps(
-    rows: Rows,
-    components: Components,
-    covariances: Covariances,
-    names: Names,
-    rng: "np.random.Generator",
-    bounds: Floats | None = None,
-) -> Floats:
-    """Return the rows with each gap drawn given the rest of its row, and within any ``RowBlock.bounds``."""
-    completed = np.array(rows, np.float64, order="C")
-    step = max(1, _BLOCK_CELLS // max(components.means.shape[1:]))
-    for start in range(0, len(rows), step):
-        given = RowBlock(completed, bounds=bounds)[start : start + step]
-        block, posterior = given.values, score(given, components, names, start, posterior=True).posterior
-        gappy = np.flatnonzero(np.isnan(block).any(axis=1))
-        labels = choose_components(posterior[gappy], rng.random(len(gappy)))
-        block[gappy] = draw_within(given[gappy], labels, components.means[0], covariances, rng)
-    return completed
-
-
-def draw_within(
-    block: RowBlock, labels: Ints, means: Floats, covariances: Covariances, rng: "np.random.Generator"
-) -> Floats:
-    """Draw the intervals and gaps, in place, from each row's own component.
-
-    A free draw is moved by the conditional mean of its misfit to the observed cells (Matheron's rule).
-    The kernel gives that mean, so the patterns of gaps do not matter.
-    """
-    rows: Floats = block.values
-    normals, d = rng.standard_normal(rows.shape), rows.shape[1]
-    for component, own in members(labels, d):
-        given, single = rows[own], covariances.pick(component)
-        if block.bounds is not None:
-            given = draw_intervals(block[own], single.components(np.zeros(1), means[[component]]), rng)
-        free = means[component] + single.colour(normals[own].T[None])[0].T
-        centred = single.components(np.zeros(1), np.zeros((1, d)))
-        moved = free + score(given - free, centred, None, fill=True).filled
-        rows[own] = np.where(np.isnan(given), moved, given)
-    return rows
+    bounds, drawn = rows.bounds, np.array(rows.values)
+    columns = bounds[..., 0].astype(np.intp)
+    members, slots = np.nonzero(columns >= 0)
+    cells = members, columns[members, slots]
+    drawn[cells] = score(rows, gaussian, None, fill=True).filled[cells]
+    several = (columns >= 0).sum(axis=1) > 1
+    for sweep in range(_SWEEPS if several.any() else 1):
+        for slot, column in enumerate(columns.T):
+            if len(members := np.flatnonzero((column >= 0) & (several | (sweep == 0)))):
+                j, (low, high) = column[members[0]], bounds[members, slot, 1:].T
+                drawn[members, j] = np.nan
+                given = score(drawn[members], gaussian, None, fill=True)
+                mean, sd = given.filled[:, j], np.sqrt(given.variances[:, j])
+                with np.errstate(all="ignore"):
+                    z = truncnorm.ppf(rng.random(len(members)), (low - mean) / sd, (high - mean) / sd)
+                # An interval too narrow or too far to resolve gives its nearest point.
+                drawn[members, j] = np.clip(mean + sd * np.where(np.isfinite(z), z, 0), low, high)
+    return drawn

@@ -7,9 +7,7 @@ import numpy as np
 from gaussmix._types import Floats, Mask, Rows
 from gaussmix.backends.threads import in_parallel
 from gaussmix.models.algebra.low_rank import LowRank
-from gaussmix.models.algebra.slices import complete_all
 from gaussmix.models.covariances import Covariances
-from gaussmix.stats import Scores
 
 # The work arrays of a block hold about this many numbers, and so stay in cache.
 _BLOCK_CELLS = 2**16
@@ -19,12 +17,12 @@ _FARTHEST = 200
 
 def gradients(
     rows: Rows,
-    score: Callable[..., Scores],
+    posterior: Callable[[slice], Floats],
     means: Floats,
     covariances: Covariances,
     dof: Floats | None = None,
 ) -> Floats:
-    """(n, d), with NaN for a gap. ``score`` takes a block and its first row's number, and refuses bad rows.
+    """(n, d), with NaN for a gap. ``posterior`` gives that of some rows, and refuses bad ones.
 
     With (k,) ``dof`` the components are Student's t. Columns of the posterior beyond k are of flat components.
     """
@@ -36,7 +34,7 @@ def gradients(
 
     def fill(start: int) -> None:
         block = np.asarray(rows[start : start + step], np.float64)
-        shares, missing = score(block, start, posterior=True).posterior[:, :k].T, np.isnan(block)
+        shares, missing = posterior(slice(start, start + step))[:, :k].T, np.isnan(block)
         deviations = np.ascontiguousarray(block.T) - means[..., None]
         if missing.any():
             deviations[:, missing.T] = 0
@@ -62,5 +60,5 @@ def _pulls(covariances: Covariances, deviations: Floats, missing: Mask) -> Float
         factors = covariances.factors_given(deviations.mT, missing)[0]
         return (deviations - (factors @ covariances.loadings).mT) / covariances.noise[..., None]
     # With conditional means in the gaps, the whole precision gives what the marginal's would.
-    white, factors = covariances.whiten(complete_all(covariances, deviations, missing)), covariances.factors
+    white, factors = covariances.whiten(covariances.completed(deviations, missing)), covariances.factors
     return factors[..., None] * white if factors.ndim == 2 else factors @ white

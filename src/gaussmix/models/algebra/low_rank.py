@@ -158,7 +158,16 @@ class LowRank(Covariances):
         pulls = np.where(missing, 0, deviations / self.sds[:, None]) @ self._white
         return (roots @ (roots.mT @ pulls[..., None]))[..., 0], roots
 
-    def cells(self, deviations: Floats, missing: Mask) -> tuple[Floats, Floats, Floats]:
+    def completed(self, deviations: Floats, missing: Mask) -> Floats:
+        if missing.any():
+            fitted = self.factors_given(deviations.mT, missing)[0] @ self.loadings
+            deviations[:, missing.T] = fitted.mT[:, missing.T]
+        return deviations
+
+    def times(self, ratios: Floats) -> Covariances:
+        return LowRank(self.loadings * np.sqrt(ratios)[:, None, None], self.noise * ratios[:, None])
+
+    def cells(self, deviations: Floats, missing: Mask) -> tuple[Floats, Floats, Floats, Floats]:
         """The fields of ``cells.Cells`` for (k, n, d) deviations, with the means as deviations too."""
         factors, roots = self.factors_given(deviations, missing)
         fitted, sds = factors @ self.loadings, self.sds[:, None]
@@ -166,10 +175,13 @@ class LowRank(Covariances):
             np.square(self._white[:, None] @ roots).sum(axis=3) if missing.any() else self._leverages[:, None]
         )
         ratios = np.where(missing, 1 + leverages, self._given_others(leverages))
-        noise = np.where(missing, 0, np.square((deviations - fitted) / sds) + LOG_2PI + 2 * np.log(sds))
-        logs = np.log(roots.diagonal(axis1=2, axis2=3)) - np.square(factors) / 2
+        peaks = (
+            np.log(roots.diagonal(axis1=2, axis2=3)).sum(axis=2)
+            - (np.log(self.sds) + LOG_2PI / 2) @ ~missing.T
+        )
+        squares = np.where(missing, 0, np.square((deviations - fitted) / sds)).sum(axis=2)
         means = np.where(missing, fitted, deviations - ratios * (deviations - fitted))
-        return logs.sum(axis=2) - noise.sum(axis=2) / 2, means, sds * np.sqrt(ratios)
+        return peaks, squares + np.square(factors).sum(axis=2), means, sds * np.sqrt(ratios)
 
 
 def _factor_roots(white: Floats) -> Floats:

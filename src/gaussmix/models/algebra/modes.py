@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
+from gaussmix.models.algebra import student
 
 _MOST_STEPS = 500
 # In standard deviations: the longest Newton step, the last step, and two summits that are one.
@@ -35,27 +36,40 @@ class Landscape(NamedTuple):
         peaks: (n, k). The log of weight × density at each component's own mean.
         means: (n, k, d).
         precisions: (n, k, d, d), or (1, k, d, d) if the mixtures share them.
+        dof: (n, k), for t components.
     """
 
     peaks: Floats
     means: Floats
     precisions: Floats
+    dof: Floats | None = None
+
+    def _fall(self, dof: Floats | None, squares: Floats) -> Floats:
+        """How far the log density has fallen from its peak."""
+        return squares / 2 if dof is None else (dof + self.means.shape[2]) / 2 * np.log1p(squares / dof)
+
+    def _dof(self, whose: Ints, components: Ints | slice = slice(None)) -> Floats | None:
+        return None if self.dof is None else self.dof[whose, components].T
 
     def _precisions(self, whose: Ints, components: Ints) -> Floats:
         chosen: Floats = self.precisions[whose if len(self.precisions) > 1 else 0, components]
         return chosen
 
-    def _shares(self, whose: Ints, points: Floats) -> tuple[Floats, Floats, Floats]:
-        """log p at p points, with each component's share, (k, p), and the gradient of its log, (k, d, p)."""
+    def _shares(self, whose: Ints, points: Floats) -> tuple[Floats, Floats, Floats, Any]:
+        """log p at p points, and each component's share, (k, p), gradient of its log, (k, d, p), and t's pull."""
         toward = self.means.transpose(1, 2, 0).take(whose, axis=2) - np.ascontiguousarray(points.T)
         if len(self.precisions) == 1:
             pulls = self.precisions[0] @ toward
         else:
             pulls = np.einsum("pkij,kjp->kip", self.precisions[whose], toward)
-        scores = self.peaks.T.take(whose, axis=1) - np.einsum("kip,kip->kp", toward, pulls) / 2
+        squares, dof = np.einsum("kip,kip->kp", toward, pulls), self._dof(whose)
+        scores, u = (
+            self.peaks.T.take(whose, axis=1) - self._fall(dof, squares),
+            student.pull(dof, squares, len(points.T)),
+        )
         shares = np.exp(scores - (top := scores.max(axis=0)))
         total = shares.sum(axis=0)
-        return top + np.log(total), shares / total, pulls
+        return top + np.log(total), shares / total, pulls if dof is None else pulls * u[:, None], u
 
     def _blocks(self, count: int) -> list[slice]:
         step = max(64, _BLOCK_CELLS // self.means[0].size)
@@ -67,13 +81,16 @@ class Landscape(NamedTuple):
     def _derivatives(self, whose: Ints, points: Floats) -> _Derivatives:
         parts = []
         for block in self._blocks(len(points)):
-            height, shares, pulls = self._shares(whose[block], points[block])
+            height, shares, pulls, u = self._shares(whose[block], points[block])
             gradient = np.einsum("kp,kip->ip", shares, pulls)
             if len(self.precisions) == 1:
-                stiffness = np.tensordot(shares.T, self.precisions[0], 1)
+                stiffness = np.tensordot((shares * u).T, self.precisions[0], 1)
             else:
-                stiffness = np.einsum("kp,pkij->pij", shares, self.precisions[whose[block]])
-            spread = ((pulls - gradient) * np.sqrt(shares)[:, None]).T.copy()
+                stiffness = np.einsum("kp,pkij->pij", shares * u, self.precisions[whose[block]])
+            spread = (pulls - gradient) * np.sqrt(shares)[:, None]
+            if (dof := self._dof(whose[block])) is not None:
+                spread = np.vstack([spread, pulls * np.sqrt(2 * shares / (dof + len(gradient)))[:, None]])
+            spread = spread.T.copy()
             parts.append((height, gradient.T, stiffness, spread @ spread.mT))
         return _Derivatives(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -105,9 +122,15 @@ class Landscape(NamedTuple):
         first, second = self._precisions(whose, i), self._precisions(whose, j)
         apart = (self.means[whose, j] - self.means[whose, i])[..., None]
         along = np.linalg.solve(first + second, second @ apart)
-        falls = (along.mT @ first @ along)[:, 0, 0], ((along - apart).mT @ second @ (along - apart))[:, 0, 0]
-        lower = np.minimum(self.peaks[whose, i] - falls[0] / 2, self.peaks[whose, j] - falls[1] / 2)
-        return self.means[whose, i] + along[..., 0], lower
+        squares = (
+            (along.mT @ first @ along)[:, 0, 0],
+            ((along - apart).mT @ second @ (along - apart))[:, 0, 0],
+        )
+        scores = [
+            self.peaks[whose, c] - self._fall(self._dof(whose, c), own)
+            for c, own in zip((i, j), squares, strict=True)
+        ]
+        return self.means[whose, i] + along[..., 0], np.minimum(*scores)
 
     def highest_modes(self) -> Floats:
         """(n, d)."""

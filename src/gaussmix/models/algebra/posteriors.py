@@ -1,20 +1,20 @@
 """What ``observe`` gives for many rows."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
+from gaussmix._stored import stored
 from gaussmix._types import Floats
 from gaussmix.models.covariances import ByPrecision, inverse_upper
 from gaussmix.models.model import read_only
 
-One = TypeVar("One")
 
-
-class Posteriors(Generic[One]):
+@stored
+class Posteriors:
     """The distribution of x given each of n rows by itself. ``posteriors[i]`` is row i's, as a model.
 
     Attributes:
@@ -23,9 +23,7 @@ class Posteriors(Generic[One]):
         log_evidence: (n,). The log density of each row of y.
     """
 
-    def __init__(
-        self, logs: Floats, means: Floats, factors: Floats, make: Callable[[Floats, Floats, ByPrecision], One]
-    ) -> None:
+    def __init__(self, logs: Floats, means: Floats, factors: Floats, prior: Any) -> None:
         """``logs`` are of weight × evidence. ``factors`` are (n, k, d, d), with 1 along an axis that shares them."""
         top = logs.max(axis=1, keepdims=True)
         if len(far := np.flatnonzero(~(top > -np.inf))):
@@ -33,16 +31,23 @@ class Posteriors(Generic[One]):
         shares = np.exp(logs - top)
         total = shares.sum(axis=1, keepdims=True)
         self.weights, self.log_evidence = read_only(shares / total), read_only((top + np.log(total))[:, 0])
-        self.means, self._logs, self._factors, self._make = read_only(means), logs, factors, make
+        self.means, self._logs, self._factors, self._prior = read_only(means), logs, factors, prior
+
+    def _state(self) -> dict[str, Any]:
+        return {"logs": self._logs, "means": self.means, "factors": self._factors, "prior": self._prior}
+
+    @classmethod
+    def _from_state(cls, record: dict[str, Any]) -> "Posteriors":
+        return cls(**record)
 
     def __len__(self) -> int:
         return len(self.means)
 
-    def __getitem__(self, row: int) -> One:
+    def __getitem__(self, row: int) -> Any:
         logs, factors = self._logs[operator.index(row)], self._factors[row if len(self._factors) > 1 else 0]
-        return self._make(logs, self.means[row], ByPrecision(factors))
+        return self._prior._weighed(logs, self.means[row], ByPrecision(factors))
 
-    def __iter__(self) -> Iterator[One]:
+    def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
     def __repr__(self) -> str:

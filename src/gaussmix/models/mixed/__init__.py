@@ -1,5 +1,1 @@
-"""Mixtures whose columns may be categorical, skewed or bounded."""
-
-from gaussmix.models.mixed.mixture import MixedMixture, transformed
-
-__all__ = ["MixedMixture", "transformed"]
+from gaussmix.models import MixedMixture as MixedMixture

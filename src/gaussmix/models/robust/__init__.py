@@ -1,5 +1,1 @@
-"""Mixtures that wild rows cannot bend: Student's t components, and a uniform one for noise."""
-
-from gaussmix.models.robust.mixture import RobustMixture
-
-__all__ = ["RobustMixture"]
+from gaussmix.models import RobustMixture as RobustMixture

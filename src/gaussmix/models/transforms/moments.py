@@ -1,15 +1,19 @@
-"""The moments, in the user's units, of columns that are Gaussian on a transformed scale."""
+"""The moments, in the user's units, of columns that are Gaussian on a transformed scale.
+
+On a log scale a t has no mean. Under any transform, the Gaussian with its centre and scale stands in for it.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from gaussmix._types import Floats
-from gaussmix.models.mixed.transforms import Bounds, Transform
+from gaussmix.models.transforms.bounds import Bounds, Transform
 
 # The ends of the quadrature's panels, in standard deviations. An inverse that grows exponentially moves the
 # weight of an integral far out.
@@ -21,6 +25,8 @@ _CLEAR = 7.0
 # The terms of the series for a covariance. They fall as the powers of the correlation, and faster.
 _TERMS = 32
 _BLOCK = 128
+# A cut normal is integrated, with so many nodes, until its log density has fallen by so much.
+_CUT_NODES, _FALL = 64, 72
 # A component whose weight is below this is left out of a mean, to spare its quadrature.
 NEGLIGIBLE = 1e-30
 
@@ -54,8 +60,8 @@ def _quadratures(
 
 
 def _weighted(masses: Floats, values: Floats) -> tuple[Floats, Floats]:
-    mean = (masses * values).sum(axis=1)
-    return mean, (masses * np.square(values - mean[:, None])).sum(axis=1)
+    mean = (masses * values).sum(axis=-1)
+    return mean, (masses * np.square(values - mean[..., None])).sum(axis=-1)
 
 
 def mean_and_variance(transform: Transform | None, means: Floats, sds: Floats) -> tuple[Floats, Floats]:
@@ -124,20 +130,34 @@ def means_and_covs(
     return centres.reshape(means.shape), total.reshape(*means.shape, d)
 
 
-def mixed_moments(
-    transform: Transform | None, weights: Floats, means: Floats, sds: Floats
-) -> tuple[Floats, Floats]:
-    """The mean and the variance of the inverse of n mixtures on the line, from (k, n) arrays."""
-    own, counted = np.zeros((2, *means.shape)), weights > NEGLIGIBLE
-    own[:, counted] = mean_and_variance(transform, means[counted], np.broadcast_to(sds, means.shape)[counted])
+def between(transform: Transform, means: Any, sds: Any, low: Any, high: Any) -> tuple[Floats, Floats]:
+    """The mean and the variance of the inverse of normals that are cut to intervals. The arguments broadcast."""
+    peak = np.clip(means, low, high)
+    slope = (peak - means) / sds
+    reach = 2 * _FALL / (np.abs(slope) + np.sqrt(slope * slope + 2 * _FALL))
+    start, stop = np.maximum((low - peak) / sds, -reach), np.minimum((high - peak) / sds, reach)
+    nodes, weights = _legendre(_CUT_NODES)
+    z = ((start + stop) / 2)[..., None] + ((stop - start) / 2)[..., None] * nodes
+    masses = weights * np.exp(-z * (slope[..., None] + z / 2))
     with np.errstate(over="ignore", invalid="ignore"):
-        mean = (weights * own[0]).sum(axis=0)
-        variance = np.where(counted, weights * (own[1] + np.square(own[0] - mean)), 0).sum(axis=0)
+        values = transform.inverse(peak[..., None] + np.asarray(sds)[..., None] * z)
+        return _weighted(masses / masses.sum(axis=-1, keepdims=True), values)
+
+
+def flat(transform: Transform | None, low: Any, high: Any) -> tuple[Floats, Floats]:
+    """The mean and the variance of the inverse of uniforms."""
+    middle, width = np.asarray(low / 2 + high / 2), np.asarray(high - low)
+    if transform is None:
+        return middle, width * width / 12
+    return between(transform, middle, 1e9 * width + 1e-300, low, high)
+
+
+def mixed(
+    transform: Transform | None, weights: Floats, means: Floats, variances: Floats
+) -> tuple[Floats, Floats]:
+    """The mean and the variance of n mixtures, from (k, n) arrays. A component without weight has no say."""
+    counted = weights > (0 if transform is None else NEGLIGIBLE)
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = np.where(counted, weights * means, 0).sum(axis=0)
+        variance = np.where(counted, weights * (variances + np.square(means - mean)), 0).sum(axis=0)
     return mean if transform is None else transform.inside(mean), variance
-
-
-def mixed_cov(weights: Floats, means: Floats, covs: Floats) -> Floats:
-    """The covariance of mixtures, from weights (..., k), means (..., k, d) and covs (..., k, d, d)."""
-    apart = (means - weights[..., None, :] @ means) * np.sqrt(weights)[..., None]
-    total: Floats = np.einsum("...k,...kab->...ab", weights, covs) + apart.mT @ apart
-    return total

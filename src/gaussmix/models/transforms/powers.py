@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats
-from gaussmix.models.mixed.bounds import Transform, make_floats
+from gaussmix.models.transforms.bounds import Transform, make_floats
 
 # A straight continuation has at least this share of the mean slope over the span. Where a power has gone flat,
 # its own slope would throw draws thousands of times as far out as the data.

@@ -63,6 +63,11 @@ class Transform(ABC):
             x = self.inside(self._inverse(z))
         return np.where(z == -np.inf, low, np.where(z == np.inf, high, x)) if np.isinf(z).any() else x
 
+    def forward_ends(self, x: Floats) -> Floats:
+        """As ``forward``, for the ends of ranges. One that lies outside the domain is infinite."""
+        outside, beyond = self.outside(x), np.where(x <= self.domain[0], -np.inf, np.inf)
+        return np.where(outside, beyond, self.forward(np.where(outside, np.nan, x)))
+
     def inside(self, x: Floats) -> Floats:
         """The nearest values in the domain, clear of the subnormal numbers that a division would flush to 0."""
         low, high = self.domain

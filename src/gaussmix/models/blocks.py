@@ -1,0 +1,154 @@
+"""A block is one factor of every component, over some of the columns. Given the component, blocks are independent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints, Rows
+from gaussmix.data import RowBlock
+from gaussmix.models.algebra import student
+from gaussmix.models.algebra.drawing import choose_components, draw_intervals, members
+from gaussmix.models.covariances import Covariances, Diagonal, Split
+from gaussmix.models.scoring import score
+from gaussmix.stats import LEVELS, NO_EXTRAS, TAILS, Components, Extras, log_weights
+
+
+class Elliptical(NamedTuple):
+    """The d numeric columns, on their transformed scale: Gaussians, or with (k,) ``dof`` Student's t. d may be 0."""
+
+    means: Floats
+    covariances: Covariances
+    dof: Floats | None = None
+
+    @staticmethod
+    def empty(k: int) -> Elliptical:
+        return Elliptical(np.empty((k, 0)), Diagonal(np.empty((k, 0))))
+
+    @property
+    def d(self) -> int:
+        return int(self.means.shape[1])
+
+    def components(self, logs: Floats) -> Components:
+        """As a back end reads them, under (k,) log weights."""
+        own = self.covariances.components(logs, np.ascontiguousarray(self.means))
+        return own if self.dof is None else replace(own, extras={**own.extras, TAILS: self.dof[None]})
+
+    def pick(self, c: int) -> Elliptical:
+        own = slice(c, c + 1)
+        return Elliptical(
+            self.means[own], self.covariances.pick(c), None if self.dof is None else self.dof[own]
+        )
+
+    def marginal(self, columns: list[int], covariances: Covariances | None = None) -> Elliptical:
+        """``covariances`` are theirs, if a split has found them already."""
+        if not columns:
+            return self.empty(len(self.means))
+        return Elliptical(self.means[:, columns], covariances or self.covariances.marginal(columns), self.dof)
+
+    def split(self, given: list[int], free: list[int]) -> Split:
+        """Columns in neither list are marginalised out."""
+        if not (given and free):
+            return Split(self.marginal(given).covariances, None, self.marginal(free).covariances)
+        if (width := len(given + free)) == self.d:
+            return self.covariances.split(given, free)
+        places = list(range(width))
+        return self.covariances.marginal(given + free).split(places[: len(given)], places[len(given) :])
+
+    def distances(self, values: Rows) -> Floats:
+        """(k, n). The squared distance of each row's observed cells from each centre."""
+        missing = np.isnan(values)
+        deviations = np.where(missing.T, 0, values.T - self.means[..., None])
+        white = self.covariances.whiten(self.covariances.completed(deviations, missing))
+        squares: Floats = np.einsum("kin,kin->kn", white, white)
+        return squares
+
+    def widening(self, values: Rows, dof: Floats | None) -> tuple[Floats | None, Floats | None]:
+        """What seeing these rows does to t's with (k,) ``dof``, as ``student.given`` has it. Nothing to Gaussians."""
+        if dof is None:
+            return None, None
+        return student.given(
+            dof[:, None], self.distances(values), np.count_nonzero(~np.isnan(values), axis=1)
+        )
+
+    def given(self, values: Floats, free: list[int]) -> tuple[Elliptical, Floats]:
+        """The free columns given the observed ones of (d,) values, and each component's log evidence."""
+        known = np.flatnonzero(~np.isnan(values)).tolist()
+        seen, gain, rest = self.split(known, free)
+        deviations = (values[known] - self.means[:, known])[..., None]
+        means = self.means[:, free] + (0 if gain is None else (gain @ deviations)[..., 0])
+        white = seen.whiten(deviations)
+        squares = np.einsum("kin,kin->k", white, white)
+        evidence = seen.log_peaks + student.log_fall(self.dof, squares, len(known))
+        if self.dof is None or not free:
+            return Elliptical(means, rest), evidence
+        dof, ratios = student.given(self.dof, squares, len(known))
+        return Elliptical(means, rest.times(ratios), dof), evidence
+
+    def draw(self, normals: Floats, labels: Ints, rng: np.random.Generator) -> Floats:
+        """Turn (n, d) standard normals into rows of these components, in place and continuously in the parameters."""
+        if self.dof is not None:
+            normals *= student.stretches(self.dof[labels], rng)[:, None]
+        for c, own in members(labels, self.d):
+            normals[own] = self.means[c] + self.covariances.pick(c).colour(normals[own].T[None])[0].T
+        return normals
+
+    def draw_gaps(self, block: RowBlock, labels: Ints, rng: np.random.Generator) -> Floats:
+        """The values, with the intervals and gaps drawn from each row's own component.
+
+        A free draw is moved by the conditional mean of its misfit to the observed cells (Matheron's rule).
+        The kernel gives that mean, so the patterns of gaps do not matter.
+        """
+        rows, normals = np.array(block.values, np.float64), rng.standard_normal(block.values.shape)
+        for c, own in members(labels, self.d):
+            given, single = rows[own], self.pick(c)._replace(dof=None)
+            gaussian = single.components(np.zeros(1))
+            if block.bounds is not None:
+                given = draw_intervals(RowBlock(given, bounds=block.bounds[own]), gaussian, rng)
+            free = single.covariances.colour(normals[own].T[None])[0].T
+            if self.dof is not None:
+                dof, ratios = student.given(
+                    self.dof[c], single.distances(given)[0], (given == given).sum(axis=1)
+                )
+                free = free * (np.sqrt(ratios) * student.stretches(dof, rng))[:, None]
+            moved = free + score(given - free, gaussian, None, fill=True).filled
+            rows[own] = np.where(np.isnan(given), moved, given)
+        return rows
+
+
+class Categorical(NamedTuple):
+    """The categorical columns: the (k, L) probabilities of all their levels, laid end to end. L may be 0."""
+
+    probabilities: Floats
+
+    @staticmethod
+    def empty(k: int) -> Categorical:
+        return Categorical(np.empty((k, 0)))
+
+    @property
+    def extras(self) -> Extras:
+        table = np.ascontiguousarray(self.probabilities)
+        return {LEVELS: log_weights(table)[None]} if table.size else NO_EXTRAS
+
+    def pick(self, c: int) -> Categorical:
+        return Categorical(self.probabilities[c : c + 1])
+
+    def marginal(self, levels: list[int]) -> Categorical:
+        return Categorical(self.probabilities[:, levels])
+
+    def log_terms(self, codes: Ints) -> Floats:
+        """(k, n, columns). The log probability of each cell, which is 0 for a gap."""
+        terms: Floats = np.pad(log_weights(self.probabilities), ((0, 0), (0, 1)))[:, codes]
+        return terms
+
+    def draw(self, spans: Iterable[slice], labels: Ints, rng: np.random.Generator) -> list[Floats]:
+        """For each column, the number of a level from each row's own component."""
+        rows, columns = [np.flatnonzero(labels == c) for c in range(len(self.probabilities))], []
+        for span in spans:
+            columns.append(drawn := np.empty(len(labels)))
+            for own, probabilities in zip(rows, self.probabilities[:, span], strict=True):
+                drawn[own] = choose_components(probabilities, rng.random(len(own)))
+        return columns

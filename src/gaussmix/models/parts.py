@@ -1,0 +1,260 @@
+"""What every Gaussian and mixture is made of, and the verbs on it for rows that a schema has encoded."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints, Names, Rows
+from gaussmix.data import RowBlock, Schema, on_device
+from gaussmix.errors import InputError
+from gaussmix.models import checks
+from gaussmix.models.algebra.drawing import choose_components
+from gaussmix.models.algebra.gradients import gradients
+from gaussmix.models.blocks import Categorical, Elliptical
+from gaussmix.models.combinations import refuse_pairs
+from gaussmix.models.gates import ONE, Constant
+from gaussmix.models.noise import Noise
+from gaussmix.models.scoring import score
+from gaussmix.models.slices import Slices
+from gaussmix.models.transforms import Transform, forward_block, inverse_rows
+from gaussmix.models.transforms.moments import mean_and_variance
+from gaussmix.stats import Components, Scores
+
+_BEYOND = {
+    "categorical": "takes numeric columns only. Take their marginal, or condition on the others.",
+    "transform": "takes no transformed column. Use model.gaussians, which is on the transformed scale.",
+    "tails": "needs Gaussian components, and these are Student's t. Fit without tails.",
+    "noise": "takes no model with noise, whose box it would not keep. Use its components, model[i].",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """A gate picks a component, whose blocks then give the columns. The noise, if any, is one more component.
+
+    Rows come as an (n, d) array from ``schema.encode``, in the user's units, or as a RowBlock with such values.
+    Its errors and bounds count the numeric columns alone.
+    """
+
+    schema: Schema
+    gate: Constant
+    numbers: Elliptical
+    categories: Categorical
+    noise: Noise | None = None
+
+    @staticmethod
+    def of_numbers(gate: Constant, numbers: Elliptical, names: Names, noise: Noise | None = None) -> Parts:
+        return Parts(Schema.of(numbers.d, names), gate, numbers, Categorical.empty(len(gate.weights)), noise)
+
+    @property
+    def k(self) -> int:
+        return len(self.gate.weights)
+
+    @cached_property
+    def is_mixed(self) -> bool:
+        return bool(self.schema.levels or self.schema.maps)
+
+    @cached_property
+    def is_robust(self) -> bool:
+        return self.numbers.dof is not None or self.noise is not None
+
+    @cached_property
+    def is_plain(self) -> bool:
+        return not (self.is_mixed or self.is_robust)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """(k,). With the noise's they add up to 1."""
+        return self.gate.weights * self.noise.shares[0] if self.noise else self.gate.weights
+
+    @cached_property
+    def transforms(self) -> list[Transform | None]:
+        """For each numeric column."""
+        return [self.schema.maps.get(j) for j in self.schema.numeric]
+
+    @cached_property
+    def components(self) -> Components:
+        """As a back end reads them. It scores rows given that they are not noise."""
+        own = self.numbers.components(self.gate.logs)
+        return replace(own, extras={**own.extras, **self.categories.extras, **self.gate.extras})
+
+    @cached_property
+    def all_categories(self) -> Categorical:
+        """With the noise's probabilities as the last row."""
+        if self.noise is None:
+            return self.categories
+        return Categorical(np.vstack([self.categories.probabilities, self.noise.probabilities]))
+
+    @cached_property
+    def whole(self) -> Slices:
+        """The numeric columns, as the one slice that nothing was given for."""
+        means, covariances, dof = self.numbers
+        weights = np.append(self.weights, self.noise.shares[1]) if self.noise else self.weights
+        dof = None if dof is None else dof[:, None]
+        return Slices(
+            weights[:, None], means[..., None], covariances, None, dof, None, self.noise, self.transforms
+        )
+
+    @cached_property
+    def moments(self) -> Floats:
+        """(2, k, numeric). Each component's means and variances in the user's units; a t's centres and scales²."""
+        means, covariances, _ = self.numbers
+        moments = np.array(np.broadcast_arrays(means, covariances.variances))
+        for i, transform in enumerate(self.transforms):
+            if transform:
+                moments[..., i] = mean_and_variance(transform, means[:, i], np.sqrt(moments[1, :, i]))
+        return moments
+
+    @property
+    def options(self) -> dict[str, bool]:
+        """Which of these options of ``fit`` give such parts."""
+        return {
+            "categorical": bool(self.schema.levels),
+            "transform": bool(self.schema.maps),
+            "tails": self.numbers.dof is not None,
+            "noise": self.noise is not None,
+        }
+
+    def refuse(self, **fields: bool) -> None:
+        """Refuse rows with these fields, if the parts cannot score them."""
+        if fields.get("error_cov") and not self.numbers.d:
+            raise InputError("Measurement errors belong to numeric columns.", "Leave out {error_cov}.")
+        refuse_pairs(self.options | fields)
+
+    def refuse_all_but(self, verb: str, *allowed: str) -> None:
+        """Refuse a verb that makes no sense for a model with any other of the ``options``."""
+        for option, present in self.options.items():
+            if present and option not in allowed:
+                raise ValueError(f"{verb} {_BEYOND[option]}")
+
+    def places(self, columns: list[int]) -> tuple[list[int], list[int]]:
+        """Where these columns lie in the blocks: the numeric ones, and the levels of the others."""
+        spans, numeric = self.schema.spans, self.schema.numeric
+        if not spans:
+            return columns, []
+        own = {j: place for place, j in enumerate(numeric)}
+        levels = [i for j in columns if j in spans for i in range(spans[j].start, spans[j].stop)]
+        return [own[j] for j in columns if j in own], levels
+
+    def pick(self, c: int) -> Parts:
+        return Parts(self.schema, ONE, self.numbers.pick(c), self.categories.pick(c))
+
+    def marginal(self, kept: list[int], numbers: Elliptical | None = None) -> Parts:
+        """``numbers`` stands in for the marginal of the numeric block."""
+        columns, levels = self.places(kept)
+        numbers, noise = (
+            numbers or self.numbers.marginal(columns),
+            self.noise and self.noise.marginal(columns, levels),
+        )
+        return Parts(self.schema.pick(kept), self.gate, numbers, self.categories.marginal(levels), noise)
+
+    def unmapped(self) -> Parts:
+        """The model of the transformed rows."""
+        return self.mapped({}) if self.schema.maps else self
+
+    def mapped(self, maps: Any) -> Parts:
+        """The same blocks behind other transforms, which go by position among all columns."""
+        return replace(self, schema=Schema.of(len(self.schema), self.schema.names, self.schema.levels, maps))
+
+    def given(self, row: RowBlock, free: list[int]) -> Parts:
+        """The free columns given the observed cells of one row."""
+        block = self.scaled(row)[0]
+        numbers, evidence = self.numbers.given(block.values[0], self.places(free)[0])
+        if block.codes is not None:
+            of_levels = self.categories.log_terms(block.codes).sum(axis=2)[:, 0]
+            if not (self.gate.logs + of_levels).max() > -np.inf:
+                raise ValueError(
+                    "No component gives these levels together any probability. Leave one of them out."
+                )
+            evidence = evidence + of_levels
+        rest = self.marginal(free, numbers)
+        gate, noise = self.gate.given(evidence), rest.noise
+        if self.noise and noise:
+            odds = (
+                noise.log_odds
+                + self.noise.log_density(block)[0]
+                - np.logaddexp.reduce(self.gate.logs + evidence)
+            )
+            noise = noise._replace(log_odds=float(odds))
+        return replace(rest, gate=gate, noise=noise)
+
+    def read(self, X: Any, *, on_host: bool = False) -> RowBlock:
+        """A user's table or array as rows. One on a GPU stays there if it may, and is otherwise refused."""
+        if (on_host or not self.is_plain) and on_device(X):
+            raise ValueError(
+                "Only plain Gaussians score and fill an array on a GPU where it lies. Copy it to the host."
+            )
+        return RowBlock(self.schema.encode(X))
+
+    def scaled(self, rows: RowBlock, first_row: int = 0) -> tuple[RowBlock, Any]:
+        """The rows as a back end reads them, on the transformed scale, and their log Jacobians."""
+        if not self.is_mixed:
+            return rows, 0.0
+        schema = self.schema
+        checks.no_infinite(rows.values, schema.names, first_row)
+        parted = schema.block(rows.values)
+        maps = {i: transform for i, transform in enumerate(self.transforms) if transform}
+        labels: Any = tuple(map(schema.key, schema.numeric))
+        return forward_block(replace(rows, values=parted.values, codes=parted.codes), maps, labels, first_row)
+
+    def score(self, rows: Any, first_row: int = 0, **wanted: bool) -> Scores:
+        """``wanted`` is as for ``Backend.evaluate``. What it fills are the numeric columns, on their scale."""
+        if self.is_plain:
+            return score(rows, self.components, self.schema.names, first_row, **wanted)
+        block, log_jacobians = self.scaled(as_rows(rows), first_row)
+        scores = self.score_scaled(block, first_row, **wanted)
+        return scores._replace(logpdf=scores.logpdf + log_jacobians)
+
+    def score_scaled(self, block: RowBlock, first_row: int = 0, **wanted: bool) -> Scores:
+        scores = score(
+            block, self.components, None if self.is_mixed else self.schema.names, first_row, **wanted
+        )
+        return self.noise.added_to(scores, block) if self.noise else scores
+
+    def gradients(self, rows: RowBlock) -> Floats:
+        """Of the log density, in the user's units: (n, d), with NaN for a gap or a level."""
+        block = self.scaled(rows)[0]
+
+        def posterior(part: slice) -> Floats:
+            found: Floats = self.score_scaled(block[part], part.start, posterior=True).posterior
+            return found
+
+        slopes = gradients(block.values, posterior, *self.numbers)
+        if not self.is_mixed:
+            return slopes
+        found = np.full(rows.values.shape, np.nan)
+        found[:, self.schema.numeric] = slopes
+        for j, transform in self.schema.maps.items():
+            found[:, j] = transform.pulled_back(rows.values[:, j].astype(np.float64), found[:, j])
+        return found
+
+    def draw(self, n: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
+        """n rows, and the component of each, with −1 for noise."""
+        values = rng.standard_normal((n, self.numbers.d))
+        labels = choose_components(self.gate.weights, rng.random(n))
+        values = self.numbers.draw(values, labels, rng)
+        if self.noise:
+            noisy = np.flatnonzero(rng.random(n) < self.noise.shares[1])
+            blank = RowBlock(np.full((len(noisy), self.numbers.d), np.nan))
+            values[noisy], labels[noisy] = self.noise.draw_gaps(blank, rng), self.k
+        return self.with_levels(values, labels, rng), np.where(labels < self.k, labels, -1)
+
+    def with_levels(self, values: Floats, labels: Ints, rng: np.random.Generator) -> Floats:
+        """Whole rows in the user's units, from scaled numbers and levels drawn from each row's component."""
+        if not self.is_mixed:
+            return values
+        schema, rows = self.schema, np.empty((len(labels), len(self.schema)))
+        rows[:, schema.numeric] = values
+        for j, drawn in zip(
+            schema.spans, self.all_categories.draw(schema.spans.values(), labels, rng), strict=True
+        ):
+            rows[:, j] = drawn
+        return inverse_rows(rows, schema.maps)
+
+
+def as_rows(rows: Rows | RowBlock) -> RowBlock:
+    return rows if isinstance(rows, RowBlock) else RowBlock(rows)

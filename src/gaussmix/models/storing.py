@@ -1,0 +1,216 @@
+"""A model's parts as a record, and back with every field checked."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from gaussmix._types import Floats, Names
+from gaussmix.data import Schema
+from gaussmix.data.arrays import as_numbers
+from gaussmix.errors import column_label
+from gaussmix.models import checks, factoring, record
+from gaussmix.models.algebra.low_rank import LowRank
+from gaussmix.models.blocks import Categorical, Elliptical
+from gaussmix.models.covariances import ByPrecision, Covariances
+from gaussmix.models.gates import Constant
+from gaussmix.models.noise import Noise
+from gaussmix.models.parts import Parts
+from gaussmix.models.record import Fields, numbers
+from gaussmix.models.transforms import Bounds, BoxCox, Transform, YeoJohnson, checked_transform
+
+_ALWAYS = ("names", "weights", "log_weights")
+_DENSE = ("structure", "means", "covs", "precisions", "precision_factors")
+_LOW_RANK = ("means", "loadings", "noise_variances")
+# Each kind's version of the file, and its other keys. A model takes the earliest that holds it.
+KINDS = {
+    "gaussian": (1, _DENSE),
+    "mixture": (1, _DENSE),
+    "low_rank_gaussian": (2, _LOW_RANK),
+    "low_rank_mixture": (2, _LOW_RANK),
+    "mixed": (2, ("columns", *_DENSE)),
+    "robust": (2, (*_DENSE, "dof", "noise")),
+    "general": (3, ("columns", *_DENSE, *_LOW_RANK, "dof", "noise")),
+}
+_TRANSFORMS = (Bounds, BoxCox, YeoJohnson)
+
+
+def as_record(parts: Parts, kind: str) -> Fields:
+    """``kind`` is the plainest of the model's class."""
+    (shares, logs), (means, covariances, dof) = parts.gate[:2], parts.numbers
+    fields: Fields = {"weights": shares}
+    if ((shares <= 1e-300) & (logs > -np.inf)).any():
+        fields["log_weights"] = np.where(logs > -np.inf, logs, None)  # type: ignore[call-overload]
+    if kind == "mixed":
+        fields["columns"] = _described(parts)
+    if isinstance(covariances, LowRank):
+        fields |= {"means": means, "loadings": covariances.loadings.mT, "noise_variances": covariances.noise}
+    elif means.size:
+        fields |= _of_gaussians(means, covariances)
+    if dof is not None:
+        fields["dof"] = dof
+    if parts.noise:
+        fields["noise"] = {key: part for key, part in parts.noise._asdict().items() if np.size(part)}
+    held = (
+        own for own in (kind, f"low_rank_{kind}") if own in KINDS and {*fields} <= {*_ALWAYS, *KINDS[own][1]}
+    )
+    kind = next(held, "general")
+    return {"version": KINDS[kind][0], "kind": kind, "names": parts.schema.names, "fit": None} | fields
+
+
+def from_record(fields: Fields, *, trusted: bool = False) -> Parts:
+    """The factors of a ``trusted`` record, such as Dask unpickles for each task, are not inverted to check them."""
+    version, keys = KINDS[kind := fields["kind"]]
+    if version > 1:
+        record.only(fields, _ALWAYS + keys)
+    else:
+        fields = {key: fields.get(key) for key in _ALWAYS + keys}
+    gate = _gate(fields)
+    k = len(gate.weights)
+    if kind == "mixed" or fields.get("columns") is not None:
+        schema, categories = _columns(fields, k)
+    else:
+        if (means := numbers(fields, "means")).ndim != 2 or len(means) != k or not means.size:
+            raise ValueError(f"means has shape {means.shape}. Give a row for each of {k} weights.")
+        d, categories = means.shape[1], Categorical.empty(k)
+        schema = Schema.of(d, record.names(fields, d))
+    if kind.endswith("gaussian") and k > 1:
+        raise ValueError('kind is "gaussian", and there are several components. Make it "mixture".')
+    numeric = schema.pick(schema.numeric) if schema.levels else schema
+    block = _elliptical(fields, k, numeric, low_rank="low_rank" in kind, trusted=trusted)
+    noise = None if fields.get("noise") is None else _noise(fields["noise"], schema)
+    if kind == "robust" and block.dof is None and noise is None:
+        raise ValueError("There is neither dof nor noise. Give one of them, or make it a Mixture.")
+    return Parts(schema, gate, block, categories, noise)
+
+
+def _gate(fields: Fields) -> Constant:
+    shares = checks.mixing_weights(numbers(fields, "weights"))
+    if fields.get("log_weights") is None:
+        return Constant.of(shares)
+    logs = np.nan_to_num(as_numbers(fields["log_weights"], "log_weights"), nan=-np.inf, neginf=-np.inf)
+    if logs.shape != shares.shape or not np.allclose(np.exp(logs), shares, rtol=1e-9, atol=1e-300):
+        raise ValueError("log_weights does not agree with weights. Delete it.")
+    return Constant.of(shares, logs)
+
+
+def _elliptical(fields: Fields, k: int, numeric: Schema, *, low_rank: bool, trusted: bool) -> Elliptical:
+    if not (d := len(numeric)):
+        record.only(fields, (*_ALWAYS, "columns"))
+        return Elliptical.empty(k)
+    means = numbers(fields, "means", (k, d))
+    covariances: Covariances
+    if low_rank or fields.get("loadings") is not None:
+        record.only(fields, set(fields) - set(_DENSE) | {"means"})
+        covariances = LowRank.checked(numbers(fields, "loadings"), numbers(fields, "noise_variances"), k, d)
+    elif trusted:
+        covariances = factoring.of_factors(*map(fields.get, ("precision_factors", "covs", "precisions")))
+    else:
+        covariances = _covariances(fields, k, d, numeric.names)
+    dof = None if fields.get("dof") is None else checks.dof(numbers(fields, "dof", (k,)), k)
+    return Elliptical(means, covariances, dof)
+
+
+def _noise(fields: object, schema: Schema) -> Noise:
+    if not isinstance(fields, dict):
+        raise ValueError("noise is not an object. Give it a centre, widths and log_odds.")
+    record.only(fields, Noise._fields[: 4 if schema.levels else 3], "noise")
+    centre, widths = (numbers(fields, key, (len(schema.numeric),)) for key in ("centre", "widths"))
+    if widths.min() <= 0:
+        raise ValueError(f"The noise has a width of {widths.min():g}. Make each one positive.")
+    noise = Noise(centre, widths, float(numbers(fields, "log_odds", ())))
+    if not schema.levels:
+        return noise
+    table = numbers(fields, "probabilities", (sum(map(len, schema.levels.values())),))
+    for span in schema.spans.values():
+        checks.level_probabilities(table[None, span], (1, span.stop - span.start), "the noise")
+    return noise._replace(probabilities=table)
+
+
+def _of_gaussians(means: Floats, covariances: Covariances) -> Fields:
+    factors = covariances.factors
+    return {
+        "structure": "diag" if factors.ndim == 2 else "full" if len(factors) == len(means) else "tied",
+        "means": means,
+        "covs": covariances.covs,
+        "precisions": covariances.precisions if isinstance(covariances, ByPrecision) else None,
+        "precision_factors": factors,
+    }
+
+
+def _covariances(fields: Fields, k: int, d: int, names: Names) -> Covariances:
+    if (structure := fields.get("structure")) not in ("diag", "tied", "full"):
+        raise ValueError(f'structure is {structure!r:.40}. Make it "diag", "tied" or "full".')
+    shape = {"diag": (k, d), "tied": (1, d, d), "full": (k, d, d)}[structure]
+    covs = numbers(fields, "covs", shape)
+    precisions = None if fields.get("precisions") is None else numbers(fields, "precisions", shape)
+    if fields.get("precision_factors") is None:
+        # The way to edit covs is to delete the factors, and so the precisions of the old covs have no say.
+        return factoring.of_covariances(covs, names)
+    factors = numbers(fields, "precision_factors", shape)
+    pivots = factors if len(shape) == 2 else factors.diagonal(axis1=1, axis2=2)
+    if (pivots > 0).all() and (len(shape) == 2 or not np.tril(factors, -1).any()):
+        implied = factoring.of_factors(factors)
+        if _agree(covs, implied.covs):
+            if precisions is not None and not _agree(precisions, implied.precisions):
+                raise ValueError("precisions does not agree with covs. Delete it.")
+            return factoring.of_factors(factors, covs, precisions)
+    factoring.of_covariances(covs, names)
+    raise ValueError("precision_factors does not agree with covs. If you edited covs, delete that key.")
+
+
+def _agree(stated: Floats, implied: Floats) -> bool:
+    sds = np.sqrt(implied if implied.ndim == 2 else implied.diagonal(axis1=1, axis2=2))
+    scale = sds * sds if implied.ndim == 2 else sds[:, :, None] * sds[:, None, :]
+    return bool((np.abs(stated - implied) / scale <= 1e-6).all())
+
+
+def _described(parts: Parts) -> list[Fields]:
+    """An object for each column, which is empty for a plain number."""
+    schema = parts.schema
+    entries: list[Fields] = [{} for _ in schema.columns]
+    for j, span in schema.spans.items():
+        entries[j] = {
+            "levels": list(schema.levels[j]),
+            "probabilities": parts.categories.probabilities[:, span],
+        }
+    for j, transform in schema.maps.items():
+        settings = dataclasses.asdict(transform).items()
+        stated = {key: value for key, value in settings if value not in (None, -math.inf, math.inf)}
+        entries[j] = {"transform": transform.name, **stated}
+    return entries
+
+
+def _columns(whole: Fields, k: int) -> tuple[Schema, Categorical]:
+    entries = whole.get("columns")
+    if not (isinstance(entries, list) and entries and all(isinstance(entry, dict) for entry in entries)):
+        raise ValueError("columns is not a list of objects. Give one for each column.")
+    names = record.names(whole, len(entries))
+    levels, transforms = {}, {}
+    tables: list[Floats] = [np.empty((k, 0))]
+    for j, entry in enumerate(entries):
+        label = column_label(j, names)
+        if "transform" in entry:
+            transforms[j] = checked_transform(_transform(entry, label), label)
+        elif entry:
+            record.only(entry, ["levels", "probabilities"], label)
+            levels[j] = checks.levels(entry.get("levels"), label)
+            tables.append(
+                checks.level_probabilities(numbers(entry, "probabilities"), (k, len(levels[j])), label)
+            )
+    return Schema.of(len(entries), names, levels, transforms), Categorical(np.hstack(tables))
+
+
+def _transform(entry: Fields, label: str) -> Transform:
+    kind: Any = next((kind for kind in _TRANSFORMS if kind.name == entry["transform"]), None)
+    if kind is None:
+        known = [kind.name for kind in _TRANSFORMS]
+        raise ValueError(f"The transform of {label} is {entry['transform']!r:.40}. Make it one of {known}.")
+    record.only(entry, ["transform", *(field.name for field in dataclasses.fields(kind))], label)
+    if kind is not Bounds:
+        numbers(entry, "exponent", ())
+    transform: Transform = kind(**{key: value for key, value in entry.items() if key != "transform"})
+    return transform
