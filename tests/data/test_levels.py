@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gaussmix as gx
-from gaussmix.data import as_block, matched, with_gaps_filled
+from gaussmix.data import Schema, as_block
 from gaussmix.sources import open_source
 
 NAMES = ("kind", "x", "flag", "size")
@@ -27,10 +27,10 @@ TABLES = {
     "pandas": lambda: pd.DataFrame(CELLS),
     "nullable": lambda: FRAME,
     "category": lambda: FRAME.astype(
-        {"kind": pd.CategoricalDtype(["a", "spare", "None", "NA"], ordered=True)}
+        {"kind": pd.CategoricalDtype(["NA", "spare", "None", "a"], ordered=True)}
     ),
     "polars": lambda: pl.DataFrame(CELLS),
-    "enum": lambda: pl.DataFrame(CELLS).cast({"kind": pl.Enum(["a", "None", "NA"]), "size": pl.Int8}),
+    "enum": lambda: pl.DataFrame(CELLS).cast({"kind": pl.Enum(["NA", "None", "a"]), "size": pl.Int8}),
     "arrow": lambda: pa.table(CELLS),
     "dictionary": lambda: pa.concat_tables(
         pa.table(CELLS)[part].set_column(0, "kind", pa.array(CELLS["kind"][part]).dictionary_encode())
@@ -66,10 +66,10 @@ def test_true_means_text_flags_and_categories(kind):
 @pytest.mark.parametrize("kind", TABLES)
 def test_filled_cells_keep_their_type(kind):
     table = TABLES[kind]()
-    rows = matched(table, NAMES, 4, LEVELS)
+    rows = (schema := Schema.of(4, NAMES, LEVELS)).encode(table)
     assert_array_equal(as_block(rows, LEVELS).codes, CODES)
-    filled = with_gaps_filled(table, NAMES, rows, np.nan_to_num(rows, nan=1), LEVELS)
-    assert_array_equal(matched(filled, NAMES, 4, LEVELS), np.nan_to_num(rows, nan=1))
+    filled = schema.restore(table, rows, np.nan_to_num(rows, nan=1))
+    assert_array_equal(schema.encode(filled), np.nan_to_num(rows, nan=1))
     if isinstance(table, pd.DataFrame):
         assert filled.dtypes.equals(table.dtypes)
     elif hasattr(table, "schema"):
@@ -77,11 +77,11 @@ def test_filled_cells_keep_their_type(kind):
 
 
 def test_an_unseen_level_counts_as_a_gap_but_is_not_overwritten():
-    table, levels = pd.DataFrame({"kind": ["a", "new", None]}), {0: ("a", "b")}
+    table, schema = pd.DataFrame({"kind": ["a", "new", None]}), Schema.of(1, ("kind",), {0: ("a", "b")})
     with pytest.warns(gx.InputWarning, match="not seen 'new' in column 'kind'"):
-        rows = matched(table, ("kind",), 1, levels)
+        rows = schema.encode(table)
     assert_array_equal(rows[:, 0], [0, np.nan, np.nan])
-    assert with_gaps_filled(table, ("kind",), rows, np.nan_to_num(rows, nan=1), levels).kind.tolist() == [
+    assert schema.restore(table, rows, np.nan_to_num(rows, nan=1)).kind.tolist() == [
         "a",
         "new",
         "b",
@@ -92,8 +92,8 @@ def test_intervals_come_back_as_intervals():
     table = pd.DataFrame({"band": pd.cut([1, 7, np.nan], [0, 5, 10])})
     with open_source(table, categorical=True) as source:
         assert source.levels == {0: ("(0, 5]", "(5, 10]")}
-    rows = matched(table, ("band",), 1, source.levels)
-    filled = with_gaps_filled(table, ("band",), rows, np.nan_to_num(rows, nan=1), source.levels)
+    rows = (schema := Schema.of(1, ("band",), source.levels)).encode(table)
+    filled = schema.restore(table, rows, np.nan_to_num(rows, nan=1))
     pd.testing.assert_frame_equal(filled, pd.DataFrame({"band": pd.cut([1, 7, 7], [0, 5, 10])}))
 
 

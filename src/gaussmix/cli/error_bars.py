@@ -6,9 +6,9 @@ from typing import Any
 import click
 import numpy as np
 
-from gaussmix.cli.columns import Given, ModelColumn, NotNumbers, unpacked
+from gaussmix.cli.columns import Given, is_amount, unpacked
 from gaussmix.cli.options import assignments, listed_columns
-from gaussmix.data import positions
+from gaussmix.data import Column, positions
 from gaussmix.data.error_bars import ErrorColumns
 
 
@@ -30,11 +30,11 @@ def error_columns(sds: Sequence[str], variances: Sequence[str], names: Sequence[
     return ErrorColumns({named([own])[0]: named([sd])[0] for own, sd in pairs}, deviations=bool(sds))
 
 
-def numeric_names(columns: Sequence[ModelColumn]) -> tuple[str, ...]:
-    return tuple(column.name for column in columns if not (column.levels or isinstance(column, NotNumbers)))
+def numeric_names(columns: Sequence[Column]) -> tuple[str, ...]:
+    return tuple(column.name for column in columns if is_amount(column))
 
 
-def parted(given: Given, columns: Sequence[ModelColumn], named: ErrorColumns) -> tuple[Any, Any]:
+def parted(given: Given, columns: Sequence[Column], named: ErrorColumns) -> tuple[Any, Any]:
     """Rows that were read with the errors' columns after the model's, as the model's rows and their variances."""
     d, rows, names = len(columns), given.rows, numeric_names(columns)
     cells = np.column_stack([column.to_numpy() for column in unpacked(rows)[d:]])

@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from gaussmix.cli.columns import Date, ModelColumn, as_arrow
 from gaussmix.cli.console import print_json, print_table
-
-_DAY = 86_400
+from gaussmix.data import Column
+from gaussmix.data.dates import DAY
+from gaussmix.data.vectors import as_arrow, expanded
 
 
 class Forecast:
     def __init__(
         self,
         model: Any,
-        columns: Sequence[ModelColumn],
+        columns: Sequence[Column],
         known: list[int],
         targets: list[int],
         levels: list[float],
@@ -39,11 +38,11 @@ class Forecast:
         for key, column in zip(conditional.free, self.targets, strict=True):
             if column.levels:
                 shares = conditional.probabilities(rows, key)
-                each = {f"p_{level}": own for level, own in zip(column.levels, shares.T, strict=True)}
-                answers.append({"likeliest": as_arrow(column.levels).take(shares.argmax(axis=1))} | each)
+                each = {f"p_{level}": own for level, own in zip(column.values, shares.T, strict=True)}
+                answers.append({"likeliest": _cells(column, shares.argmax(axis=1))} | each)
             else:
                 answer = dict(zip(statistics, figures[key], strict=True))
-                answers.append(_as_times(answer) if isinstance(column, Date) else answer)
+                answers.append(_as_times(column, answer) if column.dates else answer)
         return answers
 
     def columns(self, rows: Any) -> list[tuple[str, Any]]:
@@ -69,6 +68,10 @@ class Forecast:
             print_table(table)
 
 
-def _as_times(seconds: dict[str, Any]) -> dict[str, Any]:
-    times = {key: pa.array(own.round().astype(np.int64), pa.timestamp("s")) for key, own in seconds.items()}
-    return dict(("sd_days", seconds[key] / _DAY) if key == "sd" else (key, own) for key, own in times.items())
+def _cells(column: Column, x: Any) -> Any:
+    return as_arrow(expanded(column.decode(x)))
+
+
+def _as_times(column: Column, seconds: dict[str, Any]) -> dict[str, Any]:
+    times = {key: _cells(column, own.round()) for key, own in seconds.items()}
+    return dict(("sd_days", seconds[key] / DAY) if key == "sd" else (key, own) for key, own in times.items())

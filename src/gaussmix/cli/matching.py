@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from gaussmix.cli.columns import ModelColumn
+from gaussmix.cli.columns import typed_in
 from gaussmix.cli.options import assignments, listed_columns
-from gaussmix.data import positions
+from gaussmix.data import Column, positions
 from gaussmix.data.columns import listing
 from gaussmix.files.choice import Choice, locate
 from gaussmix.files.table import Table
@@ -72,7 +72,7 @@ def model_positions(values: Sequence[str], names: Sequence[str]) -> list[int]:
     return positions(listed_columns(values, names), names, len(names))
 
 
-def given_values(values: Sequence[str], columns: Sequence[ModelColumn]) -> dict[int, Any]:
+def given_values(values: Sequence[str], columns: Sequence[Column]) -> dict[int, Any]:
     """Read ``a=1`` or ``a=1,b=2`` as values by the model's positions."""
     names = [column.name for column in columns]
     pairs = assignments(values, names, "--given", "1.5")
@@ -81,4 +81,4 @@ def given_values(values: Sequence[str], columns: Sequence[ModelColumn]) -> dict[
         raise ValueError("--given needs a value for each column: --given a=1 --given b=2.")
     if len(places) == len(names):
         raise ValueError("--given names all the model's columns, which leaves none free. Leave one out.")
-    return {j: columns[j].typed_in(text) for j, (_, text) in zip(places, pairs, strict=True)}
+    return {j: typed_in(columns[j], text) for j, (_, text) in zip(places, pairs, strict=True)}

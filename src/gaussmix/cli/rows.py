@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,11 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix._types import Mask
-from gaussmix.cli.columns import Given, ModelColumn, NotNumbers, columns_of, is_learned, read
+from gaussmix.cli.columns import Given, columns_of, is_learned, is_read_as_numbers, is_truth, read
 from gaussmix.cli.console import counting_rows, say_notes
 from gaussmix.cli.destination import Destination
 from gaussmix.cli.matching import find_columns
 from gaussmix.cli.options import listed_columns
+from gaussmix.data import Column
+from gaussmix.data.frames import any_frame
+from gaussmix.data.vectors import as_vector, put
 from gaussmix.errors import located
 from gaussmix.files import Dialect, open_table
 from gaussmix.files.choice import locate
@@ -40,21 +43,21 @@ class Copy:
     """A file on its way through a model. ``file_columns`` are those that the user listed for the model's."""
 
     model: Any
-    columns: list[ModelColumn]
+    columns: list[Column]
     table: Table
     writer: Writer
     file_columns: Sequence[str]
     censored: Sequence[int]
     record: dict[str, Any]
 
-    def find(self, columns: Sequence[ModelColumn]) -> list[int]:
+    def find(self, columns: Sequence[Column]) -> list[int]:
         names = [column.name for column in columns]
         return find_columns(self.table, names, bool(self.model.names), self.file_columns)
 
     def extend(
         self,
         positions: Sequence[int],
-        columns: Sequence[ModelColumn],
+        columns: Sequence[Column],
         compute: Callable[[Given], Results],
         repeats: int = 1,
         targets: Sequence[int] = (),
@@ -65,14 +68,16 @@ class Copy:
         if unread := [table.name(p) for p in self.censored if p not in positions]:
             raise ValueError(f"--censored names {unread[0]!r}, which the model does not read. Leave it out.")
         modelled = dict(zip(positions, columns, strict=True))
-        numbers = [*(p for p, column in modelled.items() if not isinstance(column, NotNumbers)), *targets]
+        numbers = [*(p for p, column in modelled.items() if is_read_as_numbers(column)), *targets]
         carried = [p for p in range(len(table.kinds)) if p not in modelled]
-        writer.metadata, writer.may_vary = table.metadata, table.n_rows is None or len(table.paths) > 1
+        # A learned model widens a column's type if a fill needs that.
+        writer.may_vary = table.n_rows is None or len(table.paths) > 1 or is_learned(self.model)
+        writer.metadata = table.metadata
         writer.expect((table.n_rows or 0) * repeats)
         if table.is_text:
             writer.from_text = True
             writer.untyped = carried + [
-                p for p, column in modelled.items() if column.keeps_type and p in numbers
+                p for p, column in modelled.items() if _keeps_type(column) and p in numbers
             ]
         names = list(table.header if table.header and writer.keeps_text else table.names())
 
@@ -150,14 +155,18 @@ def _is_stored_as_text(batch: Batch, position: int) -> bool:
     return count(cells if numbers is None else cells.filter(numbers.is_null()), "[0-9]") > 0
 
 
-def _for_typed_output(cells: Cells, column: ModelColumn, given: Given, j: int) -> Cells:
+def _keeps_type(column: Column) -> bool:
+    """Whether its gaps get values of the column's own type, as opposed to any real number."""
+    return bool(column.levels or column.dates or (column.storage and column.storage.is_whole))
+
+
+def _for_typed_output(cells: Cells, column: Column, given: Given, j: int) -> Cells:
     """A model's column of text gets nulls for its gaps. Real numbers and truth values get their types."""
-    values = (
-        given.rows[j] if isinstance(given.rows, pa.Table) else pa.array(given.rows[:, j], from_pandas=True)
-    )
-    if column.keeps_type and values.type != pa.bool_():
-        return pc.if_else(values.is_null(), pa.scalar(None, cells.type), cells)
-    return values
+    if not isinstance(given.rows, pa.Table):
+        return pa.array(given.rows[:, j], from_pandas=True)
+    if is_truth(column) or not _keeps_type(column):
+        return given.rows[j].cast(pa.bool_() if is_truth(column) else pa.float64())
+    return pc.if_else(given.rows[j].is_null(), pa.scalar(None, cells.type), cells)
 
 
 def _without_views(kind: Any) -> Any:
@@ -165,27 +174,31 @@ def _without_views(kind: Any) -> Any:
     return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
 
 
-def _filled(cells: Cells, gaps: Mask, values: Cells, column: ModelColumn, writer: Writer) -> Cells:
+def _filled(cells: Cells, gaps: Mask, values: Cells, column: Column, writer: Writer) -> Cells:
     """In text, an observed cell keeps its digits. Elsewhere a column keeps its type, if the values fit it."""
     in_text = writer.keeps_text and is_text(cells.type)
-    if cells.type == pa.null() or not (in_text or column.keeps_type):
-        return values.cast(pa.float32(), safe=False) if cells.type == pa.float32() else values
+    if not (in_text or _keeps_type(column)):
+        is_own = column.storage and pa.types.is_decimal(values.type)
+        return (
+            values
+            if is_own
+            else values.cast(pa.float32() if cells.type == pa.float32() else pa.float64(), safe=False)
+        )
+    if cells.type == pa.null():
+        return values
     if not gaps.any():
-        return retyped(cells, _without_views)
-    cells, new = retyped(cells, _without_views).combine_chunks(), values.filter(gaps)
-    is_coded = pa.types.is_dictionary(cells.type)
-    plain = cells.dictionary_decode() if is_coded else cells
+        return cells
+    new = values.filter(gaps)
+    if _keeps_type(column) and pa.types.is_floating(new.type):
+        with suppress(pa.ArrowInvalid):  # Arrow writes a large float with an exponent
+            new = new.cast(pa.int64())
+    if is_text(cells.type) or cells.type == pa.bool_():
+        new = new.cast(cells.type)
+    frame = any_frame(pa.table([cells], ["cells"]))
     try:
-        new = (column.spelt(new) if is_text(plain.type) else new).cast(plain.type).combine_chunks()
-    except pa.ArrowException:
+        return frame.replaced({0: put(frame.column(0), np.flatnonzero(gaps), as_vector(new, "The fills"))})[0]
+    except TypeError:
         raise ValueError(
             f"Column {column.name!r} holds {cells.type}, and the model's values for it are {values.type}. "
             "Give the column the type that the model was made from."
         ) from None
-    plain = pc.replace_with_mask(plain, pa.array(gaps), new)
-    if not is_coded:
-        return plain
-    # The categories keep their order, which may mean something.
-    levels = pa.concat_arrays([cells.dictionary, new]).unique()
-    codes = pc.index_in(plain, levels).cast(cells.type.index_type)
-    return pa.DictionaryArray.from_arrays(codes, levels, ordered=cells.type.ordered)

@@ -8,7 +8,6 @@ from gaussmix.data.levels import Levels, as_block
 from gaussmix.data.reader import Reader
 from gaussmix.data.reading import Table, as_table, column_names, matched
 from gaussmix.data.schema import Schema
-from gaussmix.data.writing import shaped_like, with_gaps_filled
 
 __all__ = [
     "Column",
@@ -25,6 +24,4 @@ __all__ = [
     "matched",
     "on_device",
     "positions",
-    "shaped_like",
-    "with_gaps_filled",
 ]

@@ -13,7 +13,7 @@ from gaussmix.errors import InputWarning, Note, warn
 
 # These compare equal to native byte order only.
 FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
-GAP_TYPES = ("NoneType", "NAType", "MaskedConstant")
+GAP_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
 _KINDS = {"c": "complex numbers", "U": "text", "S": "text", "T": "text", "M": "dates", "m": "durations"}
 _DEVICE_ARRAYS = (("torch", "Tensor"), ("cupy", "ndarray"))
 

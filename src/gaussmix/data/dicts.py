@@ -6,7 +6,6 @@ from itertools import chain
 from string import digits
 from typing import Any
 
-from gaussmix.data.arrays import GAP_TYPES
 from gaussmix.data.columns import listing
 from gaussmix.errors import InputWarning, Note, warn
 
@@ -69,16 +68,6 @@ class DictRows:
                 f"a gap. Row {first} has {listing(list(self.rows[first])) or 'no keys'}. Write None for a gap."
             )
             warn(Note(text, code="absent key"), InputWarning)
-
-    def filled(self, columns: Mapping[int, Iterable[Any]]) -> list[dict[str, Any]]:
-        """Copies of the rows, whose gaps are taken from these whole columns."""
-        rows = [dict(row) for row in self.rows]
-        for position, values in columns.items():
-            key = self.keys[position]
-            for row, value in zip(rows, values, strict=True):
-                if type(old := row.get(key)).__name__ in GAP_TYPES or old != old:
-                    row[key] = value
-        return rows
 
 
 def as_dicts(columns: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:

@@ -1,9 +1,10 @@
-"""Data with labelled columns: pandas, polars, Arrow, dicts of columns, lists of dicts and structured arrays."""
+"""Any table in memory, by its columns: pandas, polars, Arrow, arrays, dicts of columns and lists of dicts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -11,66 +12,117 @@ from numpy.typing import NDArray
 
 from gaussmix._types import Rows
 from gaussmix.data.arrays import as_array, as_cells, as_floats, is_instance
-from gaussmix.data.arrow import with_float_metadata
+from gaussmix.data.arrow import index_columns, is_text, pa, with_float_metadata
 from gaussmix.data.dicts import DictRows, as_dicts, is_dicts
-from gaussmix.data.levels import Cells, Levels
+from gaussmix.data.vectors import (
+    Cells,
+    Vector,
+    as_arrow,
+    as_list,
+    as_numpy,
+    as_vector,
+    expanded,
+    family,
+    is_gap,
+    length,
+    objects,
+)
+
+CONTAINERS = ("pandas", "polars", "arrow", "numpy", "dict", "dicts")
+Natives = Sequence[str | None]
 
 
 class Frame(ABC):
-    """Labelled columns, read and replaced by position.
+    """Columns, read and replaced by position.
 
     Attributes:
-        labels: Each column's label, which need not be a string.
+        container: The kind of table, as ``build`` takes it.
+        labels: Each column's label, which need not be a string. An array's are its positions.
         is_series: Whether the user gave one column, rather than a table.
         is_ordered: Whether the order of the columns means anything, so that they may be matched by position.
+        index: The positions of columns that only hold the rows' labels.
     """
 
+    container: str
     labels: list[Any]
     is_series = False
     is_ordered = True
+    index: Sequence[int] = ()
 
     @abstractmethod
-    def column(self, position: int) -> NDArray[Any]:
-        """Return one column's values, of any type."""
+    def column(self, position: int) -> Vector: ...
 
     @abstractmethod
-    def _cells(self, position: int) -> Cells: ...
+    def replaced(self, columns: Mapping[int, Vector], *, keep_others: bool = True) -> Any:
+        """Return a copy of what the user gave, with new cells in these columns."""
 
-    @abstractmethod
-    def holds_labels(self, position: int) -> bool:
-        """Whether a column's type is text, true and false, or categories."""
+    def native(self, position: int) -> str | None:
+        """What the table's library calls a column's type, where its cells alone do not show that."""
+        return None
 
-    @abstractmethod
-    def replaced(self, columns: Mapping[int, Rows | Cells], *, keep_others: bool) -> Any:
-        """Return a copy of what the user gave, with new values in these columns."""
+    def like(self, columns: Mapping[Any, Vector], natives: Natives = ()) -> Any:
+        """A table of the same kind, with other columns for the same rows."""
+        return build(self.container, columns, natives)
 
-    @abstractmethod
     def assigned(self, columns: Mapping[str, Rows]) -> Any:
         """Return a copy of the table with these columns of numbers, which need not be in it yet."""
+        return {label: self.column(j) for j, label in enumerate(self.labels)} | dict(columns)
+
+    @cached_property
+    def n_rows(self) -> int:
+        return length(self.column(0)) if self.labels else 0
+
+    @property
+    def has_names(self) -> bool:
+        return any(isinstance(label, str) for label in self.labels)
+
+    @property
+    def is_numbered(self) -> bool:
+        return self.labels in (list(range(len(self.labels))), [None])
+
+    @property
+    def names(self) -> list[str]:
+        """The labels as text, or x0, x1 and so on where they only number the columns."""
+        if self.is_numbered:
+            return [f"x{j}" for j in range(len(self.labels))]
+        return list(map(str, self.labels))
 
     def label(self, position: int) -> str:
         return f"column {self.labels[position] or position!r}"
 
+    def holds_labels(self, position: int) -> bool:
+        """Whether a column's type is text, true and false, or categories."""
+        return family(self.column(position)) == "label"
+
     def cells(self, position: int) -> Cells:
         """Return one column as categories."""
         try:
-            return self._cells(position)
-        except (TypeError, NotImplementedError):
+            return Cells.of(self.column(position))
+        except TypeError:
             raise ValueError(
                 f"The cells of {self.label(position)} are not single values. Leave it out."
             ) from None
 
-    def rows(self, positions: list[int], levels: Levels | None = None) -> Rows:
-        """Return these columns, with level numbers in those that ``levels`` lists by their place in ``positions``."""
-        columns = [
-            self.cells(p).coded(levels[j], self.label(p))
-            if levels and j in levels
-            else as_floats(self.column(p), partial(self._refusal, p))
-            for j, p in enumerate(positions)
-        ]
-        if len({column.shape for column in columns}) > 1 or columns[0].ndim != 1:
-            shapes = {self.labels[p]: column.shape for p, column in zip(positions, columns, strict=True)}
-            raise ValueError(f"The columns have shapes {shapes}. Give each one number for each row.")
+    def numbers(self, position: int) -> Rows:
+        """Return one column as float32 or float64, if its type is one of numbers."""
+        cells, refusal = self.column(position), partial(self._refusal, position)
+        if isinstance(cells, Cells):
+            raise ValueError(refusal("categories"))
+        if isinstance(cells, np.ndarray):
+            return as_floats(cells, refusal)
+        if family(cells) == "number" or cells.type == pa.bool_():
+            return as_numpy(cells if cells.type == pa.float32() else cells.cast(pa.float64(), safe=False))
+        if cells.null_count < len(cells):
+            raise ValueError(refusal("text" if is_text(cells.type) else f"values of type {cells.type}"))
+        return np.full(len(cells), np.nan)
+
+    def rows(self, positions: Sequence[int]) -> Rows:
+        return self.stacked(positions, list(map(self.numbers, positions)))
+
+    def stacked(self, positions: Sequence[int], columns: Sequence[Rows]) -> Rows:
+        if len({len(column) for column in columns}) > 1:
+            lengths = {self.labels[p]: len(column) for p, column in zip(positions, columns, strict=True)}
+            raise ValueError(f"The columns have lengths {lengths}. Give each one value for each row.")
         return np.stack(columns).T
 
     def _refusal(self, position: int, found: str, index: tuple[int, ...] = ()) -> str:
@@ -85,217 +137,287 @@ class Frame(ABC):
 class _Pandas(Frame):
     """pandas is read directly: its labels may repeat or be of any type, and its blocks need no copy."""
 
+    container = "pandas"
+
     def __init__(self, data: Any) -> None:
         self.is_series = data.ndim == 1
         self.data = data
         self.frame = data.to_frame() if self.is_series else data
-        self.labels = self.frame.columns.tolist()
+        self.labels, self.n_rows = self.frame.columns.tolist(), len(data)
 
-    def rows(self, positions: list[int], levels: Levels | None = None) -> Rows:
+    def rows(self, positions: Sequence[int]) -> Rows:
         whole = positions == list(range(len(self.labels)))
         chosen = self.frame if whole else self.frame.take(positions, axis=1)
         types = set(chosen.dtypes)
-        if levels or not all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in types):
-            return super().rows(positions, levels)
+        if not all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in types):
+            return super().rows(positions)
         rows: Rows = chosen.to_numpy(np.float32 if types == {np.dtype(np.float32)} else np.float64)
         return rows
 
-    def column(self, position: int) -> NDArray[Any]:
-        series = self.frame.iloc[:, position]
-        dtype = series.dtype
-        if dtype.name == "category":
-            raise ValueError(self._refusal(position, "categories"))
-        if dtype.kind in "fiub":
-            single = dtype.type is np.float32 or str(dtype) == "float[pyarrow]"
-            return np.asarray(series.to_numpy(np.float32 if single else np.float64, na_value=np.nan))
-        return np.asarray(series)
+    def column(self, position: int) -> Vector:
+        return as_vector(self.frame.iloc[:, position], "A column")
 
-    def _cells(self, position: int) -> Cells:
-        series = self.frame.iloc[:, position]
-        if series.dtype.name == "category":
-            return Cells(series.cat.categories.tolist(), series.cat.codes.to_numpy(np.intp))
-        places, values = series.factorize()
-        return Cells(values.tolist(), places)
+    def native(self, position: int) -> str | None:
+        dtype = self.frame.dtypes.iloc[position]
+        is_plain = isinstance(dtype, np.dtype) and dtype.kind != "O"
+        return None if is_plain else "arrow" if is_instance(dtype, "pandas", "ArrowDtype") else str(dtype)
 
-    def holds_labels(self, position: int) -> bool:
-        series = self.frame.iloc[:, position]
-        return _holds_labels(np.asarray(series)) if series.dtype == object else series.dtype.kind in "bOSU"
-
-    def replaced(self, columns: Mapping[int, Rows | Cells], *, keep_others: bool) -> Any:
-        import pandas as pd
-
+    def replaced(self, columns: Mapping[int, Vector], *, keep_others: bool = True) -> Any:
         frame = self.frame.copy()
-        for position, values in columns.items():
-            dtype = frame.dtypes.iloc[position]
-            if isinstance(values, Cells):
-                frame.isetitem(position, _pandas_cells(values, dtype).set_axis(frame.index))
-                continue
-            if dtype.kind != "f":
-                dtype = np.float64 if isinstance(dtype, np.dtype) else "Float64"
-            frame.isetitem(position, pd.Series(values, index=frame.index).astype(dtype))
+        for j, cells in columns.items():
+            series, dtype = _series(cells, self.native(j)), frame.dtypes.iloc[j]
+            # The name of a type does not say all, such as where its text is kept.
+            if str(series.dtype) == str(dtype) and (
+                not isinstance(cells, Cells) or len(cells.values) == len(getattr(dtype, "categories", ()))
+            ):
+                series = series.astype(dtype)
+            frame.isetitem(j, series.set_axis(frame.index))
         if self.is_series:
             return frame.iloc[:, 0].rename(self.data.name)
         return frame if keep_others else frame.take(sorted(columns), axis=1)
+
+    def like(self, columns: Mapping[Any, Vector], natives: Natives = ()) -> Any:
+        return super().like(columns, natives).set_axis(self.frame.index)
 
     def assigned(self, columns: Mapping[str, Rows]) -> Any:
         return self.frame.assign(**columns)
 
 
-def _pandas_cells(cells: Cells, dtype: Any) -> Any:
-    """The cells in their column's type, if it can hold them."""
+class PandasRow(_Pandas):
+    """One row of a pandas frame, as ``df.iloc[i]`` gives it."""
+
+    def __init__(self, row: Any) -> None:
+        super().__init__(row.to_frame().T)
+        self._name = row.name
+
+    def replaced(self, columns: Mapping[int, Vector], *, keep_others: bool = True) -> Any:
+        return super().replaced(columns, keep_others=keep_others).iloc[0].rename(self._name)
+
+    def like(self, columns: Mapping[Any, Vector], natives: Natives = ()) -> Any:
+        return super().like(columns, natives).iloc[0].rename(self._name)
+
+
+def _series(cells: Vector, native: str | None) -> Any:
+    """The cells in the pandas type of that name, or in its wider kin if they have outgrown it."""
     import pandas as pd
 
-    values = pd.Series(cells.values, dtype=object)
-    if dtype.name == "category" and (
-        new := [value for value in cells.values if value not in dtype.categories]
+    if native == "arrow":
+        return pd.Series(pd.arrays.ArrowExtensionArray(as_arrow(_plain(cells))))
+    if isinstance(cells := _plain(cells), Cells):
+        values = pd.Index(_series(cells.values, None))
+        values = pd.Index(values.tolist(), tupleize_cols=False) if values.dtype == object else values
+        return pd.Series(pd.Categorical.from_codes(cells.places, values, bool(cells.ordered)))
+    is_numpy = isinstance(cells, np.ndarray)
+    if native == "object" and not (is_numpy and cells.dtype.kind == "f"):
+        return pd.Series(objects(as_list(cells)), dtype=object)
+    if (
+        native
+        and native.startswith(("Int", "UInt", "Float", "boolean"))
+        and as_arrow(cells).type != pa.string()
     ):
-        dtype = pd.CategoricalDtype(dtype.categories.append(pd.Index(new)), dtype.ordered)
-    with suppress(TypeError, ValueError):
-        if (typed := values.astype(dtype)).tolist() == cells.values:
-            return typed.take(cells.places)
-    return values.infer_objects().take(cells.places)
+        name = str((cells := as_arrow(cells)).type).capitalize().replace("Ui", "UI")
+        name = {"Double": "Float64", "Float": "Float32", "Bool": "boolean"}.get(name, name)
+        return cells.to_pandas(types_mapper=lambda _: pd.api.types.pandas_dtype(name))
+    series = pd.Series(cells) if is_numpy else cells.to_pandas()
+    if (
+        native
+        and native.startswith(("str", "interval", "period", "Sparse[f"))
+        and (family(cells) == ("number" if native.startswith("Sparse") else "label"))
+    ):
+        with suppress(TypeError, ValueError):
+            return series.astype(native)
+    return series
+
+
+def _plain(cells: Vector) -> Vector:
+    """Only cells that are stored as categories stay so."""
+    return expanded(cells) if isinstance(cells, Cells) and cells.ordered is None else cells
 
 
 class _Narwhals(Frame):
+    """polars, Arrow, and whatever else narwhals knows."""
+
     def __init__(self, data: Any) -> None:
         self.is_series = not hasattr(data, "columns")
         self.frame = data.to_frame() if self.is_series else data
-        self.labels = [None] if self.is_series and not data.name else list(self.frame.columns)
+        self._keys, self.n_rows = list(self.frame.columns), len(data)
+        self.labels = [None] if self.is_series and not data.name else self._keys
+        self.container = "polars" if data.implementation.is_polars() else "arrow"
+        if data.implementation.is_pyarrow():
+            self.index = index_columns(self.frame.to_native().schema)
 
-    def column(self, position: int) -> NDArray[Any]:
+    def _own(self, position: int) -> Any:
+        series = self.frame.get_column(self._keys[position])
+        return series.to_native() if self.container == "polars" else series.to_arrow()
+
+    def column(self, position: int) -> Vector:
+        return as_vector(self._own(position), "A column")
+
+    def native(self, position: int) -> str | None:
+        own = self._own(position)
+        if self.container == "polars":
+            return "Enum" if str(own.dtype).startswith("Enum") else None
+        if pa.types.is_dictionary(own.type):
+            return f"indices={own.type.index_type}"
+        return "string_view" if own.type == pa.string_view() else None
+
+    def _with(self, columns: Mapping[str, Vector], natives: Natives, keep_others: bool) -> Any:
         import narwhals as nw
 
-        series = self.frame.get_column(self.frame.columns[position])
-        dtype = series.dtype
-        if dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown):
-            return np.asarray(series.to_numpy())
-        if series.null_count() == len(series):
-            return np.full(len(series), np.nan)
-        raise ValueError(self._refusal(position, "text" if dtype == nw.String else f"values of type {dtype}"))
+        backend = self.frame.implementation
+        series = [
+            nw.new_series(name, cells, backend=backend)
+            if isinstance(cells, np.ndarray) and cells.dtype.kind == "f"
+            else nw.from_native(_polars(name, cells, native), series_only=True)
+            if self.container == "polars"
+            else nw.from_arrow(pa.table({name: _arrow(cells, native)}), backend=backend).get_column(name)
+            for (name, cells), native in zip(columns.items(), natives, strict=True)
+        ]
+        return self.frame.with_columns(series) if keep_others else self.frame.select(series)
 
-    def _cells(self, position: int) -> Cells:
-        import narwhals as nw
-
-        series = self.frame.get_column(self.frame.columns[position])
-        return Cells.of(series.to_numpy()) if series.dtype == nw.Object else Cells.of_arrow(series.to_arrow())
-
-    def holds_labels(self, position: int) -> bool:
-        import narwhals as nw
-
-        return self.frame.schema.dtypes()[position] in (nw.String, nw.Boolean, nw.Categorical, nw.Enum)
-
-    def _series(self, position: int, values: Rows | Cells) -> Any:
-        import narwhals as nw
-
-        old = self.frame.get_column(self.frame.columns[position])
-        new = partial(nw.new_series, old.name, backend=self.frame.implementation)
-        if not isinstance(values, Cells):
-            return new(values.astype(np.float32 if old.dtype == nw.Float32 else np.float64))
-        distinct = new(values.values)
-        # The column keeps its type, if that can hold the levels. Each library has its own errors where not.
-        with suppress(Exception):
-            native = old.to_native()
-            typed = new(distinct.to_native().cast(native.type if hasattr(native, "type") else native.dtype))
-            distinct = typed if typed.to_list() == values.values else distinct
-        return distinct[values.places]
-
-    def replaced(self, columns: Mapping[int, Rows | Cells], *, keep_others: bool) -> Any:
-        series = [self._series(position, values) for position, values in sorted(columns.items())]
-        frame = self.frame.with_columns(series) if keep_others else self.frame.select(series)
-        result = (frame.get_column(self.frame.columns[0]) if self.is_series else frame).to_native()
+    def replaced(self, columns: Mapping[int, Vector], *, keep_others: bool = True) -> Any:
+        named = {self._keys[j]: columns[j] for j in sorted(columns)}
+        frame = self._with(named, list(map(self.native, sorted(columns))), keep_others)
+        result = (frame.get_column(self._keys[0]) if self.is_series else frame).to_native()
         return with_float_metadata(result) if is_instance(result, "pyarrow", "Table") else result
 
     def assigned(self, columns: Mapping[str, Rows]) -> Any:
-        import narwhals as nw
+        return self._with(columns, [None] * len(columns), True).to_native()
 
-        new = (nw.new_series(*pair, backend=self.frame.implementation) for pair in columns.items())
-        return self.frame.with_columns(*new).to_native()
+
+def _arrow(cells: Vector, native: str | None) -> Any:
+    cells = as_arrow(_plain(cells))
+    if native and native.startswith("indices=") and pa.types.is_dictionary(kind := cells.type):
+        with suppress(ValueError):  # too many categories for those indices
+            indices = cells.indices.cast(native.partition("=")[2])
+            return pa.DictionaryArray.from_arrays(indices, cells.dictionary, ordered=kind.ordered)
+    return cells.cast(native) if native == "string_view" and is_text(cells.type) else cells
+
+
+def _polars(name: str, cells: Vector, native: str | None) -> Any:
+    import polars as pl
+
+    if isinstance(cells, Cells) and cells.ordered is not None and is_text(as_arrow(cells.values).type):
+        kind = pl.Enum(as_list(cells.values)) if cells.ordered else pl.Categorical
+        return pl.Series(name, as_arrow(expanded(cells))).cast(kind)
+    return pl.Series(name, as_arrow(expanded(cells)))
 
 
 class _Columns(Frame):
     """A dict of columns, or of single values for one row."""
 
+    container = "dict"
+
     def __init__(self, data: Mapping[Any, Any]) -> None:
         self.labels, self.values = list(data), list(data.values())
 
-    def _values(self, position: int) -> Any:
-        return self.values[position]
+    def column(self, position: int) -> Vector:
+        return as_vector(self.values[position], f"Column {self.labels[position]!r}")
 
-    def column(self, position: int) -> NDArray[Any]:
-        return np.atleast_1d(as_array(self._values(position), f"Column {self.labels[position]!r}"))
-
-    def _objects(self, position: int) -> NDArray[Any]:
-        return np.atleast_1d(as_cells(self._values(position), f"Column {self.labels[position]!r}"))
-
-    def _cells(self, position: int) -> Cells:
-        if (cells := self._objects(position)).ndim != 1:
-            raise TypeError
-        return Cells.of(cells)
-
-    def holds_labels(self, position: int) -> bool:
-        return _holds_labels(self._objects(position))
-
-    def replaced(self, columns: Mapping[int, Rows | Cells], *, keep_others: bool) -> Any:
-        arrays = {
-            p: new.array(self._objects(p).dtype) if isinstance(new, Cells) else new
-            for p, new in columns.items()
-        }
+    def replaced(self, columns: Mapping[int, Vector], *, keep_others: bool = True) -> Any:
+        new = {j: as_numpy(cells) for j, cells in columns.items()}
         return {
-            self.labels[p]: arrays[p].reshape(np.shape(values))[()] if p in columns else values
-            for p, values in enumerate(self.values)
-            if keep_others or p in columns
+            self.labels[j]: old if j not in new else new[j] if _is_column(old) else new[j][0]
+            for j, old in enumerate(self.values)
+            if keep_others or j in new
         }
 
-    def assigned(self, columns: Mapping[str, Rows]) -> Any:
-        return dict(zip(self.labels, self.values, strict=True)) | dict(columns)
+
+def _is_column(values: Any) -> bool:
+    return (
+        hasattr(values, "__len__") and not isinstance(values, str | bytes) and getattr(values, "ndim", 1) > 0
+    )
 
 
 class _Records(_Columns):
+    container = "records"
+
     def __init__(self, data: NDArray[Any]) -> None:
         super().__init__({name: data[name] for name in data.dtype.names or ()})
 
-    def replaced(self, columns: Mapping[int, Rows | Cells], *, keep_others: bool) -> Any:
+    def replaced(self, columns: Mapping[int, Vector], *, keep_others: bool = True) -> Any:
         fields = super().replaced(columns, keep_others=keep_others)
         return np.rec.fromarrays(list(fields.values()), names=list(fields))  # type: ignore[call-overload]
 
 
-class _Dicts(_Columns):
+class ArrayFrame(_Columns):
+    """(n, d) cells, which came in the ``shape`` of the user's own array or Series."""
+
+    container = "numpy"
+
+    def __init__(self, cells: NDArray[Any], given: Any) -> None:
+        super().__init__(dict(enumerate(cells.T)))
+        self._given, self.n_rows = given, len(cells)
+
+    def replaced(self, columns: Mapping[int, Vector], *, keep_others: bool = True) -> Any:
+        cells = build("numpy", super().replaced(columns, keep_others=keep_others))
+        return like_array(self._given, cells) if cells.shape[1] == len(self.labels) else cells
+
+
+class _Dicts(Frame):
     """A dict for each row."""
 
-    is_ordered = False
+    container, is_ordered = "dicts", False
 
     def __init__(self, data: Any) -> None:
         self.dicts = DictRows(data)
-        self.labels = self.dicts.keys
+        self.labels, self.n_rows = self.dicts.keys, len(data)
 
-    def _values(self, position: int) -> Any:
-        return self.dicts.column(position)
+    def column(self, position: int) -> Vector:
+        return as_vector(self.dicts.column(position), f"Column {self.labels[position]!r}")
 
-    def replaced(self, columns: Mapping[int, Rows | Cells], *, keep_others: bool) -> Any:
-        lists = {
-            p: (new.array(np.dtype(object)) if isinstance(new, Cells) else new).tolist()
-            for p, new in sorted(columns.items())
-        }
-        return (
-            self.dicts.filled(lists) if keep_others else as_dicts({self.labels[p]: lists[p] for p in lists})
-        )
+    def replaced(self, columns: Mapping[int, Vector], *, keep_others: bool = True) -> Any:
+        if not keep_others:
+            return self.like({self.labels[j]: columns[j] for j in sorted(columns)})
+        rows = [dict(row) for row in self.dicts.rows]
+        for j, cells in columns.items():
+            for row, value in zip(rows, as_list(cells), strict=True):
+                if is_gap(old := row.get(self.labels[j])) or (isinstance(old, str) and old != value):
+                    row[self.labels[j]] = value
+        return rows
 
     def assigned(self, columns: Mapping[str, Rows]) -> Any:
-        added = as_dicts({name: values.tolist() for name, values in columns.items()})
-        return [{**row, **more} for row, more in zip(self.dicts.rows, added, strict=True)]
+        return [{**row, **more} for row, more in zip(self.dicts.rows, self.like(columns), strict=True)]
 
 
-def _holds_labels(cells: NDArray[Any]) -> bool:
-    """A column of objects with no rows, which is all that Dask shows of one, counts as text."""
-    if cells.dtype != object:
-        return cells.dtype.kind in "bSUT"
-    kinds = set(map(type, cells))
-    return not kinds or any(issubclass(kind, str | bytes | bool | np.bool_) for kind in kinds)
+def like_array(given: Any, values: NDArray[Any]) -> Any:
+    """(n, d) values in the shape of an array, a list or a Series that was read by position."""
+    values = values.reshape(np.shape(given))
+    is_series = is_instance(given, "pandas", "Series")
+    return type(given)(values, index=given.index, name=given.name) if is_series else values
 
 
-def by_position(values: NDArray[Any]) -> Frame:
-    """The columns of an (n, d) array."""
-    return _Columns(dict(enumerate(values.T)))
+def build(container: str, columns: Mapping[Any, Vector], natives: Natives = ()) -> Any:
+    """A new table. Where the container's library is not installed, it is an Arrow table."""
+    pairs = list(zip(columns.items(), natives or [None] * len(columns), strict=True))
+    if container == "dicts":
+        return as_dicts({name: as_list(cells) for name, cells in columns.items()})
+    if container == "dict":
+        return {name: as_numpy(cells) for name, cells in columns.items()}
+    if container == "records":
+        arrays = {name: as_numpy(cells) for name, cells in columns.items()}
+        table = np.empty(
+            len(next(iter(arrays.values()))), [(name, part.dtype) for name, part in arrays.items()]
+        )
+        for name, part in arrays.items():
+            table[name] = part
+        return table
+    if container == "numpy":
+        parts = list(map(as_numpy, columns.values()))
+        kinds = {part.dtype.kind for part in parts}
+        is_exact = len(kinds) == 1 or (
+            kinds <= set("fiu") and all(p.dtype.kind == "f" or (np.abs(p * 1.0) < 2**53).all() for p in parts)
+        )
+        return np.column_stack(parts if is_exact else [objects(as_list(part)) for part in parts])
+    if container == "arrow" or not find_spec(container):
+        return pa.table({str(name): _arrow(cells, native) for (name, cells), native in pairs})
+    if container == "polars":
+        import polars as pl
+
+        return pl.DataFrame([_polars(str(name), cells, native) for (name, cells), native in pairs])
+    import pandas as pd
+
+    return pd.DataFrame({name: _series(cells, native) for (name, cells), native in pairs})
 
 
 def as_frame(data: Any) -> Frame | None:
@@ -309,7 +431,21 @@ def as_frame(data: Any) -> Frame | None:
         return _Dicts(data) if is_dicts(data) else None
     if is_instance(data, "pandas", "DataFrame") or is_instance(data, "pandas", "Series"):
         return _Pandas(data)
-    return _through_narwhals(data)
+    return data if isinstance(data, Frame) else _through_narwhals(data)
+
+
+def any_frame(data: Any, what: str = "The data") -> Frame:
+    """An array too, whose columns go by position. A flat vector is one column."""
+    if (frame := as_frame(data)) is not None:
+        return frame
+    if (cells := array_cells(data, what)).ndim not in (1, 2):
+        raise ValueError(f"{what} has shape {cells.shape}. Pass a 2-D table: rows by columns.")
+    return ArrayFrame(cells if cells.ndim == 2 else cells[:, None], data)
+
+
+def array_cells(data: Any, what: str = "The data") -> NDArray[Any]:
+    is_masked = is_instance(data, "numpy.ma", "MaskedArray") and data.dtype.kind == "f"
+    return as_array(data, what) if is_masked else as_cells(data, what)
 
 
 def _through_narwhals(data: Any) -> Frame | None:
@@ -317,8 +453,6 @@ def _through_narwhals(data: Any) -> Frame | None:
     from narwhals.exceptions import DuplicateError
 
     if is_instance(data, "pyarrow", "RecordBatch"):
-        import pyarrow as pa
-
         data = pa.table(data)
     try:
         wrapped = nw.from_native(data, pass_through=True, allow_series=True)

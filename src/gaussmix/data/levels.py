@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import math
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
+from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gaussmix._types import Floats, Ints, Rows
-from gaussmix.data.arrays import GAP_TYPES
+from gaussmix._types import Floats, Rows
 from gaussmix.data.block import RowBlock
 from gaussmix.data.columns import listing
+from gaussmix.data.vectors import Cells, as_list, is_gap
 from gaussmix.errors import InputError, InputWarning, Note, warn
 
 Level: TypeAlias = str | bool | int | float
-# The sorted levels of each categorical column, by its position among the model's columns.
+# The levels of each categorical column, by its position among the model's columns.
 Levels: TypeAlias = Mapping[int, Sequence[Level]]
 NO_LEVELS: Levels = {}
+UNSEEN = -2
+# In lower case. Among numbers or dates they mark a gap, and among labels they may be meant.
+GAP_WORDS = ("", "?", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "#n/a", "#na", "<na>", "\\n")
 
 # Each level costs every component a parameter, and the limit bounds the memory that finding them takes.
 MOST_LEVELS = 1000
@@ -34,10 +39,14 @@ _SPARSE_LEVELS = 100
 
 def plain(value: Any) -> Level | None:
     """A cell as a value that a model file can hold, or None for a gap. Dates, intervals and the like become text."""
-    if type(value).__name__ in GAP_TYPES or value != value:
+    if is_gap(value):
         return None
     if isinstance(value, bool | np.bool_):
         return bool(value)
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        (value,) = as_list(np.array([value]))
+    if isinstance(value, timedelta) and value.days >= 0:  # as pandas spells it
+        return f"{value.days} days {(datetime.min + value % timedelta(1)).time()}"
     if isinstance(value, Integral):
         return int(value)
     return float(value) if isinstance(value, Real) and math.isfinite(value) else str(value)
@@ -48,89 +57,88 @@ def nfc(value: Any) -> Any:
     return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
 
 
-class Cells(NamedTuple):
-    """A column as its distinct values, and each cell's place among them: (n,), with −1 for a gap."""
+def in_order(levels: Iterable[Level]) -> list[Level]:
+    """Sorted, numbers before text, so that the order and the cutting of the rows do not matter."""
+    return sorted(levels, key=lambda level: (isinstance(level, str), level))
 
-    values: list[Any]
-    places: Ints
 
-    @staticmethod
-    def of(cells: NDArray[Any]) -> Cells:
-        if cells.dtype.kind in "fiubSU":
-            values, places = np.unique(cells, return_inverse=True)
-            return Cells(values.tolist(), places)
-        seen: dict[Any, int] = {}
-        places = np.fromiter((seen.setdefault(cell, len(seen)) for cell in cells), np.intp, len(cells))
-        return Cells(list(seen), places)
+def _spelling(value: Any) -> str:
+    """What a file would hold, since it cannot tell True from "True", or a day from its midnight."""
+    text = re.sub(r"^'(?=[=+\-@])", "", nfc(str(value)))  # CSV gets that guard before a sign
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    if moment := re.fullmatch(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:(\.\d*[1-9])0*|\.0+)?", text):
+        return f"{moment[1]} {moment[2]}{moment[3] or ''}".removesuffix(" 00:00:00")
+    return text
 
-    @staticmethod
-    def of_arrow(cells: Any) -> Cells:
-        import pyarrow as pa
 
-        if pa.types.is_null(cells.type):
-            return Cells([], np.full(len(cells), -1))
-        encoded = (
-            pa.chunked_array(getattr(cells, "chunks", [cells]), cells.type)
-            .dictionary_encode()
-            .combine_chunks()
+def _amount(value: Any) -> Any:
+    """The number that a value is or spells, with a fraction as float32 holds it. None if there is none."""
+    if isinstance(value, str) and not re.fullmatch(r"[-+]?(\d+[.,]?\d*|\.\d+)", value):
+        return None
+    if not isinstance(value, str | Real | Decimal):
+        return None
+    number = Decimal(value.replace(",", ".")) if isinstance(value, str) else value
+    if not abs(number) < 1e38:
+        return None
+    return int(number) if number == int(number) else float(np.float32(float(number)))
+
+
+def _unique(keys: Iterable[tuple[Any, int]]) -> dict[Any, int]:
+    """A key that two levels share stands for neither."""
+    found: dict[Any, int] = {}
+    for key, j in keys:
+        found[key] = UNSEEN if key in found or key is None else j
+    return found
+
+
+def level_numbers(values: Sequence[Any], levels: Sequence[Any]) -> list[int]:
+    """Each value's number among the levels, −1 for a gap, or ``UNSEEN``.
+
+    A value that is no level stands for the one that it spells. Two texts are never compared as numbers:
+    "1.1" is not "1.10".
+    """
+    exact: dict[Level | None, int] = {plain(level): j for j, level in enumerate(levels)} | {None: -1}
+    numbers = [exact.get(plain(value), UNSEEN) for value in values]
+    if UNSEEN not in numbers:
+        return numbers
+    spelt = _unique((_spelling(level), j) for j, level in enumerate(levels))
+    amounts = _unique((_amount(level), j) for j, level in enumerate(levels))
+    for i, value in enumerate(values):
+        if numbers[i] == UNSEEN and (j := spelt.get(_spelling(value), UNSEEN)) == UNSEEN:
+            j = amounts.get(_amount(value), UNSEEN)
+            numbers[i] = UNSEEN if j < 0 or isinstance(value, str) & isinstance(levels[j], str) else j
+        elif numbers[i] == UNSEEN:
+            numbers[i] = j
+    return numbers
+
+
+def coded(cells: Cells, levels: Sequence[Any], label: str | None = None, unseen: float = math.nan) -> Rows:
+    """Each cell's level by number, as float32 so that it widens no other column. A gap is NaN.
+
+    With a ``label``, values that are no level get a warning.
+    """
+    numbers = np.array([*level_numbers(cells.values, levels), -1])
+    if label and (numbers == UNSEEN).any() and (counts := cells.counts() * (numbers[:-1] == UNSEEN)).any():
+        found = listing([plain(cells.values[j]) for j in np.flatnonzero(counts)])
+        text = f"The model has not seen {found} in {label}, so those cells tell it nothing."
+        warn(
+            Note(f"{text} Its levels are {listing(list(map(plain, levels)))}.", code="unseen_level"),
+            InputWarning,
         )
-        return Cells(encoded.dictionary.to_pylist(), encoded.indices.cast("int64").fill_null(-1).to_numpy())
-
-    def counts(self, weights: Floats | None = None) -> Floats:
-        """How often each value comes."""
-        return np.bincount(self.places + 1, weights, len(self.values) + 1)[1:].astype(np.float64)
-
-    def _numbers(self, levels: Sequence[Level]) -> list[int]:
-        """Each value's number among the levels, −1 for a gap or −2 if it is none of them."""
-        # Text stands for the level that it spells, since a file cannot tell True from "True".
-        known: dict[Level, int] = {nfc(str(level)): j for j, level in enumerate(levels)}
-        known |= {level: j for j, level in enumerate(levels)}
-        return [
-            -1 if (level := plain(value)) is None else known.get(level, known.get(nfc(level), -2))
-            for value in self.values
-        ]
-
-    def coded(self, levels: Sequence[Level], label: str) -> Rows:
-        """Each cell's level by number, as float32 so that it widens no other column. A gap is NaN."""
-        numbers = np.array([*self._numbers(levels), -1])
-        if (numbers == -2).any() and (counts := self.counts() * (numbers[:-1] == -2)).any():
-            unseen = listing([plain(self.values[j]) for j in np.flatnonzero(counts)])
-            text = f"The model has not seen {unseen} in {label}, and takes such cells as gaps."
-            warn(Note(f"{text} Its levels are {listing(levels)}.", code="unseen_level"), InputWarning)
-        return np.where(numbers < 0, np.nan, numbers).astype(np.float32)[self.places]
-
-    def rewritten(self, levels: Sequence[Level], codes: Floats, *, keep_unseen: bool) -> Cells:
-        """The column that these (n,) level numbers stand for, with each level as this column spells it."""
-        values, places, numbers = list(levels), codes.astype(np.intp), self._numbers(levels)
-        kept = np.full(len(numbers) + 1, -1)
-        for j, (value, number) in enumerate(zip(self.values, numbers, strict=True)):
-            if number >= 0:
-                values[number] = value
-            elif number == -2 and keep_unseen:
-                kept[j] = len(values)
-                values.append(value)
-        used, places = np.unique(
-            np.where(kept[self.places] < 0, places, kept[self.places]), return_inverse=True
-        )
-        return Cells([values[j] for j in used], places)
-
-    def array(self, dtype: np.dtype[Any]) -> NDArray[Any]:
-        """The cells in this type, if it holds them as they are, and else as objects."""
-        values = np.fromiter(self.values, object, len(self.values))
-        is_text = [isinstance(value, str) for value in self.values]
-        if all(is_text) if dtype.kind == "U" else dtype.kind in "fiub" and not any(is_text):
-            typed = values.astype(str if dtype.kind == "U" else dtype)
-            values = typed if typed.tolist() == self.values else values
-        return values[self.places]
+    return np.select([numbers == -1, numbers == UNSEEN], [np.nan, unseen], numbers).astype(np.float32)[
+        cells.places
+    ]
 
 
 @dataclass
 class Tally:
-    """How many rows hold each level of one column. Parts of it merge by addition."""
+    """How many rows hold each level of one column, and their ``order`` if it has one. Parts merge by addition."""
 
     label: str
     counts: Counter[Level]
     gaps: int = 0
+    order: tuple[Any, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.counts) > MOST_LEVELS:
@@ -138,10 +146,9 @@ class Tally:
 
     @staticmethod
     def of(cells: Cells, label: str, weights: Floats | None = None) -> Tally:
-        counts, tally = (
-            cells.counts(None if weights is None else np.maximum(weights, 1)),
-            Tally(label, Counter(), int(np.count_nonzero(cells.places < 0))),
-        )
+        counts = cells.counts(None if weights is None else np.maximum(weights, 1))
+        order = tuple(map(plain, cells.values)) if cells.ordered else ()
+        tally = Tally(label, Counter(), int(np.count_nonzero(cells.places < 0)), order)
         for j in np.flatnonzero(counts):
             if (level := plain(cells.values[j])) is not None:
                 tally.counts[level] += counts[j]
@@ -151,16 +158,22 @@ class Tally:
         return tally
 
     def __add__(self, later: Tally) -> Tally:
-        return Tally(self.label, self.counts + later.counts, self.gaps + later.gaps)
+        order = tuple(dict.fromkeys(self.order + later.order))
+        return Tally(self.label, self.counts + later.counts, self.gaps + later.gaps, order)
+
+    def listed(self) -> list[Level]:
+        return [
+            level for level in dict.fromkeys([*self.order, *in_order(self.counts)]) if level in self.counts
+        ]
 
     def levels(self) -> tuple[Level, ...]:
-        """Sorted, numbers before text, so that the order and the cutting of the rows do not matter."""
+        """Those that a fit can take."""
         if not self.counts:
             raise ValueError(f"Every cell of {self.label} is missing. Leave that column out.")
         rows = self.counts.total() + self.gaps * (len(self.counts) <= _SPARSE_LEVELS)
         if len(self.counts) > max(_FEW_LEVELS, rows / 2):
             raise self._refusal(f"{len(self.counts):,} levels in {rows:,.0f} rows")
-        return tuple(sorted(self.counts, key=lambda level: (isinstance(level, str), level)))
+        return tuple(self.listed())
 
     def _refusal(self, found: str) -> InputError:
         return InputError(
@@ -201,6 +214,17 @@ def lookalikes(levels: Sequence[Level], label: str) -> Iterator[Note]:
 
 def numeric_positions(width: int, levels: Levels) -> list[int]:
     return [j for j in range(width) if j not in levels]
+
+
+def as_rows(block: RowBlock, levels: Levels) -> Any:
+    """The reverse of ``as_block``."""
+    if not levels:
+        return block.values
+    rows, first = np.empty((len(block), block.values.shape[1] + len(levels)), order="F"), 0
+    rows[:, numeric_positions(rows.shape[1], levels)] = block.values
+    for j, codes in zip(sorted(levels), block.codes.T, strict=True):
+        rows[:, j], first = np.where(codes < 0, np.nan, codes - first), first + len(levels[j])
+    return rows
 
 
 def as_block(rows: Any, levels: Levels, weights: Any = None) -> RowBlock:

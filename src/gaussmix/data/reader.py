@@ -1,16 +1,18 @@
 """The one reader of a fit's rows, whether they come whole, in chunks or in partitions."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gaussmix._types import Names
-from gaussmix.data.arrays import as_cells, as_weights
+from gaussmix.data.arrays import as_weights
 from gaussmix.data.block import RowBlock
 from gaussmix.data.columns import positions
-from gaussmix.data.frames import Frame, as_frame, by_position
+from gaussmix.data.frames import Frame, any_frame
+from gaussmix.data.kinds import identifiers, left_out
 from gaussmix.data.levels import Levels, Tallies, Tally, as_block
 from gaussmix.data.reading import as_table, chosen_columns, column_names, matched, names_of, places
-from gaussmix.errors import InputError
+from gaussmix.data.schema import Schema
+from gaussmix.errors import InputError, Note
 
 
 class Places(frozenset[int]):
@@ -46,7 +48,7 @@ class Reader:
         columns = self._columns_of(chunk)
         if self.levels:
             frame, chosen = self._frame(chunk)
-            rows = frame.rows(chosen, self.levels)
+            rows = Schema.of(len(chosen), self.names, self.levels).read(frame, chosen)
         elif self.width is None:
             rows, self.names = as_table(chunk, columns)
             self.width = rows.shape[1]
@@ -54,6 +56,19 @@ class Reader:
             as_it_is = columns is None or self._by_name(chunk)
             rows = matched(chunk if as_it_is else as_table(chunk, columns).rows, self.names, self.width)
         return as_block(rows, self.levels, self._weights(chunk, weights, len(rows)))
+
+    def leave_out(self, frame: Frame, spared: Collection[Any]) -> tuple[Note, ...]:
+        """Where no columns were asked for, go without those that label the rows of this first chunk."""
+        asked = self.categorical if isinstance(self.categorical, list) else []
+        if self.columns is not None or self.names or means_every_column(asked, frame.labels):
+            return ()
+        spared = {*spared, *(frame.labels[j] for j in positions(asked, frame.labels, len(frame.labels)))}
+        offered = [j for j, label in enumerate(frame.labels) if label != self.weight_column]
+        out = identifiers(frame, [j for j in offered if frame.labels[j] not in spared])
+        if not out or len(out) == len(offered):
+            return ()
+        self.columns = [j for j in offered if j not in out]
+        return (left_out([frame.labels[j] for j in out], "identifier", "To fit it, list it in {columns}."),)
 
     def tally(self, chunk: Any, weights: Any = None) -> Tallies:
         frame, chosen = self._frame(chunk)
@@ -82,12 +97,7 @@ class Reader:
 
     def _frame(self, chunk: Any) -> tuple[Frame, list[int]]:
         """The chunk by columns of any type, and where the model's lie in it."""
-        if (frame := as_frame(chunk)) is None:
-            cells = as_cells(chunk, "The data")
-            if cells.ndim not in (1, 2):
-                raise ValueError(f"The data has shape {cells.shape}. Pass a 2-D table: rows by columns.")
-            frame = by_position(cells if cells.ndim == 2 else cells[:, None])
-        columns = self._columns_of(chunk)
+        frame, columns = any_frame(chunk), self._columns_of(chunk)
         if self.width is not None and (columns is None or self._by_name(chunk)):
             return frame, places(frame, self.names, self.width)
         chosen = chosen_columns(columns, frame.labels, len(frame.labels))

@@ -1,6 +1,6 @@
 """Turning what the user gave into rows: all of it for a fit, or the columns that a model knows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +10,6 @@ from gaussmix._types import Column, Names
 from gaussmix.data.arrays import (
     FLOAT_TYPES,
     as_array,
-    as_cells,
     as_floats,
     detached,
     is_instance,
@@ -18,8 +17,7 @@ from gaussmix.data.arrays import (
 )
 from gaussmix.data.columns import checked_names, listing, positions
 from gaussmix.data.dicts import without_names
-from gaussmix.data.frames import Frame, as_frame, by_position
-from gaussmix.data.levels import Levels
+from gaussmix.data.frames import Frame, PandasRow, as_frame
 
 
 class Table(NamedTuple):
@@ -67,18 +65,17 @@ def column_names(data: Any) -> list[Any] | None:
     return None if frame is None else frame.labels
 
 
-def matched(data: Any, names: Names, d: int, levels: Levels | None = None) -> Any:
-    """Return the (n, d) rows that a model of these columns reads.
+def matched(data: Any, names: Names, d: int) -> Any:
+    """Return the (n, d) real numbers that a model of these columns reads.
 
     A frame is matched by name where both have names, and everything else by position. A flat
-    vector is one row, unless the model has one column. A column with ``levels`` holds their numbers.
+    vector is one row, unless the model has one column.
     """
-    if not levels and _is_rows(data) and data.shape[1] == d:
+    if _is_rows(data) and data.shape[1] == d:
         return data
     if frame := frame_for(data, names, d):
-        return frame.rows(places(frame, names, d), levels)
-    rows = shaped_rows(as_cells(data, "The data") if levels else _unlabelled(data), names, d)
-    return by_position(rows).rows(list(range(d)), levels) if levels else _numbers(rows, list(range(d)))
+        return frame.rows(places(frame, names, d))
+    return _numbers(shaped_rows(_unlabelled(data), names, d), list(range(d)))
 
 
 def shaped_rows(values: Any, names: Names, d: int) -> Any:
@@ -95,7 +92,7 @@ def frame_for(data: Any, names: Names, d: int) -> Frame | None:
     if on_device(data):
         return None
     if names and _is_labelled_row(data, names):
-        return as_frame(data.to_frame().T)
+        return PandasRow(data)
     frame = as_frame(data)
     return None if frame and frame.is_series and d > 1 else frame
 
@@ -107,21 +104,28 @@ def _is_labelled_row(data: Any, names: tuple[str, ...]) -> bool:
     return (len(names) > 1 and any(isinstance(label, str) for label in data.index)) or names[0] in data.index
 
 
-def places(frame: Frame, names: Names, d: int) -> list[int]:
-    """Return where in a frame each of a model's columns lies."""
+def places(frame: Frame, names: Names, d: int, source: Sequence[str] = ()) -> list[int]:
+    """Return where in a frame each of a model's columns lies.
+
+    A frame without names has just those columns, or else all of the ``source`` from which they were chosen.
+    """
     labels = frame.labels
-    if names and any(isinstance(label, str) for label in labels):
-        present = set(labels)
-        if absent := [name for name in names if name not in present]:
+    if names and not frame.is_numbered:
+        present = set(texts := frame.names)
+        if not (absent := [name for name in names if name not in present]):
+            return positions(names, texts, len(labels))
+        made_up = source and len(absent) == len(labels) == d and names == tuple(f"x{j}" for j in range(d))
+        if frame.has_names and not made_up:
             raise ValueError(
                 f"The data lacks the model's column {listing(absent)}; it has {listing(labels)}. "
                 "Rename its columns, add the absent one as NaN, or pass an array to match by position."
             )
-        return positions(names, labels, len(labels))
     if not frame.is_ordered and len(labels) > 1:
         raise without_names()
+    if names and len(labels) == len(source) != d:
+        return positions(names, source, len(source))
     if len(labels) != d:
-        raise _mismatch((len(frame.column(0)) if labels else 0, len(labels)), names, d)
+        raise _mismatch((frame.n_rows, len(labels)), names, d)
     return list(range(d))
 
 

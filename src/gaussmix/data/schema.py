@@ -4,39 +4,96 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from gaussmix._types import ColumnKey, Floats, Names, Rows
+from gaussmix.data import kinds as rules
+from gaussmix.data.arrays import is_instance, on_device
 from gaussmix.data.block import RowBlock
 from gaussmix.data.column import Column
 from gaussmix.data.columns import positions
+from gaussmix.data.frames import ArrayFrame, Frame, array_cells, build, like_array
 from gaussmix.data.levels import NO_LEVELS, Level, Levels, as_block
-from gaussmix.data.reading import matched
-from gaussmix.data.writing import shaped_like, with_gaps_filled
+from gaussmix.data.reading import frame_for, matched, places, shaped_rows
+from gaussmix.data.storage import Storage
+from gaussmix.data.vectors import Vector, factorised
+from gaussmix.errors import InputError, InputWarning, Note, warn
 
 
 @dataclass(frozen=True)
 class Schema:
-    """In its *rows*, (n, d) numbers, a categorical column holds the number of its level, and NaN marks any gap."""
+    """In its *rows*, (n, d) numbers, a categorical column holds the number of its level, and NaN marks any gap.
+
+    Attributes:
+        source: The names of all the columns of the table that it was inferred from.
+        container: The kind of that table.
+    """
 
     columns: tuple[Column, ...]
     named: bool = True
+    source: tuple[str, ...] = ()
+    container: str | None = None
 
     @staticmethod
     def of(
         d: int, names: Names = None, levels: Levels = NO_LEVELS, maps: Mapping[int, Any] | None = None
     ) -> Schema:
         """d columns of numbers, but for those with ``levels``. Both mappings are keyed by position."""
-        columns = (
-            Column(names[j] if names else f"x{j}", "categorical", tuple(levels[j]))
-            if j in levels
-            else Column(names[j] if names else f"x{j}", map=maps.get(j) if maps else None)
-            for j in range(d)
-        )
+        columns = list(map(_of_numbers, names or range(d)))
+        for j, own in levels.items():
+            columns[j] = Column(columns[j].name, "categorical", tuple(own))
+        for j, transform in maps.items() if maps else ():
+            columns[j] = Column(columns[j].name, map=transform)
         return Schema(tuple(columns), names is not None)
+
+    @staticmethod
+    def infer(
+        sample: Mapping[str, Vector],
+        weights: Floats,
+        kinds: Mapping[str, str],
+        like: Frame,
+        asked: bool = False,
+    ) -> tuple[Schema, list[Note]]:
+        """Describe the columns of some rows of a table ``like`` this, and warn of what was assumed or left out.
+
+        ``kinds`` overrule the guesses. Columns that were ``asked`` for are not taken for identifiers.
+        """
+        coded, columns, out, doubts = {}, {}, dict[str, list[str]](), []
+        for name, cells in sample.items():
+            try:
+                coded[name] = factorised(cells)
+            except TypeError:
+                out.setdefault("not single values", []).append(name)
+        people, where = rules.people(list(coded.values()), weights), {n: j for j, n in enumerate(like.names)}
+        for name, cells in coded.items():
+            try:
+                column = rules.describe(name, cells, weights, people, kinds.get(name), asked)
+                label = like.labels[where[name]] if like.container != "numpy" else None
+                own = {
+                    "native": like.native(where[name]),
+                    "label": label if type(label) in (int, float) else None,
+                }
+                columns[name] = replace(column, storage=replace(column.storage or Storage(), **own))
+            except rules.LeftOut as reason:
+                out.setdefault(str(reason), []).append(name)
+            if name not in kinds or (name in columns and columns[name].codes):
+                doubts += rules.doubts(name, cells, columns.get(name))
+        remedy = "To keep a column, give its kind in {kinds}."
+        notes = [
+            rules.left_out(names, why, *[remedy] * (why in ("identifier", "free text")))
+            for why, names in out.items()
+        ]
+        if not columns:
+            raise InputError(
+                " ".join(["The table has no column to learn from.", *notes, *(d for d, _ in doubts)])
+            )
+        for note in [*notes, *(said for said, _ in doubts)]:
+            warn(note, InputWarning)
+        schema = Schema(tuple(columns.values()), True, tuple(like.names), like.container)
+        return schema, [*notes, *(stored for _, stored in doubts)]
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -73,58 +130,131 @@ class Schema:
         """Some columns, in this order. Those without names are numbered afresh."""
         columns = [self.columns[j] for j in kept]
         if not self.named:
-            columns = [c if c.name == f"x{j}" else replace(c, name=f"x{j}") for j, c in enumerate(columns)]
-        return replace(self, columns=tuple(columns))
+            columns = [
+                replace(own, name=f"x{j}") if own.levels or own.map else _of_numbers(j)
+                for j, own in enumerate(columns)
+            ]
+        return Schema(tuple(columns), self.named, self.source, self.container)
 
-    def encode(self, X: Any) -> Any:
-        """X as rows. An array of floats is not copied, and one on a GPU stays there."""
-        return matched(X, self.names, len(self.columns), self.levels)
+    @cached_property
+    def _is_plain(self) -> bool:
+        """Whether it takes real numbers alone, and gives floats."""
+        return not any(column.levels or column.storage for column in self.columns)
+
+    def find(self, X: Any) -> tuple[Frame, list[int]]:
+        """X as a frame, which the other methods take in its place, and where each column lies in it."""
+        names, d = self.names, len(self.columns)
+        if (frame := frame_for(X, names, d)) is None:
+            cells = array_cells(X)
+            is_whole = cells.shape[1:] == (len(self.source),) and bool(self.source)
+            frame = ArrayFrame(cells if is_whole else shaped_rows(cells, names, d), X)
+        return frame, places(frame, names, d, self.source)
+
+    def encode(self, X: Any, unseen: float = np.nan, warns: bool = True) -> Any:
+        """X as rows. A plain array of floats is not copied, and one on a GPU stays there.
+
+        A level that the schema lacks becomes ``unseen``.
+        """
+        if self._is_plain:
+            return matched(X, self.names, len(self.columns))
+        return self.read(*self.find(X), unseen, warns)
+
+    def read(self, frame: Frame, chosen: Sequence[int], unseen: float = np.nan, warns: bool = True) -> Rows:
+        """``encode``, of the columns at these positions."""
+        columns = [
+            column.encode(frame.column(p), unseen, frame.label(p) if warns and column.is_closed else None)
+            if column.levels or column.storage
+            else frame.numbers(p)
+            for column, p in zip(self.columns, chosen, strict=True)
+        ]
+        rows = frame.stacked(chosen, columns)
+        return np.ascontiguousarray(rows, np.float64) if self.columns[0].storage else rows
 
     def block(self, rows: Any, weights: Any = None) -> RowBlock:
         return as_block(rows, self.levels, weights)
 
+    def decode(self, rows: Floats, container: str | None = None, like: Frame | None = None) -> Any:
+        """Rows as a new table, with each column in its own type: of the kind that was inferred from, or asked for.
+
+        ``like`` is a frame whose rows these answer. A fit's rows are an array, which has fields if it has levels.
+        """
+        container = like.container if like else container or self.container
+        if container is None and not self.levels:
+            return rows
+        cells, natives = {}, []
+        for column, x in zip(self.columns, rows.T, strict=True):
+            storage = column.storage or Storage()
+            is_labelled = storage.label is not None and container in ("pandas", "dict")
+            cells[storage.label if is_labelled else column.name] = column.decode(x, widen=like is not None)
+            natives.append(storage.native if container == self.container else None)
+        if like:
+            return like.like(cells, natives)
+        return build(container or ("records" if self.named else "numpy"), cells, natives)
+
     def restore(self, X: Any, rows: Rows, filled: Floats) -> Any:
-        """A copy of X, which was encoded as ``rows``, with its gaps taken from ``filled``."""
-        result = with_gaps_filled(X, self.names, rows, filled, self.levels)
-        with np.errstate(over="ignore"):
-            at_risk = [
-                j
-                for j, t in self.maps.items()
-                if t.outside(filled[:, j].astype(np.float32).astype(float)).any()
-            ]
-        if not at_risk:
-            return result
-        stored = self.encode(result)
-        for j in at_risk:
-            low, high = np.array(self.maps[j].domain, np.float32)
-            spoilt = self.maps[j].outside(stored[:, j].astype(float))
-            filled[spoilt, j] = filled[spoilt, j].clip(np.nextafter(low, high), np.nextafter(high, low))
-        return with_gaps_filled(X, self.names, rows, filled, self.levels)
+        """A copy of X, which was encoded as ``rows``, with its gaps taken from ``filled``.
+
+        All else is as it was, but that a fit's real numbers make a column floating-point.
+        """
+        if self._is_plain and (array := self._as_array(X, filled, rows)) is not None:
+            return array
+        (frame, chosen), unknown, columns = self.find(X), np.isnan(rows), {}
+        for j in np.flatnonzero(unknown.any(axis=0)).tolist():
+            column, place = self.columns[j], chosen[j]
+            if not (column.levels or column.storage):
+                columns[place] = _as_floats(filled[:, j], frame.numbers(place).dtype, column.map)
+            elif (cells := column.filled(frame.column(place), filled[:, j], unknown[:, j])) is not None:
+                columns[place] = cells
+        return frame.replaced(columns)
 
     def shaped_like(self, X: Any, values: Any) -> Any:
         """(n, d) real numbers, one for each cell, labelled and laid out as X is."""
-        return shaped_like(X, self.names, values)
+        if not self.source and (array := self._as_array(X, values)) is not None:
+            return array
+        frame, chosen = self.find(X)
+        if isinstance(frame, ArrayFrame) and len(chosen) < len(frame.labels):
+            return values
+        is_single = (getattr(frame.column(p), "dtype", None) == np.float32 for p in chosen)
+        columns = (
+            x.astype(np.float32) if single else x for x, single in zip(values.T, is_single, strict=True)
+        )
+        return frame.replaced(dict(zip(chosen, columns, strict=True)), keep_others=False)
 
-    def decode(self, rows: Floats) -> Any:
-        """Rows in the levels' own types: a structured array if there are names for its fields."""
-        if not self.levels:
-            return rows
-        columns = [
-            _typed(c.levels)[x.astype(np.intp)] if c.levels else x
-            for c, x in zip(self.columns, rows.T, strict=True)
-        ]
-        if self.names:
-            table: Any = np.empty(len(rows), [(n, c.dtype) for n, c in zip(self.names, columns, strict=True)])
-        else:
-            levels = (level for own in self.levels.values() for level in own)
-            exact = all(type(level) in (int, float) and abs(float(level)) < 2**53 for level in levels)
-            table = np.empty(rows.shape, np.float64 if exact else object)
-        for j, part in enumerate(columns):
-            table[table.dtype.names[j] if table.dtype.names else (slice(None), j)] = part
-        return table
+    def _as_array(self, X: Any, values: Any, rows: Rows | None = None) -> Any:
+        """The values in the shape of X, or None if that is a frame."""
+        if on_device(X):
+            is_float = X.is_floating_point() if is_instance(X, "torch", "Tensor") else X.dtype.kind == "f"
+            values = values.reshape(X.shape)
+            return (
+                values
+                if not is_float
+                else values.to(X.dtype)
+                if hasattr(values, "to")
+                else values.astype(X.dtype)
+            )
+        if frame_for(X, self.names, len(self.columns)) is not None:
+            return None
+        result = values.astype(np.float64 if rows is None else rows.dtype, copy=False)
+        for j, transform in self.maps.items() if rows is not None else ():
+            result[:, j] = _as_floats(values[:, j], result.dtype, transform)
+        return like_array(X, result)
 
 
-def _typed(levels: tuple[Any, ...]) -> Any:
-    kinds = set(map(type, levels))
-    fits = kinds in ({bool}, {float}) or (kinds == {int} and max(map(abs, levels)) < 2**63)
-    return np.array(levels, None if fits else object)
+@lru_cache(maxsize=4096)
+def _of_numbers(key: ColumnKey) -> Column:
+    """Conditioning makes schemas by the thousand."""
+    return Column(key if isinstance(key, str) else f"x{key}")
+
+
+def _as_floats(x: Floats, dtype: np.dtype[Any], transform: Any) -> Rows:
+    """A value that float32 would round onto a bound moves inside it."""
+    with np.errstate(over="ignore"):
+        rounded = x.astype(dtype)
+    if (
+        transform is not None
+        and dtype == np.float32
+        and (spoilt := transform.outside(rounded.astype(float))).any()
+    ):
+        low, high = np.array(transform.domain, np.float32)
+        rounded[spoilt] = rounded[spoilt].clip(np.nextafter(low, high), np.nextafter(high, low))
+    return rounded

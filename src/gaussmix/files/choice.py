@@ -1,7 +1,6 @@
 """Which of a table's columns are fitted, and what to say about the others."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from gaussmix._types import Column, Names, Rows
 from gaussmix.data import positions
 from gaussmix.data.columns import listing
+from gaussmix.data.kinds import is_identifier, left_out, may_be_identifier
 from gaussmix.data.reader import Places, categorical_places, means_every_column
 from gaussmix.errors import InputError, Note
 from gaussmix.files.table import Kind, Table
@@ -65,7 +65,7 @@ class Choice:
         out = {*locate(table, exclude), self.weight}
         offered = range(len(table.kinds)) if columns is None else locate(table, columns)
         self.candidates = [j for j in offered if j not in out]
-        self._vacant: set[int] = set()
+        self._dropped: dict[int, str] = {}
         # pandas and R write their row labels first, under no name.
         if (
             not self._asked
@@ -97,7 +97,7 @@ class Choice:
         return [
             j
             for j in self.candidates
-            if (kinds[j] is Kind.NUMERIC and j not in self._vacant)
+            if (kinds[j] is Kind.NUMERIC and j not in self._dropped)
             or self.is_categorical(j)
             or j in self.censored
         ]
@@ -107,7 +107,16 @@ class Choice:
         return position in self._categorical or (by_kind and self._table.holds_labels(position))
 
     def drop_empty(self, empty: Iterable[int]) -> None:
-        self._vacant.update(j for j in empty if self._table.kinds[j] is Kind.NUMERIC)
+        self._dropped |= {j: Kind.EMPTY.value for j in empty if self._table.kinds[j] is Kind.NUMERIC}
+
+    def drop_identifiers(self, first_rows: Callable[[list[int]], Rows]) -> None:
+        """Unless they were asked for. ``first_rows`` reads the start of some columns."""
+        table, chosen = self._table, self.columns()
+        numeric = (j for j in chosen if not (self._asked or self.is_categorical(j) or j in self.censored))
+        if suspects := [j for j in numeric if may_be_identifier(table.name(j))]:
+            pairs = zip(suspects, first_rows(suspects).T, strict=True)
+            if len(found := [j for j, x in pairs if is_identifier(table.name(j), x)]) < len(chosen):
+                self._dropped |= dict.fromkeys(found, "identifier")
 
     def names(self) -> Names:
         """The chosen columns' names. A choice that cannot be fitted is refused here."""
@@ -128,31 +137,27 @@ class Choice:
 
     def notes(self, first_rows: Rows) -> list[str]:
         """What was left out unasked, and which of the chosen columns may not be measurements."""
-        table, chosen, notes = self._table, self.columns(), []
-        left_out: dict[Kind, list[str]] = {}
+        table, chosen, notes = self._table, self.columns(), list[str]()
+        out: dict[str, list[str]] = {}
         for j in sorted(set(self.candidates) - set(chosen)):
-            kind = Kind.EMPTY if j in self._vacant else table.kinds[j]
+            why = self._dropped.get(j, table.kinds[j].value)
             # A delimiter at the end of each line leaves a column that nobody meant.
-            if kind is not Kind.EMPTY or not table.header or table.header[j]:
-                left_out.setdefault(kind, []).append(table.name(j))
-        for kind, names in left_out.items():
-            notes.append(f"Left out {listing(names)} ({kind.value}).")
+            if why != Kind.EMPTY.value or not table.header or table.header[j]:
+                out.setdefault(why, []).append(table.name(j))
+        for why, names in out.items():
+            notes.append(left_out(names, why, *["To fit it, list it in {columns}."] * (why == "identifier")))
         if not self._asked:
             for j, values in zip(chosen[:1000], first_rows[:10_000].T, strict=False):
-                if not self.is_categorical(j) and (
-                    guess := _looks_like(table.name(j), values[~np.isnan(values)])
-                ):
+                if not self.is_categorical(j) and (guess := _looks_like(values[~np.isnan(values)])):
                     text = f"Used {table.column_label(j)}, which looks like {guess}."
                     remedy = "If it is not a measurement, leave it out with {exclude}, or list the others in {columns}."
                     notes.append(Note(text, remedy, exclude=table.name(j)))
         return notes
 
 
-def _looks_like(name: str, values: Rows) -> str | None:
+def _looks_like(values: Rows) -> str | None:
     if len(values) < 5 or (values != np.round(values)).any():
         return None
     if values.min() >= 1900 and values.max() <= 2100:
         return "a year"
-    steps = np.diff(values)
-    is_identifier = re.search(r"(?i)(^|[ _.])(id|index|row|no|nr|#)$", name)
-    return "a row number" if (steps == 1).all() or (is_identifier and (steps > 0).all()) else None
+    return "a row number" if (np.diff(values) == 1).all() else None

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gaussmix.data.levels import GAP_WORDS
 from gaussmix.errors import Note
 
 Cells: TypeAlias = Any  # a pyarrow ChunkedArray
 
-MISSING = ("", "?", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "#n/a", "#na", "<na>", "\\n")
 MISSING_POINTS = (".", *(f".{letter}" for letter in ascii_lowercase))  # of Stata and SAS
 
 # These patterns mean the same to Python's re and to Arrow's RE2.
@@ -97,7 +97,7 @@ class Notation:
     suspects_points = False
 
     def __init__(self, decimal: str | None = None, missing: Collection[str] = ()) -> None:
-        self.missing, self.no_label = {*MISSING, *MISSING_POINTS}, {""}
+        self.missing, self.no_label = {*GAP_WORDS, *MISSING_POINTS}, {""}
         self.codes: list[Decimal] = []
         self.given = missing
         self._is_given, self._is_assumed = decimal is not None, False

@@ -11,9 +11,10 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from gaussmix.data.arrow import UNNAMED_INDEX
 from gaussmix.files.dialect import Dialect
 from gaussmix.files.records import quoted
-from gaussmix.files.table import UNNAMED_INDEX, Batch, Kind, Table
+from gaussmix.files.table import Batch, Kind, Table
 
 
 class Parts(Table):

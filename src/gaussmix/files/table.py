@@ -41,7 +41,6 @@ from gaussmix.files.streams import LINE_END
 
 BATCH_CELLS = 1 << 21
 _TEXT_TYPES = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
-UNNAMED_INDEX = re.compile("__index_level_[0-9]+__|__null_dask_index__")
 # Under this key, a table's metadata has each column's "label", "values" and "missing", as SPSS keeps them.
 CODEBOOK = b"gaussmix.codebook"
 

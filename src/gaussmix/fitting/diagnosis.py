@@ -11,6 +11,7 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import Form
 from gaussmix.data.columns import listing
+from gaussmix.data.kinds import far_values
 from gaussmix.data.levels import lookalikes
 from gaussmix.engine.loop import State, expect
 from gaussmix.engine.rules.loadings import by_column, rank_of
@@ -31,8 +32,6 @@ _LEVERAGE, _LOG_ODDS = 0.2, 7.0
 # So few rows are not a cluster, in a table with this many rows a component.
 _LONE_ROWS, _ROWS_A_COMPONENT = 3.5, 10
 _MOST_NAMED, _MOST_SUSPECTS = 5, 100
-# A code for gaps lies this many times the other values' range from them, or below this where none is negative.
-_FAR_RANGES, _NEGATIVE_CODE = 2.0, -9.0
 # A component should have seen a column, if its share of the sample's values there is this many.
 _EXPECTED_CELLS = 5.0
 # A variance below this share of its standard error is lost in the measurement errors.
@@ -144,19 +143,20 @@ def _seen_together(block: Block) -> Mask:
 
 
 def _codes(problem: Problem) -> Iterator[Note]:
-    columns: dict[float, list[int]] = {}
+    columns: dict[float, list[tuple[int, float]]] = {}
     for column, spike in problem.sample.scales.spikes.items():
-        value, low, high = (problem.in_own_units(x, column) for x in (spike.value, *spike.others[[0, -1]]))
-        if max(low - value, value - high) > _FAR_RANGES * (high - low) or value <= _NEGATIVE_CODE < 0 <= low:
-            columns.setdefault(float(value), []).append(column)
+        values, counts = np.r_[spike.value, spike.others], np.r_[spike.rows, spike.counts]
+        values, counts = np.sort(values), counts[values.argsort()]
+        if transform := problem.source.transforms.get(column):
+            values = transform.inverse(values)
+        for value in far_values(values, counts):
+            share = counts[values == value].sum() / counts.sum()
+            columns.setdefault(float(f"{value:.12g}"), []).append((column, share))
     for value, found in columns.items():
-        spike, code = (
-            problem.sample.scales.spikes[found[0]],
-            int(value) if abs(value) < 1e15 and value % 1 == 0 else value,
-        )
+        (column, share), code = found[0], int(value) if abs(value) < 1e15 and value % 1 == 0 else value
         more = f", and recurs in {len(found) - 1} more" if len(found) > 1 else ""
         yield Note(
-            f"The value {code} fills {spike.share:.0%} of {problem.label(found[0])}{more}, far from "
+            f"The value {code} fills {share:.{int(share < 0.01)}%} of {problem.label(column)}{more}, far from "
             "all others. If it stands for a gap, make those cells gaps.",
             "In a file, {missing} does that.",
             code="sentinel",

@@ -2,33 +2,26 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from gaussmix._types import Column, Floats, Seed
+from gaussmix._types import ColumnKey, Floats, Seed
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.threads import single_threaded_blas
 from gaussmix.calls import remembered
-from gaussmix.data import positions
-from gaussmix.data.aligning import aligned
 from gaussmix.data.columns import listing
-from gaussmix.errors import InputError, InputWarning, Note, warn
+from gaussmix.data.kinds import KINDS
+from gaussmix.errors import InputError
 from gaussmix.learning.assembling import assemble
 from gaussmix.learning.model import TableModel
+from gaussmix.learning.sampling import Request, gather
 from gaussmix.learning.scope import Scope
-from gaussmix.learning.table.columns import TableColumn
-from gaussmix.learning.table.doubts import doubts
-from gaussmix.learning.table.gathering import Gathered, Request, gather
-from gaussmix.learning.table.kinds import KINDS, LeftOut, describe
-from gaussmix.learning.table.origin import Origin
 from gaussmix.models import checks
 from gaussmix.progress import ProgressOption, reporting
 
 MOST_ROWS = 40_000
-MOST_COLUMNS = 1000
 _MOST_EFFORT = 100
 
 
@@ -36,8 +29,8 @@ _MOST_EFFORT = 100
 def learn(
     table: Any,
     *,
-    columns: Column | Iterable[Column] | None = None,
-    exclude: Column | Iterable[Column] = (),
+    columns: ColumnKey | Iterable[ColumnKey] | None = None,
+    exclude: ColumnKey | Iterable[ColumnKey] = (),
     kinds: Mapping[Any, str] | None = None,
     sample_weight: Any = None,
     effort: float = 1,
@@ -72,69 +65,20 @@ def learn(
     if not isinstance(kinds, Mapping | None) or any(kind not in KINDS for kind in (kinds or {}).values()):
         raise InputError(f"The kinds are {kinds!r:.200}. Map each column to one of {listing(KINDS)}.")
     rng, backend = checks.generator(seed), NativeBackend(threads)
-    request = Request(_listed(columns), _listed(exclude), aligned(sample_weight, table, "sample_weight"))
+    request = Request(_listed(columns), _listed(exclude), kinds or {}, sample_weight)
     with reporting(progress) as report, single_threaded_blas():
         # The rows are sampled by draws of their own, so that the chunks' sizes change nothing.
         sampling = np.random.default_rng(rng.integers(2**63))
         found = gather(table, request, max(1000, round(MOST_ROWS * effort)), sampling, report)
-        described, notes = _described(found, kinds or {}, columns is not None)
-        for note in [*found.notes, *notes]:
-            warn(note, InputWarning)
-        rows = np.column_stack([column.encode(found.cells[column.name]) for column in described])
-        rows, weights = _weighted(rows, found.weights)
+        described = list(found.schema.columns)
+        rows, weights = _weighted(found.rows, found.weights)
         ensemble = assemble(described, rows, weights, float(effort), rng, backend, report)
-    origin = Origin(
-        tuple(found.source), found.container, found.n_rows, len(found.weights), (*found.notes, *notes)
-    )
-    return TableModel(Scope(ensemble, origin, list(range(len(described))), np.full(len(described), np.nan)))
+    d = len(described)
+    return TableModel(Scope(ensemble, found.origin, list(range(d)), np.full(d, np.nan)))
 
 
 def _listed(columns: Any) -> Any:
     return list(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else columns
-
-
-def _described(
-    found: Gathered, kinds: Mapping[Any, str], asked: bool
-) -> tuple[list[TableColumn], list[Note]]:
-    places = positions(list(kinds), found.source, len(found.source))
-    chosen = {found.source[j]: kind for j, kind in zip(places, kinds.values(), strict=True)}
-    offered = {name: cells for name, cells in found.cells.items() if chosen.get(name) != "ignore"}
-    if len(offered) > MOST_COLUMNS:
-        raise InputError(
-            f"The table has {len(offered):,} columns, and learn takes at most {MOST_COLUMNS:,}.",
-            "Choose some with {columns}.",
-        )
-    described, left_out = [], dict[str, list[str]]()
-    for name, cells in offered.items():
-        try:
-            column = describe(name, cells, found.weights, chosen.get(name), asked)
-            described.append(replace(column, pandas_type=_kept_type(column, found.pandas_types[name])))
-        except LeftOut as reason:
-            left_out.setdefault(str(reason), []).append(name)
-    remedy = ["To keep a column, give its kind in {kinds}."]
-    notes = [
-        Note(
-            f"Left out {listing(names)} ({why}).",
-            *remedy * (why in ("identifier", "free text")),
-            code="left out",
-        )
-        for why, names in left_out.items()
-    ]
-    taken = {column.name: column for column in described}
-    notes += [
-        note
-        for name in offered
-        if name not in chosen
-        for note in doubts(name, offered[name], taken.get(name))
-    ]
-    if not described:
-        raise InputError(" ".join(["The table has no column to learn from.", *notes]))
-    return described, notes
-
-
-def _kept_type(column: TableColumn, pandas_type: str | None) -> str | None:
-    """Arrow's own conversion restores categories and times."""
-    return None if column.ordered is not None or column.dates else pandas_type
 
 
 def _weighted(rows: Floats, weights: Floats) -> tuple[Floats, Floats]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
+from gaussmix.data import Column
 from gaussmix.engine.batch import Estimate
 from gaussmix.learning import weighing
 from gaussmix.learning.ensemble import Ensemble
@@ -15,7 +16,6 @@ from gaussmix.learning.members.member import Member
 from gaussmix.learning.members.training import Recipe, Trainer
 from gaussmix.learning.members.viewing import make_views
 from gaussmix.learning.members.views import View
-from gaussmix.learning.table.columns import TableColumn
 from gaussmix.progress import Report
 
 # A table with more than this share of gaps is "gappy", and takes the second of each pair of settings below.
@@ -148,7 +148,7 @@ def _members(trial: Trial, count: int, rng: np.random.Generator) -> list[Member]
 
 
 def assemble(
-    columns: Sequence[TableColumn],
+    columns: Sequence[Column],
     rows: Floats,
     weights: Floats,
     effort: float,

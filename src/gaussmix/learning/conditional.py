@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 import numpy as np
 
 from gaussmix._stored import stored
-from gaussmix._types import Column, Floats, Seed
+from gaussmix._types import ColumnKey, Floats, Seed
 from gaussmix.errors import require_memory
 from gaussmix.learning.ensemble import FOR_TAILS
 from gaussmix.learning.forecasts import Forecast, LevelForecast
@@ -32,7 +32,7 @@ class TableConditional:
     array([[[0., 1.]]])
     """
 
-    def __init__(self, model: Model, scope: Scope, given: Column | Iterable[Column]) -> None:
+    def __init__(self, model: Model, scope: Scope, given: ColumnKey | Iterable[ColumnKey]) -> None:
         self._model = model
         self._given = scope._replace(shown=scope.positions(given))
         if not self._given.shown:
@@ -87,7 +87,7 @@ class TableConditional:
         levels = checks.probabilities(q, "q").ravel()
         return self._of_each(X, lambda forecast: forecast.quantiles(levels))
 
-    def probabilities(self, X: Any, column: Column) -> Floats:
+    def probabilities(self, X: Any, column: ColumnKey) -> Floats:
         """Of a free column's levels, in the order of ``model.levels[column]``: (n, levels)."""
         (j,) = self._free.positions([column])
         if not self._ensemble.columns[j].levels:
@@ -104,17 +104,16 @@ class TableConditional:
 
     def predict(self, X: Any) -> Any:
         """The free columns as a table like X, with the values that ``impute`` would give."""
-        frame, _, rows = self._given.match(X)
+        frame, rows = self._given.match(X)
         shown = self._free.shown
-        return frame.like(
-            *self._free.decoded(self._map(rows, lambda part: self._ensemble.predicted(part, shown)[:, shown]))
-        )
+        found = self._map(rows, lambda part: self._ensemble.predicted(part, shown)[:, shown])
+        return self._free.schema.decode(found, like=frame)
 
     def sample(self, X: Any, seed: Seed = None) -> Any:
         """One draw of the free columns for each row, as a table like X."""
-        frame, _, rows = self._given.match(X)
+        frame, rows = self._given.match(X)
         drawn = self._ensemble.draw(self._given.widened(rows), checks.generator(seed))
-        return frame.like(*self._free.decoded(drawn[:, self._free.shown]))
+        return self._free.schema.decode(drawn[:, self._free.shown], like=frame)
 
     def logpdf(self, X: Any, Y: Any) -> Floats:
         """The log density of each row of Y, the free columns, given its row of X: (n,). Either may be one row."""

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import logsumexp
 
 from gaussmix._types import Floats, Mask
+from gaussmix.data import Column
 from gaussmix.learning.forecasts import Forecast, LevelForecast, Normals
 from gaussmix.learning.members import chain
 from gaussmix.learning.members.member import Member, Parts
 from gaussmix.learning.members.views import Seen, View
-from gaussmix.learning.table.columns import TableColumn
 from gaussmix.models.algebra.drawing import choose_components
 
 # The least share of the likeliest component's that counts: for a mean, and for a tail.
@@ -34,7 +34,7 @@ class Ensemble:
         reserve: The probability kept for rows unlike any seen. Their cells are independent, with Cauchy tails.
     """
 
-    columns: Sequence[TableColumn]
+    columns: Sequence[Column]
     members: Sequence[Member]
     weights: Floats
     draw_weights: Floats
@@ -118,7 +118,7 @@ class Ensemble:
             terms[i, possible] = math.log(self.weights[i] * (1 - self.reserve)) + logs
         return np.where(np.isnan(rows).all(axis=1), 0.0, logsumexp(terms, axis=0))
 
-    def _reserved(self, column: TableColumn, x: Floats) -> Floats:
+    def _reserved(self, column: Column, x: Floats) -> Floats:
         if column.levels:
             unknown = _UNKNOWN_SHARE
             shares = np.append(np.multiply(column.shares, 1 - unknown), unknown)
@@ -143,7 +143,7 @@ class Ensemble:
             [self._with_reserve(self.columns[j], rows[:, j], tails[:, j]) for j in columns]
         )
 
-    def _with_reserve(self, column: TableColumn, x: Floats, tails: Floats) -> Floats:
+    def _with_reserve(self, column: Column, x: Floats, tails: Floats) -> Floats:
         """A wild cell makes its neighbours look impossible too. The reserve then shows which one it is."""
         if column.levels:
             reserved = np.array(column.shares)[np.nan_to_num(x).astype(np.intp)]

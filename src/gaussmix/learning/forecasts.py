@@ -6,10 +6,10 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from gaussmix._types import Floats, Ints, Mask
+from gaussmix.data import Column
 from gaussmix.learning.members.member import Parts
 from gaussmix.learning.members.scales import Scale
 from gaussmix.learning.members.views import View
-from gaussmix.learning.table.columns import TableColumn
 from gaussmix.models.algebra.cells import level_tails
 from gaussmix.models.algebra.roots import find_roots
 from gaussmix.models.line import Line
@@ -50,7 +50,7 @@ class Normals(NamedTuple):
 class Forecast(NamedTuple):
     """``widths``, (n,), calibrates it: the quantile at level q is the mixture's at Φ(width × Φ⁻¹(q))."""
 
-    column: TableColumn
+    column: Column
     widths: Floats
     views: list[tuple[Scale, Normals]]
 
@@ -124,7 +124,7 @@ class Forecast(NamedTuple):
 class LevelForecast(NamedTuple):
     """The same answers from the (n, levels) probabilities of a column's levels. Moments need numeric ones."""
 
-    column: TableColumn
+    column: Column
     probabilities: Floats
 
     def best(self) -> Floats:
@@ -134,13 +134,13 @@ class LevelForecast(NamedTuple):
         return np.nan_to_num(level_tails(self.probabilities, x.astype(np.intp)))
 
     def mean(self) -> Floats:
-        return np.asarray(self.probabilities @ np.array(self.column.levels, float))
+        return np.asarray(self.probabilities @ self.column.numbers)
 
     def std(self) -> Floats:
-        squares = np.square(np.array(self.column.levels) - self.mean()[:, None])
+        squares = np.square(self.column.numbers - self.mean()[:, None])
         return np.asarray(np.sqrt((self.probabilities * squares).sum(axis=1)))
 
     def quantiles(self, levels: Floats) -> Floats:
-        # Numeric levels ascend.
-        passed = self.probabilities.cumsum(axis=1)[:, :-1, None] < levels
-        return np.asarray(np.array(self.column.levels, float)[passed.sum(axis=1)])
+        order = self.column.numbers.argsort()
+        passed = self.probabilities[:, order].cumsum(axis=1)[:, :-1, None] < levels
+        return np.asarray(self.column.numbers[order][passed.sum(axis=1)])

@@ -8,15 +8,15 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from gaussmix._types import Column, Floats, Seed
+from gaussmix._types import ColumnKey, Floats, Seed
+from gaussmix.data import Column, Schema
 from gaussmix.data.columns import listing
+from gaussmix.data.frames import CONTAINERS
+from gaussmix.data.vectors import as_vector
 from gaussmix.errors import require_memory
 from gaussmix.learning import record, summary
 from gaussmix.learning.conditional import NO_GRADIENT, TableConditional
-from gaussmix.learning.scope import Scope
-from gaussmix.learning.table.columns import TableColumn
-from gaussmix.learning.table.frames import CONTAINERS, as_cells, build
-from gaussmix.learning.table.origin import Matched
+from gaussmix.learning.scope import Matched, Scope
 from gaussmix.models import checks
 from gaussmix.models.model import Model, row_wise
 from gaussmix.models.record import Fields
@@ -34,13 +34,14 @@ class TableModel(Model):
     """
 
     _scope: Scope
+    _schema: Schema
 
     def __init__(self, scope: Scope) -> None:
         names = tuple(column.name for column in scope.columns)
-        vars(self).update(_scope=scope, _names=names, _d=len(names))
+        vars(self).update(_scope=scope, _schema=scope.schema, _names=names, _d=len(names))
 
     @property
-    def _columns(self) -> Sequence[TableColumn]:
+    def _columns(self) -> Sequence[Column]:
         return self._scope.columns
 
     @property
@@ -49,9 +50,9 @@ class TableModel(Model):
         return {column.name: column.kind for column in self._columns}
 
     @property
-    def levels(self) -> dict[Column, tuple[Any, ...]]:
+    def levels(self) -> dict[ColumnKey, tuple[Any, ...]]:
         """The values of each categorical, boolean or constant column, in the order of their probabilities."""
-        return {c.name: tuple(c.level_cells.to_pylist()) for c in self._columns if c.levels}
+        return {c.name: c.values for c in self._columns if c.levels}
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -84,11 +85,11 @@ class TableModel(Model):
         A level gets the probability of all the levels that are no likelier, and a gap gets NaN.
         """
         scope = self._scope
-        frame, _, rows = scope.match(X, warns=False)
+        frame, rows = scope.match(X, warns=False)
         found = scope.in_blocks(
             lambda part: scope.ensemble.tail_probabilities(scope.widened(part), scope.shown), rows, self._d
         )
-        return frame.like({c.name: as_cells(own) for c, own in zip(self._columns, found.T, strict=True)})
+        return frame.like(dict(zip(self._names or (), found.T, strict=True)))
 
     @row_wise
     def impute(self, X: Any, draws: int | None = None, seed: Seed = None) -> Any:
@@ -108,15 +109,9 @@ class TableModel(Model):
 
     def _filled(self, matched: Matched, completed: Floats) -> Any:
         """``completed`` has only the rows with gaps."""
-        gaps = np.isnan(matched.rows)
-        among = gaps[gaps.any(axis=1)]
-        return matched.frame.filled(
-            {
-                matched.places[j]: (np.flatnonzero(gaps[:, j]), column.decode(completed[among[:, j], j]))
-                for j, column in enumerate(self._columns)
-                if among[:, j].any()
-            }
-        )
+        filled = matched.rows.copy()
+        filled[np.isnan(filled).any(axis=1)] = completed
+        return self._schema.restore(matched.frame, matched.rows, filled)
 
     def sample(self, n: int, seed: Seed = None, *, frame: str | None = None) -> Any:
         """Draw n valid rows, as the kind of table that was learned. They carry no guarantee of privacy.
@@ -128,9 +123,9 @@ class TableModel(Model):
             raise ValueError(f"frame is {frame!r}. Make it one of {listing(CONTAINERS)}.")
         require_memory(40.0 * n * len(scope.known), f"A sample of {n:,} rows", "Draw it a part at a time.")
         rows = scope.draw(np.full((n, self._d), np.nan), checks.generator(seed))
-        return build(frame or scope.origin.container, *scope.decoded(rows))
+        return self._schema.decode(rows, frame)
 
-    def marginal(self, columns: Column | Iterable[Column]) -> TableModel:
+    def marginal(self, columns: ColumnKey | Iterable[ColumnKey]) -> TableModel:
         """The model of some columns, in the order asked for."""
         if not (kept := self._scope.positions(columns)):
             raise ValueError("A marginal needs a column. List at least one.")
@@ -149,13 +144,13 @@ class TableModel(Model):
             column = scope.ensemble.columns[j]
             if np.ndim(value):
                 raise ValueError(f"Column {column.name!r} needs one value. For many rows, use conditional.")
-            known[j] = column.encode(as_cells([value]))[0]
+            known[j] = column.encode(as_vector([value], "A value"))[0]
             if column.levels and known[j] < 0:
-                levels = listing(column.level_cells.to_pylist())
+                levels = listing(column.values)
                 raise ValueError(f"Column {column.name!r} has no level {value!r}. Give one of {levels}.")
         return TableModel(scope.without(given)._replace(known=known))
 
-    def conditional(self, given: Column | Iterable[Column]) -> TableConditional:
+    def conditional(self, given: ColumnKey | Iterable[ColumnKey]) -> TableConditional:
         """The other columns as a function of these, for many rows."""
         return TableConditional(self, self._scope, given)
 

@@ -1,22 +1,20 @@
 """A learned model as a record of plain values and arrays, and back, with every field checked."""
 
-import math
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from gaussmix._stored.tables import column_of_version_2
 from gaussmix._types import Floats
-from gaussmix.data import checked_names
+from gaussmix.data import Column, checked_names
+from gaussmix.data.frames import CONTAINERS
 from gaussmix.learning.ensemble import Ensemble
 from gaussmix.learning.members.member import Member
 from gaussmix.learning.members.scales import Scale
 from gaussmix.learning.members.views import Coding, View
+from gaussmix.learning.sampling import Origin
 from gaussmix.learning.scope import Scope
-from gaussmix.learning.table.columns import TableColumn
-from gaussmix.learning.table.dates import LAYOUTS
-from gaussmix.learning.table.frames import CONTAINERS
-from gaussmix.learning.table.origin import Origin
 from gaussmix.models.record import Fields, numbers, only
 
 _KEYS = (
@@ -40,19 +38,12 @@ def of_scope(scope: Scope) -> Fields:
     views = {member.view.name: member.view for member in ensemble.members}
     upper = np.triu_indices(ensemble.members[0].means.shape[1])
     return {
-        "version": 2,
+        "version": 3,
         "kind": "table",
         "names": [column.name for column in scope.columns],
         "given": {c.name: x for c, x in zip(ensemble.columns, scope.known.tolist(), strict=True) if x == x},
         "table": scope.origin._asdict(),
-        "columns": [
-            {
-                key: value
-                for key, value in asdict(column).items()
-                if value not in (None, (), -math.inf, math.inf)
-            }
-            for column in ensemble.columns
-        ],
+        "columns": [column.record() for column in ensemble.columns],
         "order": list(ensemble.members[0].view.order),
         "widths": ensemble.widths,
         "reserve": ensemble.reserve,
@@ -88,12 +79,13 @@ def scope_of(fields: Fields) -> Scope:
     only(fields, _KEYS)
     try:
         return _scope(fields)
-    except (KeyError, TypeError, AttributeError, IndexError, OverflowError) as error:
+    except (KeyError, TypeError, AttributeError, IndexError, ArithmeticError) as error:
         raise ValueError(f"A field is absent or of the wrong type ({error!r:.100}). Undo any edit.") from None
 
 
 def _scope(fields: Fields) -> Scope:
-    columns = [_column(own) for own in fields["columns"]]
+    records = map(column_of_version_2, fields["columns"]) if fields["version"] == 2 else fields["columns"]
+    columns = list(map(Column.from_record, records))
     names = list(checked_names([column.name for column in columns], len(columns)) or ())
     order = fields["order"]
     of_levels = [bool(columns[j].levels) for j in order]
@@ -112,7 +104,10 @@ def _scope(fields: Fields) -> Scope:
     _require((widths > 0).all(), "widths")
     origin = Origin(**fields["table"])
     origin = origin._replace(names=tuple(map(str, origin.names)), notes=tuple(map(str, origin.notes)))
-    _require(origin.container in CONTAINERS and type(origin.n_rows) is type(origin.n_used) is int, "table")
+    _require(
+        origin.container in (*CONTAINERS, "records") and type(origin.n_rows) is type(origin.n_used) is int,
+        "table",
+    )
     shown, given = fields["names"], fields["given"]
     _require(shown and len({*shown, *given} & set(names)) == len(shown) + len(given), "names")
     known = np.array([given.get(name, np.nan) for name in names], float)
@@ -124,21 +119,7 @@ def _scope(fields: Fields) -> Scope:
     return Scope(ensemble, origin, [names.index(name) for name in shown], known)
 
 
-def _column(fields: Fields) -> TableColumn:
-    plain: Fields = {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
-    column = TableColumn(**plain)
-    what = f"Column {column.name!r:.80}"
-    _require(isinstance(column.kind, str) and column.arrow_type is not None, what)
-    _require(column.layout in (None, *LAYOUTS), what)
-    if column.levels:
-        _shares(fields, "shares", (len(set(column.levels)),), 1e-320)
-        _require(len(column.level_cells) == len(column.shares), what)
-    finite = np.isfinite([column.step, column.origin, column.centre, column.spread, *column.spikes]).all()
-    _require(finite and column.step >= 0 and column.spread > 0 and column.low < column.high, what)
-    return column
-
-
-def _map(fields: Fields, column: TableColumn) -> Scale | Coding:
+def _map(fields: Fields, column: Column) -> Scale | Coding:
     what = f"The view of column {column.name!r:.80}"
     if column.levels:
         classes, points = numbers(fields, "classes", (len(column.levels),)), numbers(fields, "points")

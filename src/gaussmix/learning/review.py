@@ -11,11 +11,11 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.threads import single_threaded_blas
+from gaussmix.data import Column
 from gaussmix.inference.review import MOST_DRAWN, MOST_ODD, OddCell
 from gaussmix.learning.assembling import assemble
 from gaussmix.learning.model import TableModel
 from gaussmix.learning.scope import Scope
-from gaussmix.learning.table.columns import TableColumn
 from gaussmix.learning.typical import Typical
 from gaussmix.progress import silent
 
@@ -168,7 +168,7 @@ def _blamed(scope: Scope, rows: Floats, positions: Floats) -> list[OddCell]:
     ]
 
 
-def _edges(column: TableColumn, low: float, high: float) -> Floats:
+def _edges(column: Column, low: float, high: float) -> Floats:
     """Rounded values would alias, unless each bar spans a whole number of steps."""
     if not column.step:
         return np.histogram_bin_edges([low, high], _BINS)
@@ -177,7 +177,7 @@ def _edges(column: TableColumn, low: float, high: float) -> Floats:
     return low + column.step * (each * np.arange(-(-steps // each) + 1.0) - 0.5)
 
 
-def _cell(column: TableColumn, x: float) -> Any:
+def _cell(column: Column, x: float) -> Any:
     if column.levels and x < 0:
         return "a level not seen before"
-    return column.decode(np.array([x]))[0].as_py() if column.levels or column.dates else float(x)
+    return column.cell(x) if column.levels or column.dates else float(x)

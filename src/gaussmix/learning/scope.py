@@ -5,13 +5,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Column, Floats
+from gaussmix._types import ColumnKey, Floats
 from gaussmix.backends.threads import in_parallel, single_threaded_blas
-from gaussmix.data import positions
+from gaussmix.data import Column, Schema, positions
+from gaussmix.data.frames import Frame
 from gaussmix.learning.ensemble import Ensemble
-from gaussmix.learning.table.columns import TableColumn
-from gaussmix.learning.table.frames import Cells
-from gaussmix.learning.table.origin import Matched, Origin
+from gaussmix.learning.sampling import Origin
+from gaussmix.sources.batches import in_memory
+
+
+class Matched(NamedTuple):
+    """A user's table, and a model's columns of it as (n, columns) numbers, with −1 for an unseen level."""
+
+    frame: Frame
+    rows: Floats
 
 
 class Scope(NamedTuple):
@@ -23,10 +30,14 @@ class Scope(NamedTuple):
     known: Floats
 
     @property
-    def columns(self) -> Sequence[TableColumn]:
+    def columns(self) -> Sequence[Column]:
         return [self.ensemble.columns[j] for j in self.shown]
 
-    def positions(self, columns: Column | Iterable[Column]) -> list[int]:
+    @property
+    def schema(self) -> Schema:
+        return Schema(tuple(self.columns), True, self.origin.names, self.origin.container)
+
+    def positions(self, columns: ColumnKey | Iterable[ColumnKey]) -> list[int]:
         """Where some of the shown columns lie among the ensemble's."""
         names = [column.name for column in self.columns]
         return [self.shown[j] for j in positions(columns, names, len(names))]
@@ -37,7 +48,9 @@ class Scope(NamedTuple):
         return self._replace(shown=free)
 
     def match(self, data: Any, *, warns: bool = True) -> Matched:
-        return self.origin.match(data, self.columns, warns=warns)
+        schema = self.schema
+        frame, places = schema.find(in_memory(data, schema))
+        return Matched(frame, schema.read(frame, places, -1.0, warns))
 
     def given(self, n: int) -> Floats:
         return np.tile(self.known, (n, 1))
@@ -67,8 +80,3 @@ class Scope(NamedTuple):
 
     def draw(self, rows: Floats, rng: np.random.Generator) -> Floats:
         return self.ensemble.draw(self.widened(rows), rng)[:, self.shown]
-
-    def decoded(self, rows: Floats) -> tuple[dict[str, Cells], list[str | None]]:
-        """Each column's cells in its own type, and its pandas dtype."""
-        cells = {column.name: column.stored(x) for column, x in zip(self.columns, rows.T, strict=True)}
-        return cells, [column.pandas_type for column in self.columns]

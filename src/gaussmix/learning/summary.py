@@ -4,25 +4,27 @@ import math
 
 import numpy as np
 
+from gaussmix.data import Column
+from gaussmix.data.dates import DAY
 from gaussmix.errors import printable
 from gaussmix.learning.scope import Scope
-from gaussmix.learning.table.columns import DAY, TableColumn
 from gaussmix.models.display import aligned
 
 _MOST_SHOWN = 6
 
 
-def spelt(column: TableColumn, values: list[float]) -> str:
+def spelt(column: Column, values: list[float]) -> str:
     x = np.array(values[:_MOST_SHOWN], float)
-    cells = column.decode(x).to_pylist() if column.levels or column.dates else x.tolist()
+    cells = list(map(column.cell, x)) if column.levels or column.dates else x.tolist()
     shown = [f"{cell:.10g}" if isinstance(cell, float) else str(cell) for cell in cells]
     more = f" and {len(values) - _MOST_SHOWN:,} more" if len(values) > _MOST_SHOWN else ""
     return ", ".join(shown) + more
 
 
-def details(column: TableColumn) -> str:
+def details(column: Column) -> str:
     if column.levels:
-        return spelt(column, np.argsort(-np.array(column.shares), kind="stable").tolist())
+        rare = f"; {column.novel:.1%} of rows have a value of their own" if column.novel else ""
+        return spelt(column, np.argsort(-np.array(column.shares), kind="stable").tolist()) + rare
     facts = []
     if column.step and column.kind != "count":
         unit = "" if not column.dates else " s" if column.step % DAY else " d"

@@ -419,7 +419,11 @@ def assembled(parts: Parts) -> MixtureModel:
 
 
 def as_mixture(model: Distribution) -> Any:
-    return model if isinstance(model, MixtureModel) else Mixture._holding(model._parts)
+    return (
+        Mixture._holding(model._parts)
+        if hasattr(model, "_parts") and not isinstance(model, MixtureModel)
+        else model
+    )
 
 
 def _mean_and_error(values: Floats) -> tuple[float, float]:

@@ -18,7 +18,7 @@ from gaussmix.models.model import Model
 KINDS = {
     kind: (version, "models.Gaussian" if kind.endswith("gaussian") else "models.MixtureModel")
     for kind, (version, _) in storing.KINDS.items()
-} | {"table": (2, "learning.model.TableModel")}
+} | {"table": (3, "learning.model.TableModel")}
 VERSION = max(version for version, _ in KINDS.values())
 _FIT_FIELDS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(
@@ -107,7 +107,7 @@ def _check_fit(fit: Any) -> None:
 
 
 def _model(fields: record.Fields, version: int) -> Model:
-    kinds = [kind for kind, (own, _) in KINDS.items() if own == version]
+    kinds = [kind for kind, (own, _) in KINDS.items() if own == version or (kind, version) == ("table", 2)]
     if fields.get("kind") not in kinds:
         raise ValueError(f"kind is {fields.get('kind')!r:.40}. In version {version}, make it one of {kinds}.")
     module, _, name = KINDS[fields["kind"]][1].rpartition(".")

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
+from gaussmix._types import Floats
 from gaussmix.calls import Call, Variable
+from gaussmix.data import Schema
 from gaussmix.data.aligning import aligned
 from gaussmix.errors import InputWarning, warn
-from gaussmix.files import Dialect, open_table
+from gaussmix.files.columns import reading_for
 from gaussmix.files.places import RowPlaces
 from gaussmix.files.table import Table
 from gaussmix.inference.reopening import as_opened
 from gaussmix.learning import summary
 from gaussmix.learning.model import TableModel
 from gaussmix.learning.review import TableReview
-from gaussmix.learning.table.rereading import encoded
 from gaussmix.report import page, pictures
-from gaussmix.sources import is_paths
+from gaussmix.sources.batches import batches, opened
 
 _MOST_DRAWN_COLUMNS, _MOST_DOTS = 48, 2000
 _KINDS = {
@@ -51,10 +53,10 @@ def write_learned(
     names = [column.name for column in own]
     with ExitStack() as stack:
         table = as_opened(data, call, stack)
-        table = stack.enter_context(open_table(table, Dialect())) if is_paths(table) else table
+        table = stack.enter_context(opened(table))
         places = RowPlaces(table) if isinstance(table, Table) else getattr(table, "places", None)
         places = places if isinstance(places, RowPlaces) else None
-        found = TableReview(model, encoded(table, scope.origin, own, weights, places))
+        found = TableReview(model, _encoded(table, scope.schema, weights, places))
         n_cells = round((found.n_rows * len(own) - int(found.gaps.sum())) * found.n_scored / found.n_rows)
         odd = page.odd_rows(found.blamed(), names, places, data, n_cells)
     alerts = []
@@ -95,6 +97,17 @@ def write_learned(
         notes=list(map(voice.spell, model.notes)),
         repeat=voice.repeat(call, "model"),
     )
+
+
+def _encoded(
+    data: Any, schema: Schema, weights: Any, places: RowPlaces | None
+) -> Iterator[tuple[Floats, Floats]]:
+    """The table once more, as (n, d) rows with their (n,) weights."""
+    reading = reading_for(data, schema) if isinstance(data, Table) else None
+    for frame, own, batch in batches(data, weights, reading):
+        if places and batch is not None:
+            places.see(batch)
+        yield schema.encode(frame, unseen=-1, warns=False), np.ones(frame.n_rows) if own is None else own
 
 
 def _pair(model: TableModel, found: TableReview, among: list[int]) -> pictures.Picture | None:

@@ -8,9 +8,10 @@ import pyarrow as pa
 from sklearn.utils.validation import check_is_fitted
 
 from gaussmix._types import Floats
+from gaussmix.data.frames import any_frame
+from gaussmix.data.vectors import as_arrow
 from gaussmix.learning.api import learn
 from gaussmix.learning.model import TableModel
-from gaussmix.learning.table.frames import as_frame
 from gaussmix.sklearn.estimator import SEEDS, Estimator
 
 # The other arguments describe the one mixture.
@@ -39,9 +40,9 @@ class LearningEstimator(Estimator):
             self._match_columns(X, reset=reset)
         else:
             X = self._read(X, reset=reset, fewest=fewest)
-        frame = as_frame(X)
-        names = self._names or [f"x{j}" for j in range(frame.shape[1])]
-        return pa.table({name: frame.cells(j) for j, name in enumerate(names)})
+        frame = any_frame(X)
+        names = self._names or [f"x{j}" for j in range(len(frame.labels))]
+        return pa.table({name: as_arrow(frame.column(j)) for j, name in enumerate(names)})
 
     def _learn(self, table: pa.Table, **options: Any) -> TableModel:
         for field in fields(self):

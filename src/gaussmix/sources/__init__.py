@@ -1,6 +1,5 @@
 """Sources feed rows to the EM loop."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
@@ -8,16 +7,16 @@ from typing import Any, cast
 from gaussmix._types import Column, Names
 from gaussmix.data import Reader
 from gaussmix.data.aligning import aligned
-from gaussmix.data.dicts import is_dicts, is_one_row
 from gaussmix.data.reader import Places, asked_categories
 from gaussmix.errors import InputWarning, Note, warn
 from gaussmix.sources.base import Field, Source, backend_for
+from gaussmix.sources.batches import first_frame, is_chunks, is_dask, is_paths
 from gaussmix.sources.chunks import ChunkSource, RereadSource
 from gaussmix.sources.fields import widened, with_fields
 from gaussmix.sources.intervals import with_censored
 from gaussmix.sources.memory import ArraySource
 
-__all__ = ["Source", "open_source"]
+__all__ = ["Source", "is_chunks", "is_paths", "open_source"]
 
 
 @contextmanager
@@ -54,7 +53,11 @@ def open_source(
     by_name = isinstance(sample_weight, str)
     reader = Reader(columns, names, sample_weight if by_name else None, None, categorical)
     weights = None if by_name else aligned(sample_weight, data, "sample_weight")
+    spared, notes = [name for field in fields for name in field.columns], tuple[str, ...]()
+    if columns is None and not names and (first := first_frame(data)):
+        notes = reader.leave_out(first, spared)
     with _opened(data, reader, weights, device, threads) as source:
+        source.notes += notes
         if weights is not None and (is_paths(data) or is_chunks(data)):
             cast(ArraySource | RereadSource, source).weigh(weights)
         for note in source.notes:
@@ -70,7 +73,7 @@ def _reading_option(name: str, value: Any) -> str:
 
 def _opened(data: Any, reader: Reader, weights: Any, device: str | None, threads: int | None) -> Source:
     backend = backend_for(data, reader.categorical, device, threads)
-    if type(data).__module__.startswith("dask."):
+    if is_dask(data):
         from gaussmix.sources.dask import DaskSource
 
         return DaskSource(data, reader, weights, device, threads)
@@ -91,21 +94,3 @@ def _opened(data: Any, reader: Reader, weights: Any, device: str | None, threads
     if reader.categorical:
         reader.levels = reader.tally(data, weights).levels()
     return ArraySource(backend.place(reader.read(data, weights)), reader.names, backend, reader.levels)
-
-
-def is_paths(data: Any) -> bool:
-    listed = data if isinstance(data, list | tuple) and data else [data]
-    return all(isinstance(item, str | os.PathLike) for item in listed)
-
-
-def is_chunks(data: Any) -> bool:
-    """A list holds chunks if its items are tables, and rows otherwise."""
-    if is_dicts(data):
-        return not is_one_row(data[0])
-    if isinstance(data, list | tuple):
-        first = data[0] if data else None
-        return len(getattr(first, "shape", ())) == 2 or hasattr(first, "keys") or is_dicts(first)
-    is_table = any(
-        hasattr(data, trait) for trait in ("shape", "__array__", "keys", "collect", "__buffer__", "tolist")
-    )
-    return isinstance(data, Iterable) and not is_table and not isinstance(data, range | bytes | set)

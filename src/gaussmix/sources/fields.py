@@ -14,7 +14,7 @@ import numpy as np
 from gaussmix._types import Names
 from gaussmix.data import Levels, RowBlock, as_block
 from gaussmix.data.columns import listing
-from gaussmix.data.levels import numeric_positions
+from gaussmix.data.levels import as_rows, numeric_positions
 from gaussmix.data.reader import Places
 from gaussmix.errors import InputError
 from gaussmix.sources.base import Block, Field, Source, Sum
@@ -68,11 +68,7 @@ class _Split(NamedTuple):
 
     def _columns(self, rows: RowBlock, places: Sequence[int | None]) -> Any:
         """(n, len(places)), with level numbers in a categorical column."""
-        levels, first = self.read_levels, 0
-        numeric = numeric_positions(rows.values.shape[1] + len(levels), levels)
-        columns: dict[int | None, Any] = dict(zip(numeric, rows.values.T, strict=True))
-        for j, codes in zip(sorted(levels), rows.codes.T if levels else (), strict=True):
-            columns[j], first = np.where(codes < 0, np.nan, codes - first), first + len(levels[j])
+        columns: dict[int | None, Any] = dict(enumerate(as_rows(rows, self.read_levels).T))
         out = np.empty((len(places), len(rows)))
         for column, place in zip(out, places, strict=True):
             column[:] = columns.get(place, np.nan)

@@ -15,11 +15,10 @@ from gaussmix.errors import InputError
 from gaussmix.files.censored import with_highs
 from gaussmix.files.choice import Choice, Columns
 from gaussmix.files.dialect import Dialect, Missing
-from gaussmix.files.keys import KeyColumns
 from gaussmix.files.numbering import Numbering
 from gaussmix.files.opening import PathName, open_table
 from gaussmix.files.places import RowPlaces
-from gaussmix.files.table import Table
+from gaussmix.files.table import Batch, Table
 from gaussmix.files.totals import TotalsWatch
 from gaussmix.sources import spool
 from gaussmix.sources.base import Source, backend_for
@@ -123,10 +122,11 @@ def parsed_once(
     choice: Choice,
     backend: Backend,
     on_rows: Callable[[int], None],
-    keys: KeyColumns | None = None,
+    beside: Sequence[int] = (),
+    on_batch: Callable[[Batch], None] = lambda _: None,
 ) -> Source:
-    """``keys`` sees every batch."""
-    weight, keys = [] if choice.weight is None else [choice.weight], keys or KeyColumns(table, [])
+    """``on_batch`` sees every batch, which also has the columns ``beside`` the chosen ones."""
+    weight = [] if choice.weight is None else [choice.weight]
     with ExitStack() as unless_kept:
         dtype = table.precision(choice.columns() + weight)
         store = spool.Spool(table.label, dtype)
@@ -137,7 +137,7 @@ def parsed_once(
         # The censored columns' highs are kept as columns before the table's first.
         uppers = [-1 - j for j in choice.censored]
         for batch in table.batches(
-            (choice.candidates if table.n_rows is None else choice.columns()) + weight + keys.positions
+            (choice.candidates if table.n_rows is None else choice.columns()) + weight + list(beside)
         ):
             labelled = list(filter(choice.is_categorical, chosen := choice.columns()))
             positions = [j for j in chosen if j not in labelled] + weight
@@ -152,7 +152,7 @@ def parsed_once(
                 positions, rows = positions + labelled, np.column_stack([rows, *codes])
             store.add(positions + uppers, np.column_stack([rows, highs]) if uppers else rows)
             places.see(batch)
-            keys.see(batch)
+            on_batch(batch)
             on_rows(length := length + len(rows))
         table.close()
         if totals:
@@ -160,6 +160,7 @@ def parsed_once(
         if not length:
             raise ValueError(f"{table.label} has no rows under its header. Check the export that wrote it.")
         choice.drop_empty(np.flatnonzero(~observed).tolist())
+        choice.drop_identifiers(lambda some: next(store.read(some)))
         names, positions = choice.names(), choice.columns() + uppers + weight
         levels = numbering.levels(positions)
 
@@ -185,6 +186,7 @@ def parsed_once(
 
 
 def _reread(table: Table, choice: Choice, weight: list[int], backend: Backend) -> Source:
+    choice.drop_identifiers(lambda some: next(table.arrays(some)))
     names, positions = choice.names(), choice.columns() + weight
     stamps = _stamps(table.paths)
 

@@ -14,7 +14,8 @@ from gaussmix.data import RowBlock
 from gaussmix.data.arrays import as_cells
 from gaussmix.data.columns import listing
 from gaussmix.data.frames import as_frame
-from gaussmix.data.levels import Cells, Level, Tally
+from gaussmix.data.levels import Level, Tally, coded
+from gaussmix.data.vectors import Cells
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.sources.base import Block, Field, Source
 from gaussmix.stats import LABELS
@@ -34,8 +35,8 @@ class Labels(Field):
             return
         cells = _as_column(labels)
         tally = Tally.of(cells, "labels")
-        levels = _sorted(tally) if tally.counts else ()
-        self.given = cells.coded(levels, "labels")
+        levels = tally.listed()
+        self.given = coded(cells, levels)
         self._number(levels, np.arange(len(levels)))
 
     def settle(self, numeric: Sequence[str], raw: Source, places: Sequence[int]) -> None:
@@ -46,7 +47,7 @@ class Labels(Field):
         else:
             # A source that was already open has read them as numbers.
             column = place - sum(j < place for j in raw.levels)
-            values = _sorted(raw.reduce(partial(_tally, column)))
+            values = raw.reduce(partial(_tally, column)).listed()
             self._number([int(x) if float(x).is_integer() else x for x in values], np.array(values))
 
     def _number(self, levels: Sequence[Level], cells: Any) -> None:
@@ -105,10 +106,6 @@ def _first_rows(most: int, block: Block) -> list[tuple[int, int]]:
 
 def _tally(column: int, block: Block) -> Tally:
     return Tally.of(Cells.of(block.rows.values[:, column]), "labels")
-
-
-def _sorted(tally: Tally) -> list[Level]:
-    return sorted(tally.counts, key=lambda level: (isinstance(level, str), level))
 
 
 def _as_column(labels: Any) -> Cells:

@@ -54,7 +54,7 @@ def condition(given: tuple[str, ...], target: tuple[str, ...], levels: list[floa
       gaussmix condition model.json --given flipper_length_mm=210
       gaussmix condition model.json penguins.csv --target body_mass_g -o mass.csv
     """
-    from gaussmix.cli.columns import NotNumbers
+    from gaussmix.cli.columns import is_read_as_numbers
     from gaussmix.cli.forecast import Forecast
     from gaussmix.cli.matching import model_positions, numeric_columns, spellings
     from gaussmix.cli.rows import Results, copying
@@ -79,7 +79,7 @@ def condition(given: tuple[str, ...], target: tuple[str, ...], levels: list[floa
             positions = [every[j] for j in known]
         else:
             positions = copy.find(forecast.known)
-        numeric = [column.name for column in forecast.targets if not isinstance(column, NotNumbers)]
+        numeric = [column.name for column in forecast.targets if is_read_as_numbers(column)]
         present = [table.names().index(name) for name in spellings(table, numeric).values()]
         copy.extend(
             positions, forecast.known, lambda given: Results(forecast.columns(given.rows)), targets=present

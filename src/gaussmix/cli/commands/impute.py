@@ -38,7 +38,7 @@ def impute(sd: bool, draws: int | None, seed: int | None, **shared: Any) -> None
     import numpy as np
     import pyarrow as pa
 
-    from gaussmix.cli.columns import Given, NotNumbers, is_learned, unpacked
+    from gaussmix.cli.columns import Given, is_amount, is_learned, unpacked
     from gaussmix.cli.rows import Results, copying
 
     if sd and draws:
@@ -56,11 +56,7 @@ def impute(sd: bool, draws: int | None, seed: int | None, **shared: Any) -> None
             return Results([("draw", np.tile(np.arange(1, draws + 1), n))], unpacked(drawn))
         if not sd:
             return Results([], unpacked(model.impute(given.rows, **given.options)))
-        numeric = [
-            j
-            for j, column in enumerate(copy.columns)
-            if not (column.levels or isinstance(column, NotNumbers))
-        ]
+        numeric = [j for j, column in enumerate(copy.columns) if is_amount(column)]
         if is_learned(model):
             filled, spreads = model.impute(given.rows), {j: _spread(model, given, j) for j in numeric}
         else:

@@ -12,7 +12,7 @@ from gaussmix.cli.console import counting_rows, say, say_notes
 from gaussmix.cli.destination import check_destination
 
 if TYPE_CHECKING:
-    from gaussmix.cli.columns import ModelColumn
+    from gaussmix.data import Column
     from gaussmix.files.table import Table
 
 _KINDS = ["density", "clusters", "contours", "regression", "conditioning", "surface", "pairs", "profiles"]
@@ -104,9 +104,7 @@ def plot(
     say(f"Saved the picture to {output}.")
 
 
-def _sample(
-    table: Table, own: list[ModelColumn], chosen: list[int], named: bool, listed: tuple[str, ...]
-) -> Any:
+def _sample(table: Table, own: list[Column], chosen: list[int], named: bool, listed: tuple[str, ...]) -> Any:
     """The rows in the model's columns: all, or a uniform sample. Columns that are not drawn may be absent."""
     import numpy as np
     import pyarrow as pa

@@ -40,9 +40,10 @@ def predict(
       zcat new.csv.gz | gaussmix predict model.json - | head
     """
     from gaussmix.cli.analyses import merged_clusters
-    from gaussmix.cli.columns import Given, ModelColumn, is_learned
+    from gaussmix.cli.columns import Given, is_learned
     from gaussmix.cli.error_bars import error_columns, numeric_names, parted
     from gaussmix.cli.rows import Results, copying
+    from gaussmix.data import Column
     from gaussmix.files.choice import locate
     from gaussmix.models.mixture import as_mixture
 
@@ -107,7 +108,7 @@ def predict(
         named = error_columns(error_cov, variances, copy.table.names())
         beside = named.columns if named else []
         positions = copy.find(copy.columns) + locate(copy.table, beside)
-        copy.extend(positions, [*copy.columns, *map(ModelColumn, beside)], compute)
+        copy.extend(positions, [*copy.columns, *map(Column, beside)], compute)
 
 
 def _oddest(explained: Any, names: list[str]) -> list[tuple[str, Any]]:

@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gaussmix.data.arrow import index_columns
 from gaussmix.files.dialect import Dialect
 from gaussmix.files.folders import delta_table
 from gaussmix.files.streams import Bytes, undamaged
-from gaussmix.files.table import BATCH_CELLS, UNNAMED_INDEX, Batch, Kind, Table, is_label, kind_of
+from gaussmix.files.table import BATCH_CELLS, Batch, Kind, Table, is_label, kind_of
 
 _BUFFER = 1 << 20  # without one, Arrow reads a whole row group at once, however large
 _THREADED = pa.cpu_count() > 2  # of two cores, the kernel needs the second
@@ -29,11 +30,8 @@ class _ArrowTable(Table):
     def _describe(self, schema: Any, n_rows: int | None) -> None:
         self._schema, self.metadata = schema, schema.metadata
         self.header, self.n_rows = tuple(schema.names), n_rows
-        index = (schema.pandas_metadata or {}).get("index_columns", [])
-        self.kinds = [
-            Kind.INDEX if field.name in index or UNNAMED_INDEX.fullmatch(field.name) else kind_of(field.type)
-            for field in schema
-        ]
+        index = index_columns(schema)
+        self.kinds = [Kind.INDEX if j in index else kind_of(kind) for j, kind in enumerate(schema.types)]
 
     def holds_labels(self, position: int) -> bool:
         return super().holds_labels(position) and is_label(self._schema.field(position).type)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gaussmix._types import Ints
-from gaussmix.data.levels import Cells, nfc, plain
+from gaussmix.data.levels import nfc, plain
+from gaussmix.data.vectors import Cells
 
 
 class Keys(NamedTuple):

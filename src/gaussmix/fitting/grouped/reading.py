@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,15 +12,18 @@ import numpy as np
 from gaussmix._types import Names
 from gaussmix.backends import choose
 from gaussmix.data import RowBlock, as_weights, matched, on_device, positions
-from gaussmix.data.arrays import as_cells, is_instance
-from gaussmix.data.frames import Frame, as_frame, by_position
-from gaussmix.data.levels import Cells
+from gaussmix.data.aligning import aligned
+from gaussmix.data.columns import listing
+from gaussmix.data.frames import Frame, any_frame, as_frame
+from gaussmix.data.kinds import identifiers, left_out
+from gaussmix.data.vectors import Cells, Vector, joined
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.fitting.grouped.keys import Keys
-from gaussmix.sources import Source, is_chunks, is_paths, open_source
+from gaussmix.sources import Source, open_source
+from gaussmix.sources.batches import batches, is_chunks, is_dask, is_paths
 
 if TYPE_CHECKING:
-    from gaussmix.files.table import Table
+    from gaussmix.files.table import Batch, Table
 
 
 class Layout(NamedTuple):
@@ -51,39 +55,59 @@ def read(data: Any, by: Any, columns: Any = None, sample_weight: Any = None) -> 
         raise ValueError("The GPU back end does not fit groups. Copy the rows to the host.")
     if is_paths(data):
         return _read_files(data, by, columns, sample_weight)
-    if isinstance(data, Source) or is_chunks(data) or type(data).__module__.startswith("dask."):
-        if _as_columns(by, [], None) is not None:
-            raise ValueError(
-                "by can name the columns of a frame, an array or a path only. Pass one of those."
-            )
-        frame, named = None, None
-    else:
-        frame = _as_frame(data, "The data")
-        named = _as_columns(by, frame.labels, lambda: len(frame.cells(0).places))
-    if frame is None or named is None:
-        cells, titles = _given(by)
-        _require_same_order(data, by)
-        if frame is not None and _repeats_a_column(frame, cells, titles):
+    is_whole = not (isinstance(data, Source) or is_chunks(data) or is_dask(data))
+    frame = (
+        any_frame(data)
+        if is_whole
+        else None
+        if isinstance(data, Source | Iterator)
+        else next(batches(data)).frame
+    )
+    named = _as_columns(by, frame.labels if frame else [], frame.n_rows if frame and is_whole else None)
+    if named is None:
+        cells, titles = _given(aligned(by, data, "by"))
+        if frame and is_whole and _repeats_a_column(frame, cells, titles):
             return read(data, titles, columns, sample_weight)
         rows, names = _whole(data, columns, sample_weight)
         return _keyed(rows, cells, Layout(None, titles, names))
-    width = len(frame.labels)
-    keyed = positions(named, frame.labels, width)
-    others = [
-        j
-        for j, label in enumerate(frame.labels)
-        if not (isinstance(sample_weight, str) and label == sample_weight)
-    ]
-    chosen = (
-        [j for j in others if j not in keyed] if columns is None else positions(columns, frame.labels, width)
-    )
-    _require_apart(keyed, chosen, frame.labels)
+    if frame is None:
+        raise ValueError("by cannot name the columns of an open file or an iterator. Pass a path, or a list.")
+    labels, notes = frame.labels, tuple[str, ...]()
+    keyed = positions(named, labels, len(labels))
+    if columns is None:
+        weight = sample_weight if isinstance(sample_weight, str) else None
+        chosen = [
+            j for j, label in enumerate(labels) if j not in keyed and (weight is None or label != weight)
+        ]
+        if (out := identifiers(frame, chosen)) and len(out) < len(chosen):
+            chosen, notes = (
+                [j for j in chosen if j not in out],
+                (left_out([labels[j] for j in out], "identifier"),),
+            )
+            warn(notes[0], InputWarning)
+    else:
+        chosen = positions(columns, labels, len(labels))
+    _require_apart(keyed, chosen, labels)
     rows, names = _whole(data, chosen, sample_weight)
-    found = [frame.labels[j] if isinstance(frame.labels[j], str) else j for j in keyed]
+    found = [labels[j] if isinstance(labels[j], str) else j for j in keyed]
     titles = [one if isinstance(one, str) else f"x{one}" for one in found]
-    return _keyed(
-        rows, [frame.cells(j) for j in keyed], Layout(found, titles, names, None if names else chosen)
-    )
+    frames = [frame] if is_whole else (part.frame for part in batches(data))
+    parts = [list(map(own.column, positions(found, own.labels, len(own.labels)))) for own in frames]
+    layout = Layout(found, titles, names, None if names else chosen)
+    return _keyed(rows, _key_cells(parts, titles), layout, notes)
+
+
+def _key_cells(
+    parts: list[list[Vector]], titles: list[str], settle: Callable[[Vector], Vector] = lambda cells: cells
+) -> list[Cells]:
+    """From each batch's columns of keys."""
+    try:
+        return [Cells.of(settle(joined(own))) for own in zip(*parts, strict=True)]
+    except TypeError:
+        raise ValueError(
+            f"The cells of {listing(titles)} are not single values of one type, so they cannot name groups. "
+            "Convert them, or choose others."
+        ) from None
 
 
 def read_again(data: Any, by: Any, layout: Layout, d: int) -> Keyed:
@@ -103,15 +127,7 @@ def read_again(data: Any, by: Any, layout: Layout, d: int) -> Keyed:
     return keyed._replace(rows=RowBlock(matched(keyed.rows.values, layout.names, d)))
 
 
-def _as_frame(data: Any, what: str) -> Frame:
-    if (frame := as_frame(data)) is not None:
-        return frame
-    if (cells := as_cells(data, what)).ndim not in (1, 2):
-        raise ValueError(f"{what} has shape {cells.shape}. Pass rows by columns, or one column.")
-    return by_position(cells if cells.ndim == 2 else cells[:, None])
-
-
-def _as_columns(by: Any, labels: list[Any], length: Callable[[], int] | None) -> list[Any] | None:
+def _as_columns(by: Any, labels: list[Any], length: int | None) -> list[Any] | None:
     """The columns that ``by`` names, or None if it holds a key for each row."""
     if isinstance(by, str | Integral):
         return [by]
@@ -128,7 +144,7 @@ def _as_columns(by: Any, labels: list[Any], length: Callable[[], int] | None) ->
     ):
         return None
     are_names = all(isinstance(one, str) and one in labels for one in by)
-    return list(by) if are_names or length is None or len(by) != length() else None
+    return list(by) if are_names or len(by) != length else None
 
 
 def _given(by: Any) -> tuple[list[Cells], list[str]]:
@@ -136,7 +152,7 @@ def _given(by: Any) -> tuple[list[Cells], list[str]]:
     is_several = isinstance(by, list | tuple) and all(
         hasattr(one, "__array__") and np.ndim(one) for one in by
     )
-    frames = [_as_frame(one, "by") for one in (by if is_several else [by])]
+    frames = [any_frame(one, "by") for one in (by if is_several else [by])]
     found = [(frame.cells(j), label) for frame in frames for j, label in enumerate(frame.labels)]
     unnamed = ["group"] if len(found) == 1 else [f"group_{j}" for j in range(len(found))]
     titles = [label if label and isinstance(label, str) else unnamed[j] for j, (_, label) in enumerate(found)]
@@ -149,16 +165,6 @@ def _repeats_a_column(frame: Frame, cells: list[Cells], titles: list[str]) -> bo
         return False
     own, given = Keys.of([frame.cells(frame.labels.index(title)) for title in titles]), Keys.of(cells)
     return own.columns == given.columns and np.array_equal(own.places, given.places)
-
-
-def _require_same_order(data: Any, by: Any) -> None:
-    """pandas would match the keys to the rows by their index, and here they go by position."""
-    if all(any(is_instance(one, "pandas", kind) for kind in ("Series", "DataFrame")) for one in (data, by)):
-        own, other = data.index, by.index
-        if len(own) == len(other) and not own.equals(other) and own.isin(other).all():
-            raise ValueError(
-                "by has the data's index in another order. Pass by.loc[data.index], or an array."
-            )
 
 
 def _require_apart(keyed: list[int], chosen: list[int], labels: list[Any]) -> None:
@@ -216,16 +222,22 @@ def read_table(
 ) -> Keyed:
     """An open file, of which the numeric columns are read unless ``columns`` lists some."""
     from gaussmix.files.choice import Choice, locate
-    from gaussmix.files.keys import KeyColumns
+    from gaussmix.files.columns import LABELS, settled, typed
     from gaussmix.sources.files import parsed_once
 
     labels, named = table.names(), _as_columns(by, table.names(), None)
-    keys = KeyColumns(table, locate(table, named or []))
+    keys, parts = locate(table, named or []), list[list[Vector]]()
     if columns is not None:
-        _require_apart(keys.positions, locate(table, columns), labels)
-    choice = Choice(table, columns, sorted({*locate(table, exclude), *keys.positions}), weight)
-    with parsed_once(table, choice, choose(), on_rows, keys) as source:
+        _require_apart(keys, locate(table, columns), labels)
+    choice = Choice(table, columns, sorted({*locate(table, exclude), *keys}), weight)
+
+    def see(batch: Batch) -> None:
+        parts.append(list(typed(batch, dict.fromkeys(keys, LABELS)).values()))
+
+    with parsed_once(table, choice, choose(), on_rows, keys, see) as source:
         rows, names = _in_memory(source), source.names
-    titles = [labels[j] for j in keys.positions]
-    cells, shown = _given(by) if named is None else (keys.cells(), titles)
+    titles = [labels[j] for j in keys]
+    cells, shown = (
+        _given(by) if named is None else (_key_cells(parts, titles, partial(settled, table)), titles)
+    )
     return _keyed(rows, cells, Layout(titles or None, shown, names), source.notes)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from gaussmix._types import Floats
-from gaussmix.learning.table.columns import TableColumn
+from gaussmix.data import Column
 
 # Farther than this, a coordinate says nothing more, and its square must not overflow.
 _FARTHEST = 1e4
@@ -54,12 +54,12 @@ class Scale:
 class Tally(NamedTuple):
     """A column's distinct values, ascending, and the weight of each."""
 
-    column: TableColumn
+    column: Column
     values: Floats
     counts: Floats
 
     @staticmethod
-    def of(column: TableColumn, x: Floats, weights: Floats) -> "Tally":
+    def of(column: Column, x: Floats, weights: Floats) -> "Tally":
         seen = ~np.isnan(x)
         values, places = np.unique(column.snapped(x[seen]), return_inverse=True)
         return Tally(column, values, np.bincount(places, weights[seen]).astype(float))

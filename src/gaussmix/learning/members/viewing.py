@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats, Ints
+from gaussmix.data import Column
 from gaussmix.learning.members.scales import WILD, Scale, Tally, blend
 from gaussmix.learning.members.views import Coding, View
-from gaussmix.learning.table.columns import TableColumn
 
 _MOST_CLASSES = 64
 _MOST_COORDINATES = 7
@@ -37,7 +37,7 @@ class Relations(NamedTuple):
 
 
 def make_views(
-    columns: Sequence[TableColumn], rows: Floats, weights: Floats, rng: np.random.Generator
+    columns: Sequence[Column], rows: Floats, weights: Floats, rng: np.random.Generator
 ) -> tuple[list[View], set[str], Relations]:
     """The views, the names of those that suit the density, and the exact relations.
 
@@ -103,12 +103,12 @@ def _relations(rows: Floats, scales: dict[int, Scale]) -> Relations:
     return Relations(spread_out, z[:, involved].mean(axis=0) @ normals[:, flat], np.abs(variances[flat]))
 
 
-def _classes(column: TableColumn) -> Ints:
+def _classes(column: Column) -> Ints:
     ranks = np.argsort(np.argsort(-np.array(column.shares), kind="stable"))
     return np.minimum(ranks, _MOST_CLASSES - 1)
 
 
-def _profiles(columns: Sequence[TableColumn], rows: Floats, scores: dict[int, Scale]) -> dict[int, Floats]:
+def _profiles(columns: Sequence[Column], rows: Floats, scores: dict[int, Scale]) -> dict[int, Floats]:
     """For each column of many levels, where its classes lie along the directions in which they differ most."""
     many = [j for j, column in enumerate(columns) if len(column.levels) > _MOST_COORDINATES + 1]
     if not many:
@@ -135,7 +135,7 @@ def _profiles(columns: Sequence[TableColumn], rows: Floats, scores: dict[int, Sc
     return profiles
 
 
-def _coding(column: TableColumn, profile: Floats | None, rng: np.random.Generator) -> Coding:
+def _coding(column: Column, profile: Floats | None, rng: np.random.Generator) -> Coding:
     """A few levels are the corners of a simplex with sides of 1. Many keep about that far apart."""
     if profile is not None:
         points = (profile + _SCATTER * rng.standard_normal(profile.shape)) / np.sqrt(_MOST_COORDINATES + 1)

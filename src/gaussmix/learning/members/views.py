@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats, Ints
+from gaussmix.data import Column
 from gaussmix.learning.members.scales import Scale
-from gaussmix.learning.table.columns import TableColumn
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class View:
     """``order`` lists the columns as their coordinates are laid out, which is also how rows are drawn."""
 
     name: str
-    columns: Sequence[TableColumn]
+    columns: Sequence[Column]
     maps: Sequence[Scale | Coding]
     order: Sequence[int]
 

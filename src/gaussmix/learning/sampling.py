@@ -1,0 +1,220 @@
+"""One pass over a table of any size, which keeps a bounded random sample of its rows and describes them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gaussmix._types import ColumnKey, Floats, Ints
+from gaussmix.data import Schema, positions
+from gaussmix.data.frames import Frame, any_frame
+from gaussmix.data.kinds import FEWEST_ROWS
+from gaussmix.data.vectors import Vector, factorised, gaps_in, joined, length, taken
+from gaussmix.errors import InputError, InputWarning, Note, warn
+from gaussmix.progress import Report
+from gaussmix.sources import Source
+from gaussmix.sources.batches import batches, is_file, opened
+
+MOST_COLUMNS = 1000
+# Most columns show a second value within so many rows, and the rest of them need not be searched.
+_FIRST_ROWS = 256
+
+
+class Request(NamedTuple):
+    """Which columns of a table to learn, as what, and with which weights."""
+
+    columns: ColumnKey | Iterable[ColumnKey] | None
+    exclude: ColumnKey | Iterable[ColumnKey]
+    kinds: Mapping[Any, str]
+    weights: Any
+
+
+class Origin(NamedTuple):
+    """The table that was learned.
+
+    Attributes:
+        names: Of all its columns, whether or not they are modelled.
+        container: The kind of table that it was.
+        n_rows, n_used: How many rows of positive weight it had, and how many of them were kept.
+    """
+
+    names: tuple[str, ...]
+    container: str
+    n_rows: int
+    n_used: int
+    notes: tuple[str, ...]
+
+
+class Sample(NamedTuple):
+    """The rows that were kept, with (n,) weights.
+
+    Attributes:
+        rows: (n, d) as the schema encodes them, with NaN for a gap, a code, or a level too rare to keep.
+        cells: Each column as it was read.
+    """
+
+    schema: Schema
+    origin: Origin
+    rows: Floats
+    weights: Floats
+    cells: list[Vector]
+
+
+class _Reservoir:
+    """Priority sampling (Duffield, Lund and Thorup 2007): the rows of highest weight / uniform are kept.
+
+    So is each column's first value and the first few that differ from it, lest a rare value make it look constant.
+    """
+
+    def __init__(self, names: list[str], most: int, rng: np.random.Generator) -> None:
+        self.names, self.most, self.rng, self.threshold, self.n_rows = names, most, rng, 0.0, 0
+        self.parts: list[list[Vector]] = []
+        self.keys, self.weights = np.empty(0), np.empty(0)
+        self._first: dict[str, Vector] = {}
+        self._wanted = dict.fromkeys(names, min(FEWEST_ROWS, most // (2 * len(names))))
+
+    def add(self, columns: list[Vector], weights: Floats) -> None:
+        if len(lengths := {*map(length, columns), len(weights)}) > 1:
+            raise ValueError(f"The columns have lengths {sorted(lengths)}. Give each one value for each row.")
+        keys = weights / (1 - self.rng.random(len(weights)))
+        self.n_rows += len(used := np.flatnonzero(weights))
+        for name, cells in zip(self.names, columns, strict=True):
+            for rows in used[:_FIRST_ROWS], used[_FIRST_ROWS:]:
+                if self._wanted[name] and len(rows):
+                    keys[self._unusual(name, taken(cells, rows), rows)] = np.inf
+        contenders = np.r_[self.keys, keys[keys > self.threshold]]
+        if len(contenders) > self.most:
+            self.threshold = max(self.threshold, np.partition(contenders, -self.most - 1)[-self.most - 1])
+        rows = np.flatnonzero(keys > self.threshold)
+        self.parts.append([cells if len(rows) == len(keys) else taken(cells, rows) for cells in columns])
+        self.keys, self.weights = np.r_[self.keys, keys[rows]], np.r_[self.weights, weights[rows]]
+        if len(self.keys) > 2 * self.most:
+            self.compact()
+
+    def _unusual(self, name: str, cells: Vector, rows: Ints) -> Ints:
+        if not len(seen := np.flatnonzero(~gaps_in(cells))):
+            return seen
+        is_first = name not in self._first
+        first = self._first.setdefault(name, taken(cells, seen[:1]))
+        try:
+            places = factorised(joined([first, taken(cells, seen)])).places
+        except TypeError:  # which is reported with all the rows in hand
+            self._wanted[name] = 0
+            return rows[:0]
+        others = seen[places[1:] != places[0]][: self._wanted[name]]
+        self._wanted[name] -= len(others)
+        return rows[np.r_[seen[: int(is_first)], others]]
+
+    def compact(self) -> list[Vector]:
+        kept = np.flatnonzero(self.keys > self.threshold)
+        self.parts = [
+            [taken(_joined(name, own), kept) for name, *own in zip(self.names, *self.parts, strict=True)]
+        ]
+        self.keys, self.weights = self.keys[kept], self.weights[kept]
+        return self.parts[0]
+
+    def kept_weights(self) -> Floats:
+        """A row that was sure to be kept stands for itself alone."""
+        return np.where(np.isinf(self.keys), self.weights, np.maximum(self.weights, self.threshold))
+
+
+def _joined(name: str, parts: list[Vector]) -> Vector:
+    try:
+        return joined(parts)
+    except TypeError:
+        raise ValueError(
+            f"Column {name!r} has different types in different chunks. Give it one type."
+        ) from None
+
+
+def _chosen(request: Request, names: list[str], offered: Iterable[int]) -> dict[int, str | None]:
+    """The positions to learn, each with the kind that was declared for it."""
+    kinds = dict(zip(positions(list(request.kinds), names, len(names)), request.kinds.values(), strict=True))
+    chosen = {j: kinds.get(j) for j in offered if kinds.get(j) != "ignore"}
+    if len(chosen) > MOST_COLUMNS:
+        raise InputError(
+            f"The table has {len(chosen):,} columns, and learn takes at most {MOST_COLUMNS:,}.",
+            "Choose some with {columns}.",
+        )
+    if not chosen:
+        raise ValueError("The table has no column to learn from.")
+    return chosen
+
+
+def _in_frame(request: Request, frame: Frame) -> dict[int, str | None]:
+    names, d = frame.names, len(frame.labels)
+    weight = [request.weights] if isinstance(request.weights, str) else []
+    out = {*positions(request.exclude, names, d), *positions(weight, names, d)}
+    offered = set(range(d)) - set(frame.index) if request.columns is None else None
+    listed = sorted(offered) if offered is not None else positions(request.columns or [], names, d)
+    return _chosen(request, names, (j for j in listed if j not in out))
+
+
+def _in_file(request: Request, table: Any) -> tuple[dict[int, str | None], dict[int, str | None]]:
+    """Also how each column is to be read."""
+    from gaussmix.files import Choice
+    from gaussmix.files.columns import DATES, LABELS, NUMBERS
+    from gaussmix.files.table import Kind
+
+    weight = request.weights if isinstance(request.weights, str) else None
+    offered = Choice(table, request.columns, request.exclude, weight).candidates
+    chosen = _chosen(request, table.names(), (j for j in offered if table.kinds[j] is not Kind.INDEX))
+    ways = {None: None, "date": DATES, "categorical": LABELS, "boolean": LABELS}
+    return chosen, {j: ways.get(kind, NUMBERS) for j, kind in chosen.items()}
+
+
+def gather(data: Any, request: Request, most: int, rng: np.random.Generator, report: Report) -> Sample:
+    if isinstance(data, Source) and (request.weights is not None or data.censored):
+        raise ValueError(
+            "learn takes no censored cells, and no more weights for an open file. Pass its path."
+        )
+    with opened(data) as table:
+        like, reservoir, reading, done = None, None, None, 0
+        if is_file(table):
+            chosen, reading = _in_file(request, table)
+            like = any_frame(dict.fromkeys(table.names(), ()))
+            source = table.names()
+        for frame, weights, _ in batches(table, request.weights, reading, totals=True):
+            if like is None:
+                like, chosen, source = frame, _in_frame(request, frame), frame.names
+            reservoir = reservoir or _Reservoir([source[j] for j in chosen], most, rng)
+            columns = list(map(frame.column, positions(reservoir.names, frame.names, len(frame.labels))))
+            reservoir.add(columns, np.ones(frame.n_rows) if weights is None else weights)
+            report("reading", done := done + frame.n_rows, done)
+    if like is None or reservoir is None or not reservoir.n_rows:
+        raise ValueError("The data has no rows, or all have weight 0. Pass at least one.")
+    sample = dict(zip(reservoir.names, reservoir.compact(), strict=True))
+    is_read = is_file(table) or isinstance(table, Source)
+    if is_file(table):
+        from gaussmix.files.columns import settled
+
+        sample = {name: settled(table, cells) for name, cells in sample.items()}
+    weights = reservoir.kept_weights()
+    for note in (notes := list(table.notes if is_read else ())):
+        warn(note, InputWarning)
+    notes += _sampling_notes(len(weights), reservoir.n_rows)
+    kinds = {source[j]: kind for j, kind in chosen.items() if kind}
+    if isinstance(table, Source):
+        kinds = {source[j]: "categorical" for j in table.levels} | kinds
+    schema, more = Schema.infer(sample, weights, kinds, like, request.columns is not None)
+    origin = Origin(
+        tuple(source),
+        "pandas" if is_read else like.container,
+        reservoir.n_rows,
+        len(weights),
+        (*notes, *more),
+    )
+    schema = replace(schema, source=origin.names, container=origin.container)
+    cells = [sample[column.name] for column in schema.columns]
+    return Sample(schema, origin, schema.encode(sample, warns=False), weights, cells)
+
+
+def _sampling_notes(n_used: int, n_rows: int) -> Iterator[Note]:
+    if n_used < n_rows:
+        yield Note(
+            f"Learned from a random {n_used:,} of the {n_rows:,} rows, so levels and extremes that fewer than "
+            f"about {3 * n_rows // n_used:,} rows have may be unknown to the model.",
+            "A higher {effort} keeps more rows.",
+            code="sampled",
+        )

@@ -1,1 +1,0 @@
-"""Tables of any kind of column, as rows of numbers and back."""
