@@ -32,7 +32,7 @@ def print_model(model: Any, record: dict[str, Any], matrices: bool, as_json: boo
     if as_json:
         print_json(_as_object(model, record))
         return
-    record = {"k": len(model), **record}
+    record = {"k": model.n_clusters, **record}
     notes = record.pop("notes", None)
     say_notes(map(str, notes) if isinstance(notes, list) else ())
     print_table(
@@ -64,10 +64,12 @@ def _as_object(model: Any, record: dict[str, Any]) -> dict[str, Any]:
     columns = columns_of(model)
     described = record | {
         "columns": [column.name for column in columns],
-        "k": len(model),
+        "k": model.n_clusters,
         "weights": model.weights.tolist(),
         "means": model.means.tolist(),
     }
+    if model._parts.joins:
+        described["clusters"] = model.clusters.tolist()
     if model.rank:
         described |= {"loadings": model.loadings.tolist(), "noise_variances": model.noise_variances.tolist()}
     else:

@@ -30,7 +30,7 @@ class Contrasts:
     """
 
     def __init__(self, model: Fitted) -> None:
-        self._model, self._weights = model, model.weights / model.weights.sum()
+        self._model, self._weights = model, model._parts.profile[0] / model.weights.sum()
         levels = model._levels
         self.numeric = numeric_positions(model._d, levels)
         self.traits = [Trait(j) for j in self.numeric]
@@ -46,9 +46,8 @@ class Contrasts:
         self.separations = between / np.where(whole > 0, whole, 1)
 
     def _moments(self, *, in_units: bool) -> tuple[Floats, Floats]:
-        parts, table = self._model._parts, self._model._probabilities
-        means, variances = (parts if in_units else parts.unmapped()).moments
-        return np.hstack([means, table]), np.hstack([variances, table * (1 - table)])
+        parts = self._model._parts
+        return (parts if in_units else parts.unmapped()).profile[1:]
 
     def _overall(self, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
         centre = self._weights @ means

@@ -14,13 +14,12 @@ from gaussmix._types import Floats, Ints
 from gaussmix.data import RowBlock, on_device
 from gaussmix.engine.batch import Fitted
 from gaussmix.inference.reopening import levels_of
-from gaussmix.models.robust import RobustMixture
-from gaussmix.models.robust.noise import Noise
+from gaussmix.models import Noise
+from gaussmix.models.joins import Joins
+from gaussmix.models.parts import CELLS_AT_ONCE
 from gaussmix.sources.base import Block, Source
 from gaussmix.stats import LEVELS, Components
 
-# So many probabilities stay in cache.
-CELLS_AT_ONCE = 2**17
 # Its log is finite, and times 0 is 0.
 TINY = 1e-300
 
@@ -39,6 +38,7 @@ class Scorer(NamedTuple):
 
     components: Components
     noise: Noise | None = None
+    joins: Joins | None = None
 
     @staticmethod
     def of(model: Fitted, source: Source) -> Scorer:
@@ -49,15 +49,19 @@ class Scorer(NamedTuple):
                 level_places(model, source), axis=2
             )
             components = replace(components, extras={LEVELS: logs})
-        return Scorer(components, model._noise if isinstance(model, RobustMixture) else None)
+        return Scorer(components, model._noise, model._parts.joins)
 
     @property
     def classes(self) -> int:
-        return int(self.components.log_weights.size) + bool(self.noise)
+        return (self.joins.n_clusters if self.joins else int(self.components.log_weights.size)) + bool(
+            self.noise
+        )
 
     def posteriors(self, block: Block) -> Iterator[tuple[Floats, Floats]]:
         """The used rows, a few at a time: their (n, classes) probabilities and (n,) weights."""
-        for rows, posterior in self.scored(block, max(CELLS_AT_ONCE // self.classes, 256)):
+        for rows, posterior in self.scored(
+            block, max(CELLS_AT_ONCE // self.components.log_weights.size, 256)
+        ):
             yield posterior, np.ones(len(rows)) if rows.weights is None else rows.weights
 
     def scored(self, block: Block, step: int) -> Iterator[tuple[RowBlock, Floats]]:
@@ -72,6 +76,7 @@ class Scorer(NamedTuple):
             # A row of weight 0 may hold anything.
             with np.errstate(invalid="ignore"):
                 posterior = (self.noise.added_to(scores, rows.values) if self.noise else scores).posterior
+                posterior = self.joins.summed(posterior) if self.joins else posterior
             if rows.weights is None and rows.values.size and not np.isnan(rows.values[:, 0]).any():
                 yield rows, posterior
             elif (used := rows.used).any():
@@ -91,7 +96,7 @@ def separation(source: Source, scorers: Sequence[Scorer]) -> list[dict[str, floa
     """Each model's ``relative_entropy`` and ``smallest_class``, from one pass."""
     found = []
     for scorer, sums in zip(scorers, source.reduce(partial(_entropies_and_sizes, scorers)), strict=True):
-        total, classes, k = source.survey.total, scorer.classes, scorer.components.log_weights.size
+        total, classes, k = source.survey.total, scorer.classes, scorer.classes - bool(scorer.noise)
         relative = max(1 - float(sums[0]) / (total * math.log(classes)), 0.0) if classes > 1 else None
         smallest = float(sums[1 : k + 1].min() / sums[1:].sum())
         found.append({"relative_entropy": relative, "smallest_class": smallest})

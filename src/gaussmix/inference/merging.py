@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from gaussmix._stored import stored
 from gaussmix._types import Floats, Ints
-from gaussmix.data import on_device
 from gaussmix.engine.batch import Fitted
-from gaussmix.inference.memberships import CELLS_AT_ONCE, TINY, Scorer, entropy_of
+from gaussmix.inference.memberships import TINY, Scorer, entropy_of
 from gaussmix.inference.record import FitRecord
 from gaussmix.inference.reopening import kept_fields, opened_for, scaled
 from gaussmix.models import checks
 from gaussmix.models.display import aligned, counted
+from gaussmix.models.joins import Joins, summed
 from gaussmix.models.model import row_wise
 from gaussmix.sources.base import Block, Source
 from gaussmix.sources.labels import classes_of
@@ -63,18 +63,20 @@ class Merging:
         """The same mergers, stopped at another number of clusters."""
         return replace(self, clusters=_clusters_wanted(clusters, len(self.model)))
 
+    @cached_property
+    def _joins(self) -> Joins:
+        pairs = np.array([(first[0], second[0]) for first, second in self.merges], np.intp).reshape(-1, 2)
+        return Joins.cut(pairs, np.maximum.accumulate(1 - self.overlap), self.model.weights, self.clusters)
+
     @property
     def groups(self) -> tuple[Group, ...]:
         """The components of each cluster, the heaviest cluster first."""
-        groups: set[Group] = {(component,) for component in range(len(self.model))}
-        for first, second in self.merges[: len(self.model) - self.clusters]:
-            groups ^= {first, second, tuple(sorted(first + second))}
-        return tuple(sorted(groups, key=lambda group: (-self.model.weights[list(group)].sum(), group)))
+        return self._joins.groups
 
     @property
     def weights(self) -> Floats:
         """(clusters,)."""
-        return summed(self.model.weights[None], self.groups)[0]  # type: ignore[no-any-return]
+        return np.bincount(self._joins.clusters, self.model.weights)  # type: ignore[return-value]
 
     @property
     def _d(self) -> int:
@@ -83,24 +85,12 @@ class Merging:
     @row_wise
     def posterior(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
         """The probability of each cluster given each row: (n, d) to (n, clusters), and a last column for any noise."""
-        return np.concatenate(list(self._posteriors(X, error_cov, intervals)))
+        return self.model._with(joins=self._joins).posterior(X, error_cov=error_cov, intervals=intervals)
 
     @row_wise
     def predict(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
         """The most probable cluster of each row, or −1 for noise: (n, d) to (n,) integers."""
-        parts = self._posteriors(X, error_cov, intervals)
-        return np.concatenate([labels_of(part, self.clusters) for part in parts])
-
-    def _posteriors(self, X: Any, error_cov: Any, intervals: Any) -> Iterator[Floats]:
-        model, groups = self.model, self.groups
-        if error_cov is not None or intervals is not None:
-            yield summed(model.posterior(X, error_cov=error_cov, intervals=intervals), groups)
-            return
-        if on_device(rows := model._rows(X)):
-            raise ValueError("Merged clusters take no array on a GPU. Copy it to the host.")
-        step = CELLS_AT_ONCE // len(model)
-        for start in range(0, max(len(rows), 1), step):
-            yield summed(model._score(rows[start : start + step], start, posterior=True).posterior, groups)
+        return self.model._with(joins=self._joins).predict(X, error_cov=error_cov, intervals=intervals)
 
     def summary(self) -> str:
         """The steps and the clusters, as text."""
@@ -136,17 +126,9 @@ def _clusters_wanted(clusters: object, k: int) -> int:
     return count
 
 
-def summed(posterior: Floats, groups: Sequence[Sequence[int]]) -> Floats:
-    """(n, k) to (n, groups). A further column, the noise's, stays as it is."""
-    order = [component for group in groups for component in group]
-    firsts = np.cumsum([0, *map(len, groups)])
-    order += range(len(order), posterior.shape[1])
-    return np.add.reduceat(posterior[:, order], firsts[firsts < len(order)], axis=1)
-
-
-def labels_of(posterior: Floats, clusters: int) -> Ints:
-    best = posterior.argmax(axis=1)
-    return np.where(best < clusters, best, -1)
+def clusters_of(groups: Sequence[Sequence[int]]) -> Ints:
+    """Each component's place among these groups."""
+    return np.repeat(range(len(groups)), list(map(len, groups)))[np.argsort(np.concatenate(groups))]
 
 
 def merge_components(
@@ -176,6 +158,7 @@ def merge_components(
     model = getattr(model, "model", model)
     if not isinstance(model, Fitted):
         raise ValueError(f"Only a Fit or a mixture has components to merge, not a {type(model).__name__}.")
+    model = model._with(joins=None) if model._parts.joins else model
     if (k := len(model)) > _MOST_COMPONENTS:
         raise ValueError(f"The model has {k:,} components, and at most {_MOST_COMPONENTS:,} can be merged.")
     clusters = None if clusters is None else _clusters_wanted(clusters, k)
@@ -237,10 +220,10 @@ def _sums(scorer: Scorer, groups: list[Group], newest: int | None, block: Block)
 
     Only the ``newest`` group's gains have changed. Without one, a pair's gain is the sum of its two entries.
     """
-    k = len(groups)
+    k, clusters = len(groups), clusters_of(groups)
     sums = np.zeros(((k if newest is None else 1) + 2, k))
     for posterior, weights in scorer.posteriors(block):
-        posterior = summed(posterior, groups)
+        posterior = summed(posterior, clusters)
         shares = posterior[:, :k]
         sums[-2] += np.einsum("i,ij->j", weights, shares)
         sums[-1] += entropy_of(posterior, weights)

@@ -46,8 +46,8 @@ class FitRecord:
 
     @property
     def k(self) -> int:
-        """The number of components."""
-        return len(self.model)
+        """The number of clusters. Each is one component, except under ``shape="any"``."""
+        return self.model.n_clusters
 
     @property
     def rank(self) -> int | None:
@@ -113,9 +113,11 @@ class FitRecord:
         runs, steps = self._searched
         kind = f"{self.covariance} covariance" if len(self._centre) else "latent classes"
         kind = f"rank {self.rank} plus {kind}" if self.rank else kind
+        size = counted(len(self.model), "component")
+        size = f"{counted(self.k, 'cluster')} of {size}" if self.model._parts.joins else size
         search = f" from the best of {runs:,} tries ({steps:,} steps of search)" if runs > 1 else ""
         lines = [
-            f"Fit of {counted(self.k, 'component')} ({kind}) to {counted(self.n_rows, 'row')}{gaps}",
+            f"Fit of {size} ({kind}) to {counted(self.n_rows, 'row')}{gaps}",
             f"{'Converged' if self.converged else 'Not converged'} after {counted(self.n_iter, 'step')}{search}, "
             f"with {counted(self.n_parameters, 'parameter')}",
             f"log-likelihood {self.loglik:.3f}   BIC {self.bic:.3f}   AIC {self.aic:.3f}   ICL {self.icl:.3f}",

@@ -122,7 +122,7 @@ class _Reviewer:
         return total
 
     def _part(self, block: Block, positions: Ints) -> Review:
-        model, levels = self.model, levels_of(self.model)
+        model, levels, joins = self.model, levels_of(self.model), self.model._parts.joins
         rows = block.rows.each(lambda field: block.backend.take(field, positions))
         rows, positions = rows[used := rows.used], block.start + positions[used]
         coded = np.empty((len(rows), model._d))
@@ -130,18 +130,20 @@ class _Reviewer:
         if levels:
             coded[:, sorted(levels)] = self.recoding[rows.codes]
         plain = model._parts.scaled(RowBlock(coded, errors=rows.errors, bounds=rows.bounds))[0]
-        scores = score(plain, model._components, None, labels=True)
+        scores = score(plain, model._components, None, labels=True, posterior=bool(joins))
         # The noise's density is flat, and would make all far rows equally odd.
         surprises = _usual_density(model, plain) - scores.logpdf
         scores = model._noise.added_to(scores, plain) if model._noise else scores
+        scores = joins.scores(scores) if joins else scores
         known = np.full(len(rows), -1) if rows.labels is None else rows.labels
         clusters, weights = np.where(known < 0, scores.labels, known), rows.frequencies
-        bins, is_clear = clusters % (len(model) + 1), (known >= 0) | (scores.certainty >= CLEAR)
+        bins, is_clear = clusters % (model.n_clusters + 1), (known >= 0) | (scores.certainty >= CLEAR)
         chances = np.random.default_rng(positions[:1]).random(len(rows))
         sample = np.arange(len(rows)).repeat((np.round(weights * self.rate, 9) + chances).astype(np.intp))
         odd = oddest(surprises)
         sizes, clear = (
-            np.bincount(bins, own, len(model) + 1).astype(float) for own in (weights, weights * is_clear)
+            np.bincount(bins, own, model.n_clusters + 1).astype(float)
+            for own in (weights, weights * is_clear)
         )
         return Review(
             sizes,

@@ -60,4 +60,9 @@ def discriminants(model: Mixture) -> Projection:
     matrix = signs * axes / sds[:, None]
     covs = matrix.T @ model.covs @ matrix
     seen = Mixture(model.weights, (model.means - model.mean) @ matrix, (covs + covs.mT) / 2)
-    return Projection(seen, model.mean, matrix, signs * correlations)
+    return Projection(
+        seen._with(joins=model._parts.joins),  # type: ignore[arg-type]
+        model.mean,
+        matrix,
+        signs * correlations,
+    )

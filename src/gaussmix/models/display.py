@@ -42,18 +42,21 @@ class Entry(NamedTuple):
 
 def components_table(parts: Parts, *, with_weights: bool, whole: bool) -> str:
     """Each column's mean ± sd, or its levels' probabilities, in each component. Unless ``whole``, it is cut."""
-    schema, (means, variances), dof = parts.schema, parts.moments, parts.numbers.dof
-    own, blocks = dict(zip(schema.numeric, zip(means.T, np.sqrt(variances).T, strict=True), strict=True)), []
+    schema, (weights, means, variances), joins = parts.schema, parts.profile, parts.joins
+    own, blocks = dict(zip(schema.numeric, zip(means.T, np.sqrt(variances).T, strict=True), strict=False)), []
+    dof = parts.numbers.dof
     for j in range(len(schema)):
         label = title(j, schema.names) + (f" ({schema.maps[j]})" if j in schema.maps else "")
         if j in own:
             blocks.append([Entry(label, mean_and_sd, own[j])])
         else:
-            table = parts.categories.probabilities[:, schema.spans[j]]
-            blocks.append(_level_lines(label, schema.levels[j], parts.weights, table, whole))
-    if dof is not None:
+            table = means[:, len(own) :][:, schema.spans[j]]
+            blocks.append(_level_lines(label, schema.levels[j], weights, table, whole))
+    if joins:
+        blocks[0].insert(0, Entry("components", str, [np.bincount(joins.clusters)]))
+    elif dof is not None:
         blocks[0].insert(0, Entry("degrees of freedom", "{:.3g}".format, [dof]))
-    lines = [_side_by_side(parts.weights if with_weights else None, parts.k, blocks, whole=whole)]
+    lines = [_side_by_side(weights if with_weights else None, len(weights), blocks, noun(parts), whole=whole)]
     lines += ["Each t is given as centre ± scale."] * (dof is not None)
     if parts.noise:
         lines.append(f"Noise (label -1) has weight {parts.noise.shares[1]:.4g}.")
@@ -76,7 +79,14 @@ def title(column: int, names: Names) -> str:
     return printable(names[column]) if names else f"column {column}"
 
 
-def _side_by_side(weights: Floats | None, k: int, blocks: Sequence[Sequence[Entry]], *, whole: bool) -> str:
+def noun(parts: Parts) -> str:
+    """What the rows are assigned to."""
+    return "cluster" if parts.joins else "component"
+
+
+def _side_by_side(
+    weights: Floats | None, k: int, blocks: Sequence[Sequence[Entry]], what: str, *, whole: bool
+) -> str:
     """The components next to each other, with a block of lines for each column. Unless ``whole``, it is cut."""
     d = len(blocks)
     shown_k, shown_d = (k, d) if whole else (min(k, _MOST_COMPONENTS), min(d, _MOST_COLUMNS))
@@ -88,9 +98,9 @@ def _side_by_side(weights: Floats | None, k: int, blocks: Sequence[Sequence[Entr
             [label, *(cell(*(array[c] for array in arrays)) for c in own)] for label, cell, arrays in lines
         ]
         if weights is not None:
-            rows[:0] = [["component", *map(str, own)], ["weight", *(f"{weights[c]:.4g}" for c in own)]]
+            rows[:0] = [[what, *map(str, own)], ["weight", *(f"{weights[c]:.4g}" for c in own)]]
         tables.append(aligned(rows))
-    cut = [f"{n:,} more {what}" for n, what in ((k - shown_k, "components"), (d - shown_d, "columns")) if n]
+    cut = [f"{n:,} more {own}s" for n, own in ((k - shown_k, what), (d - shown_d, "column")) if n]
     return "\n\n".join(tables) + (f"\n… and {' and '.join(cut)}" if cut else "")
 
 

@@ -274,7 +274,9 @@ class Distribution(Model):
         numbers = Elliptical(
             self._means @ matrix.T + shift, mapped(self._covariances, matrix, named), self._dof
         )
-        return self._like(Parts.of_numbers(self._parts.gate, numbers, named))
+        return self._like(
+            replace(Parts.of_numbers(self._parts.gate, numbers, named), joins=self._parts.joins)
+        )
 
     def observe(self, H: ArrayLike, y: ArrayLike, noise_cov: ArrayLike) -> Any:
         """The distribution of x once y = H x + noise is seen: H (m, d), y (m,), noise_cov (m, m) or a number.

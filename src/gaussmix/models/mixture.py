@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gaussmix._types import ColumnKey, Floats, Names, Seed
+from gaussmix._types import ColumnKey, Floats, Ints, Names, Seed
 from gaussmix.data import Schema, checked_names, positions
 from gaussmix.errors import column_label, require_memory
 from gaussmix.models import checks, factoring, record, storing
@@ -44,6 +44,19 @@ class MixtureModel(Distribution):
     def weights(self) -> Floats:
         """(k,). With ``noise_weight`` they add up to 1."""
         return read_only(self._parts.weights)
+
+    @property
+    def clusters(self) -> Ints:
+        """(k,). The cluster of each component, in which ``predict`` and ``posterior`` answer.
+
+        Each component is a cluster of its own, unless the model was fitted with ``shape="any"``.
+        """
+        return self._parts.clusters.copy()
+
+    @property
+    def n_clusters(self) -> int:
+        """The number of components, or fewer under ``shape="any"``."""
+        return int(self._parts.clusters.max()) + 1
 
     @property
     def means(self) -> Floats:
@@ -136,7 +149,7 @@ class MixtureModel(Distribution):
 
     @row_wise
     def posterior(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
-        """The probability of each component given each row: (n, d) to (n, k). The options are as in ``fit``.
+        """The probability of each cluster given each row: (n, d) to (n, n_clusters). The options are as in ``fit``.
 
         >>> import gaussmix as gx
         >>> gx.Mixture([0.5, 0.5], [0, 4], [1, 1]).posterior([2, 5]).round(3)
@@ -147,7 +160,7 @@ class MixtureModel(Distribution):
 
     @row_wise
     def predict(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
-        """The most probable component of each row: (n, d) to (n,) integers. The options are as in ``fit``.
+        """The most probable cluster of each row: (n, d) to (n,) integers. The options are as in ``fit``.
 
         >>> import gaussmix as gx
         >>> gx.Mixture([0.5, 0.5], [0, 4], [1, 1]).predict([1, 5])

@@ -17,6 +17,7 @@ from gaussmix.models.algebra.gradients import gradients
 from gaussmix.models.blocks import Categorical, Elliptical
 from gaussmix.models.combinations import refuse_pairs
 from gaussmix.models.gates import ONE, Constant
+from gaussmix.models.joins import Joins
 from gaussmix.models.noise import Noise
 from gaussmix.models.scoring import score
 from gaussmix.models.slices import Slices
@@ -24,6 +25,8 @@ from gaussmix.models.transforms import Transform, forward_block, inverse_rows
 from gaussmix.models.transforms.moments import mean_and_variance
 from gaussmix.stats import Components, Scores
 
+# So many probabilities stay in cache.
+CELLS_AT_ONCE = 2**17
 _BEYOND = {
     "categorical": "takes numeric columns only. Take their marginal, or condition on the others.",
     "transform": "takes no transformed column. Use model.gaussians, which is on the transformed scale.",
@@ -37,7 +40,7 @@ class Parts:
     """A gate picks a component, whose blocks then give the columns. The noise, if any, is one more component.
 
     Rows come as an (n, d) array from ``schema.encode``, in the user's units, or as a RowBlock with such values.
-    Its errors and bounds count the numeric columns alone.
+    Its errors and bounds count the numeric columns alone. With ``joins``, labels and posteriors are of clusters.
     """
 
     schema: Schema
@@ -45,6 +48,7 @@ class Parts:
     numbers: Elliptical
     categories: Categorical
     noise: Noise | None = None
+    joins: Joins | None = None
 
     @staticmethod
     def of_numbers(gate: Constant, numbers: Elliptical, names: Names, noise: Noise | None = None) -> Parts:
@@ -53,6 +57,11 @@ class Parts:
     @property
     def k(self) -> int:
         return len(self.gate.weights)
+
+    @property
+    def clusters(self) -> Ints:
+        """(k,). Each component's."""
+        return self.joins.clusters if self.joins else np.arange(self.k)
 
     @cached_property
     def is_mixed(self) -> bool:
@@ -109,6 +118,13 @@ class Parts:
                 moments[..., i] = mean_and_variance(transform, means[:, i], np.sqrt(moments[1, :, i]))
         return moments
 
+    @cached_property
+    def profile(self) -> tuple[Floats, Floats, Floats]:
+        """Each cluster's weight, and its means and variances in the numeric columns and then in each level."""
+        (means, variances), table = self.moments, self.categories.probabilities
+        own = self.weights, np.hstack([means, table]), np.hstack([variances, table * (1 - table)])
+        return self.joins.pooled(*own) if self.joins else own
+
     @property
     def options(self) -> dict[str, bool]:
         """Which of these options of ``fit`` give such parts."""
@@ -150,7 +166,10 @@ class Parts:
             numbers or self.numbers.marginal(columns),
             self.noise and self.noise.marginal(columns, levels),
         )
-        return Parts(self.schema.pick(kept), self.gate, numbers, self.categories.marginal(levels), noise)
+        categories = self.categories.marginal(levels)
+        return replace(
+            self, schema=self.schema.pick(kept), numbers=numbers, categories=categories, noise=noise
+        )
 
     def unmapped(self) -> Parts:
         """The model of the transformed rows."""
@@ -203,6 +222,22 @@ class Parts:
 
     def score(self, rows: Any, first_row: int = 0, **wanted: bool) -> Scores:
         """``wanted`` is as for ``Backend.evaluate``. What it fills are the numeric columns, on their scale."""
+        if not self.joins or not (wanted.get("labels") or wanted.get("posterior")):
+            return self._score_components(rows, first_row, **wanted)
+        if on_device((rows := as_rows(rows)).values):
+            raise ValueError("Clusters of several components take no array on a GPU. Copy it to the host.")
+        found, step = [], max(CELLS_AT_ONCE // self.k, 4096)
+        for start in range(0, max(len(rows), 1), step):
+            own = self._score_components(
+                rows[start : start + step], first_row + start, **wanted | {"posterior": True}
+            )
+            own = self.joins.scores(own)
+            found.append(own if wanted.get("posterior") else own._replace(posterior=None))
+        return Scores(
+            *(None if parts[0] is None else np.concatenate(parts) for parts in zip(*found, strict=True))
+        )
+
+    def _score_components(self, rows: Any, first_row: int, **wanted: bool) -> Scores:
         if self.is_plain:
             return score(rows, self.components, self.schema.names, first_row, **wanted)
         block, log_jacobians = self.scaled(as_rows(rows), first_row)
@@ -233,7 +268,7 @@ class Parts:
         return found
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
-        """n rows, and the component of each, with −1 for noise."""
+        """n rows, and the cluster of each, with −1 for noise."""
         values = rng.standard_normal((n, self.numbers.d))
         labels = choose_components(self.gate.weights, rng.random(n))
         values = self.numbers.draw(values, labels, rng)
@@ -241,7 +276,7 @@ class Parts:
             noisy = np.flatnonzero(rng.random(n) < self.noise.shares[1])
             blank = RowBlock(np.full((len(noisy), self.numbers.d), np.nan))
             values[noisy], labels[noisy] = self.noise.draw_gaps(blank, rng), self.k
-        return self.with_levels(values, labels, rng), np.where(labels < self.k, labels, -1)
+        return self.with_levels(values, labels, rng), np.append(self.clusters, -1)[labels]
 
     def with_levels(self, values: Floats, labels: Ints, rng: np.random.Generator) -> Floats:
         """Whole rows in the user's units, from scaled numbers and levels drawn from each row's component."""

@@ -17,6 +17,7 @@ from gaussmix.models.algebra.low_rank import LowRank
 from gaussmix.models.blocks import Categorical, Elliptical
 from gaussmix.models.covariances import ByPrecision, Covariances
 from gaussmix.models.gates import Constant
+from gaussmix.models.joins import Joins, roots_after
 from gaussmix.models.noise import Noise
 from gaussmix.models.parts import Parts
 from gaussmix.models.record import Fields, numbers
@@ -33,7 +34,7 @@ KINDS = {
     "low_rank_mixture": (2, _LOW_RANK),
     "mixed": (2, ("columns", *_DENSE)),
     "robust": (2, (*_DENSE, "dof", "noise")),
-    "general": (3, ("columns", *_DENSE, *_LOW_RANK, "dof", "noise")),
+    "general": (3, ("columns", *_DENSE, *_LOW_RANK, "dof", "noise", "joins")),
 }
 _TRANSFORMS = (Bounds, BoxCox, YeoJohnson)
 
@@ -54,6 +55,8 @@ def as_record(parts: Parts, kind: str) -> Fields:
         fields["dof"] = dof
     if parts.noise:
         fields["noise"] = {key: part for key, part in parts.noise._asdict().items() if np.size(part)}
+    if parts.joins:
+        fields["joins"] = parts.joins._asdict()
     held = (
         own for own in (kind, f"low_rank_{kind}") if own in KINDS and {*fields} <= {*_ALWAYS, *KINDS[own][1]}
     )
@@ -84,7 +87,24 @@ def from_record(fields: Fields, *, trusted: bool = False) -> Parts:
     noise = None if fields.get("noise") is None else _noise(fields["noise"], schema)
     if kind == "robust" and block.dof is None and noise is None:
         raise ValueError("There is neither dof nor noise. Give one of them, or make it a Mixture.")
-    return Parts(schema, gate, block, categories, noise)
+    joins = None if fields.get("joins") is None else _joins(fields["joins"], k)
+    return Parts(schema, gate, block, categories, noise, joins)
+
+
+def _joins(fields: object, k: int) -> Joins:
+    if not isinstance(fields, dict) or k < 2:
+        raise ValueError("joins is not an object, or there is one component. Delete it.")
+    record.only(fields, Joins._fields, "joins")
+    clusters, pairs = numbers(fields, "clusters", (k,)), numbers(fields, "pairs", (k - 1, 2))
+    if np.isin(np.append(clusters, pairs), range(k)).all():
+        joins = Joins(clusters.astype(np.intp), pairs.astype(np.intp), numbers(fields, "heights", (k - 1,)))
+        roots = roots_after(joins.pairs[: k - joins.n_clusters], k)
+        is_cut = (clusters == clusters[roots]).all() and len(set(joins.clusters)) == joins.n_clusters
+        if is_cut and not roots_after(joins.pairs, k).any():
+            return joins
+    raise ValueError(
+        "joins is not a tree of the components, cut into clusters from 0. Delete it, or fit again."
+    )
 
 
 def _gate(fields: Fields) -> Constant:

@@ -19,6 +19,7 @@ from gaussmix.plot._panels import conditioning, pairs
 from gaussmix.plot._profiles import profiles
 from gaussmix.plot._regression import regression
 from gaussmix.plot._surface import surface
+from gaussmix.plot._tree import tree
 
 __all__ = [
     "clusters",
@@ -31,4 +32,5 @@ __all__ = [
     "regression",
     "selection",
     "surface",
+    "tree",
 ]

@@ -12,6 +12,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon
 
+from gaussmix.models.display import noun
 from gaussmix.plot._points import draw_points
 from gaussmix.plot._scene import Columns, Model, Scene, levels_of, scene_of
 from gaussmix.plot._style import (
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
 _ANGLES = np.linspace(0, 2 * np.pi, 180, endpoint=False)
 _CIRCLE = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
+# The outline of a cluster of several components is found on a grid of this side, at a height that these draws give.
+_GRID, _DRAWS = 200, 10_000
 
 
 def clusters(
@@ -42,6 +45,8 @@ def clusters(
     ax: Canvas = None,
 ) -> Axes:
     """An ellipse for each component, over the rows, each coloured by its most probable component.
+
+    A cluster of several components gets one outline, around its densest part.
 
     Args:
         columns: (x, y); by default the first two.
@@ -63,7 +68,9 @@ def clusters(
 
 def draw_clusters(ax: Axes, scene: Scene, levels: Sequence[float], scale: float = 1.0) -> None:
     draw_points(ax, scene, scale=scale)
-    for c in scene.present:
+    for c in scene.clusters if scene.model._parts.joins else ():
+        _outline(ax, scene.alone(c), c, levels, scale)
+    for c in () if scene.model._parts.joins else scene.present:
         component, (colour, marker, dashes) = scene.model[c], look(c)
         for level in levels:
             # Through the Cholesky factor, since axes and an angle lose their digits in columns of unlike units.
@@ -80,13 +87,29 @@ def draw_clusters(ax: Axes, scene: Scene, levels: Sequence[float], scale: float 
     ax.autoscale_view()
 
 
+def _outline(ax: Axes, scene: Scene, cluster: int, levels: Sequence[float], scale: float) -> None:
+    model, style = scene.robust or scene.model, look(cluster)
+    draws = model.sample(_DRAWS, seed=0)
+    floors = np.quantile(logs := model.logpdf(draws), 1 - np.array(levels))
+    inside = draws[logs >= floors[0]]
+    margin = np.ptp(inside, axis=0) / 10
+    x, y = np.linspace(inside.min(axis=0) - margin, inside.max(axis=0) + margin, _GRID).T
+    heights = model.logpdf(np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)).reshape(_GRID, _GRID)
+    lines = {"colors": style.colour, "linestyles": style.dashes, "linewidths": 1.3 * scale}
+    drawn = ax.contour(scene.back(0, x), scene.back(1, y), heights, np.unique(floors), zorder=2, **lines)
+    del drawn.sticky_edges.x[:], drawn.sticky_edges.y[:]
+
+
 def cluster_entries(scene: Scene, levels: Sequence[float], most: int) -> dict[str, Artist]:
     entries: dict[str, Artist] = {
-        f"component {c}" if c >= 0 else "noise": Line2D(
+        f"{noun(scene.model._parts)} {c}" if c >= 0 else "noise": Line2D(
             [], [], color=look(c).colour, marker=look(c).marker, linestyle="none", ms=5
         )
-        for c in (scene.present if 1 < len(scene.present) <= most else [])
+        for c in (scene.clusters if 1 < len(scene.clusters) <= most else [])
         + [-1] * bool((scene.labels < 0).any())
     }
-    held, shape = ", ".join(map(percent, reversed(levels))), "region" if any(scene.transforms) else "ellipse"
+    held, shape = (
+        ", ".join(map(percent, reversed(levels))),
+        "region" if any(scene.transforms) or scene.model._parts.joins else "ellipse",
+    )
     return entries | {f"{held} {shape}{'s' * (len(levels) > 1)}": Line2D([], [], color=GREY, linewidth=1.3)}

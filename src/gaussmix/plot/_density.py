@@ -9,6 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from gaussmix._types import Floats
+from gaussmix.models.display import noun
 from gaussmix.plot._grids import bin_edges, curve_points
 from gaussmix.plot._profiles import profiles
 from gaussmix.plot._scene import Columns, Model, Scene, mixture_of, scene_of
@@ -90,14 +91,14 @@ def draw_density(
         orientation: Any = "horizontal" if sideways else "vertical"
         entries["data"] = ax.stairs(*bars, fill=True, color=PALE, linewidth=0, orientation=orientation)
     entries["model"] = line(model.pdf(x), color=INK, linewidth=1.9 * scale)
-    for c in scene.present if len(scene.present) > 1 and not sideways else ():
+    for c in scene.clusters if len(scene.clusters) > 1 and not sideways else ():
         colour, _, dashes = look(c)
-        heights = model.weights[c] * model[c].pdf(x)
+        heights = sum(model.weights[j] * model[j].pdf(x) for j in np.flatnonzero(model.clusters == c))
         # Far tails would pile up along the axis, in the last component's colour.
         heights[heights < 1e-3 * heights.max()] = np.nan
         drawn = line(heights, color=colour, linestyle=dashes, linewidth=1.2 * scale)
-        if len(scene.present) <= MOST_IN_LEGEND:
-            entries[f"component {c}"] = drawn
+        if len(scene.clusters) <= MOST_IN_LEGEND:
+            entries[f"{noun(model._parts)} {c}"] = drawn
         elif scale == 1:
             peak = x[np.nanargmax(heights)], np.nanmax(heights)
             ax.annotate(

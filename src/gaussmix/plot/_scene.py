@@ -15,6 +15,7 @@ from gaussmix.errors import column_label
 from gaussmix.fitting.result import Fit
 from gaussmix.models import Distribution, Mixture, checks
 from gaussmix.models.display import counted
+from gaussmix.models.gates import Constant
 from gaussmix.models.mixture import as_mixture, assembled
 from gaussmix.models.transforms import BoxCox, Transform
 
@@ -35,7 +36,7 @@ class Scene(NamedTuple):
         model: The marginal of the plotted columns, on the Gaussian scale.
         transforms: Each column's map to that scale, or None.
         rows: (n, columns), in the user's units.
-        labels: Each row's component, or −1 for noise.
+        labels: Each row's cluster, or −1 for noise.
         robust: The marginal, if it has t components or noise. ``model`` then gives their centres and scales.
     """
 
@@ -72,6 +73,18 @@ class Scene(NamedTuple):
     def present(self) -> list[int]:
         """The components that have weight."""
         return [c for c, weight in enumerate(self.model.weights) if weight > 0]
+
+    @property
+    def clusters(self) -> list[int]:
+        """Those that have weight."""
+        found: list[int] = np.unique(self.model.clusters[self.present]).tolist()
+        return found
+
+    def alone(self, cluster: int) -> Scene:
+        """Without the noise and the other clusters."""
+        weights = self.model.weights * (self.model.clusters == cluster)
+        own = {"gate": Constant.of(weights / weights.sum()), "noise": None}
+        return self._replace(model=self.model._with(**own), robust=self.robust and self.robust._with(**own))  # type: ignore[arg-type]
 
     @property
     def in_units(self) -> Fitted:

@@ -20,6 +20,7 @@ def model_facts(fit: Fit) -> dict[str, Any]:
         "noise": model.noise_weight > 0,
         "transformed": bool(model.transforms),
         "errors": "error_cov" in dict(fit._fields),
+        "components": model._parts.joins and len(model),
         "tries": fit._searched[0],
     }
 

@@ -101,7 +101,7 @@ class _Clusters:
     def __init__(self, fit: Fit, contrasts: Contrasts, found: Review) -> None:
         self._fit, self._contrasts, self._found, model = fit, contrasts, found, fit.model
         self.names = list(model.names or (f"column {j}" for j in range(model._d)))
-        self.listed = sorted(np.argsort(-model.weights, kind="stable")[:_MOST_CLUSTERS].tolist())
+        self.listed = sorted(np.argsort(-model._parts.profile[0], kind="stable")[:_MOST_CLUSTERS].tolist())
         self.telling = contrasts.telling()[:_MOST_COLUMNS]
         self._levels = getattr(model, "_levels", {})
         self._means, self._sds = contrasts.in_units

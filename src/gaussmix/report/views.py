@@ -129,7 +129,7 @@ def _main(scene: Scene, maps: list[Transform | None], odd: Floats) -> Picture:
         name_axes(ax, *scene.titles)
         for axis, transform in zip((ax.xaxis, ax.yaxis), maps, strict=True):
             _tick(axis, transform, 7)
-        legend(figure, scene.present + [-1] * bool((scene.labels < 0).any()), {"oddest rows": rings})
+        legend(figure, scene.clusters + [-1] * bool((scene.labels < 0).any()), {"oddest rows": rings})
 
     return picture(line, 3.2) if len(maps) == 1 else picture(plane, 4.1)
 

@@ -15,7 +15,17 @@ if TYPE_CHECKING:
     from gaussmix.data import Column
     from gaussmix.files.table import Table
 
-_KINDS = ["density", "clusters", "contours", "regression", "conditioning", "surface", "pairs", "profiles"]
+_KINDS = [
+    "density",
+    "clusters",
+    "contours",
+    "regression",
+    "conditioning",
+    "surface",
+    "pairs",
+    "profiles",
+    "tree",
+]
 _USUAL_PAIRS = 6
 _MOST_NUMBERS = 1 << 23
 
@@ -64,8 +74,8 @@ def plot(
     ending = Path(output).suffix.lower()
     if ending not in (".png", ".svg", ".pdf"):
         raise click.BadParameter(f"{output!r} must end in .png, .svg or .pdf.", param_hint="-o")
-    if kind == "surface" and files:
-        raise click.UsageError("A surface shows the model alone. Leave FILE out.")
+    if kind in ("surface", "tree") and files:
+        raise click.UsageError(f"A {kind} shows the model alone. Leave FILE out.")
     check_destination(output, [model_path, *files], overwrite)
     model = gx.load(model_path)
     if is_learned(model):
@@ -74,7 +84,7 @@ def plot(
     chosen = model_positions(columns, [column.name for column in own])
     if not kind and (any(own[j].levels for j in chosen) or all(column.levels for column in own)):
         kind = "profiles"
-    if not chosen:
+    if not chosen and kind != "tree":
         offered = [j for j, column in enumerate(own) if kind == "profiles" or not column.levels]
         usual = {None: _USUAL_PAIRS, "pairs": _USUAL_PAIRS, "density": 1, "profiles": len(own)}.get(kind, 2)
         if len(chosen := offered[:usual]) < len(offered):
@@ -96,7 +106,7 @@ def plot(
 
     side = max(1.9 * len(chosen), 6)
     figure = Figure((side, side) if kind == "pairs" else (7.2, 5.2), dpi=150, layout="constrained")
-    getattr(pictures, kind)(model, **data, columns=chosen, ax=figure)
+    getattr(pictures, kind)(model, **data, **{"columns": chosen} if kind != "tree" else {}, ax=figure)
     if title:
         figure.suptitle("\n".join(map(printable, title.split("\n"))), parse_math=False)
     with replacing(output) as file:

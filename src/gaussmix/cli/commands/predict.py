@@ -39,6 +39,8 @@ def predict(
       gaussmix predict model.json penguins.csv -o clusters.csv
       zcat new.csv.gz | gaussmix predict model.json - | head
     """
+    import numpy as np
+
     from gaussmix.cli.analyses import merged_clusters
     from gaussmix.cli.columns import Given, is_learned
     from gaussmix.cli.error_bars import error_columns, numeric_names, parted
@@ -63,14 +65,15 @@ def predict(
             ("log_density", scores.logpdf),
         ]
         if groups:
-            shares = summed(scores.posterior, groups)
+            shares = summed(scores.posterior, clusters_of(groups))
+            best = shares.argmax(axis=1)
             added += [
-                ("merged_cluster", labels_of(shares, len(groups))),
+                ("merged_cluster", np.where(best < len(groups), best, -1)),
                 ("merged_probability", shares.max(axis=1)),
             ]
         if probabilities:
             added += [
-                (f"probability_{j if j < len(model) else 'noise'}", column)
+                (f"probability_{j if j < model.n_clusters else 'noise'}", column)
                 for j, column in enumerate(scores.posterior.T)
             ]
         for j, name in enumerate(numeric_names(copy.columns) if denoise else ()):
@@ -104,7 +107,8 @@ def predict(
                 raise ValueError(f"A learned model has no clusters. Leave {flag} out, or use gaussmix fit.")
             typical = Typical.of(model)
         if groups := None if learned else merged_clusters(copy.record, len(model)):
-            from gaussmix.inference.merging import labels_of, summed
+            from gaussmix.inference.merging import clusters_of
+            from gaussmix.models.joins import summed
         named = error_columns(error_cov, variances, copy.table.names())
         beside = named.columns if named else []
         positions = copy.find(copy.columns) + locate(copy.table, beside)
