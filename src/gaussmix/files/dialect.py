@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from gaussmix._types import Column
@@ -41,7 +41,6 @@ class Dialect:
     missing: Missing = ()
     sheet: str | None = None
     keep_totals: bool = False
-    gap_marks: dict[Column | None, list[str]] = field(init=False)
 
     def __post_init__(self) -> None:
         self.gap_marks, self.skip_lines = _by_column(self.missing), _several(self.skip_lines)
