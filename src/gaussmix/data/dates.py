@@ -96,14 +96,15 @@ def _iso_layout(text: Any) -> str:
 
 
 def _as_padded_in(text: Any, layout: str) -> str:
-    """With ``%-d`` for a field that some cell writes with one digit."""
+    """With ``%-d`` for a field that some cell writes with one digit. The day and the month go together."""
     fields = re.findall("%([dmYHIMS])", layout)
-    cells = [re.findall(r"\d+", cell) for cell in text[:1000].to_pylist()] if layout not in COMPACT else []
-    for field in {
-        field for digits in cells for field, own in zip(fields, digits, strict=True) if len(own) == 1
-    }:
-        layout = layout.replace(f"%{field}", f"%-{field}")
-    return layout
+    cells = text[:1000].to_pylist() if layout not in COMPACT else []
+    written = {pair for cell in cells for pair in zip(fields, re.findall(r"\d+", cell), strict=False)}
+    short = {field for field, digits in written if len(digits) == 1}
+    short |= (
+        {"d", "m"} - {field for field, digits in written if digits[0] == "0"} if short & {"d", "m"} else set()
+    )
+    return re.sub("%(.)", lambda field: f"%-{field[1]}" if field[1] in short else field[0], layout)
 
 
 def layout_for(text: Any, known: str | None) -> str | None:
