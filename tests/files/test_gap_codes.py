@@ -57,3 +57,9 @@ def test_codes_that_are_mostly_digits_are_text(read):
     tickets = [f"PC {17000 + i}" if i % 4 == 0 else str(340_000 + 7 * i) for i in range(40)]
     text = "ticket,fare\n" + "".join(f"{ticket},{i % 7}.5\n" for i, ticket in enumerate(tickets))
     assert read(text)[0] == ("fare",)
+
+
+def test_a_file_too_wide_to_learn_is_refused_before_its_rows_are_parsed(tmp_path):
+    (path := tmp_path / "t.csv").write_text(("1," * 1999 + "1\n") * 30 + "a ragged row\n")
+    with pytest.raises(ValueError, match="2,000 columns, and learn takes at most 1,000"):
+        gx.learn(path)

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -30,6 +30,7 @@ class Dialect:
         sheet: The name of a workbook's sheet.
         keep_totals: Use a row even though it looks like a totals row.
         gap_marks: What ``missing`` says, by column. None stands for every column.
+        on_width: Hears how many columns there are before any row is parsed, and may refuse them.
     """
 
     delimiter: str | None = None
@@ -44,6 +45,7 @@ class Dialect:
 
     def __post_init__(self) -> None:
         self.gap_marks, self.skip_lines = _by_column(self.missing), _several(self.skip_lines)
+        self.on_width: Callable[[int], None] = lambda _: None
         if self.delimiter is not None:
             self.delimiter = _NAMED_DELIMITERS.get(self.delimiter, self.delimiter)
             if len(self.delimiter) != 1 or not self.delimiter.isascii() or self.delimiter in '"\r\n\0':

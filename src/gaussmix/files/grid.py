@@ -20,7 +20,7 @@ from gaussmix.files.numbers import (
     joined,
     may_mark_gap,
 )
-from gaussmix.files.records import Record, quoted
+from gaussmix.files.records import Record, quoted, usual_width
 from gaussmix.files.table import BATCH_CELLS, Batch, Kind, Table
 
 HEAD_RECORDS = 400  # a title may be half as long
@@ -44,6 +44,7 @@ class Grid(Table):
         if not head:
             raise ValueError(f"{self.label} has no rows: it is empty. Check the export that wrote it.")
         dialect = self.dialect
+        dialect.on_width(usual_width(head))
         missing = self.notation.missing.union(*(map(str.lower, own) for own in dialect.gap_marks.values()))
         return find_layout(head, dialect.header, dialect.skip_rows is not None, missing, aligned)
 

@@ -1,6 +1,6 @@
 """One pass over a table of any size, which keeps a bounded random sample of its rows and describes them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -28,6 +28,21 @@ class Request(NamedTuple):
     exclude: ColumnKey | Iterable[ColumnKey]
     kinds: Mapping[Any, str]
     weights: Any
+
+    def check_width(self, width: int) -> None:
+        """Refuse a file that must be too wide, whatever its columns are. Two may be row labels and weights."""
+        spared = (
+            np.size(self.exclude if isinstance(self.exclude, Sized) else range(width)) + len(self.kinds) + 2
+        )
+        if self.columns is None and width - spared > MOST_COLUMNS:
+            raise too_wide(width)
+
+
+def too_wide(width: int) -> InputError:
+    return InputError(
+        f"The table has {width:,} columns, and learn takes at most {MOST_COLUMNS:,}.",
+        "Choose some with {columns}.",
+    )
 
 
 class Origin(NamedTuple):
@@ -133,10 +148,7 @@ def _chosen(request: Request, names: list[str], offered: Iterable[int]) -> dict[
     kinds = dict(zip(positions(list(request.kinds), names, len(names)), request.kinds.values(), strict=True))
     chosen = {j: kinds.get(j) for j in offered if kinds.get(j) != "ignore"}
     if len(chosen) > MOST_COLUMNS:
-        raise InputError(
-            f"The table has {len(chosen):,} columns, and learn takes at most {MOST_COLUMNS:,}.",
-            "Choose some with {columns}.",
-        )
+        raise too_wide(len(chosen))
     if not chosen:
         raise ValueError("The table has no column to learn from.")
     return chosen
@@ -169,7 +181,7 @@ def gather(data: Any, request: Request, most: int, rng: np.random.Generator, rep
         raise ValueError(
             "learn takes no censored cells, and no more weights for an open file. Pass its path."
         )
-    with opened(data) as table:
+    with opened(data, request.check_width) as table:
         like, reservoir, reading, done = None, None, None, 0
         if is_file(table):
             chosen, reading = _in_file(request, table)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -64,14 +64,15 @@ def is_chunks(data: Any) -> bool:
 
 
 @contextmanager
-def opened(data: Any) -> Iterator[Any]:
+def opened(data: Any, on_width: Callable[[int], None] = lambda _: None) -> Iterator[Any]:
     """Paths as an open table, and any other data as it is."""
     if not is_paths(data):
         yield data
         return
     from gaussmix.files import Dialect, open_table
 
-    with open_table(data, Dialect()) as table:
+    (dialect := Dialect()).on_width = on_width
+    with open_table(data, dialect) as table:
         yield table
 
 

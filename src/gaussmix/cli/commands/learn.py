@@ -59,6 +59,7 @@ def learn(
     import gaussmix as gx
     from gaussmix.cli.report import print_learned, with_notes
     from gaussmix.files import Dialect, open_table
+    from gaussmix.learning.sampling import Request
 
     check_destination(output, files, overwrite)
     check_report(report, files, output)
@@ -66,7 +67,10 @@ def learn(
         raise ValueError(
             "--report reads the table a second time, so it cannot take a pipe. Save it to a file."
         )
-    with open_table(files, Dialect(**dialect)) as table, warnings.catch_warnings():
+    reading = Dialect(**dialect)
+    spared = ",".join(exclude + kinds).split(",")
+    reading.on_width = Request(columns or None, spared, {}, None).check_width
+    with open_table(files, reading) as table, warnings.catch_warnings():
         warnings.simplefilter("ignore", gx.InputWarning)  # they are the model's notes too
         names = table.names()
         pairs = options.assignments(kinds, names, "--kind", "categorical")

@@ -35,6 +35,7 @@ class _LabelledTable(Table):
         self.header, self.kinds = tuple(about.column_names), [Kind.EMPTY] * len(about.column_names)
         if not self.header:
             raise ValueError(f"{self.label} has no columns. Check the export that wrote it.")
+        dialect.on_width(len(self.header))
         self._options |= self._time_formats(set(filter(None, about.original_variable_types.values())))
         self._categories: dict[int, dict[Any, str]] = {}
         batches = self._read()
