@@ -1,7 +1,7 @@
 """From rows to an ensemble: try each view at several sizes on held-out rows, then make more of what did well."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +9,14 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
 from gaussmix.data import Column
+from gaussmix.data.kinds import FEWEST_ROWS
 from gaussmix.engine.batch import Estimate
-from gaussmix.learning import weighing
+from gaussmix.learning import screening, weighing
+from gaussmix.learning.calibration import Calibration, fences
 from gaussmix.learning.ensemble import Ensemble
 from gaussmix.learning.members.member import Member
-from gaussmix.learning.members.training import Recipe, Trainer
-from gaussmix.learning.members.viewing import make_views
-from gaussmix.learning.members.views import View
+from gaussmix.learning.members.training import MOST_ENTRIES, Recipe, Trainer
+from gaussmix.learning.members.viewing import Views, make_views
 from gaussmix.progress import Report
 
 # A table with more than this share of gaps is "gappy", and takes the second of each pair of settings below.
@@ -26,8 +27,8 @@ _ROWS_A_COMPONENT, _FIRST_ROWS, _COARSER = {False: 11, True: 22}, 15, 3.5
 # Steps of EM, without gaps and with. More would make the members more alike, and no better together.
 _STEPS = {False: 8, True: 3}
 _MOST_COMPONENTS, _MANY_ROWS = 150, 3000
-# Limits on a member's covariance entries, and on the multiply-adds of its pass.
-_MOST_ENTRIES, _MOST_WORK = 300_000, 2e9
+# A limit on the multiply-adds of a member's pass.
+_MOST_WORK = 2e9
 # A quarter of the rows is held out, up to this many times the root of their number.
 _HELD_OUT_ROOTS = {False: 10, True: 6}
 # Fewer rows than this cannot spare any, and every recipe gets the same weight.
@@ -44,6 +45,12 @@ _DEMAND = {False: np.array([0.3, 0.1, 0.6]), True: np.array([0.1, 0.1, 0.8])}
 _AVERAGED_PULL = 0.4
 # Rows unlike any seen get the probability of this many rows. More would hide broken relations among columns.
 _RESERVED_ROWS = 1e-4
+# Measured on held-out cells of real and of Gaussian tables, down to tails of 1e-3.
+_FLARE = 0.3
+_PLAIN_VIEWS = ("raw", "log")
+# With this share of gaps in some column, so many pairs of members are fitted to halves of the rows.
+# Each has at most so many components, and pairs of one component are twice as many.
+_FOR_HALVES, _PAIRS, _MOST_IN_A_HALF = 0.05, 8, 24
 
 
 class Trial(NamedTuple):
@@ -52,15 +59,7 @@ class Trial(NamedTuple):
     trainer: Trainer
     recipe: Recipe
     estimate: Estimate
-    marks: weighing.Marks
-
-
-class _Table(NamedTuple):
-    views: list[View]
-    for_density: set[str]
-    rows: Floats
-    weights: Floats
-    gappy: bool
+    losses: weighing.Losses
 
 
 def _shrunk(
@@ -87,7 +86,7 @@ def _shrunk(
     return chosen
 
 
-def _thrift(n: int) -> float:
+def _economy(n: int) -> float:
     """With many rows a component, members vary less, and fewer members and steps do as well."""
     return min(1.0, math.sqrt(_MANY_ROWS / n))
 
@@ -96,13 +95,13 @@ def _recipes(n: int, d: int, gappy: bool) -> list[Recipe]:
     finest = min(
         (n - _FIRST_ROWS) / _ROWS_A_COMPONENT[gappy],
         _MOST_COMPONENTS,
-        _MOST_ENTRIES / d**2,
+        MOST_ENTRIES / d**2,
         _MOST_WORK / (n * d**2),
     )
-    recipes, steps = {}, max(_STEPS[True], round(_STEPS[gappy] * math.sqrt(_thrift(n))))
+    recipes, steps = {}, max(_STEPS[True], round(_STEPS[gappy] * math.sqrt(_economy(n))))
     for size in range(3):
         k = max(1, round(finest / _COARSER**size))
-        recipes[k] = Recipe(k, steps + size * gappy if k > 1 else 2, math.sqrt(d), 0.3 * d / (0.3 * d + n))
+        recipes[k] = Recipe.of(k, steps + size * gappy if k > 1 else 2, n, d)
     return list(recipes.values())
 
 
@@ -111,40 +110,64 @@ def _turns(n: int, d: int, gappy: bool, rng: np.random.Generator) -> Ints:
     return rng.permuted(np.tile(np.arange(d) % (4 if gappy else 10), (n, 1)), axis=1)
 
 
-def _audition(
-    trainers: Callable[[View, Ints], Trainer], table: _Table, rng: np.random.Generator, report: Report
+def _trials(
+    views: Views,
+    rows: Floats,
+    weights: Floats,
+    gappy: bool,
+    rng: np.random.Generator,
+    backend: NativeBackend,
+    report: Report,
 ) -> list[Trial]:
-    """The first view is tried at every size. The others keep to its best, and for the density the finest."""
-    views, for_density, rows, weights, gappy = table
-    n, order = len(rows), rng.permutation(len(rows))
+    """The first view is tried at every size. The others keep to its best, and the plain ones to the extremes too."""
+    n, d, order = len(rows), len(views.views[0].owners), rng.permutation(len(rows))
     held, kept = np.split(order, [round(min(n / 4, _HELD_OUT_ROOTS[gappy] * math.sqrt(n)))])
     if n < _FEWEST_TO_HOLD_OUT:
         held = kept = order
-    recipes, turns = _recipes(n, len(views[0].owners), gappy), _turns(len(held), rows.shape[1], gappy, rng)
+    recipes, turns = _recipes(n, d, gappy), _turns(len(held), rows.shape[1], gappy, rng)
     trials: list[Trial] = []
-    for number, view in enumerate(views):
-        report("searching", number, len(views))
-        sizes = recipes
+    for number, view in enumerate(views.views):
+        report("searching", number, len(views.views))
+        sizes = list(recipes)
         if trials:
-            first = [trial.marks for trial in trials[: len(recipes)]]
+            first = [trial.losses for trial in trials[: len(recipes)]]
             best = recipes[weighing.column_weights(first, [r.k for r in recipes], []).sum(axis=0).argmax()]
-            sizes = list(dict.fromkeys([recipes[0], best] if view.name in for_density else [best]))
-        exam = weighing.Exam(view, rows[held], weights[held], turns)
-        whole, part, judge = (trainers(view, own) for own in (order, kept, held))
-        for size in sizes:
+            sizes = [recipes[0], best] if view.name in views.for_density else [best]
+        if view.name in _PLAIN_VIEWS and np.isnan(rows).mean(axis=0).max() > _FOR_HALVES:
+            sizes.append(Recipe.of(1, 2, n, d))
+        validation = weighing.Validation(view, rows[held], weights[held], turns)
+        whole = Trainer(view, views.relations, rows, weights, backend, selective=views.selective)
+        part, judge = whole.part(kept), whole.part(held)
+        for size in dict.fromkeys(sizes):
             recipe, estimate = _shrunk(part, judge, size, rng)
-            trials.append(Trial(whole, recipe, estimate, exam.marks(part.members(estimate)[0])))
+            trials.append(Trial(whole, recipe, estimate, validation.losses(part.members(estimate)[0])))
     return trials
 
 
 def _members(trial: Trial, count: int, rng: np.random.Generator) -> list[Member]:
     """The one that was tried, after a step on all the rows, and the rest from new starts."""
     trainer, recipe = trial.trainer, trial.recipe
+    if recipe.k == 1:
+        return trainer.members(trainer.improve(trainer.start(recipe, 1, rng), recipe, 1))
     if count == 1:
         return trainer.members(trainer.improve(trial.estimate, recipe, 1))
     recipe = recipe._replace(pull=_AVERAGED_PULL * recipe.pull)
     more = trainer.improve(trainer.start(recipe, count - 1, rng), recipe, recipe.steps)
     return trainer.members(trainer.improve(trial.estimate, recipe, 1)) + trainer.members(more)
+
+
+def _halves(trials: list[Trial], shares: Floats, rng: np.random.Generator) -> list[Member]:
+    """An estimate from half the rows lies as far from that of all as that does from the truth."""
+    pairs = _PAIRS * (1 + shares @ [trial.recipe.k == 1 for trial in trials])
+    members = []
+    for i in np.searchsorted(shares.cumsum(), (np.arange(round(pairs)) + 0.5) / round(pairs)):
+        trainer, recipe = trials[i][:2]
+        recipe = recipe._replace(k=min(-(-recipe.k // 2), _MOST_IN_A_HALF))
+        # Each half gets its share of the rows that have the fewest gaps.
+        order = np.lexsort([rng.random(len(trainer.weights)), np.isnan(trainer.seen.points).sum(axis=1)])
+        for half in map(trainer.part, (order[::2], order[1::2])):
+            members += half.members(half.improve(half.start(recipe, 1, rng), recipe, recipe.steps))
+    return members
 
 
 def assemble(
@@ -156,33 +179,42 @@ def assemble(
     backend: NativeBackend,
     report: Report,
 ) -> Ensemble:
-    views, for_density, relations = make_views(columns, rows, weights, rng)
-    gappy = bool(np.isnan(rows).mean() > _FEW_GAPS)
-    trials = _audition(
-        lambda view, own: Trainer(view, relations, rows[own], weights[own], backend),
-        _Table(views, for_density, rows, weights, gappy),
-        rng,
-        report,
-    )
-    marks, sizes = [trial.marks for trial in trials], np.array([trial.recipe.k for trial in trials])
+    rows, weights = screening.distinct(rows, weights)
+    rows = screening.without_wild_cells(columns, rows, rng, backend)
+    used = ~np.isnan(rows).all(axis=1)
+    rows, weights = rows[used], weights[used] / weights[used].mean()
+    views, gaps = make_views(columns, rows, weights, rng), np.isnan(rows).mean(axis=0)
+    gappy = bool(gaps.mean() > _FEW_GAPS)
+    trials = _trials(views, rows, weights, gappy, rng, backend, report)
+    losses, sizes = [trial.losses for trial in trials], np.array([trial.recipe.k for trial in trials])
+    plain = (sizes == 1) & [trial.trainer.view.name in _PLAIN_VIEWS for trial in trials]
     # A coarse member would fill in the empty space between clusters, where odd rows lie.
     finest = np.flatnonzero(
-        [t.trainer.view.name in for_density and t.recipe.k == sizes.max() for t in trials]
+        [t.trainer.view.name in views.for_density and t.recipe.k == sizes.max() for t in trials]
     )
     density = np.zeros(len(trials))
-    density[finest] = weighing.density_weights([marks[i] for i in finest])
-    by_column = weighing.column_weights(marks, sizes.tolist(), relations.columns)
-    shares = weighing.pruned(np.vstack([density, weighing.density_weights(marks), by_column]))
-    widths = weighing.widths(marks, shares[2:], rng)
+    density[finest] = weighing.density_weights([losses[i] for i in finest])
+    by_column = weighing.column_weights(losses, sizes.tolist(), views.relations.columns)
+    for j in set(views.selective) - set(views.relations.columns):
+        by_column[j] += gaps[j] ** 0.25 * (
+            weighing.plain_first(losses, np.eye(len(gaps))[j], plain) - by_column[j]
+        )
+    shares = weighing.pruned(np.vstack([density, weighing.density_weights(losses), by_column]))
+    widths, variances = weighing.widths(losses, shares[2:], rng)
     demand = _DEMAND[gappy] @ np.vstack([shares[:2], shares[2:].mean(axis=0)])
-    counts = _allotted(demand, sizes > 1, round(_MORE_MEMBERS[gappy] * effort * _thrift(len(rows))))
+    counts = _allotted(demand, sizes > 1, round(_MORE_MEMBERS[gappy] * effort * _economy(len(rows))))
     members: list[Member] = []
     for trial, count in zip(trials, counts.tolist(), strict=True):
         report("fitting", len(members), int(counts.sum()))
         members += _members(trial, count, rng) if count else []
     shares = (shares / np.maximum(counts, 1)).repeat(counts, axis=1)
+    halves = []
+    if gaps.max() > _FOR_HALVES and len(rows) >= 2 * FEWEST_ROWS:
+        halves = _halves(trials, weighing.plain_first(losses, gaps / gaps.max(), plain), rng)
+    calibration = Calibration(widths, variances, fences(views.ranges, len(columns)), _FLARE, len(columns))
+    reserve = _RESERVED_ROWS / (len(rows) + 1)
     return Ensemble(
-        columns, members, shares[0], shares[1], shares[2:], widths, _RESERVED_ROWS / (len(rows) + 1)
+        columns, members, shares[0], shares[1], shares[2:], calibration, reserve, halves, len(rows)
     )
 
 

@@ -15,6 +15,8 @@ from gaussmix.models.algebra.roots import find_roots
 from gaussmix.models.line import Line
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
+# The flare leaves the 90% interval as it is.
+_UNFLARED = ndtri(0.95)
 
 
 class Normals(NamedTuple):
@@ -38,6 +40,14 @@ class Normals(NamedTuple):
         shares = self.shares[:, None] * ndtr((z[self.rows] - self.means[:, None]) / self.sds[:, None])
         return np.column_stack([np.bincount(self.rows, column, n) for column in shares.T])
 
+    def variances(self, n: int) -> Floats:
+        """Of each row's mixture, times its share."""
+        total, mean = (np.bincount(self.rows, own, n) for own in (self.shares, self.shares * self.means))
+        apart = self.means - (mean / np.maximum(total, 1e-300))[self.rows]
+        return np.asarray(
+            np.bincount(self.rows, self.shares * (np.square(self.sds) + np.square(apart)), n), float
+        )
+
     def dense(self, n: int) -> Line:
         order = self.rows.argsort(kind="stable")
         rows = self.rows[order]
@@ -48,11 +58,22 @@ class Normals(NamedTuple):
 
 
 class Forecast(NamedTuple):
-    """``widths``, (n,), calibrates it: the quantile at level q is the mixture's at Φ(width × Φ⁻¹(q))."""
+    """``widths``, (n,), and ``flare`` calibrate it: they stretch the normal score of each quantile's level."""
 
     column: Column
     widths: Floats
+    flare: float
     views: list[tuple[Scale, Normals]]
+
+    def _stretched(self, z: Floats) -> Floats:
+        """The mixture's normal score at the quantile whose own is z."""
+        if self.flare:
+            z = np.sinh(self.flare * z) * _UNFLARED / np.sinh(self.flare * _UNFLARED)
+        return self.widths * z
+
+    def _unstretched(self, z: Floats) -> Floats:
+        z = z / self.widths
+        return np.arcsinh(z * np.sinh(self.flare * _UNFLARED) / _UNFLARED) / self.flare if self.flare else z
 
     @property
     def n(self) -> int:
@@ -86,7 +107,7 @@ class Forecast(NamedTuple):
         )
         at_most = np.where(x >= self.column.high, 1, np.ravel(at_most))
         smaller = np.minimum(at_most, np.where(x <= self.column.low, 1, np.ravel(at_least)))
-        return 2 * ndtr(ndtri(np.minimum(smaller, 0.5)) / self.widths)
+        return 2 * ndtr(self._unstretched(ndtri(np.minimum(smaller, 0.5))))
 
     def quantiles(self, levels: Floats) -> Floats:
         """(n, levels), as values that the column can hold."""
@@ -96,7 +117,7 @@ class Forecast(NamedTuple):
         return np.column_stack([end if x is None else x for x, end in zip(found, ends, strict=True)])
 
     def _quantile(self, views: list[tuple[Scale, Line]], asked: float) -> Floats:
-        level = np.minimum(ndtr(self.widths * ndtri(asked)), 1 - 1e-15)
+        level = np.clip(ndtr(self._stretched(ndtri(asked))), 1e-300, 1 - 1e-15)
 
         def probe(x: Floats, which: Ints | None) -> tuple[Floats, Floats]:
             excess, density = -(level if which is None else level[which]), np.zeros(len(x))

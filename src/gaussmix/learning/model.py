@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from gaussmix._types import ColumnKey, Floats, Seed
+from gaussmix.backends.threads import single_threaded_blas
 from gaussmix.data import Column, Schema
 from gaussmix.data.columns import listing
 from gaussmix.data.frames import CONTAINERS
@@ -16,6 +18,7 @@ from gaussmix.data.vectors import as_vector
 from gaussmix.errors import require_memory
 from gaussmix.learning import record, summary
 from gaussmix.learning.conditional import NO_GRADIENT, TableConditional
+from gaussmix.learning.outliers import N_DRAWS, OutlierScore
 from gaussmix.learning.scope import Matched, Scope
 from gaussmix.models import checks
 from gaussmix.models.model import Model, row_wise
@@ -68,11 +71,28 @@ class TableModel(Model):
     def logpdf(self, X: Any) -> Any:
         """The log density of each row: (n,). Levels, counts and spikes have probabilities.
 
-        The lower it is, the odder the row. Compare rows that have the same gaps.
+        It depends on the units and on the row's gaps. To rank rows, use ``outlier_score``.
         """
         scope = self._scope
         rows = scope.match(X, warns=False).rows
         return scope.in_blocks(lambda part: scope.log_density(part, scope.given(len(part))), rows)
+
+    @row_wise
+    def outlier_score(self, X: Any) -> Any:
+        """How odd each row is: (n,). A typical row scores about 0, and fewer than 1 in 100 score above 2.
+
+        It does not depend on the units. Rows with different gaps compare, and so do learned rows and new ones.
+        """
+        return self._outlier_scores(self._scope.match(X, warns=False).rows)
+
+    def _outlier_scores(self, rows: Floats) -> Floats:
+        return self._scope.in_blocks(self._outliers, rows)
+
+    @cached_property
+    def _outliers(self) -> OutlierScore:
+        draws = self._scope.draw(np.full((N_DRAWS, self._d), np.nan), np.random.default_rng(0))
+        with single_threaded_blas():
+            return OutlierScore(self._columns, draws)
 
     def grad_logpdf(self, X: Any) -> NoReturn:
         """Refused: the density is not smooth in the row."""
@@ -96,7 +116,8 @@ class TableModel(Model):
         """Return a copy of X with its gaps filled, and all else as it was.
 
         A gap gets its likeliest level, or the value nearest its conditional mean that the column can hold.
-        With ``draws``, returns a list of that many tables whose gaps are drawn at random.
+        With ``draws``, returns a list of that many tables whose gaps are drawn at random. They differ by the
+        doubt about the model too, so that :func:`pool` gives valid intervals.
         """
         scope = self._scope
         matched = scope.match(X)
@@ -105,7 +126,13 @@ class TableModel(Model):
             return self._filled(matched, scope.in_blocks(scope.predicted, rows[gappy]))
         draws, rng = checks.count(draws, "draws", 1), checks.generator(seed)
         require_memory(8.0 * draws * (rows.size + 100), f"{draws:,} completed tables", "Ask for fewer draws.")
-        return [self._filled(matched, scope.draw(rows[gappy], rng)) for _ in range(draws)]
+        return [
+            self._filled(matched, own._scope.draw(rows[gappy], rng)) for own in self._replicates(draws, rng)
+        ]
+
+    def _replicates(self, count: int, rng: np.random.Generator) -> list[TableModel]:
+        ensembles = self._scope.ensemble.replicates(count, rng)
+        return [TableModel(self._scope._replace(ensemble=ensemble)) for ensemble in ensembles]
 
     def _filled(self, matched: Matched, completed: Floats) -> Any:
         """``completed`` has only the rows with gaps."""
@@ -126,10 +153,10 @@ class TableModel(Model):
         return self._schema.decode(rows, frame)
 
     def marginal(self, columns: ColumnKey | Iterable[ColumnKey]) -> TableModel:
-        """The model of some columns, in the order asked for."""
+        """The model of some columns, in the order asked for. It holds nothing of the others."""
         if not (kept := self._scope.positions(columns)):
             raise ValueError("A marginal needs a column. List at least one.")
-        return TableModel(self._scope._replace(shown=kept))
+        return TableModel(self._scope._replace(shown=kept).trimmed())
 
     def condition(self, values: Mapping[Any, Any]) -> TableModel:
         """The model of the other columns given ``{column: value}``. A value of None or NaN is unknown."""

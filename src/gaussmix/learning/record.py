@@ -9,6 +9,7 @@ from gaussmix._stored.tables import column_of_version_2
 from gaussmix._types import Floats
 from gaussmix.data import Column, checked_names
 from gaussmix.data.frames import CONTAINERS
+from gaussmix.learning.calibration import Calibration
 from gaussmix.learning.ensemble import Ensemble
 from gaussmix.learning.members.member import Member
 from gaussmix.learning.members.scales import Scale
@@ -30,13 +31,17 @@ _KEYS = (
     "column_weights",
     "views",
     "members",
+    "calibration",
+    "halves",
+    "n_distinct",
 )
 
 
 def of_scope(scope: Scope) -> Fields:
+    scope = scope.trimmed()
     ensemble = scope.ensemble
-    views = {member.view.name: member.view for member in ensemble.members}
-    upper = np.triu_indices(ensemble.members[0].means.shape[1])
+    views = {member.view.name: member.view for member in (*ensemble.members, *ensemble.halves)}
+    calibration = ensemble.calibration._asdict()
     return {
         "version": 3,
         "kind": "table",
@@ -45,22 +50,26 @@ def of_scope(scope: Scope) -> Fields:
         "table": scope.origin._asdict(),
         "columns": [column.record() for column in ensemble.columns],
         "order": list(ensemble.members[0].view.order),
-        "widths": ensemble.widths,
+        "widths": calibration.pop("widths"),
+        "calibration": calibration,
+        "n_distinct": ensemble.n_rows,
         "reserve": ensemble.reserve,
         "weights": ensemble.weights,
         "draw_weights": ensemble.draw_weights,
         "column_weights": ensemble.column_weights,
         "views": {name: [asdict(own) for own in view.maps] for name, view in views.items()},
-        "members": [
-            {
-                "view": member.view.name,
-                "weights": member.weights,
-                "means": member.means,
-                "factors": member.factors[:, *upper],
-                "shares": list(member.shares.values()),
-            }
-            for member in ensemble.members
-        ],
+        "members": [_of_member(member) for member in ensemble.members],
+        "halves": [_of_member(member) for member in ensemble.halves],
+    }
+
+
+def _of_member(member: Member) -> Fields:
+    return {
+        "view": member.view.name,
+        "weights": member.weights,
+        "means": member.means,
+        "factors": member.factors[:, *np.triu_indices(member.means.shape[1])],
+        "shares": list(member.shares.values()),
     }
 
 
@@ -100,8 +109,11 @@ def _scope(fields: Fields) -> Scope:
     _require(0 < fields["reserve"] < 1, "reserve")
     weights, in_draws = (_shares(fields, key, (len(members),)) for key in ("weights", "draw_weights"))
     by_column = _shares(fields, "column_weights", (len(columns), len(members)))
-    widths = numbers(fields, "widths", (len(columns),))
-    _require((widths > 0).all(), "widths")
+    halves, n_rows = (
+        [_member(own, views[own["view"]]) for own in fields.get("halves", ())],
+        fields.get("n_distinct", 0),
+    )
+    _require(type(n_rows) is int and n_rows >= 0, "n_distinct")
     origin = Origin(**fields["table"])
     origin = origin._replace(names=tuple(map(str, origin.names)), notes=tuple(map(str, origin.notes)))
     _require(
@@ -115,8 +127,28 @@ def _scope(fields: Fields) -> Scope:
         _require(
             np.isnan(x) or (x in range(len(column.levels)) if column.levels else np.isfinite(x)), "given"
         )
-    ensemble = Ensemble(columns, members, weights, in_draws, by_column, widths, fields["reserve"])
+    ensemble = Ensemble(
+        columns,
+        members,
+        weights,
+        in_draws,
+        by_column,
+        _calibration(fields, len(columns)),
+        fields["reserve"],
+        halves,
+        n_rows,
+    )
     return Scope(ensemble, origin, [names.index(name) for name in shown], known)
+
+
+def _calibration(fields: Fields, d: int) -> Calibration:
+    found = Calibration.of_widths(numbers(fields, "widths", (d,)))
+    own = found._asdict() | fields.get("calibration", {})
+    variances, fences = numbers(own, "variances", (d,)), numbers(own, "fences", (d, 4))
+    _require((found.widths > 0).all(), "widths")
+    sound = (variances > 0).all() and (np.diff(fences) > 0).all() and 0 <= own["flare"] <= 1
+    _require(sound and type(own["n_columns"]) is int and own["n_columns"] >= d, "calibration")
+    return Calibration(found.widths, variances, fences, own["flare"], own["n_columns"])
 
 
 def _map(fields: Fields, column: Column) -> Scale | Coding:

@@ -9,22 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.backends.native import NativeBackend
-from gaussmix.backends.threads import single_threaded_blas
 from gaussmix.data import Column
 from gaussmix.inference.review import MOST_DRAWN, MOST_ODD, OddCell
-from gaussmix.learning.assembling import assemble
 from gaussmix.learning.model import TableModel
 from gaussmix.learning.scope import Scope
-from gaussmix.learning.typical import Typical
-from gaussmix.progress import silent
 
 # Scoring is slow, so of a larger table only a sample of this size, and each column's extremes, are searched.
 _MOST_SCORED, _MOST_SCORED_CELLS = 20_000, 1_000_000
-# Each half of a table is judged by a model of at most so many rows of the other. A tiny table judges itself.
-_MOST_TAUGHT, _JUDGE_EFFORT, _FEWEST_TO_HALVE = 5000, 0.25, 40
-# A row of many uncommon cells may be less likely than one with a slip, so this many are ranked by their rarest cell.
-_SUSPECTS = 40
 _MOST_DRAWN_CELLS, _FEWEST_DRAWN = 200_000, 500
 _MOST_LEVELS, _BINS, _MOST_STEPS = 8, 24, 40
 # The bars leave out this share at either end, where one far value would squeeze the rest.
@@ -52,7 +43,6 @@ class TableReview:
         gaps: (d,) the missing cells.
         real, weights: A random sample of the rows.
         is_learned: Whether these are as many rows as the model learned from.
-        by_halves: Whether each half of them is judged by a model of the other.
     """
 
     def __init__(self, model: TableModel, parts: Iterable[tuple[Floats, Floats]]) -> None:
@@ -75,10 +65,9 @@ class TableReview:
                 "The data has no row with a value and a weight. Pass the table that was learned."
             )
         lines = np.r_[held, extremes[~np.isin(extremes[:, 1], held[:, 1])]]
-        self._positions, self._weights, self._rows = lines[:, 1], lines[:, 2], lines[:, 3:]
+        self._positions, self._rows = lines[:, 1], lines[:, 3:]
         self.real, self.weights = held[: self._most, 3:], held[: self._most, 2]
         self.n_scored, self.is_learned = len(lines), self.n_rows <= model.n_rows <= self.length
-        self.by_halves = self.is_learned and len(lines) >= _FEWEST_TO_HALVE
 
     @cached_property
     def drawn(self) -> Floats:
@@ -87,28 +76,8 @@ class TableReview:
         )
 
     def blamed(self) -> list[OddCell]:
-        """A model has a place for each row that it learned from, however wild, so those need another judge."""
-        rows, gaps, everyone = self._rows, np.isnan(self._rows), np.arange(self.n_scored)
-        halves = [everyone[::2], everyone[1::2]]
-        judged = zip(halves, map(self._judge, halves[::-1]), strict=True) if self.by_halves else None
-        allowance = gaps @ Typical.of(self._model).cells if gaps.any() else np.zeros(len(rows))
-        cells = []
-        for own, scope in judged or [(everyone, self._model._scope)]:
-            odd = own[np.argsort(_log_density(scope, rows[own]) + allowance[own], kind="stable")[:_SUSPECTS]]
-            cells += _blamed(scope, rows[odd], self._positions[odd])
-        return sorted(cells, key=lambda cell: cell.tail)[:MOST_ODD]
-
-    def _judge(self, half: Ints) -> Scope:
-        """A quick model of these rows, and of one more for each column that they leave empty."""
-        half, seen, columns = half[:_MOST_TAUGHT], ~np.isnan(self._rows), self._model._columns
-        half = np.union1d(half, seen.argmax(axis=0)[~seen[half].any(axis=0)])
-        weights = self._weights[half] / self._weights[half].mean()
-        with single_threaded_blas():
-            rng, backend = np.random.default_rng(0), NativeBackend(None)
-            ensemble = assemble(columns, self._rows[half], weights, _JUDGE_EFFORT, rng, backend, silent)
-        return Scope(
-            ensemble, self._model._scope.origin, list(range(len(columns))), np.full(len(columns), np.nan)
-        )
+        odd = np.argsort(-self._model._outlier_scores(self._rows), kind="stable")[:MOST_ODD]
+        return _blamed(self._model._scope, self._rows[odd], self._positions[odd])
 
     def bars(self, j: int) -> Bars | None:
         """None for a column without a value."""
@@ -150,10 +119,6 @@ def _extremes(lines: Floats) -> Floats:
     cells = lines[:, 3:]
     ends: Ints = np.unique([np.nan_to_num(side, nan=np.inf).argmin(axis=0) for side in (cells, -cells)])
     return lines[ends]
-
-
-def _log_density(scope: Scope, rows: Floats) -> Floats:
-    return scope.in_blocks(lambda part: scope.log_density(part, scope.given(len(part))), rows)
 
 
 def _blamed(scope: Scope, rows: Floats, positions: Floats) -> list[OddCell]:

@@ -47,6 +47,19 @@ class Scope(NamedTuple):
             raise ValueError("Every column is given, so none is left to describe. Leave at least one out.")
         return self._replace(shown=free)
 
+    def trimmed(self) -> "Scope":
+        """Without any trace of the columns that are neither shown nor held."""
+        kept = sorted({*self.shown, *np.flatnonzero(~np.isnan(self.known)).tolist()})
+        if len(kept) == len(self.known):
+            return self
+        names = {self.ensemble.columns[j].name for j in kept}
+        # An array's columns are still matched by their places.
+        places = tuple(name if name in names else f"#{j}" for j, name in enumerate(self.origin.names))
+        origin = self.origin._replace(names=places, notes=())
+        return Scope(
+            self.ensemble.of_columns(kept), origin, [kept.index(j) for j in self.shown], self.known[kept]
+        )
+
     def match(self, data: Any, *, warns: bool = True) -> Matched:
         schema = self.schema
         frame, places = schema.find(in_memory(data, schema))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from gaussmix._types import Floats, Ints
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.learning.ensemble import FOR_MEANS
 from gaussmix.learning.forecasts import Normals
 from gaussmix.learning.members.member import Member, normalised
@@ -30,21 +30,24 @@ _FEWEST_RANKS, _WIDTHS = 10, (0.5, 1.5)
 _WIDTH_ROWS = 150
 # The final average has more members than the one that was judged, and so is wider by about this much.
 _NARROWING = 0.92
+# Where gaps are selective, one Gaussian starts so many nats ahead.
+_PLAIN_LEAD = 4.0
 
 
-class Marks(NamedTuple):
-    """Weighted sums over the hidden cells: each column's loss and weight, and all their log densities.
+class Losses(NamedTuple):
+    """Weighted sums over each column's hidden cells: of the loss, the weight and the log density.
 
-    ``ranks`` has for each numeric column the forecast probability below each hidden cell's two ends: (cells, 2).
+    ``ranks`` has for each numeric column the forecast probability below each hidden cell's two ends, and then the
+    forecast's variance in the view's units: (cells, 3).
     """
 
-    losses: Floats
+    errors: Floats
     rows: Floats
-    loglik: float
+    logliks: Floats
     ranks: dict[int, Floats]
 
 
-class Exam:
+class Validation:
     """Held-out rows, copied so that each cell is hidden in one copy, the one that ``turns`` names."""
 
     def __init__(self, view: View, rows: Floats, weights: Floats, turns: Ints) -> None:
@@ -58,8 +61,8 @@ class Exam:
         )
         self.masked = view.see(np.where(self.hidden, np.nan, self.rows))
 
-    def marks(self, member: Member) -> Marks:
-        parts, losses, loglik = member.parts(self.masked, FOR_MEANS), [], 0.0
+    def losses(self, member: Member) -> Losses:
+        parts, losses, logliks = member.parts(self.masked, FOR_MEANS), [], []
         ranks = {}
         for j, hidden in enumerate(self.hidden.T):
             x, weights = self.rows[hidden, j], self.weights[hidden]
@@ -75,8 +78,8 @@ class Exam:
                 likelihoods = shares[at]
                 errors = np.square(shares).sum(axis=1) - 2 * likelihoods + 1
             losses.append(weights @ errors)
-            loglik += weights @ np.log(likelihoods + _SURPRISE)
-        return Marks(np.array(losses), self.weights @ self.hidden, loglik, ranks)
+            logliks.append(weights @ np.log(likelihoods + _SURPRISE))
+        return Losses(np.array(losses), self.weights @ self.hidden, np.array(logliks), ranks)
 
     def _of_numbers(self, normals: Normals, j: int, x: Floats) -> tuple[Floats, Floats, Floats]:
         """Each cell's ranked probability score, the density in its own narrow interval, and its ranks."""
@@ -90,12 +93,13 @@ class Exam:
         widths = np.tile(_DISTANCES, 2) * (np.abs(offsets) > column.step / 4)
         width = np.where(np.isin(x, column.spikes), 1, np.minimum(2 * half / column.spread, 1))
         errors, ranks = np.square(below[:, :-2] - (offsets > 0)) @ widths, below[:, -2:]
-        return errors, np.maximum(ranks[:, 1] - ranks[:, 0], 0) / width, ranks
+        densities = np.maximum(ranks[:, 1] - ranks[:, 0], 0) / width
+        return errors, densities, np.column_stack([ranks, normals.variances(len(x))])
 
 
-def column_weights(marks: Sequence[Marks], sizes: Sequence[int], related: list[int]) -> Floats:
+def column_weights(tried: Sequence[Losses], sizes: Sequence[int], related: list[int]) -> Floats:
     """(columns, recipes), for recipes with these numbers of components."""
-    losses, rows = np.array([own.losses for own in marks]).T, marks[0].rows
+    losses, rows = np.array([own.errors for own in tried]).T, tried[0].rows
     # Differences between losses that are all tiny mean nothing.
     logs = np.log(losses + 1e-3 * (rows[:, None] + 1)) - _AVERAGING_GAIN * np.divide(sizes, max(sizes)) ** 0.5
     excess = logs - logs.min(axis=1, keepdims=True)
@@ -108,22 +112,34 @@ def column_weights(marks: Sequence[Marks], sizes: Sequence[int], related: list[i
     return normalised(-_KEENNESS * np.sqrt(evidence) * blended)
 
 
-def density_weights(marks: Sequence[Marks]) -> Floats:
+def density_weights(tried: Sequence[Losses]) -> Floats:
     """(recipes,), by the log density of the hidden cells."""
-    logliks = np.array([[own.loglik for own in marks]])
-    found: Floats = normalised(logliks * _DENSITY_KEENNESS / np.sqrt(marks[0].rows.sum() + 1))[0]
+    logliks = np.array([[own.logliks.sum() for own in tried]])
+    found: Floats = normalised(logliks * _DENSITY_KEENNESS / np.sqrt(tried[0].rows.sum() + 1))[0]
     return found
 
 
-def widths(marks: Sequence[Marks], weights: Floats, rng: np.random.Generator) -> Floats:
-    """(columns,): how wide, in normal scores, the averaged 90% interval should have been, as a share of what it was.
+def plain_first(tried: Sequence[Losses], shares: Floats, plain: Mask) -> Floats:
+    """(recipes,), by the log density of the hidden cells, of which each column's count for a share.
+
+    The cells that were seen say little of a trend beyond them, so the ``plain`` recipes lead until they are refuted.
+    """
+    logliks = np.array([own.logliks @ shares for own in tried])
+    found: Floats = normalised((logliks + _PLAIN_LEAD * plain)[None])[0]
+    return found
+
+
+def widths(tried: Sequence[Losses], weights: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """How wide, in normal scores, each column's averaged 90% interval should have been, as a share of what it was.
 
     An average of members that are each right about their own doubt is too wide by as much as they disagree.
+    Also returns the variance that few of those forecasts exceeded.
     """
-    found, rows = np.zeros((2, len(weights)))
-    for j in marks[0].ranks:
-        lower, upper = np.tensordot(weights[j], [own.ranks[j] for own in marks], 1).T
+    (found, rows), variances = np.zeros((2, len(weights))), np.ones(len(weights))
+    for j in tried[0].ranks:
+        lower, upper, spreads = np.tensordot(weights[j], [own.ranks[j] for own in tried], 1).T
         if len(lower) >= _FEWEST_RANKS:
+            variances[j] = np.quantile(spreads, 0.9)
             ranks = lower + rng.random(len(lower)) * (upper - lower)
             reach = np.quantile(np.abs(ranks - 0.5), 0.9, method="weibull")
             found[j], rows[j] = (
@@ -132,7 +148,7 @@ def widths(marks: Sequence[Marks], weights: Floats, rng: np.random.Generator) ->
             )
     # The columns share their rows, so together they know little more than one does.
     overall = rows @ found / max(rows.sum(), 1) * rows.max() / (rows.max() + _WIDTH_ROWS)
-    return np.asarray(_NARROWING * np.exp((rows * found + _WIDTH_ROWS * overall) / (rows + _WIDTH_ROWS)))
+    return _NARROWING * np.exp((rows * found + _WIDTH_ROWS * overall) / (rows + _WIDTH_ROWS)), variances
 
 
 def pruned(weights: Floats) -> Floats:

@@ -85,8 +85,10 @@ def predict(
 
     def compute(given: Given) -> Results:
         if learned:
-            logs = model.logpdf(given.rows)
-            added = [("log_density", logs), ("outlier_score", typical.surprise(logs, given.gaps))]
+            added = [
+                ("log_density", model.logpdf(given.rows)),
+                ("outlier_score", model.outlier_score(given.rows)),
+            ]
         else:
             added = (
                 clusters(*parted(given, copy.columns, named))
@@ -99,13 +101,9 @@ def predict(
 
     with copying(**shared) as copy:
         model: Any = as_mixture(copy.model)
-        if learned := is_learned(model):
-            from gaussmix.learning.typical import Typical
-
-            if probabilities or has_errors:
-                flag = "--probabilities" if probabilities else "--errors" if error_cov else "--error-cov"
-                raise ValueError(f"A learned model has no clusters. Leave {flag} out, or use gaussmix fit.")
-            typical = Typical.of(model)
+        if (learned := is_learned(model)) and (probabilities or has_errors):
+            flag = "--probabilities" if probabilities else "--errors" if error_cov else "--error-cov"
+            raise ValueError(f"A learned model has no clusters. Leave {flag} out, or use gaussmix fit.")
         if groups := None if learned else merged_clusters(copy.record, len(model)):
             from gaussmix.inference.merging import clusters_of
             from gaussmix.models.joins import summed

@@ -1,6 +1,6 @@
 """One mixture over a view's coordinates, and what it says of a row's gaps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -99,6 +99,34 @@ class Member:
             tilts[j] = np.vstack([logs.T, np.zeros(len(logs))])
         return tilts
 
+    def of_columns(self, view: View, kept: Sequence[int]) -> "Member":
+        """The marginal, in ``view``, of the columns that it has ``kept``."""
+        own = np.isin(self.view.owners, kept)
+        shares = {kept.index(j): shares for j, shares in self.shares.items() if j in kept}
+        # A triangular root of the marginal covariance, without squaring its condition number.
+        roots = np.linalg.qr(self.roots[:, own].mT, mode="r")
+        roots *= np.sign(roots.diagonal(axis1=1, axis2=2))[:, :, None]
+        return Member(view, self.weights, self.means[:, own], np.triu(np.linalg.inv(roots)), shares)
+
+    def perturbed(self, n: float, rng: np.random.Generator) -> "Member":
+        """As it might have come out from n other complete rows."""
+        (k, d), counts = self.means.shape, n * self.weights
+        weights = rng.gamma(counts + 1)
+        means = (
+            self.means + (self.roots @ rng.standard_normal((k, d, 1)))[..., 0] / np.sqrt(counts + 1)[:, None]
+        )
+        # Bartlett's factor of a Wishart matrix. The components share it, as they share much of their shape.
+        bartlett = np.triu(rng.standard_normal((d, d)), 1) + np.diag(
+            np.sqrt(rng.chisquare(n + 1 + np.arange(d)))
+        )
+        shares = {
+            j: normalised(np.log(rng.gamma(counts[:, None] * own) + 1e-3 * own))
+            for j, own in self.shares.items()
+        }
+        return Member(
+            self.view, weights / weights.sum(), means, self.factors @ bartlett / np.sqrt(n + d), shares
+        )
+
     def _split(self, free: Mask) -> _Split:
         """The kernel would factor these gaps again for every row."""
         for key, split in self._last_split[:]:
@@ -113,8 +141,11 @@ class Member:
         self._last_split[:] = [(free.tobytes(), split)]
         return split
 
-    def log_joint(self, seen: Seen) -> Floats:
-        """(n, k): each component's weight times its density at the observed cells, up to a factor for each row."""
+    def log_joint(self, seen: Seen, *, whole: bool = False) -> Floats:
+        """(n, k): each component's weight times its density at the observed cells.
+
+        Unless ``whole``, that is up to a factor for each row, which would cost a far row its digits.
+        """
         points, means, factors = seen.points, self.means, self.factors
         if (free := _shared_gaps(points)).all():
             return np.tile(np.log(self.weights), (len(points), 1))
@@ -124,7 +155,7 @@ class Member:
         logs: Floats = np.log(np.maximum(scores.posterior, 1e-300))
         for j, tilt in self.tilts.items():
             logs += tilt[seen.classes[j]]
-        return logs
+        return logs + scores.logpdf[:, None] if whole else logs
 
     def posterior(self, seen: Seen) -> Floats:
         return normalised(self.log_joint(seen))
@@ -187,7 +218,7 @@ class Member:
         The covariance of its coordinates lies between that given all other cells and that given none. It is
         taken on the line between those two, where the variances in ``parts`` place it.
         """
-        span, (axes, ratios, tightest, loosest) = self.view.spans[j], self._axes(j)
+        span, (axes, ratios, tightest, loosest) = self.view.spans[j], self._axes[j]
         own = np.flatnonzero(wanted[parts.rows])
         c, rows = parts.components[own], (wanted.cumsum() - 1)[parts.rows[own]]
         means, variances = parts.of(span, own)
@@ -203,7 +234,11 @@ class Member:
         adding = csc_array((parts.shares[own], rows, np.arange(len(c) + 1)), (wanted.sum(), len(c)))
         return np.asarray(adding @ normalised(logs))
 
-    def _axes(self, j: int) -> tuple[Floats, Floats, Floats, Floats]:
+    @cached_property
+    def _axes(self) -> dict[int, tuple[Floats, Floats, Floats, Floats]]:
+        return {j: self._axes_of(j) for j in self.shares}
+
+    def _axes_of(self, j: int) -> tuple[Floats, Floats, Floats, Floats]:
         """Axes that whiten a column's coordinates, their variances along those given all else, and both traces."""
         span = self.view.spans[j]
         tight, whitening = (

@@ -7,14 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Ints
 from gaussmix.data import Column
+from gaussmix.data.kinds import FEWEST_ROWS
 
 # Farther than this, a coordinate says nothing more, and its square must not overflow.
 _FARTHEST = 1e4
 # A value this many spreads out is wild. It must not set a scale, or shape a component.
 WILD = 100
-_LOG_KNOTS = 200
+# The logs go on for this factor beyond the ends, and then the scale is straight.
+_LOG_KNOTS, _LOG_REACH = 200, 4
 # Logs suit a column with this much skew, and enough values to make a tail of.
 _SKEWED, _MANY_VALUES = 0.7, 30
 _SPIKE_WIDTHS = np.geomspace(0.06, 4, 16)
@@ -52,30 +54,45 @@ class Scale:
 
 
 class Tally(NamedTuple):
-    """A column's distinct values, ascending, and the weight of each."""
+    """A column's distinct values, ascending, and the weight and the rows of each."""
 
     column: Column
     values: Floats
     counts: Floats
+    rows: Ints
 
     @staticmethod
     def of(column: Column, x: Floats, weights: Floats) -> "Tally":
         seen = ~np.isnan(x)
         values, places = np.unique(column.snapped(x[seen]), return_inverse=True)
-        return Tally(column, values, np.bincount(places, weights[seen]).astype(float))
+        return Tally(column, values, np.bincount(places, weights[seen]).astype(float), np.bincount(places))
+
+    @property
+    def _blurred(self) -> Floats:
+        """Each value, or where it has too few rows, the mean of those around it. Knots are made of these."""
+        ranked = self.values.repeat(self.rows)
+        width = min(FEWEST_ROWS, len(ranked))
+        means = np.lib.stride_tricks.sliding_window_view(ranked, width).mean(axis=1)
+        first = np.clip(self.rows.cumsum() - (self.rows + width + 1) // 2, 0, len(means) - 1)
+        return np.where(self.rows < width, means[first], self.values)
+
+    @property
+    def range(self) -> tuple[float, float, float]:
+        """The ends, and a distance beyond them that is as far as they are apart. A long tail reaches farther."""
+        low, high = self._blurred[[0, -1]].tolist()
+        return low, high, max(high - low, self.column.spread) * (3 if self.is_skewed else 1)
 
     def _standardised(self, knots: Floats, heights: Floats) -> Scale:
-        z = np.interp(self.values, knots, heights)
+        reach = WILD * self.column.spread
+        z = Scale(knots, heights).forward(self.values.clip(knots[0] - reach, knots[-1] + reach))
         mean = np.average(z, weights=self.counts)
         size = np.abs(z - mean).max() or 1.0
         sd = size * np.sqrt(np.average(np.square((z - mean) / size), weights=self.counts)) or 1.0
         return Scale(knots, (heights - mean) / sd)
 
     def raw(self) -> Scale:
-        centre, spread = self.column.centre, self.column.spread
-        low, high = self.values[[0, -1]].clip(centre - WILD * spread, centre + WILD * spread)
-        ends = np.array([low, max(high, low + spread)])
-        return self._standardised(ends, ends - ends[0])
+        ends = self.column.centre + np.array([0.0, self.column.spread])
+        return self._standardised(ends, np.array([0.0, 1.0]))
 
     @property
     def is_skewed(self) -> bool:
@@ -107,10 +124,10 @@ class Tally(NamedTuple):
 
     def log(self) -> Scale:
         """Where there are zeros, a small value is added first."""
-        values, positive = self.values, self.values > 0
+        values, positive = self._blurred, self.values > 0
         running = self.counts[positive].cumsum()
         shift = 0.0 if positive.all() else values[positive][running.searchsorted(0.1 * running[-1])]
-        knots = np.geomspace((values[0] + shift) * 0.8, (values[-1] + shift) * 1.25, _LOG_KNOTS)
+        knots = np.geomspace((values[0] + shift) / _LOG_REACH, (values[-1] + shift) * _LOG_REACH, _LOG_KNOTS)
         knots = np.unique(knots - shift)
         return self._standardised(knots, np.log(knots + shift))
 
@@ -120,6 +137,7 @@ class Tally(NamedTuple):
         lower, upper = column.edges(values)
         spikes = np.isin(values, column.spikes)
         may_heap = column.is_discrete(values) & (counts >= np.sort(counts)[-_MOST_HEAPS:][0])
+        may_heap &= self.rows >= FEWEST_ROWS
         best = -np.inf
         for discount in _DISCOUNTS if column.step else _DISCOUNTS[:1]:
             tried = np.maximum(counts - np.where(spikes, 1.0, discount), 0) * may_heap
@@ -144,9 +162,12 @@ class Tally(NamedTuple):
     def _smooth(self, counts: Floats) -> Scale:
         n = counts.sum()
         probits = ndtri(np.clip((counts.cumsum() - counts / 2) / n, 1e-9, 1 - 1e-9))
-        z = np.linspace(probits[0], probits[-1], round(1 + 1.2 * max(n, 1) ** (1 / 3)))
-        x = np.interp(z, probits, self.values)
-        return _rising(x, z) if z[-1] > z[0] else self.raw()
+        # The outermost knots stand for several rows each.
+        values = self._blurred
+        first, last = probits[values == values[0]].mean(), probits[values == values[-1]].mean()
+        z = np.linspace(first, last, round(1 + 1.2 * max(n, 1) ** (1 / 3)))
+        x = np.r_[values[0], np.interp(z[1:-1], probits, values), values[-1]]
+        return _rising(x, z) if z[-1] > z[0] and x[-1] > x[0] else self.raw()
 
 
 def _rising(x: Floats, z: Floats) -> Scale:

@@ -1,5 +1,8 @@
 """Fitting members to a view, a batch at a time, by a few steps of steadied EM from rough partitions."""
 
+import math
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -10,18 +13,20 @@ from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
+from gaussmix.data.kinds import FEWEST_ROWS
 from gaussmix.engine.batch import Estimate, pick
 from gaussmix.engine.loop import State, Trajectory, expect, from_partition, run
 from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.engine.rules.steady import Steadied, Steadying
+from gaussmix.engine.stopping import RemainingGain
 from gaussmix.learning.members.member import Member
 from gaussmix.learning.members.scales import WILD
 from gaussmix.learning.members.viewing import Relations
 from gaussmix.learning.members.views import View
 from gaussmix.sources.memory import ArraySource
-from gaussmix.stats import Moments
+from gaussmix.stats import Components, Moments, Request
 
 # Added to the variance of a level's coordinates, whose points are 1 apart, so that no component is sure of one.
 _LEVEL_BLUR = 0.015
@@ -31,9 +36,15 @@ _LEAST_BLUR, _MOST_BLUR = 1e-4, 0.03
 _THINNEST = 1e-9
 # Each start stretches the columns at random by about this factor's log, so that members err in different ways.
 _STRETCH = 0.35
-_LLOYD_STEPS = 3
+_LLOYD_STEPS, _SHARE_STEPS = 3, 20
 # Rows added to each component's weight, and to its levels in the table's own proportions.
 _WEIGHT_PULL, _LEVEL_PULL = 0.3, 0.1
+# One Gaussian cannot collapse onto a value, and EM would magnify any more blur in the slopes that fill gaps.
+_GAUSSIAN_BLUR = 1e-3
+# The Gaussian that first fills the gaps is run to within so many nats, in at most so many steps.
+_GAUSSIAN_NATS, _GAUSSIAN_STEPS = 0.02, 40
+# A limit on the entries of a member's covariances.
+MOST_ENTRIES = 300_000
 
 
 class Recipe(NamedTuple):
@@ -50,6 +61,11 @@ class Recipe(NamedTuple):
     pull: float
     decorrelation: float
     rank: int = 0
+
+    @staticmethod
+    def of(k: int, steps: int, n: int, d: int) -> "Recipe":
+        """With the least shrinkage that suits n rows of d coordinates."""
+        return Recipe(k, steps, math.sqrt(d), 0.3 * d / (0.3 * d + n))
 
 
 @dataclass(frozen=True)
@@ -79,12 +95,19 @@ class _KeepingRelations(Rule):
 
 
 class Trainer:
-    """Some rows in one view. Their weights should average about 1."""
+    """Some distinct rows in one view. Their weights should average about 1."""
 
     def __init__(
-        self, view: View, relations: Relations, rows: Floats, weights: Floats, backend: NativeBackend
+        self,
+        view: View,
+        relations: Relations,
+        rows: Floats,
+        weights: Floats,
+        backend: NativeBackend,
+        least_blur: float = _LEAST_BLUR,
+        selective: Sequence[int] = (),
     ) -> None:
-        self.view, self.weights, self.backend = view, weights, backend
+        self.view, self.weights, self.backend, self.selective = view, weights, backend, selective
         self.seen = view.see(rows)
         self.seen.points[np.abs(self.seen.points) > WILD] = np.nan
         self.relations = relations._replace(normals=relations.normals[view.owners])
@@ -92,8 +115,18 @@ class Trainer:
         for j in view.scales:
             lower, upper = view.edges(j, rows[:2000, j][~np.isnan(rows[:2000, j])])
             rounding = np.square(upper - lower) / 12 if len(lower) else np.zeros(1)
-            self.blur[view.spans[j]] = min(rounding.mean(), np.median(rounding), _MOST_BLUR) + _LEAST_BLUR
-        self.source = self._source(self.seen.points)
+            self.blur[view.spans[j]] = min(rounding.mean(), np.median(rounding), _MOST_BLUR) + least_blur
+
+    def part(self, rows: Ints) -> "Trainer":
+        part = copy(self)
+        for name in ("source", "_gaussian", "_completed", "_indicators"):
+            vars(part).pop(name, None)
+        part.seen, part.weights = self.seen.take(rows), self.weights[rows]
+        return part
+
+    @cached_property
+    def source(self) -> ArraySource:
+        return self._source(self.seen.points)
 
     def _source(self, points: Floats) -> ArraySource:
         return ArraySource(
@@ -105,23 +138,33 @@ class Trainer:
         plain = MaximumLikelihood(
             Family.named("full", d), Regulariser(0.0, np.full(d, _THINNEST), self.backend)
         )
+        blur = self.blur if recipe.k > 1 else np.minimum(self.blur, _GAUSSIAN_BLUR)
         rule = Steadied(
-            plain, Steadying(self.blur, recipe.pull, recipe.decorrelation, _WEIGHT_PULL, rank=recipe.rank)
+            plain, Steadying(blur, recipe.pull, recipe.decorrelation, _WEIGHT_PULL, rank=recipe.rank)
         )
         return _KeepingRelations(rule, self.relations) if self.relations.columns else rule
 
     @cached_property
+    def _gaussian(self) -> Estimate:
+        """A member's few steps leave gaps near where this puts them, so it must have converged."""
+        (n, d), points = self.seen.points.shape, self.seen.points
+        rule = self._rule(Recipe(1, 0, d * min(1, 5 * d / n), 1.0))
+        means = np.nansum(points, axis=0) / np.maximum((~np.isnan(points)).sum(axis=0), 1)
+        flat = self._source(np.where(np.isnan(points), means, points))
+        start = expect(self.source, from_partition(flat, rule, np.zeros((1, n), np.int32), 1))
+        stop = RemainingGain(_GAUSSIAN_NATS * d, accelerated=True)
+        return run(
+            self.source, rule, start, max_iter=_GAUSSIAN_STEPS, stop=stop, accelerate=True
+        ).state.estimate
+
+    @cached_property
     def _completed(self) -> ArraySource:
         """The rows with their gaps filled by one Gaussian, which is enough to partition them."""
-        points, gaps = self.seen.points, np.isnan(self.seen.points)
-        if not gaps.any():
+        if not np.isnan(points := self.seen.points).any():
             return self.source
-        means = np.nansum(points, axis=0) / np.maximum((~gaps).sum(axis=0), 1)
-        recipe = Recipe(1, 2, len(self.blur), 1.0)
-        flat = self._source(np.where(gaps, means, points))
-        start = from_partition(flat, self._rule(recipe), np.zeros((1, len(points)), np.int32), 1)
-        components = self.improve(start, recipe, recipe.steps).components
-        return self._source(self.backend.evaluate(RowBlock(points), components, fill=True).filled)
+        return self._source(
+            self.backend.evaluate(RowBlock(points), self._gaussian.components, fill=True).filled
+        )
 
     def _partition(self, k: int, rng: np.random.Generator) -> Ints:
         stretch = np.exp(_STRETCH * rng.standard_normal(len(self.view.columns)))
@@ -133,22 +176,53 @@ class Trainer:
 
     def start(self, recipe: Recipe, m: int, rng: np.random.Generator) -> Estimate:
         labels = np.stack([self._partition(recipe.k, rng) for _ in range(m)])
-        return from_partition(self._completed, self._rule(recipe), labels, recipe.k)
+        if self._completed is self.source or not self.selective:
+            return from_partition(self._completed, self._rule(recipe), labels, recipe.k)
+        # Fills at their means would leave the gaps no variance. Each part takes the Gaussian's expected moments.
+        one = self._gaussian.components
+        each = (
+            np.tile(part, (m, recipe.k, *[1] * (part.ndim - 2)))
+            for part in (one.log_weights, one.means, one.factors)
+        )
+        stats = self.source.summarize(Request(Components(*each, one.form), None, labels))
+        return self.estimate(Moments.of(stats), recipe)
 
-    def moments(self, start: Estimate, recipe: Recipe, steps: int) -> Moments:
-        """What the last of so many passes finds."""
+    def moments(self, start: Estimate, recipe: Recipe, steps: int, fewest: int = FEWEST_ROWS) -> Moments:
+        """What the last of so many passes finds, without the components that have too few rows in it."""
 
         def never(step: int, state: State, trajectory: Trajectory) -> Mask:
             return np.zeros(len(state.objective), bool)
 
         rule, first = self._rule(recipe), expect(self.source, start)
-        return run(self.source, rule, first, max_iter=steps - 1, stop=never, accelerate=False).state.moments
+        state = run(self.source, rule, first, max_iter=steps - 1, stop=never, accelerate=False).state
+        counts, estimate = state.moments.counts / self.weights[0], state.estimate
+        if np.ptp(self.weights):
+            rows = ArraySource(RowBlock(self.seen.points), None, self.backend)
+            counts = rows.summarize(Request(estimate.components)).counts
+        small = (counts < np.minimum(fewest, counts.max(axis=1, keepdims=True))) & (state.moments.counts > 0)
+        if not small.any():
+            return state.moments
+        # The others can only gain rows.
+        weights, logs = np.where(small, 0.0, estimate.weights), np.where(small, -np.inf, estimate.log_weights)
+        return expect(self.source, estimate._replace(weights=weights, log_weights=logs)).moments
 
     def estimate(self, moments: Moments, recipe: Recipe) -> Estimate:
         return self._rule(recipe).update(moments, np.empty((len(moments.counts), 0)))
 
-    def improve(self, start: Estimate, recipe: Recipe, steps: int) -> Estimate:
-        return self.estimate(self.moments(start, recipe, steps), recipe)
+    def improve(self, start: Estimate, recipe: Recipe, steps: int, fewest: int = FEWEST_ROWS) -> Estimate:
+        return self.estimate(self.moments(start, recipe, steps, fewest), recipe)
+
+    def remoteness(self, estimate: Estimate) -> Floats:
+        """Each row's squared distance from its component, less its mean, under a batch of one."""
+        scores = self.backend.evaluate(
+            RowBlock(self.seen.points), estimate.components, labels=True, fill=True
+        )
+        squares, d = np.zeros(len(scores.labels)), len(self.blur)
+        for c in np.unique(scores.labels):
+            own = scores.labels == c
+            apart = (scores.filled[own] - estimate.means[0, c]) @ estimate.factors[0, c].reshape(d, d)
+            squares[own] = np.square(apart).sum(axis=1)
+        return np.asarray(squares - (~np.isnan(self.seen.points)).sum(axis=1))
 
     def loglik(self, estimate: Estimate) -> float:
         """Of this trainer's rows, under a batch of one."""
@@ -157,18 +231,35 @@ class Trainer:
         )
 
     def members(self, batch: Estimate) -> list[Member]:
-        return [self._member(pick(batch, [i])) for i in range(len(batch.weights))]
+        return [self._member(pick(batch, [i]), self._indicators) for i in range(len(batch.weights))]
 
-    def _member(self, estimate: Estimate) -> Member:
+    @cached_property
+    def _indicators(self) -> dict[int, Floats]:
+        """(n, classes) for each column of levels. A selective gap has its probabilities, and any other zeros."""
+        found = {
+            j: np.eye(len(c.points) + 1, len(c.points))[self.seen.classes[j]]
+            for j, c in self.view.codings.items()
+        }
+        if selective := [j for j in self.selective if j in found]:
+            gaussian = self._member(self._gaussian, found)
+            parts = gaussian.parts(self.seen, 1.0)
+            for j in selective:
+                gaps = self.seen.classes[j] < 0
+                chances = gaussian.class_probabilities(parts, j, gaps) / gaussian.shares[j] + 1e-300
+                # The shares that the seen cells gave are themselves selective.
+                for _ in range(_SHARE_STEPS):
+                    weighed = chances * (self.weights @ found[j] + 1e-9)
+                    found[j][gaps] = weighed / weighed.sum(axis=1, keepdims=True)
+        return found
+
+    def _member(self, estimate: Estimate, indicators: dict[int, Floats]) -> Member:
         present, shares = estimate.weights[0] > 0, {}
         if self.view.codings:
             scores = self.backend.evaluate(RowBlock(self.seen.points), estimate.components, posterior=True)
             posterior = scores.posterior[:, present].T * self.weights
         for j, coding in self.view.codings.items():
             overall = np.bincount(coding.classes, self.view.columns[j].shares)
-            counts = (
-                posterior @ (self.seen.classes[j][:, None] == np.arange(len(overall))) + _LEVEL_PULL * overall
-            )
+            counts = posterior @ indicators[j] + _LEVEL_PULL * overall
             shares[j] = counts / counts.sum(axis=1, keepdims=True)
         weights, means, factors = (
             part[0, present] for part in (estimate.weights, estimate.means, estimate.factors)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints
 from gaussmix.data import Column
+from gaussmix.data.kinds import FEWEST_ROWS
 from gaussmix.learning.members.scales import WILD, Scale, Tally, blend
 from gaussmix.learning.members.views import Coding, View
 
@@ -17,6 +18,8 @@ _SCATTER = 0.3
 # Columns are related exactly where a combination of them, standardised, has less variance than this.
 _EXACT = 1e-4
 _SPARE_ROWS = 10
+# Gaps are selective if their rows differ from the others by this many standard deviations, beyond chance.
+_SELECTIVE = 0.1
 
 
 class Relations(NamedTuple):
@@ -36,23 +39,55 @@ class Relations(NamedTuple):
         return np.flatnonzero(self.normals.any(axis=1)).tolist()
 
 
-def make_views(
-    columns: Sequence[Column], rows: Floats, weights: Floats, rng: np.random.Generator
-) -> tuple[list[View], set[str], Relations]:
-    """The views, the names of those that suit the density, and the exact relations.
-
-    Related columns keep, in every view, the scale on which their relation is straight.
+class Views(NamedTuple):
     """
-    tallies = {j: Tally.of(c, rows[:, j], weights) for j, c in enumerate(columns) if not c.levels}
+    Attributes:
+        for_density: The names of the views that suit the density.
+        selective: The columns whose gaps depend on other columns.
+        ranges: Each numeric column's ``Tally.range``.
+    """
+
+    views: list[View]
+    for_density: set[str]
+    relations: Relations
+    selective: list[int]
+    ranges: dict[int, tuple[float, float, float]]
+
+
+def _tallies(columns: Sequence[Column], rows: Floats, weights: Floats) -> dict[int, Tally]:
+    return {j: Tally.of(c, rows[:, j], weights) for j, c in enumerate(columns) if not c.levels}
+
+
+def _logs(tally: Tally) -> Scale:
+    return tally.with_spikes(tally.log() if tally.is_skewed else tally.raw())
+
+
+def plain_view(
+    columns: Sequence[Column], rows: Floats, weights: Floats, rng: np.random.Generator, *, logs: bool
+) -> tuple[View, Relations]:
+    """The raw or the log view, with no exact relations."""
+    scales = {j: _logs(t) if logs else t.raw() for j, t in _tallies(columns, rows, weights).items()}
+    profiles = _profiles(columns, rows, scales)
+    maps = [scales.get(j) or _coding(column, profiles.get(j), rng) for j, column in enumerate(columns)]
+    order = sorted(range(len(columns)), key=scales.__contains__)
+    return View("log" if logs else "raw", columns, maps, order), _relations(rows, {})
+
+
+def make_views(columns: Sequence[Column], rows: Floats, weights: Floats, rng: np.random.Generator) -> Views:
+    """Related columns keep, in every view, the scale on which their relation is straight."""
+    tallies = _tallies(columns, rows, weights)
     raw, scores = {j: t.raw() for j, t in tallies.items()}, {j: t.scores() for j, t in tallies.items()}
+    selective, plain = _selective(columns, rows, scores), {j: _logs(t) for j, t in tallies.items()}
+    # The scores of cells that were seen selectively would bend a trend just where it must go on.
+    scores |= {j: plain[j] for j in selective if j in plain}
     sums = _relations(rows, raw)
     logs = {j: t.log() for j, t in tallies.items() if t.values[0] > 0 and j not in sums.columns}
     products = _relations(rows, {j: scale for j, scale in logs.items() if np.ptp(scale.x) > 2 * scale.x[0]})
     kept = {j: raw[j] for j in sums.columns} | {j: logs[j] for j in products.columns}
     choices = {
-        "blend": {j: blend(scores[j], raw[j]) for j in tallies},
+        "blend": {j: plain[j] if j in selective else blend(scores[j], raw[j]) for j in tallies},
         "scores": scores,
-        "log": {j: t.with_spikes(t.log() if t.is_skewed else raw[j]) for j, t in tallies.items()},
+        "log": plain,
         "raw": raw,
     }
     spiked = any(t.has_thin_spikes for j, t in tallies.items() if j not in kept)
@@ -71,11 +106,38 @@ def make_views(
         maps = [(scales | kept).get(j) or _coding(c, profiles.get(j), rng) for j, c in enumerate(columns)]
         views.append(View(name, columns, maps, order))
     # Heaps would make any row of common values look ordinary, and the raw scale has no room for a spike.
-    return (
+    return Views(
         views,
         {"log"} if spiked else {"log", "raw"},
         Relations(*(np.concatenate(pair, axis=-1) for pair in zip(sums, products, strict=True))),
+        selective,
+        {j: tally.range for j, tally in tallies.items()},
     )
+
+
+def _features(columns: Sequence[Column], rows: Floats, scales: dict[int, Scale]) -> list[Floats]:
+    """Each column as a few numbers of about unit spread, with 0 for a gap."""
+    return [
+        np.nan_to_num(scales[j].forward(rows[:, j, None]))
+        if j in scales
+        else 2.0 * (rows[:, j, None] == np.argsort(column.shares)[-3:])
+        for j, column in enumerate(columns)
+    ]
+
+
+def _selective(columns: Sequence[Column], rows: Floats, scores: dict[int, Scale]) -> list[int]:
+    """The columns whose gaps lie in rows that differ, in some other column, by more than chance."""
+    gaps = np.isnan(rows)
+    if not len(gappy := np.flatnonzero(np.minimum(gaps.sum(axis=0), (~gaps).sum(axis=0)) >= FEWEST_ROWS)):
+        return []
+    features = _features(columns, rows, scores)
+    seen = (~gaps).repeat([part.shape[1] for part in features], axis=1).astype(float)
+    values, lacking = np.hstack(features), gaps[:, gappy].T.astype(float)
+    counts = np.maximum([lacking @ seen, (1 - lacking) @ seen], 1e-9)
+    means = [lacking @ values, (1 - lacking) @ values] / counts
+    # The largest of so many differences is about this many standard errors by chance.
+    chance = np.sqrt(2 * np.log(values.shape[1]) + 4) * np.sqrt((1 / counts).sum(axis=0))
+    return [int(j) for j in gappy[(np.abs(means[0] - means[1]) - chance).max(axis=1) > _SELECTIVE]]
 
 
 def _relations(rows: Floats, scales: dict[int, Scale]) -> Relations:
@@ -113,12 +175,7 @@ def _profiles(columns: Sequence[Column], rows: Floats, scores: dict[int, Scale])
     many = [j for j, column in enumerate(columns) if len(column.levels) > _MOST_COORDINATES + 1]
     if not many:
         return {}
-    features = [
-        np.nan_to_num(scores[j].forward(rows[:, j, None]))
-        if j in scores
-        else 2.0 * (rows[:, j, None] == np.argsort(column.shares)[-3:])
-        for j, column in enumerate(columns)
-    ]
+    features = _features(columns, rows, scores)
     profiles: dict[int, Floats] = {}
     for j in many:
         seen = rows[:, j] >= 0
@@ -127,7 +184,7 @@ def _profiles(columns: Sequence[Column], rows: Floats, scores: dict[int, Scale])
         counts = np.bincount(classes, minlength=min(len(columns[j].levels), _MOST_CLASSES))
         means = np.zeros((len(counts), others.shape[1]))
         np.add.at(means, classes, others - others.mean(axis=0))
-        means /= counts[:, None] + 2
+        means *= ((counts >= FEWEST_ROWS) / (counts + 2))[:, None]
         axes = np.linalg.svd(means * np.sqrt(counts[:, None]), full_matrices=False)[2][:_MOST_COORDINATES]
         places = means @ axes.T
         profiles[j] = np.zeros((len(counts), _MOST_COORDINATES))

@@ -55,6 +55,11 @@ class View:
     def scales(self) -> dict[int, Scale]:
         return {j: m for j, m in enumerate(self.maps) if isinstance(m, Scale)}
 
+    def of_columns(self, kept: Sequence[int]) -> "View":
+        """``kept`` ascends."""
+        order = [kept.index(j) for j in self.order if j in kept]
+        return View(self.name, [self.columns[j] for j in kept], [self.maps[j] for j in kept], order)
+
     def edges(self, j: int, x: Floats) -> tuple[Floats, Floats]:
         lower, upper = self.columns[j].edges(x)
         return self.scales[j].forward(lower), self.scales[j].forward(upper)
@@ -80,3 +85,6 @@ class Seen(NamedTuple):
 
     points: Floats
     classes: dict[int, Ints]
+
+    def take(self, rows: Ints) -> "Seen":
+        return Seen(self.points[rows], {j: classes[rows] for j, classes in self.classes.items()})
