@@ -20,12 +20,18 @@ from scipy.special import expit, softmax
 import gaussmix as gx
 
 SCENARIOS = {
-    f"{column}-{name}": (column, strength) for column in "yg" for name, strength in (("mild", 0.5), ("strong", 2.0))
+    f"{column}-{name}": (column, strength)
+    for column in "yg"
+    for name, strength in (("mild", 0.5), ("strong", 2.0))
 }
 LOGITS = np.array([-0.7, 0.0, 0.7])
 MICE = """
-options <- commandArgs(TRUE); suppressMessages(library(mice)); all <- read.csv(options[1], na.strings = "", stringsAsFactors = TRUE)
-done <- lapply(split(all[-1], all$table), function(one) complete(mice(one, m = as.integer(options[2]), maxit = 1, printFlag = FALSE, seed = 1), "long"))
+options <- commandArgs(TRUE)
+suppressMessages(library(mice))
+all <- read.csv(options[1], na.strings = "", stringsAsFactors = TRUE)
+impute <- function(one) complete(mice(one, m = as.integer(options[2]), maxit = 1, printFlag = FALSE), "long")
+set.seed(0)
+done <- lapply(split(all[-1], all$table), impute)
 write.csv(do.call(rbind, done)[c("x", "g", "y")], options[1], row.names = FALSE)
 """
 
@@ -73,7 +79,10 @@ def main():
     parser.add_argument("--no-mice", action="store_true")
     parser.add_argument("--only", nargs="*", default=list(SCENARIOS), choices=SCENARIOS)
     options = parser.parse_args()
-    print(f"{'':18}" + "".join(f"{name + ': cover, bias, width':>32}" for name in ("mean", "slope of x", "slope of c")))
+    print(
+        f"{'':18}"
+        + "".join(f"{name + ': cover, bias, width':>32}" for name in ("mean", "slope of x", "slope of c"))
+    )
     for name in options.only:
         (column, strength), rng = SCENARIOS[name], np.random.default_rng(0)
         tables = [complete_table(options.rows, rng) for _ in range(options.tables)]

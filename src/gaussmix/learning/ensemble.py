@@ -155,10 +155,10 @@ class Ensemble:
         return filled
 
     def log_density(self, rows: Floats, given: Floats) -> Floats:
-        """Of the cells of ``rows`` given those of ``given``."""
+        """Of the cells of ``rows`` given those of ``given``. A new level is a gap, times the chance of one."""
         novel = np.array([column.novel for column in self.columns])
         new, copies = (rows < 0) & (novel > 0), self.calibration.hedged(given)
-        of_novelty = np.log(np.where(new, novel, np.where(np.isnan(rows), 1, 1 - novel))).sum(axis=1)
+        of_novelty = np.log(np.where(new, novel, 1)).sum(axis=1)
         rows = np.where(new, np.nan, rows)
         possible = np.all([c.is_possible(x) for c, x in zip(self.columns, rows.T, strict=True)], axis=0)
         total = math.log(self.reserve) + sum(map(self._reserved, self.columns, rows.T), np.zeros(len(rows)))

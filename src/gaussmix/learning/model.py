@@ -130,9 +130,9 @@ class TableModel(Model):
             self._filled(matched, own._scope.draw(rows[gappy], rng)) for own in self._replicates(draws, rng)
         ]
 
-    def _replicates(self, count: int, rng: np.random.Generator) -> list[TableModel]:
+    def _replicates(self, count: int, rng: np.random.Generator) -> list[Self]:
         ensembles = self._scope.ensemble.replicates(count, rng)
-        return [TableModel(self._scope._replace(ensemble=ensemble)) for ensemble in ensembles]
+        return [type(self)(self._scope._replace(ensemble=ensemble)) for ensemble in ensembles]
 
     def _filled(self, matched: Matched, completed: Floats) -> Any:
         """``completed`` has only the rows with gaps."""

@@ -46,7 +46,9 @@ class OutlierScore:
         start = trainer.start(recipe, _MEMBERS if recipe.k > 1 else 1, rng)
         self._members = trainer.members(trainer.improve(start, recipe, _STEPS))
         self._sorted = np.sort(draws, axis=0)
-        self._centres, self._spreads = _centres_and_spreads(self._surprises(draws))
+        self._complete = self._surprises(draws)
+        self._centres, self._spreads = _centres_and_spreads(self._complete)
+        self._typical = np.median(_worse((self._complete - self._centres) / self._spreads))
 
     def __call__(self, rows: Floats) -> Floats:
         new = (rows < 0) & [bool(column.levels) for column in self._columns]
@@ -58,8 +60,7 @@ class OutlierScore:
             costs, centres, spreads = self._allowances
             group = _groups(gaps[gappy])
             scores[gappy] = (surprises[gappy] + gaps[gappy] @ costs - centres[group]) / spreads[group]
-        scores[gaps.all(axis=1) & ~new.any(axis=1)] = 0
-        return np.asarray(np.arcsinh((scores * [_LOCAL_WEIGHT, 1]).max(axis=1)))
+        return np.where(gaps.all(axis=1) & ~new.any(axis=1), 0.0, np.arcsinh(_worse(scores) - self._typical))
 
     def _surprises(self, rows: Floats) -> Floats:
         """(n, 2): minus the mean log density, with numeric gaps at their likeliest, and minus the cells' log tails."""
@@ -94,7 +95,7 @@ class OutlierScore:
         (n, d), rng = self._draws.shape, np.random.default_rng(0)
         gaps = rng.random((n, d)).argsort(axis=1) < np.ceil((d - 1) * rng.random((n, 1)) ** 2)
         surprises = self._surprises(np.where(gaps, np.nan, self._draws))
-        lost = self._surprises(self._draws) - surprises
+        lost = self._complete - surprises
         mean = lost.sum(axis=0) / max(gaps.sum(), 1)
         # Columns with few gaps here keep near the mean.
         costs = mean + np.linalg.solve(
@@ -104,6 +105,10 @@ class OutlierScore:
         own = [groups == group if group in groups else groups >= 0 for group in range(_GROUPS)]
         centres, spreads = zip(*(_centres_and_spreads(surprises[rows]) for rows in own), strict=True)
         return costs, np.array(centres), np.array(spreads)
+
+
+def _worse(scores: Floats) -> Floats:
+    return np.maximum(_LOCAL_WEIGHT * scores[:, 0], scores[:, 1])
 
 
 def _groups(gaps: Mask) -> Ints:

@@ -112,9 +112,13 @@ def map_rows(model: Any, method: str, X: Any, args: tuple[Any, ...], options: Ma
     draws, return_std = given.get("draws"), given.get("return_std", False)
     known = {name: value for name, value in options.items() if name not in ("draws", "seed", "return_std")}
     if draws is not None:
-        seeds = checks.generator(given.get("seed")).integers(2**63, size=checks.count(draws, "draws", 1))
-        one_draw = {"draws": 1, "return_std": return_std} | known
-        return [_mapped(X, _Call(model, method, one_draw, 0, seed)) for seed in seeds.tolist()]
+        rng, draws = checks.generator(given.get("seed")), checks.count(draws, "draws", 1)
+        one_draw, seeds = (
+            {"draws": 1, "return_std": return_std} | known,
+            rng.integers(2**63, size=draws).tolist(),
+        )
+        replicates = zip(model._replicates(draws, rng), seeds, strict=True)
+        return [_mapped(X, _Call(own, method, one_draw, 0, seed)) for own, seed in replicates]
     plain = _mapped(X, _Call(model, method, known))
     return (plain, _mapped(X, _Call(model, method, {"return_std": True} | known, 1))) if return_std else plain
 

@@ -53,6 +53,10 @@ class Model(ABC):
         """A dict of each categorical column's values."""
         return {}
 
+    def _replicates(self, count: int, rng: np.random.Generator) -> list[Self]:
+        """One model for each completed table, so that all the parts of a table share its doubt about the model."""
+        return [self] * count
+
     @abstractmethod
     def logpdf(self, X: Any) -> Any: ...
     @abstractmethod

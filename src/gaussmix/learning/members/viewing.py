@@ -81,8 +81,8 @@ def make_views(columns: Sequence[Column], rows: Floats, weights: Floats, rng: np
     # The scores of cells that were seen selectively would bend a trend just where it must go on.
     scores |= {j: plain[j] for j in selective if j in plain}
     sums = _relations(rows, raw)
-    logs = {j: t.log() for j, t in tallies.items() if t.values[0] > 0 and j not in sums.columns}
-    products = _relations(rows, {j: scale for j, scale in logs.items() if np.ptp(scale.x) > 2 * scale.x[0]})
+    wide = [j for j, t in tallies.items() if 0 < 2 * t.values[0] < t.values[-1] and j not in sums.columns]
+    products = _relations(rows, logs := {j: tallies[j].log() for j in wide})
     kept = {j: raw[j] for j in sums.columns} | {j: logs[j] for j in products.columns}
     choices = {
         "blend": {j: plain[j] if j in selective else blend(scores[j], raw[j]) for j in tallies},
