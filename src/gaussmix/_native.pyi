@@ -44,10 +44,10 @@ class Engine:
         origins: Floats,
         maps: Floats,
         k: int,
+        uniforms: Floats,
         steps: Ints,
         labels: NDArray[np.int32],
         hashes: NDArray[np.uint64],
-        labels: NDArray[np.int32],
         /,
     ) -> None: ...
     def evaluate(

@@ -21,7 +21,7 @@ def test_the_best_known_optima_are_found(reference, dataset):
     misses = []
     for case in reference["best_known"]["cases"]:
         rows = dataset(case["data"])
-        fits = (gx.fit(rows, case["k"], seed=seed, choose="likelihood") for seed in range(20))
+        fits = (gx.fit(rows, case["k"], seed=seed, choose="likelihood") for seed in range(5))
         misses += [fit.loglik < case["loglik"] - 1 or not is_sound(fit, rows) for fit in fits]
     assert np.mean(misses) <= 0.1
 

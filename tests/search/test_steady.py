@@ -276,12 +276,10 @@ def test_real_classes_are_found(labelled, name, options, least):
     assert adjusted_rand_score(labels, gx.fit(rows, labels.nunique(), **options).model.predict(rows)) > least
 
 
-def test_a_likelier_optimum_is_noted_and_can_be_had(labelled):
-    rows, labels = labelled("vowel")
-    fit = gx.fit(rows, labels.nunique())
-    assert "set_aside" in codes(fit)
+def test_a_likelier_optimum_can_be_had(labelled):
+    rows, _ = labelled("ais")
     with warnings.catch_warnings(action="ignore"):
-        assert gx.fit(rows, labels.nunique(), choose="likelihood").loglik > fit.loglik + 5
+        assert gx.fit(rows, 2, choose="likelihood").loglik > gx.fit(rows, 2).loglik + 5
 
 
 def test_unseen_digits_score_sanely(labelled):
@@ -290,11 +288,11 @@ def test_unseen_digits_score_sanely(labelled):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_obvious_clusters_end_the_search_early_at_the_same_answer(seed):
+def test_starts_that_agree_on_obvious_clusters_run_once(seed):
     rows, _ = blobs(np.random.default_rng(seed), 200)
     quick, thorough = gx.fit(rows, 2, seed=seed), gx.fit(rows, 2, seed=seed, effort=2)
     assert quick.loglik == pytest.approx(thorough.loglik, abs=1e-6)
-    assert quick._searched[0] == 10 < thorough._searched[0]
+    assert quick._searched[0] < 4 < thorough._searched[0]
 
 
 def test_starts_that_agree_on_cutting_one_cloud_do_not_end_the_search():

@@ -53,7 +53,26 @@ def _settings(state: Record) -> Record:
 
 def _selection(state: Record) -> Record:
     later = dict.fromkeys(("sabic", "relative_entropy", "smallest_class"))
-    return state | {"table": [row | (later | row) for row in state["table"]]}
+    table = []
+    for place, row in enumerate(state["table"]):
+        # Only the winner was sure to be finished. The options that were compared follow the reason.
+        keys = list(row)
+        before = {key: row[key] for key in keys[: keys.index("reason")]}
+        table.append(before | (later | before) | {"abandoned": place > 0 and row["loglik"] is not None} | row)
+    return state | {"table": table}
+
+
+def _groups(state: Record) -> Record:
+    batches, survey = [], state["_survey"]
+    for covariance, n_parameters, groups, found in state["_candidates"]:
+        estimate, loglik, _, log_certainty, flaw, converged, _, history, steadying, collapse, stand_ins = (
+            found
+        )
+        ending = loglik, log_certainty, converged, history, flaw, collapse, stand_ins, steadying
+        batches.append((covariance, n_parameters, groups, *estimate[:4], *ending))
+    sizes = survey.n_rows[:, 0], survey.n_missing[:, 0], survey.total[:, 0], survey.mean[:, 0]
+    record = {name: state[f"_{name}"] for name in ("layout", "columns", "keys", "reasons", "settings")}
+    return record | {"notes": state["notes"], "sizes": sizes, "batches": batches, "fits": {}}
 
 
 def _gaussians(kind: str) -> Callable[[Record], Record]:
@@ -169,6 +188,7 @@ _CONVERTERS: dict[str, Callable[[Record], Record]] = {
     "Note": _note,
     "Settings": _settings,
     "Selection": _selection,
+    "GroupFits": _groups,
     "Gaussian": _gaussians("gaussian"),
     "Mixture": _gaussians("mixture"),
     "Conditional": _conditional,

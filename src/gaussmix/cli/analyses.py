@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from gaussmix.cli.console import in_flags
+from gaussmix.errors import InputError
 
 if TYPE_CHECKING:
     from gaussmix import Fit
@@ -63,10 +64,11 @@ class Analyses(NamedTuple):
         if isinstance(asked.merge, int) and sizes and asked.merge > sizes[-1]:
             raise click.UsageError(f"--merge {asked.merge} needs at least so many components. Raise -k.")
         if asked.test:
-            from gaussmix.fitting.combinations import refuse_beside_test
-
             given = click.get_current_context().params
-            refuse_beside_test({name: given[name] for name in _NOT_TESTED if given[name] != ()})
+            for name in (name for name in _NOT_TESTED if given[name] not in (None, False, ())):
+                raise InputError(
+                    "The likelihood ratio test cannot draw such tables.", f"Leave out {{{name}}}."
+                )
         return asked
 
     def run(self, fit: Fit, source: Source, settings: dict[str, Any]) -> list[Finding]:

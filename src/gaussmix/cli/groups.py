@@ -53,18 +53,16 @@ def fit_by(given: dict[str, Any]) -> None:
     from gaussmix.errors import InputWarning
     from gaussmix.files import Dialect, open_table
     from gaussmix.files.writers import writing
-    from gaussmix.fitting.grouped.api import checked_request, fit_keyed
+    from gaussmix.fitting.grouped.api import fit_keyed
+    from gaussmix.fitting.grouped.api import group_options as parsed
     from gaussmix.fitting.grouped.reading import read_table
-    from gaussmix.search.settings import Settings
 
-    of_file = [field.name for field in fields(Dialect)]
+    of_file = [field.name for field in fields(Dialect) if field.init]
     _refuse(given, of_file)
     files, dialect = given["files"], Dialect(**{name: given[name] for name in of_file})
     families = [name.strip() for name in (given["covariance"] or "full").split(",")]
-    request = checked_request(given["k"], "all" if families == ["all"] else families, given["seed"])
-    settings = Settings(
-        **{name: given[name] for name in _SETTINGS if given[name] is not None}, choose="steady"
-    )
+    keywords = {name: given[name] for name in (*_SETTINGS, "seed") if given[name] is not None}
+    options = parsed(None, given["k"], keywords | {"covariance": families, "progress": sys.stderr.isatty()})
     with ExitStack() as stack:
         # A file that cannot be written is refused before the fit, and neither appears unless both are complete.
         writers = {path: stack.enter_context(writing(to)) for path, to in _destinations(given).items()}
@@ -75,7 +73,7 @@ def fit_by(given: dict[str, Any]) -> None:
             )
             keyed = read_table(table, by, columns or None, exclude, weight[0] if weight else None, on_rows)
         say_notes(keyed.notes)
-        groups = fit_keyed(keyed, *request, settings, sys.stderr.isatty())
+        groups = fit_keyed(keyed, options)
         if not groups:
             raise ValueError("No group could be fitted. Check that --by names columns whose values recur.")
         if path := given["table_path"]:
@@ -143,13 +141,12 @@ def _names(groups: GroupFits) -> list[str]:
 
 
 def _as_object(groups: GroupFits) -> dict[str, Any]:
+    from gaussmix.covariance import Form
+
     rows = [dict(row) for row in groups.table]
-    for _, _, own, found in groups._candidates:
-        estimate = found.estimate
-        covs = estimate.form.dense(estimate.covs, estimate.weights.shape[1])
-        for j, *parts in zip(
-            own.tolist(), estimate.weights.tolist(), estimate.means.tolist(), covs.tolist(), strict=True
-        ):
+    for own, weights, means, covs in groups._parameters():
+        covs = Form.of(covs).dense(covs, weights.shape[1])
+        for j, *parts in zip(own.tolist(), weights.tolist(), means.tolist(), covs.tolist(), strict=True):
             rows[j]["model"] = dict(zip(("weights", "means", "covs"), parts, strict=True))
     return {"by": groups._layout.titles, "columns": _names(groups), "groups": rows}
 
@@ -159,13 +156,15 @@ def _write_table(groups: GroupFits, writer: Writer) -> None:
     import numpy as np
     import pyarrow as pa
 
-    facts, estimates = groups._facts(), [(one.groups, one.found.estimate) for one in groups._candidates]
+    from gaussmix.covariance import Form
+
+    facts, parameters = groups._facts(), list(groups._parameters())
     titles = ["weight", *(f"{name}_{what}" for what in ("mean", "sd") for name in _names(groups))]
-    most = max(estimate.weights.shape[1] for _, estimate in estimates)
+    most = max(weights.shape[1] for _, weights, _, _ in parameters)
     cells = np.full((len(facts["k"]), most, len(titles)), np.nan)
-    for own, estimate in estimates:
-        sds = np.broadcast_to(estimate.variances**0.5, estimate.means.shape)
-        cells[own, : sds.shape[1]] = np.dstack([estimate.weights, estimate.means, sds])
+    for own, weights, means, covs in parameters:
+        sds = np.broadcast_to(Form.of(covs).diagonals(covs) ** 0.5, means.shape)
+        cells[own, : sds.shape[1]] = np.dstack([weights, means, sds])
     added = [
         (f"{title}_{c}", pa.array(cells[:, c, j], from_pandas=True))
         for c in range(most)

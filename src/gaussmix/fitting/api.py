@@ -19,27 +19,24 @@ from gaussmix.fitting.beginning import (
     from_labels,
     matched_model,
     matched_start,
-    numbered_like_fixed,
 )
 from gaussmix.fitting.checkpoint import Checkpoint
 from gaussmix.fitting.combinations import refuse
 from gaussmix.fitting.conclusion import conclude
-from gaussmix.fitting.exponents import Solved, solve_transformed
 from gaussmix.fitting.options import Keywords, Options, takes_options
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.transform_option import transforms_for
 from gaussmix.models import MixedMixture, RobustMixture
-from gaussmix.progress import Report, reporting
+from gaussmix.progress import Report, reporting, silent
 from gaussmix.search.choosing import best_run, steadied_from
-from gaussmix.search.final import FinalRuns, Run
-from gaussmix.search.finalists import Start
+from gaussmix.search.exponents import Solved, solve_transformed
+from gaussmix.search.final import FinalRuns, Run, Start
 from gaussmix.search.problem import Problem
 from gaussmix.search.settings import (
     components_wanted,
     with_values,
 )
 from gaussmix.search.soundness import CollapseCheck, Flaw
-from gaussmix.search.starts import Starts
 from gaussmix.sources import Source
 from gaussmix.sources.labels import sizes_for_labels
 
@@ -103,52 +100,54 @@ def fit(data: Any, k: int | None = None, **keywords: Unpack[Keywords]) -> Fit:
     array([0.7, 0.3])
     """
     options = Options.parse(data, k, keywords)
-    settings, start, values, rng = options.settings, options.init, options.fixed, options.rng
-    prior, checkpoint = settings.prior, options.checkpoint
-    original, model = prior.model if prior else None, start if isinstance(start, Fitted) else None
-    implied = k is None and start is None and not values
-    (k,) = options.sizes or [components_wanted(_implied_k(start, values))]
+    implied = k is None and options.init is None and not options.fixed
+    (k,) = options.sizes or [components_wanted(_implied_k(options.init, options.fixed))]
     with reporting(options.progress) as report, options.open(data) as source:
         (k,) = sizes_for_labels(source, [k], implied=implied)
-        n, d = source.survey.n_rows, len(source.survey.mean)
-        if prior and original is not None:
-            refuse({"prior:a model": True, "categorical": source.levels})
-            matched = matched_model(original, k, source.names, d, "the prior")
-            settings = replace(settings, prior=replace(prior, model=matched))
-        if k > n and original is None:
-            raise ValueError(f"k is {k:,}, but there are only {n:,} rows to fit. Ask for fewer components.")
-        ((family, covariance),) = options.families(d).items()
-        raw = Problem(source, settings, k, family.form, rng)
-        if model is not None:
-            model = matched_start(model, k, source)
-            raw.names = source.names or (model.names if model._d == d + len(source.levels) else None)
-            start = on_gaussian_scale(model)
-        own = model._transforms if isinstance(model, MixedMixture) else {}
-        transforms = transforms_for(options.transform, raw, own)
-        refuse(
-            raw.asked(transforms)
-            | {"checkpoint": checkpoint, "fixed": values, "fixed:means or covs": set(values) - {"weights"}}
-            | {"init:an untransformed model": model is not None and not own}
-            | {"init:t components or noise": isinstance(model, RobustMixture)}
-            | {
-                "init:a model of another rank": model is not None
-                and getattr(model, "rank", None) != options.ranks[0]
-            }
-        )
-        if values:
-            held, start = _holding(values, k, d, start)
-            settings = replace(settings, fixed=held)
+        with blas_kept_aside(len(source.survey.mean)):
+            return concluded(solved(source, k, options, report), options.init)
 
-        def solve(source: Source) -> Solved:
-            problem = Problem(source, settings, k, family.form, rng)
-            problem.names = raw.names
-            saved = (
-                None if checkpoint is None else Checkpoint(checkpoint, problem, family, start, options.seed)
-            )
-            return Solved(problem, covariance, _run(problem, family, start, saved, report))
 
-        with blas_kept_aside(d):
-            return _concluded(solve_transformed(raw, transforms, solve, search=start is None), start)
+def solved(source: Source, k: int, options: Options, report: Report = silent) -> Solved:
+    """The final run of one model, with every option."""
+    settings, start, values = options.settings, options.init, options.fixed
+    prior, checkpoint = settings.prior, options.checkpoint
+    original, model = prior.model if prior else None, start if isinstance(start, Fitted) else None
+    n, d = source.survey.n_rows, len(source.survey.mean)
+    if prior and original is not None:
+        refuse({"prior:a model": True, "categorical": source.levels})
+        matched = matched_model(original, k, source.names, d, "the prior")
+        settings = replace(settings, prior=replace(prior, model=matched))
+    if k > n and original is None:
+        raise ValueError(f"k is {k:,}, but there are only {n:,} rows to fit. Ask for fewer components.")
+    ((family, covariance),) = options.families(d).items()
+    raw = Problem(source, settings, k, family.form, options.search_seed)
+    if model is not None:
+        model = matched_start(model, k, source)
+        raw.names = source.names or (model.names if model._d == d + len(source.levels) else None)
+        start = on_gaussian_scale(model)
+    own = model._transforms if isinstance(model, MixedMixture) else {}
+    transforms = transforms_for(options.transform, raw, own)
+    refuse(
+        raw.asked(transforms)
+        | {"checkpoint": checkpoint, "fixed": values, "fixed:means or covs": set(values) - {"weights"}}
+        | {"init:an untransformed model": model is not None and not own}
+        | {"init:t components or noise": isinstance(model, RobustMixture)}
+        | {
+            "init:a model of another rank": model is not None
+            and getattr(model, "rank", None) != options.ranks[0]
+        }
+    )
+    if values:
+        held, start = _holding(values, k, d, start)
+        raw.settings = replace(settings, fixed=held)
+
+    def solve(source: Source) -> Solved:
+        problem = raw.on(source)
+        saved = None if checkpoint is None else Checkpoint(checkpoint, problem, family, start, options.seed)
+        return Solved(problem, covariance, _run(problem, family, start, saved, report))
+
+    return solve_transformed(raw, transforms, solve, search=start is None)
 
 
 def _holding(
@@ -180,11 +179,12 @@ def _run(
         if step:
             report("fitting", step, problem.settings.max_iter)
 
-    final, check = FinalRuns(problem, family, watch), _collapse_check(problem, family, init)
+    final = FinalRuns(problem, family, watch if checkpoint or report is not silent else None)
+    check = _collapse_check(problem, family, init)
     try:
         ran = checkpoint.resumed(final, check) if checkpoint else None
         if ran is None:
-            ran = _searched(final, report) if init is None else _from_init(final, init, check)
+            ran = best_run(final, report) if init is None else _from_init(final, init, check)
     finally:
         if checkpoint:
             checkpoint.write()
@@ -197,21 +197,13 @@ def _collapse_check(problem: Problem, family: Family, init: Fitted | Ints | None
     return check if init is None else replace(check, fewest=min(check.fewest, 1))
 
 
-def _concluded(solved: Solved, init: Fitted | Ints | None) -> Fit:
-    (problem, name, ran, _), family = solved, solved.family
+def concluded(solved: Solved, init: Fitted | Ints | None) -> Fit:
+    (problem, name, ran), family = solved, solved.family
     estimate, settings, check = ran.state.estimate, problem.settings, _collapse_check(problem, family, init)
     order = np.arange(problem.k) if init is not None or settings.holds_values else problem.order(estimate)
     if isinstance(init, Fitted) and not settings.max_iter and not family.holds(estimate.covs, estimate.form):
         name = "full"  # The start comes back as it is, and must be charged for its own parameters.
     return conclude(problem, name, ran._replace(from_init=init is not None), order, check)
-
-
-def _searched(final: FinalRuns, report: Report) -> Run:
-    problem = final.problem
-    starts = Starts(problem.sample, [problem.k], problem.rng)
-    return best_run(
-        final, starts, problem.k, problem.settings.effort, numbered_like_fixed(problem, starts), report
-    )
 
 
 def _from_init(final: FinalRuns, init: Fitted | Ints, check: CollapseCheck) -> Run:
@@ -227,6 +219,6 @@ def _from_init(final: FinalRuns, init: Fitted | Ints, check: CollapseCheck) -> R
     if settings.may_steady and (
         (ran.converged and flaw not in (Flaw.NONE, Flaw.EMPTY)) or flaw == Flaw.FAILED
     ):
-        steadied = steadied_from(final, problem.sample.labels(start.components), problem.k)
+        steadied = steadied_from(final, problem.sample.labels(start.components))
         return steadied._replace(collapsed=ran.state)
     return ran

@@ -7,7 +7,6 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from gaussmix._types import Ints, Names
-from gaussmix.covariance import Form
 from gaussmix.data.arrays import as_numbers
 from gaussmix.data.levels import numeric_positions
 from gaussmix.engine.batch import Estimate, Fitted
@@ -17,9 +16,7 @@ from gaussmix.errors import InputError, column_label
 from gaussmix.models import Gaussian, MixedMixture
 from gaussmix.models.mixture import as_mixture
 from gaussmix.search.problem import Problem
-from gaussmix.search.starts import Starts
 from gaussmix.sources import Source
-from gaussmix.stats import Components
 
 Kind = TypeVar("Kind", bound=Fitted)
 
@@ -85,23 +82,3 @@ def from_labels(problem: Problem, family: Family, labels: Ints) -> Estimate:
     start = from_partition(problem.source, problem.rule(family), labels[None], k)
     problem.source.require_order("the labels in init")
     return start
-
-
-def numbered_like_fixed(problem: Problem, starts: Starts) -> tuple[Ints, ...]:
-    """Held values belong to particular components, so a partition's numbering matters."""
-    k, (weights, means, _) = problem.k, problem.settings.fixed
-    if not problem.settings.holds_values:
-        return ()
-    if means is not None:
-        factors = np.broadcast_to(
-            (problem.survey.variance + problem.sample.floor) ** -0.5, means.shape
-        ).copy()
-        spheres, sample = Components(np.zeros((1, k)), means, factors, Form.DIAGONAL), problem.sample
-        return (sample.evaluate(spheres, sample.numbers.rows, labels=True).labels.astype(np.int32),)
-    seeds = []
-    for labels in starts.make(k, 3):
-        orders = [problem.rng.permutation(k) for _ in range(6)] + [np.arange(k)[::-1]]
-        if weights is not None:
-            orders.append(weights[0].argsort()[np.bincount(labels, minlength=k).argsort().argsort()])
-        seeds += [order.astype(np.int32)[labels] for order in orders]
-    return tuple(seeds)

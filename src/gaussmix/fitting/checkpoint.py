@@ -19,8 +19,7 @@ from gaussmix.engine.rules.prior import Prior
 from gaussmix.engine.rules.steady import Steadying
 from gaussmix.errors import printable
 from gaussmix.models import MixedMixture, Mixture, model_file
-from gaussmix.search.final import FinalRuns, Run
-from gaussmix.search.finalists import Start
+from gaussmix.search.final import FinalRuns, Run, Start
 from gaussmix.search.problem import Problem
 from gaussmix.search.soundness import CollapseCheck
 

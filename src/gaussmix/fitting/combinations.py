@@ -1,7 +1,5 @@
 """Which options do not go together. Any other pair works."""
 
-from collections.abc import Mapping
-
 from gaussmix.errors import InputError
 
 _NOT_ROBUST = [
@@ -57,13 +55,3 @@ def refuse(asked: dict[str, object]) -> None:
                 a, b = (name.replace(":", " (") + ")" * (":" in name) for name in (first, second))
                 names = (f"{{{name.partition(':')[0]}}}" for name in (first, second))
                 raise InputError(f"{a} does not go with {b}.", f"Leave out {', or '.join(names)}.")
-
-
-def refuse_beside_test(options: Mapping[str, object]) -> None:
-    """Refuse the first of these options of ``fit`` that is set."""
-    for name, value in options.items():
-        if value is not None and value is not False:
-            raise InputError(
-                "The likelihood ratio test makes plain Gaussian fits of its own, and takes only some options.",
-                f"Leave out {{{name}}}.",
-            )

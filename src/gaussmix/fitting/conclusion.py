@@ -133,14 +133,6 @@ def _soundness(problem: Problem, ran: Run, order: Ints, check: CollapseCheck) ->
             CollapseWarning,
         )
         yield note
-    if ran.set_aside:
-        yield Note(
-            f"An optimum with a log-likelihood higher by {ran.set_aside:.3g} was set aside, since the steadied "
-            "search found it less trustworthy.",
-            "{choose} seeks the highest.",
-            code="set_aside",
-            choose="likelihood",
-        )
     weights, least = ran.state.estimate.weights[0, order], ran.start.least_weight
     for component in np.flatnonzero((weights == least) & (least > 0)):
         text = f"The weight of component {component} is held at {least:.3g}. Left free, it would keep too few rows."

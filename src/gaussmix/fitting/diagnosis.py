@@ -15,7 +15,7 @@ from gaussmix.data.kinds import far_values
 from gaussmix.data.levels import lookalikes
 from gaussmix.engine.loop import State, expect
 from gaussmix.engine.rules.loadings import by_column, rank_of
-from gaussmix.engine.rules.robust_options import NOISE_REMEDY
+from gaussmix.engine.rules.robust_options import NOISE_REMEDY, noise_box
 from gaussmix.errors import InputWarning, Note, column_label, warn
 from gaussmix.fitting.combinations import REFUSED
 from gaussmix.inference import identification
@@ -60,8 +60,26 @@ def data_notes(problem: Problem, state: State, order: Ints, pull: float, n_param
         yield from _unresolved(problem, state, order)
     if problem.settings.noise and state.estimate.extras[NOISE][0, 0, 0] > 0:
         yield Note("The noise takes more than half of the rows.", NOISE_REMEDY, code="mostly_noise")
+    if problem.noise and (mass := _noise_mass(problem)) > 1 + 1e-6:
+        yield Note(
+            f"Over the range of the rows, the given density of the noise adds up to {mass:.3g}, not 1. That inflates "
+            "the log-likelihood, so BIC and the other criteria do not compare with those of other models.",
+            "For a density that adds up to 1, pass {noise}.",
+            code="noise_density",
+            noise=True,
+        )
     if survey.n_missing and len(order) > 1 and not problem.settings.adapts:
         yield from _unseen_columns(problem, state, numbers)
+
+
+def _noise_mass(problem: Problem) -> float:
+    """The noise scores every row by its density, also outside the box in which that adds up to 1."""
+    if problem.settings.noise is True or not (given := problem.noise):
+        return 1.0
+    constant = problem.sample.scales.constant
+    around = noise_box(problem.source, None, True, constant * np.square(given.widths) / (2 * np.pi))
+    assert around is not None
+    return math.exp(min(np.log(around.widths / given.widths).sum(), 700))
 
 
 def selection_notes(problem: Problem, k: int, sizes: list[int]) -> Iterator[Note]:
@@ -144,9 +162,8 @@ def _seen_together(block: Block) -> Mask:
 
 def _codes(problem: Problem) -> Iterator[Note]:
     columns: dict[float, list[tuple[int, float]]] = {}
-    for column, spike in problem.sample.scales.spikes.items():
-        values, counts = np.r_[spike.value, spike.others], np.r_[spike.rows, spike.counts]
-        values, counts = np.sort(values), counts[values.argsort()]
+    for column in np.flatnonzero(problem.sample.scales.spike_shares()).tolist():
+        values, counts = problem.sample.scales.counted(column)
         if transform := problem.source.transforms.get(column):
             values = transform.inverse(values)
         for value in far_values(values, counts):

@@ -109,6 +109,7 @@ class Options:
         init: A model, or a label for each row.
         rows: Which rows and columns to read.
         settings: All that the search and the loop need.
+        search_seed: The first draw of ``rng``, from which all of the search follows in every verb.
         given: The keywords whose values are not the defaults.
     """
 
@@ -123,6 +124,7 @@ class Options:
     settings: Settings
     seed: Seed
     rng: np.random.Generator
+    search_seed: int
     checkpoint: str | os.PathLike[str] | None
     progress: ProgressOption
     given: frozenset[str]
@@ -180,10 +182,20 @@ class Options:
             rows=record(RowOptions),
             settings=record(Settings),
             seed=asked["seed"],
-            rng=checks.generator(asked["seed"]),
+            rng=(rng := checks.generator(asked["seed"])),
+            search_seed=int(rng.integers(2**63)),
             checkpoint=asked["checkpoint"],
             progress=asked["progress"],
             given=frozenset(name for name in keywords if not _is_default(asked[name], defaults[name])),
+        )
+
+    def changed(self, **settings: Any) -> Options:
+        return replace(self, settings=replace(self.settings, **settings))
+
+    def one(self, name: str, family: Family, variant: Mapping[str, Any]) -> Options:
+        """Those of ``fit``, for one of several models."""
+        return replace(
+            self.changed(rank=family.rank, **variant), covariances=(name,), ranks=(family.rank or None,)
         )
 
     def refuse(self, *names: str, beside: str) -> None:

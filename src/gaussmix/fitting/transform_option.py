@@ -10,8 +10,8 @@ import numpy as np
 
 from gaussmix.data.columns import positions
 from gaussmix.errors import InputError
-from gaussmix.fitting.exponents import exponent_range
 from gaussmix.models.transforms import Power, Transform, transform_named
+from gaussmix.search.exponents import exponent_range
 from gaussmix.search.problem import Problem
 from gaussmix.sources.transformed import Extremes, TransformedSource
 

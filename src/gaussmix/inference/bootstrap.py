@@ -10,27 +10,24 @@ import numpy as np
 
 from gaussmix._stored import stored
 from gaussmix._types import Column, Floats, Ints, Seed
+from gaussmix.covariance import Form
 from gaussmix.data.intervals import with_intervals
-from gaussmix.engine.batch import Fitted, on_gaussian_scale
+from gaussmix.engine.batch import Estimate, Fitted, on_gaussian_scale, pick
 from gaussmix.engine.rules.families import Family
 from gaussmix.errors import require_memory
-from gaussmix.fitting.beginning import numbered_like_fixed
-from gaussmix.fitting.exponents import Solved, with_best_exponents
 from gaussmix.inference.identification import seen_together
 from gaussmix.inference.reopening import fitted_rows, kept_fields, scaled
 from gaussmix.models import checks
-from gaussmix.models.mixed.mixture import MixedMixture
-from gaussmix.models.robust import RobustMixture
-from gaussmix.progress import silent
-from gaussmix.search.choosing import best_run
-from gaussmix.search.final import FinalRuns
-from gaussmix.search.finalists import Start
+from gaussmix.search.final import FinalRuns, Start
 from gaussmix.search.problem import Problem
-from gaussmix.search.starts import Starts
+from gaussmix.search.refits import matching, reweighted
 from gaussmix.sources.memory import ArraySource
 
 if TYPE_CHECKING:
     from gaussmix.inference.record import FitRecord
+
+# Refits go so many cells at a time, and the loop holds about so many copies of a model.
+_CELLS_AT_ONCE, _COPIES = 2**20, 16
 
 
 @stored
@@ -103,9 +100,9 @@ def bootstrap_errors(
     if fit._has_note("unidentified"):
         return {name: np.full(part.shape, np.inf) for name, part in fitted.items()}
     sums = {name: np.zeros((2, *part.shape)) for name, part in fitted.items()}
-    for model, _ in refits(fit, held, resamples, rng):
-        for name, part in arrays(model).items():
-            sums[name] += [apart := part - fitted[name], apart**2]
+    for batch in _batches(fit, held, resamples, rng):
+        for name, parts in batch.stacked(arrays).items():
+            sums[name] += [(apart := parts - fitted[name]).sum(axis=0), np.square(apart).sum(axis=0)]
     errors = {
         name: np.sqrt(np.maximum(squares - total**2 / resamples, 0) / (resamples - 1))
         for name, (total, squares) in sums.items()
@@ -140,59 +137,58 @@ def refits(
     Resampling rows would drop a third of them, and with them now and then a small component or a rare column.
     A refit goes on from the fit, or ``afresh`` has a whole search of its own.
     """
-    model, rows, survey = fit.model, held.rows, held.survey
+    for batch in _batches(fit, held, count, rng, afresh=afresh):
+        yield from zip(batch.models(), batch.row_weights, strict=True)
+
+
+class _Batch(NamedTuple):
+    """Refits, the (m, k) orders in which their components match the fit's, and their (m, n) row weights."""
+
+    problem: Problem
+    family: Family
+    estimate: Estimate
+    orders: Ints
+    row_weights: Floats
+
+    def models(self) -> Iterator[Fitted]:
+        for place, order in enumerate(self.orders):
+            yield self.problem.model(self.family, pick(self.estimate, [place]), order)
+
+    def stacked(self, arrays: Callable[[Any], dict[str, Floats]]) -> dict[str, Floats]:
+        """Each array of all the models. To build a plain mixture takes longer than to refit it."""
+        estimate, own = self.estimate, (np.arange(len(self.orders))[:, None], self.orders)
+        if not (estimate.extras or self.problem.source.transforms):
+            covs = estimate.form.dense(estimate.covs, self.problem.k)[own]
+            found = {"weights": estimate.weights[own], "means": estimate.means[own]}
+            return found | {"covs": covs, "variances": Form.FULL.diagonals(covs)}
+        each = list(map(arrays, self.models()))
+        return {name: np.array([one[name] for one in each]) for name in each[0]}
+
+
+def _batches(
+    fit: FitRecord, held: ArraySource, count: int, rng: np.random.Generator, *, afresh: bool = False
+) -> Iterator[_Batch]:
+    model, survey = fit.model, held.survey
     family = Family.named(fit.covariance, len(survey.mean), fit.rank)
-    # A hundredth of a nat is far below what the resamples differ by.
+    # A thousandth of a nat is far below what the resamples differ by.
     settings = replace(fit._settings, max_iter=max(fit._settings.max_iter, 1000), tol=1e-3 / survey.total)
-    original = Problem(scaled(held, model), settings, fit.k, family.form, rng)
-    start = Start(original.rule(family).start(on_gaussian_scale(model)), steadying=fit._steadying)
-    for _ in range(count):
-        drawn = _drawn_weights(held, rng)
-        source = scaled(held.holding(replace(rows, weights=drawn * (survey.total / drawn.sum()))), model)
-        if afresh:
-            problem = Problem(source, settings, fit.k, family.form, rng)
-            starts, final = Starts(problem.sample, [fit.k], rng), FinalRuns(problem, family)
-            seeds = numbered_like_fixed(problem, starts)
-            ran = best_run(final, starts, fit.k, settings.effort, seeds, silent, noting=False)
-        else:
-            problem = original.reweighted(source)
-            ran = FinalRuns(problem, family).converge(start)
-        ran.require_success(settings)
-        if problem.source.transforms:
-            problem, _, ran, _ = with_best_exponents(Solved(problem, fit.covariance, ran))
-        refit = problem.model(family, ran.state.estimate, slice(None))
-        if not (settings.holds_values or fit.classes):
-            refit = problem.model(family, ran.state.estimate, matching(model, refit))
-        yield refit, drawn
+    original = Problem(scaled(held, model), settings, fit.k, family.form, int(rng.integers(2**63)))
+    start = Start(original.rule(family).start(on_gaussian_scale(model)), fit._steadying)
+    size = sum(field.size for field in held.rows.arrays()) + _COPIES * start.estimate.covs.size
+    most, final = max(_CELLS_AT_ONCE // size, 1), FinalRuns(original, family)
+    for done in range(0, count, most):
+        weights = _drawn_weights(held, min(most, count - done), rng)
+        weights *= survey.total / weights.sum(axis=1, keepdims=True)
+        for problem, batch in reweighted(held, final, fit.covariance, None if afresh else start, weights):
+            own, weights = np.split(weights, [len(batch.weights)])
+            numbered = np.tile(np.arange(fit.k), (len(own), 1))
+            orders = numbered if settings.holds_values or fit.classes else matching(start.estimate, batch)
+            yield _Batch(problem, family, batch, orders, own)
 
 
-def _drawn_weights(held: ArraySource, rng: np.random.Generator) -> Floats:
+def _drawn_weights(held: ArraySource, count: int, rng: np.random.Generator) -> Floats:
     """A count is so many rows, each with a weight of its own. A sampled row is one, however much it weighs."""
     weights = np.ones(len(held.rows)) if held.rows.weights is None else held.rows.weights
-    if held.weight_kind == "sampling":
-        return weights * rng.standard_exponential(len(weights))
-    return rng.standard_gamma(weights)
-
-
-def matching(model: Fitted, refit: Fitted) -> Ints:
-    """For each of the model's components, the refit's that is nearest, no two the same."""
-    if len(model) == 1:
-        return np.zeros(1, np.intp)
-    from scipy.optimize import linear_sum_assignment
-
-    order: Ints = linear_sum_assignment(_divergences(model, refit))[1]
-    return order
-
-
-def _divergences(model: Any, refit: Any) -> Any:
-    """(k, k): about twice the KL divergence between components, in each column by itself."""
-    if isinstance(model, RobustMixture):
-        return _divergences(model._base, refit._base)
-    if isinstance(model, MixedMixture):
-        apart = np.sqrt(refit._probabilities[None]) - np.sqrt(model._probabilities[:, None])
-        of_numbers = 0 if model.gaussians is None else _divergences(model.gaussians, refit.gaussians)
-        return 4 * np.square(apart).sum(axis=2) + of_numbers
-    # Spreads tell apart components that share a mean.
-    ratios = refit._covariances.variances[None] / model._covariances.variances[:, None]
-    apart = np.square(refit.means[None] - model.means[:, None]) / model._covariances.variances[:, None]
-    return (apart + ratios - np.log(ratios)).sum(axis=2)
+    if held.weight_kind == "sampling" or held.rows.weights is None:
+        return weights * rng.standard_exponential((count, len(weights)))
+    return rng.standard_gamma(weights, (count, len(weights)))

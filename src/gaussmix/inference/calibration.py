@@ -17,13 +17,10 @@ from gaussmix._types import Floats, Rows
 from gaussmix.data import RowBlock
 from gaussmix.engine.rules.families import Family
 from gaussmix.models import Conditional, Mixture
-from gaussmix.progress import silent
 from gaussmix.search import tuning
 from gaussmix.search.choosing import best_run
-from gaussmix.search.final import FinalRuns
-from gaussmix.search.finalists import Start
+from gaussmix.search.final import FinalRuns, Start
 from gaussmix.search.problem import Problem
-from gaussmix.search.starts import Starts
 from gaussmix.sources.memory import ArraySource
 
 if TYPE_CHECKING:
@@ -103,11 +100,12 @@ def _unseen(fit: FitRecord, rows: RowBlock, rng: np.random.Generator) -> Iterato
         if not 0 < np.count_nonzero(folds == fold) <= len(rows) - (k if original is None else 1):
             continue
         # A search of its own, since a start from the fit would remember the held-out rows.
-        problem = Problem(ArraySource(rows[folds != fold]), settings, k, family.form, rng)
+        problem = Problem(
+            ArraySource(rows[folds != fold]), settings, k, family.form, int(rng.integers(2**63))
+        )
         final = FinalRuns(problem, family)
         if original is None:
-            starts = Starts(problem.sample, [k], rng)
-            state = best_run(final, starts, k, settings.effort, (), silent, noting=False).state
+            state = best_run(final).state
         else:
             state = final.converge(Start(problem.rule(family).start(original))).state
         if state.objective[0] > -np.inf:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Rows
 from gaussmix.data import RowBlock
-from gaussmix.fitting.shrinkage import Recipe, ShrunkFits
+from gaussmix.search.shrinkage import Recipe, ShrunkFits
 from gaussmix.sources.memory import ArraySource
 
 SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)

@@ -12,8 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from gaussmix.engine.rules.families import CODES
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.selection.api import Selection
-from gaussmix.fitting.selection.variants import listed_options, spelt
+from gaussmix.fitting.selection.api import Selection, listed_options, spelt
 from gaussmix.plot._style import COLOURS, INK, Canvas, add_legend, axes_for, look, name_axes
 
 # Differences in a criterion below this are weak evidence, and get a linear scale.

@@ -1,112 +1,153 @@
-"""From a search to the run that is returned, by the steadied objective or by the highest likelihood."""
+"""The one search: from the rows of each table to the run that is returned for it.
+
+``fit`` searches one table, ``select`` one for each candidate, and groups and resamples many at once. What a table gets
+depends on its own rows, the settings and the seed alone.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Ints
-from gaussmix.engine.batch import pick
-from gaussmix.engine.loop import State, expect
+from gaussmix._types import Floats, Ints, Mask
+from gaussmix.engine.batch import overwrite, pick
+from gaussmix.engine.loop import State
+from gaussmix.engine.rules.families import Family
 from gaussmix.progress import Report, silent
 from gaussmix.search import tuning
-from gaussmix.search.final import FinalRuns, Run
-from gaussmix.search.finalists import Start, best_on_all_rows, finalists
-from gaussmix.search.race import Search
-from gaussmix.search.soundness import thinnest
-from gaussmix.search.starts import Starts
+from gaussmix.search.final import FinalRuns, Run, Runs, Start
+from gaussmix.search.nested import on_more_rows
+from gaussmix.search.problem import Problem
+from gaussmix.search.race import Ranking, Search
+from gaussmix.search.rare import with_rare_clusters
+from gaussmix.search.soundness import Flaw, thinnest
 
 
-def best_run(
-    final: FinalRuns,
-    starts: Starts,
-    k: int,
-    effort: float,
-    seeds: tuple[Ints, ...],
-    report: Report,
-    *,
-    noting: bool = True,
-) -> Run:
-    """Search for k components, with ``seeds`` as extra partitions, and run the winner to its end.
+def best_run(final: FinalRuns, report: Report = silent) -> Run:
+    """For a lone table."""
+    (runs,) = best_runs(final, report)
+    return runs.lone()._replace(searched=(final.problem.spent[0], final.problem.spent[1]))
 
-    Without ``noting``, a likelier optimum is sought only where it might win.
-    """
+
+def best_runs(final: FinalRuns, report: Report = silent) -> list[Runs]:
+    """Search each table for the problem's k components, and run its winner to the end."""
     problem, family = final.problem, final.family
-    search = problem.search(family, starts, steadied=True) if problem.settings.is_steady else None
-    if search and k > 1 and 0 < effort <= 1 and (quick := _obvious_run(final, search, k, report, seeds)):
-        return quick
-    plain = problem.search(family, starts)
-    if search:
-        ranking = best_on_all_rows(
-            search, search.find(k, effort * tuning.STEADIED_EFFORT, report, seeds), effort
-        )
-        ran = final.near(winner := pick(ranking.state, slice(1)))
-        if (
-            k > 1
-            and effort
-            and ((noting and is_worth_a_note(final, ran)) or _may_hide_clusters(final, winner))
-        ):
-            seeds = (problem.sample.labels(winner.estimate.components), *search.opening)
-            ran = challenged(final, ran, plain, k, effort, seeds)
-    # With reg=0 no steadied estimate may stand in, and a sound optimum elsewhere is the best that is left.
-    if not search or (not problem.settings.may_steady and final.flaw(ran.state)):
-        ran = final.first_sound(finalists(plain, plain.find(k, effort, report, seeds), effort))
-    searches = [search, plain] if search else [plain]
-    return ran._replace(searched=(sum(s.runs for s in searches), sum(s.steps for s in searches)))
+    if not problem.settings.is_steady:
+        return [_likeliest(final, report)]
+    search = Search.steadied(problem, family)
+    winners = on_more_rows(search, family, _steadied_race(search, report)).best(1).state
+    if problem.k > 1 and problem.settings.effort:
+        winners = with_rare_clusters(search, family, _with_tight_clusters(problem, family, winners))
+    found = final.near(winners)
+    if problem.settings.may_steady or not (unsound := found[0].flaws > 0).any():
+        return found
+    # No steadied estimate may stand in, and a sound optimum elsewhere is the best that is left.
+    tables = np.flatnonzero(unsound)
+    return [*found[0].where(~unsound), _likeliest(final.of(tables), report)._replace(tables=tables)]
 
 
-def _obvious_run(
-    final: FinalRuns, search: Search, k: int, report: Report, seeds: tuple[Ints, ...]
-) -> Run | None:
-    """The whole answer for a small table whose clusters are plain to see."""
-    winner = search.obvious(k, report, seeds) if final.problem.sample.is_all else None
-    if winner is None or _may_hide_clusters(final, winner):
-        return None
-    ran = final.converge(Start(winner.estimate))
-    return None if final.flaw(ran.state) else ran._replace(searched=(search.runs, search.steps))
+def _steadied_race(search: Search, report: Report = silent, *, moving: bool = False) -> Ranking:
+    k, effort = search.problem.k, search.problem.settings.effort
+    widest = tuning.FEWEST_STARTS + tuning.STARTS_A_MEAN * (k - 1) * search.sample.width
+    widest = min(widest / tuning.STEADIED_EFFORT, tuning.WIDEST)
+    moving |= k >= tuning.MOVED_FROM or effort > 1 or not search.sample.is_all
+    return search.find(k, effort * tuning.STEADIED_EFFORT, widest, moving=moving, report=report)
 
 
-def is_worth_a_note(final: FinalRuns, ran: Run) -> bool:
-    """On few rows a likelier optimum is cheap to seek. A steadied estimate has its own note."""
-    return final.problem.settings.is_steady and final.problem.sample.is_all and ran.collapsed is None
+def _likeliest(final: FinalRuns, report: Report) -> Runs:
+    """The best of each table's finalists that stays sound in the final run."""
+    problem, family, effort = final.problem, final.family, final.problem.settings.effort
+    search = Search.plain(problem, family, least_weight=(least := problem.least_weight(family)))
+    ranking = on_more_rows(
+        search, family, search.find(problem.k, effort, tuning.WIDEST, moving=True, report=report)
+    )
+    places = np.arange(len(ranking.jobs)) - ranking.jobs.searchsorted(ranking.jobs)
+    winners = pick(ranking.state, places == 0)
+    if problem.k > 1 and effort:
+        winners = with_rare_clusters(search, family, winners)
+    runs = final.converge_all(Start(winners.estimate, None, least))
+    for place in range(1, tuning.FINALISTS):
+        if (next_ := (places == place) & (ranking.flaws == 0) & (runs.flaws[ranking.jobs] > 0)).any():
+            tables = ranking.jobs[next_]
+            other = final.of(tables).converge_all(Start(pick(ranking.state.estimate, next_), None, least))
+            mended = (other.flaws == 0) | (runs.flaws[tables] == Flaw.FAILED)
+            overwrite(runs, tables[mended], pick(other._replace(tables=tables), mended))
+    return runs
 
 
-def _may_hide_clusters(final: FinalRuns, winner: State) -> bool:
+def _with_tight_clusters(problem: Problem, family: Family, winners: State) -> State:
+    """Pooling hides tight clusters beside a wide one. A rival without it wins, if the evidence is overwhelming."""
+    if not len(tables := np.flatnonzero(_may_hide_clusters(problem, family, winners))):
+        return winners
+    problem, own = problem.of(tables), pick(winners, tables)
+    sample, survey = problem.sample, problem.sample.source.survey
+    search = Search.plain(problem, family, sample.scales.blur)
+    search.check = replace(search.check, fewest=tuning.PLENTY * search.check.fewest)
+    rivals = _steadied_race(search, moving=True).best(1)
+    unpooled = search.race(search.rule.adopt(own.estimate), rivals.jobs, [tuning.SHORT_RUN]).state
+    margin = (
+        search.rule.n_parameters(problem.k, problem.d) / survey.n_rows + tuning.OVERWHELMING
+    ) * survey.total
+    wins = (rivals.flaws == 0) & (rivals.state.objective > unpooled.objective + np.ravel(margin))
+    overwrite(winners, tables[wins], pick(rivals.state, wins))
+    return winners
+
+
+def _may_hide_clusters(problem: Problem, family: Family, winners: State) -> Mask:
     """Whether a large component is so much tighter than its target that steadying could not split it."""
-    sample, estimate = final.problem.sample, winner.estimate
-    least = winner.moments.covs.copy()
-    estimate.form.diagonals(least)[...] += sample.scales.blur
-    target = sample.steadying(sample.scales.blur).target_for(winner.moments)
-    factors = sample.backend.factorize(least, sample.scales.floor)[0]
+    sample, estimate, scales = problem.sample, winners.estimate, problem.sample.scales
+    least = winners.moments.covs.copy()
+    estimate.form.diagonals(least)[...] += scales.blur
+    target = sample.steadying(scales.blur).target_for(winners.moments)
+    factors = sample.backend.factorize(least, scales.floor)[0]
     tight = thinnest(factors, target, estimate.form, tuning.TIGHT) < tuning.TIGHT
-    check = final.problem.collapse_check(final.family)
-    rows = estimate.weights * len(sample.rows)
-    return bool((tight & (rows >= tuning.PLENTY * check.fewest)).any())
+    if tight.any():
+        survey = sample.source.survey
+        rows = estimate.weights * survey.total / survey.row_weight
+        tight = tight & (rows >= tuning.PLENTY * problem.collapse_check(family).fewest)
+    hides: Mask = tight.any(axis=1)
+    return hides
 
 
-def challenged(
-    final: FinalRuns, ran: Run, search: Search, k: int, effort: float, seeds: tuple[Ints, ...]
-) -> Run:
-    """Seek a likelier optimum. It is only noted, unless the evidence for it is overwhelming."""
-    problem, sample, survey = final.problem, final.problem.sample, search.source.survey
-    ranking = search.find(k, effort * tuning.RIVAL_EFFORT, silent, seeds, brief=True)
-    if ranking.flaws[0]:
-        return ran
-    rival, own = pick(ranking.state, slice(1)), search.rule.adopt(ran.state.estimate)
-    gain = float(rival.objective[0] - expect(search.source, own).objective[0])
-    by_chance = search.rule.n_parameters(k, problem.d) * survey.total / survey.n_rows
-    check = search.collapse_check
-    beyond_doubt = replace(check, fewest=tuning.PLENTY * check.fewest, least=sample.scales.blur)
-    if gain > by_chance + tuning.OVERWHELMING * survey.total and not beyond_doubt.worst(rival, survey):
-        better = final.first_sound(finalists(search, ranking.best(1), effort))
-        return ran if final.flaw(better.state) else better
-    clear = is_worth_a_note(final, ran) and gain > tuning.CLEARLY_LIKELIER * survey.row_weight
-    return ran._replace(set_aside=gain) if clear else ran
+def steadied_from(final: FinalRuns, labels: Ints) -> Run:
+    """A steadied estimate from one partition of a lone sample, whose numbering it keeps."""
+    search = Search.steadied(final.problem, final.family)
+    partition, only = final.problem.starts.agreeing(labels[None], final.problem.k), np.ones((1, 1), bool)
+    start = search.sample.moments(partition, only, final.problem.k, search.rule)
+    return final.steadied(search.race(start, np.zeros(1, np.intp), [tuning.SHORT_RUN]).state).lone()
 
 
-def steadied_from(final: FinalRuns, labels: Ints, k: int) -> Run:
-    """A steadied estimate from one partition of the sample, whose numbering it keeps."""
-    problem = final.problem
-    search = problem.search(final.family, Starts(problem.sample, [k], problem.rng), steadied=True)
-    return final.steadied(search.race([labels], np.array([k]), [tuning.SHORT_RUN]).state)
+class Verdict(NamedTuple):
+    """What runs are compared by. Each array has an entry for each table.
+
+    Attributes:
+        state: Under the plain likelihood.
+        merit: The log-likelihood of blurred rows, to which tied values add nothing.
+        flaw: The worst. A steadied estimate is judged only by whether its components hold rows.
+        collapse: The plain optimum's flaw, where a steadied estimate stands in for that.
+        has_rows: Whether each component has the rows that a plain estimate would need.
+    """
+
+    state: State
+    merit: Floats
+    flaw: Ints
+    collapse: Ints
+    has_rows: Mask
+
+    @staticmethod
+    def of(problem: Problem, family: Family, ran: Run | Runs) -> Verdict:
+        check, survey, state = problem.collapse_check(family), problem.survey, problem.rescored(ran.state)
+        flaw = (
+            ran.flaws
+            if isinstance(ran, Runs)
+            else check.flaws(ran.collapsed or ran.state, survey).max(axis=1)
+        )
+        collapse, has_rows = np.zeros_like(flaw), flaw == 0
+        if ran.collapsed:
+            collapse, by_rows = flaw, replace(check, steadied=True).flaws(ran.state, survey).max(axis=1)
+            flaw, has_rows = by_rows * (by_rows > Flaw.FEW_ROWS), by_rows == 0
+        return Verdict(
+            state, problem.without_ties(family, state, ran.start.steadying), flaw, collapse, has_rows
+        )

@@ -13,7 +13,7 @@ _APART = 0.6
 
 def doubled(moments: Moments, blur: Floats, rng: np.random.Generator) -> Moments:
     """One model's components, each cut in two along a random direction. Every pair keeps its moments."""
-    own, k = _by_component(moments, blur), moments.counts.shape[1]
+    own, k = by_component(moments, blur), moments.counts.shape[1]
     directions = rng.standard_normal(own.means.shape)
     directions *= _APART / np.linalg.norm(directions, axis=2, keepdims=True)
     if own.form is Form.DIAGONAL:
@@ -23,12 +23,12 @@ def doubled(moments: Moments, blur: Floats, rng: np.random.Generator) -> Moments
         shifts = np.einsum("mkij,mkj->mki", axes, np.sqrt(values.clip(0)) * directions)
     halves = own._replace(counts=own.counts / 2, covs=own.covs - own.form.outer(shifts))
     both = of_components(halves, [*range(k)] * 2)
-    return _with_noise(both._replace(means=both.means + np.hstack([shifts, -shifts])), moments)
+    return with_noise(both._replace(means=both.means + np.hstack([shifts, -shifts])), moments)
 
 
 def merged_down(moments: Moments, blur: Floats, k: int) -> Moments:
     """Merge one model's cheapest pair again and again, until k components are left."""
-    own = _by_component(moments, blur)
+    own = by_component(moments, blur)
     left = np.ones(own.counts.shape[1], bool)
     costs = np.array([_costs(own, one) for one in range(len(left))])
     for _ in range(len(left) - k):
@@ -38,7 +38,7 @@ def merged_down(moments: Moments, blur: Floats, k: int) -> Moments:
             part[:, kept] = merged[:, 0]
         left[gone] = False
         costs[kept] = costs[:, kept] = _costs(own, kept)
-    return _with_noise(of_components(own, np.flatnonzero(left).tolist()), moments)
+    return with_noise(of_components(own, np.flatnonzero(left).tolist()), moments)
 
 
 def _costs(moments: Moments, one: int) -> Floats:
@@ -63,7 +63,7 @@ def _entropies(moments: Moments) -> Floats:
     return entropies
 
 
-def _by_component(moments: Moments, blur: Floats) -> Moments:
+def by_component(moments: Moments, blur: Floats) -> Moments:
     """A copy that holds nothing that the components share, and no variance of 0."""
     k = moments.counts.shape[1]
     if moments.form is Form.TIED:
@@ -75,5 +75,5 @@ def _by_component(moments: Moments, blur: Floats) -> Moments:
     return own
 
 
-def _with_noise(changed: Moments, original: Moments) -> Moments:
+def with_noise(changed: Moments, original: Moments) -> Moments:
     return changed._replace(extras={**original.extras, **changed.extras})

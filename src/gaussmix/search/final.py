@@ -1,15 +1,18 @@
-"""The final run: one model on all the rows, until it converges."""
+"""The final run: each table's winner on all its rows, until it converges."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gaussmix._types import Mask
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import SINGULAR
+from gaussmix.engine.batch import Estimate, overwrite, pick
 from gaussmix.engine.loop import State, Trajectory, expect, run
+from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.robust_options import NOISE_REMEDY
 from gaussmix.engine.rules.steady import Steadying
@@ -18,26 +21,34 @@ from gaussmix.engine.stopping import RemainingGain, default_tolerance
 from gaussmix.engine.strides import Strides
 from gaussmix.errors import InputError
 from gaussmix.search import tuning
-from gaussmix.search.finalists import Start
 from gaussmix.search.problem import Problem
 from gaussmix.search.settings import Settings
 from gaussmix.search.steadying import settle
+from gaussmix.search.tables import Tables
 from gaussmix.sources.corrected import CORRECTABLE
 from gaussmix.sources.shortlisted import shortlisted
 from gaussmix.stats import ERRORS
+
+
+class Start(NamedTuple):
+    """A model for each table, with the steadying of its run if it has any, and the floor under its weights."""
+
+    estimate: Estimate
+    steadying: Steadying | None = None
+    least_weight: float = 0.0
+
 
 # Told of each step, from step 0.
 Watch = Callable[[int, State, Start], None]
 
 
 class Run(NamedTuple):
-    """How the final run ended.
+    """How the final run of a lone table ended.
 
     Attributes:
         history: Its objective at the start and after each step.
         collapsed: Where plain EM had got to, if that was unsound and this run is a steadied one.
         from_init: Whether the caller gave the start.
-        set_aside: By how many nats the search knows another sound optimum to be likelier.
         searched: The starts and moves that the search ran, and their steps in all.
     """
 
@@ -47,7 +58,6 @@ class Run(NamedTuple):
     start: Start
     collapsed: State | None = None
     from_init: bool = False
-    set_aside: float = 0.0
     searched: tuple[int, int] = (0, 0)
 
     def require_success(self, settings: Settings) -> None:
@@ -69,6 +79,30 @@ class Run(NamedTuple):
         )
 
 
+class Runs(NamedTuple):
+    """As ``Run``, for some of a problem's tables, of which all are steadied or none.
+
+    Attributes:
+        tables: (m,). Which they are.
+        history: (m,) objects.
+        flaws: (m,). The worst flaw of the plain run.
+    """
+
+    tables: Ints
+    state: State
+    converged: Mask
+    history: NDArray[Any]
+    start: Start
+    flaws: Ints
+    collapsed: State | None = None
+
+    def lone(self) -> Run:
+        return Run(self.state, bool(self.converged[0]), list(self.history[0]), self.start, self.collapsed)
+
+    def where(self, wanted: Mask) -> list[Runs]:
+        return [self] if wanted.all() else [pick(self, wanted)] if wanted.any() else []
+
+
 class FinalRuns(NamedTuple):
     """Runs of one family. ``steps_taken`` by an earlier call count towards ``max_iter``."""
 
@@ -77,16 +111,25 @@ class FinalRuns(NamedTuple):
     watch: Watch | None = None
     steps_taken: int = 0
 
-    def converge(self, start: Start, *, while_sound: bool = False) -> Run:
-        problem, family, watch, steps_taken = self
-        settings, survey, k = problem.settings, problem.survey, start.estimate.weights.shape[1]
-        rule, tol = problem.rule(family, start.least_weight, start.steadying), settings.tol
+    def of(self, tables: Ints) -> FinalRuns:
+        return self._replace(problem=self.problem.of(tables))
+
+    def stopping(self, rule: Rule, k: int) -> RemainingGain:
+        problem, settings = self.problem, self.problem.settings
+        tol, n = settings.tol, np.squeeze(problem.survey.n_rows)[()]
         if tol is None:
-            work = rule.pass_work(survey.n_rows, problem.d, k)
             # With errors the last digits take thousands of steps, however cheap each may be.
-            work = np.inf if ERRORS in problem.source.fields else work
-            tol = default_tolerance(survey.n_rows, work, rule.n_parameters(k, problem.d), k)
-        remaining = RemainingGain(tol * survey.total, settings.accelerate, wary=settings.tol is not None)
+            work = np.inf if ERRORS in problem.source.fields else rule.pass_work(n, problem.d, k)
+            tol = default_tolerance(n, work, rule.n_parameters(k, problem.d), k)
+        allowed = tol * np.squeeze(problem.survey.total)
+        return RemainingGain(allowed, settings.accelerate, wary=settings.tol is not None)
+
+    def converge(self, start: Start, *, while_sound: bool = False) -> Run:
+        """For a lone table."""
+        problem, family, watch, steps_taken = self
+        settings, k = problem.settings, start.estimate.weights.shape[1]
+        rule = problem.rule(family, start.steadying, least_weight=start.least_weight)
+        remaining = self.stopping(rule, k)
         source, steps = problem.source, max(settings.max_iter - steps_taken, 0)
         if may_cut := settings.accelerate and steps > 1:
             source = shortlisted(source, start.estimate.components, rule.form)
@@ -118,34 +161,64 @@ class FinalRuns(NamedTuple):
     def flaw(self, state: State) -> int:
         return self.problem.collapse_check(self.family).worst(state, self.problem.survey)
 
-    def first_sound(self, starts: list[Start]) -> Run:
-        """A start can still collapse in the final run, and the next is then tried."""
-        runs = []
-        for start in starts:
-            runs.append(ran := self.converge(start))
-            if len(starts) == 1 or not self.flaw(ran.state):
-                return ran
-        return max(runs, key=lambda ran: ran.history[-1] > -np.inf)
+    def converge_all(self, start: Start, *, while_sound: bool = False) -> Runs:
+        """Only a plain run is checked for flaws."""
+        problem, settings, (m, k) = self.problem, self.problem.settings, start.estimate.weights.shape
+        histories: Any
+        if isinstance(problem.sample, Tables):
+            rule = problem.rule(self.family, start.steadying, least_weight=start.least_weight)
+            first, stop = rule.adopt(start.estimate), self.stopping(rule, k)
+            ran = run(
+                problem.source,
+                rule,
+                first,
+                max_iter=settings.max_iter,
+                stop=stop,
+                accelerate=settings.accelerate,
+            )
+            state, converged = ran.state, ran.converged
+            histories = (
+                own[: steps + 1].copy() for own, steps in zip(ran.history, ran.n_iter.tolist(), strict=True)
+            )
+        else:
+            # Only many rows make it worth stopping a collapse early.
+            lone = self.converge(start, while_sound=while_sound and not problem.sample.is_all)
+            state, converged, histories = lone.state, np.array([lone.converged]), [lone.history]
+        flaws = np.zeros(m, np.intp)
+        if start.steadying is None:
+            flaws = problem.collapse_check(self.family).flaws(state, problem.survey).max(axis=1)
+        return Runs(np.arange(m), state, converged, np.fromiter(histories, object, m), start, flaws)
 
-    def near(self, winner: State) -> Run:
-        """The plain optimum that EM reaches from a steadied one. If that is unsound, a steadied estimate."""
-        plain = self.converge(Start(winner.estimate), while_sound=True)
-        if not self.flaw(plain.state) or not self.problem.settings.may_steady:
-            return plain
-        return self.steadied(winner)._replace(collapsed=plain.state)
+    def near(self, winners: State) -> list[Runs]:
+        """The plain optimum that EM reaches from each steadied one. Where that is unsound, a steadied estimate."""
+        plain = self.converge_all(Start(winners.estimate), while_sound=True)
+        if not (unsound := plain.flaws > 0).any() or not self.problem.settings.may_steady:
+            return [plain]
+        (lost,) = plain.where(unsound)
+        steadied = self.of(lost.tables).steadied(pick(winners, unsound))
+        return [
+            *plain.where(~unsound),
+            steadied._replace(tables=lost.tables, flaws=lost.flaws, collapsed=lost.state),
+        ]
 
-    def steadied(self, winner: State) -> Run:
+    def steadied(self, winners: State) -> Runs:
         """Blur only the columns that have collapsed, which distorts least, unless the clusters then slide away."""
-        problem, sample, runs = self.problem, self.problem.sample, []
+        sample, runs = self.problem.sample, self._settled(winners, 0.0)
+        positions, owners = sample.members()
+        moved = sample.labels(runs.state.estimate.components) != sample.labels(winners.estimate.components)
+        slid = np.bincount(owners, moved[positions]) > (1 - tuning.SAME_CLUSTERS) * np.bincount(owners)
+        if slid.all():
+            return self._settled(winners, sample.scales.blur)
+        if slid.any():
+            final = self.of(tables := np.flatnonzero(slid))
+            again = final._settled(pick(winners, slid), final.problem.sample.scales.blur)
+            overwrite(runs, slid, again._replace(tables=tables))
+        return runs
 
-        def converge(steadying: Steadying, start: State) -> State:
+    def _settled(self, winners: State, least_blur: Floats | float) -> Runs:
+        def converge(steadying: Steadying, start: State, tables: Ints) -> Runs:
             # A prior pulls by itself.
-            steadying = Steadying(steadying.blur) if problem.settings.prior else steadying
-            runs.append(self.converge(Start(start.estimate, steadying=steadying)))
-            return runs[-1].state
+            steadying = Steadying(steadying.blur) if self.problem.settings.prior else steadying
+            return self.of(tables).converge_all(Start(start.estimate, steadying))._replace(tables=tables)
 
-        state = settle(sample, problem.survey, winner, converge)[1]
-        kept = sample.labels(state.estimate.components) == sample.labels(winner.estimate.components)
-        if kept.mean() < tuning.SAME_CLUSTERS:
-            settle(sample, problem.survey, winner, converge, sample.scales.blur)
-        return runs[-1]
+        return settle(self.problem.sample, self.problem.survey, winners, converge, least_blur)

@@ -29,11 +29,6 @@ class Indicators:
         own = codes[:, self._column[self._kept]]
         return np.where(own < 0, 0.0, ((own == self._kept) - self._shares[self._kept]) * self._scales)
 
-    def centres(self, logs: Floats) -> Floats:
-        """The mean point of each component, from its (k, L) log probabilities."""
-        centres: Floats = (np.exp(logs) - self._shares)[:, self._kept] * self._scales
-        return centres
-
     def softened(self, moments: Moments) -> Moments:
         """A partition's parts lack some levels altogether, and EM is slow to give those back."""
         counts = moments.extras[LEVELS]

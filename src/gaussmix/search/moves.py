@@ -2,78 +2,90 @@
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import pooled
+from gaussmix.data import RowBlock
 from gaussmix.engine.batch import Estimate
 from gaussmix.search import tuning
 from gaussmix.search.starts import Starts
-from gaussmix.stats import LEVELS
+from gaussmix.search.tables import between
+
+
+def cheapest_merges(means: Floats, sizes: Floats) -> tuple[Ints, Floats]:
+    """For each of (m, k, e) parts, its partner in the merge that adds least to the sum of squares, and how much."""
+    # One far part would cost the others' products all their digits.
+    means = means - np.median(means, axis=1, keepdims=True)
+    lengths, own, other = np.vecdot(means, means), sizes[..., None], sizes[:, None]
+    squares = lengths[..., None] + lengths[:, None] - 2 * means @ means.mT
+    costs = squares * own * other / np.maximum(own + other, 1e-300)
+    np.einsum("mii->mi", costs)[...] = np.inf
+    return costs.argmin(axis=2), costs.min(axis=2)
 
 
 class Moves:
-    """Moves from a batch of one model with k components."""
+    """Moves from each table's leader. Every move frees one component by a merge, and gives it other rows."""
 
-    def __init__(self, starts: Starts, leader: Estimate, k: int, fewest: int) -> None:
-        self.starts, self.leader, self.k = starts, leader, k
-        self.fewest, self.rng = max(fewest, 2), starts.rng
-        self.labels = starts.sample.labels(leader.components)
-        self.units = np.sqrt(pooled(leader.variances, leader.weights)[0, 0])
-        self.rows = starts.with_levels(starts.sample.filled / self.units)
-        self._without: dict[int, Ints] = {}
+    def __init__(self, starts: Starts, leaders: Estimate, fewest: int, rng: np.random.Generator) -> None:
+        self.sample, self.fewest, self.rng = starts.sample, max(fewest, 2), rng
+        self.count, self.k = leaders.weights.shape
+        self.positions, self.owners = positions, owners = self.sample.members()
+        self.labels = self.sample.labels(leaders.components)[positions]
+        units = starts.beside_levels(np.sqrt(pooled(leaders.variances, leaders.weights)), 1.0)
+        self.rows = (starts.points.values[positions] - starts.origins[owners]) / units[owners]
+        self.parts = owners * self.k + self.labels
+        self.sizes = np.bincount(self.parts, minlength=self.count * self.k)
+        self.sums = self._sums(slice(None))
+        means = (self.sums / np.maximum(self.sizes, 1)[:, None]).reshape(self.count, self.k, -1)
+        self.partners, self.losses = cheapest_merges(means, self.sizes.reshape(self.count, -1))
 
-    def make(self, how_many: int, *, ranked: bool) -> list[Ints]:
-        """With ``ranked``, the most promising splits and merges come first; the rest are random."""
-        made = self._split_and_merge(max(2, int(how_many * tuning.RANKED_MOVES))) if ranked else []
-        return made + [self._move_component() for _ in range(how_many - len(made))]
+    def _sums(self, which: Mask | slice) -> Floats:
+        """Of these rows in each part."""
+        parts = self.parts[which]
+        return np.column_stack([np.bincount(parts, column, len(self.sizes)) for column in self.rows[which].T])
 
-    def _dissolve(self, component: int) -> Ints:
-        """The partition in which a component's rows go to their next best."""
-        if component not in self._without:
-            log_weights = np.maximum(self.leader.log_weights, -700)
-            log_weights[0, component] = log_weights[0, self.k :] = -np.inf
-            others = self.leader._replace(log_weights=log_weights).components
-            members = self.labels == component
-            labels = self._without[component] = self.labels.copy()
-            labels[members] = self.starts.sample.labels(others, members)
-        return self._without[component].copy()
-
-    def _losses(self) -> Floats:
-        """What each component's merger with its nearest would add to the sum of squares."""
-        sizes, losses = np.bincount(self.labels, minlength=self.k), np.empty(self.k)
-        means = self.leader.means[0, : self.k] / self.units
-        if indicators := self.starts.sample.indicators:
-            means = np.hstack([means, indicators.centres(self.leader.extras[LEVELS][0, : self.k])])
-        for part, size in enumerate(sizes):
-            ward = np.square(means - means[part]).sum(axis=1) * sizes * size / (sizes + size + 1)
-            losses[part] = np.delete(ward, part).min()
-        return losses
-
-    def cheapest_to_lose(self, how_many: int) -> list[tuple[int, Ints]]:
-        """Those components, each with the partition that does without it."""
-        # Both sides of a merger have the same loss, and the lighter one should go.
-        order = (self._losses() * self.leader.weights[0, : self.k]).argsort()
-        return [(part, self._dissolve(part)) for part in order[:how_many].tolist()]
-
-    def _split_and_merge(self, how_many: int) -> list[Ints]:
-        """Merge away the components that cost least to lose, and split those that gain most."""
-        k, losses = self.k, self._losses()
-        splits = [self.starts.bisect(self.rows, np.flatnonzero(self.labels == part)) for part in range(k)]
-        promise = np.array([gain for gain, _ in splits]) - losses[:, None]
-        np.fill_diagonal(promise, -np.inf)
-        made = []
-        for pair in np.argsort(-promise, axis=None)[: min(how_many, k * (k - 1))]:
-            merged, split = divmod(int(pair), k)
-            labels = self._dissolve(merged)
-            labels[splits[split][1]] = merged
-            made.append(labels)
+    def make(self, how_many: int, *, ranked: bool) -> Ints:
+        """(how_many, n). With ``ranked``, the most promising splits come first; the rest are random."""
+        n_splits = min(max(2, int(how_many * tuning.RANKED_MOVES)), self.k * (self.k - 1)) if ranked else 0
+        moves = self._splits(n_splits) + [self._relocation() for _ in range(how_many - n_splits)]
+        made = np.zeros((len(moves), len(self.sample.rows)), np.int32)
+        for labels, (freed, given) in zip(made, moves, strict=True):
+            partners, freed = self.partners[np.arange(self.count), freed][self.owners], freed[self.owners]
+            labels[self.positions] = np.where(
+                given, freed, np.where(self.labels == freed, partners, self.labels)
+            )
         return made
 
-    def _move_component(self) -> Ints:
-        """Dissolve a component, and give it the rows near a random one: from its fewest up to an even share."""
-        component = int(self.rng.integers(self.k))
-        labels = self._dissolve(component)
-        usual = max(len(labels) / self.k, self.fewest)
-        size = min(int(self.fewest * (usual / self.fewest) ** self.rng.random()) + 1, len(labels) - 1)
-        apart = self.rows - self.rows[self.rng.integers(len(labels))]
-        labels[np.einsum("ij,ij->i", apart, apart).argpartition(size)[:size]] = component
-        return labels
+    def _splits(self, how_many: int) -> list[tuple[Ints, Mask]]:
+        """Free the components that cost least to lose, for the halves that gain most by parting."""
+        if not how_many:
+            return []
+        order, sizes, leaving = self.parts.argsort(kind="stable"), self.sizes, np.empty(len(self.rows), bool)
+        block, ranges = RowBlock(self.rows[order]), between(np.concatenate([[0], sizes.cumsum()]))
+        unmoved, steps = np.zeros(self.sums.shape), np.array([tuning.LLOYD_STEPS])
+        leaving[order] = self.sample.backend.partition_ranges(
+            block, ranges, unmoved, unmoved + 1, 2, self.rng.random((1, 3)), steps
+        )[0][0]
+        left = np.bincount(self.parts, leaving, len(sizes))
+        apart = self._sums(leaving) - self.sums * (left / np.maximum(sizes, 1))[:, None]
+        gains = np.vecdot(apart, apart) * sizes / np.maximum(left * (sizes - left), 1)
+        costs = self.losses[..., None] - gains.reshape(self.count, 1, self.k)
+        np.einsum("mii->mi", costs)[...] = np.inf
+        best = np.sort(costs.reshape(self.count, -1).argpartition(how_many - 1)[:, :how_many])
+        pairs = zip(*np.divmod(best.T, self.k), strict=True)
+        return [(freed, leaving & (self.labels == split[self.owners])) for freed, split in pairs]
+
+    def _relocation(self) -> tuple[Ints, Mask]:
+        """Any component, for the rows near a random one: from its fewest up to an even share."""
+        (component, place, growth), lengths = (
+            self.rng.random(3),
+            self.sizes.reshape(self.count, -1).sum(axis=1),
+        )
+        usual = np.maximum(lengths / self.k, self.fewest)
+        sizes = np.minimum((self.fewest * (usual / self.fewest) ** growth).astype(np.intp), lengths - 1)
+        centres = self.rows[lengths.cumsum() - lengths + (place * lengths).astype(np.intp)]
+        apart = self.rows - (centres[self.owners] if self.count > 1 else centres)
+        padded = np.full((self.count, lengths.max()), np.inf)
+        padded[np.arange(padded.shape[1]) < lengths[:, None]] = squares = np.einsum("ij,ij->i", apart, apart)
+        padded.sort()
+        reach = padded[np.arange(self.count), sizes]
+        return np.full(self.count, int(component * self.k)), squares <= reach[self.owners]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -31,7 +31,6 @@ from gaussmix.models.mixed.transforms import Power, Transform
 from gaussmix.models.robust import RobustMixture
 from gaussmix.models.robust.noise import Noise
 from gaussmix.search import tuning
-from gaussmix.search.race import Search
 from gaussmix.search.sample import Sample, sample_size
 from gaussmix.search.settings import Settings
 from gaussmix.search.soundness import CollapseCheck
@@ -46,12 +45,16 @@ _COPIES = 16
 
 
 class Problem:
-    """``k`` and ``form`` are the most components and the most general covariances that will be fitted."""
+    """``k`` and ``form`` are the most components and the most general covariances that will be fitted.
 
-    def __init__(
-        self, source: Source, settings: Settings, k: int, form: Form, rng: np.random.Generator
-    ) -> None:
-        self.source, self.settings, self.k, self.form, self.rng = source, settings, k, form, rng
+    Attributes:
+        seed: All draws follow from it and from what they are for, so no verb's other work changes them.
+        spent: The starts and moves that its searches have run, and their steps in all.
+    """
+
+    def __init__(self, source: Source, settings: Settings, k: int, form: Form, seed: int) -> None:
+        self.source, self.settings, self.k, self.form, self.seed = source, settings, k, form, seed
+        self.spent = [0, 0]
         self.survey, self.backend = source.survey, NativeBackend(settings.threads)
         self.d = d = self.survey.mean.shape[-1]
         self.names: Names = source.names
@@ -78,20 +81,51 @@ class Problem:
             "transform:a power": any(isinstance(transform, Power) for transform in transforms.values()),
         } | {field.option: True for field in self.source.fields.values()}
 
+    def generator(self, *purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *purpose])
+
+    def on(self, source: Source) -> Problem:
+        """The same columns in other rows, or on another scale."""
+        if source is self.source:
+            return self
+        other = Problem(source, self.settings, self.k, self.form, self.seed)
+        other.names = self.names
+        return other
+
     def reweighted(self, source: Source) -> Problem:
         """The same rows under other weights. The floor and the prior stay as they are."""
-        other = Problem(source, self.settings, self.k, self.form, self.rng)
+        other = self.on(source)
         other.sample, other.categories, other.noise = self.sample, self.categories, self.noise
         return other
 
+    def narrowed(self, form: Form, k: int, rank: int) -> Problem:
+        """The problem that ``fit`` poses for this one model. What is already known of the rows is kept."""
+        other = Problem(self.source, replace(self.settings, rank=rank), k, form, self.seed)
+        other.names, other.categories, other.noise = self.names, self.categories, self.noise
+        if min(other._sample_size, self.survey.length) == min(self._sample_size, self.survey.length):
+            other.sample, other.starts = self.sample, self.starts
+        return other
+
+    def of(self, tables: Ints) -> Problem:
+        """For some of its tables, in ascending order."""
+        if len(tables) == len(self.sample.ranges):
+            return self
+        sample = self.sample.of(tables)
+        other = self.on(sample.whole)
+        other.sample, other.spent = sample, self.spent
+        return other
+
+    @property
+    def _sample_size(self) -> int:
+        return sample_size(self.d, self.k, self.form, self.settings.effort, self.settings.rank)
+
     @cached_property
     def sample(self) -> Sample:
-        return Sample(
-            self.source,
-            sample_size(self.d, self.k, self.form, self.settings.effort, self.settings.rank),
-            self.rng,
-            self.backend,
-        )
+        return Sample(self.source, self._sample_size, self.seed, self.backend)
+
+    @cached_property
+    def starts(self) -> Starts:
+        return Starts(self.sample)
 
     @cached_property
     def _pool(self) -> Pool:
@@ -150,9 +184,9 @@ class Problem:
     def rule(
         self,
         family: Family,
-        least_weight: float = 0.0,
         steadying: Steadying | None = None,
         least_smoothing: float = 0.0,
+        least_weight: float = 0.0,
     ) -> Rule:
         """The rule of a final run."""
         settings = self.settings
@@ -215,31 +249,36 @@ class Problem:
         least = self.sample.scales.rounding if strict else None
         return CollapseCheck(self.sample, fewest, least, steadied=self.settings.adapts)
 
-    def search(self, family: Family, starts: Starts, *, steadied: bool = False) -> Search:
-        # A few sweeps of an M-step raise the objective too, and the final run completes them.
-        family = replace(family, sweeps=1)
-        if steadied:
-            rule, check = self.steadied_search(family)
-        else:
-            rule, check = (
-                self.rule(family, least_smoothing=tuning.SEARCH_SMOOTHING),
-                self.collapse_check(family),
-            )
-        # Variational Bayes is meant to empty components, and held values belong to particular ones.
-        is_free = self.settings.method == "em" and not self.settings.holds_values
-        stiffened = (lambda pull: self.steadied_search(family, pull)[0]) if is_free else None
-        return Search(starts, rule, check, partial(self.pool_for, family), stiffened)
+    def least_weight(self, family: Family) -> float:
+        """The likeliest sound fit may lie beside an optimum that lacks a fraction of a row.
 
-    def steadied_search(self, family: Family, pull: float = 0.0) -> tuple[Rule, CollapseCheck]:
-        """``pull`` replaces the usual pulls on weights and covariances."""
+        A floor under the weights (Hathaway 1985) then keeps it at the edge of soundness.
+        """
+        settings, survey, fewest = self.settings, self.survey, self.collapse_check(family).fewest
+        least = float(np.max((fewest + 1e-12) * survey.row_weight / survey.total))
+        is_free = settings.choose == "likelihood" and not (settings.holds_values or settings.noise)
+        return least if is_free and fewest > 1 and self.sample.is_all and least * self.k < 1 else 0.0
+
+    def steadied_rule(self, family: Family, pull: float = 0.0) -> Rule:
+        """The rule of the default search. ``pull`` replaces the usual pulls on weights and covariances."""
         steadying = self.sample.steadying(self.sample.scales.blur)
         if pull:
             steadying = steadying._replace(pull=pull, weight_pull=pull / 2, decorrelation=0.0)
-        plain = MaximumLikelihood(family, self._regulariser, fixed=self.settings.fixed)
-        rule = Steadied(plain, steadying)
-        fewest = tuning.MORE_THAN_WILD if self.settings.is_robust else 1
-        check = CollapseCheck(self.sample, fewest, steadied=True)
-        return self._with_extras(rule, family, tuning.SEARCH_SMOOTHING), check
+        plain = MaximumLikelihood(replace(family, sweeps=1), self._regulariser, fixed=self.settings.fixed)
+        return self._with_extras(Steadied(plain, steadying), family, tuning.SEARCH_SMOOTHING)
+
+    def without_ties(self, family: Family, state: State, steadying: Steadying | None = None) -> Floats:
+        """Each model's log-likelihood of blurred rows, to which tied values add nothing. ``state`` is rescored."""
+        scales, moments = self.sample.scales, state.moments
+        share = np.sum(scales.blur / scales.spread, axis=-1) * self.survey.n_rows
+        if not self.settings.may_steady or not (matters := np.ravel(share > tuning.NOTICEABLE_BLUR)).any():
+            return state.loglik
+        if steadying is not None:
+            moments = moments._replace(covs=state.estimate.covs.copy())
+            moments.form.diagonals(moments.covs)[...] -= steadying.blur
+        rule = self.rule(replace(family, sweeps=1), Steadying(self.sample.steadying(scales.blur).blur))
+        blurred = expect(self.source, rule.update(moments, state.estimate.memory)).loglik
+        return np.where(matters & np.isfinite(blurred), blurred, state.loglik)
 
     def rescored(self, state: State) -> State:
         """A batch on all rows under the plain likelihood, which takes a pass if its rule's E-step is another."""

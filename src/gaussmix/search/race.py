@@ -1,181 +1,184 @@
-"""The search for the best optimum: starts race on a sample, and moves then challenge the leader."""
+"""The search for the best optimum in each table: starts race, and moves then challenge the leader."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Ints, Mask
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.engine.batch import Estimate, join, pick
-from gaussmix.engine.loop import State, expect, partition_moments, run
+from gaussmix.engine.loop import State, run
 from gaussmix.engine.rule import Rule
+from gaussmix.engine.rules.families import Family
+from gaussmix.engine.rules.steady import Steadying
 from gaussmix.engine.stopping import RemainingGain
-from gaussmix.progress import Report
+from gaussmix.progress import Report, silent
 from gaussmix.search import tuning
-from gaussmix.search.labelled import agreeing
 from gaussmix.search.moves import Moves
+from gaussmix.search.problem import Problem
 from gaussmix.search.soundness import CollapseCheck, Flaw
-from gaussmix.search.starts import Starts
 from gaussmix.search.tuning import Round
 from gaussmix.sources.base import Source
-from gaussmix.sources.pool import Pool
+from gaussmix.stats import Moments
 
 
 class Ranking(NamedTuple):
-    """Models with their numbers of components and worst flaws, by size and then from best to worst."""
+    """Models, each with the job that it competes in and its worst flaw."""
 
     state: State
-    sizes: Ints
+    jobs: Ints
     flaws: Ints
     converged: Mask
 
-    def best(self, keep: int) -> "Ranking":
-        """The first ``keep`` of each size, without repeats of one optimum."""
-        order = np.lexsort((-self.state.objective, self.flaws, self.sizes))
-        sizes, objective = self.sizes[order], self.state.objective[order].clip(-1e300)
-        fresh = np.ones(len(order), bool)
-        fresh[1:] = (sizes[1:] != sizes[:-1]) | (np.abs(objective[1:] - objective[:-1]) > tuning.SAME_OPTIMUM)
-        order, sizes = order[fresh], sizes[fresh]
-        return pick(self, order[np.arange(len(order)) - sizes.searchsorted(sizes) < keep])
+    def best(self, keep: int) -> Ranking:
+        """By job, the first ``keep``: the sound before the unsound, then the likeliest, and no optimum twice."""
+        return pick(self, self.order(keep))
+
+    def order(self, keep: int) -> Ints:
+        order = np.lexsort((-self.state.objective, self.flaws, self.jobs))
+        jobs, fresh = self.jobs[order], np.ones(len(order), bool)
+        fresh[1:] = jobs[1:] != jobs[:-1]
+        if keep == 1:
+            return order[fresh]
+        objective = np.maximum(self.state.objective[order], -1e300)
+        fresh[1:] |= np.abs(objective[1:] - objective[:-1]) > tuning.SAME_OPTIMUM
+        order, jobs = order[fresh], jobs[fresh]
+        return order[np.arange(len(order)) - jobs.searchsorted(jobs) < keep]
 
 
 class Search:
-    """``pool_for`` gives a large sample for k components, if one suits. ``stiffened`` makes a rule of a given pull."""
+    """Under one rule. A job is one of the problem's tables or, where that has only one, any label.
 
-    def __init__(
-        self,
-        starts: Starts,
-        rule: Rule,
-        collapse_check: CollapseCheck,
-        pool_for: Callable[[int], Pool | None] = lambda k: None,
-        stiffened: Callable[[float], Rule] | None = None,
-    ) -> None:
-        self.pool_for, self.stiffened = pool_for, stiffened
-        self.starts, self.rule, self.collapse_check = starts, rule, collapse_check
-        self.source = starts.sample.source
-        self.spent, self.runs, self.steps = 0.0, 0, 0
-        # The partitions of the first race.
-        self.opening: list[Ints] = []
-        # The best models whose one flaw is a component with few rows, where that may yet be mended.
-        self.short_of_rows: Ranking | None = None
+    Attributes:
+        sizes: The number of components of each job, if some are padded.
+    """
+
+    def __init__(self, problem: Problem, rule: Rule, check: CollapseCheck) -> None:
+        self.problem, self.sample, self.rule, self.check = problem, problem.sample, rule, check
+        self.sizes: Ints | None = None
+
+    @staticmethod
+    def plain(
+        problem: Problem, family: Family, blur: Floats | None = None, least_weight: float = 0.0
+    ) -> Search:
+        """Under the fit's own objective, or that of rows with this blur."""
+        # A few sweeps of an M-step raise the objective too, and the final run completes them.
+        family, check = replace(family, sweeps=1), problem.collapse_check(family)
+        if blur is None:
+            rule = problem.rule(family, None, tuning.SEARCH_SMOOTHING, least_weight)
+            return Search(problem, rule, check)
+        rule = problem.rule(family, Steadying(problem.sample.steadying(blur).blur), tuning.SEARCH_SMOOTHING)
+        return Search(problem, rule, replace(check, least=None if check.least is None else blur / 2))
+
+    @staticmethod
+    def steadied(problem: Problem, family: Family) -> Search:
+        fewest = tuning.MORE_THAN_WILD if problem.settings.is_robust else 1
+        check = CollapseCheck(problem.sample, fewest, steadied=True)
+        return Search(problem, problem.steadied_rule(family), check)
 
     @property
     def by_chance(self) -> float:
-        """About the most that one well-placed component can gain from the sample's noise."""
-        survey = self.source.survey
-        parameters = self.rule.n_parameters(2, len(survey.mean)) - self.rule.n_parameters(1, len(survey.mean))
+        """About the most that one well-placed component can gain from a lone sample's noise."""
+        survey, d = self.sample.source.survey, self.problem.d
+        parameters = self.rule.n_parameters(2, d) - self.rule.n_parameters(1, d)
         return (tuning.CHANCE + tuning.CHANCE_A_PARAMETER * parameters) * survey.total / survey.n_rows
 
-    def race(self, partitions: list[Ints], sizes: Ints, rounds: list[Round]) -> Ranking:
-        """Run partitions of the sample as one batch."""
-        self.runs += len(partitions)
-        if (known := self.source.rows.labels) is not None:
-            partitions = [agreeing(own, known, k) for own, k in zip(partitions, sizes.tolist(), strict=True)]
-        moments = partition_moments(
-            self.source, np.stack(partitions), int(sizes.max()), self.rule.form, self.rule.rank
-        )
-        if indicators := self.starts.sample.indicators:
-            moments = indicators.softened(moments)
-        starts = self.rule.update(moments, np.empty((len(partitions), 0)))
-        return self.contest(self.source, starts, sizes, rounds)
-
-    def contest(self, source: Source, starts: Estimate, sizes: Ints, rounds: list[Round]) -> Ranking:
-        """Run models as one batch, dropping the worst before each round."""
-        survey = source.survey
-        work = self.rule.pass_work(survey.n_rows, len(survey.mean), int(sizes.max()))
-        state, converged = expect(source, starts), np.zeros(len(sizes), bool)
-        self.spent += 2 * len(sizes) * work
-        for round_ in rounds:
-            if np.bincount(sizes).max() > round_.keep:
-                state, sizes, _, _ = self._ranked(source, state, sizes, converged).best(round_.keep)
-            stop = RemainingGain(round_.tol * survey.total, accelerated=True)
-            state, n_iter, converged, _ = run(
-                source, self.rule, state, max_iter=round_.steps, stop=stop, accelerate=True
-            )
-            self.steps += int(n_iter.sum())
-            self.spent += int(n_iter.sum()) * work
-        return self._ranked(source, state, sizes, converged)
-
-    def _ranked(self, source: Source, state: State, sizes: Ints, converged: Mask) -> Ranking:
-        collapse_check, sample = self.collapse_check, self.starts.sample
-        if source is self.source and not sample.is_all:
-            # A search finds the chance alignments of a few rows, which mean nothing outside the sample.
-            plenty = min(
-                tuning.PLENTY * collapse_check.fewest,
-                int(tuning.PLENTY_SHARE * len(sample.rows) / sizes.max()),
-            )
-            collapse_check = replace(collapse_check, fewest=max(collapse_check.fewest, plenty))
-        ranking = Ranking(
-            state, sizes, collapse_check.flaws(state, source.survey, sizes).max(axis=1), converged
-        )
-        short = ranking.flaws == Flaw.FEW_ROWS
-        if source is self.source and short.any() and np.ptp(sizes) == 0:
-            if self.starts.sample.is_all:
-                short &= (
-                    self.collapse_check.rows(state, source.survey).min(axis=1)
-                    > self.collapse_check.fewest - tuning.SHORTFALL
-                )
-            kept = [] if self.short_of_rows is None else [self.short_of_rows]
-            self.short_of_rows = (
-                join([*kept, pick(ranking, short)]).best(tuning.FINALISTS + 1)
-                if short.any()
-                else self.short_of_rows
-            )
-        return ranking
-
-    def obvious(self, k: int, report: Report, seeds: tuple[Ints, ...]) -> State | None:
-        """Clusters that stand well apart, if starts of many kinds go straight to them and none does better."""
-        survey = self.source.survey
-        if self.rule.pass_work(survey.n_rows, len(survey.mean), k) > tuning.POLL_WORK:
-            return None
-        report("searching", 0, 1)
-        partitions = [*seeds, *self.starts.preview(k, tuning.POLL.keep)]
-        raced = self.race(
-            partitions, np.full(len(partitions), k), [tuning.POLL._replace(keep=len(partitions))]
-        )
-        best = raced.best(1)
-        votes = np.count_nonzero(
-            raced.state.objective > best.state.objective - tuning.SAME_VOTE * survey.row_weight
-        )
-        apart = best.state.log_certainty[0] > -tuning.LITTLE_DOUBT * survey.total
-        return best.state if apart and 2 * votes >= len(partitions) and not best.flaws[0] else None
-
-    def find(
-        self, k: int, effort: float, report: Report, seeds: tuple[Ints, ...] = (), *, brief: bool = False
-    ) -> Ranking:
-        """The few best models with k components, the best first.
-
-        ``seeds`` are extra starts. A ``brief`` search has no others, and leaves out the long last round.
-        """
-        survey, budget = self.source.survey, tuning.BUDGET * effort
-        work = self.rule.pass_work(survey.n_rows, len(survey.mean), k)
-        width = int(np.clip(budget / (tuning.PASSES_PER_ENTRANT * work), 1, max(1, tuning.WIDEST * effort)))
-        entrants = 0 if brief else max(width, round(tuning.NARROWEST * min(effort, 1) ** 0.5))
+    def find(self, k: int, effort: float, widest: float, *, moving: bool, report: Report = silent) -> Ranking:
+        """Each table's few best models. At effort 1, at most ``widest`` starts race."""
+        d = self.problem.d
+        # Tables of about one size get one plan, and so can share a batch.
+        rows = 2 ** (int(self.sample.ranges[0, 1] - self.sample.ranges[0, 0]).bit_length() - 0.5)
+        affordable = tuning.BUDGET * effort / (tuning.STEPS_AN_ENTRANT * self.rule.pass_work(int(rows), d, k))
+        width = int(max(min(affordable * tuning.FIRST_RACE, widest * effort + 0.5), 1))
+        entrants = max(width, round(min(tuning.NARROWEST * min(effort, 1) ** 0.5, widest * effort)))
         if self.rule.rank:
-            entrants = min(entrants, max(2, tuning.RACED_LOADINGS // (k * self.rule.rank * len(survey.mean))))
-        # A lone entrant leaves its long run to the final one.
+            entrants = min(entrants, max(2, tuning.RACED_LOADINGS // (k * self.rule.rank * d)))
+        # A lone survivor of a costly race leaves its long run to the final one.
         rounds = [
-            Round(max(1, width // share), steps)
-            for share, steps in tuning.RACE[: -1 if brief or width == 1 else None]
+            Round(math.ceil(width / share), *rest)
+            for share, *rest in tuning.RACE[: -1 if width == 1 else None]
         ]
-        turns, patience = round(tuning.TURNS * effort**0.5), max(1, round(tuning.PATIENCE * effort**0.5))
+        # The first pass then sorts out the starts that there is no time for.
+        first = [Round(entrants, 0)] * (entrants > width) + rounds
+        turns = round(tuning.TURNS * effort**0.5) if moving and 1 < k <= tuning.MOST_MOVED else 0
         report("searching", 0, turns + 1)
-        self.opening = self.starts.make(k, entrants)
-        partitions = [*seeds, *self.opening]
-        ranking, idle = self.race(partitions, np.full(len(partitions), k), rounds).best(tuning.FINALISTS), 0
-        for turn in range(turns if 1 < k <= tuning.MOST_MOVED else 0):
-            flaw, objective, spent = ranking.flaws[0], ranking.state.objective[0], self.spent > budget
-            if idle == patience or flaw == Flaw.FAILED or (spent and (idle or turn >= tuning.LEAST_TURNS)):
+        ranking = self.race(*self.starts([k], entrants), first).best(tuning.FINALISTS)
+        idle = np.zeros(len(self.sample.ranges), np.intp)
+        patience, free_turns = (
+            max(1, round(tuning.PATIENCE * effort**0.5)),
+            (affordable - entrants) / max(width, 2),
+        )
+        for turn in range(turns):
+            leaders, hurried = ranking.best(1), turn >= free_turns
+            going = (idle < (1 if hurried else patience)) & (leaders.flaws < Flaw.FAILED)
+            if not going.any() or (hurried and turn >= tuning.LEAST_TURNS):
                 break
             report("searching", turn + 1, turns + 1)
-            moves = Moves(self.starts, pick(ranking.state.estimate, slice(1)), k, self.collapse_check.fewest)
-            partitions = moves.make(max(width, 2), ranked=not idle)
-            raced = self.race(partitions, np.full(len(partitions), k), [tuning.HURRIED] if spent else rounds)
-            mended, gain = raced.flaws.min() < flaw, raced.best(1).state.objective[0] - objective
-            # On a sample, a gain that chance could give is a loss on the other rows.
-            if mended or self.starts.sample.is_all or gain > self.by_chance:
-                ranking = join([ranking, raced]).best(tuning.FINALISTS)
-            progress = tuning.PROGRESS + tuning.PROGRESS_A_ROW * survey.total
-            idle = 0 if mended or ranking.state.objective[0] > objective + progress else idle + 1
+            # A table whose last turn was in vain has tried its ranked moves.
+            for ranked in (True, False):
+                if len(tables := np.flatnonzero(going & ((idle == 0) == ranked))):
+                    rng, own = self.problem.generator(k, turn + 1), pick(leaders, tables)
+                    starts = self.problem.of(tables).starts
+                    made = Moves(starts, own.state.estimate, self.check.fewest, rng).make(
+                        max(width, 2), ranked=ranked
+                    )
+                    wanted = np.ones((len(made), len(tables)), bool)
+                    moved = starts.sample.moments(starts.agreeing(made, k), wanted, k, self.rule)
+                    raced = self.race(
+                        moved, np.tile(tables, len(made)), tuning.HURRIED if hurried else rounds
+                    )
+                    if self.sample.is_all or self._improves(raced.best(1), own, self.by_chance)[0]:
+                        ranking = join([ranking, raced]).best(tuning.FINALISTS)
+            progress = tuning.PROGRESS + tuning.PROGRESS_A_ROW * np.ravel(self.sample.source.survey.total)
+            idle = np.where(self._improves(ranking.best(1), leaders, progress), 0, idle + 1)
         return ranking
+
+    @staticmethod
+    def _improves(new: Ranking, old: Ranking, by: object) -> Mask:
+        improves: Mask = (new.flaws < old.flaws) | (new.state.objective > old.state.objective + by)
+        return improves
+
+    def starts(self, sizes: Sequence[int], how_many: int) -> tuple[Moments, Ints]:
+        """The moments of each start, and its job: its table or, for several sizes, the place of its own."""
+        problem, moments, jobs = self.problem, [], []
+        sources = [(np.arange(len(self.sample.ranges)), problem.starts)]
+        for tables, starts in sources + (problem.starts.tamed if problem.settings.is_robust else []):
+            made = [starts.make(k, how_many, problem.settings.fixed) for k in sizes]
+            partitions, wanted = made[0] if len(made) == 1 else map(np.vstack, zip(*made, strict=True))
+            places = np.arange(len(made)).repeat([len(own) for _, own in made])
+            moments.append(starts.sample.moments(partitions, wanted, max(sizes), self.rule))
+            jobs.append((tables + places[:, None])[wanted])
+        return join(moments), np.concatenate(jobs)
+
+    def race(
+        self, start: Moments | Estimate, jobs: Ints, rounds: Sequence[Round], source: Source | None = None
+    ) -> Ranking:
+        """Run models as one batch, dropping the worst before each round. ``source`` replaces a lone sample."""
+        self.problem.spent[0] += len(jobs) * isinstance(start, Moments)
+        ranking = self._round(start, jobs, rounds[0], source)
+        for round_ in rounds[1:]:
+            ranking = ranking.best(round_.keep)
+            ranking = self._round(ranking.state, ranking.jobs, round_, source)
+        return ranking
+
+    def _round(
+        self, start: Moments | Estimate | State, jobs: Ints, round_: Round, source: Source | None
+    ) -> Ranking:
+        check = self.check.of(jobs)
+        rows, sample = source or check.sample.source, self.sample
+        stop = RemainingGain(round_.tol * np.squeeze(rows.survey.total), accelerated=True)
+        outcome = run(
+            rows, self.rule.for_models(jobs), start, max_iter=round_.steps, stop=stop, accelerate=True
+        )
+        self.problem.spent[1] += int(outcome.n_iter.sum())
+        if source is None and not sample.is_all:
+            # A search finds the chance alignments of a few rows, which mean nothing outside the sample.
+            k = outcome.state.estimate.weights.shape[1]
+            plenty = min(tuning.PLENTY * check.fewest, int(tuning.PLENTY_SHARE * len(sample.rows) / k))
+            check = replace(check, fewest=max(check.fewest, plenty))
+        flaws = check.flaws(outcome.state, rows.survey, None if self.sizes is None else self.sizes[jobs])
+        return Ranking(outcome.state, jobs, flaws.max(axis=1), outcome.converged)

@@ -12,7 +12,8 @@ from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
 from gaussmix.engine.batch import Estimate
-from gaussmix.engine.loop import expect, from_partition, run
+from gaussmix.engine.loop import from_partition, partition_moments, run
+from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.categories import Categories
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
@@ -25,7 +26,7 @@ from gaussmix.sources.base import Source
 from gaussmix.sources.labels import labelled_positions
 from gaussmix.sources.memory import ArraySource
 from gaussmix.sources.pool import even_positions
-from gaussmix.stats import LABELS, Components, Scores, Survey
+from gaussmix.stats import LABELS, Components, Moments, Scores, Survey
 
 
 def sample_size(d: int, k: int, form: Form, effort: float, rank: int = 0) -> int:
@@ -50,10 +51,11 @@ class Sample:
         source: The sample, ready for passes.
         whole: The source that it was drawn from.
         positions: (n,). Where its rows stand in that.
+        ranges: (1, 2). Its first row, and the row after its last. ``Tables`` has a pair for each table.
         is_all: Whether it holds every row that counts.
     """
 
-    def __init__(self, whole: Source, size: int, rng: np.random.Generator, backend: NativeBackend) -> None:
+    def __init__(self, whole: Source, size: int, seed: int, backend: NativeBackend) -> None:
         survey = whole.survey
         # Rows that are empty or weigh nothing are drawn too, and dropped.
         size = size * survey.length // survey.n_rows
@@ -61,7 +63,7 @@ class Sample:
         if self.is_all:
             positions: Ints = np.arange(survey.length)
         else:
-            positions = even_positions(survey.length, size, rng)
+            positions = even_positions(survey.length, size, np.random.default_rng([seed, 0, size]))
             if LABELS in whole.fields:
                 positions = np.union1d(positions, labelled_positions(whole, tuning.LABELLED_ROWS))
         drawn = whole.take(positions)
@@ -71,7 +73,8 @@ class Sample:
         # The rare values of a sparse column may all have been missed.
         unseen = np.isnan(self.rows).all(axis=0)
         self.rows[0, unseen] = survey.mean[unseen]
-        self.whole, self.backend, self._rng = whole, backend, rng
+        self.whole, self.backend, self.seed = whole, backend, seed
+        self.ranges = np.array([[0, len(self.rows)]])
         self.source = ArraySource(
             replace(drawn, values=self.rows, weights=self.weights),
             whole.names,
@@ -80,6 +83,13 @@ class Sample:
         )
         self.source.fields = whole.fields
         self._overall: dict[bool, Estimate] = {}
+
+    def of(self, tables: Ints) -> "Sample":
+        """The sample of each of these tables. Here all are the one."""
+        return self
+
+    def without(self, rows: Mask) -> "Sample":
+        return Sample(self.part(~rows), len(rows), self.seed, self.backend)
 
     @property
     def width(self) -> int:
@@ -112,10 +122,21 @@ class Sample:
         """Score these rows, or the sample's own."""
         return self.source.backend.evaluate(self.source.rows if rows is None else rows, components, **wanted)
 
-    def labels(self, components: Components, which: Mask | slice = slice(None)) -> Ints:
-        """The partition of its rows under one model."""
-        labels: Ints = self.evaluate(components, self.source.rows[which], labels=True).labels.astype(np.int32)
+    def labels(self, components: Components) -> Ints:
+        """(n,). The partition of the rows under one model for each table."""
+        labels: Ints = self.evaluate(components, labels=True).labels.astype(np.int32)
         return labels
+
+    def members(self) -> tuple[Ints, Ints]:
+        """The positions of the tables' rows, and the table of each."""
+        sizes = self.ranges[:, 1] - self.ranges[:, 0]
+        owners = np.arange(len(sizes)).repeat(sizes)
+        return np.arange(len(owners)) + (self.ranges[:, 1] - sizes.cumsum())[owners], owners
+
+    def moments(self, partitions: Ints, wanted: Mask, k: int, rule: Rule) -> Moments:
+        """Of (s, n) partitions, in those tables that (s, tables) ``wanted`` marks."""
+        moments = partition_moments(self.source, partitions[wanted[:, 0]], k, rule.form, rule.rank)
+        return self.indicators.softened(moments) if self.indicators else moments
 
     def part(self, which: Mask) -> Source:
         return self.source.holding(self.source.rows[which])
@@ -125,18 +146,19 @@ class Sample:
         """A step between the sample and all the rows, where those are far apart."""
         size = min(int(self.whole.survey.n_rows * tuning.LARGER_SHARE), tuning.LARGER_CELLS // self.width)
         worthwhile = size > tuning.LARGER_AT_LEAST * len(self.rows)
-        return Sample(self.whole, size, self._rng, self.backend).source if worthwhile else None
+        return Sample(self.whole, size, self.seed, self.backend).source if worthwhile else None
 
     @cached_property
     def filled(self) -> Floats:
-        """The rows about their middle, with each gap or noisy cell at its expected value, for the starts."""
-        rows = self.rows
-        if rows.size and self._is_incomplete:
-            simple = rows.shape[1] > tuning.MOST_WHITENED or self.is_scarce(Form.FULL)
-            rows = self.evaluate(
-                self.overall(Form.DIAGONAL if simple else Form.FULL).components, self.numbers.rows, fill=True
-            ).filled
-        return rows - self.scales.middle
+        """The rows with each gap or noisy cell at its expected value, for the starts."""
+        if not (self.rows.size and self._is_incomplete):
+            return self.rows
+        simple = self.rows.shape[1] > tuning.MOST_WHITENED or self.is_scarce(Form.FULL)
+        return self._filled(self.overall(Form.DIAGONAL if simple else Form.FULL).components)
+
+    def _filled(self, components: Components) -> Floats:
+        filled: Floats = self.evaluate(components, self.numbers.rows, fill=True).filled
+        return filled
 
     @cached_property
     def scales(self) -> Scales:
@@ -195,9 +217,8 @@ class Sample:
             estimate = from_partition(self.numbers, rule, np.zeros((1, len(self.rows)), np.int32), 1)
             if self._is_incomplete and not self.is_scarce(form):
                 stop = RemainingGain(tuning.OVERALL.tol * self.numbers.survey.total, accelerated=True)
-                start = expect(self.numbers, estimate)
                 estimate = run(
-                    self.numbers, rule, start, max_iter=tuning.OVERALL.steps, stop=stop, accelerate=True
+                    self.numbers, rule, estimate, max_iter=tuning.OVERALL.steps, stop=stop, accelerate=True
                 ).state.estimate
             self._overall[diagonal] = estimate
         return self._overall[diagonal]

@@ -10,20 +10,19 @@ from gaussmix.search import tuning
 from gaussmix.stats import Survey
 
 
-class Spike(NamedTuple):
-    """A column's commonest value, its rows and their share, and the other values with their rows."""
+class _Spikes(NamedTuple):
+    """For some columns: the commonest value and its share of the rows, and the other values' mean and variance."""
 
-    value: float
-    rows: float
-    share: float
-    others: Floats
-    counts: Floats
+    value: Floats
+    share: Floats
+    mean: Floats
+    variance: Floats
 
 
 class Scales:
     """Each attribute is (d,). A repeated row and a weighted one count alike.
 
-    Rows may be (n, ..., d), for several tables at once. All but the spikes then have those further axes.
+    Rows may be (n, ..., d), for several tables at once. Each then has those further axes.
 
     Attributes:
         middle: The median of the distinct values, which no wild cell moves.
@@ -34,7 +33,7 @@ class Scales:
         every = slice(None, None, len(rows) // tuning.MOST_SORTED + 1)
         self._rows, self._weights, self._whole = (
             rows[every],
-            None if weights is None else weights[every],
+            None if weights is None else weights[every, ..., None],
             whole,
         )
         values = np.sort(self._rows, axis=0)
@@ -89,7 +88,11 @@ class Scales:
 
         The step is the median gap between distinct values if many gaps are that wide, or else the least.
         """
-        return rounding_of(self._distinct, self._last)
+        # Most columns have many values, none of which recurs. Their gaps say nothing, and are slow to sort.
+        rounding, coarse = np.zeros(self._last.shape), (self._repeats > 0) | (self._last < tuning.SLICES)
+        if coarse.any() and len(self._distinct) > 1:
+            rounding[coarse] = _rounding(_columns(self._distinct, coarse), self._last[coarse])
+        return rounding
 
     @cached_property
     def least_blur(self) -> Floats:
@@ -99,52 +102,83 @@ class Scales:
     @cached_property
     def blur(self) -> Floats:
         """``least_blur``, or as much more as leaves a component nothing to gain from a spike, such as zeros."""
-        blur = self.least_blur.copy()
-        for column, spike in self.large_spikes.items():
-            blur[column] = max(blur[column], min(_neutral_blur(spike), self._sliced_spread[column]))
+        blur, (columns, spikes) = self.least_blur.copy(), self._spikes
+        if spikes and (large := spikes.share >= tuning.SPIKE_SHARE).any():
+            neutral = np.minimum(_neutral_blur(spikes), self._sliced_spread[columns])
+            blur[columns] = np.maximum(blur[columns], large * neutral)
         return blur
 
-    @property
-    def large_spikes(self) -> dict[int, Spike]:
-        return {column: spike for column, spike in self.spikes.items() if spike.share >= tuning.SPIKE_SHARE}
+    def spike_shares(self) -> Floats:
+        """The share of its commonest value, where that recurs and a column has several others. Else 0."""
+        shares, (columns, spikes) = np.zeros(self._last.shape), self._spikes
+        if spikes:
+            shares[columns] = spikes.share
+        return shares
+
+    def counted(self, column: int) -> tuple[Floats, Floats]:
+        """A column's distinct values, and the rows that each has."""
+        values = self._distinct[: self._last[column] + 1, column]
+        weights = None if self._weights is None else self._weights[:, 0] / self._whole.row_weight
+        # Gaps sort to the end, and are dropped with the last bin.
+        return values, np.bincount(values.searchsorted(self._rows[:, column]), weights, len(values) + 1)[:-1]
 
     @cached_property
-    def spikes(self) -> dict[int, Spike]:
-        """By column, where one value recurs and there are several others."""
-        weights = np.ones(len(self._rows)) if self._weights is None else self._weights
-        weights = weights / min(weights.mean(), 1)
-        spikes = {}
-        may_recur = (self._repeats + 1) * weights.max() >= tuning.SPIKE_ROWS
-        for column in np.flatnonzero(may_recur & (self._last > 1)).tolist():
-            values, cells = self._distinct[: self._last[column] + 1, column], self._rows[:, column]
-            # Gaps sort to the end, and are dropped with the last bin.
-            counts = np.bincount(values.searchsorted(cells), weights, len(values) + 1)[:-1]
-            if counts[top := counts.argmax()] >= tuning.SPIKE_ROWS:
-                others = np.arange(len(values)) != top
-                spikes[column] = Spike(
-                    values[top], counts[top], counts[top] / counts.sum(), values[others], counts[others]
-                )
-        return spikes
+    def _spikes(self) -> tuple[Mask, _Spikes | None]:
+        """The columns that may have one, and what they have."""
+        weights = 1.0 if self._weights is None else self._weights / np.expand_dims(self._whole.row_weight, -1)
+        most = weights if self._weights is None else np.max(weights, axis=0)
+        columns = ((self._repeats + 1) * most >= tuning.SPIKE_ROWS) & (self._last > 1)
+        if not columns.any():
+            return columns, None
+        cells, each = _columns(self._rows, columns), np.arange(np.count_nonzero(columns))
+        if self._weights is None:
+            cells.sort(axis=0)
+        else:
+            order, weights = cells.argsort(axis=0), np.broadcast_to(weights, self._rows.shape)
+            cells, weights = cells[order, each], _columns(weights, columns)[order, each]
+        counts = np.where(np.isnan(cells), 0.0, weights)
+        through = counts.cumsum(axis=0)
+        before = np.zeros(cells.shape)
+        before[1:] = np.where(cells[1:] == cells[:-1], 0, through[:-1])
+        runs = through - np.maximum.accumulate(before, axis=0)
+        value, rows = cells[runs.argmax(axis=0), each], runs.max(axis=0)
+        shares = np.where(cells == value, 0, counts)
+        shares /= shares.sum(axis=0)
+        apart = np.where(shares > 0, cells - value, 0)
+        mean = (shares * apart).sum(axis=0)
+        variance = (shares * np.square(apart - mean)).sum(axis=0)
+        share = (rows >= tuning.SPIKE_ROWS) * rows / through[-1]
+        return columns, _Spikes(value, share, value + mean, variance)
+
+    @cached_property
+    def fences(self) -> Floats:
+        """(2, d). The ends of the range of all but the outer values, widened on each side by its own length."""
+        places = np.multiply.outer([1, tuning.FENCED - 1], self._last + 1) // tuning.FENCED
+        low, high = np.take_along_axis(self._distinct, np.minimum(places, self._last), axis=0)
+        return np.stack([2 * low - high, 2 * high - low], axis=-2)
 
 
-def rounding_of(distinct: Floats, last: Ints) -> Floats:
+def _columns(cells: Floats, which: Mask) -> Floats:
+    """(n, c), from (n, ..., d)."""
+    columns: Floats = cells.transpose(*range(1, cells.ndim), 0)[which].T
+    return columns
+
+
+def _rounding(distinct: Floats, last: Ints) -> Floats:
     """From each column's sorted distinct values, and the place of the last of them."""
-    if len(distinct) < 2:
-        return np.zeros(last.shape)
-    gaps = np.sort(np.diff(distinct, axis=0), axis=0)
-    median = np.take_along_axis(gaps, np.maximum(last - 1, 0)[None] // 2, axis=0)[0]
-    alike = np.count_nonzero(np.abs(gaps - median) < tuning.SAME_GAP * median, axis=0)
+    gaps = np.sort(distinct[1:] - distinct[:-1], axis=0)
+    median = gaps[np.maximum(last - 1, 0) // 2, np.arange(len(last))]
+    alike = (np.abs(gaps - median) < tuning.SAME_GAP * median).sum(axis=0)
     step = np.where(alike >= tuning.GAPS_ON_GRID * last, median, gaps[0])
-    rounding: Floats = np.nan_to_num(step * step / 12)
+    rounding: Floats = np.fmax(step * step / 12, 0)
     return rounding
 
 
-def _neutral_blur(spike: Spike) -> float:
+def _neutral_blur(spikes: _Spikes) -> Floats:
     """The least blur under which a column fits no better with its spike split off; at most the rest's variance."""
-    share, shares = spike.share, spike.counts / spike.counts.sum()
-    mean = shares @ spike.others
-    rest = shares @ np.square(spike.others - mean)
-    whole = (1 - share) * (rest + share * (mean - spike.value) ** 2)
-    blurs = rest * 2 ** np.linspace(-20, 0, 41)
+    share, rest = spikes.share.clip(1e-9, 1 - 1e-9), np.maximum(spikes.variance, 1e-290)
+    whole = (1 - share) * (rest + share * (spikes.mean - spikes.value) ** 2)
+    blurs = rest * 2 ** np.linspace(-20, 0, 41)[:, None]
     split = share * np.log(blurs / share**2) + (1 - share) * np.log((rest + blurs) / (1 - share) ** 2)
-    return float(blurs[split >= np.log(whole + blurs)].min(initial=rest))
+    neutral: Floats = np.where(split >= np.log(whole + blurs), blurs, rest).min(axis=0)
+    return neutral

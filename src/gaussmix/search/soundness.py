@@ -1,6 +1,6 @@
 """Telling a sound fit from one whose likelihood comes from a collapsed component."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import cast
 
@@ -30,6 +30,18 @@ class Flaw(IntEnum):
     EMPTY = 5
     FAILED = 6
 
+    @property
+    def words(self) -> str:
+        return (
+            "",
+            "a component holds too few rows",
+            "a component collapses towards a line or plane",
+            "a component collapses onto tied values",
+            "a component collapses onto a point or plane",
+            "a component holds no rows",
+            "a covariance is singular",
+        )[self]
+
 
 _WORDS = {
     Flaw.FEW_ROWS: "holds only {rows:.3g} rows, and needs {fewest}",
@@ -57,13 +69,20 @@ class CollapseCheck:
     least: Floats | None = None
     steadied: bool = False
 
+    def of(self, tables: Ints) -> "CollapseCheck":
+        """For a model of each of these tables."""
+        if (sample := self.sample.of(tables)) is self.sample:
+            return self
+        return replace(self, sample=sample, least=None if self.least is None else self.least[tables])
+
     @staticmethod
     def rows(state: State, survey: Survey) -> Floats:
         return state.moments.counts / survey.row_weight
 
-    def flaws(self, state: State, survey: Survey, sizes: Ints) -> Ints:
-        """(m, k), for models fitted to these rows with ``sizes`` components."""
+    def flaws(self, state: State, survey: Survey, sizes: Ints | None = None) -> Ints:
+        """(m, k), for models fitted to these rows. Those that are padded have only ``sizes`` components."""
         estimate, rows = state.estimate, self.rows(state, survey)
+        k = rows.shape[1] if sizes is None else sizes[:, None]
         held = np.minimum(estimate.weights * survey.total / survey.row_weight, rows + tuning.SHORTFALL)
         few = np.maximum(rows, held) < np.minimum(self.fewest, survey.n_rows) - (
             0.5 if self.fewest == 1 else 1e-10
@@ -75,17 +94,17 @@ class CollapseCheck:
             estimate = by_column(estimate, given_others=True)
             # Many rows do not line up by chance: they are precise, unless they are tied or exactly flat.
             many = rows > max(tuning.MANY_ROWS, tuning.MANY_TIMES_FEWEST * self.fewest)
-            ties = self._ties(estimate, many) & (sizes > 1)[:, None]
+            ties = self._ties(estimate, many) & (k > 1)
             shapes = np.maximum((self._thin(estimate) & ~many) * Flaw.THIN, ties * Flaw.TIES)
             flat = self._flat(estimate, many)
             flaws = np.maximum(flaws, np.maximum(shapes, flat * Flaw.FLAT) * (rows > 1e-6))
         flaws[state.objective == -np.inf] = Flaw.FAILED
-        wanted: Ints = flaws * (np.arange(rows.shape[1]) < sizes[:, None])
+        wanted: Ints = flaws if sizes is None else flaws * (np.arange(rows.shape[1]) < k)
         return wanted
 
     def worst(self, state: State, survey: Survey) -> int:
         """The worst flaw of a batch of one."""
-        return int(self.flaws(state, survey, np.array([state.estimate.weights.size])).max())
+        return int(self.flaws(state, survey).max())
 
     def _flat(self, estimate: Estimate, many: Mask) -> Mask:
         sample = self.sample

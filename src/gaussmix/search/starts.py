@@ -1,139 +1,169 @@
 """Partitions to start from. No one kind suits all data, so the search races several."""
 
+from __future__ import annotations
+
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain, count, islice
-from typing import cast
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import Form
+from gaussmix.data import RowBlock
+from gaussmix.engine.rules.likelihood import Fixed
 from gaussmix.search import tuning
-from gaussmix.search.kmeans import plus_plus
-from gaussmix.search.labelled import around_labels
+from gaussmix.search.labelled import agreeing, around_labels
 from gaussmix.search.sample import Sample
+from gaussmix.stats import Components
+
+# The spaces in which rows are cut up. A number stands for one column alone, the most promising first.
+_STANDARDISED, _RAW, _WHITENED, _NONE = -1, -2, -3, -4
 
 
 class Starts:
-    """Makes (n,) int32 partitions of a sample into k parts, for each k of ``sizes``."""
+    """Makes (s, n) int32 partitions of a sample's rows. Each table is cut by itself, and all take the same draws.
 
-    def __init__(self, sample: Sample, sizes: list[int], rng: np.random.Generator) -> None:
-        self.sample, self.sizes, self.most, self.rng = sample, sizes, max(sizes), rng
-        numbers = sample.filled
-        self.standardised = self.with_levels(numbers / _deviations(numbers - numbers.mean(axis=0), sample))
-        # Categories have no units to compare with those of the numbers, and join only where there are none.
-        self.raw = numbers if numbers.size else self.standardised
-        self._begun: dict[int, Iterator[Ints]] = {}
+    Attributes:
+        points: The rows as k-means sees them: their numbers with the gaps filled, and then their categories.
+        origins: (tables, e). A point amid each table.
+    """
 
-    def with_levels(self, numbers: Floats) -> Floats:
-        """The sample's numeric columns, in units of their spread, with its categories beside them."""
-        indicators = self.sample.indicators
-        return numbers if indicators is None else np.hstack([numbers, indicators.rows])
+    def __init__(self, sample: Sample) -> None:
+        self.sample, self.d, indicators = sample, sample.rows.shape[1], sample.indicators
+        values = sample.filled if indicators is None else np.hstack([sample.filled, indicators.rows])
+        self.points = RowBlock(values, sample.weights)
+        self.origins = self.beside_levels(sample.scales.middle, 0.0)
+        self._made: dict[tuple[int, int], tuple[Ints, Mask]] = {}
 
-    @cached_property
-    def whitened(self) -> Floats:
-        if not 0 < self.sample.rows.shape[1] <= tuning.MOST_WHITENED or self.sample.is_scarce(Form.FULL):
-            return self.standardised
-        return self.with_levels(self.raw @ self.sample.overall(Form.FULL).factors[0, 0])
+    def beside_levels(self, numbers: Floats, other: float) -> Floats:
+        """(tables, e), from something of each numeric column, and one value for the categories."""
+        both = np.full((len(self.sample.ranges), self.points.values.shape[1]), other, np.float64)
+        both[:, : self.d] = numbers.reshape(len(both), self.d)
+        return both
 
-    def preview(self, k: int, how_many: int) -> list[Ints]:
-        """The partitions that ``make`` will begin with, repeats and all."""
-        first = list(islice(kinds := self._kinds(k), how_many))
-        self._begun[k] = chain(first, kinds)
-        return first
+    def make(self, k: int, how_many: int, fixed: Fixed) -> tuple[Ints, Mask]:
+        """The partitions, and (s, tables): in which tables each is unlike all before it."""
+        if (k, how_many) not in self._made:
+            rng = np.random.default_rng([self.sample.seed, k])
+            labels, fresh = self._cut(k, how_many, rng)
+            if informed := self._informed(k, fixed, rng):
+                labels, fresh = np.vstack([*informed, labels]), np.vstack([*[True] * len(informed), fresh])
+            self._made[k, how_many] = self.agreeing(labels, k), fresh
+        return self._made[k, how_many]
 
-    def make(self, k: int, how_many: int) -> list[Ints]:
-        """Distinct partitions into k parts, the most dependable kinds first."""
+    def agreeing(self, partitions: Ints, k: int) -> Ints:
+        """With each labelled row in its own part."""
+        known = self.sample.source.rows.labels
+        return partitions if known is None else np.stack([agreeing(own, known, k) for own in partitions])
+
+    def _cut(self, k: int, how_many: int, rng: np.random.Generator) -> tuple[Ints, Mask]:
+        sample = self.sample
+        labels = np.zeros((how_many if k > 1 else 1, len(sample.rows)), np.int32)
         if k == 1:
-            return [np.zeros(len(self.raw), np.int32)]
-        found: dict[bytes, Ints] = {}
-        kinds = self._begun.pop(k) if k in self._begun else self._kinds(k)
-        for labels in islice(kinds, how_many + how_many // 2):
-            # The parts' sizes and one sum tell partitions apart, whatever their numbering.
-            found.setdefault(np.sort(np.bincount(labels, self._fingerprint, k)).tobytes(), labels)
-            if len(found) == how_many:
-                break
-        return list(found.values())
+            return labels, np.ones((1, len(sample.ranges)), bool)
+        hashes = np.empty((how_many, len(sample.ranges)), np.uint64)
+        spaces, steps = np.array(list(islice(self._kinds(), how_many))).T
+        draws = rng.random((how_many, 1 + (k - 1) * (2 + int(math.log(k)))))
+        for space in set(spaces.tolist()):
+            own = np.flatnonzero(spaces == space)
+            if space == _NONE:
+                labels[own], hashes[own, 0] = rng.integers(k, size=labels[own].shape), own
+            else:
+                labels[own], hashes[own] = sample.backend.partition_ranges(
+                    self.points, sample.ranges, self.origins, self._map(space), k, draws[own], steps[own]
+                )
+        order, fresh = hashes.argsort(axis=0, kind="stable"), np.ones(hashes.shape, bool)
+        ordered = hashes[order, tables := np.arange(hashes.shape[1])]
+        fresh[order[1:], tables] = ordered[1:] != ordered[:-1]
+        return labels, fresh
+
+    def _kinds(self) -> Iterator[tuple[int, int]]:
+        """Each start's space and steps of k-means, the most dependable first. With no steps, the centres are random."""
+        sample, d, steps = self.sample, self.d, tuning.LLOYD_STEPS
+        alone = d == self.points.values.shape[1] == 1
+        raw = _RAW if d and not alone else _STANDARDISED
+        simple = not 1 < d <= tuning.MOST_WHITENED or sample.is_scarce(Form.FULL)
+        whitened = _STANDARDISED if simple else _WHITENED
+        # Latent classes are usually started at random.
+        columns = (_STANDARDISED if alone else turn % d if d else _NONE for turn in count())
+        return chain.from_iterable(
+            [
+                (_STANDARDISED, steps),
+                (whitened, 0),
+                (column, steps),
+                (whitened, steps),
+                (raw, steps),
+                (_STANDARDISED, 0),
+                (raw, 0),
+            ]
+            for column in columns
+        )
 
     @cached_property
-    def _fingerprint(self) -> Floats:
-        return cast(Floats, np.sqrt(np.arange(len(self.raw)) + 2.0))
+    def _scales(self) -> Floats:
+        sample = self.sample
+        return self.beside_levels(
+            (sample.numbers.survey.variance + sample.floor) ** -0.5 if self.d else sample.floor, 1
+        )
 
-    def _kinds(self, k: int) -> Iterator[Ints]:
-        if (known := self.sample.source.rows.labels) is not None:
-            yield around_labels(self.standardised, known, k, self.rng)
+    def _map(self, space: int) -> Floats:
+        """(tables, e) scales, or (tables, e, f) matrices."""
+        scales, d = self._scales, self.d
+        if space == _STANDARDISED:
+            return scales
+        if space == _RAW:
+            # Categories have no units to compare with those of the numbers.
+            return self.beside_levels(scales[:, :d].min(axis=1).repeat(d), 0.0)
+        if space == _WHITENED:
+            maps = np.eye(scales.shape[1]) * scales[:, None]
+            maps[:, :d, :d] = self.sample.overall(Form.FULL).factors[:, 0]
+            return maps
+        return (scales * (np.arange(scales.shape[1]) == self._columns[:, [space]]))[..., None]
+
+    @cached_property
+    def _columns(self) -> Ints:
+        """(tables, d). A column's narrow slices are far narrower than the whole where it falls into groups."""
+        scales, squares = self.sample.scales, np.square(self._scales[:, : self.d])
+        shares = np.where(scales.constant, np.inf, scales.spread).reshape(squares.shape) * squares
+        return shares.argsort(kind="stable")
+
+    def _informed(self, k: int, fixed: Fixed, rng: np.random.Generator) -> list[Ints]:
+        """Partitions of a lone table that follow from its labels or held values. Their numbering matters."""
+        sample, found = self.sample, []
+        if (known := sample.source.rows.labels) is not None:
+            points = self.points.values - self.origins
+            for maps in map(self._map, {space for space, _ in islice(self._kinds(), 2)}):
+                found.append(
+                    around_labels(points * maps if maps.ndim == 2 else points @ maps[0], known, k, rng)
+                )
             # The unlabelled rows then say nothing in the first step.
-            yield np.where(known < 0, self.rng.integers(k, size=len(known), dtype=np.int32), known)
-            yield around_labels(self.whitened, known, k, self.rng)
-        yield self._kmeans_of_all(self.standardised, k)
-        yield self._kmeans_of_all(self.raw, k)
-        yield self._grown[k]
-        for turn in count():
-            yield self._kmeans_of_all(self.whitened, k)
-            yield self._along_one_column(k, turn)
-            for space in (self.standardised, self.raw, self.whitened):
-                yield self._random_rows(space, k)
-            yield self._kmeans_of_all(self.raw, k)
-            yield self._kmeans_of_all(self.standardised, k)
-
-    def _kmeans_of_all(self, rows: Floats, k: int) -> Ints:
-        return self.kmeans(rows, k, self.sample.weights)
-
-    def kmeans(self, rows: Floats, k: int, weights: Floats | None) -> Ints:
-        chosen = plus_plus(self.sample.backend, rows, weights, k, self.rng)
-        return self.sample.backend.lloyd(rows, weights, chosen, tuning.LLOYD_STEPS, 0.0)
-
-    def _random_rows(self, rows: Floats, k: int) -> Ints:
-        chosen = self.rng.choice(len(rows), k, replace=k > len(rows))
-        return self.sample.backend.lloyd(rows, self.sample.weights, chosen, 0, 0.0)
+            found.append(np.where(known < 0, rng.integers(k, size=len(known), dtype=np.int32), known))
+        if fixed.means is not None:
+            factors = np.broadcast_to(self._scales[:, : self.d], fixed.means.shape).copy()
+            spheres = Components(np.zeros((1, k)), fixed.means, factors, Form.DIAGONAL)
+            found.append(sample.evaluate(spheres, sample.numbers.rows, labels=True).labels.astype(np.int32))
+        elif fixed.weights is not None or fixed.covs is not None:
+            for labels in self._cut(k, tuning.RENUMBERED, rng)[0]:
+                orders = [rng.permutation(k) for _ in range(tuning.NUMBERINGS)] + [np.arange(k)[::-1]]
+                if fixed.weights is not None:
+                    by_size = np.bincount(labels, minlength=k).argsort().argsort()
+                    orders.append(fixed.weights[0].argsort()[by_size])
+                found += [order.astype(np.int32)[labels] for order in orders]
+        return found
 
     @cached_property
-    def _columns_by_structure(self) -> Ints:
-        # Kurtosis less squared skewness is least for a column that falls into two groups.
-        rows = self.standardised[:: len(self.raw) // tuning.MOST_SORTED + 1, : self.raw.shape[1]]
-        rows = rows - rows.mean(axis=0)
-        squares = rows * rows
-        spread = (squares * squares).mean(axis=0) - (squares * rows).mean(axis=0) ** 2
-        return np.where(squares.any(axis=0), spread, np.inf).argsort()
-
-    def _along_one_column(self, k: int, turn: int) -> Ints:
-        if not self.sample.rows.size:
-            # A level cuts the rows only in two. Latent classes are usually started at random.
-            return self.rng.integers(k, size=len(self.raw), dtype=np.int32)
-        column = self._columns_by_structure[turn % self.raw.shape[1]]
-        return self._kmeans_of_all(self.standardised[:, column : column + 1], k)
-
-    def bisect(self, rows: Floats, members: Ints) -> tuple[float, Ints]:
-        """Split a part by 2-means. Returns the fall in its sum of squares, and the rows that leave."""
-        if len(members) < 2:
-            return 0.0, members[:0]
-        own, weights = rows[members], self.sample.weights
-        leaving = self.kmeans(own, 2, None if weights is None else weights[members]) == 1
-        size = np.count_nonzero(leaving)
-        if size in (0, len(members)):
-            return 0.0, members[:0]
-        contrast = np.where(leaving, 1 / size, -1 / (len(members) - size)) @ own
-        return float(contrast @ contrast) * size * (1 - size / len(members)), members[leaving]
-
-    @cached_property
-    def _grown(self) -> dict[int, Ints]:
-        """Growth by splitting: again and again, the part that gains most is cut in two."""
-        labels = np.zeros(len(self.raw), np.int32)
-        splits = [self.bisect(self.standardised, np.arange(len(labels)))]
-        partitions: dict[int, Ints] = {}
-        for k in range(2, self.most + 1):
-            best = max(range(k - 1), key=lambda part: splits[part][0])
-            labels[splits[best][1]] = k - 1
-            if k in self.sizes:
-                partitions[k] = labels.copy()
-            if k < self.most:
-                splits[best] = self.bisect(self.standardised, np.flatnonzero(labels == best))
-                splits.append(self.bisect(self.standardised, np.flatnonzero(labels == k - 1)))
-        return partitions
-
-
-def _deviations(rows: Floats, sample: Sample) -> Floats:
-    """Each column's root mean square, never 0."""
-    deviations: Floats = np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows) + sample.floor)
-    return deviations
+    def tamed(self) -> list[tuple[Ints, Starts]]:
+        """The tables that have wild rows, if any, and their starts without those. k-means would give them a part."""
+        if not (sample := self.sample).rows.size:
+            return []
+        (positions, owners), (low, high) = (
+            sample.members(),
+            sample.scales.fences.reshape(-1, 2, self.d).swapaxes(0, 1),
+        )
+        cells, wild = sample.rows[positions], np.zeros(len(sample.rows), bool)
+        wild[positions] = ((cells < low[owners]) | (cells > high[owners])).any(axis=1)
+        counts = np.bincount(owners, wild[positions], len(sample.ranges))
+        tables = np.flatnonzero((counts > 0) & (2 * counts < np.bincount(owners)))
+        return [(tables, Starts(sample.of(tables).without(wild)))] if len(tables) else []

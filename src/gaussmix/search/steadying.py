@@ -5,11 +5,11 @@ a tight one. Everything here takes a batch of models.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gaussmix._types import Floats, Mask
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import Form
 from gaussmix.engine.batch import overwrite, pick
 from gaussmix.engine.loop import State
@@ -25,6 +25,9 @@ _STANDARD_ERRORS = 3.0
 _SETTLED = 0.05
 # A round narrows a component that was too wide about a hundredfold, so these reach the variance floor.
 _MOST_ROUNDS = 8
+
+# A batch of runs, with its ``state``.
+Ran = TypeVar("Ran", bound=Any)
 
 
 class _Collapse(NamedTuple):
@@ -43,37 +46,33 @@ class _Collapse(NamedTuple):
         return _Collapse(constant, present & (left < rounding), left < floor)
 
 
-def first_steadying(sample: Sample, moments: Moments) -> Steadying:
-    """The steadying that these moments of the sample call for."""
-    return _steadying(sample, sample.source.survey, moments, _Collapse.of(sample, moments), 0.0)
-
-
 def settle(
     sample: Sample,
     survey: Survey,
     winner: State,
-    converge: Callable[[Steadying, State], State],
+    converge: Callable[[Steadying, State, Ints], Ran],
     least_blur: Floats | float = 0.0,
-) -> tuple[Steadying, State]:
-    """Converge from the search's winners, and again wherever the result calls for another steadying.
+) -> Ran:
+    """Converge from the search's winners, and again in each table whose result calls for another steadying.
 
     A winner's tight components are too wide, and so hold rows that are not theirs.
     """
-    collapse = _Collapse.of(sample, winner.moments)
+    collapse, moved = _Collapse.of(sample, winner.moments), np.ones(len(winner.objective), bool)
     steadying = _steadying(sample, survey, winner.moments, collapse, least_blur)
-    state = converge(steadying, winner)
+    ran = converge(steadying, pick(winner, moved), np.flatnonzero(moved))
     for _ in range(_MOST_ROUNDS):
         # Gaps are filled from the steadied model, which would hide a collapse again.
+        state = ran.state
         collapse = _Collapse(*map(np.logical_or, collapse, _Collapse.of(sample, state.moments)))
         other = _steadying(sample, survey, state.moments, collapse, least_blur)
         if not (moved := _differ(steadying, other, state) & (state.objective > -np.inf)).any():
             break
         if moved.all():
-            steadying, state = other, converge(other, state)
+            steadying, ran = other, converge(other, state, np.flatnonzero(moved))
         else:
-            overwrite(steadying, moved, pick(other, moved))
-            overwrite(state, moved, pick(converge(steadying, state), moved))
-    return steadying, state
+            overwrite(steadying, moved, some := pick(other, moved))
+            overwrite(ran, moved, converge(some, pick(state, moved), np.flatnonzero(moved)))
+    return ran
 
 
 def _steadying(

@@ -11,9 +11,9 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
-from gaussmix.fitting.shrinkage import ShrunkFits
 from gaussmix.inference.imputing import SHRINKAGES, SIZES, best_recipe
 from gaussmix.search.problem import require_room
+from gaussmix.search.shrinkage import ShrunkFits
 from gaussmix.sklearn.estimator import RandomSeed, fitting
 from gaussmix.sklearn.learned import LearningEstimator
 from gaussmix.sklearn.private import Interval, StrOptions

@@ -11,9 +11,9 @@ from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
 from gaussmix.engine.loop import moments_near, partition_moments
 from gaussmix.errors import warn
-from gaussmix.search.kmeans import plus_plus
 from gaussmix.search.sample import Sample
 from gaussmix.sklearn.estimator import Random
+from gaussmix.sklearn.kmeans import plus_plus
 from gaussmix.sklearn.layout import Layout
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import Components, Moments
@@ -32,13 +32,13 @@ class Starts:
 
     @cached_property
     def _sample(self) -> Sample:
-        return Sample(self.source, self.source.survey.length, np.random.default_rng(0), self.backend)
+        return Sample(self.source, self.source.survey.length, 0, self.backend)
 
     @cached_property
     def _rows(self) -> Rows:
         """k-means takes no gaps, so it sees their expected values."""
         survey = self.source.survey
-        return self._sample.filled + survey.mean if survey.n_missing else self.source.rows.values
+        return self._sample.filled if survey.n_missing else self.source.rows.values
 
     @property
     def rounding(self) -> Floats:

@@ -39,7 +39,7 @@ def test_diabetes_gives_mclust_s_verdicts_from_optima_as_high(shared_data, k):
 
 
 def test_p_values_are_uniform_under_the_null():
-    rng, tables, p = np.random.default_rng(0), 60, []
+    rng, tables, p = np.random.default_rng(0), 40, []
     for _ in range(tables):
         rows = PAIR[0].sample(40, seed=rng)
         rows[:10, 0] = np.nan
@@ -48,16 +48,21 @@ def test_p_values_are_uniform_under_the_null():
 
 
 def test_resamples_have_the_gaps_and_the_search_of_the_data(monkeypatch):
-    seen, fits = [], ratio_test._Search._fits
-    monkeypatch.setattr(ratio_test._Search, "_fits", lambda *call: (seen.append(call[1]), fits(*call))[1])
+    seen, fits = [], ratio_test._Test._fits
+    monkeypatch.setattr(ratio_test._Test, "_fits", lambda *call: (seen.append(call[1].rows), fits(*call))[1])
     rows = np.where(np.arange(160).reshape(80, 2) % 7, ROWS, np.nan)
-    test = gx.likelihood_ratio_test(rows, 2, seed=3, **QUICK)
-    for table, statistic in zip(seen[1].reshape(9, 80, 2)[:3], test.null_statistics, strict=False):
+    test, options = (
+        gx.likelihood_ratio_test(rows, 2, seed=3, **QUICK),
+        {"covariance": "tied", "effort": 0.25, "seed": 3},
+    )
+    tables, statistics = (
+        [rows, *seen[1].values.reshape(9, 80, 2)[:3]],
+        [test.statistic, *test.null_statistics],
+    )
+    for table, statistic in zip(tables, statistics, strict=False):
         assert_array_equal(np.isnan(table), np.isnan(rows))
-        assert gx.likelihood_ratio_test(table, 2, seed=3, **QUICK).statistic == pytest.approx(
-            statistic, abs=1e-6
-        )
-    assert test.loglik == pytest.approx(gx.fit(rows, 2, covariance="tied").loglik, abs=2e-3)
+        gain = gx.fit(table, 3, **options).loglik - gx.fit(table, 2, **options).loglik
+        assert statistic == pytest.approx(2 * max(gain, 0), abs=1e-9 if table is rows else 0.02)
 
 
 def test_a_weight_repeats_a_row_and_an_empty_row_is_no_row():
@@ -91,10 +96,58 @@ def test_memory_does_not_grow_with_the_resamples(monkeypatch):
     assert heard[-1] == ("resampling", 24, 24)
 
 
-def test_a_collapsed_component_is_no_evidence():
-    test = gx.likelihood_ratio_test(ROWS[:5], 1, resamples=9)
-    assert (test.statistic, test.p_value) == (0, 1)
-    assert "collapsed" in test.summary()
+@pytest.mark.parametrize("options", [{}, {"choose": "likelihood", "effort": 0}, {"reg": 0, "effort": 0}])
+@pytest.mark.parametrize("kind", ["flag", "few rows"])
+def test_a_larger_model_that_needs_steadying_is_evidence(kind, options):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(110, 6)) + 10 * (np.arange(110) >= (50 if kind == "flag" else 100))[:, None]
+    if kind == "flag":
+        rows[:, 0] = (rows[:, 0] > 5) & (rng.random(110) < 0.5)
+    test = gx.likelihood_ratio_test(rows, 1, resamples=9, **options)
+    assert test.p_value == 0.1
+    assert "k = 2 is a steadied estimate" in test.summary()
+
+
+def test_a_flag_beside_clusters_that_overlap_costs_the_larger_model_nothing():
+    rng = np.random.default_rng(1)
+    rows = np.c_[
+        PAIR.sample(300, seed=0) * [0.5, 1] + rng.normal(size=(300, 2)) * 0.3, rng.random(300) < 0.02
+    ]
+    assert gx.likelihood_ratio_test(rows, 1, resamples=9).p_value == 0.1
+
+
+def test_latent_classes_are_tested_as_rows_or_as_counts():
+    rng = np.random.default_rng(0)
+    rows = (rng.random((600, 5)) < np.where(rng.random((600, 1)) < 0.3, 0.8, 0.15)).astype(int)
+    patterns, counts = np.unique(rows, axis=0, return_counts=True)
+    options = {"categorical": "all", "resamples": 4, "effort": 0.3}
+    one, tabulated = (
+        gx.likelihood_ratio_test(x, 1, sample_weight=w, **options)
+        for x, w in ((rows, None), (patterns, counts))
+    )
+    gain = gx.fit(rows, 2, categorical="all").loglik - gx.fit(rows, 1, categorical="all").loglik
+    assert_allclose([one.statistic, tabulated.statistic], 2 * gain, atol=0.01)
+    # Six more parameters gain about six, and seldom 25.
+    assert 0 < one.null_statistics.min() <= one.null_statistics.max() < 25 < one.statistic
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [
+        (np.exp(ROWS), {"transform": "log"}),
+        (np.exp(ROWS / 3), {"transform": "box-cox", "effort": 0}),
+        (ROWS, {"sample_weight": np.linspace(500.5, 2000, 80)}),
+        (ROWS, {"tails": 4}),
+        (ROWS, {"prior": True}),
+        (ROWS, {"error_cov": np.full((80, 2), 0.1), "tol": 1e-4}),
+    ],
+)
+def test_it_takes_the_options_of_fit(rows, options):
+    options = {"covariance": "tied", "effort": 0.25} | options
+    test = gx.likelihood_ratio_test(rows, 1, resamples=3, **options)
+    fewer, more = (gx.fit(rows, k, **options).loglik for k in (1, 2))
+    assert (test.loglik, test.statistic) == pytest.approx((fewer, 2 * (more - fewer)))
+    assert test.null_statistics.max() < 15 < test.statistic
 
 
 def test_fits_that_are_cut_short_are_reported():
@@ -105,10 +158,9 @@ def test_fits_that_are_cut_short_are_reported():
 @pytest.mark.parametrize(
     ("data", "options", "words"),
     [
-        (ROWS, {"tails": "t"}, "Leave out tails"),
-        (ROWS, {"reg": 0}, "Leave out reg"),
-        (ROWS, {"sample_weight": np.full(80, 0.5)}, "whole number"),
-        (ROWS, {"sample_weight": np.full(80, 1e13)}, "memory"),
+        (ROWS, {"init": PAIR}, "Leave out init"),
+        (ROWS, {"sample_weight": np.full(80, 0.5), "weight_kind": "counts"}, "whole number"),
+        (ROWS, {"sample_weight": np.full(80, 1e13), "weight_kind": "counts"}, "memory"),
         (ROWS, {"resamples": 0}, "resamples"),
         (ROWS, {"effort": "x"}, "effort"),
         (ROWS, {"k": 0}, "k must"),

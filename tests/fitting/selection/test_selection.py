@@ -111,7 +111,14 @@ def test_cross_validation_estimates_the_likelihood_of_new_rows():
 def test_the_table_describes_the_classes(gappy, options):
     rows, weights = (part[:500] for part in gappy)
     selection = gx.select(
-        rows, [1, 3], covariance="diag", sample_weight=weights, effort=0.1, tol=1e-4, **options
+        rows,
+        [1, 3],
+        covariance="diag",
+        sample_weight=weights,
+        weight_kind="counts",
+        effort=0.1,
+        tol=1e-4,
+        **options,
     )
     weights = weights * ~np.isnan(rows).all(axis=1)
     best, one = selection.table

@@ -2,52 +2,30 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from gaussmix._types import Column, Seed
-from gaussmix.engine.rules.families import CODES, Family
-from gaussmix.errors import CollapseWarning, ConvergenceWarning, InputError, InputWarning, Note, warn
-from gaussmix.fitting.api import fit
-from gaussmix.fitting.grouped.batches import ManySets
-from gaussmix.fitting.grouped.choosing import best_candidates
+from gaussmix.backends import choose
+from gaussmix.errors import CollapseWarning, ConvergenceWarning, InputWarning, Note, warn
+from gaussmix.fitting.grouped.choosing import best_fits
 from gaussmix.fitting.grouped.keys import in_order
 from gaussmix.fitting.grouped.reading import Keyed, read
 from gaussmix.fitting.grouped.result import GroupFits
-from gaussmix.fitting.grouped.sets import gathered
-from gaussmix.models import checks
-from gaussmix.progress import ProgressOption, reporting
-from gaussmix.search.settings import Settings, components_wanted
+from gaussmix.fitting.options import Keywords, Options, takes_options
+from gaussmix.progress import reporting
+from gaussmix.search.batches import ManyTables
+from gaussmix.search.tables import gathered
+from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.weights import per_group
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
-
-def fit_groups(
-    data: Any,
-    k: int | Iterable[int],
-    *,
-    by: Any,
-    covariance: str | Iterable[str] = "full",
-    columns: Column | Iterable[Column] | None = None,
-    sample_weight: ArrayLike | str | None = None,
-    max_iter: int = 1000,
-    tol: float | None = None,
-    reg: float | None = None,
-    accelerate: bool = True,
-    effort: float = 1.0,
-    seed: Seed = 0,
-    threads: int | None = None,
-    progress: ProgressOption = None,
-    **others: Any,
-) -> GroupFits:
+@takes_options()
+def fit_groups(data: Any, k: int | Iterable[int], *, by: Any, **keywords: Unpack[Keywords]) -> GroupFits:
     """Fit a mixture to each group of rows, all at once. No group's result depends on the others.
 
-    Each gets the likeliest sound optimum of a race of starts, or a steadied estimate if none is sound. A group
-    that cannot be fitted gets a reason in the result's ``table``.
+    Each gets what :func:`fit` gives for its rows, or else a reason in the result's ``table``.
 
     Args:
         data: n rows: a frame, an array, or a path or glob. They are held in memory. NaN, None and nulls are gaps.
@@ -56,65 +34,49 @@ def fit_groups(
             the rows. A row whose key has a gap is left out.
         covariance: A family as :func:`fit` names it, a list of them to choose from by BIC, or "all".
         columns: The columns to fit. None means all but the keys and the weights; of a file, the numeric ones.
-        tol: The gain in log-likelihood a row that may be left. None means 1e-4.
-        effort: Multiplies the number of starts, which is 3 for k = 2, and 4 more for each further component.
-        others: The remaining options of :func:`fit` are refused.
 
-    ``sample_weight`` and the other arguments are those of :func:`fit`.
+    The other arguments are those of :func:`fit`.
 
     >>> import gaussmix as gx
     >>> groups = gx.fit_groups("examples/penguins.csv", [1, 2], by="species", columns="body_mass_g")
     >>> list(groups), groups["Gentoo"].model.mean.round()
     (['Adelie', 'Chinstrap', 'Gentoo'], array([5076.]))
     """
-    _refuse(others)
-    settings = Settings(max_iter, tol, reg, accelerate, effort, threads=threads, choose="steady")
-    request = checked_request(k, covariance, seed)
-    return fit_keyed(read(data, by, columns, sample_weight), *request, settings, progress)
+    options = group_options(data, k, keywords)
+    return fit_keyed(read(data, by, options.rows.columns, options.rows.sample_weight), options)
 
 
-def _refuse(others: dict[str, Any]) -> None:
-    known = inspect.signature(fit).parameters
-    for name, value in others.items():
-        if name not in known:
-            raise TypeError(f"fit_groups() got an unexpected keyword argument {name!r}")
-        if value is not None and value is not False and not (name == "method" and value == "em"):
-            raise InputError(
-                f"{name} does not go with by.", f"Leave out {{{name}}}, or call fit for each group."
-            )
+def group_options(data: Any, k: Any, keywords: Any) -> Options:
+    options = Options.parse(data, 1 if k is None else k, keywords, several=True)
+    options.refuse("categorical", "labels", "error_cov", "intervals", "checkpoint", "device", beside="by")
+    if isinstance(options.init, np.ndarray):
+        options.refuse("init", beside="by, unless it is a model")
+    return options
 
 
-def checked_request(k: Any, covariance: Any, seed: Seed) -> tuple[list[int], list[str], int]:
-    """The ascending sizes, the families' names, and an integer from which every group takes the same draws."""
-    sizes = sorted({components_wanted(size) for size in _listed(k)})
-    names = list(CODES) if isinstance(covariance, str) and covariance == "all" else _listed(covariance)
-    if not sizes or not names:
-        raise ValueError(f"{'covariance' if sizes else 'k'} is empty. Give at least one.")
-    for name in names:
-        Family.named(name, 0)
-    return sizes, names, int(checks.generator(seed).integers(2**63))
-
-
-def _listed(value: Any) -> list[Any]:
-    return [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
-
-
-def fit_keyed(
-    keyed: Keyed, sizes: list[int], names: list[str], seed: int, settings: Settings, progress: ProgressOption
-) -> GroupFits:
+def fit_keyed(keyed: Keyed, options: Options) -> GroupFits:
+    settings = options.settings
     rows, keys, count = keyed.rows, keyed.keys, len(keyed.keys.columns[0])
     if not count:
         raise ValueError(
             "No row has a key. Check by." if len(rows) else "The data has no rows. Pass at least one."
         )
     order, edges = in_order(keys.places, count)
-    sets = ManySets(gathered(rows, order), edges, settings, keyed.layout.names)
-    # In one column, several names mean the same family. The first of them stands for it.
-    named = {Family.named(name, rows.values.shape[1]): name for name in reversed(names)}
-    families = {name: family for family, name in sorted(named.items(), key=lambda pair: names.index(pair[1]))}
-    with reporting(progress) as report:
-        candidates, reasons = best_candidates(sets, sizes, families, seed, report)
+    source = ArraySource(gathered(rows, order), keyed.layout.names, choose(threads=settings.threads))
     notes: list[tuple[Note, type[Warning]]] = []
+    if (weights := source.rows.weights) is not None:
+        kind = options.rows.weight_kind or ("counts" if (weights % 1 == 0).all() else "sampling")
+        if kind == "sampling":
+            source.rows, source.weight_kind = per_group(source.rows, edges), kind
+        if kind != "counts" and not options.rows.weight_kind:
+            text = "The weights are not whole, so they are taken as sampling weights within each group."
+            note = Note(
+                text, "If they are numbers of rows, pass {weight_kind}.", code="weights", weight_kind="counts"
+            )
+            keyed = keyed._replace(notes=(*keyed.notes, note))
+    tables = ManyTables(source, edges, options.search_seed, settings.threads)
+    with reporting(options.progress) as report:
+        batches, fits, reasons = best_fits(tables, options, report)
     if keyless := len(rows) - int(edges[-1]):
         notes.append(
             (
@@ -131,15 +93,30 @@ def fit_keyed(
                 InputWarning,
             )
         )
-    if unsound := sum(np.count_nonzero(one.found.flaw) for one in candidates):
+    unsound = sum(np.count_nonzero(one.flaw) for one in batches)
+    if unsound := unsound + sum(fit._has_note("unsound") for fit in fits.values()):
         text = f"The fits of {unsound:,} of {count:,} groups are not sound, as their notes say."
         notes.append(
             (Note(text, "Leave out {reg}, or try fewer components.", code="unsound"), CollapseWarning)
         )
-    if settings.max_iter and (slow := sum(np.count_nonzero(~one.found.converged) for one in candidates)):
+    slow = sum(np.size(one.converged) - np.count_nonzero(one.converged) for one in (*batches, *fits.values()))
+    if settings.max_iter and slow:
         text = f"EM had not converged in {slow:,} of {count:,} groups after {settings.max_iter} steps."
         notes.append((Note(text, "Raise {max_iter}.", code="not_converged"), ConvergenceWarning))
     for note, category in notes:
         warn(note, category)
     keyed = keyed._replace(notes=(*keyed.notes, *(note for note, _ in notes)))
-    return GroupFits(keyed, sets.survey, candidates, reasons, settings)
+    survey, layout = tables.survey, keyed.layout
+    sizes = survey.n_rows[:, 0], survey.n_missing[:, 0], survey.total[:, 0], survey.mean[:, 0]
+    return GroupFits(
+        layout,
+        keys.columns,
+        keys.listed,
+        keyed.notes,
+        sizes,
+        batches,
+        fits,
+        reasons,
+        settings,
+        source.weight_kind,
+    )

@@ -2,67 +2,136 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gaussmix._types import Ints, Mask
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import Form
-from gaussmix.engine.batch import Estimate, pick
+from gaussmix.engine.batch import pick
 from gaussmix.engine.rules.families import Family
-from gaussmix.fitting.grouped.batches import ManySets
-from gaussmix.fitting.grouped.search import Found
+from gaussmix.engine.rules.steady import Steadying
+from gaussmix.fitting.api import concluded
+from gaussmix.fitting.many import fit_each
+from gaussmix.fitting.options import Options
+from gaussmix.fitting.result import Fit
 from gaussmix.progress import Report
+from gaussmix.search.batches import ManyTables
+from gaussmix.search.choosing import Verdict
+from gaussmix.search.exponents import Solved
+from gaussmix.search.final import Run, Runs
+from gaussmix.search.problem import Problem
 from gaussmix.search.soundness import Flaw
 from gaussmix.stats import criteria
 
+# A model that can be compared by BIC, two kinds of last resort, and no model.
+_COMPARABLE, _FEW_ROWS, _UNSOUND, _NONE = range(4)
 
-class Candidate(NamedTuple):
-    """One kind of model, and the ascending ``groups`` that have it. ``found`` has one model for each of those."""
+
+class Batch(NamedTuple):
+    """The fits of some ``groups`` that were searched together, with their components in order.
+
+    Attributes:
+        history: (m,) objects.
+        flaw: (m,). The worst ``Flaw``.
+        collapse: (m,). That of the plain optimum, where a steadied estimate stands in.
+        stand_ins: (m, 1, d). Which columns have no variance of their own.
+    """
 
     covariance: str
     n_parameters: int
     groups: Ints
-    found: Found
+    weights: Floats
+    means: Floats
+    covs: Floats
+    factors: Floats
+    loglik: Floats
+    log_certainty: Floats
+    converged: Mask
+    history: NDArray[Any]
+    flaw: Ints
+    collapse: Ints
+    stand_ins: Mask
+    steadying: Steadying | None
 
 
-def best_candidates(
-    sets: ManySets, sizes: list[int], families: dict[str, Family], seed: int, report: Report
-) -> tuple[list[Candidate], dict[int, str]]:
-    """The candidates that some group chose, and a reason for each group that has none."""
-    count, d, totals = len(sets.sizes), sets.rows.values.shape[1], np.ravel(sets.survey.total)
-    tiers, scores, chosen = np.full(count, 3), np.full(count, np.inf), np.full(count, -1)
-    candidates, is_singular = list[Candidate](), np.zeros(count, bool)
-    for name, family in families.items():
-        for k, (groups, found) in sets.fit(sizes, family, seed, report).items():
-            n_parameters = k - 1 + k * d + family.n_parameters(k, d)
-            rows = found.estimate.weights.min(axis=1) * np.maximum(totals[groups], sets.sizes[groups])
-            tier = _tiers(found, rows < family.fewest_rows(d))
-            # Where no candidate has the rows that it needs, the likelihood is no guide and the simplest wins.
-            score = np.where(
-                tier, n_parameters, criteria(found.merit, 0, n_parameters, totals[groups])["bic"]
-            )
-            better = (tier < tiers[groups]) | ((tier == tiers[groups]) & (score < scores[groups]))
-            won = groups[better := better & (tier < 3)]
-            tiers[won], scores[won], chosen[won] = tier[better], score[better], len(candidates)
-            is_singular[groups[found.flaw == Flaw.FAILED]] = True
-            candidates.append(pick(Candidate(name, n_parameters, groups, found), better))
+class _Entry(NamedTuple):
+    groups: Ints
+    tiers: Ints
+    scores: Floats
+    is_singular: Mask
+    fits: Batch | Fit
+
+
+def best_fits(
+    tables: ManyTables, options: Options, report: Report
+) -> tuple[list[Batch], dict[int, Fit], dict[int, str]]:
+    """The fits that were found in batches, those that were found alone, and a reason for each group that has none."""
+    count, sizes, failures = len(tables.sizes), list(options.sizes), dict[int, ValueError]()
+    tiers, scores, chosen = np.full(count, _NONE), np.full(count, np.inf), np.full(count, -1)
+    kept, is_singular, done = dict[int, _Entry](), np.zeros(count, bool), 0
+    families = options.families(tables.rows.values.shape[1])
+    total = count * len(sizes) * len(families) * len(options.variants)
+    report("fitting", 0, total)
+    for variant in options.variants:
+        for family, name in families.items():
+            one = options.one(name, family, variant)
+            for entry in fit_each(tables, sizes, one, partial(_entry, one, family, name), failures):
+                groups, tier, score = entry[:3]
+                better = (tier < tiers[groups]) | ((tier == tiers[groups]) & (score < scores[groups]))
+                won = groups[better := better & (tier < _NONE)]
+                tiers[won], scores[won], chosen[won] = tier[better], score[better], done
+                is_singular[groups] |= entry.is_singular
+                if len(won):
+                    kept[done] = entry
+                report("fitting", done := done + len(groups), total)
+    report("fitting", total, total)
+    if failures and (chosen < 0).all():
+        # The options themselves may be at fault.
+        raise next(iter(failures.values()))
+    reasons = tables.reasons | {j: str(error) for j, error in failures.items()}
     reasons = {
-        j: sets.reasons.get(j) or _reason(int(sets.sizes[j]), sizes[0], is_singular[j])
+        j: reasons.get(j) or _reason(int(tables.sizes[j]), sizes[0], is_singular[j])
         for j in np.flatnonzero(chosen < 0).tolist()
     }
-    kept = (pick(one, chosen[one.groups] == j) for j, one in enumerate(candidates))
-    return [
-        one._replace(found=one.found._replace(estimate=_heaviest_first(one.found.estimate)))
-        for one in kept
-        if len(one.groups)
-    ], reasons
+    winners = [
+        (fits, groups, own)
+        for key, (groups, *_, fits) in kept.items()
+        if (own := chosen[groups] == key).any()
+    ]
+    batches = [fits if own.all() else pick(fits, own) for fits, _, own in winners if isinstance(fits, Batch)]
+    return batches, {int(groups[0]): fits for fits, groups, _ in winners if isinstance(fits, Fit)}, reasons
 
 
-def _tiers(found: Found, too_small: Mask) -> Ints:
-    """0 for a model that can be compared by BIC, 1 or 2 for a last resort, and 3 for no model."""
-    tiers = np.where(found.flaw > 0, 2, (found.collapse > 0) & too_small)
-    return np.where(found.flaw >= Flaw.EMPTY, 3, tiers)
+def _entry(
+    options: Options, family: Family, name: str, groups: Ints, problem: Problem, ran: Run | Runs
+) -> _Entry:
+    verdict, n_parameters = Verdict.of(problem, family, ran), problem.n_parameters(family, problem.k)
+    tiers = np.select(
+        [verdict.flaw >= Flaw.EMPTY, verdict.flaw > 0, ~verdict.has_rows], [_NONE, _UNSOUND, _FEW_ROWS]
+    )
+    # Where no candidate has the rows that it needs, the likelihood is no guide and the simplest wins.
+    bic = criteria(verdict.merit, 0, n_parameters, np.ravel(problem.survey.total))["bic"]
+    if isinstance(ran, Run):
+        fits: Batch | Fit = concluded(Solved(problem, name, ran), options.init)
+    else:
+        estimate, steadying = verdict.state.estimate, ran.start.steadying
+        order = np.arange(len(groups))[:, None], estimate.orders()
+        own = slice(None) if estimate.form is Form.TIED else order
+        fits = Batch(
+            *(name, n_parameters, groups),
+            *(estimate.weights[order], estimate.means[order], estimate.covs[own], estimate.factors[own]),
+            *(verdict.state.loglik, verdict.state.log_certainty, ran.converged, ran.history),
+            *(
+                verdict.flaw,
+                verdict.collapse,
+                problem.stand_ins(family) > np.zeros(problem.survey.mean.shape),
+            ),
+            steadying and steadying._replace(target=steadying.target[own]),  # type: ignore[index]
+        )
+    return _Entry(groups, tiers, np.where(tiers, n_parameters, bic), verdict.flaw == Flaw.FAILED, fits)
 
 
 def _reason(n_rows: int, k: int, is_singular: bool) -> str:
@@ -71,11 +140,3 @@ def _reason(n_rows: int, k: int, is_singular: bool) -> str:
     if is_singular:
         return "A covariance is singular: its rows are too few, or lie in a plane."
     return f"It has too few distinct rows for {k:,} components."
-
-
-def _heaviest_first(estimate: Estimate) -> Estimate:
-    own = np.arange(len(estimate.weights))[:, None], estimate.orders()
-    names = ["weights", "means", "log_weights"] + ["covs", "factors", "status"] * (
-        estimate.form is not Form.TIED
-    )
-    return estimate._replace(**{name: getattr(estimate, name)[own] for name in names})

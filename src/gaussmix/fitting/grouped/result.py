@@ -8,37 +8,32 @@ from typing import Any
 
 import numpy as np
 
+from gaussmix._stored import Record, stored
 from gaussmix._types import Floats, Ints
 from gaussmix.backends import choose
 from gaussmix.backends.base import unscored
+from gaussmix.covariance import Form
 from gaussmix.data.columns import listing
 from gaussmix.engine.batch import pick
 from gaussmix.engine.rules.steady import Steadying
 from gaussmix.errors import InputWarning, Note, column_label, printable, warn
 from gaussmix.fitting.conclusion import STEADIED, flat_note
-from gaussmix.fitting.grouped.choosing import Candidate
+from gaussmix.fitting.grouped.choosing import Batch
 from gaussmix.fitting.grouped.keys import in_order
 from gaussmix.fitting.grouped.reading import Keyed, Layout, read_again
-from gaussmix.fitting.grouped.search import Found
-from gaussmix.fitting.grouped.sets import between, gathered
 from gaussmix.fitting.result import Fit
+from gaussmix.models import Mixture
 from gaussmix.models.display import aligned, counted
 from gaussmix.models.scoring import score
 from gaussmix.search.settings import Settings
 from gaussmix.search.soundness import Flaw
-from gaussmix.stats import Scores, Survey, criteria
+from gaussmix.search.tables import between, gathered
+from gaussmix.stats import Components, Scores, criteria, log_weights
 
 _SHOWN = 10
-_FLAWS = {
-    Flaw.FEW_ROWS: "a component holds too few rows",
-    Flaw.THIN: "a component collapses towards a line or plane",
-    Flaw.TIES: "a component collapses onto tied values",
-    Flaw.FLAT: "a component collapses onto a point or plane",
-    Flaw.EMPTY: "a component holds no rows",
-    Flaw.FAILED: "a covariance is singular",
-}
 
 
+@stored
 class GroupFits(Mapping[Any, Fit]):
     """A mapping from the key of each group that could be fitted to its :class:`Fit`, in the order of the keys.
 
@@ -59,26 +54,34 @@ class GroupFits(Mapping[Any, Fit]):
 
     def __init__(
         self,
-        keyed: Keyed,
-        survey: Survey,
-        candidates: list[Candidate],
+        layout: Any,
+        columns: list[list[Any]],
+        keys: list[Any],
+        notes: tuple[str, ...],
+        sizes: tuple[Ints, Ints, Floats, Floats],
+        batches: list[Any],
+        fits: dict[int, Fit],
         reasons: dict[int, str],
         settings: Settings,
+        weight_kind: str = "counts",
     ) -> None:
-        self._layout: Layout = keyed.layout
-        self._columns, self._keys, self.notes = keyed.keys.columns, keyed.keys.listed, keyed.notes
-        self._survey: Any = survey
-        self._candidates, self._reasons, self._settings = candidates, reasons, settings
-        # Each group's candidate, or −1, and its place in that.
-        self._chosen, self._places = np.full((2, len(self._keys)), -1)
-        for j, candidate in enumerate(candidates):
-            self._chosen[candidate.groups], self._places[candidate.groups] = (
-                j,
-                np.arange(len(candidate.groups)),
-            )
+        """Each group is in ``batches``, ``fits`` or ``reasons``. ``sizes`` has its rows, gaps, weight and mean."""
+        self._layout, self._columns, self._keys, self.notes = Layout(*layout), columns, keys, notes
+        self._sizes, self._batches, self._fits = sizes, [Batch(*one) for one in batches], fits
+        self._reasons, self._settings, self._weight_kind = reasons, settings, weight_kind
+        # Each group's batch, or −1, and its place in that.
+        self._chosen, self._places = np.full((2, len(keys)), -1)
+        for j, batch in enumerate(self._batches):
+            self._chosen[batch.groups], self._places[batch.groups] = j, np.arange(len(batch.groups))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("table", "_numbers")}
+    @classmethod
+    def _from_state(cls, record: Record) -> GroupFits:
+        return cls(**record)
+
+    def _state(self) -> Record:
+        names = "columns", "keys", "sizes", "fits", "reasons", "settings", "weight_kind"
+        record = {name: getattr(self, f"_{name}") for name in names} | {"notes": self.notes}
+        return record | {"layout": tuple(self._layout), "batches": list(map(tuple, self._batches))}
 
     @cached_property
     def _numbers(self) -> dict[Any, int]:
@@ -96,58 +99,67 @@ class GroupFits(Mapping[Any, Fit]):
     def __getitem__(self, key: Any) -> Fit:
         if (j := self._numbers[key]) in self._reasons:
             raise KeyError(f"Group {key!r} could not be fitted. {self._reasons[j]}")
-        candidate, survey = self._candidates[self._chosen[j]], self._survey
-        found = pick(candidate.found, [self._places[j]])
+        if j in self._fits:
+            return self._fits[j]
+        own, (n_rows, n_missing, total, centre) = (
+            pick(self._batches[self._chosen[j]], [self._places[j]]),
+            self._sizes,
+        )
         return Fit(
-            model=found.estimate.mixture(slice(None), self._layout.names),
-            covariance=candidate.covariance,
-            n_rows=survey.n_rows[j].item(),
-            n_missing=survey.n_missing[j].item(),
-            loglik=found.loglik.item(),
-            n_parameters=candidate.n_parameters,
-            n_iter=found.n_iter.item(),
-            converged=found.converged.item(),
-            history=found.history[0].copy(),
-            notes=tuple(self._notes(found)),
-            _total=survey.total[j].item(),
-            _centre=survey.mean[j, 0].copy(),
-            _log_certainty=found.log_certainty.item(),
+            model=Mixture._from_factors(
+                own.weights[0], own.means[0], own.covs[0], own.factors[0], self._layout.names
+            ),
+            covariance=own.covariance,
+            n_rows=n_rows[j].item(),
+            n_missing=n_missing[j].item(),
+            loglik=own.loglik.item(),
+            n_parameters=own.n_parameters,
+            n_iter=len(own.history[0]) - 1,
+            converged=own.converged.item(),
+            history=own.history[0].copy(),
+            notes=tuple(self._notes(own)),
+            _total=total[j].item(),
+            _centre=centre[j].copy(),
+            _log_certainty=own.log_certainty.item(),
             _settings=self._settings,
-            _steadying=_alone(found.steadying) if found.collapse[0] else None,
+            _steadying=_alone(own.steadying) if own.steadying and own.collapse[0] else None,
+            weight_kind=self._weight_kind,
         )
 
-    def _notes(self, found: Found) -> Iterator[Note]:
-        if len(flat := np.flatnonzero(found.stand_ins)):
-            which = column_label(int(flat[0]), self._layout.names) + f" and {len(flat) - 1} more" * (
-                len(flat) > 1
-            )
-            yield flat_note(which)
-        if found.collapse[0]:
-            yield Note(f"{STEADIED}: under plain EM, {_FLAWS[Flaw(found.collapse[0])]}.", code="steadied")
-        if found.flaw[0]:
-            yield Note(f"The fit is not sound: {_FLAWS[Flaw(found.flaw[0])]}.", code="unsound")
+    def _notes(self, own: Batch) -> Iterator[Note]:
+        if len(flat := np.flatnonzero(own.stand_ins)):
+            more = f" and {len(flat) - 1} more" * (len(flat) > 1)
+            yield flat_note(column_label(int(flat[0]), self._layout.names) + more)
+        if own.collapse[0]:
+            yield Note(f"{STEADIED}: under plain EM, {Flaw(own.collapse[0]).words}.", code="steadied")
+        if own.flaw[0]:
+            yield Note(f"The fit is not sound: {Flaw(own.flaw[0]).words}.", code="unsound")
+
+    def _parameters(self) -> Iterator[tuple[Ints, Floats, Floats, Floats]]:
+        """Some groups at a time, with their (m, k) weights, (m, k, d) means and stack of covariances."""
+        for one in self._batches:
+            yield one.groups, one.weights, one.means, one.covs
+        for j, fit in self._fits.items():
+            yield np.array([j]), fit.model.weights[None], fit.model.means[None], fit.model.covs[None]
 
     def _facts(self) -> dict[str, list[Any]]:
         """``table`` by columns."""
         count = len(self._keys)
         names = "k", "covariance", "loglik", "bic", "converged", "steadied", "reason"
         facts = {name: np.full(count, None) for name in names}
-        for name, n_parameters, groups, found in self._candidates:
-            bic = criteria(found.loglik, 0, n_parameters, self._survey.total[groups, 0])["bic"]
-            own = (
-                found.estimate.weights.shape[1],
-                name,
-                found.loglik,
-                bic,
-                found.converged,
-                found.collapse > 0,
-            )
+        rows: list[tuple[Any, ...]] = [
+            (j, fit.k, fit.covariance, fit.loglik, fit.bic, fit.converged, fit._has_note("steadied"))
+            for j, fit in self._fits.items()
+        ]
+        for one in self._batches:
+            bic = criteria(one.loglik, 0, one.n_parameters, self._sizes[2][one.groups])["bic"]
+            k = one.weights.shape[1]
+            rows.append((one.groups, k, one.covariance, one.loglik, bic, one.converged, one.collapse > 0))
+        for groups, *own in rows:
             for column, fact in zip(facts.values(), own, strict=False):
                 column[groups] = fact
         facts["reason"][list(self._reasons)] = list(self._reasons.values())
-        listed = {"n_rows": self._survey.n_rows[:, 0].tolist()} | {
-            name: own.tolist() for name, own in facts.items()
-        }
+        listed = {"n_rows": self._sizes[0].tolist()} | {name: own.tolist() for name, own in facts.items()}
         keys: dict[str, list[Any]] = {}
         for title, values in zip(self._layout.titles, self._columns, strict=True):
             while title in listed or title in keys:
@@ -180,7 +192,7 @@ class GroupFits(Mapping[Any, Fit]):
 
     @property
     def _d(self) -> int:
-        return int(self._survey.mean.shape[2])
+        return int(self._sizes[3].shape[1])
 
     def _scores(self, keyed: Keyed) -> Scores:
         known, values = keyed.keys.among(self._columns), keyed.rows.values
@@ -188,11 +200,12 @@ class GroupFits(Mapping[Any, Fit]):
         order, edges = in_order(groups, len(self._keys))
         rows, ranges = gathered(keyed.rows, order), between(edges)
         backend, by_group = choose(threads=self._settings.threads), unscored(len(rows))
-        for _, _, own, found in self._candidates:
-            if (wanted := ranges[own, 1] > ranges[own, 0]).any():
-                part = backend.evaluate_ranges(
-                    rows, found.estimate.components.pick(wanted), ranges[own[wanted]]
+        for one in self._batches:
+            if (wanted := ranges[one.groups, 1] > ranges[one.groups, 0]).any():
+                components = Components(
+                    log_weights(one.weights), one.means, one.factors, Form.of(one.factors)
                 )
+                part = backend.evaluate_ranges(rows, components.pick(wanted), ranges[one.groups[wanted]])
                 for whole, some in zip(by_group[:3], part[:3], strict=True):
                     np.copyto(whole, some, where=part.labels >= 0)
         scores = unscored(len(values))
@@ -203,8 +216,13 @@ class GroupFits(Mapping[Any, Fit]):
             mended = score(values[row : row + 1], components, self._layout.names, row, labels=True)
             for whole, some in zip(scores[:3], mended[:3], strict=True):
                 whole[row] = some[0]
-        if count := np.count_nonzero(scores.labels < 0):
-            lacking = np.append(self._chosen, -1)[known] < 0
+        has_model, places = np.append(self._chosen >= 0, False), np.arange(len(values))[order]
+        for j, fit in self._fits.items():
+            has_model[j], own = True, places[slice(*ranges[j])]
+            for whole, some in zip(scores[:3], fit.model._scores(values[own], labels=True)[:3], strict=True):
+                whole[own] = some
+        if count := np.count_nonzero(~has_model[groups]):
+            lacking = ~has_model[known]
             keys = [key for key, lacks in zip(keyed.keys.listed, lacking.tolist(), strict=True) if lacks]
             causes = [f"there is no model for {listing(keys)}"] * bool(keys)
             causes += ["some have no key"] * bool((keyed.keys.places < 0).any())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -15,20 +14,15 @@ from gaussmix.errors import printable
 from gaussmix.fitting.combinations import refuse
 from gaussmix.fitting.conclusion import conclude
 from gaussmix.fitting.diagnosis import selection_notes
-from gaussmix.fitting.exponents import Solved, solve_transformed
 from gaussmix.fitting.options import Keywords, Options, takes_options
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.selection.ranks import unasked_families
-from gaussmix.fitting.selection.standings import SCORES, scorer_of
 from gaussmix.fitting.selection.tournament import Tournament
 from gaussmix.fitting.selection.validation import cross_validate
-from gaussmix.fitting.selection.variants import Variant, best_of, listed_options, spelt
 from gaussmix.fitting.transform_option import transforms_for
-from gaussmix.inference.memberships import separation
 from gaussmix.models.display import aligned, counted
 from gaussmix.progress import reporting
 from gaussmix.search.problem import Problem
-from gaussmix.sources import Source
 from gaussmix.sources.labels import sizes_for_labels
 
 _USUAL_SIZES = range(1, 10)
@@ -46,9 +40,10 @@ class Selection:
         table: A dict for each candidate, the best first, with the keys ``k``, ``covariance``, ``loglik``,
             ``n_parameters``, ``bic``, ``aic``, ``icl``, ``sabic`` (the sample-adjusted BIC), ``relative_entropy``
             (1 if every row's class is certain, and None for one class), ``smallest_class`` (the least share of the
-            rows that ``predict`` gives a component), ``converged`` and ``reason``. A candidate that failed or
-            collapsed has a ``reason``, and None for its scores. ``pandas.DataFrame`` takes the list as it is.
-            Where any candidate has low rank, each has the key ``rank`` too.
+            rows that ``predict`` gives a component), ``converged``, ``abandoned`` and ``reason``. A row is what
+            :func:`fit` gives, unless it is ``abandoned``: it was far behind after a short run, whose scores it has.
+            A candidate that failed or collapsed has a ``reason``, and None for its scores. Where any candidate has
+            low rank, each has the key ``rank`` too. ``pandas.DataFrame`` takes the list as it is.
         criterion: "bic", "icl", "aic", "sabic" or "cv". With "cv", the table has that key too.
     """
 
@@ -81,18 +76,36 @@ class Selection:
             )
         if not len(self.best._centre):
             cells = [line[1:] for line in cells]  # Latent classes have no covariance.
-        reasons = ["", *(row["reason"] or "" for row in self.table[:rows])]
+        reasons = ["", *map(_remark, self.table[:rows])]
+        lines = aligned(cells).splitlines()
         lines = [
-            f"{line}  {reason}".rstrip()
-            for line, reason in zip(aligned(cells).splitlines(), reasons, strict=True)
+            f"{line:{len(lines[0])}}  {reason}".rstrip() for line, reason in zip(lines, reasons, strict=True)
         ]
-        failed = sum(row["reason"] is not None for row in self.table)
+        failed = sum(row["reason"] is not None and not row["abandoned"] for row in self.table)
+        counts = {
+            "abandoned after a short run": sum(row["abandoned"] for row in self.table),
+            "failed or collapsed": failed,
+        }
         title = f"Selection by {self.criterion.upper()} among {counted(len(self.table), 'candidate')}"
-        title += f" ({failed} failed or collapsed)" if failed else ""
+        title += f" ({said})" if (said := ", ".join(f"{n} {what}" for what, n in counts.items() if n)) else ""
         return "\n".join([title, *lines, *map(printable, self.best.notes)])
 
     def __repr__(self) -> str:
         return self.summary(5)
+
+
+def listed_options(row: dict[str, Any]) -> list[str]:
+    """The options that a row of the table names. They follow its reason."""
+    return list(row)[list(row).index("reason") + 1 :]
+
+
+def spelt(value: str | float | None) -> str:
+    return "none" if value is None else value if isinstance(value, str) else f"{value:g}"
+
+
+def _remark(row: dict[str, Any]) -> str:
+    state = "abandoned" if row["abandoned"] else "" if row["converged"] or row["reason"] else "not converged"
+    return ": ".join(filter(None, (state, row["reason"])))
 
 
 @remembered
@@ -102,8 +115,8 @@ def select(
 ) -> Selection:
     """Fit every pair of k and covariance family, and choose the best that has no collapsed component.
 
-    All candidates get a few starts, and those in contention get a deeper search. The other arguments
-    are those of :func:`fit`.
+    One family's candidates are all fitted as :func:`fit` would. Of several families, those that a short run leaves
+    far behind are abandoned. The other arguments are those of :func:`fit`.
 
     Args:
         k: The numbers of components to try. With ``labels``, those below the number of classes are left out.
@@ -124,7 +137,7 @@ def select(
     options.refuse("init", "fixed", "method", "checkpoint", beside="select")
     if not isinstance(criterion, str) or criterion.lower() not in ("bic", "icl", "aic", "sabic", "cv"):
         raise ValueError(f"criterion must be 'bic', 'icl', 'aic', 'sabic' or 'cv', not {criterion!r}.")
-    settings, tried, rng = options.settings, list(options.variants), options.rng
+    settings, tried = options.settings, options.variants
     with reporting(options.progress) as report, options.open(data) as source:
         implied = k is _USUAL_SIZES or k is None
         sizes = sizes_for_labels(source, list(options.sizes or _USUAL_SIZES), implied=implied)
@@ -136,35 +149,30 @@ def select(
         families = options.families(d)
         most = max(size for size in sizes if size <= n)
         form, criterion = max(family.form for family in families), criterion.lower()
-
-        def solve_one(source: Source, variant: Variant) -> Solved:
-            # Variants see the same sample and the same folds.
-            problem = Problem(
-                source, replace(settings, **variant), most, form, deepcopy(rng) if tried[1:] else rng
-            )
-            tournament = Tournament(problem, families, sizes, criterion)
-            if criterion == "cv":
-                cross_validate(tournament, report)
-            tournament.race(report)
-            best = tournament.decide(report)
-            assert best.ran is not None
-            return Solved(tournament.problem, best.name, best.ran, tournament.standings.table(problem))
-
-        def solve(source: Source) -> Solved:
-            return best_of([solve_one(source, variant) for variant in tried], tried, criterion)
-
-        raw = Problem(source, settings, most, form, rng)
+        raw = Problem(source, settings, most, form, options.search_seed)
         asked = raw.asked(transforms := transforms_for(options.transform, raw, {}))
         refuse(asked := asked | {name: any(v[name] for v in tried) for name in tried[0]})
         if not options.given & {"rank"} and options.covariances == ("all",):
             families |= unasked_families(d, asked)
+        winners, table = [], []
         with blas_kept_aside(d):
-            solved = solve_transformed(raw, transforms, solve, search=True)
-            problem, name, ran, table = solved
+            for variant in tried:
+                own = Problem(source, replace(settings, **variant), most, form, raw.seed) if variant else raw
+                (tournament := Tournament(own, transforms, families, sizes)).open(report)
+                if criterion == "cv":
+                    cross_validate(tournament, report)
+                winner, rows = (
+                    tournament.decide(criterion).solved,
+                    [row | variant for row in tournament.table()],
+                )
+                winners.append((rows[0], winner))
+                table += rows
+            report("selecting", 1, 1)
+            if len(tried) > 1:
+                table.sort(key=lambda row: (row[criterion] is None, row[criterion] or 0.0))
+            solved = next(winner for row, winner in winners if row is table[0])
+            assert solved is not None
+            problem, name, ran = solved
             order, check = problem.order(ran.state.estimate), problem.collapse_check(solved.family)
-            fit = conclude(problem, name, ran, order, check, selection_notes(problem, len(order), sizes))
-            if transforms and not table[0]["reason"]:
-                table[0] |= separation(problem.source, [scorer_of(problem, ran.state.estimate)])[0]
-    # The winner's exponents have been fitted since the table was drawn up.
-    table[0] |= {key: getattr(fit, key) for key in SCORES if table[0][key] is not None}
-    return Selection(fit, table, criterion)
+            best = conclude(problem, name, ran, order, check, selection_notes(problem, len(order), sizes))
+    return Selection(best, table, criterion)

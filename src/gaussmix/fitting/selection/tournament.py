@@ -1,214 +1,256 @@
-"""Fitting the candidates of a selection: a quick race for all, and a deeper search for the contenders."""
+"""The candidates of a selection: a short race screens all, and the contenders are then fitted as ``fit`` does."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.engine.batch import overwrite, pick, trimmed
+from gaussmix.covariance import Form
+from gaussmix.engine.batch import Estimate, overwrite, pick
 from gaussmix.engine.loop import State, expect
 from gaussmix.engine.rules.families import Family
-from gaussmix.engine.rules.steady import Steadying
-from gaussmix.fitting.selection.standings import Candidate, Standings
+from gaussmix.engine.stopping import ONE_COMPONENT
+from gaussmix.inference.memberships import Scorer, separation
 from gaussmix.progress import Report, silent
-from gaussmix.search import tuning
-from gaussmix.search.choosing import best_run, challenged, is_worth_a_note
-from gaussmix.search.final import FinalRuns, Run
-from gaussmix.search.finalists import Start
+from gaussmix.search.choosing import Verdict, best_run
+from gaussmix.search.exponents import Solved, powers_of, solve_transformed
+from gaussmix.search.final import FinalRuns
 from gaussmix.search.problem import Problem
+from gaussmix.search.race import Search
 from gaussmix.search.soundness import Flaw
-from gaussmix.search.starts import Starts
-from gaussmix.search.steadying import first_steadying
 from gaussmix.search.tuning import Round
+from gaussmix.sources.base import Source
+from gaussmix.sources.transformed import TransformedSource
+from gaussmix.stats import Moments, criteria
+
+# Candidates of one family share a batch, padded to the largest. This bounds the padding.
+_SIZES_IN_A_BATCH = 12
+# Each candidate gets a few starts, a few steps to choose among them, and short runs: steadied, and then plain.
+_STARTS, _ROUNDS = 4, (Round(0, 6, 1e-3), Round(1, 24, 1e-4))
+_PLAIN, _PLAIN_ON_ALL_ROWS = Round(1, 24, 1e-4), Round(1, 6, 1e-4)
+# A family whose one pass over all sizes takes more multiply-adds than this gets one start and a few steps.
+_COSTLY, _COSTLY_ROUND = 1e8, Round(1, 3, 1e-4)
+# A short run can leave a candidate this far behind, in the criterion and in it a row, and still be the best.
+_CONTENTION, _CONTENTION_A_ROW, _CONTENDERS = 20.0, 2e-3, 6
+# A candidate owes its lead to ties if blurring them costs it this much against another: "strong" for BIC.
+_OWED_TO_TIES = 6.0
+
+
+@dataclass
+class Candidate:
+    """One pair of family and k.
+
+    Attributes:
+        scores: The log-likelihood and the criteria. "cv" is −2 × the held-out log-likelihood.
+        from_ties: How much of the log-likelihood goes when the ties are blurred.
+        batch, place: Where its model is, which may be padded.
+        solved: Its fit, once it is finished.
+    """
+
+    name: str
+    family: Family
+    k: int
+    n_parameters: int
+    scores: dict[str, Any] = field(default_factory=dict)
+    from_ties: float = 0.0
+    flaw: int = Flaw.FAILED + 1
+    reason: str | None = None
+    converged: bool = False
+    abandoned: bool = False
+    batch: Estimate | None = None
+    place: int = 0
+    solved: Solved | None = None
+
+    @property
+    def estimate(self) -> Estimate | None:
+        return self.batch and pick(self.batch, [self.place])
 
 
 class Tournament:
+    """``raw`` is the problem in the data's own units, and ``problem`` that on which candidates are screened."""
+
     def __init__(
-        self, problem: Problem, families: dict[Family, str], sizes: list[int], criterion: str
+        self, raw: Problem, transforms: Mapping[int, Any], families: dict[Family, str], sizes: list[int]
     ) -> None:
-        self.problem, self.families, self.effort = problem, families, problem.settings.effort
+        self.raw, self.transforms, self.families, self.criterion = raw, transforms, families, "bic"
+        self.problem = problem = raw.on(TransformedSource(raw.source, transforms)) if transforms else raw
         self.candidates = [
             Candidate(name, family, k, problem.n_parameters(family, k))
             for family, name in families.items()
             for k in sizes
         ]
-        self.standings = Standings(self.candidates, criterion, problem.survey.total)
-        self.sizes = [k for k in sizes if k <= problem.k]
-        self.starts = Starts(problem.sample, self.sizes, problem.rng)
-        count = max(1, round(tuning.QUICK_STARTS * self.effort**0.5))
-        self.partitions = {k: self.starts.make(k, count) for k in self.sizes}
-        # The partition of the best sound candidate of each size so far, which the next families start from too.
-        self._leaders: dict[int, tuple[float, Ints]] = {}
+        survey, fewest = (
+            problem.survey,
+            {family: problem.collapse_check(family).fewest for family in families},
+        )
+        for one in self.candidates:
+            needed = one.k * fewest[one.family]
+            # The least k is fitted anyway, so that there is something to return.
+            if one.k > problem.k or (needed > survey.total / survey.row_weight and one.k > sizes[0]):
+                one.reason = f"needs {needed} rows, and there are {survey.n_rows}"
+        self._entered = [one for one in self.candidates if not one.reason]
 
-    def race(self, report: Report) -> None:
-        """Give every candidate a few starts and a short run."""
-        # Families whose M-step is cheap go first, and leave good starts for the others.
-        families = sorted(self.families, key=lambda family: (family.rank, family.form, not family.is_linear))
-        for done, family in enumerate(families):
-            report("selecting", done, len(families) + 1)
-            own = [c for c in self.candidates if c.family == family and self._has_rows_enough(c)]
-            for first in range(0, len(own), tuning.SIZES_IN_A_BATCH):
-                self._race(own[first : first + tuning.SIZES_IN_A_BATCH])
+    def open(self, report: Report = silent) -> None:
+        """Give every candidate a score. One family's are all finished, since such a table is read as a whole."""
+        if len(self.families) == 1:
+            for done, candidate in enumerate(self._entered):
+                report("selecting", done, len(self._entered))
+                self._finish(candidate)
+        else:
+            self._screen(report)
+        if powers_of(self.transforms):
+            # The others are screened, and all are validated, at the leader's exponents.
+            self.problem = self._finish(self.leaders()[0]).problem.narrowed(
+                self.raw.form, self.raw.k, self.raw.settings.rank
+            )
+            self._screen(report)
 
-    def decide(self, report: Report) -> Candidate:
-        """Search more deeply where that could change the winner, and return it."""
-        stages, standings = len(self.families) + 1, self.standings
-        report("selecting", stages - 1, stages)
-        # A deeper search leaves a held-out score as it is.
-        if standings.criterion != "cv":
-            for candidate in standings.leaders()[: max(1, round(tuning.CONTENDERS * self.effort**0.5))]:
-                behind = standings.rank(candidate)[1] - standings.rank(standings.leaders()[0])[1]
-                if behind < tuning.CONTENTION + tuning.CONTENTION_A_ROW * standings.total:
-                    self._deepen(candidate)
-            while waiting := [c for c in self._around(standings.leaders()[0]) if not c.deepened]:
-                self._deepen(waiting[0])
-        while (best := standings.final()[0][0]).ran is None:
-            if best.deepened:
-                self._finish(best, self._go_on(best))
-            else:
-                self._deepen(best)
-        final = FinalRuns(self.problem, best.family)
-        if best.k > 1 and self.effort and is_worth_a_note(final, best.ran):
-            search, seeds = self.problem.search(best.family, self.starts), tuple(self._entries(best.k))
-            set_aside = challenged(
-                final, best.ran, search, best.k, self.effort * tuning.CONTENDER_EFFORT, seeds
-            ).set_aside
-            best.ran = best.ran._replace(set_aside=set_aside)
-        report("selecting", stages, stages)
+    def decide(self, criterion: str) -> Candidate:
+        """Finish the candidates that could win, and return the winner."""
+        self.criterion = criterion
+        # A longer search leaves a held-out score as it is.
+        if criterion != "cv":
+            leaders, margin = self.leaders(), _CONTENTION + _CONTENTION_A_ROW * self.problem.survey.total
+            for candidate in leaders[: max(1, round(_CONTENDERS * self.problem.settings.effort**0.5))]:
+                if (
+                    candidate.batch
+                    and self.rank(candidate)[1] < min(map(self.rank, leaders[:_CONTENDERS]))[1] + margin
+                ):
+                    self._finish(candidate)
+            while waiting := [one for one in self._around(self.leaders()[0]) if not one.solved]:
+                self._finish(waiting[0])
+        while not (best := self.standings()[0][0]).solved:
+            self._finish(best)
         return best
 
     def _around(self, best: Candidate) -> list[Candidate]:
         """One poor start can put the true k far behind, but rarely behind more than its neighbour."""
-        place = self.sizes.index(best.k)
-        near = self.sizes[max(place - 1, 0) : place + 2]
-        return [c for c in self.candidates if c.family == best.family and c.k in near]
+        own = [one for one in self._entered if one.family == best.family]
+        place = [one.k for one in own].index(best.k)
+        return own[max(place - 1, 0) : place + 2]
 
-    def _has_rows_enough(self, candidate: Candidate) -> bool:
-        survey, fewest = self.problem.survey, self.problem.collapse_check(candidate.family).fewest
-        needed = candidate.k * fewest
-        # The least k is fitted anyway, so that there is something to return.
-        if candidate.k in self.sizes and (
-            needed <= survey.total / survey.row_weight or candidate.k == self.sizes[0]
-        ):
-            return True
-        candidate.reason = f"needs {needed} rows, and there are {survey.n_rows}"
-        return False
+    def _finish(self, candidate: Candidate) -> Solved:
+        if candidate.solved:
+            return candidate.solved
+        family, has_powers = candidate.family, bool(powers_of(self.transforms))
+        own = (self.raw if has_powers else self.problem).narrowed(family.form, candidate.k, family.rank)
 
-    def _race(self, candidates: list[Candidate]) -> None:
-        problem, family, steady = self.problem, candidates[0].family, self.problem.settings.is_steady
-        plain = problem.search(family, self.starts)
-        search = problem.search(family, self.starts, steadied=True) if steady else plain
-        work = plain.rule.pass_work(len(problem.sample.rows), problem.d, sum(c.k for c in candidates))
-        costly = work > tuning.COSTLY_FAMILY * self.effort and all(c.k in self._leaders for c in candidates)
-        entries = [(c.k, labels) for c in candidates for labels in self._entries(c.k)[-costly:]]
-        sizes, short_run = (
-            np.array([k for k, _ in entries]),
-            tuning.COSTLY_RUN if costly else tuning.SHORT_RUN,
-        )
-        rounds = [short_run] if costly else [Round(len(sizes), tuning.QUICK_STEPS), short_run]
-        ranking = raced = search.race([labels for _, labels in entries], sizes, rounds)
-        if steady or not problem.sample.is_all:
-            last = short_run if costly or problem.sample.is_all else tuning.SHORT_RUN_ON_ALL_ROWS
-            ranking = plain.contest(
-                problem.source, plain.rule.adopt(raced.state.estimate), raced.sizes, [last]
+        def solve(source: Source) -> Solved:
+            return Solved(problem := own.on(source), candidate.name, best_run(FinalRuns(problem, family)))
+
+        candidate.solved = solve_transformed(own, self.transforms if has_powers else {}, solve, search=True)
+        problem, _, ran = candidate.solved
+        state, merit, (flaw,), (collapse,), (has_rows,) = Verdict.of(problem, family, ran)
+        # Ties are data: where they alone make a maximum unsound, the steadied estimate competes in its place.
+        if not (has_rows and collapse in (Flaw.NONE, Flaw.TIES, Flaw.FLAT)):
+            flaw = flaw or collapse
+        self._enter([candidate], state, merit, np.array([flaw]))
+        candidate.converged, candidate.abandoned = ran.converged, False
+        if flaw:
+            check, order = problem.collapse_check(family), problem.order(ran.state.estimate)
+            candidate.reason = (
+                check.describe(ran.collapsed or ran.state, problem.survey, order) or candidate.reason
             )
-        state, flaws = ranking.state, ranking.flaws
-        for place in np.flatnonzero(flaws).tolist():
-            candidates[place].reason = self._reason(candidates[place], pick(state, [place]))
-        if problem.settings.may_steady and (unsound := flaws > 0).any():
-            overwrite(state, unsound, self._stand_ins(family, pick(raced.state, unsound)))
-            flaws = self._unless_tied(family, flaws, state, ranking.sizes)
-        state = problem.rescored(state)
-        for place, (candidate, ties) in enumerate(
-            zip(candidates, self._from_ties(family, state), strict=True)
+        return candidate.solved
+
+    def _screen(self, report: Report) -> None:
+        starts: dict[Any, tuple[Moments, Ints]] = {}
+        for done, family in enumerate(self.families):
+            report("selecting", done, len(self.families))
+            own = [one for one in self._entered if one.family == family and not one.solved]
+            for first in range(0, len(own), _SIZES_IN_A_BATCH):
+                self._race(own[first : first + _SIZES_IN_A_BATCH], starts)
+
+    def _race(self, candidates: list[Candidate], starts: dict[Any, tuple[Moments, Ints]]) -> None:
+        """Those of one family. ``starts`` keeps the moments that other families can start from too."""
+        problem, family, settings = self.problem, candidates[0].family, self.problem.settings
+        plain, sizes = Search.plain(problem, family), [one.k for one in candidates]
+        search = Search.steadied(problem, family)
+        search.sizes = plain.sizes = np.array(sizes)
+        costly = (
+            plain.rule.pass_work(len(problem.sample.rows), problem.d, sum(sizes)) > _COSTLY * settings.effort
+        )
+        count = 1 if costly else max(1, round(_STARTS * settings.effort**0.5))
+        if (key := (family.form is Form.DIAGONAL, family.rank, count, *sizes)) not in starts:
+            starts[key] = search.starts(sizes, count)
+        raced = search.race(*starts[key], [_COSTLY_ROUND] if costly else _ROUNDS).best(1)
+        last = _COSTLY_ROUND if costly else _PLAIN if problem.sample.is_all else _PLAIN_ON_ALL_ROWS
+        # One component has one optimum, and needs no more than this run.
+        last = last._replace(tol=np.where(plain.sizes > 1, last.tol, ONE_COMPONENT))
+        ended = plain.race(plain.rule.adopt(raced.state.estimate), raced.jobs, [last], problem.source)
+        state, flaws = problem.rescored(ended.state), ended.flaws
+        is_exact = ended.converged & (plain.sizes == 1) & (flaws == 0) & (not powers_of(self.transforms))
+        if settings.may_steady and (tied := (flaws == Flaw.TIES) | (flaws == Flaw.FLAT)).any():
+            overwrite(state, tied, expect(problem.source, pick(raced.state.estimate, tied).bare()))
+            by_rows = (
+                replace(plain.check, steadied=True).flaws(state, problem.survey, plain.sizes).max(axis=1)
+            )
+            flaws = np.where(tied, by_rows, flaws)
+        self._enter(candidates, state, problem.without_ties(family, state), flaws)
+        for candidate, exact in zip(candidates, is_exact.tolist(), strict=True):
+            candidate.converged, candidate.abandoned = exact, not exact
+
+    def _enter(self, candidates: list[Candidate], state: State, merit: Floats, flaws: Ints) -> None:
+        facts = zip(
+            *(part.tolist() for part in (state.loglik, state.log_certainty, merit, flaws)), strict=True
+        )
+        for place, (one, (loglik, log_certainty, blurred, flaw)) in enumerate(
+            zip(candidates, facts, strict=True)
         ):
-            self._enter(candidate, pick(state, [place]), int(flaws[place]), float(ties))
-            candidate.converged = bool(ranking.converged[place])
+            one.scores |= {"loglik": loglik} | criteria(
+                loglik, log_certainty, one.n_parameters, self.problem.survey.total
+            )
+            one.batch, one.place, one.from_ties = state.estimate, place, loglik - blurred
+            one.flaw, one.reason = flaw, Flaw(flaw).words or None
 
-    def _stand_ins(self, family: Family, raced: State) -> State:
-        """One step towards the steadied estimates that a final run would give."""
-        problem, sample = self.problem, self.problem.sample
-        steadying = first_steadying(sample, raced.moments)
-        rule = problem.rule(replace(family, sweeps=1), steadying=steadying)
-        return expect(problem.source, rule.update(raced.moments, raced.estimate.memory).bare())
+    def rank(self, candidate: Candidate, *, blurred: bool = True) -> tuple[int, float, int]:
+        """Lower is better. ``blurred`` gives no credit for fitting ties."""
+        if candidate.flaw >= Flaw.FAILED:
+            return candidate.flaw, candidate.k, 0
+        # Among collapsed fits the likelihood means nothing, so the smallest is the least bad.
+        if candidate.flaw or (score := candidate.scores[self.criterion]) is None:
+            return 2, candidate.k, candidate.flaw
+        return 0, round(score + 2 * candidate.from_ties * blurred, 6), 0
 
-    def _entries(self, k: int) -> list[Ints]:
-        return self.partitions[k] + ([self._leaders[k][1]] if k in self._leaders else [])
+    def leaders(self) -> list[Candidate]:
+        return sorted(self.candidates, key=self.rank)
 
-    def _reason(self, candidate: Candidate, state: State) -> str | None:
-        order = state.estimate.order()[: candidate.k]
-        return self.problem.collapse_check(candidate.family).describe(state, self.problem.survey, order)
+    def standings(self) -> list[tuple[Candidate, bool]]:
+        """By the criterion itself, each with whether it is set aside for owing its lead to ties."""
+        leader = min(self.candidates, key=self.rank)
+        plain, blurred = self.rank(leader, blurred=False), self.rank(leader)
 
-    def _unless_tied(self, family: Family, flaws: Ints, steadied: State, sizes: Ints) -> Ints:
-        """Ties are data: where they alone make a maximum unsound, the steadied estimate competes in its place."""
-        check = replace(self.problem.collapse_check(family), steadied=True)
-        of_rows = check.flaws(steadied, self.problem.survey, sizes).max(axis=1)
-        return np.where((flaws == Flaw.TIES) | (flaws == Flaw.FLAT), of_rows, flaws)
+        def place(candidate: Candidate) -> tuple[int, float, int]:
+            if (rank := self.rank(candidate, blurred=False)) >= plain:
+                return rank
+            swing = plain[1] - rank[1] + self.rank(candidate)[1] - blurred[1]
+            return (1, rank[1], 0) if swing > _OWED_TO_TIES else rank
 
-    def _from_ties(self, family: Family, state: State) -> Floats:
-        problem, scales = self.problem, self.problem.sample.scales
-        if (
-            not problem.settings.may_steady
-            or (scales.blur / scales.spread).sum() * problem.survey.n_rows < 0.1
-        ):
-            return np.zeros(len(state.loglik))
-        rule = problem.rule(
-            replace(family, sweeps=1), steadying=Steadying(problem.sample.steadying(scales.blur).blur)
-        )
-        blurred = expect(problem.source, rule.update(state.moments, state.estimate.memory))
-        return np.nan_to_num(state.loglik - blurred.loglik)
+        placed = sorted(((place(one), one) for one in self.candidates), key=lambda pair: pair[0])
+        return [(one, rank[0] == 1) for rank, one in placed]
 
-    def _enter(self, candidate: Candidate, state: State, flaw: int, from_ties: float) -> None:
-        candidate.state, candidate.flaw, candidate.from_ties = state, flaw, from_ties
-        if not flaw:
-            candidate.reason, score = None, self.standings.scores(candidate)["bic"] + 2 * from_ties
-            if score < self._leaders.get(candidate.k, (np.inf,))[0]:
-                self._leaders[candidate.k] = score, self.problem.sample.labels(state.estimate.components)
+    def table(self) -> list[dict[str, Any]]:
+        keys = ("loglik", "bic", "aic", "icl", "sabic", "relative_entropy", "smallest_class")
+        keys += ("cv",) * (self.criterion == "cv")
+        rows, has_ranks = [], any(family.rank for family in self.families)
+        for one, owes_to_ties in self.standings():
+            reason = "owes its score to tied values" if owes_to_ties else one.reason
+            if reason is None and one.scores[self.criterion] is None:
+                reason = "could not be fitted to every fold"
+            scores = {} if reason else one.scores if one.abandoned else one.scores | self._classes(one)
+            head = {"k": one.k, "covariance": one.name, "n_parameters": one.n_parameters}
+            head |= {"rank": one.family.rank or None} if has_ranks else {}
+            tail = {"converged": one.converged, "abandoned": one.abandoned, "reason": reason}
+            rows.append(head | {key: scores.get(key) for key in keys} | tail)
+        return rows
 
-    def _go_on(self, candidate: Candidate) -> Run:
-        assert candidate.state is not None
-        final, state = FinalRuns(self.problem, candidate.family), trimmed(candidate.state, candidate.k)
-        return (
-            final.near(state) if self.problem.settings.may_steady else final.converge(Start(state.estimate))
-        )
-
-    def _deepen(self, candidate: Candidate) -> None:
-        candidate.deepened = True
-        if candidate.state is None or candidate.k == 1 or not self.effort:
-            return
-        seeds = (
-            self.problem.sample.labels(candidate.state.estimate.components),
-            self._entries(candidate.k)[-1],
-        )
-        final, before = FinalRuns(self.problem, candidate.family), replace(candidate)
-        self._finish(
-            candidate,
-            best_run(
-                final,
-                self.starts,
-                candidate.k,
-                self.effort * tuning.CONTENDER_EFFORT,
-                seeds,
-                silent,
-                noting=False,
-            ),
-        )
-        # The steadied search chooses among sound optima, and the criterion must not overrule it.
-        kept = slice(1 if self.problem.settings.is_steady else None)
-        if self.standings.rank(before)[kept] < self.standings.rank(candidate)[kept]:
-            vars(candidate).update(vars(before))
-
-    def _finish(self, candidate: Candidate, ran: Run) -> None:
-        problem, family, sizes = self.problem, candidate.family, np.array([candidate.k])
-        state, plain = problem.rescored(ran.state), ran.collapsed or ran.state
-        flaws = np.array([FinalRuns(problem, family).flaw(plain)])
-        if ran.collapsed:
-            flaws = self._unless_tied(family, flaws, state, sizes)
-        candidate.ran, candidate.converged, candidate.reason = (
-            ran,
-            ran.converged,
-            self._reason(candidate, plain),
-        )
-        self._enter(candidate, state, int(flaws[0]), float(self._from_ties(family, state)[0]))
+    def _classes(self, candidate: Candidate) -> dict[str, Any]:
+        if candidate.k == 1 and not self.problem.noise:
+            return {"smallest_class": 1.0}
+        problem, _, ran = self._finish(candidate)
+        model = problem.rule(candidate.family).model(ran.state.estimate, slice(None), None)
+        return separation(problem.source, [Scorer.of(model, problem.source)])[0]

@@ -27,10 +27,10 @@ from gaussmix.fitting.beginning import as_start, matched_model
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.stream.shocks import FORGOTTEN_AFTER, is_shock, spoilt_start
 from gaussmix.fitting.stream.stepwise import Learner, Method, implied_moments
-from gaussmix.inference.bootstrap import matching
 from gaussmix.models import Mixture, checks
 from gaussmix.models.display import counted
 from gaussmix.search.problem import Problem
+from gaussmix.search.refits import matching
 from gaussmix.search.sample import sample_size
 from gaussmix.search.settings import Settings, components_wanted
 from gaussmix.sources.memory import ArraySource
@@ -296,7 +296,7 @@ class Stream:
 
     def _method(self, source: ArraySource) -> Method:
         family = Family.named(self._covariance, len(source.survey.mean))
-        problem = Problem(source, self._settings, self._k, family.form, deepcopy(self._rng))
+        problem = Problem(source, self._settings, self._k, family.form, 0)
         return Method(
             problem.rule(family), self._backend, self._forgetting, max(family.fewest_rows(problem.d), 4)
         )
@@ -327,7 +327,8 @@ class Stream:
         )
         method, model = self._method(source), cast(Mixture, start.model)
         if like is not None:
-            model = Estimate.of(model, method.rule.form).mixture(matching(like, model), names)
+            earlier, own = (Estimate.of(one, method.rule.form) for one in (like, model))
+            model = own.mixture(matching(earlier, own)[0], names)
         moments = expect(source, method.rule.start(model)).moments
         return Learner.begin(method, moments, start.n_rows).after(rows[first:])
 

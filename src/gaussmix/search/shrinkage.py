@@ -4,19 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints
-from gaussmix.backends.native import NativeBackend
+from gaussmix._types import Floats
 from gaussmix.covariance import Form
-from gaussmix.engine.batch import Estimate, pick
-from gaussmix.engine.loop import expect, from_partition, run
+from gaussmix.engine.batch import Estimate
+from gaussmix.engine.loop import run
 from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.engine.rules.prior import Conjugate
 from gaussmix.engine.stopping import RemainingGain
 from gaussmix.models import Mixture
-from gaussmix.search.sample import Sample, sample_size
-from gaussmix.search.starts import Starts
+from gaussmix.search.problem import Problem
+from gaussmix.search.race import Search
+from gaussmix.search.settings import Settings
+from gaussmix.search.soundness import CollapseCheck
+from gaussmix.search.tuning import Round
 from gaussmix.sources.base import Source
 
 _STARTS = 3
@@ -37,9 +39,8 @@ class ShrunkFits:
 
     def __init__(self, source: Source, most: int, tol: float, rng: np.random.Generator) -> None:
         self.source, self.tol, self.d = source, tol, len(source.survey.mean)
-        self.sample = Sample(source, sample_size(self.d, most, Form.FULL, 1), rng, NativeBackend())
-        self.starts = Starts(self.sample, [most], rng)
-        self._partitions: dict[int, Ints] = {}
+        self.problem = Problem(source, Settings(), most, Form.FULL, int(rng.integers(2**63)))
+        self.sample = self.problem.sample
         self._found: dict[Recipe, Estimate] = {}
 
     def model(self, recipe: Recipe) -> Mixture:
@@ -57,24 +58,16 @@ class ShrunkFits:
             # A component's own covariance leans on the tied one, which is a far better guess than the diagonal.
             tied = self._estimate(recipe._replace(covariance="tied"))
             rule = self._rule(covariance, tied.covs[:, :1], 2 * self.d + rows)
-            return self._best(self.source, rule, rule.start(tied.mixture(slice(None), None)))
+            return self._finished(rule, rule.start(tied.mixture(slice(None), None)))
         variances = (self.source.survey.variance + self.sample.floor) / k ** (2 / self.d)
         rule = self._rule(covariance, variances[None, None], rows / k)
-        best = self._best(
-            self.sample.source, rule, from_partition(self.sample.source, rule, self._labels(k), k)
+        search = Search(self.problem, rule, CollapseCheck(self.sample, 0, steadied=True))
+        best = (
+            search.race(*search.starts([k], _STARTS), [Round(_STARTS, _MOST_STEPS, self.tol)])
+            .best(1)
+            .state.estimate
         )
-        return best if self.sample.is_all else self._best(self.source, rule, best)
-
-    def _labels(self, k: int) -> Ints:
-        if k not in self._partitions:
-            starts = self.starts
-            self._partitions[k] = np.stack(
-                [
-                    starts.kmeans(starts.standardised, k, self.sample.weights)
-                    for _ in range(_STARTS if k > 1 else 1)
-                ]
-            )
-        return self._partitions[k]
+        return best if self.sample.is_all else self._finished(rule, best)
 
     def _rule(self, covariance: str, target: Floats, rows: float) -> Rule:
         """Each component's covariance is averaged with so many rows of the target."""
@@ -82,9 +75,6 @@ class ShrunkFits:
         regulariser = Regulariser(0.0, self.sample.floor, self.sample.backend)
         return MaximumLikelihood(Family.named(covariance, self.d), regulariser, prior)
 
-    def _best(self, source: Source, rule: Rule, starts: Estimate) -> Estimate:
-        stop = RemainingGain(self.tol * source.survey.total, accelerated=True)
-        state = run(
-            source, rule, expect(source, starts), max_iter=_MOST_STEPS, stop=stop, accelerate=True
-        ).state
-        return pick(state.estimate, [int(state.objective.argmax())])
+    def _finished(self, rule: Rule, start: Estimate) -> Estimate:
+        stop = RemainingGain(self.tol * self.source.survey.total, accelerated=True)
+        return run(self.source, rule, start, max_iter=_MOST_STEPS, stop=stop, accelerate=True).state.estimate

@@ -21,12 +21,11 @@ from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.loadings import rank_of
 from gaussmix.engine.stopping import default_tolerance
 from gaussmix.models.mixed.transforms import Power, Transform
-from gaussmix.progress import silent
 from gaussmix.search.choosing import best_run
 from gaussmix.search.final import FinalRuns, Run
 from gaussmix.search.problem import Problem
 from gaussmix.search.settings import Settings
-from gaussmix.search.starts import Starts
+from gaussmix.search.tuning import SPIKE_SHARE
 from gaussmix.sources.base import Block, Source
 from gaussmix.sources.transformed import TransformedSource, counted_values, forward
 from gaussmix.stats import Components, criteria
@@ -43,12 +42,11 @@ _CELLS_AT_ONCE = 2**20
 
 
 class Solved(NamedTuple):
-    """A final run with its problem. A selection adds its table."""
+    """A final run with its problem, and its family's name."""
 
     problem: Problem
     name: str
     ran: Run
-    table: Any = None
 
     @property
     def family(self) -> Family:
@@ -67,7 +65,7 @@ def solve_transformed(
     """``solve`` fits under given exponents. With ``search``, these are sought from several starts."""
     if not transforms:
         return solve(raw.source)
-    if not _powers(transforms) or not raw.settings.max_iter:
+    if not powers_of(transforms) or not raw.settings.max_iter:
         return solve(TransformedSource(raw.source, transforms))
     trials = []
     if search and raw.k > 1 and raw.settings.effort:
@@ -82,16 +80,15 @@ def solve_transformed(
     return min(better, key=lambda trial: trial.bic, default=last)
 
 
-def _powers(transforms: Mapping[int, Transform]) -> dict[int, Power]:
+def powers_of(transforms: Mapping[int, Transform]) -> dict[int, Power]:
     return {j: transform for j, transform in transforms.items() if isinstance(transform, Power)}
 
 
 def _as_one_gaussian(raw: Problem, transforms: Mapping[int, Transform]) -> Mapping[int, Transform]:
     source = TransformedSource(raw.sample.numbers, transforms)
     name = "diag" if raw.form is Form.DIAGONAL else "full"
-    problem = Problem(source, Settings(threads=raw.settings.threads, choose="steady"), 1, raw.form, raw.rng)
-    final, starts = FinalRuns(problem, Family.named(name, problem.d)), Starts(problem.sample, [1], raw.rng)
-    solved = Solved(problem, name, best_run(final, starts, 1, 0, (), silent))
+    problem = Problem(source, Settings(threads=raw.settings.threads, choose="steady"), 1, raw.form, raw.seed)
+    solved = Solved(problem, name, best_run(FinalRuns(problem, Family.named(name, problem.d))))
     return with_best_exponents(solved).problem.source.transforms
 
 
@@ -101,10 +98,11 @@ def with_best_exponents(solved: Solved) -> Solved:
     problem, first, family = solved.problem, solved.ran, solved.family
     source, total = problem.source, problem.survey.total
     assert isinstance(source, TransformedSource)
-    powers, rows = _powers(source.transforms), problem.sample.rows
+    powers, rows = powers_of(source.transforms), problem.sample.rows
     if first.collapsed:
         # A component sits on ties. Stretching the scale at a tied value would gain without limit.
-        powers = {j: power for j, power in powers.items() if j not in problem.sample.scales.large_spikes}
+        shares = problem.sample.scales.spike_shares()
+        powers = {j: power for j, power in powers.items() if shares[j] < SPIKE_SHARE}
     if not powers or first.state.objective[0] == -np.inf:
         return solved
     logs = [power.by_exponent(power.inverse(rows[:, j]))[1] for j, power in powers.items()]
@@ -143,8 +141,7 @@ def with_best_exponents(solved: Solved) -> Solved:
     found = minimize(cost, np.zeros(len(units)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     ran = first._replace(state=best.state, converged=best.converged and found.nit < _MOST_STEPS)
     history = first.history + [float(best.state.objective[0])] * (best is not first)
-    moved = Problem(best_source, problem.settings, problem.k, problem.form, problem.rng)
-    moved.names = problem.names
+    moved = problem.on(best_source)
     return solved._replace(problem=moved, ran=ran._replace(history=history))
 
 

@@ -1,0 +1,188 @@
+"""Clusters too small for any start to find: a grid shows where more rows crowd than the model expects."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints
+from gaussmix.covariance import Form, pooled
+from gaussmix.data import RowBlock
+from gaussmix.engine.batch import Estimate, join, of_components, pick
+from gaussmix.engine.loop import State, expect, partition_moments
+from gaussmix.engine.rules.families import Family
+from gaussmix.search import tuning
+from gaussmix.search.doubling import by_component, with_noise
+from gaussmix.search.moves import cheapest_merges
+from gaussmix.search.race import Search
+from gaussmix.search.sample import Sample
+from gaussmix.search.tuning import Round
+from gaussmix.sources.labels import classes_of
+from gaussmix.sources.memory import ArraySource
+from gaussmix.stats import Moments
+
+# The grid is laid over an even sample of so many rows and cells, and the least likely rows of all.
+_ROWS, _CELLS, _STRAYS = 2**17, 2**20, 1000
+# Its steps, in pooled standard deviations. A crowd in the first three is as wide as other clusters, or far from them.
+_WIDE, _TIGHT = (32, 8, 2), (1 / 2, 1 / 8, 1 / 32, 1 / 128, 1 / 1024)
+# A crowd has so many distinct rows, and is so many nats less likely than chance makes any of 10⁵ cells.
+_FEWEST_ROWS, _SURPRISE = 4, 25.0
+# Below this weight, a component may have taken several rare clusters, and its rows count among the least likely.
+_RARE_WEIGHT = 0.01
+# It has then at least so many times their variance in some column.
+_FAR_WIDER = 10.0
+# So many components are offered to a crowd, which shows its worth at once. All rows then judge in a few steps.
+_SPARED, _ROUNDS, _VERDICT = 3, (Round(4, 3), Round(2, 9, 1e-5)), (Round(2, 3),)
+# A rare cluster takes a component only for so many nats, and one for each parameter.
+_LEAST_GAIN = 50.0
+_MOST_CLUSTERS = 8
+
+
+class _Crowd(NamedTuple):
+    """The rows in one cell of the grid, the nats that they stand to gain, and the cell's sides."""
+
+    gain: float
+    members: Ints
+    sides: Floats
+
+
+def with_rare_clusters(search: Search, family: Family, leader: State) -> State:
+    """The leader, or a model that gives some of its components to rare clusters."""
+    problem, sample = search.problem, search.sample
+    # Loadings fit a sample of very wide rows so closely that all other rows look like strays.
+    too_wide = family.rank and sample.width > len(sample.rows)
+    if np.max(problem.survey.n_rows) < tuning.LONE_ROWS or too_wide or problem.settings.holds_values:
+        return leader
+    size = min(_ROWS, _CELLS // sample.width)
+    if size > len(sample.rows) and not sample.is_all:
+        sample = Sample(problem.source, size, problem.seed, problem.backend)
+    # Steadying would widen a tight crowd until nothing was left of it.
+    sharp = (
+        Search.plain(problem, family, problem.sample.scales.blur) if problem.settings.is_steady else search
+    )
+    for _ in range(min(problem.k - 1, _MOST_CLUSTERS)):
+        if leader.objective[0] == -np.inf:
+            break
+        scanned = _with_strays(sample, leader.estimate)
+        crowds = _crowds(scanned, leader.estimate, problem.sample.scales.middle)
+        tried = zip((search, sharp, search), (*crowds, _half_of_rare(scanned, leader.estimate)), strict=True)
+        rivals = (_rival(own, scanned, leader.estimate, crowd) for own, crowd in tried if crowd)
+        if (rival := next(filter(None, rivals), None)) is None:
+            break
+        leader = rival
+    return leader
+
+
+def _with_strays(sample: Sample, leader: Estimate) -> ArraySource:
+    """The sample and the least likely of all rows, weighted to stand for all."""
+    rows, survey = sample.source.rows, sample.whole.survey
+    if sample.is_all:
+        return sample.source
+    large = leader.weights >= min(_STRAYS / survey.n_rows, _RARE_WEIGHT, leader.weights.max())
+    bulk = leader._replace(log_weights=np.where(large, leader.log_weights, -np.inf)).components
+    scores = sample.evaluate(bulk).logpdf
+    limit = np.partition(scores, place := _STRAYS * len(rows) // survey.n_rows)[place]
+    strays = sample.whole.least_likely(bulk, limit, _STRAYS)
+    rows = rows[scores > strays.logpdf.max(initial=-np.inf)]
+    scale = survey.total / sample.source.survey.total
+    parts = (
+        replace(rows, weights=scale * rows.frequencies),
+        replace(strays.rows, weights=strays.rows.frequencies),
+    )
+    return sample.source.holding(RowBlock.joined(parts))
+
+
+def _crowds(scanned: ArraySource, leader: Estimate, middle: Floats) -> list[_Crowd | None]:
+    """The best wide crowd and the best tight one. Only the rows of full cells go on to the next finer grid."""
+    rows, units = scanned.rows, np.sqrt(pooled(leader.variances, leader.weights)[0, 0])
+    seen, weights = ~np.isnan(rows.values), rows.frequencies
+    logs = scanned.backend.evaluate(rows, leader.bare().components).logpdf
+    # The log of the weight that the model expects in a cell of one unit around each row.
+    logs = np.maximum(logs, -1e6) + np.einsum("ij,j->i", seen, np.log(units)) + math.log(weights.sum())
+    # Random sums tell cells apart. The grid is offset, so that round values lie on no border.
+    draws = np.random.default_rng(0).random(
+        (3, sum(field.shape[1] for field in (seen, rows.codes) if field is not None))
+    )
+    (offsets, marks, gaps), d = draws, len(units)
+    points = np.where(seen, (rows.values - middle) / units + _WIDE[0] * offsets[:d], 0).clip(-1e12, 1e12)
+    kinds, widths = np.einsum("ij,j->i", seen, gaps[:d]), seen.sum(axis=1)
+    if rows.codes is not None:
+        kinds += np.einsum("ij,j->i", rows.codes, marks[d:])
+    alive, found = np.arange(len(points)), list[_Crowd | None]([None, None])
+    for step in (*_WIDE, *_TIGHT):
+        keys = kinds[alive] + np.einsum("ij,j->i", np.floor(points[alive] / step), marks[:d])
+        order = keys.argsort()
+        alive, firsts = alive[order], np.flatnonzero(np.diff(keys[order], prepend=-np.inf))
+        counts = np.diff(firsts, append=len(alive))
+        own = weights[alive]
+        mass, expected, effective = (
+            np.add.reduceat(part, firsts)
+            for part in (own, own * (logs[alive] + widths[alive] * math.log(step)), np.square(own))
+        )
+        excess = np.maximum(np.log(mass) - expected / mass, 0)
+        worth = excess - 1 + np.exp(-excess)
+        gains = mass * worth * (counts >= _FEWEST_ROWS) * (worth * mass**2 / effective > _SURPRISE)
+        best, is_tight = int(gains.argmax()), step in _TIGHT
+        members = alive[firsts[best] : firsts[best] + counts[best]]
+        known = found[is_tight]
+        if gains[best] > (known.gain if known else _LEAST_GAIN) and _are_distinct(rows.values[members]):
+            found[is_tight] = _Crowd(gains[best], members, step * units)
+        if not d or not len(alive := alive[(counts >= _FEWEST_ROWS).repeat(counts)]):
+            break
+    return found
+
+
+def _half_of_rare(scanned: ArraySource, leader: Estimate) -> _Crowd | None:
+    """One end of the widest rare component, if that is far wider than the others."""
+    variances = pooled(leader.variances, leader.weights * (leader.weights >= _RARE_WEIGHT) + 1e-300)[0]
+    widths = (leader.weights[0, :, None] < _RARE_WEIGHT) * leader.variances[0] / variances
+    if widths.max(initial=0) < _FAR_WIDER:
+        return None
+    component, column = np.unravel_index(widths.argmax(), widths.shape)
+    own = scanned.backend.evaluate(scanned.rows, leader.components, labels=True).labels == component
+    members = np.flatnonzero(own & (scanned.rows.values[:, column] > leader.means[0, component, column]))
+    return _Crowd(0.0, members, np.sqrt(variances[0])) if len(members) > 1 else None
+
+
+def _are_distinct(rows: Floats) -> bool:
+    return len(np.unique(np.nan_to_num(rows[:: len(rows) // 100 + 1]), axis=0)) >= _FEWEST_ROWS
+
+
+def _rival(search: Search, scanned: ArraySource, leader: Estimate, crowd: _Crowd) -> State | None:
+    """The best way to give the crowd a component, if all the rows prefer it to the leader."""
+    problem, rule, leader = search.problem, search.rule, search.rule.adopt(leader)
+    if not (entrants := _entrants(search, scanned, expect(scanned, leader), crowd)):
+        return None
+    starts = join([leader, rule.update(join(entrants), leader.memory.repeat(len(entrants), axis=0))])
+    # The leader is a job of its own, and so stays in the race.
+    raced = search.race(starts, np.minimum(np.arange(len(entrants) + 1), 1), _ROUNDS, scanned).best(1)
+    margin = (_LEAST_GAIN + rule.n_parameters(problem.k, problem.d)) * problem.survey.row_weight
+    if len(scanned.rows) < problem.survey.n_rows and np.diff(raced.state.objective) > margin:
+        raced = search.race(raced.state.estimate, raced.jobs, _VERDICT, problem.source)
+    gain = raced.state.objective[1] - raced.state.objective[0]
+    return pick(raced.state, [1]) if gain > margin and not raced.flaws[1] else None
+
+
+def _entrants(search: Search, scanned: ArraySource, leader: State, crowd: _Crowd) -> list[Moments]:
+    """For each component that could be spared, the moments with it merged away, and the crowd's in its place."""
+    rule, moments, rows = search.rule, leader.moments, scanned.holding(scanned.rows[crowd.members])
+    born = partition_moments(rows, np.zeros((1, len(crowd.members)), np.int32), 1, moments.form, rule.rank)
+    born.form.diagonals(born.covs)[...] += np.square(crowd.sides) / 12
+    units = np.sqrt(pooled(leader.estimate.variances, moments.counts))
+    (partners,), (losses,) = cheapest_merges(moments.means / units, moments.counts)
+    # Both sides of a merge have the same loss, and the lighter one should go. Labelled components stay.
+    order, entrants = (losses * moments.counts[0]).argsort(), []
+    for freed in order[order >= len(classes_of(search.problem.source))][:_SPARED].tolist():
+        own, partner = by_component(moments, search.sample.floor), partners[freed]
+        pair = of_components(own, [partner]).merged(of_components(own, [freed]))
+        for place, new in ((partner, pair), (freed, born)):
+            own.counts[:, place], own.means[:, place] = new.counts[:, 0], new.means[:, 0]
+            if moments.form is not Form.TIED or new is pair:
+                own.covs[:, place] = new.covs[:, 0]
+            for name in own.extras.keys() & new.extras.keys():
+                own.extras[name][:, place] = new.extras[name][:, 0]
+        entrants.append(with_noise(own, moments))
+    return entrants

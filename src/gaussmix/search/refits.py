@@ -1,0 +1,100 @@
+"""The same rows under many weightings: each goes on from one model, or has a whole search of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints
+from gaussmix.data import RowBlock
+from gaussmix.engine.batch import Estimate, join, pick
+from gaussmix.engine.loop import run
+from gaussmix.engine.rules.loadings import by_column
+from gaussmix.search import tuning
+from gaussmix.search.batches import ManyTables
+from gaussmix.search.choosing import best_run
+from gaussmix.search.exponents import Solved, powers_of, with_best_exponents
+from gaussmix.search.final import FinalRuns, Start
+from gaussmix.search.problem import Problem
+from gaussmix.search.tables import between
+from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.ranges import RangeSource
+from gaussmix.sources.transformed import TransformedSource
+from gaussmix.stats import LEVELS, RANGES
+
+
+def reweighted(
+    held: ArraySource, final: FinalRuns, name: str, start: Start | None, weights: Floats
+) -> Iterator[tuple[Problem, Estimate]]:
+    """Batches of refits under (m, n) weights, in their order, each with the problem that makes models of them.
+
+    ``held`` has the rows in their own units, and ``final`` is that of their fit. With no ``start``, each is searched.
+    """
+    problem, family, settings = final.problem, final.family, final.problem.settings
+    transforms, (m, n) = problem.source.transforms, weights.shape
+    batched = n < tuning.LONE_ROWS and not (family.rank or transforms) and held.backend.supports({RANGES})
+    if batched:
+        tiled = RowBlock.joined([replace(held.rows, weights=None)] * m)
+        tiled, edges = replace(tiled, weights=weights.ravel()), np.arange(m + 1) * n
+        if start is not None:
+            rule, source = (
+                problem.rule(family, start.steadying),
+                RangeSource(tiled, between(edges), held.backend),
+            )
+            starts, stop = (
+                pick(rule.adopt(start.estimate), np.zeros(m, np.intp)),
+                final.stopping(rule, problem.k),
+            )
+            state = run(
+                source, rule, starts, max_iter=settings.max_iter, stop=stop, accelerate=settings.accelerate
+            ).state
+            if (state.objective > -np.inf).all():
+                yield problem, state.estimate
+                return
+        elif (
+            len(
+                (tables := ManyTables(held.holding(tiled), edges, problem.seed, settings.threads)).split(
+                    problem.k, settings
+                )[0]
+            )
+            == m
+        ):
+            found = list(
+                tables.searched(
+                    np.arange(m), [problem.k], family, settings, lambda _, runs: (runs.tables, runs.state)
+                )
+            )
+            places, state = join(found)
+            if (state.objective > -np.inf).all():
+                yield problem, pick(state.estimate, places.argsort())
+                return
+    # One at a time, which also says why one has failed.
+    for own in weights:
+        rows = held.holding(replace(held.rows, weights=own))
+        scaled = TransformedSource(rows, transforms) if transforms else rows
+        each = FinalRuns(problem.on(scaled) if start is None else problem.reweighted(scaled), family)
+        solved = Solved(each.problem, name, best_run(each) if start is None else each.converge(start))
+        solved.ran.require_success(settings)
+        solved = with_best_exponents(solved) if powers_of(transforms) else solved
+        yield solved.problem, solved.ran.state.estimate
+
+
+def matching(model: Estimate, batch: Estimate) -> Ints:
+    """(m, k). For each of one model's components, the nearest in each of a batch, no two the same."""
+    own, others = (by_column(one, given_others=False) for one in (model, batch))
+    # About twice the KL divergence, in each column by itself. Spreads tell apart components that share a mean.
+    variances = own.variances[:, :, None]
+    ratios = others.variances[:, None] / variances
+    apart = np.square(others.means[:, None] - own.means[:, :, None]) / variances
+    divergences = (apart + ratios - np.log(ratios)).sum(axis=3)
+    if LEVELS in model.extras:
+        roots, other_roots = (np.exp(one.extras[LEVELS] / 2) for one in (model, batch))
+        divergences += 4 * np.square(other_roots[:, None] - roots[:, :, None]).sum(axis=3)
+    orders: Ints = divergences.argmin(axis=2)
+    for place in np.flatnonzero((np.sort(orders) != np.arange(orders.shape[1])).any(axis=1)):
+        from scipy.optimize import linear_sum_assignment
+
+        orders[place] = linear_sum_assignment(divergences[place])[1]
+    return orders
