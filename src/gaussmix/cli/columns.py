@@ -71,6 +71,16 @@ class Given(NamedTuple):
         return int(np.all([own.is_null(nan_is_null=True) for own in unpacked(self.rows)], axis=0).sum())
 
 
+def joined(parts: Sequence[Given]) -> Given:
+    rows = [part.rows for part in parts]
+    whole = (
+        pa.concat_tables(rows, promote_options="permissive")
+        if isinstance(rows[0], pa.Table)
+        else np.vstack(rows)
+    )
+    return Given(whole, np.vstack([part.gaps for part in parts]), parts[0].options)
+
+
 def read(
     batch: Batch,
     positions: Sequence[int],

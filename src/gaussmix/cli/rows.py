@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix._types import Mask
-from gaussmix.cli.columns import Given, columns_of, is_learned, is_read_as_numbers, is_truth, read
+from gaussmix.cli.columns import Given, columns_of, is_learned, is_read_as_numbers, is_truth, joined, read
 from gaussmix.cli.console import counting_rows, say_notes
 from gaussmix.cli.destination import Destination
 from gaussmix.cli.matching import find_columns
@@ -28,6 +28,7 @@ from gaussmix.files.writers import writing
 from gaussmix.files.writers.base import Writer, retyped
 from gaussmix.models import model_file
 
+_STRETCH_CELLS = 1 << 24
 _BATCH_BYTES = 1 << 24  # of carried cells, of which a writer makes a few copies
 
 
@@ -61,8 +62,12 @@ class Copy:
         compute: Callable[[Given], Results],
         repeats: int = 1,
         targets: Sequence[int] = (),
+        look_ahead: Callable[[Given], None] | None = None,
     ) -> None:
-        """The model reads ``positions``, and ``targets`` are its other numbers. No other cell is parsed."""
+        """The model reads ``positions``, and ``targets`` are its other numbers. No other cell is parsed.
+
+        ``look_ahead`` sees a long stretch of rows at once, before ``compute`` gets them in parts.
+        """
         table, writer, done, vacant = self.table, self.writer, 0, 0
         as_table = is_learned(self.model) or bool(self.model.levels)
         if unread := [table.name(p) for p in self.censored if p not in positions]:
@@ -84,8 +89,18 @@ class Copy:
         def n_added(batch: Batch) -> int:
             return len(compute(read(batch.slice(0, 0), positions, columns, as_table, self.censored)).added)
 
+        def batches() -> Iterator[Batch]:
+            if look_ahead is None:
+                yield from table.batches()
+                return
+            for stretch in _stretches(table, _STRETCH_CELLS // (len(positions) * repeats + len(carried))):
+                look_ahead(
+                    joined([read(own, positions, columns, as_table, self.censored) for own in stretch])
+                )
+                yield from stretch
+
         with counting_rows("working", table.n_rows, shown=not writer.on_terminal) as on_rows:
-            for batch in _slices(table, n_added, repeats):
+            for batch in _slices(batches(), len(table.kinds), n_added, repeats):
                 given = read(batch, positions, columns, as_table, self.censored)
                 try:
                     added, filled = compute(given)
@@ -137,11 +152,26 @@ def copying(
         table.close()  # the output may take its place, and Windows replaces no open file
 
 
-def _slices(table: Table, n_added: Callable[[Batch], int], repeats: int) -> Iterator[Batch]:
+def _stretches(table: Table, most: int) -> Iterator[list[Batch]]:
+    """Runs of batches, each of which ends once it has so many rows."""
+    stretch: list[Batch] = []
+    for batch in table.batches():
+        for start in range(0, len(batch) or 1, most := max(most, 1)):
+            stretch.append(batch.slice(start, start + most))
+            if sum(map(len, stretch)) >= most:
+                yield stretch
+                stretch = []
+    if stretch:
+        yield stretch
+
+
+def _slices(
+    batches: Iterator[Batch], columns: int, n_added: Callable[[Batch], int], repeats: int
+) -> Iterator[Batch]:
     """Batches that stay small once they have their new columns and each row is repeated."""
     width = 0
-    for batch in table.batches():
-        width = width or len(table.kinds) + n_added(batch)
+    for batch in batches:
+        width = width or columns + n_added(batch)
         row_bytes = sum(cells.nbytes for cells in batch.columns.values()) // max(len(batch), 1)
         step = max(min(BATCH_CELLS // width, _BATCH_BYTES // (row_bytes + 1)) // repeats, 1)
         yield from (batch.slice(start, start + step) for start in range(0, len(batch) or 1, step))

@@ -70,12 +70,19 @@ class Fit(FitRecord):
         write_fit(self, path, data, sample_weight=sample_weight, labels=labels, error_cov=error_cov)
 
     def standard_errors(
-        self, data: Any, resamples: int = 200, seed: Seed = 0, *, sample_weight: ArrayLike | str | None = None
+        self,
+        data: Any,
+        resamples: int = 200,
+        seed: Seed = 0,
+        *,
+        sample_weight: ArrayLike | str | None = None,
+        **arrays: Any,
     ) -> StandardErrors | MixedErrors:
         """Bootstrap standard errors, given the data and weights that were fitted.
 
         With categories, the result has a fourth field, ``probabilities``, laid out as the model's.
-        For t components, ``covs`` holds the errors of the scale matrices.
+        For t components, ``covs`` holds the errors of the scale matrices. ``arrays`` are ``labels`` and
+        ``error_cov``, if the fit had them as arrays.
 
         >>> import gaussmix as gx
         >>> rows = gx.Gaussian(0, 1).sample(100, seed=0)
@@ -84,7 +91,7 @@ class Fit(FitRecord):
         """
         from gaussmix.inference.bootstrap import standard_errors
 
-        return standard_errors(self, data, resamples, seed, sample_weight)
+        return standard_errors(self, data, resamples, seed, arrays | {"sample_weight": sample_weight})
 
     def estimates(
         self, data: Any, *, probability: float = 0.95, resamples: int = 200, seed: Seed = 0, **arrays: Any
@@ -173,6 +180,7 @@ class Fit(FitRecord):
         *,
         sample_weight: ArrayLike | str | None = None,
         progress: ProgressOption = None,
+        **arrays: Any,
     ) -> Stability:
         """How well each cluster comes back under the bootstrap, given the data and weights that were fitted.
 
@@ -185,7 +193,7 @@ class Fit(FitRecord):
         """
         from gaussmix.inference.stability import stability
 
-        return stability(self, data, resamples, seed, sample_weight, progress)
+        return stability(self, data, resamples, seed, arrays | {"sample_weight": sample_weight}, progress)
 
     def impute(
         self,
@@ -194,6 +202,7 @@ class Fit(FitRecord):
         seed: Seed = None,
         *,
         sample_weight: ArrayLike | str | None = None,
+        **arrays: Any,
     ) -> Any:
         """Fill the gaps of an array or frame, as ``model.impute`` does; with ``draws``, by proper multiple imputation.
 
@@ -205,4 +214,4 @@ class Fit(FitRecord):
             return self.model.impute(data, **self._intervals)
         from gaussmix.inference.bootstrap import completed_tables
 
-        return completed_tables(self, data, draws, seed, sample_weight)
+        return completed_tables(self, data, draws, seed, arrays | {"sample_weight": sample_weight})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,12 +11,12 @@ import numpy as np
 from gaussmix._stored import stored
 from gaussmix._types import Column, Floats, Ints, Seed
 from gaussmix.covariance import Form
-from gaussmix.data.intervals import with_intervals
 from gaussmix.engine.batch import Estimate, Fitted, on_gaussian_scale, pick
 from gaussmix.engine.rules.families import Family
 from gaussmix.errors import require_memory
+from gaussmix.inference.completing import completed
 from gaussmix.inference.identification import seen_together
-from gaussmix.inference.reopening import fitted_rows, kept_fields, scaled
+from gaussmix.inference.reopening import fitted_rows, scaled
 from gaussmix.models import checks
 from gaussmix.search.final import FinalRuns, Start
 from gaussmix.search.problem import Problem
@@ -71,10 +71,10 @@ def parameters(model: Any) -> dict[str, Floats]:
 
 
 def standard_errors(
-    fit: FitRecord, data: Any, resamples: int, seed: Seed, sample_weight: Any
+    fit: FitRecord, data: Any, resamples: int, seed: Seed, by_row: Mapping[str, Any]
 ) -> StandardErrors | MixedErrors:
     resamples, model = checks.count(resamples, "resamples", 2), fit.model
-    held = fitted_rows(fit, data, sample_weight=sample_weight, **kept_fields(fit))
+    held = fitted_rows(fit, data, **by_row)
 
     def arrays(refit: Any) -> dict[str, Floats]:
         return parameters(refit) | ({"covs": refit.covs} if fit.rank else {})
@@ -112,20 +112,21 @@ def bootstrap_errors(
     return errors
 
 
-def completed_tables(fit: FitRecord, data: Any, draws: int, seed: Seed, sample_weight: Any) -> list[Any]:
+def completed_tables(
+    fit: FitRecord, data: Any, draws: int, seed: Seed, by_row: Mapping[str, Any]
+) -> list[Any]:
     draws, rng = checks.count(draws, "draws", 1), checks.generator(seed)
     if "error_cov" in dict(fit._fields):
         raise ValueError("draws does not go with a fit that had error_cov. Use fit.model.denoise.")
     # What is not a table in memory is refused before any refit.
-    fit.model._rows(with_intervals(data, fit.model.names, fit.model._d, fit._intervals.get("intervals"))[0])
+    fit.model._read(data, **fit._intervals)
     require_memory(
         8.0 * draws * fit.n_rows * fit.model._d, f"{draws:,} completed tables", "Ask for fewer draws."
     )
+    held = fitted_rows(fit, data, **by_row)
     return [
-        model.impute(data, draws=1, seed=rng, **fit._intervals)[0]
-        for model, _ in refits(
-            fit, fitted_rows(fit, data, sample_weight=sample_weight, **kept_fields(fit)), draws, rng
-        )
+        completed(model, data, weights * held.rows.used, rng, **fit._intervals)
+        for model, weights in refits(fit, held, draws, rng)
     ]
 
 

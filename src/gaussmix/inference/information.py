@@ -69,7 +69,9 @@ class Information:
         is_plain = settings.method == "em" and not (
             settings.prior or settings.reg or settings.holds_values or settings.is_robust or fit.rank
         )
-        is_held = any(map(fit._has_note, ("flat_columns", "held_weight", "unidentified", "unseen_pair")))
+        is_held = fit.k != len(model) or any(
+            map(fit._has_note, ("flat_columns", "held_weight", "unidentified", "unseen_pair"))
+        )
         return (
             is_plain
             and not (is_held or fit._steadying is not None or "intervals" in dict(fit._fields))

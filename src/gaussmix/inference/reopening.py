@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
@@ -69,6 +69,8 @@ def row_options(fit: FitRecord, data: Any, **arrays: Any) -> RowOptions:
     options |= {option: Variable(option) if asked is None else asked for option, asked in fit._fields}
     if not (fit.model.names or isinstance(called.get("columns"), Variable)):
         options["columns"] = called.get("columns")
+    if unknown := arrays.keys() - {field.name for field in fields(RowOptions)}:
+        raise TypeError(f"Got an unexpected keyword argument {min(unknown)!r}.")
     options |= {option: value for option, value in arrays.items() if value is not None}
     if lost := [option for option, value in options.items() if isinstance(value, Variable)]:
         raise ValueError(f"The fit had an array for {lost[0]}, and keeps none. Pass it again, as {lost[0]}=.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
@@ -15,7 +16,7 @@ from gaussmix.engine.batch import Fitted
 from gaussmix.errors import require_memory
 from gaussmix.inference.bootstrap import refits
 from gaussmix.inference.memberships import Scorer
-from gaussmix.inference.reopening import fitted_rows, kept_fields, scaled
+from gaussmix.inference.reopening import fitted_rows, scaled
 from gaussmix.models import checks
 from gaussmix.models.display import aligned, counted
 from gaussmix.progress import ProgressOption, reporting
@@ -85,11 +86,11 @@ class Stability:
 
 
 def stability(
-    fit: FitRecord, data: Any, resamples: int, seed: Seed, sample_weight: Any, progress: ProgressOption
+    fit: FitRecord, data: Any, resamples: int, seed: Seed, by_row: Mapping[str, Any], progress: ProgressOption
 ) -> Stability:
     resamples, rng = checks.count(resamples, "resamples", 1), checks.generator(seed)
     require_memory(8.0 * resamples * (fit.k + 1), f"{resamples:,} resamples", "Ask for fewer.")
-    held = fitted_rows(fit, data, sample_weight=sample_weight, **kept_fields(fit))
+    held = fitted_rows(fit, data, **by_row)
     weights, scorer = held.rows.frequencies[held.rows.used], Scorer.of(fit.model, held)
     own, classes = _partition(fit.model, held), scorer.classes
     found = np.empty((resamples, classes))

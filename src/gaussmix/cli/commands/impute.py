@@ -18,7 +18,7 @@ from gaussmix.cli.console import say_notes
     "--draws",
     type=click.IntRange(1, 1000),
     metavar="M",
-    help="Fill with random draws instead: each row M times, numbered in the column 'draw'.",
+    help="Multiple imputation instead: each row M times, numbered in the column 'draw'.",
 )
 @options.seed_option(None)
 @options.censored_option
@@ -43,17 +43,26 @@ def impute(sd: bool, draws: int | None, seed: int | None, **shared: Any) -> None
 
     if sd and draws:
         raise click.UsageError("--sd describes expected values, not draws. Give one of --sd and --draws.")
-    rng, n_filled = np.random.default_rng(seed), 0
+    rng, n_filled, done = np.random.default_rng(seed), 0, 0
+    # The completed tables of the present stretch of rows, end to end.
+    drawn: Any = None
+
+    def draw(given: Given) -> None:
+        nonlocal drawn, done
+        tables = [own.impute(given.rows, 1, rng)[0] for own in replicas]
+        tables = saved.tables(given.rows, **given.options) if saved else tables
+        names = list(map(str, positions))
+        parts = [pa.table(unpacked(own)[: len(names)], names) for own in tables]
+        drawn, done = pa.concat_tables(parts, promote_options="permissive").combine_chunks(), 0
 
     def compute(given: Given) -> Results:
-        nonlocal n_filled
+        nonlocal n_filled, done
         n_filled, n = n_filled + int(given.gaps.sum()), len(given.gaps)
         if draws:
-            # One draw for each of M copies of a row is one call, however few the rows.
-            again = np.arange(n).repeat(draws)
-            rows = given.rows.take(again) if isinstance(given.rows, pa.Table) else given.rows[again]
-            drawn = model.impute(rows, draws=1, seed=rng, **given.options)[0]
-            return Results([("draw", np.tile(np.arange(1, draws + 1), n))], unpacked(drawn))
+            places = np.arange(done, done := done + n)[:, None] + len(drawn) // draws * np.arange(draws)
+            return Results(
+                [("draw", np.tile(np.arange(1, draws + 1), n))], drawn.take(places.ravel()).columns
+            )
         if not sd:
             return Results([], unpacked(model.impute(given.rows, **given.options)))
         numeric = [j for j, column in enumerate(copy.columns) if is_amount(column)]
@@ -68,7 +77,15 @@ def impute(sd: bool, draws: int | None, seed: int | None, **shared: Any) -> None
 
     with copying(**shared) as copy:
         model, positions = copy.model, copy.find(copy.columns)
-        copy.extend(positions, copy.columns, compute, draws or 1)
+        saved, replicas = None, model._replicates(draws, rng) if draws and is_learned(model) else []
+        if draws and not is_learned(model):
+            from gaussmix.fitting.saved import SavedFit
+
+            if (saved := SavedFit(model, copy.record, draws, rng)).is_certain:
+                say_notes(
+                    ["The model file tells of no fit to enough rows, so the draws take the model as certain."]
+                )
+        copy.extend(positions, copy.columns, compute, draws or 1, look_ahead=draw if draws else None)
     say_notes([f"Filled {n_filled:,} {'gap' if n_filled == 1 else 'gaps'}."])
 
 

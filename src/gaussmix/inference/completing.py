@@ -1,0 +1,95 @@
+"""One completed table of a multiple imputation.
+
+In a mixture only the components carry a category's relations, and a criterion keeps too few for that. So the model's
+draws are followed by chained equations, in which each column is the model's conditional, bent by a regression on the
+others. Where the model is right that regression finds nothing, and where it has one component it is the usual one.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from gaussmix._types import Floats, Mask
+from gaussmix.data import RowBlock
+from gaussmix.inference import logit
+from gaussmix.models import Conditional, gaps
+from gaussmix.models.algebra.drawing import choose_components
+
+# The chain starts from the model's draws, and so is near its end already.
+_SWEEPS = 5
+# A regression takes the predictors that are most related to what the model leaves, and the commonest levels of each.
+_MOST_PREDICTORS, _ROWS_A_PREDICTOR, _MOST_LEVELS = 30, 5, 20
+# A prior sd of 2 for a standardised logit, which matters only where a predictor separates the levels.
+_RIDGE = 0.5
+_MOST_PROBIT = 7.0
+
+
+def completed(model: Any, data: Any, weights: Floats, rng: np.random.Generator, **fields: Any) -> Any:
+    """A copy of the data with its gaps drawn. The regressions give the rows these (n,) weights."""
+    X, rows = model._read(data, **fields)
+    values, missing = gaps.drawn(model._parts, rows, rng), np.isnan(rows.values)
+    if rows.bounds is not None:
+        members, slots = np.nonzero(rows.bounds[..., 0] >= 0)
+        missing[members, np.take(model._schema.numeric, rows.bounds[members, slots, 0].astype(np.intp))] = (
+            False
+        )
+    gappy = np.flatnonzero(missing.any(axis=0)).tolist() if model._levels and model._d > 1 else []
+    for j in gappy * (_SWEEPS if gappy[1:] else 1):
+        own = weights * ~missing[:, j]
+        if most := min(int(own.sum()) // _ROWS_A_PREDICTOR, _MOST_PREDICTORS):
+            redraw = _levels if j in model._levels else _numbers
+            values[missing[:, j], j] = redraw(model, values, j, missing[:, j], own, most, rng)
+    return model._schema.restore(X, rows.values, values)
+
+
+def _levels(
+    model: Any, values: Floats, j: int, missing: Mask, weights: Floats, most: int, rng: np.random.Generator
+) -> Any:
+    parts, blanked = model._parts, values.copy()
+    blanked[:, j] = np.nan
+    posterior = parts.score_scaled(parts.scaled(RowBlock(blanked))[0], posterior=True).posterior
+    expected = posterior @ parts.all_categories.probabilities[:, model._schema.spans[j]]
+    found, offset, seen = (
+        values[:, [j]] == np.arange(expected.shape[1]),
+        np.log(expected + 1e-300),
+        weights > 0,
+    )
+    design = _design(model, values, j, found - expected, weights, most)
+    bend = logit.fitted_logit(design[seen], found[seen], weights[seen], _RIDGE, offset[seen], tol=1e-4)
+    return choose_components(
+        logit.probabilities(bend, design[missing], offset[missing]), rng.random(missing.sum())
+    )
+
+
+def _numbers(
+    model: Any, values: Floats, j: int, missing: Mask, weights: Floats, most: int, rng: np.random.Generator
+) -> Any:
+    """The regression is of normal scores, so tails, bounds and branches stay as the model has them."""
+    others = np.delete(np.arange(model._d), j).tolist()
+    ((_, slices),) = Conditional(model, others)._cut(RowBlock(values[:, others]), 0, for_peaks=False)
+    line, scaled = (
+        slices.line(0),
+        model._parts.scaled(RowBlock(values))[0].values[:, model._schema.numeric.index(j)],
+    )
+    scores = ndtri(line.below(scaled).clip(0, 1)).clip(-_MOST_PROBIT, _MOST_PROBIT)
+    design = _design(model, values, j, scores[:, None], weights, most)
+    terms, total = design.shape[1], weights.sum()
+    bend = np.linalg.solve((design.T * weights) @ design + 1e-6 * np.eye(terms), (weights * scores) @ design)
+    spread = np.sqrt(weights @ np.square(scores - design @ bend) / (total - terms))
+    drawn = design[missing] @ bend + spread * rng.standard_normal(missing.sum())
+    return line.take(np.flatnonzero(missing)).quantile(ndtr(drawn.clip(-_MOST_PROBIT, _MOST_PROBIT)))
+
+
+def _design(model: Any, values: Floats, j: int, left: Floats, weights: Floats, most: int) -> Floats:
+    """Ones and standardised predictors of column j, of which the model has ``left`` (n, m) unexplained."""
+    numbers = model._parts.scaled(RowBlock(values))[0].values
+    columns = [numbers[:, np.not_equal(model._schema.numeric, j)]]
+    for other in model._levels.keys() - {j}:
+        commonest = np.argsort(-np.bincount(values[:, other].astype(np.intp), weights), kind="stable")
+        columns.append(values[:, [other]] == commonest[1:_MOST_LEVELS])
+    design = logit.standardised(np.hstack(columns), weights)[0]
+    related = np.square((left.T * weights) @ design[:, 1:]).sum(axis=0)
+    return design[:, np.r_[0, 1 + np.argsort(-related, kind="stable")[:most]]]
