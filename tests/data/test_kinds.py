@@ -150,3 +150,10 @@ def test_ordered_categories_keep_their_order(tmp_path):
     for data in table, path, [table[:1], table[1:]]:
         assert gx.fit(data, categorical=True).model.levels["c"] == tuple(order)
     assert gx.learn(path, effort=0.01).levels["c"] == tuple(order)
+
+
+def test_postal_codes_in_a_file_are_no_amounts(tmp_path):
+    pd.DataFrame({"c": ["02134", "10001"] * 100, "x": X}).to_csv(path := tmp_path / "t.csv", index=False)
+    assert gx.fit(path).model.names == ("x",)
+    assert gx.fit(path, categorical=True).model.levels == {"c": ("02134", "10001")}
+    assert gx.fit(path, columns="c").model.means[0, 0] == pytest.approx((2134 + 10001) / 2)

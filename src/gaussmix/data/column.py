@@ -79,7 +79,7 @@ class Column:
     @cached_property
     def numbers(self) -> Floats:
         """Numeric levels as float64."""
-        return np.array(list(map(float, self.levels))) / (1e6 if self.dates else 1)
+        return np.array([float(level) / (1e6 if self.dates else 1) for level in self.levels])
 
     @cached_property
     def _level_cells(self) -> Vector:
@@ -157,7 +157,7 @@ class Column:
     def is_code(self, x: Floats) -> Mask:
         found: Mask = np.isin(x, self.codes) if self.codes else np.zeros(x.shape, bool)
         if self.codes and self.storage and self.storage.dtype == "float":
-            found |= np.isin(x, np.float32(self.codes))
+            found |= np.isin(x, np.array(self.codes, np.float32))
         is_calendar = self.dates and self.storage and (self.storage.layout or not self.storage.is_number)
         return found | (x < _FIRST_DAY) | (x >= _LAST_DAY) if is_calendar else found
 
@@ -183,7 +183,7 @@ class Column:
             return self._cells(x, storage, widen)
         places = np.nan_to_num(x, nan=-1).astype(np.intp)
         if storage is None or storage.ordered is None or not storage.categories:
-            return Cells(self._level_cells, places, storage and storage.ordered)
+            return Cells(self._level_cells, places, storage.ordered if storage else None)
         listed = np.array([*map(storage.categories.index, self.levels), -1])
         return Cells(storage.typed(storage.categories), listed[places], storage.ordered)
 
@@ -252,7 +252,7 @@ class Column:
     def from_record(record: dict[str, Any]) -> Column:
         """Raises ValueError, TypeError or KeyError for one that ``record`` cannot have written."""
         storage = Storage(**_frozen(record["storage"]))
-        column = Column(**_frozen(record) | {"storage": storage, "map": None})
+        column = replace(Column(**_frozen(record)), storage=storage, map=None)
         line = [column.step, column.origin, column.centre, column.spread, *column.spikes, *column.codes]
         shares, levels = np.array(column.shares, float), column.levels
         if not (

@@ -78,7 +78,7 @@ def _amount(value: Any) -> Any:
         return None
     if not isinstance(value, str | Real | Decimal):
         return None
-    number = Decimal(value.replace(",", ".")) if isinstance(value, str) else value
+    number: Any = Decimal(value.replace(",", ".")) if isinstance(value, str) else value
     if not abs(number) < 1e38:
         return None
     return int(number) if number == int(number) else float(np.float32(float(number)))

@@ -6,9 +6,9 @@ from typing import Any
 from gaussmix._types import Names
 from gaussmix.data.arrays import as_weights
 from gaussmix.data.block import RowBlock
+from gaussmix.data.clues import identifiers, left_out
 from gaussmix.data.columns import positions
 from gaussmix.data.frames import Frame, any_frame
-from gaussmix.data.kinds import identifiers, left_out
 from gaussmix.data.levels import Levels, Tallies, Tally, as_block
 from gaussmix.data.reading import as_table, chosen_columns, column_names, matched, names_of, places
 from gaussmix.data.schema import Schema

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import ColumnKey, Floats, Names, Rows
-from gaussmix.data import kinds as rules
+from gaussmix.data import clues
 from gaussmix.data.arrays import is_instance, on_device
 from gaussmix.data.block import RowBlock
 from gaussmix.data.column import Column
 from gaussmix.data.columns import positions
+from gaussmix.data.doubts import doubts
 from gaussmix.data.frames import ArrayFrame, Frame, array_cells, build, like_array
+from gaussmix.data.kinds import LeftOut, describe
 from gaussmix.data.levels import NO_LEVELS, Level, Levels, as_block
 from gaussmix.data.reading import frame_for, matched, places, shaped_rows
 from gaussmix.data.storage import Storage
@@ -61,39 +63,37 @@ class Schema:
 
         ``kinds`` overrule the guesses. Columns that were ``asked`` for are not taken for identifiers.
         """
-        coded, columns, out, doubts = {}, {}, dict[str, list[str]](), []
+        coded, columns, out = {}, {}, dict[str, list[str]]()
         for name, cells in sample.items():
             try:
                 coded[name] = factorised(cells)
             except TypeError:
                 out.setdefault("not single values", []).append(name)
-        people, where = rules.people(list(coded.values()), weights), {n: j for j, n in enumerate(like.names)}
+        people, where = clues.people(list(coded.values()), weights), {n: j for j, n in enumerate(like.names)}
+        doubted: list[tuple[Note, Note]] = []
         for name, cells in coded.items():
+            label = like.labels[where[name]] if like.container != "numpy" else None
+            label = label if type(label) in (int, float) else None
+            storage = replace(Storage.of(cells), native=like.native(where[name]), label=label)
             try:
-                column = rules.describe(name, cells, weights, people, kinds.get(name), asked)
-                label = like.labels[where[name]] if like.container != "numpy" else None
-                own = {
-                    "native": like.native(where[name]),
-                    "label": label if type(label) in (int, float) else None,
-                }
-                columns[name] = replace(column, storage=replace(column.storage or Storage(), **own))
-            except rules.LeftOut as reason:
+                columns[name] = describe(name, cells, storage, weights, people, kinds.get(name), asked)
+            except LeftOut as reason:
                 out.setdefault(str(reason), []).append(name)
             if name not in kinds or (name in columns and columns[name].codes):
-                doubts += rules.doubts(name, cells, columns.get(name))
+                doubted += doubts(name, cells, columns.get(name))
         remedy = "To keep a column, give its kind in {kinds}."
         notes = [
-            rules.left_out(names, why, *[remedy] * (why in ("identifier", "free text")))
+            clues.left_out(names, why, *[remedy] * (why in ("identifier", "free text")))
             for why, names in out.items()
         ]
         if not columns:
             raise InputError(
-                " ".join(["The table has no column to learn from.", *notes, *(d for d, _ in doubts)])
+                " ".join(["The table has no column to learn from.", *notes, *(d for d, _ in doubted)])
             )
-        for note in [*notes, *(said for said, _ in doubts)]:
+        for note in [*notes, *(said for said, _ in doubted)]:
             warn(note, InputWarning)
         schema = Schema(tuple(columns.values()), True, tuple(like.names), like.container)
-        return schema, [*notes, *(stored for _, stored in doubts)]
+        return schema, [*notes, *(stored for _, stored in doubted)]
 
     def __len__(self) -> int:
         return len(self.columns)

@@ -151,7 +151,11 @@ def family(cells: Vector) -> str:
     if any(issubclass(kind, _TIMES) for kind in kinds):
         return "time" if all(issubclass(kind, (float, *_TIMES)) for kind in kinds) else "label"
     # With no rows, which is all that Dask shows of a column, objects count as text.
-    return "number" if len(cells) and all(issubclass(k, Number) and k is not bool for k in kinds) else "label"
+    return (
+        "number"
+        if len(cells) and all(issubclass(k, Number) for k in kinds) and bool not in kinds
+        else "label"
+    )
 
 
 def taken(cells: Vector, rows: Ints | slice) -> Vector:

@@ -7,13 +7,17 @@ import numpy as np
 
 from gaussmix._types import Column, Names, Rows
 from gaussmix.data import positions
+from gaussmix.data.clues import is_identifier, left_out, may_be_identifier
 from gaussmix.data.columns import listing
-from gaussmix.data.kinds import is_identifier, left_out, may_be_identifier
 from gaussmix.data.reader import Places, categorical_places, means_every_column
 from gaussmix.errors import InputError, Note
-from gaussmix.files.table import Kind, Table
+from gaussmix.files.numbers import count
+from gaussmix.files.table import Batch, Kind, Table, is_text
 
 Columns = Column | Iterable[Column]
+# A leading zero or more digits than a float holds make a code, which must stay as it is spelt.
+CODE = r"^\s*(0\d+|-?\d{16,})\s*$"
+_SHOW_CODES = 5000  # cells
 
 
 def locate(table: Table, columns: Columns) -> list[int]:
@@ -39,6 +43,14 @@ def require_distinct(table: Table, chosen: Sequence[int]) -> None:
                 "Or leave it out by its position, with {exclude}.",
                 exclude=j,
             )
+
+
+def holds_codes(batch: Batch, position: int) -> bool:
+    """Whether a column of digits names things, as postal codes do."""
+    if batch.table.kinds[position] is not Kind.NUMERIC or not is_text(batch.columns[position].type):
+        return False
+    cells = batch.columns[position][:_SHOW_CODES]
+    return not count(cells[:20], r"\d[.,]\d") and count(cells, CODE) > 0 and not count(cells, r"\d[.,]\d")
 
 
 class Choice:
@@ -108,6 +120,16 @@ class Choice:
 
     def drop_empty(self, empty: Iterable[int]) -> None:
         self._dropped |= {j: Kind.EMPTY.value for j in empty if self._table.kinds[j] is Kind.NUMERIC}
+
+    def find_codes(self, first: Batch) -> None:
+        """They count as text does, unless they were asked for or there is nothing else."""
+        numeric = [j for j in self.columns() if not (self.is_categorical(j) or j in self.censored)]
+        if self._asked or len(codes := [j for j in numeric if holds_codes(first, j)]) == len(self.columns()):
+            return
+        if self._all_labels:
+            self._categorical += codes
+        else:
+            self._dropped |= dict.fromkeys(codes, "identifier")
 
     def drop_identifiers(self, first_rows: Callable[[list[int]], Rows]) -> None:
         """Unless they were asked for. ``first_rows`` reads the start of some columns."""

@@ -10,15 +10,12 @@ import pyarrow as pa
 
 from gaussmix.data import Column, Schema
 from gaussmix.data.vectors import Cells, Vector, as_vector, expanded, factorised, family, narrowed
-from gaussmix.files.choice import require_distinct
-from gaussmix.files.numbers import Style, count
-from gaussmix.files.table import Batch, Kind, Table, is_numeric, is_text
+from gaussmix.files.choice import CODE, holds_codes, require_distinct
+from gaussmix.files.numbers import Style
+from gaussmix.files.table import Batch, Kind, Table, is_numeric
 from gaussmix.files.totals import TotalsWatch
 
 NUMBERS, LABELS, DATES = "numbers", "labels", "dates"
-# A leading zero or more digits than a float holds make a code, which must stay as it is spelt.
-_CODE = r"^\s*(0\d+|-?\d{16,})\s*$"
-_SHOW_CODES = 20_000  # cells
 
 
 def reading_of(column: Column) -> str:
@@ -63,19 +60,13 @@ def typed_batches(
     watch = TotalsWatch(table) if totals and table.is_text and not table.dialect.keep_totals else None
     for number, batch in enumerate(table.batches(list(reading))):
         if not number:
-            reading = {j: how or (LABELS if _holds_codes(batch, j) else None) for j, how in reading.items()}
+            reading = {j: how or (LABELS if holds_codes(batch, j) else None) for j, how in reading.items()}
         columns = typed(batch, reading)
         if watch and (parsed := _parsed(batch, reading)):
             watch.see(batch, parsed, np.column_stack([columns[j] for j in parsed]))
         yield batch, columns
     if watch:
         watch.finish()
-
-
-def _holds_codes(batch: Batch, position: int) -> bool:
-    cells = batch.columns[position][:_SHOW_CODES]
-    is_numbers = batch.table.kinds[position] is Kind.NUMERIC and is_text(cells.type)
-    return is_numbers and count(cells, _CODE) > 0 and not count(cells, r"\d[.,]\d")
 
 
 def meant(table: Table, spellings: Sequence[Any]) -> list[Any]:
@@ -85,7 +76,7 @@ def meant(table: Table, spellings: Sequence[Any]) -> list[Any]:
     """
     texts = list(spellings)
     if table.n_rows is not None or not all(
-        isinstance(text, str) and not re.match(_CODE, text) for text in texts
+        isinstance(text, str) and not re.match(CODE, text) for text in texts
     ):
         return texts
     parsed = table.notation.parse(pa.chunked_array([texts], pa.string()), Style())

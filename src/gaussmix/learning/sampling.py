@@ -8,8 +8,8 @@ import numpy as np
 
 from gaussmix._types import ColumnKey, Floats, Ints
 from gaussmix.data import Schema, positions
+from gaussmix.data.clues import FEWEST_ROWS
 from gaussmix.data.frames import Frame, any_frame
-from gaussmix.data.kinds import FEWEST_ROWS
 from gaussmix.data.vectors import Vector, factorised, gaps_in, joined, length, taken
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.progress import Report

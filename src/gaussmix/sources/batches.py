@@ -13,9 +13,9 @@ from gaussmix._types import Floats
 from gaussmix.data import RowBlock, Schema, as_weights, on_device, positions
 from gaussmix.data.aligning import aligned
 from gaussmix.data.arrays import is_instance
+from gaussmix.data.clues import may_be_identifier
 from gaussmix.data.dicts import is_dicts, is_one_row
 from gaussmix.data.frames import Frame, any_frame, as_frame
-from gaussmix.data.kinds import may_be_identifier
 from gaussmix.data.levels import as_rows
 from gaussmix.data.vectors import as_arrow, expanded, joined
 from gaussmix.models.lazy import whole_rows
@@ -122,7 +122,7 @@ def _parts(
 
         parts = list(np.ravel(np.array(whole_rows(data).to_delayed(), object)))
         for start in range(0, len(parts), _PARTITIONS_AT_ONCE):
-            computed = dask.compute(*parts[start : start + _PARTITIONS_AT_ONCE])  # type: ignore[attr-defined,no-untyped-call]
+            computed = dask.compute(*parts[start : start + _PARTITIONS_AT_ONCE])
             yield from (Part(any_frame(part)) for part in computed)
     else:
         yield from (Part(any_frame(chunk)) for chunk in (data if is_chunks(data) else [data]))
@@ -140,7 +140,8 @@ def first_frame(data: Any) -> Frame | None:
     if is_paths(data) or isinstance(data, Iterator) or on_device(data):
         return None
     if is_dask(data):
-        is_suspect = any(map(may_be_identifier, getattr(data, "columns", ())))
+        is_frame = is_instance(data, "dask.dataframe", "DataFrame")
+        is_suspect = is_frame and any(map(may_be_identifier, data.columns))
         return as_frame(data.partitions[0].compute()) if is_suspect else None
     return as_frame(next(iter(data), None) if is_chunks(data) else data)
 

@@ -139,6 +139,8 @@ def parsed_once(
         for batch in table.batches(
             (choice.candidates if table.n_rows is None else choice.columns()) + weight + list(beside)
         ):
+            if not length:
+                choice.find_codes(batch)
             labelled = list(filter(choice.is_categorical, chosen := choice.columns()))
             positions = [j for j in chosen if j not in labelled] + weight
             rows, highs = with_highs(batch, positions, choice.censored, dtype)

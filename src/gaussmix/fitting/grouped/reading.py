@@ -13,9 +13,9 @@ from gaussmix._types import Names
 from gaussmix.backends import choose
 from gaussmix.data import RowBlock, as_weights, matched, on_device, positions
 from gaussmix.data.aligning import aligned
+from gaussmix.data.clues import identifiers, left_out
 from gaussmix.data.columns import listing
 from gaussmix.data.frames import Frame, any_frame, as_frame
-from gaussmix.data.kinds import identifiers, left_out
 from gaussmix.data.vectors import Cells, Vector, joined
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.fitting.grouped.keys import Keys
