@@ -90,3 +90,11 @@ def test_choose_reaches_the_search():
     assert isinstance(steady, gx.Mixture)
     assert adjusted_rand_score(cultivar, steady.predict(X)) > 0.9
     assert likeliest.logpdf(X).sum() > steady.logpdf(X).sum()
+
+
+def test_set_output_keeps_the_types_of_another_librarys_frame():
+    import polars as pl
+
+    table = pl.DataFrame({"x": [1.5, None, 2.5, 4.0] * 10, "c": ["a", "b"] * 20})
+    filled = MixtureImputer(learn=True).set_output(transform="pandas").fit_transform(table)
+    assert (filled.x.dtype, filled.c.tolist()) == (np.float64, table["c"].to_list())

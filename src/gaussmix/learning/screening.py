@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
 from gaussmix.data import Column
-from gaussmix.data.kinds import FEWEST_ROWS
+from gaussmix.data.clues import FEWEST_ROWS
 from gaussmix.learning.ensemble import Ensemble
 from gaussmix.learning.members.training import Recipe, Trainer
 from gaussmix.learning.members.viewing import plain_view

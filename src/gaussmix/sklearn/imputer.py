@@ -6,11 +6,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from narwhals.dependencies import is_into_dataframe
+from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
+from gaussmix.data.frames import any_frame, build
 from gaussmix.inference.imputing import SHRINKAGES, SIZES, best_recipe
 from gaussmix.search.problem import require_room
 from gaussmix.search.shrinkage import ShrunkFits
@@ -89,6 +91,16 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, LearningEstimator):
         """A copy of the (n, d) rows, with no gaps. With ``learn``, a frame stays a frame."""
         if self._learned:
             self._table(X)
-            return self.model_.impute(X if is_into_dataframe(X) else self._fitted_rows(X))
+            filled = self.model_.impute(X if is_into_dataframe(X) else self._fitted_rows(X))
+            # scikit-learn would make the table that set_output asks for through one array of objects.
+            frame, config = any_frame(filled), getattr(self, "_sklearn_output_config", {})
+            if (wanted := config.get("transform", get_config()["transform_output"])) in (
+                "default",
+                frame.container,
+            ):
+                return filled
+            return build(
+                wanted, dict(zip(frame.names, map(frame.column, range(len(frame.names))), strict=True))
+            )
         rows = self._fitted_rows(X)
         return np.asarray(self.model_.impute(rows), rows.dtype)

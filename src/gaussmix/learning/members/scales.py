@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from gaussmix._types import Floats, Ints
 from gaussmix.data import Column
-from gaussmix.data.kinds import FEWEST_ROWS
+from gaussmix.data.clues import FEWEST_ROWS
 
 # Farther than this, a coordinate says nothing more, and its square must not overflow.
 _FARTHEST = 1e4

@@ -7,7 +7,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints
 from gaussmix.data import Column
-from gaussmix.data.kinds import FEWEST_ROWS
+from gaussmix.data.clues import FEWEST_ROWS
 from gaussmix.learning.members.scales import WILD, Scale, Tally, blend
 from gaussmix.learning.members.views import Coding, View
 
