@@ -36,6 +36,7 @@ _HOMES = {
     "Pooled": "inference.pooling",
     "RatioTest": "fitting.selection.ratio_test",
     "likelihood_ratio_test": "fitting.selection.ratio_test",
+    "ResultTable": "inference.table",
     "Stability": "inference.stability",
     "StandardErrors": "inference.bootstrap",
     "Prior": "engine.rules.prior",
@@ -69,6 +70,7 @@ if TYPE_CHECKING:
     from gaussmix.inference.pooling import Pooled as Pooled
     from gaussmix.inference.pooling import pool as pool
     from gaussmix.inference.stability import Stability as Stability
+    from gaussmix.inference.table import ResultTable as ResultTable
     from gaussmix.learning import TableModel as TableModel
     from gaussmix.learning import learn as learn
     from gaussmix.models import Conditional as Conditional

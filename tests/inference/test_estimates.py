@@ -203,3 +203,23 @@ def test_pooling_by_name():
         assert (pooled.p_value["b"], pooled.interval()[0]["a"]) == (plain.p_value[1], plain.interval()[0][0])
     with pytest.raises(ValueError, match="differ in 'b'"):
         gx.pool([{"a": 1, "b": 2}, {"a": 1}], [{"a": 1, "b": 2}] * 2)
+
+
+def test_a_share_gets_wilsons_interval():
+    from scipy.stats import binomtest
+
+    answers = np.arange(80) < 1
+    rare = gx.fit(answers, categorical="all", reg=0).estimates(answers)[1]
+    assert (rare["low"], rare["high"]) == pytest.approx(binomtest(1, 80).proportion_ci(method="wilson"))
+
+
+def test_the_enumeration_is_of_the_winners_family_and_is_finished(table):
+    rows = table[["x", "y"]].to_numpy()
+    selection = gx.select(rows, [3, 1, 2], sample_weight=table["w"].to_numpy())
+    with pytest.raises(ValueError, match="Pass it again, as sample_weight="):
+        selection.enumeration(rows)
+    found = selection.enumeration(rows, sample_weight=table["w"].to_numpy())
+    for k, row in enumerate(found, 1):
+        fit = gx.fit(rows, k, covariance=selection.best.covariance, sample_weight=table["w"].to_numpy())
+        caic = fit.n_parameters * (np.log(fit.effective_rows) + 1) - 2 * fit.loglik
+        assert (row["k"], row["caic"], row["remark"]) == (k, pytest.approx(caic, abs=0.01), None)

@@ -39,3 +39,7 @@ def check_report(report: str | None, inputs: Iterable[str], *outputs: str | None
         check_path(report, inputs)
         if os.path.realpath(report) in (os.path.realpath(path) for path in outputs if path):
             raise ValueError(f"{report} is named for two outputs. Give the report a name of its own.")
+
+
+def is_stream(path: str) -> bool:
+    return path == "-" or (os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)))

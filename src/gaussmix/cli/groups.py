@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import os
-import sys
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from gaussmix.cli.console import counting_rows, print_json, say, say_notes
-from gaussmix.cli.destination import Destination
+from gaussmix.cli.destination import Destination, is_stream
 from gaussmix.cli.options import listed_columns
 
 if TYPE_CHECKING:
@@ -23,11 +22,17 @@ if TYPE_CHECKING:
     from gaussmix.stats import Scores
 
 OWN_OPTIONS = ("by", "table_path", "clusters_path")
-_SETTINGS = ("max_iter", "tol", "reg", "effort", "threads")
 # Any other flag is refused, so that a new one cannot be ignored.
 _TAKEN = (
-    *(*OWN_OPTIONS, *_SETTINGS, "files", "k", "covariance", "seed"),
-    *("columns", "exclude", "weight_column", "as_json", "overwrite"),
+    *OWN_OPTIONS,
+    "files",
+    "k",
+    "columns",
+    "exclude",
+    "weight_column",
+    "as_json",
+    "overwrite",
+    "noise_density",
 )
 _REMEDIES = {
     "output": "To save the groups' parameters, use --table FILE.",
@@ -48,8 +53,8 @@ def group_options(command: Callable[..., None]) -> Callable[..., None]:
     )(command)
 
 
-def fit_by(given: dict[str, Any]) -> None:
-    """``given`` is all of the command's parameters."""
+def fit_by(given: dict[str, Any], settings: dict[str, Any], transforms: Callable[..., Any]) -> None:
+    """``given`` is all of the command's parameters, and ``settings`` the keywords that they make."""
     from gaussmix.errors import InputWarning
     from gaussmix.files import Dialect, open_table
     from gaussmix.files.writers import writing
@@ -58,11 +63,9 @@ def fit_by(given: dict[str, Any]) -> None:
     from gaussmix.fitting.grouped.reading import read_table
 
     of_file = [field.name for field in fields(Dialect) if field.init]
-    _refuse(given, of_file)
+    _refuse(given, [*of_file, *settings, "transform"])
     files, dialect = given["files"], Dialect(**{name: given[name] for name in of_file})
-    families = [name.strip() for name in (given["covariance"] or "full").split(",")]
-    keywords = {name: given[name] for name in (*_SETTINGS, "seed") if given[name] is not None}
-    options = parsed(None, given["k"], keywords | {"covariance": families, "progress": sys.stderr.isatty()})
+    options = parsed(None, given["k"], settings)
     with ExitStack() as stack:
         # A file that cannot be written is refused before the fit, and neither appears unless both are complete.
         writers = {path: stack.enter_context(writing(to)) for path, to in _destinations(given).items()}
@@ -72,8 +75,10 @@ def fit_by(given: dict[str, Any]) -> None:
                 for own in map(given.get, ("by", "columns", "exclude", "weight_column"))
             )
             keyed = read_table(table, by, columns or None, exclude, weight[0] if weight else None, on_rows)
+            transform = transforms(table.names(), list(keyed.layout.names or table.names()))
         say_notes(keyed.notes)
-        groups = fit_keyed(keyed, options)
+        groups = fit_keyed(keyed, replace(options, transform=transform))
+        say_notes(groups.notes)
         if not groups:
             raise ValueError("No group could be fitted. Check that --by names columns whose values recur.")
         if path := given["table_path"]:
@@ -93,7 +98,7 @@ def fit_by(given: dict[str, Any]) -> None:
         print(groups.summary(_SHOWN))
 
 
-def _refuse(given: dict[str, Any], of_file: list[str]) -> None:
+def _refuse(given: dict[str, Any], taken: list[str]) -> None:
     context = click.get_current_context()
     if not given["by"]:
         raise click.UsageError(
@@ -103,7 +108,7 @@ def _refuse(given: dict[str, Any], of_file: list[str]) -> None:
         is_given = (
             context.get_parameter_source(name := str(option.name)) is click.core.ParameterSource.COMMANDLINE
         )
-        if is_given and name not in (*_TAKEN, *of_file) and (name, given[name]) != ("criterion", "bic"):
+        if is_given and name not in (*_TAKEN, *taken) and (name, given[name]) != ("criterion", "bic"):
             raise click.UsageError(
                 f"{option.opts[-1]} does not go with --by. {_REMEDIES.get(name, 'Leave it out.')}"
             )
@@ -114,16 +119,11 @@ def _refuse(given: dict[str, Any], of_file: list[str]) -> None:
 
 
 def _destinations(given: dict[str, Any]) -> dict[str, Destination]:
-    from gaussmix.files.folders import expand
-
     paths = [path for path in (given["table_path"], given["clusters_path"]) if path]
     paths += ["-"] * given["as_json"]
     if len({path if path == "-" else os.path.realpath(path) for path in paths}) < len(paths):
         raise click.UsageError("Two outputs would go to one place. Give --table and --clusters a file each.")
-    inputs = [file for path in given["files"] for file in expand(path)]
-    if given["clusters_path"] and any(
-        file == "-" or (os.path.exists(file) and not os.path.isfile(file)) for file in inputs
-    ):
+    if given["clusters_path"] and any(map(is_stream, given["files"])):
         raise click.UsageError(
             "--clusters reads the rows twice, which a pipe does not allow. Save them to a file."
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from gaussmix import Fit, Selection
+from gaussmix import Fit, ResultTable, Selection
 from gaussmix.cli.columns import columns_of, is_learned
 from gaussmix.cli.console import print_json, print_table, say_notes
 from gaussmix.inference.record import Finding
@@ -12,15 +12,21 @@ from gaussmix.inference.record import Finding
 _LEADERS = 5
 
 
-def print_fit(fit: Fit, selection: Selection | None, as_json: bool, findings: Iterable[Finding] = ()) -> None:
+def print_fit(
+    fit: Fit,
+    selection: Selection | None,
+    as_json: bool,
+    findings: Iterable[Finding],
+    tables: dict[str, ResultTable],
+) -> None:
     if as_json:
-        more = {"selection": selection.table} if selection else {}
+        more = ({"selection": selection.table} if selection else {}) | tables
         print_json(_as_object(fit.model, fit._record()) | more | {own.key: own.value for own in findings})
         return
     fit = replace(fit, notes=())  # they have gone to standard error
     if selection:
         print(replace(selection, best=fit).summary(_LEADERS), end="\n\n")
-    print(fit.summary(), *(own.text for own in findings), sep="\n\n")
+    print(fit.summary(), *(own.text for own in findings), *tables.values(), sep="\n\n")
 
 
 def print_model(model: Any, record: dict[str, Any], matrices: bool, as_json: bool) -> None:

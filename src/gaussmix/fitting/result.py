@@ -60,14 +60,18 @@ class Fit(FitRecord):
         sample_weight: ArrayLike | str | None = None,
         labels: ArrayLike | str | None = None,
         error_cov: Any = None,
+        tables: Iterable[ResultTable] = (),
     ) -> None:
         """Write one self-contained HTML page about this fit, atomically, as in ``fit.report("out.html", data)``.
 
-        ``data`` is what was fitted. The other arguments are needed only if the fit had them as arrays.
+        ``data`` is what was fitted. ``tables`` are any results to show, such as those of :meth:`estimates`.
+        The other arguments are needed only if the fit had them as arrays.
         """
         from gaussmix.report import write_fit
 
-        write_fit(self, path, data, sample_weight=sample_weight, labels=labels, error_cov=error_cov)
+        write_fit(
+            self, path, data, sample_weight=sample_weight, labels=labels, error_cov=error_cov, tables=tables
+        )
 
     def standard_errors(
         self,

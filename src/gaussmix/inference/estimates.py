@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit, ndtr, ndtri
+from scipy.special import ndtr, ndtri
 
 from gaussmix._types import Floats, Seed
 from gaussmix.covariance import Form
@@ -67,11 +67,13 @@ def row(
     reach: float,
     method: str,
 ) -> dict[str, Any]:
-    """Intervals of shares are made on the logit scale, and those of spreads on the log scale."""
+    """A share's interval is Wilson's, for as many rows as its error implies. A spread's is made on the log scale."""
     steps = np.array([-reach, reach]) * error
     with np.errstate(all="ignore"):
         if part in _SHARES and 0 < value < 1:
-            ends = expit(logit(value) + steps / (value * (1 - value)))
+            pull = (reach * error) ** 2 / (value * (1 - value))
+            ends = (value + pull / 2 + np.sign(steps) * np.hypot(reach * error, pull / 2)) / (1 + pull)
+            ends = np.where(np.isfinite(ends), ends, [0, 1])
         else:
             ends = value * np.exp(steps / value) if part in _POSITIVE and term is None else value + steps
         p_value = float(2 * ndtr(-np.abs(value / error))) if part in _TESTED else None

@@ -14,6 +14,8 @@ from gaussmix.models.display import counted
 from gaussmix.search.settings import Settings
 from gaussmix.stats import criteria
 
+_SPREAD = "Each ± is the standard deviation of a component's rows, not a standard error."
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FitRecord:
@@ -123,6 +125,7 @@ class FitRecord:
             f"log-likelihood {self.loglik:.3f}   BIC {self.bic:.3f}   AIC {self.aic:.3f}   ICL {self.icl:.3f}",
             "",
             self.model._table(whole=whole),
+            *[_SPREAD] * bool(len(self._centre) and self.model._dof is None),
         ]
         return "\n".join(lines + [""] * bool(self.notes) + [printable(note) for note in self.notes])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any
 
 from gaussmix._stored import Record, stored
@@ -11,7 +12,8 @@ from gaussmix.errors import printable
 from gaussmix.models.display import aligned
 
 # These differ between rows by a few units, however large they are.
-_TO_FIXED_PLACES = ("loglik", "aic", "bic", "sabic", "caic")
+_TO_FIXED_PLACES = ("loglik", "aic", "bic", "sabic", "caic", "wald", "value")
+_TO_FIVE_DIGITS = ("estimate", "low", "high", "size")
 
 
 @stored
@@ -57,14 +59,9 @@ class ResultTable(list[dict[str, Any]]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the table atomically. The name's ending chooses CSV, xlsx, JSON lines or Parquet."""
-        from gaussmix.cli.destination import Destination
-        from gaussmix.files.writers import writing
-
-        with writing(Destination(os.fspath(path), False, False, True)) as writer:
-            self._write(writer)
-
-    def _write(self, writer: Any) -> None:
         import pyarrow as pa
+
+        from gaussmix.files.writers import writing
 
         keys, columns = list(self[0] if self else ()), []
         for key in keys:
@@ -75,11 +72,16 @@ class ResultTable(list[dict[str, Any]]):
                 columns.append(pa.array([cell if cell is None else str(cell) for cell in cells], pa.string()))
             else:
                 columns.append(pa.array(cells))
-        writer.expect(len(self))
-        writer.write(keys, [pa.chunked_array([column]) for column in columns], [])
+        with writing(SimpleNamespace(path=os.fspath(path), as_json=False, verbatim=False)) as writer:
+            writer.expect(len(self))
+            writer.write(keys, [pa.chunked_array([column]) for column in columns], [])
 
 
 def _spelt(key: str, value: Any) -> str:
     if not isinstance(value, float) or key == "term":
         return "" if value is None else printable(str(value))
-    return f"{value:.2f}" if key in _TO_FIXED_PLACES or 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+    if key in _TO_FIXED_PLACES or 1e4 <= abs(value) < 1e15:
+        return f"{value:.2f}"
+    return (
+        f"{value:.3f}" if key.startswith("posterior") else f"{value:.{5 if key in _TO_FIVE_DIGITS else 3}g}"
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gaussmix.fitting.selection.api import Selection
 from gaussmix.inference.contrasts import Contrasts
 from gaussmix.inference.reopening import reopened
 from gaussmix.inference.review import CLEAR, Review, blamed, is_of, review
+from gaussmix.inference.table import ResultTable
 from gaussmix.plot._style import look
 from gaussmix.report import page, pictures, views, wording
 from gaussmix.report.choice import model_facts, selection_facts
@@ -31,7 +33,12 @@ _OTHER_ROWS = (
 
 
 def write_fit(
-    result: Fit | Selection, path: page.Path, data: Any, voice: page.Voice | None = None, **by_row: Any
+    result: Fit | Selection,
+    path: page.Path,
+    data: Any,
+    voice: page.Voice | None = None,
+    tables: Iterable[ResultTable] = (),
+    **by_row: Any,
 ) -> None:
     """``by_row`` are ``sample_weight`` and the options that give the rows fields, where the fit did not keep them."""
     fit, voice = result.best if isinstance(result, Selection) else result, voice or page.Voice()
@@ -82,6 +89,7 @@ def write_fit(
         model=model_facts(fit),
         chose=chose,
         findings=voice.findings,
+        results=[(own.title, own._cells(), list(map(voice.spell, own.notes))) for own in tables],
         selection=selection_facts(result) if isinstance(result, Selection) else None,
         columns=page.grouped(told.columns()),
         n_columns=fit.model._d,

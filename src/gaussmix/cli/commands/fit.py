@@ -6,6 +6,7 @@ import re
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -183,6 +184,7 @@ def fit(
       gaussmix fit penguins.csv --exclude year -o model.json --report report.html
       gaussmix fit penguins.csv -k 3 --exclude year --categorical island,sex
       gaussmix fit penguins.csv -k 1-3 --exclude year --by species --table groups.csv
+      gaussmix fit survey.sav -k 1-5 --categorical all --outcomes income --tables out.xlsx
       gaussmix fit pay.csv --transform income=log --transform share=0..1
       gaussmix fit survey.xlsx -k 2-6 --columns age,income --weight-column count
       gaussmix fit 'parts/*.parquet' -k 16 --covariance diag --json
@@ -191,13 +193,16 @@ def fit(
     from gaussmix.cli.report import print_fit
     from gaussmix.sources.base import backend_for
 
-    if any(rest.pop(name) for name in groups.OWN_OPTIONS):
-        groups.fit_by(click.get_current_context().params)
-        return
     families = [name.strip() for name in (covariance or "full").split(",")]
+    settings = {name: value for name in _SETTINGS if (value := rest.pop(name)) is not None}
+    noise, density = rest.pop("noise"), rest.pop("noise_density")
+    settings |= {"noise": noise if density is None else density, "progress": sys.stderr.isatty()}
+    if any([rest.pop(name) for name in groups.OWN_OPTIONS]):  # noqa: C419
+        settings |= {"covariance": families, "rank": rank}
+        groups.fit_by(click.get_current_context().params, settings, partial(_transforms, rest["transform"]))
+        return
     selects = k is None or len(k) > 1 or len(families) > 1 or families == ["all"]
-    selects |= isinstance(rest["tails"], list)
-    selects |= len(rank or ()) > 1
+    selects |= isinstance(settings.get("tails"), list) or len(rank or ()) > 1
     if checkpoint and selects:
         raise click.UsageError("--checkpoint keeps one fit. Give one -k and one --covariance.")
     asked = analyses.Analyses.taken_from(rest, k)
@@ -205,30 +210,29 @@ def fit(
     check_report(report, files, output, checkpoint)
     if checkpoint:
         check_destination(checkpoint, files, overwrite=False)
-    settings = {name: value for name in _SETTINGS if (value := rest.pop(name)) is not None}
-    noise, density = rest.pop("noise"), rest.pop("noise_density")
-    settings["noise"] = noise if density is None else density
-    settings["progress"] = sys.stderr.isatty()
     if rank:
         settings["rank"] = rank if selects else rank[0]
     backend = backend_for(None, rest["categorical"], device, settings.get("threads"))
-    source, of_columns = _open(files, backend, k[0] if k else 1, ["diag"] if rank else families, **rest)
+    source, of_columns, asked = _open(
+        files, asked, backend, k[0] if k else 1, ["diag"] if rank else families, **rest
+    )
     settings |= of_columns
     with source:
         say_notes(source.notes)
         selection = None
         if k is None or selects:
-            settings |= {"k": k} if k else {}
-            selection = gx.select(
-                source, covariance=families if covariance else "all", criterion=criterion, **settings
-            )
+            chosen = {"covariance": families if covariance else "all"} | ({"k": k} if k else {})
+            selection = gx.select(source, criterion=criterion, **chosen | settings)
             result = selection.best
         else:
             result = gx.fit(source, k[0], covariance=families[0], checkpoint=checkpoint, **settings)
         say_notes(result.notes)
         if unused := source.survey.length - source.survey.n_rows:
             say_notes([f"Skipped {unused:,} of {source.survey.length:,} rows, with no value or no weight."])
-        findings = asked.run(result, source, settings)
+        findings, tables = (
+            asked.run(result, source, settings),
+            asked.tabulate(result, selection, source, settings),
+        )
         worded = replace(result, notes=tuple(map(in_flags, result.notes)))
         if output is not None:
             analyses.save(worded, findings, output)
@@ -237,13 +241,14 @@ def fit(
             from gaussmix.report import write_fit
 
             fields = {name: field for name, field in of_columns.items() if name != "transform"}
-            write_fit(selection or result, report, source, voice(findings), **fields)
+            write_fit(selection or result, report, source, voice(findings), tables.values(), **fields)
             say(f"Wrote the report to {report}.")
-    print_fit(worded, selection, as_json, findings)
+    print_fit(worded, selection, as_json, findings, tables)
 
 
 def _open(
     files: tuple[str, ...],
+    asked: analyses.Analyses,
     backend: Backend,
     least_k: int,
     families: list[str],
@@ -257,8 +262,9 @@ def _open(
     variances: tuple[str, ...],
     censored: tuple[str, ...],
     **dialect: Any,
-) -> tuple[Source, Any]:
-    """The rows, and the options that name columns, as the library takes them."""
+) -> tuple[Source, Any, analyses.Analyses]:
+    """The rows, and the options and analyses that name columns, as the library takes them."""
+    from gaussmix.calls import Call
     from gaussmix.cli.error_bars import error_columns
     from gaussmix.data import positions
     from gaussmix.engine.rules.families import Family
@@ -275,6 +281,13 @@ def _open(
         def named(*values: str) -> list[str]:
             return [names[j] for j in positions(options.listed_columns(values, names), names, len(names))]
 
+        sides, kinds = (
+            named(*asked.outcomes) + named(*asked.relate),
+            options.listed_columns(categorical, names),
+        )
+        codes = [one for one in kinds if one in sides]
+        asked = asked._replace(outcomes=named(*asked.outcomes), relate=named(*asked.relate), codes=codes)
+        kinds = [one for one in kinds if one not in sides]
         fields = row_fields(
             labels=labels and named(labels)[0], error_cov=error_columns(error_cov, variances, names)
         )
@@ -282,9 +295,7 @@ def _open(
             fields,
             (named(*columns) if fields else options.listed_columns(columns, names)) or None,
             None,
-            (categorical == ("auto",) and "auto" not in names)
-            or options.listed_columns(categorical, names)
-            or None,
+            (kinds == ["auto"] and "auto" not in names) or kinds or None,
         )
         choice = Choice(
             table,
@@ -292,7 +303,7 @@ def _open(
             # Labels and errors are read, and left out of the model, either way.
             [
                 one
-                for one in options.listed_columns(exclude, names)
+                for one in dict.fromkeys(named(*exclude) + sides)
                 if not any(one in f.columns for f in fields)
             ],
             options.listed_columns([weight_column], names)[0] if weight_column else None,
@@ -306,7 +317,8 @@ def _open(
         transforms = _transforms(transform, names, [names[j] for j in choice.columns()])
         with counting_rows("reading", table.n_rows) as on_rows:
             source = as_source(table, choice, backend, on_rows)
-        return source, {"transform": transforms} | {field.option: field for field in fields}
+        vars(source)["_call"] = Call("open_files", list(files), dialect)
+        return source, {"transform": transforms} | {field.option: field for field in fields}, asked
     except BaseException:
         table.close()
         raise

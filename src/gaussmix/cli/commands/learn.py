@@ -1,6 +1,5 @@
 """``gaussmix learn``"""
 
-import os
 import sys
 import warnings
 from typing import Any
@@ -9,7 +8,7 @@ import click
 
 from gaussmix.cli import options
 from gaussmix.cli.console import in_flags, say, voice
-from gaussmix.cli.destination import check_destination, check_report
+from gaussmix.cli.destination import check_destination, check_report, is_stream
 
 
 @click.command(cls=options.ReadingCommand, short_help="Learn one model of a whole table.")
@@ -63,7 +62,7 @@ def learn(
 
     check_destination(output, files, overwrite)
     check_report(report, files, output)
-    if report is not None and any(map(_is_stream, files)):
+    if report is not None and any(map(is_stream, files)):
         raise ValueError(
             "--report reads the table a second time, so it cannot take a pipe. Save it to a file."
         )
@@ -96,7 +95,3 @@ def learn(
         say(f"Wrote the report to {report}.")
     print_learned(worded, as_json)
     say(f"Saved the model to {output}." if output else "To keep the model, add -o model.json.")
-
-
-def _is_stream(path: str) -> bool:
-    return path == "-" or (os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)))

@@ -16,10 +16,12 @@ from gaussmix.fitting.conclusion import conclude
 from gaussmix.fitting.diagnosis import selection_notes
 from gaussmix.fitting.options import Keywords, Options, takes_options
 from gaussmix.fitting.result import Fit
+from gaussmix.fitting.selection.enumeration import enumeration, remark
 from gaussmix.fitting.selection.ranks import unasked_families
 from gaussmix.fitting.selection.tournament import Tournament
 from gaussmix.fitting.selection.validation import cross_validate
 from gaussmix.fitting.transform_option import transforms_for
+from gaussmix.inference.table import ResultTable
 from gaussmix.models.display import aligned, counted
 from gaussmix.progress import reporting
 from gaussmix.search.problem import Problem
@@ -57,6 +59,24 @@ class Selection:
 
         write_fit(self, path, data, None, **arrays)
 
+    def enumeration(self, data: Any = None, *, resamples: int | None = None, **keywords: Any) -> ResultTable:
+        """The winner's family at every k in order, as journals ask for it.
+
+        Each row has ``k``, ``loglik``, ``n_parameters``, ``aic``, ``bic``, ``sabic``, ``caic``, ``entropy``,
+        ``smallest_class``, ``p_value`` and ``remark``.
+
+        Args:
+            data: What was fitted. With it, abandoned candidates are finished.
+            resamples: With so many, ``p_value`` is the bootstrap likelihood ratio test of k against k − 1.
+            keywords: Those of the selection that were arrays or objects, which it does not keep.
+
+        >>> import gaussmix as gx
+        >>> rows = gx.Mixture([0.5, 0.5], [0, 10], [1, 1]).sample(200, seed=0)
+        >>> [row["p_value"] for row in gx.select(rows, [1, 2]).enumeration(rows, resamples=19)]
+        [None, 0.05]
+        """
+        return enumeration(self.best, self.table, data, resamples, keywords, select)
+
     def summary(self, rows: int | None = None) -> str:
         """The table as text: all of it, or its first ``rows``."""
         listed = listed_options(self.table[0])
@@ -76,7 +96,7 @@ class Selection:
             )
         if not len(self.best._centre):
             cells = [line[1:] for line in cells]  # Latent classes have no covariance.
-        reasons = ["", *map(_remark, self.table[:rows])]
+        reasons = ["", *map(remark, self.table[:rows])]
         lines = aligned(cells).splitlines()
         lines = [
             f"{line:{len(lines[0])}}  {reason}".rstrip() for line, reason in zip(lines, reasons, strict=True)
@@ -101,11 +121,6 @@ def listed_options(row: dict[str, Any]) -> list[str]:
 
 def spelt(value: str | float | None) -> str:
     return "none" if value is None else value if isinstance(value, str) else f"{value:g}"
-
-
-def _remark(row: dict[str, Any]) -> str:
-    state = "abandoned" if row["abandoned"] else "" if row["converged"] or row["reason"] else "not converged"
-    return ": ".join(filter(None, (state, row["reason"])))
 
 
 @remembered
