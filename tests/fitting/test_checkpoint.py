@@ -74,6 +74,42 @@ def test_ctrl_c_then_the_same_call(rows, path, options, assert_same):
     assert os.listdir(path.parent) == [path.name]
 
 
+MORE_OPTIONS = {
+    "tails": {"tails": "t"},
+    "noise": {"noise": True},
+    "rank": {"rank": 1},
+    "labels": {"labels": "known"},
+    "error_cov": {"error_cov": {"x": "error"}},
+    "intervals": {"intervals": {"x": ("x", "high")}},
+    "log": {"transform": {"z": "log"}},
+    "power": {"transform": {"z": "box-cox"}},
+    "weights": {"sample_weight": "error"},
+}
+
+
+@pytest.fixture(scope="module")
+def table(rows):
+    rng, (x, y) = np.random.default_rng(0), rows[:400].T
+    known, high = np.where(np.arange(400) < 10, x > 1, np.nan), x + (rng.random(400) < 0.1)
+    z = np.exp(0.3 * (x + rng.normal(size=400)))
+    return {"x": x, "y": y, "z": z, "known": known, "error": rng.uniform(0.1, 0.3, 400), "high": high}
+
+
+@pytest.mark.parametrize("name", MORE_OPTIONS)
+def test_every_option_resumes_and_is_told_apart(table, path, name):
+    shared = {"k": 2, "columns": list("xyz"), "tol": 1e-9, "effort": 0.2}
+    options, seen = shared | MORE_OPTIONS[name], []
+    whole = gx.fit(table, **options)
+    interrupt(table, path, 1, **options)
+    with pytest.raises(ValueError, match=r"differs in|of other data"):
+        gx.fit(table, checkpoint=path, **shared)
+    resumed = gx.fit(table, checkpoint=path, progress=seen.append, **options)
+    assert seen[0][:2] == ("fitting", 1)
+    assert resumed.loglik == pytest.approx(whole.loglik, abs=0.01)
+    assert np.sort(gx.load(path).weights) == pytest.approx(np.sort(resumed.model.weights))
+    assert gx.fit(table, checkpoint=path, **options).loglik == pytest.approx(resumed.loglik, abs=1e-3)
+
+
 def test_plain_em_goes_on_exactly(rows, path, assert_same):
     options = {"k": 2, "tol": 0, "accelerate": False, "effort": 0}
     gx.fit(rows, max_iter=4, checkpoint=path, **options)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -130,7 +131,7 @@ def solved(source: Source, k: int, options: Options, report: Report = silent) ->
     transforms = transforms_for(options.transform, raw, own)
     refuse(
         raw.asked(transforms)
-        | {"checkpoint": checkpoint, "fixed": values, "fixed:means or covs": set(values) - {"weights"}}
+        | {"fixed": values, "fixed:means or covs": set(values) - {"weights"}}
         | {"init:an untransformed model": model is not None and not own}
         | {"init:t components or noise": isinstance(model, RobustMixture)}
         | {
@@ -142,12 +143,30 @@ def solved(source: Source, k: int, options: Options, report: Report = silent) ->
         held, start = _holding(values, k, d, start)
         raw.settings = replace(settings, fixed=held)
 
-    def solve(source: Source) -> Solved:
-        problem = raw.on(source)
-        saved = None if checkpoint is None else Checkpoint(checkpoint, problem, family, start, options.seed)
-        return Solved(problem, covariance, _run(problem, family, start, saved, report))
+    saved = (
+        None if checkpoint is None else Checkpoint(checkpoint, raw, family, start, options.seed, transforms)
+    )
 
-    return solve_transformed(raw, transforms, solve, search=start is None)
+    def solve(source: Source, *, trial: bool = False) -> Solved:
+        problem = raw.on(source)
+        return Solved(
+            problem, covariance, _run(problem, family, start, *(None, silent) if trial else (saved, report))
+        )
+
+    if saved is None:
+        return solve_transformed(raw, transforms, solve, search=start is None)
+    try:
+        search = start is None and saved.model is None
+        return solve_transformed(
+            raw,
+            saved.transforms,
+            solve,
+            search=search,
+            trial=partial(solve, trial=True),
+            on_gain=saved.note_run,
+        )
+    finally:
+        saved.write()
 
 
 def _holding(
@@ -175,20 +194,15 @@ def _run(
 ) -> Run:
     def watch(step: int, state: State, start: Start) -> None:
         if checkpoint:
-            checkpoint.note(step, state, start.steadying)
+            checkpoint.note(problem, step, state, start.steadying)
         if step:
             report("fitting", step, problem.settings.max_iter)
 
     final = FinalRuns(problem, family, watch if checkpoint or report is not silent else None)
     check = _collapse_check(problem, family, init)
-    try:
-        ran = checkpoint.resumed(final, check) if checkpoint else None
-        if ran is None:
-            ran = best_run(final, report) if init is None else _from_init(final, init, check)
-    finally:
-        if checkpoint:
-            checkpoint.write()
-    return ran
+    if checkpoint and (ran := checkpoint.resumed(final, check)):
+        return ran
+    return best_run(final, report) if init is None else _from_init(final, init, check)
 
 
 def _collapse_check(problem: Problem, family: Family, init: Fitted | Ints | None) -> CollapseCheck:

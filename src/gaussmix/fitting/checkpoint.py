@@ -5,20 +5,24 @@ from __future__ import annotations
 import hashlib
 import os
 import time
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from gaussmix._stored.checkpoints import settings_implied
 from gaussmix._types import Floats, Ints, Seed
-from gaussmix.engine.batch import Fitted
+from gaussmix.engine.batch import Fitted, on_gaussian_scale
 from gaussmix.engine.loop import State
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.prior import Prior
 from gaussmix.engine.rules.steady import Steadying
 from gaussmix.errors import printable
-from gaussmix.models import MixedMixture, Mixture, model_file
+from gaussmix.models import model_file
+from gaussmix.models.transforms import Transform
 from gaussmix.search.final import FinalRuns, Run, Start
 from gaussmix.search.problem import Problem
 from gaussmix.search.soundness import CollapseCheck
@@ -35,6 +39,7 @@ class Checkpoint:
     Attributes:
         model: What an earlier run left, or None.
         history: That run's objectives.
+        transforms: Its transforms, with the exponents that it had reached, or else those that were asked for.
     """
 
     def __init__(
@@ -44,16 +49,19 @@ class Checkpoint:
         family: Family,
         init: Fitted | Ints | None,
         seed: Seed,
+        transforms: Mapping[int, Transform],
     ) -> None:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or os.path.isdir(path):
             raise ValueError(f"checkpoint must be the name of a file, not {path!r:.200}.")
         self._path, self._label, self._problem = os.path.abspath(path), printable(os.fspath(path)), problem
-        self._options, self._data = _options(problem, family, init, seed), _measures(problem)
-        self._family = family
+        self._family, self._data = family, _measures(problem)
+        self._identity = partial(_options, problem, family, init, seed, transforms)
+        self._options = self._identity()
         self.model: Fitted | None = None
         self.history: list[float] = []
+        self.transforms = transforms
         self._loglik = self._due = 0.0
-        self._unwritten: tuple[list[float], State, Steadying | None] | None = None
+        self._unwritten: tuple[Problem, State, Steadying | None] | None = None
         self._steadying: Steadying | None = None
         if os.path.isfile(path) and os.path.getsize(path):
             self._resume()
@@ -75,13 +83,15 @@ class Checkpoint:
             ) from error
         if data.shape != self._data.shape or not _same_data(data, self._data):
             raise self._foreign("of other data")
-        if "choose" not in options:
-            # It was begun before there was a choice, and goes on as it was begun.
-            self._problem.settings = replace(self._problem.settings, choose="likelihood")
-            del self._options["choose"]
-        if changed := [name for name, value in self._options.items() if options.get(name) != value]:
+        if implied := settings_implied(options):
+            self._problem.settings, options = replace(self._problem.settings, **implied), options | implied
+            self._options = self._identity()
+        if changed := [
+            name for name in self._options | options if options.get(name) != self._options.get(name)
+        ]:
             raise self._foreign(f"that differs in {' and '.join(changed)}")
         self.model, self.history = model, history.tolist()
+        self.transforms = {self._problem.numeric.index(j): own for j, own in model._transforms.items()}
 
     def _foreign(self, origin: str) -> ValueError:
         return ValueError(
@@ -92,8 +102,10 @@ class Checkpoint:
         """The earlier run taken to its end. None if there is none, or an unbroken fit would now turn from it."""
         if self.model is None:
             return None
-        problem, earlier = self._problem, self.history
-        start = Start(problem.rule(final.family).start(self.model), steadying=self._steadying)
+        problem, earlier = final.problem, self.history
+        start = Start(
+            problem.rule(final.family).start(on_gaussian_scale(self.model)), steadying=self._steadying
+        )
         ran = final._replace(steps_taken=len(earlier) - 1).converge(start)
         ran = ran._replace(history=earlier[:-1] + ran.history)
         if self._steadying is not None:
@@ -106,7 +118,7 @@ class Checkpoint:
             return None
         return ran
 
-    def note(self, step: int, state: State, steadying: Steadying | None) -> None:
+    def note(self, problem: Problem, step: int, state: State, steadying: Steadying | None) -> None:
         """Take the state after a step, and write it if that is due."""
         if step < len(self.history):
             # Columns can keep their means and spreads and still be related otherwise.
@@ -115,8 +127,16 @@ class Checkpoint:
                 raise self._foreign("of other data")
             return
         # The run of another finalist counts from 0 again.
-        self._objectives = [*self._objectives[:step], float(state.objective[0])]
-        self._unwritten = self._objectives, state, steadying
+        self._keep(problem, [*self._objectives[:step], float(state.objective[0])], state, steadying)
+
+    def note_run(self, problem: Problem, ran: Run) -> None:
+        """Take a whole run, as under better exponents."""
+        self._keep(problem, ran.history, ran.state, ran.start.steadying)
+
+    def _keep(
+        self, problem: Problem, history: list[float], state: State, steadying: Steadying | None
+    ) -> None:
+        self._objectives, self._unwritten = history, (problem, state, steadying)
         if time.monotonic() >= self._due:
             self.write()
 
@@ -124,18 +144,18 @@ class Checkpoint:
         """Write the latest state, unless it is on disk. After a Ctrl-C in here, a second call does the work."""
         if self._unwritten is None:
             return
-        began, (history, state, steadying) = time.monotonic(), self._unwritten
+        began, (problem, state, steadying) = time.monotonic(), self._unwritten
         record = {
             "options": self._options,
             "data": self._data.tolist(),
             "loglik": float(state.loglik[0]),
-            "history": history,
+            "history": self._objectives,
         }
         if steadying is not None:
             record["steadying"] = {
                 name: np.asarray(part).tolist() for name, part in steadying._asdict().items()
             }
-        model = self._problem.rule(self._family).model(state.estimate, slice(None), self._problem.names)
+        model = problem.model(self._family, state.estimate, slice(None))
         try:
             model_file.write(model, self._path, {"checkpoint": record})
         except OSError as error:
@@ -148,7 +168,13 @@ class Checkpoint:
         self._unwritten, self._due = None, began + (time.monotonic() - began) / _SHARE
 
 
-def _options(problem: Problem, family: Family, init: Fitted | Ints | None, seed: Seed) -> dict[str, Any]:
+def _options(
+    problem: Problem,
+    family: Family,
+    init: Fitted | Ints | None,
+    seed: Seed,
+    transforms: Mapping[int, Transform],
+) -> dict[str, Any]:
     """How long to run, and on what, may change between runs. These may not."""
     settings = problem.settings
     return {
@@ -165,13 +191,20 @@ def _options(problem: Problem, family: Family, init: Fitted | Ints | None, seed:
         "choose": settings.choose,
         "categorical": problem.categories
         and _digest(list(repr(problem.source.levels).encode()), problem.survey.levels),
-    }
+        "tails": settings.tails,
+        "noise": settings.noise or None,
+        "rank": family.rank or None,
+        "transform": [f"{j} {type(own).__name__} {own.domain}" for j, own in transforms.items()] or None,
+    } | {field.option: repr(field.asked) for field in problem.source.fields.values()}
 
 
 def _parts(init: Fitted | Ints | None) -> tuple[Any, ...]:
-    if isinstance(init, MixedMixture):
-        return init.weights, init._probabilities, *_parts(init.gaussians)
-    return (init.weights, init.means, init._covariances.covs) if isinstance(init, Mixture) else (init,)
+    if not isinstance(init, Fitted):
+        return (init,)
+    if init.levels:
+        return init.weights, init._probabilities, *_parts(init._base)
+    base = init._base
+    return init.weights, base.means, base._covariances.variances if base.rank else base._covariances.covs
 
 
 def _prior_parts(prior: Prior) -> tuple[Any, ...]:
@@ -184,7 +217,8 @@ def _as_steadying(saved: Any, problem: Problem) -> Steadying:
     found, d = Steadying(**saved), problem.d
     shape = (1, -1, *problem.form.shape(1, d)[1:])
     target = None if found.target is None else np.reshape(np.array(found.target, np.float64), shape)
-    return Steadying(np.reshape(np.array(found.blur, np.float64), d), float(found.pull), target=target)
+    blur = np.reshape(np.array(found.blur, np.float64), d)
+    return Steadying(blur, float(found.pull), target=target, rank=int(found.rank))
 
 
 def _digest(*parts: Any) -> str | None:

@@ -40,6 +40,8 @@ _MOST_STEPS, _REPELLING = 100, 1e3
 # Rows at a time, which bounds the memory of the slopes.
 _CELLS_AT_ONCE = 2**20
 
+OnGain = Callable[[Problem, Run], None]
+
 
 class Solved(NamedTuple):
     """A final run with its problem, and its family's name."""
@@ -60,9 +62,18 @@ class Solved(NamedTuple):
 
 
 def solve_transformed(
-    raw: Problem, transforms: Mapping[int, Transform], solve: Callable[[Source], Solved], *, search: bool
+    raw: Problem,
+    transforms: Mapping[int, Transform],
+    solve: Callable[[Source], Solved],
+    *,
+    search: bool,
+    trial: Callable[[Source], Solved] | None = None,
+    on_gain: OnGain = lambda *_: None,
 ) -> Solved:
-    """``solve`` fits under given exponents. With ``search``, these are sought from several starts."""
+    """``solve`` fits under given exponents. With ``search``, these are sought from several starts.
+
+    ``trial`` stands in for ``solve`` at those starts, and ``on_gain`` hears of each better run on all the rows.
+    """
     if not transforms:
         return solve(raw.source)
     if not powers_of(transforms) or not raw.settings.max_iter:
@@ -72,12 +83,14 @@ def solve_transformed(
         # Clusters look like skew to one Gaussian, and skew like clusters to several, so both views are tried.
         rows = raw.source if raw.sample.is_all else raw.sample.source
         starts = transforms, _as_one_gaussian(raw, transforms)
-        trials = [with_best_exponents(solve(TransformedSource(rows, start))) for start in starts]
-        transforms = min(trials, key=lambda trial: trial.bic).problem.source.transforms
-    last = with_best_exponents(solve(TransformedSource(raw.source, transforms)))
+        trials = [with_best_exponents((trial or solve)(TransformedSource(rows, start))) for start in starts]
+        transforms = min(trials, key=lambda one: one.bic).problem.source.transforms
+    last = with_best_exponents(solve(TransformedSource(raw.source, transforms)), on_gain)
     # The last table is the fairest, so only a clearly better trial displaces it.
-    better = [trial for trial in trials if raw.sample.is_all and trial.bic < last.bic - 0.01]
-    return min(better, key=lambda trial: trial.bic, default=last)
+    better = [one for one in trials if raw.sample.is_all and one.bic < last.bic - 0.01]
+    best = min(better, key=lambda one: one.bic, default=last)
+    on_gain(best.problem, best.ran)
+    return best
 
 
 def powers_of(transforms: Mapping[int, Transform]) -> dict[int, Power]:
@@ -92,7 +105,7 @@ def _as_one_gaussian(raw: Problem, transforms: Mapping[int, Transform]) -> Mappi
     return with_best_exponents(solved).problem.source.transforms
 
 
-def with_best_exponents(solved: Solved) -> Solved:
+def with_best_exponents(solved: Solved, on_gain: OnGain = lambda *_: None) -> Solved:
     from scipy.optimize import minimize
 
     problem, first, family = solved.problem, solved.ran, solved.family
@@ -129,6 +142,7 @@ def with_best_exponents(solved: Solved) -> Solved:
             return _REPELLING, np.zeros(len(steps))
         if ran.state.objective[0] >= best.state.objective[0]:
             best, best_source = ran, tried
+            on_gain(final.problem, ran._replace(history=[*first.history, ran.history[-1]]))
         slopes = source.raw.reduce(partial(_slopes, tried.transforms, moved, ran.state.estimate))
         scale = -1 / (total * _FIRST_STEP**2)
         return scale * (ran.state.objective[0] - first.state.objective[0]), scale * units * slopes
