@@ -47,6 +47,8 @@ _AVERAGED_PULL = 0.4
 _RESERVED_ROWS = 1e-4
 # Measured on held-out cells of real and of Gaussian tables, down to tails of 1e-3.
 _FLARE = 0.3
+# Rows for each coordinate, in the column that has the fewest.
+_TALL = 5
 _PLAIN_VIEWS = ("raw", "log")
 # With this share of gaps in some column, so many pairs of members are fitted to halves of the rows.
 # Each has at most so many components, and pairs of one component are twice as many.
@@ -62,11 +64,18 @@ class Trial(NamedTuple):
     losses: weighing.Losses
 
 
+def _is_tall(trainer: Trainer) -> bool:
+    """With so many rows, shrunk correlations gain little, and they bias the slopes of any analysis of the fills."""
+    return bool((~np.isnan(trainer.seen.points)).sum(axis=0).min() >= _TALL * len(trainer.blur))
+
+
 def _shrunk(
     part: Trainer, judge: Trainer, recipe: Recipe, rng: np.random.Generator
 ) -> tuple[Recipe, Estimate]:
     """Fit a recipe, and let the judge's rows choose how far its last step shrinks."""
     moments, best = part.moments(part.start(recipe, 1, rng), recipe, recipe.steps), -np.inf
+    if recipe.k == 1 and _is_tall(part):
+        return recipe, part.estimate(moments, recipe)
     for number, (a, b) in enumerate(_SHRINKAGES):
         tried = recipe._replace(pull=a * recipe.pull, decorrelation=1 - (1 - recipe.decorrelation) ** b)
         estimate = part.estimate(moments, tried)
@@ -163,6 +172,8 @@ def _halves(trials: list[Trial], shares: Floats, rng: np.random.Generator) -> li
     for i in np.searchsorted(shares.cumsum(), (np.arange(round(pairs)) + 0.5) / round(pairs)):
         trainer, recipe = trials[i][:2]
         recipe = recipe._replace(k=min(-(-recipe.k // 2), _MOST_IN_A_HALF))
+        if _is_tall(trainer):
+            recipe = recipe._replace(decorrelation=0.0, rank=0)
         # Each half gets its share of the rows that have the fewest gaps.
         order = np.lexsort([rng.random(len(trainer.weights)), np.isnan(trainer.seen.points).sum(axis=1)])
         for half in map(trainer.part, (order[::2], order[1::2])):
