@@ -26,6 +26,9 @@ _FEW_GAPS = 0.03
 _ROWS_A_COMPONENT, _FIRST_ROWS, _COARSER = {False: 11, True: 22}, 15, 3.5
 # Steps of EM, without gaps and with. More would make the members more alike, and no better together.
 _STEPS = {False: 8, True: 3}
+# Where a column has this share of selective gaps, the few cells among them move a component slowly. It then takes
+# so many steps, or fewer once its pass has more multiply-adds than this.
+_MANY_GAPS, _SELECTIVE_STEPS, _LITTLE_WORK = 0.15, 25, 1e5
 _MOST_COMPONENTS, _MANY_ROWS = 150, 3000
 # A limit on the multiply-adds of a member's pass.
 _MOST_WORK = 2e9
@@ -48,7 +51,7 @@ _RESERVED_ROWS = 1e-4
 # Measured on held-out cells of real and of Gaussian tables, down to tails of 1e-3.
 _FLARE = 0.3
 # Rows for each coordinate, in the column that has the fewest.
-_TALL = 5
+_TALL = 10
 _PLAIN_VIEWS = ("raw", "log")
 # With this share of gaps in some column, so many pairs of members are fitted to halves of the rows.
 # Each has at most so many components, and pairs of one component are twice as many.
@@ -100,7 +103,7 @@ def _economy(n: int) -> float:
     return min(1.0, math.sqrt(_MANY_ROWS / n))
 
 
-def _recipes(n: int, d: int, gappy: bool) -> list[Recipe]:
+def _recipes(n: int, d: int, gappy: bool, slow: bool) -> list[Recipe]:
     finest = min(
         (n - _FIRST_ROWS) / _ROWS_A_COMPONENT[gappy],
         _MOST_COMPONENTS,
@@ -108,6 +111,7 @@ def _recipes(n: int, d: int, gappy: bool) -> list[Recipe]:
         _MOST_WORK / (n * d**2),
     )
     recipes, steps = {}, max(_STEPS[True], round(_STEPS[gappy] * math.sqrt(_economy(n))))
+    steps = max(steps, round(_SELECTIVE_STEPS * min(1, _LITTLE_WORK / (n * d**2)))) if slow else steps
     for size in range(3):
         k = max(1, round(finest / _COARSER**size))
         recipes[k] = Recipe.of(k, steps + size * gappy if k > 1 else 2, n, d)
@@ -133,7 +137,8 @@ def _trials(
     held, kept = np.split(order, [round(min(n / 4, _HELD_OUT_ROOTS[gappy] * math.sqrt(n)))])
     if n < _FEWEST_TO_HOLD_OUT:
         held = kept = order
-    recipes, turns = _recipes(n, d, gappy), _turns(len(held), rows.shape[1], gappy, rng)
+    slow = np.isnan(rows[:, views.selective]).mean(axis=0).max(initial=0) > _MANY_GAPS
+    recipes, turns = _recipes(n, d, gappy, slow), _turns(len(held), rows.shape[1], gappy, rng)
     trials: list[Trial] = []
     for number, view in enumerate(views.views):
         report("searching", number, len(views.views))

@@ -21,10 +21,12 @@ from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.engine.rules.steady import Steadied, Steadying
 from gaussmix.engine.stopping import RemainingGain
+from gaussmix.inference import logit
 from gaussmix.learning.members.member import Member
 from gaussmix.learning.members.scales import WILD
 from gaussmix.learning.members.viewing import Relations
-from gaussmix.learning.members.views import View
+from gaussmix.learning.members.views import Seen, View
+from gaussmix.models.algebra.drawing import choose_components
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import Components, Moments, Request
 
@@ -36,13 +38,16 @@ _LEAST_BLUR, _MOST_BLUR = 1e-4, 0.03
 _THINNEST = 1e-9
 # Each start stretches the columns at random by about this factor's log, so that members err in different ways.
 _STRETCH = 0.35
-_LLOYD_STEPS, _SHARE_STEPS = 3, 20
+_LLOYD_STEPS = 3
 # Rows added to each component's weight, and to its levels in the table's own proportions.
 _WEIGHT_PULL, _LEVEL_PULL = 0.3, 0.1
 # One Gaussian cannot collapse onto a value, and EM would magnify any more blur in the slopes that fill gaps.
 _GAUSSIAN_BLUR = 1e-3
 # The Gaussian that first fills the gaps is run to within so many nats, in at most so many steps.
 _GAUSSIAN_NATS, _GAUSSIAN_STEPS = 0.02, 40
+# The regression that guesses a level has at most so many classes and rows, and this ridge for each term.
+_FEW_CLASSES, _MOST_REGRESSED, _RIDGE = 8, 3000, 0.1
+_GOLDEN = (5**0.5 - 1) / 2
 # A limit on the entries of a member's covariances.
 MOST_ENTRIES = 300_000
 
@@ -118,11 +123,14 @@ class Trainer:
             self.blur[view.spans[j]] = min(rounding.mean(), np.median(rounding), _MOST_BLUR) + least_blur
 
     def part(self, rows: Ints) -> "Trainer":
-        part = copy(self)
-        for name in ("source", "_gaussian", "_completed", "_indicators"):
-            vars(part).pop(name, None)
-        part.seen, part.weights = self.seen.take(rows), self.weights[rows]
-        return part
+        return self._of(self.seen.take(rows), self.weights[rows])
+
+    def _of(self, seen: Seen, weights: Floats) -> "Trainer":
+        other = copy(self)
+        for name in ("source", "_gaussian", "_completed", "_guessed"):
+            vars(other).pop(name, None)
+        other.seen, other.weights = seen, weights
+        return other
 
     @cached_property
     def source(self) -> ArraySource:
@@ -166,6 +174,38 @@ class Trainer:
             self.backend.evaluate(RowBlock(points), self._gaussian.components, fill=True).filled
         )
 
+    @cached_property
+    def _guessed(self) -> "Trainer":
+        """With the selective gaps among a few levels drawn by logistic regression.
+
+        A Gaussian would fill them on a straight line, which bends no chance towards 0 or 1.
+        """
+        codings, seen = self.view.codings, self.seen.take(np.arange(len(self.weights)))
+        if not (
+            columns := [j for j in self.selective if j in codings and len(codings[j].points) <= _FEW_CLASSES]
+        ):
+            return self
+        for j in columns:
+            span, points, gaps = self.view.spans[j], self.seen.points.copy(), seen.classes[j] < 0
+            if gaps.all() or not gaps.any():
+                continue
+            points[:, span] = np.nan
+            filled = self.backend.evaluate(RowBlock(points), self._gaussian.components, fill=True).filled
+            design = logit.standardised(np.delete(filled, span, axis=1), self.weights)[0]
+            own = np.flatnonzero(~gaps)[:_MOST_REGRESSED]
+            known = np.eye(len(codings[j].points))[seen.classes[j][own]]
+            slopes = logit.fitted_logit(
+                design[own], known, self.weights[own], _RIDGE * design.shape[1], tol=1e-3
+            )
+            chances = logit.probabilities(slopes, design[gaps])
+            # Evenly spread draws add less noise than random ones.
+            uniforms = (chances[:, 0].argsort().argsort() + 1) * _GOLDEN % 1
+            seen.classes[j][gaps] = classes = choose_components(chances, uniforms)
+            seen.points[gaps, span] = codings[j].points[classes]
+        guessed = self._of(seen, self.weights)
+        guessed._guessed = guessed
+        return guessed
+
     def _partition(self, k: int, rng: np.random.Generator) -> Ints:
         stretch = np.exp(_STRETCH * rng.standard_normal(len(self.view.columns)))
         stretch[list(self.view.codings)] *= 2
@@ -175,6 +215,8 @@ class Trainer:
         return self.backend.lloyd(points, self.weights, seeds, _LLOYD_STEPS, 0.0)
 
     def start(self, recipe: Recipe, m: int, rng: np.random.Generator) -> Estimate:
+        if self._guessed is not self:
+            return self._guessed.start(recipe, m, rng)
         labels = np.stack([self._partition(recipe.k, rng) for _ in range(m)])
         if self._completed is self.source or not self.selective:
             return from_partition(self._completed, self._rule(recipe), labels, recipe.k)
@@ -193,6 +235,8 @@ class Trainer:
         def never(step: int, state: State, trajectory: Trajectory) -> Mask:
             return np.zeros(len(state.objective), bool)
 
+        if recipe.k == 1 and self._guessed is not self:
+            return self._guessed.moments(start, recipe, steps)
         rule, first = self._rule(recipe), expect(self.source, start)
         state = run(self.source, rule, first, max_iter=steps - 1, stop=never, accelerate=False).state
         counts, estimate = state.moments.counts / self.weights[0], state.estimate
@@ -231,35 +275,23 @@ class Trainer:
         )
 
     def members(self, batch: Estimate) -> list[Member]:
-        return [self._member(pick(batch, [i]), self._indicators) for i in range(len(batch.weights))]
+        return [self._member(pick(batch, [i])) for i in range(len(batch.weights))]
 
-    @cached_property
-    def _indicators(self) -> dict[int, Floats]:
-        """(n, classes) for each column of levels. A selective gap has its probabilities, and any other zeros."""
-        found = {
-            j: np.eye(len(c.points) + 1, len(c.points))[self.seen.classes[j]]
-            for j, c in self.view.codings.items()
-        }
-        if selective := [j for j in self.selective if j in found]:
-            gaussian = self._member(self._gaussian, found)
-            parts = gaussian.parts(self.seen, 1.0)
-            for j in selective:
-                gaps = self.seen.classes[j] < 0
-                chances = gaussian.class_probabilities(parts, j, gaps) / gaussian.shares[j] + 1e-300
-                # The shares that the seen cells gave are themselves selective.
-                for _ in range(_SHARE_STEPS):
-                    weighed = chances * (self.weights @ found[j] + 1e-9)
-                    found[j][gaps] = weighed / weighed.sum(axis=1, keepdims=True)
-        return found
-
-    def _member(self, estimate: Estimate, indicators: dict[int, Floats]) -> Member:
+    def _member(self, estimate: Estimate) -> Member:
         present, shares = estimate.weights[0] > 0, {}
         if self.view.codings:
             scores = self.backend.evaluate(RowBlock(self.seen.points), estimate.components, posterior=True)
             posterior = scores.posterior[:, present].T * self.weights
         for j, coding in self.view.codings.items():
             overall = np.bincount(coding.classes, self.view.columns[j].shares)
-            counts = posterior @ indicators[j] + _LEVEL_PULL * overall
+            indicators = np.eye(len(overall) + 1, len(overall))
+            counts = posterior @ indicators[self.seen.classes[j]] + _LEVEL_PULL * overall
+            if j in self.selective:
+                guessed = posterior @ indicators[self._guessed.seen.classes[j]] + _LEVEL_PULL * overall
+                # Within a small component, the rows that were seen are like the others.
+                counts = (
+                    counts + guessed / guessed.sum(axis=1, keepdims=True) if present.sum() > 1 else guessed
+                )
             shares[j] = counts / counts.sum(axis=1, keepdims=True)
         weights, means, factors = (
             part[0, present] for part in (estimate.weights, estimate.means, estimate.factors)
