@@ -49,7 +49,7 @@ _AVERAGED_PULL = 0.4
 # Rows unlike any seen get the probability of this many rows. More would hide broken relations among columns.
 _RESERVED_ROWS = 1e-4
 # Measured on held-out cells of real and of Gaussian tables, down to tails of 1e-3.
-_FLARE = 0.3
+_FLARE = 0.4
 # Rows for each coordinate, in the column that has the fewest.
 _TALL = 10
 _PLAIN_VIEWS = ("raw", "log")

@@ -19,10 +19,9 @@ from gaussmix.learning.members.viewing import plain_view
 
 N_DRAWS = 4000
 # On ADBench, finer mixtures give the outliers a place, and coarser ones miss new rows among the old.
-_MEMBERS, _COMPONENTS, _STEPS = 4, 24, 4
+_MEMBERS, _COMPONENTS, _STEPS = 4, 16, 4
 # Differences below the root of this, in standard deviations, make no row odd.
-_BLUR = 1e-3
-_LOCAL_WEIGHT = 1.25
+_BLUR = 2e-3
 # A level that is new to a closed column is as odd as a number so many standard deviations out.
 _NEW_LEVEL = 5.0
 # With less than this chance of a new level, a column is closed.
@@ -108,7 +107,8 @@ class OutlierScore:
 
 
 def _worse(scores: Floats) -> Floats:
-    return np.maximum(_LOCAL_WEIGHT * scores[:, 0], scores[:, 1])
+    """A soft maximum, to which a row that is rather odd in both ways adds both."""
+    return np.logaddexp(*scores.T)
 
 
 def _groups(gaps: Mask) -> Ints:

@@ -28,8 +28,9 @@ _LEAST_WEIGHT = 0.08
 _FEWEST_RANKS, _WIDTHS = 10, (0.5, 1.5)
 # A width is believed halfway once it rests on this many rows.
 _WIDTH_ROWS = 150
-# The final average has more members than the one that was judged, and so is wider by about this much.
-_NARROWING = 0.92
+# The final average has more members than the one that was judged. Where that was too wide, because its members
+# disagreed, the final one is too wide by this power of as much.
+_NARROWING = 2.0
 # Where gaps are selective, one Gaussian starts so many nats ahead.
 _PLAIN_LEAD = 4.0
 
@@ -148,7 +149,8 @@ def widths(tried: Sequence[Losses], weights: Floats, rng: np.random.Generator) -
             )
     # The columns share their rows, so together they know little more than one does.
     overall = rows @ found / max(rows.sum(), 1) * rows.max() / (rows.max() + _WIDTH_ROWS)
-    return _NARROWING * np.exp((rows * found + _WIDTH_ROWS * overall) / (rows + _WIDTH_ROWS)), variances
+    logs = (rows * found + _WIDTH_ROWS * overall) / (rows + _WIDTH_ROWS)
+    return np.exp(np.clip(np.minimum(logs, _NARROWING * logs), *np.log(_WIDTHS))), variances
 
 
 def pruned(weights: Floats) -> Floats:
