@@ -147,7 +147,6 @@ def test_notes_speak_in_the_data_s_units():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"checkpoint": "unused.json"}, "checkpoint"),
         ({"fixed": {"means": [[1, 1]]}}, "fixed"),
         ({"init": gx.Gaussian([1, 1], np.eye(2))}, "init"),
         ({"method": "variational"}, "method"),

@@ -27,7 +27,6 @@ from gaussmix.fitting.conclusion import conclude
 from gaussmix.fitting.options import Keywords, Options, takes_options
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.transform_option import transforms_for
-from gaussmix.models import MixedMixture, RobustMixture
 from gaussmix.progress import Report, reporting, silent
 from gaussmix.search.choosing import best_run, steadied_from
 from gaussmix.search.exponents import Solved, solve_transformed
@@ -35,6 +34,7 @@ from gaussmix.search.final import FinalRuns, Run, Start
 from gaussmix.search.problem import Problem
 from gaussmix.search.settings import (
     components_wanted,
+    held_values,
     with_values,
 )
 from gaussmix.search.soundness import CollapseCheck, Flaw
@@ -127,17 +127,21 @@ def solved(source: Source, k: int, options: Options, report: Report = silent) ->
         model = matched_start(model, k, source)
         raw.names = source.names or (model.names if model._d == d + len(source.levels) else None)
         start = on_gaussian_scale(model)
-    own = model._transforms if isinstance(model, MixedMixture) else {}
+    own = {} if model is None else model._transforms
     transforms = transforms_for(options.transform, raw, own)
-    refuse(
-        raw.asked(transforms)
-        | {"fixed": values, "fixed:means or covs": set(values) - {"weights"}}
-        | {"init:an untransformed model": model is not None and not own}
-        | {"init:t components or noise": isinstance(model, RobustMixture)}
-        | {
-            "init:a model of another rank": model is not None
-            and getattr(model, "rank", None) != options.ranks[0]
+    # What is held at a start's own values is on the fit's scale, unless an exponent moves that.
+    asked, scaled = raw.asked(transforms), {name: values[name] for name in values.keys() - {"weights"}}
+    if own and not asked["transform:a power"]:
+        scaled = {
+            name: x
+            for name, x in scaled.items()
+            if not np.array_equal(x, held_values(name, options.init)[name])
         }
+    refuse(
+        asked
+        | {"fixed": values, "fixed:means or covs": scaled}
+        | {"init:an untransformed model": model is not None and not own}
+        | {"init:a model of another rank": model is not None and model.rank != options.ranks[0]}
     )
     if values:
         held, start = _holding(values, k, d, start)
@@ -176,7 +180,9 @@ def _holding(
     if not isinstance(start, Fitted):
         return with_values(values, k, d, None)[0], start
     held, own = with_values(values, k, d, start._base)
-    return held, start._with(gate=own._parts.gate, numbers=own._parts.numbers._replace(dof=start._dof))
+    numbers = start._parts.numbers._replace(means=own._means) if d else start._parts.numbers
+    numbers = numbers._replace(covariances=own._covariances) if "covs" in values else numbers
+    return held, start._with(gate=own._parts.gate, numbers=numbers)
 
 
 def _implied_k(start: Fitted | Ints | None, held: Mapping[str, Any]) -> int:

@@ -13,7 +13,7 @@ from gaussmix.engine.batch import Estimate, Fitted
 from gaussmix.engine.loop import from_partition
 from gaussmix.engine.rules.families import Family
 from gaussmix.errors import InputError, column_label
-from gaussmix.models import Gaussian, MixedMixture
+from gaussmix.models import Gaussian
 from gaussmix.models.mixture import as_mixture
 from gaussmix.search.problem import Problem
 from gaussmix.sources import Source
@@ -53,7 +53,7 @@ def matched_model(model: Kind, k: int, names: Names, d: int, what: str = "init")
 def matched_start(model: Fitted, k: int, source: Source) -> Fitted:
     """As ``matched_model``, where either may have categories. A Mixture then covers the numeric columns."""
     d, names, levels = len(source.survey.mean), source.names, source.levels
-    if not isinstance(model, MixedMixture):
+    if not model._parts.is_mixed:
         return matched_model(
             model, k, names and tuple(names[j] for j in numeric_positions(len(names), levels)), d
         )

@@ -1,57 +1,57 @@
-"""Which options do not go together. Any other pair works."""
+"""Which options do not go together, and why. Any other pair works, and the manual's list is tested against this."""
 
-from gaussmix.errors import InputError
+from collections.abc import Mapping
 
-_NOT_ROBUST = [
-    *("categorical", "transform", "fixed", "checkpoint", "method:variational"),
-    *("rank", "error_cov", "intervals"),
-]
+from gaussmix.models.combinations import UNSOLVED, refuse_pairs
+
+_PLAIN = (
+    "categorical",
+    "transform:a power",
+    "tails",
+    "noise",
+    "rank",
+    "labels",
+    "error_cov",
+    "intervals",
+    "fixed",
+)
+_OF_NUMBERS = ("tails", "noise", "rank", "prior", "fixed:means or covs")
+_ON_A_SCALE = ("init:an untransformed model", "fixed:means or covs", "prior:a mean or scale", "prior:a model")
+
 # A name is an argument's. What follows a colon narrows it to some of that argument's values.
 REFUSED = {
-    "tails": [*_NOT_ROBUST, "prior"],
-    "noise": [*_NOT_ROBUST, "labels"],
-    "init:t components or noise": ["categorical", "fixed", "checkpoint", "rank"],
-    "categorical": ["method:variational"],
-    "prior:a model": ["method:variational", "categorical", "transform", "noise"],
-    "fixed": ["method:variational"],
-    # Each of these is on some scale, and it would not be the fit's.
-    "transform": [
-        "checkpoint",
-        "init:an untransformed model",
-        "fixed:means or covs",
+    **UNSOLVED,
+    **{
+        ("noise", other): "It is not built."
+        for other in ("categorical", "transform", "labels", "error_cov", "intervals", "rank")
+    },
+    **{("rank", other): "It is not built." for other in ("categorical", "tails", "fixed:means or covs")},
+    ("tails", "prior"): "It is not built.",
+    **{
+        ("method:variational", other): "Variational Bayes fits plain Gaussians."
+        for other in (*_PLAIN, "prior:a model")
+    },
+    **{("categorical:every column", other): "That is for numeric columns." for other in _OF_NUMBERS},
+    **{
+        ("transform", other): "Its values are on some scale, which need not be the fit's."
+        for other in _ON_A_SCALE
+    },
+    ("prior:a model", "categorical"): "Only numeric columns are adapted.",
+    (
+        "rank",
         "prior:a mean or scale",
-    ],
-    "transform:a power": ["method:variational"],
-    "labels": ["checkpoint", "method:variational"],
-    "error_cov": ["checkpoint", "method:variational", "transform", "tails", "noise", "rank", "intervals"],
-    "rank": [
-        "categorical",
-        "transform",
-        "prior",
-        "fixed",
-        "method:variational",
-        "checkpoint",
-        "device:a GPU",
-        "init:a model of another rank",
-        "tails",
-        "noise",
-        "intervals",
-    ],
-    "intervals": [
-        "checkpoint",
-        "method:variational",
-        "transform",
-        "init:t components or noise",
-    ],
-    "categorical:every column": ["prior", "fixed"],
+    ): "Beside loadings, a prior holds only the diagonal, by the data's own scale.",
+    ("rank", "init:a model of another rank"): "A start must have as many loadings as the fit.",
+    ("rank", "device:a GPU"): "The GPU back end has no stage for loadings.",
 }
 
 
-def refuse(asked: dict[str, object]) -> None:
+def refuse(asked: Mapping[str, object]) -> None:
     """Refuse the first pair of the table of which both are true in ``asked``."""
-    for first, others in REFUSED.items():
-        for second in others:
-            if asked.get(first) and asked.get(second):
-                a, b = (name.replace(":", " (") + ")" * (":" in name) for name in (first, second))
-                names = (f"{{{name.partition(':')[0]}}}" for name in (first, second))
-                raise InputError(f"{a} does not go with {b}.", f"Leave out {', or '.join(names)}.")
+    refuse_pairs(asked, REFUSED)
+
+
+def goes_with(option: str, asked: Mapping[str, object]) -> bool:
+    return not any(
+        all(name == option or asked.get(name) for name in pair) for pair in REFUSED if option in pair
+    )

@@ -17,7 +17,7 @@ from gaussmix.engine.loop import State, expect
 from gaussmix.engine.rules.loadings import by_column, rank_of
 from gaussmix.engine.rules.robust_options import NOISE_REMEDY, noise_box
 from gaussmix.errors import InputWarning, Note, column_label, warn
-from gaussmix.fitting.combinations import REFUSED
+from gaussmix.fitting.combinations import goes_with
 from gaussmix.inference import identification
 from gaussmix.search.problem import Problem
 from gaussmix.search.soundness import thinnest
@@ -255,7 +255,7 @@ def _wild_rows(problem: Problem, state: State, numbers: Ints, pull: float) -> It
         cases.append(f"{where} {effect} ({problem.label(column)} is {value:g})")
     more = f"; and {len(odd) - len(named)} more" if len(odd) > len(named) else ""
     asked = problem.asked(problem.source.transforms)
-    may_be_robust = not any(asked.get(other) for other in REFUSED["tails"] + REFUSED["noise"])
+    may_be_robust = goes_with("tails", asked) and goes_with("noise", asked)
     yield Note(
         f"Counting {'as in the file' if places else 'from 0'}, and almost alone, {'; '.join(cases)}{more}.",
         "Correct such cells, make them gaps, or leave the rows out.",

@@ -156,6 +156,8 @@ class Options:
         init = as_start(prior.model if prior and init is None else init)
         model = init if isinstance(init, Fitted) else None
         ranks = each("rank", asked["rank"], lambda rank: None if rank is None else rank_wanted(rank))
+        # Held covariances leave no loadings to fit.
+        ranks = (None,) if "covs" in (fixed := held_values(asked["fixed"], model)) else ranks
         tails = each("value of tails", asked["tails"], lambda tails: checked_tails(tails, init))
         parsed = {
             "prior": prior,
@@ -177,7 +179,7 @@ class Options:
             if several and asked["tails"] is not None
             else ({},),
             transform=asked["transform"],
-            fixed=held_values(asked["fixed"], model),
+            fixed=fixed,
             init=init,
             rows=record(RowOptions),
             settings=record(Settings),

@@ -75,7 +75,7 @@ class Scorer(NamedTuple):
                 rows, scores = rows.each(to_host), scores._replace(posterior=to_host(scores.posterior))
             # A row of weight 0 may hold anything.
             with np.errstate(invalid="ignore"):
-                posterior = (self.noise.added_to(scores, rows.values) if self.noise else scores).posterior
+                posterior = (self.noise.added_to(scores, rows) if self.noise else scores).posterior
                 posterior = self.joins.summed(posterior) if self.joins else posterior
             if rows.weights is None and rows.values.size and not np.isnan(rows.values[:, 0]).any():
                 yield rows, posterior

@@ -19,7 +19,6 @@ from gaussmix.data.levels import numeric_positions
 from gaussmix.data.reader import Places
 from gaussmix.engine.batch import Fitted
 from gaussmix.errors import InputWarning, require_memory
-from gaussmix.models.mixed.mixture import MixedMixture
 from gaussmix.sources import Source, is_paths
 from gaussmix.sources.files import open_files
 from gaussmix.sources.memory import ArraySource
@@ -31,12 +30,12 @@ if TYPE_CHECKING:
 
 
 def levels_of(model: Fitted) -> Levels:
-    return model._levels if isinstance(model, MixedMixture) else {}
+    return model._levels
 
 
 def scaled(source: Source, model: Fitted) -> Source:
     """The rows on the scale on which the model is Gaussian."""
-    if not isinstance(model, MixedMixture) or not model._transforms:
+    if not model._transforms:
         return source
     numeric = numeric_positions(model._d, model._levels)
     return TransformedSource(source, {numeric.index(j): own for j, own in model._transforms.items()})

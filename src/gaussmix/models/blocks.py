@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from gaussmix._types import Floats, Ints, Rows
 from gaussmix.data import RowBlock
 from gaussmix.models.algebra import student
 from gaussmix.models.algebra.drawing import choose_components, draw_intervals, members
+from gaussmix.models.algebra.gradients import gradients
 from gaussmix.models.covariances import Covariances, Diagonal, Split
 from gaussmix.models.scoring import score
 from gaussmix.stats import LEVELS, NO_EXTRAS, TAILS, Components, Extras, log_weights
@@ -87,6 +88,10 @@ class Elliptical(NamedTuple):
             return Elliptical(means, rest), evidence
         dof, ratios = student.given(self.dof, squares, len(known))
         return Elliptical(means, rest.times(ratios), dof), evidence
+
+    def gradients(self, rows: RowBlock, posterior: Callable[[slice], Floats]) -> Floats:
+        """(n, d). Of the mixture's log density, given a function for the posterior of some of the rows."""
+        return gradients(rows.values, posterior, *self)
 
     def draw(self, normals: Floats, labels: Ints, rng: np.random.Generator) -> Floats:
         """Turn (n, d) standard normals into rows of these components, in place and continuously in the parameters."""

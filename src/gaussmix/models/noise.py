@@ -41,11 +41,6 @@ class Noise(NamedTuple):
         """As ``stats.NOISE`` has it."""
         return np.r_[self.log_odds, np.log(self.widths), self.centre, log_weights(self.probabilities)]
 
-    @staticmethod
-    def unpacked(packed: Floats, d: int) -> Noise:
-        logs, centre, levels = np.split(packed[1:], [d, 2 * d])
-        return Noise(centre.copy(), np.exp(logs), float(packed[0]), np.exp(levels))
-
     def marginal(self, columns: list[int], levels: list[int]) -> Noise:
         return Noise(self.centre[columns], self.widths[columns], self.log_odds, self.probabilities[levels])
 
@@ -75,7 +70,6 @@ class Noise(NamedTuple):
 
     def added_to(self, scores: Scores, block: RowBlock) -> Scores:
         """The scores of the whole model, from those of the other components."""
-        block = block if isinstance(block, RowBlock) else RowBlock(block)
         own = self.log_odds + self.log_density(block)
         both = np.logaddexp(scores.logpdf, own)
         with np.errstate(invalid="ignore"):

@@ -13,7 +13,6 @@ from gaussmix.data import RowBlock, Schema, on_device
 from gaussmix.errors import InputError
 from gaussmix.models import checks
 from gaussmix.models.algebra.drawing import choose_components
-from gaussmix.models.algebra.gradients import gradients
 from gaussmix.models.blocks import Categorical, Elliptical
 from gaussmix.models.combinations import refuse_pairs
 from gaussmix.models.gates import ONE, Constant
@@ -258,7 +257,7 @@ class Parts:
             found: Floats = self.score_scaled(block[part], part.start, posterior=True).posterior
             return found
 
-        slopes = gradients(block.values, posterior, *self.numbers)
+        slopes = self.numbers.gradients(block, posterior)
         if not self.is_mixed:
             return slopes
         found = np.full(rows.values.shape, np.nan)

@@ -15,12 +15,12 @@ import numpy as np
 
 from gaussmix._types import Floats
 from gaussmix.covariance import Form
-from gaussmix.data import RowBlock
 from gaussmix.engine.batch import Estimate
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.loadings import rank_of
 from gaussmix.engine.stopping import default_tolerance
-from gaussmix.models.mixed.transforms import Power, Transform
+from gaussmix.models.blocks import Elliptical
+from gaussmix.models.transforms import Power, Transform
 from gaussmix.search.choosing import best_run
 from gaussmix.search.final import FinalRuns, Run
 from gaussmix.search.problem import Problem
@@ -28,13 +28,15 @@ from gaussmix.search.settings import Settings
 from gaussmix.search.tuning import SPIKE_SHARE
 from gaussmix.sources.base import Block, Source
 from gaussmix.sources.transformed import TransformedSource, counted_values, forward
-from gaussmix.stats import Components, criteria
+from gaussmix.stats import BOUNDS, NOISE, Components, Request, criteria
 
 # An exponent stays within ±this, and the power of the data's ends below e to this: their squares then leave
 # a float64 some digits for the other rows.
 _MOST_EXPONENT = 15.0
 # In the search's units, a step of 1 bends a typical value by a quarter of its distance from the centre.
 _FIRST_STEP = 0.25
+# The step of a central difference, in those units.
+_NUDGE = 1e-4
 # The search takes some 5 to 30 steps. A worse objective than any real one turns it back from a collapse.
 _MOST_STEPS, _REPELLING = 100, 1e3
 # Rows at a time, which bounds the memory of the slopes.
@@ -136,14 +138,27 @@ def with_best_exponents(solved: Solved, on_gain: OnGain = lambda *_: None) -> So
         # The floor, the prior and the steadying stay as they are, so that objectives compare.
         final = FinalRuns(problem.reweighted(tried), family)
         ran = final.converge(
-            best.start._replace(estimate=best.state.estimate), while_sound=not flaw and not first.collapsed
+            best.start._replace(estimate=_in_box(best.state.estimate, final.problem)),
+            while_sound=not flaw and not first.collapsed,
         )
         if ran.state.objective[0] == -np.inf or (not first.collapsed and final.flaw(ran.state) > flaw):
             return _REPELLING, np.zeros(len(steps))
         if ran.state.objective[0] >= best.state.objective[0]:
             best, best_source = ran, tried
             on_gain(final.problem, ran._replace(history=[*first.history, ran.history[-1]]))
-        slopes = source.raw.reduce(partial(_slopes, tried.transforms, moved, ran.state.estimate))
+        estimate = ran.state.estimate
+        if problem.noise or BOUNDS in source.fields:
+            slopes = np.array(
+                [
+                    _difference(problem, tried, j, estimate, _NUDGE * unit)
+                    for j, unit in zip(moved, units, strict=True)
+                ]
+            )
+        else:
+            numbers = problem.model(family, estimate, slice(None))._parts.numbers
+            slopes = source.raw.reduce(
+                partial(_slopes, tried.transforms, moved, estimate.components, numbers)
+            )
         scale = -1 / (total * _FIRST_STEP**2)
         return scale * (ran.state.objective[0] - first.state.objective[0]), scale * units * slopes
 
@@ -166,30 +181,42 @@ def exponent_range(power: Power) -> Floats:
     return ends
 
 
+def _in_box(estimate: Estimate, problem: Problem) -> Estimate:
+    """With its noise in the box around this problem's rows."""
+    if not problem.noise:
+        return estimate
+    packed = problem.noise._replace(log_odds=estimate.extras[NOISE][0, 0, 0]).packed()
+    return estimate._replace(extras={**estimate.extras, NOISE: packed[None, None]})
+
+
+def _difference(
+    problem: Problem, source: TransformedSource, j: int, estimate: Estimate, step: float
+) -> float:
+    """The slope of the log-likelihood in one exponent, where that moves the noise's box or intervals too."""
+    power, logliks = powers_of(source.transforms)[j], []
+    for exponent in power.exponent + step, power.exponent - step:
+        moved = TransformedSource(source.raw, {**source.transforms, j: replace(power, exponent=exponent)})
+        logliks.append(
+            moved.summarize(Request(_in_box(estimate, problem.reweighted(moved)).components)).loglik[0]
+        )
+    return float(logliks[0] - logliks[1]) / (2 * step)
+
+
 def _slopes(
-    transforms: Mapping[int, Transform], powers: dict[int, Power], estimate: Estimate, block: Block
+    transforms: Mapping[int, Transform],
+    powers: dict[int, Power],
+    components: Components,
+    numbers: Elliptical,
+    block: Block,
 ) -> Floats:
     """The slope of a block's log-likelihood in the exponent of each of these powers."""
-    slopes, size = np.zeros(len(powers)), max(_CELLS_AT_ONCE // sum(estimate.means.shape), 1)
+    slopes, size = np.zeros(len(powers)), max(_CELLS_AT_ONCE // sum(numbers.means.shape), 1)
     for start in range(0, len(block.rows), size):
         part = block._replace(rows=block.rows[start : start + size])
-        raw, moved = counted_values(part), forward(transforms, None, part)[0]
-        gradients = _gradients(estimate, moved)
+        raw, rows = counted_values(part), forward(transforms, None, part)[0].rows
+        posterior = block.backend.evaluate(rows, components, posterior=True).posterior
+        gradients = numbers.gradients(rows, posterior.__getitem__)
         for place, (j, power) in enumerate(powers.items()):
             moves, jacobians = power.by_exponent(raw[:, j])
-            slopes[place] += np.nansum(moved.rows.frequencies * (gradients[:, j] * moves + jacobians))
+            slopes[place] += np.nansum(rows.frequencies * (gradients[:, j] * moves + jacobians))
     return slopes
-
-
-def _gradients(estimate: Estimate, block: Block) -> Floats:
-    """Of each row's log density, (n, d). With gaps at their conditional means, the marginal's is the joint's."""
-    form, values, evaluate = estimate.form, block.rows.values, block.backend.evaluate
-    posterior = evaluate(block.rows, estimate.components, posterior=True).posterior
-    gradients, has_gaps = np.zeros(values.shape), np.isnan(values).any()
-    for c, mean in enumerate(estimate.means[0]):
-        factors = estimate.factors[:, [0 if form is Form.TIED else c]]
-        alone = Components(np.zeros((1, 1)), mean[None, None], factors, form)
-        apart = (evaluate(RowBlock(values), alone, fill=True).filled if has_gaps else values) - mean
-        precision = form.precisions(factors)[0, 0]
-        gradients -= posterior[:, [c]] * (apart * precision if form is Form.DIAGONAL else apart @ precision)
-    return gradients

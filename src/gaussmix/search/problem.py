@@ -26,10 +26,8 @@ from gaussmix.engine.rules.robust import Robust
 from gaussmix.engine.rules.robust_options import noise_box
 from gaussmix.engine.rules.steady import Steadied, Steadying
 from gaussmix.errors import column_label, require_memory
-from gaussmix.models.mixed.mixture import transformed
-from gaussmix.models.mixed.transforms import Power, Transform
-from gaussmix.models.robust import RobustMixture
-from gaussmix.models.robust.noise import Noise
+from gaussmix.models import Noise
+from gaussmix.models.transforms import Power, Transform
 from gaussmix.search import tuning
 from gaussmix.search.sample import Sample, sample_size
 from gaussmix.search.settings import Settings
@@ -93,9 +91,11 @@ class Problem:
         return other
 
     def reweighted(self, source: Source) -> Problem:
-        """The same rows under other weights. The floor and the prior stay as they are."""
+        """The same rows under other weights or exponents. The floor and the prior stay as they are."""
         other = self.on(source)
-        other.sample, other.categories, other.noise = self.sample, self.categories, self.noise
+        other.sample, other.categories = self.sample, self.categories
+        if source.transforms == self.source.transforms:
+            other.noise = self.noise
         return other
 
     def narrowed(self, form: Form, k: int, rank: int) -> Problem:
@@ -149,7 +149,8 @@ class Problem:
             return None
         scales = self.sample.scales
         least = settings.reg or (scales.least_blur if settings.may_steady else scales.floor)
-        return noise_box(self.source, settings.tails, settings.noise, scales.constant * least)
+        noise = noise_box(self.source, settings.tails, settings.noise, scales.constant * least)
+        return noise._replace(probabilities=self.categories.shares) if noise and self.categories else noise
 
     @cached_property
     def _regulariser(self) -> Regulariser:
@@ -179,7 +180,7 @@ class Problem:
         """What the caller gets for a batch of one."""
         model = self.rule(family).model(estimate, order, self.names)
         transforms = {self.numeric[j]: transform for j, transform in self.source.transforms.items()}
-        return model if not transforms or isinstance(model, RobustMixture) else transformed(model, transforms)
+        return model._like(model._parts.mapped(transforms)) if transforms else model
 
     def rule(
         self,
@@ -193,9 +194,8 @@ class Problem:
         if (given := settings.prior) and given.model is not None and given.relevance:
             # The model keeps every covariance positive, and a floor from a few rows would only disturb it.
             regulariser = Regulariser.adding(float(settings.reg or 0), self.d, self.backend)
-            return Adapted(
-                MaximumLikelihood(family, regulariser, fixed=settings.fixed), given.model, given.relevance
-            )
+            plain = MaximumLikelihood(family, regulariser, fixed=settings.fixed)
+            return self._with_extras(Adapted(plain, given.model, given.relevance), family, least_smoothing)
         prior = self._prior(family.form)
         if settings.method == "variational" and prior is not None:
             from gaussmix.engine.rules.variational import variational_rule
@@ -211,11 +211,11 @@ class Problem:
         if family.rank:
             # One column cannot take a sphere's variance to 0.
             floored = self.settings.reg is None and family.shape != "I"
-            return WithLoadings(
+            rule = WithLoadings(
                 rule, family.rank, NOISE_FLOOR * self.sample.scales.spread if floored else None
             )
         if self.settings.is_robust:
-            return Robust(rule, self.settings.tails, self.noise)
+            rule = Robust(rule, self.settings.tails, self.noise)
         if self.categories is None:
             return rule
         rows = least_smoothing if self.settings.reg == 0 else tuning.SMOOTHING
@@ -227,7 +227,9 @@ class Problem:
             return None
         simple = settings.is_steady and self.sample.is_scarce(form)
         overall = self.sample.overall(Form.DIAGONAL if simple else form)
-        return Conjugate.resolve(settings.prior or Prior(), self.survey.mean, overall.covs)
+        prior = Conjugate.resolve(settings.prior or Prior(), self.survey.mean, overall.covs)
+        # Beside loadings the prior sees the diagonal alone, by which any mean would be far away.
+        return prior._replace(shrinkage=0.0) if settings.rank and form is Form.DIAGONAL else prior
 
     def stand_ins(self, family: Family) -> Floats:
         """(d,). Variances for the columns that have none of their own, and else 0. A sphere lends them its own."""

@@ -14,7 +14,7 @@ from gaussmix._stored import stored
 from gaussmix.covariance import Form
 from gaussmix.engine.rules.likelihood import Fixed
 from gaussmix.engine.rules.prior import Prior
-from gaussmix.models import Mixture, Model, checks
+from gaussmix.models import Mixture, MixtureModel, Model, checks
 
 MOST_COMPONENTS, MOST_RANK = 10_000, 1000
 _PARTS = ("weights", "means", "covs")
@@ -108,7 +108,7 @@ def rank_wanted(rank: object) -> int:
     return count
 
 
-def held_values(fixed: object, init: Model | None) -> dict[str, Any]:
+def held_values(fixed: object, init: MixtureModel | None) -> dict[str, Any]:
     """``fixed`` as a dict of values. Names alone take theirs from ``init``."""
     if fixed is None:
         return {}
@@ -121,18 +121,22 @@ def held_values(fixed: object, init: Model | None) -> dict[str, Any]:
         raise ValueError(
             f"fixed names {listed[0]!r} but has no value. Pass init=model, or fixed={{{listed[0]!r}: values}}."
         )
-    return {name: _part(init, name) for name in listed}
+    return {name: _part(init, name) for name in listed if init}
 
 
-def _part(model: Model | None, name: str) -> Any:
-    """Diagonal covariances stay (k, d), except where that is a square, which could be one matrix."""
-    if name != "covs" or not isinstance(model, Mixture) or model.rank or len(model) == model._d:
-        return getattr(model, name)
-    return model._covariances.covs if model._covariances.form is Form.DIAGONAL else model.covs
+def _part(model: MixtureModel, name: str) -> Any:
+    """As the loop sees it: on the transformed scale, a t's scale matrix, and weights that leave the noise out."""
+    if name != "covs":
+        return model._parts.gate.weights if name == "weights" else model._means
+    # Diagonal covariances stay (k, d), except where that is a square, which could be one matrix.
+    own = model._covariances
+    return own.covs if own.form is Form.DIAGONAL and len(model) != model._means.shape[1] else model.scales
 
 
 def with_values(values: Mapping[str, Any], k: int, d: int, init: Mixture | None) -> tuple[Fixed, Mixture]:
     """Check held values, and return them with a model that has them. Its other parts are ``init``'s."""
+    # Latent classes have only weights to hold.
+    d = max(d, 1)
     if init is None:
         rest = {
             "weights": np.full(k, 1 / k),

@@ -17,6 +17,7 @@ from gaussmix.stats import NOISE, TAILS
 
 # Below this, the likelihood of a t grows without end as it closes on any one row of a small table.
 _LEAST_FIXED_DOF = 0.1
+_INTO_INTERVALS = 0.1
 NOISE_REMEDY = (
     "A number for the noise is a density, not a share: lower it if you gave one, or use more components."
 )
@@ -62,7 +63,12 @@ def noise_box(source: Source, tails: object, noise: bool | float, least_variance
     )
     if not noise:
         return None
-    low, high = np.nanmin(ends, axis=0), np.nanmax(ends, axis=0)
+    (low, lowest), (high, highest) = (
+        end.reduce(ends.reshape(-1, 2, ends.shape[1])) for end in (np.fmin, np.fmax)
+    )
+    # The box reaches a little way into intervals, so that a row with a censored cell can be noise too.
+    margin = _INTO_INTERVALS * (high - low)
+    low, high = np.clip(lowest, low - margin, low), np.clip(highest, high, high + margin)
     widths = np.maximum(high - low, np.sqrt(2 * np.pi * least_variances))
     if noise is not True:
         widths *= np.exp(-(math.log(noise) + np.log(widths).sum()) / len(widths))
@@ -78,9 +84,12 @@ def _ends(options: list[str], block: Block) -> list[Floats]:
             )
     if NOISE not in options:
         return [np.empty(0)]
-    values, used = block.rows.values, block.rows.used[:, None]
-    return [
-        np.array(
-            [end.reduce(values, axis=0, where=used, initial=np.nan) for end in (np.fmin, np.fmax)], float
-        )
-    ]
+    # Each column's least and greatest value, and then the same with the ends of its intervals.
+    values, used, bounds = block.rows.values, block.rows.used, block.rows.bounds
+    ends = [end.reduce(values, axis=0, where=used[:, None], initial=np.nan) for end in (np.fmin, np.fmax)]
+    found = np.array(ends, float).repeat(2, axis=0)
+    if bounds is not None:
+        columns, lows, highs = bounds[used[:, None] & (bounds[..., 0] >= 0)].T
+        np.fmin.at(found[1], columns.astype(np.intp), lows)
+        np.fmax.at(found[3], columns.astype(np.intp), highs)
+    return [found]

@@ -1,1 +1,0 @@
-from gaussmix.models.transforms import *  # noqa: F403

@@ -1,1 +1,0 @@
-from gaussmix.models import Noise as Noise
