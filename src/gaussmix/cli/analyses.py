@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gaussmix.sources import Source
 
 # The flags of the options that the ratio test does not take.
-_NOT_TESTED = "labels", "censored", "device"
+_NOT_TESTED = "labels", "censored", "device", "shape"
 _TABLES = "enumeration", "estimates", "classification", "residuals", "relations"
 
 
@@ -142,9 +142,10 @@ class Analyses(NamedTuple):
     ) -> dict[str, ResultTable]:
         found, seed = {}, settings["seed"]
         if self.estimates or self.tables:
-            if selection:
+            if selection and not fit._settings.shape:
                 found["enumeration"] = selection.enumeration(source, resamples=self.test, **settings)
-            found["estimates"] = fit.estimates(source, seed=seed)
+            if self.estimates or not fit.model._parts.joins:
+                found["estimates"] = fit.estimates(source, seed=seed)
             if fit.k > 1:
                 found["classification"] = fit.classification(source)
             if len(fit.model.levels) > 1:

@@ -31,7 +31,7 @@ _UNPACKERS: dict[bytes, Any] = {
 }
 # The last two are what zipfile raises for a password, and for a method or a name that it cannot read.
 DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError, UnicodeError)
-_CONTROL = re.compile(rb"[\0-\x08]")  # as in UTF-16 and in binary files
+_CONTROL = re.compile(rb"[\0-\x06]")  # as in UTF-16 and in binary files
 _SAMPLE = 1 << 16  # bytes that show the encoding
 
 

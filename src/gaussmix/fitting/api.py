@@ -37,6 +37,7 @@ from gaussmix.search.settings import (
     held_values,
     with_values,
 )
+from gaussmix.search.shapes import best_shaped
 from gaussmix.search.soundness import CollapseCheck, Flaw
 from gaussmix.sources import Source
 from gaussmix.sources.labels import sizes_for_labels
@@ -53,6 +54,9 @@ def fit(data: Any, k: int | None = None, **keywords: Unpack[Keywords]) -> Fit:
         k: The number of components. None means ``init``'s, or one for each label, or else 1. They come in
             descending weight, unless ``init``, ``fixed`` or ``labels`` gave an order.
         covariance: "full", "tied", "diag", "spherical", or a three-letter family such as "VEV".
+        shape: "any" for clusters that may be bent, nested or skewed. k then counts clusters, each of one or more
+            components, and ``predict`` and ``posterior`` answer in clusters. Plain Gaussians are kept where they
+            do as well, and a note says which was taken.
         columns: The columns to fit, by name or position. None means all.
         sample_weight: (n,) weights, or the name of their column. A pandas Series follows the data's index, here
             and in the other options that give a value for each row.
@@ -139,6 +143,7 @@ def solved(source: Source, k: int, options: Options, report: Report = silent) ->
         }
     refuse(
         asked
+        | {"init": start is not None, "checkpoint": checkpoint}
         | {"fixed": values, "fixed:means or covs": scaled}
         | {"init:an untransformed model": model is not None and not own}
         | {"init:a model of another rank": model is not None and model.rank != options.ranks[0]}
@@ -208,7 +213,8 @@ def _run(
     check = _collapse_check(problem, family, init)
     if checkpoint and (ran := checkpoint.resumed(final, check)):
         return ran
-    return best_run(final, report) if init is None else _from_init(final, init, check)
+    search = best_shaped if problem.settings.shape else best_run
+    return search(final, report) if init is None else _from_init(final, init, check)
 
 
 def _collapse_check(problem: Problem, family: Family, init: Fitted | Ints | None) -> CollapseCheck:

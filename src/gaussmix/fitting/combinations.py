@@ -36,6 +36,14 @@ REFUSED = {
         ("transform", other): "Its values are on some scale, which need not be the fit's."
         for other in _ON_A_SCALE
     },
+    **{
+        ("shape", other): "Any shape finds its own components."
+        for other in ("init", "fixed", "labels", "prior", "method:variational", "checkpoint")
+    },
+    **{
+        ("shape", other): "Valleys are sought among numbers, on one scale and in few columns."
+        for other in ("categorical", "rank", "transform:a power")
+    },
     ("prior:a model", "categorical"): "Only numeric columns are adapted.",
     (
         "rank",

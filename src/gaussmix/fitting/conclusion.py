@@ -38,8 +38,9 @@ def conclude(
         remedies = "Raise {max_iter}.", "Or go on from here, with {init}fit.model."
         warn(Note(f"EM had not converged after {len(ran.history) - 1} steps.", *remedies), ConvergenceWarning)
     classes, n_parameters = classes_of(problem.source), problem.n_parameters(family, len(order))
+    model = problem.model(family, ran.state.estimate, order)
     return Fit(
-        model=problem.model(family, ran.state.estimate, order),
+        model=model._with(joins=ran.joins.among(order, model.weights)) if ran.joins else model,
         covariance=name,
         n_rows=survey.n_rows,
         n_missing=survey.n_missing,
@@ -50,12 +51,14 @@ def conclude(
         history=np.array(ran.history),
         notes=(
             *problem.source.notes,
+            *filter(None, [ran.note]),
             *_classes(classes, len(order)),
             *_flat_columns(problem, family, ran),
             *_floored_noise(problem, family, ran, order),
-            *_soundness(problem, ran, order, check),
+            # A cluster's pieces are steadied, and mean nothing one by one.
+            *(() if ran.joins else _soundness(problem, ran, order, check)),
             *(
-                data_notes(problem, state, order, pull, n_parameters)
+                data_notes(problem, state, order, pull, n_parameters, pieces=bool(ran.joins))
                 if settings.max_iter and settings.method == "em"
                 else ()
             ),

@@ -40,15 +40,19 @@ _RESOLVED = 0.25
 _ROWS_TO_CHOOSE = 20
 
 
-def data_notes(problem: Problem, state: State, order: Ints, pull: float, n_parameters: int) -> Iterator[Note]:
+def data_notes(
+    problem: Problem, state: State, order: Ints, pull: float, n_parameters: int, *, pieces: bool = False
+) -> Iterator[Note]:
     """``state`` is a batch of one on all rows, and ``order`` lists its components as the caller sees them.
 
-    ``pull`` is the weight that steadying has added to each covariance's rows.
+    ``pull`` is the weight that steadying has added to each covariance's rows. ``pieces`` of clusters get no notes.
     """
     numbers, survey = order.argsort(), problem.survey
     yield from _codes(problem)
     for j, levels in problem.source.levels.items():
         yield from lookalikes(levels, column_label(j, problem.names))
+    if pieces:
+        return
     # An adapted component is meant to have few rows, or none.
     if problem.d and not (problem.settings.is_robust or problem.settings.adapts):
         yield from _wild_rows(problem, state, numbers, pull)

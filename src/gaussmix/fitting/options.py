@@ -36,6 +36,7 @@ class Keywords(TypedDict, total=False):
     """:func:`gaussmix.fit` says what each means. The lists are for verbs that choose among models."""
 
     covariance: str | Iterable[str]
+    shape: str | None
     rank: int | Iterable[int | None] | None
     tails: str | float | Iterable[str | float | None] | None
     noise: bool | float | None

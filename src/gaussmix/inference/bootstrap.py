@@ -21,6 +21,7 @@ from gaussmix.models import checks
 from gaussmix.search.final import FinalRuns, Start
 from gaussmix.search.problem import Problem
 from gaussmix.search.refits import matching, reweighted
+from gaussmix.search.shapes import best_shaped, converged_roughly
 from gaussmix.sources.memory import ArraySource
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ def parameters(model: Any) -> dict[str, Floats]:
 def standard_errors(
     fit: FitRecord, data: Any, resamples: int, seed: Seed, by_row: Mapping[str, Any]
 ) -> StandardErrors | MixedErrors:
+    fit._require_parameters()
     resamples, model = checks.count(resamples, "resamples", 2), fit.model
     held = fitted_rows(fit, data, **by_row)
 
@@ -138,8 +140,31 @@ def refits(
     Resampling rows would drop a third of them, and with them now and then a small component or a rare column.
     A refit goes on from the fit, or ``afresh`` has a whole search of its own.
     """
+    if fit.model._parts.joins or (afresh and fit._settings.shape):
+        yield from (_shaped(fit, held, rng, afresh) for _ in range(count))
+        return
     for batch in _batches(fit, held, count, rng, afresh=afresh):
         yield from zip(batch.models(), batch.row_weights, strict=True)
+
+
+def _shaped(
+    fit: FitRecord, held: ArraySource, rng: np.random.Generator, afresh: bool
+) -> tuple[Fitted, Floats]:
+    """One refit of clusters of any shape. Going on from the fit, each component stays in its cluster."""
+    (weights,), family = _drawn_weights(held, 1, rng), Family.named(fit.covariance, len(fit._centre))
+    weights *= held.survey.total / weights.sum()
+    rows = scaled(held.holding(replace(held.rows, weights=weights)), fit.model)
+    final = FinalRuns(
+        problem := Problem(rows, fit._settings, fit.k, family.form, int(rng.integers(2**63))), family
+    )
+    start = Start(problem.rule(family).start(on_gaussian_scale(fit.model)), fit._steadying)
+    ran = (
+        best_shaped(final)
+        if afresh
+        else converged_roughly(final, start)._replace(joins=fit.model._parts.joins)
+    )
+    ran.require_success(fit._settings)
+    return problem.model(family, ran.state.estimate, slice(None))._with(joins=ran.joins), weights
 
 
 class _Batch(NamedTuple):

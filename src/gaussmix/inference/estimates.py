@@ -29,6 +29,7 @@ _SHARES, _POSITIVE, _TESTED = (
 def estimates(
     fit: FitRecord, data: Any, probability: float, resamples: int, seed: Seed, arrays: Mapping[str, Any]
 ) -> ResultTable:
+    fit._require_parameters()
     reach, resamples = reach_of(probability), checks.count(resamples, "resamples", 2)
     with refitted(fit, data, **arrays) as source:
         errors = _from_information(fit, scaled(source, fit.model)) if Information.applies(fit) else None

@@ -85,6 +85,13 @@ class FitRecord:
         """The sample-adjusted BIC, which has (n + 2) / 24 in place of n. Lower is better."""
         return self._criteria["sabic"]
 
+    def _require_parameters(self) -> None:
+        if self.model._parts.joins:
+            raise ValueError(
+                "These clusters have several components each, whose parameters mean nothing one by one. "
+                "Use stability for the clusters, or relate for their columns' means."
+            )
+
     def _has_note(self, code: str) -> bool:
         return any(getattr(note, "code", None) == code for note in self.notes)
 

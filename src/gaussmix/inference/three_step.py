@@ -216,6 +216,8 @@ def _cautions(analysis: _Analysis, estimate: Floats, rows: _Assigned) -> Iterato
 
 def _influence(fit: FitRecord, held: ArraySource, posterior: Floats, rows: _Assigned) -> Floats | None:
     """(n, k²). How a unit of each row's weight moves the confusion, directly and through the fit's parameters."""
+    if fit.model._parts.joins:
+        return None
     source = scaled(held, fit.model)
     information, k = Information(fit, source), fit.k
     if (inverse := information.inverse(source.reduce(information.sums))) is None:

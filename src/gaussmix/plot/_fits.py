@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from gaussmix.engine.rules.families import CODES
 from gaussmix.fitting.result import Fit
+from gaussmix.fitting.selection import shapes
 from gaussmix.fitting.selection.api import Selection, listed_options, spelt
 from gaussmix.plot._style import COLOURS, INK, Canvas, add_legend, axes_for, look, name_axes
 
@@ -56,6 +57,7 @@ def selection(result: Selection, *, ax: Canvas = None) -> Axes:
     """Each candidate's criterion above the best one's, against k, with a line for each covariance family.
 
     The scale is linear up to 10 and logarithmic beyond. A candidate that failed or collapsed leaves a gap.
+    Under ``shape="any"`` it shows how repeatable each number of clusters is.
 
     >>> import gaussmix as gx
     >>> from matplotlib.figure import Figure
@@ -65,6 +67,8 @@ def selection(result: Selection, *, ax: Canvas = None) -> Axes:
     """
     if not isinstance(result, Selection):
         raise ValueError(f"selection takes what gaussmix.select returns, not {type(result).__name__}.")
+    if result.criterion == shapes.CRITERION:
+        return _valleys(result, axes_for(ax))
     best, criterion = result.best, result.criterion
     least = result.table[0][criterion]
     least = getattr(best, criterion, math.nan) if least is None else least
@@ -89,4 +93,25 @@ def selection(result: Selection, *, ax: Canvas = None) -> Axes:
     name_axes(ax, "number of components", f"{criterion.upper()} above the best ({least:,.1f})")
     entries[f"best: {titles[0]}, {best.k}"] = ring
     add_legend(ax, entries, loc="center left", bbox_to_anchor=(1, 0.5), handlelength=2.6, frameon=False)
+    return ax
+
+
+def _valleys(result: Selection, ax: Axes) -> Axes:
+    cuts = sorted((row["k"], row["repeatability"], row["depth"]) for row in result.table if row["k"] > 1)
+    k, repeatability, depth = np.reshape(cuts, (-1, 3)).T
+    deep, entries = depth >= shapes.LEAST_DEPTH, dict[str, Artist]()
+    ax.plot(k, repeatability, color=COLOURS[0], linewidth=1)
+    for name, own, fill in ("deep valleys", deep, COLOURS[0]), ("a shallow one", ~deep, "white"):
+        entries[name] = ax.plot(k[own], repeatability[own], "o", color=COLOURS[0], markerfacecolor=fill)[0]
+    entries["least to pass"] = ax.axhline(
+        shapes.LEAST_REPEATABILITY, color=INK, linestyle="--", linewidth=0.8
+    )
+    best = result.table[0]
+    ring = ax.plot(
+        best["k"], best["repeatability"] or 1, "o", markersize=12, markerfacecolor="none", color=INK
+    )[0]
+    ax.set_ylim(0, 1.06)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    name_axes(ax, "number of clusters", "repeatability")
+    add_legend(ax, entries | {f"best: {best['k']}": ring})
     return ax

@@ -65,6 +65,7 @@ def write_fit(
     roles |= {weights: "Weights"} if isinstance(weights, str) else {}
     columns = source.places.columns if source.places else _names_in(data)
     chose = fit._call is not None and fit._call.function == "select"
+    any_shape = bool(fit._settings.shape)
     page.write(
         path,
         "clusters.html",
@@ -90,7 +91,9 @@ def write_fit(
         chose=chose,
         findings=voice.findings,
         results=[(own.title, own._cells(), list(map(voice.spell, own.notes))) for own in tables],
-        selection=selection_facts(result) if isinstance(result, Selection) else None,
+        selection=selection_facts(result) if isinstance(result, Selection) and not any_shape else None,
+        any_shape=any_shape,
+        cuts=result.table if isinstance(result, Selection) and any_shape else None,
         columns=page.grouped(told.columns()),
         n_columns=fit.model._d,
         left_out=page.left_out(columns, told.names, roles) if fit.model.names else {},

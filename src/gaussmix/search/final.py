@@ -19,7 +19,8 @@ from gaussmix.engine.rules.steady import Steadying
 from gaussmix.engine.shortcuts import run_with_shortcuts
 from gaussmix.engine.stopping import RemainingGain, default_tolerance
 from gaussmix.engine.strides import Strides
-from gaussmix.errors import InputError
+from gaussmix.errors import InputError, Note
+from gaussmix.models.joins import Joins
 from gaussmix.search import tuning
 from gaussmix.search.problem import Problem
 from gaussmix.search.settings import Settings
@@ -50,6 +51,7 @@ class Run(NamedTuple):
         collapsed: Where plain EM had got to, if that was unsound and this run is a steadied one.
         from_init: Whether the caller gave the start.
         searched: The starts and moves that the search ran, and their steps in all.
+        joins, note: Under ``shape="any"``, the clusters of the components, and which kind of clusters was taken.
     """
 
     state: State
@@ -59,6 +61,8 @@ class Run(NamedTuple):
     collapsed: State | None = None
     from_init: bool = False
     searched: tuple[int, int] = (0, 0)
+    joins: Joins | None = None
+    note: Note | None = None
 
     def require_success(self, settings: Settings) -> None:
         if self.state.objective[0] > -np.inf:

@@ -69,6 +69,7 @@ class Problem:
             "tails": self.settings.tails,
             "noise": self.settings.noise,
             "prior": prior,
+            "shape": self.settings.shape,
             "rank": self.settings.rank,
             "device:a GPU": not getattr(self.source, "backend", self.backend).supports({LOADINGS}),
             "prior:a mean or scale": prior and (prior.mean is not None or prior.scale is not None),
@@ -125,7 +126,7 @@ class Problem:
 
     @cached_property
     def starts(self) -> Starts:
-        return Starts(self.sample)
+        return Starts(self.sample, in_units=not self.settings.shape)
 
     @cached_property
     def _pool(self) -> Pool:
@@ -261,13 +262,14 @@ class Problem:
         is_free = settings.choose == "likelihood" and not (settings.holds_values or settings.noise)
         return least if is_free and fewest > 1 and self.sample.is_all and least * self.k < 1 else 0.0
 
+    def steadying(self, pull: float = 0.0) -> Steadying:
+        """That of the default search. ``pull`` replaces the usual pulls on weights and covariances."""
+        usual = self.sample.steadying(self.sample.scales.blur)
+        return usual._replace(pull=pull, weight_pull=pull / 2, decorrelation=0.0) if pull else usual
+
     def steadied_rule(self, family: Family, pull: float = 0.0) -> Rule:
-        """The rule of the default search. ``pull`` replaces the usual pulls on weights and covariances."""
-        steadying = self.sample.steadying(self.sample.scales.blur)
-        if pull:
-            steadying = steadying._replace(pull=pull, weight_pull=pull / 2, decorrelation=0.0)
         plain = MaximumLikelihood(replace(family, sweeps=1), self._regulariser, fixed=self.settings.fixed)
-        return self._with_extras(Steadied(plain, steadying), family, tuning.SEARCH_SMOOTHING)
+        return self._with_extras(Steadied(plain, self.steadying(pull)), family, tuning.SEARCH_SMOOTHING)
 
     def without_ties(self, family: Family, state: State, steadying: Steadying | None = None) -> Floats:
         """Each model's log-likelihood of blurred rows, to which tied values add nothing. ``state`` is rescored."""

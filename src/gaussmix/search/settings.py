@@ -37,6 +37,7 @@ class Settings:
     noise: bool | float = False
     # The highest that will be fitted.
     rank: int = 0
+    shape: str | None = None
 
     def __post_init__(self) -> None:
         checks.count(self.max_iter, "max_iter")
@@ -49,6 +50,8 @@ class Settings:
             )
         if self.method not in ("em", "variational"):
             raise ValueError(f"method must be 'em' or 'variational', not {self.method!r}.")
+        if not isinstance(self.shape, str | None) or self.shape not in (None, "any"):
+            raise ValueError(f"shape must be 'any', or None for Gaussian clusters, not {self.shape!r:.80}.")
         if self.choose not in ("steady", "likelihood"):
             raise ValueError(f"choose must be 'steady' or 'likelihood', not {self.choose!r}.")
 

@@ -30,7 +30,8 @@ class Starts:
         origins: (tables, e). A point amid each table.
     """
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: Sample, *, in_units: bool = True) -> None:
+        self._in_units = in_units  # whether some starts may go by the columns' own units
         self.sample, self.d, indicators = sample, sample.rows.shape[1], sample.indicators
         values = sample.filled if indicators is None else np.hstack([sample.filled, indicators.rows])
         self.points = RowBlock(values, sample.weights)
@@ -83,7 +84,7 @@ class Starts:
         """Each start's space and steps of k-means, the most dependable first. With no steps, the centres are random."""
         sample, d, steps = self.sample, self.d, tuning.LLOYD_STEPS
         alone = d == self.points.values.shape[1] == 1
-        raw = _RAW if d and not alone else _STANDARDISED
+        raw = _RAW if d and self._in_units and not alone else _STANDARDISED
         simple = not 1 < d <= tuning.MOST_WHITENED or sample.is_scarce(Form.FULL)
         whitened = _STANDARDISED if simple else _WHITENED
         # Latent classes are usually started at random.
@@ -166,4 +167,8 @@ class Starts:
         wild[positions] = ((cells < low[owners]) | (cells > high[owners])).any(axis=1)
         counts = np.bincount(owners, wild[positions], len(sample.ranges))
         tables = np.flatnonzero((counts > 0) & (2 * counts < np.bincount(owners)))
-        return [(tables, Starts(sample.of(tables).without(wild)))] if len(tables) else []
+        return (
+            [(tables, Starts(sample.of(tables).without(wild), in_units=self._in_units))]
+            if len(tables)
+            else []
+        )

@@ -20,7 +20,19 @@ if TYPE_CHECKING:
     from gaussmix.sources.base import Source
 
 _MOST_SIZES = 1000
-_SETTINGS = ("seed", "max_iter", "tol", "reg", "prior", "effort", "threads", "choose", "tails", "weight_kind")
+_SETTINGS = (
+    "shape",
+    "seed",
+    "max_iter",
+    "tol",
+    "reg",
+    "prior",
+    "effort",
+    "threads",
+    "choose",
+    "tails",
+    "weight_kind",
+)
 
 
 def _sizes(_context: click.Context, _option: click.Parameter, text: str | None) -> list[int] | None:
@@ -88,6 +100,9 @@ def _transforms(values: tuple[str, ...], names: list[str], fitted: list[str]) ->
     "--covariance",
     metavar="NAME",
     help="full, tied, diag, spherical, a family such as VEV, a list, or all. [default: full for one K, else all]",
+)
+@click.option(
+    "--shape", type=click.Choice(["any"]), help="Let clusters be bent, nested or skewed. K counts them."
 )
 @click.option(
     "--criterion",
@@ -185,6 +200,7 @@ def fit(
       gaussmix fit penguins.csv -k 3 --exclude year --categorical island,sex
       gaussmix fit penguins.csv -k 1-3 --exclude year --by species --table groups.csv
       gaussmix fit survey.sav -k 1-5 --categorical all --outcomes income --tables out.xlsx
+      gaussmix fit moons.csv --shape any
       gaussmix fit pay.csv --transform income=log --transform share=0..1
       gaussmix fit survey.xlsx -k 2-6 --columns age,income --weight-column count
       gaussmix fit 'parts/*.parquet' -k 16 --covariance diag --json

@@ -48,7 +48,9 @@ def fit_groups(data: Any, k: int | Iterable[int], *, by: Any, **keywords: Unpack
 
 def group_options(data: Any, k: Any, keywords: Any) -> Options:
     options = Options.parse(data, 1 if k is None else k, keywords, several=True)
-    options.refuse("categorical", "labels", "error_cov", "intervals", "checkpoint", "device", beside="by")
+    options.refuse(
+        "shape", "categorical", "labels", "error_cov", "intervals", "checkpoint", "device", beside="by"
+    )
     if isinstance(options.init, np.ndarray):
         options.refuse("init", beside="by, unless it is a model")
     return options

@@ -16,6 +16,7 @@ from gaussmix.fitting.conclusion import conclude
 from gaussmix.fitting.diagnosis import selection_notes
 from gaussmix.fitting.options import Keywords, Options, takes_options
 from gaussmix.fitting.result import Fit
+from gaussmix.fitting.selection import shapes
 from gaussmix.fitting.selection.enumeration import enumeration, remark
 from gaussmix.fitting.selection.ranks import unasked_families
 from gaussmix.fitting.selection.tournament import Tournament
@@ -47,6 +48,7 @@ class Selection:
             A candidate that failed or collapsed has a ``reason``, and None for its scores. Where any candidate has
             low rank, each has the key ``rank`` too. ``pandas.DataFrame`` takes the list as it is.
         criterion: "bic", "icl", "aic", "sabic" or "cv". With "cv", the table has that key too.
+            Under ``shape="any"`` it is "valleys", and the keys are ``k``, ``depth``, ``repeatability`` and ``reason``.
     """
 
     best: Fit
@@ -75,10 +77,16 @@ class Selection:
         >>> [row["p_value"] for row in gx.select(rows, [1, 2]).enumeration(rows, resamples=19)]
         [None, 0.05]
         """
+        if self.criterion == shapes.CRITERION:
+            raise ValueError(
+                "Clusters of any shape are not counted by likelihood. Read the selection's table."
+            )
         return enumeration(self.best, self.table, data, resamples, keywords, select)
 
     def summary(self, rows: int | None = None) -> str:
         """The table as text: all of it, or its first ``rows``."""
+        if self.criterion == shapes.CRITERION:
+            return "\n".join([*shapes.summary(self.table, rows), *map(printable, self.best.notes)])
         listed = listed_options(self.table[0])
         keys = list(dict.fromkeys(("loglik", self.criterion, *_ALSO_SHOWN)))
         titles = (_TITLES.get(key, key.upper()) for key in keys)
@@ -138,6 +146,7 @@ def select(
         covariance: A family's name, several, or "all" 14. One column has two: "E" (equal) and "V" (variable).
         criterion: "bic", "icl" (which prefers distinct clusters), "aic" (which prefers a close density),
             "sabic" (the sample-adjusted BIC), or "cv", which is −2 × the log-likelihood of held-out rows.
+        shape: "any" takes the most clusters whose valleys are deep and repeatable. No ``criterion`` applies.
         tails: As for ``fit``, or a list to compare, in which None is Gaussian. The table then has that key too.
         rank: The ranks to try, with free diagonals unless ``covariance`` names others. None among them adds the
             ordinary families. If it is left out, "all" includes some low ranks from 40 columns on.
@@ -149,6 +158,8 @@ def select(
     (2, 'E')
     """
     options = Options.parse(data, k, keywords, several=True, covariance="all")
+    if options.settings.shape:
+        options = shapes.of_one_kind(options, criterion)
     options.refuse("init", "fixed", "method", "checkpoint", beside="select")
     if not isinstance(criterion, str) or criterion.lower() not in ("bic", "icl", "aic", "sabic", "cv"):
         raise ValueError(f"criterion must be 'bic', 'icl', 'aic', 'sabic' or 'cv', not {criterion!r}.")
@@ -167,6 +178,9 @@ def select(
         raw = Problem(source, settings, most, form, options.search_seed)
         asked = raw.asked(transforms := transforms_for(options.transform, raw, {}))
         refuse(asked := asked | {name: any(v[name] for v in tried) for name in tried[0]})
+        if settings.shape:
+            possible = [size for size in sizes if size <= n]
+            return Selection(*shapes.chosen(raw, transforms, options, possible, report), shapes.CRITERION)
         if not options.given & {"rank"} and options.covariances == ("all",):
             families |= unasked_families(d, asked)
         winners, table = [], []
