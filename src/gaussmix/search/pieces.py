@@ -89,7 +89,9 @@ class Pieces:
     def finer(self, size: int, k: int) -> list[int]:
         """The sizes to average. A few long components can fit the density well, and yet bridge a valley."""
         most = self.sizes(k)[-1]
-        limit = max(min(1.5 * most, self.n_rows / (_ROWS_A_COLUMN * self.problem.d)), most)
+        # A thin curve in a small table may want more than were tried.
+        is_short = size == most and self.n_rows < _MOST_COUNTED
+        limit = min(1.5 * most, self.n_rows / (_ROWS_A_COLUMN * self.problem.d)) if is_short else most
         return [round(min(max(size, most / 3) * factor, limit)) for factor in _FINER]
 
     def aic(self, estimate: Estimate) -> float:
