@@ -1,7 +1,7 @@
 """The options of a fit that say which rows and columns it reads, and what else each row has."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,7 +44,12 @@ class RowOptions:
     @contextmanager
     def open(self, data: Any, names: Names = None) -> Iterator[Source]:
         """Yield the rows. Where the data has names and ``columns`` is None, ``names`` picks them."""
-        with open_source(
+        with self.unweighted(data, names) as source:
+            yield weighted(source, self.weight_kind)
+
+    def unweighted(self, data: Any, names: Names = None) -> AbstractContextManager[Source]:
+        """As ``open``, with the weights as they were given."""
+        return open_source(
             data,
             columns=self.columns,
             sample_weight=self.sample_weight,
@@ -52,9 +57,11 @@ class RowOptions:
             categorical=self.categorical,
             device=self.device,
             threads=self.threads,
-            fields=row_fields(**{option: aligned(getattr(self, option), data, option) for option in _KINDS}),
-        ) as source:
-            yield weighted(source, self.weight_kind)
+            fields=self.fields(data),
+        )
+
+    def fields(self, data: Any) -> list[Field]:
+        return row_fields(**{option: aligned(getattr(self, option), data, option) for option in _KINDS})
 
 
 def row_fields(**options: Any) -> list[Field]:

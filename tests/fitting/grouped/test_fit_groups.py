@@ -39,8 +39,8 @@ def test_each_group_gets_what_a_fit_of_its_own_gives(groups):
         own = X[FRAME.site == site]
         alone, model = gx.fit(own, 2), fit.model
         assert model.names == ("x", "y")
-        assert_allclose(model.means, alone.model.means, atol=1e-3)
-        assert_allclose([fit.bic, fit.icl], [alone.bic, alone.icl], atol=0.01)
+        assert_allclose(model.means, alone.model.means, atol=1e-9)
+        assert_allclose([fit.bic, fit.icl], [alone.bic, alone.icl], atol=1e-9)
         parts = zip(model.weights, model.means, model.covs, strict=True)
         assert_allclose(
             fit.loglik, np.log(sum(w * multivariate_normal(m, c).pdf(own) for w, m, c in parts)).sum()
@@ -75,6 +75,43 @@ def test_rows_are_scored_by_their_own_groups_model(covariance):
     frame.loc[7, "y"] = np.inf
     with pytest.raises(ValueError, match="Row 7, column 'y' is infinite"):
         found.predict(frame)
+
+
+RICH = FRAME.assign(
+    size=np.exp(X[:, 0] / 4),
+    kind=np.where(X[:, 1] - 3 * SITE + RNG.normal(size=N) > 3, "a", np.where(SITE, "b", "c")),
+    known=np.where(np.arange(N) % 9, None, np.where(X[:, 0] - 3 * SITE > 3, "far", "near")),
+    error=RNG.random(N) / 4,
+    low=np.floor(X[:, 0]),
+    high=np.ceil(X[:, 0]),
+)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"columns": ["x", "y"], "tails": 5},
+        {"columns": ["x", "y"], "noise": True},
+        {"columns": ["x", "y"], "prior": True},
+        {"columns": ["x", "y"], "choose": "likelihood"},
+        {"columns": ["x", "y"], "fixed": {"weights": [0.5, 0.5]}},
+        {"columns": ["x", "y"], "sample_weight": "error"},
+        {"columns": ["x", "y", "size"], "rank": 1, "tol": 1e-3},
+        {"columns": "size", "transform": "log"},
+        {"columns": ["kind", "x"], "categorical": "kind"},
+        {"columns": ["x", "y"], "labels": "known"},
+        {"columns": "x", "error_cov": ["error"]},
+        {"columns": ["rough", "y"], "intervals": {"rough": ("low", "high")}},
+    ],
+    ids=lambda options: list(options)[1],
+)
+def test_groups_take_the_options_of_fit(options):
+    found = gx.fit_groups(RICH, 2, by="site", effort=0.2, **options)
+    labels, logs, own = found.predict(RICH), found.logpdf(RICH), (RICH.site == "north").to_numpy()
+    alone, given = gx.fit(RICH[own], 2, effort=0.2, **options), {"intervals": options.get("intervals")}
+    assert (found["north"].bic, found.table[1]["loglik"]) == pytest.approx((alone.bic, alone.loglik))
+    assert_array_equal(labels[own], alone.model.predict(RICH[own], **given))
+    assert_allclose(logs[own], alone.model.logpdf(RICH[own], **given), atol=1e-4)
 
 
 KINDS = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -17,7 +18,7 @@ from gaussmix.fitting.options import Keywords, Options, takes_options
 from gaussmix.progress import reporting
 from gaussmix.search.batches import ManyTables
 from gaussmix.search.tables import gathered
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.labels import sizes_for_labels
 from gaussmix.sources.weights import per_group
 
 
@@ -43,14 +44,12 @@ def fit_groups(data: Any, k: int | Iterable[int], *, by: Any, **keywords: Unpack
     (['Adelie', 'Chinstrap', 'Gentoo'], array([5076.]))
     """
     options = group_options(data, k, keywords)
-    return fit_keyed(read(data, by, options.rows.columns, options.rows.sample_weight), options)
+    return fit_keyed(read(data, by, options.rows), options)
 
 
 def group_options(data: Any, k: Any, keywords: Any) -> Options:
     options = Options.parse(data, 1 if k is None else k, keywords, several=True)
-    options.refuse(
-        "shape", "categorical", "labels", "error_cov", "intervals", "checkpoint", "device", beside="by"
-    )
+    options.refuse("shape", "checkpoint", "device", beside="by")
     if isinstance(options.init, np.ndarray):
         options.refuse("init", beside="by, unless it is a model")
     return options
@@ -58,13 +57,15 @@ def group_options(data: Any, k: Any, keywords: Any) -> Options:
 
 def fit_keyed(keyed: Keyed, options: Options) -> GroupFits:
     settings = options.settings
-    rows, keys, count = keyed.rows, keyed.keys, len(keyed.keys.columns[0])
+    rows, keys, count = keyed.source.rows, keyed.keys, len(keyed.keys.columns[0])
     if not count:
         raise ValueError(
             "No row has a key. Check by." if len(rows) else "The data has no rows. Pass at least one."
         )
     order, edges = in_order(keys.places, count)
-    source = ArraySource(gathered(rows, order), keyed.layout.names, choose(threads=settings.threads))
+    source = keyed.source.holding(gathered(rows, order))
+    source.backend = choose(threads=settings.threads)
+    options = replace(options, sizes=tuple(sizes_for_labels(source, list(options.sizes), implied=False)))
     notes: list[tuple[Note, type[Warning]]] = []
     if (weights := source.rows.weights) is not None:
         kind = options.rows.weight_kind or ("counts" if (weights % 1 == 0).all() else "sampling")
@@ -109,7 +110,12 @@ def fit_keyed(keyed: Keyed, options: Options) -> GroupFits:
         warn(note, category)
     keyed = keyed._replace(notes=(*keyed.notes, *(note for note, _ in notes)))
     survey, layout = tables.survey, keyed.layout
-    sizes = survey.n_rows[:, 0], survey.n_missing[:, 0], survey.total[:, 0], survey.mean[:, 0]
+    sizes = (
+        survey.n_rows[:, 0],
+        survey.n_missing[:, 0],
+        survey.total[:, 0],
+        survey.mean[:, 0, : rows.values.shape[1]],
+    )
     return GroupFits(
         layout,
         keys.columns,

@@ -110,8 +110,11 @@ def _entry(
 ) -> _Entry:
     verdict, n_parameters = Verdict.of(problem, family, ran), problem.n_parameters(family, problem.k)
     tiers = np.select(
-        [verdict.flaw >= Flaw.EMPTY, verdict.flaw > 0, ~verdict.has_rows], [_NONE, _UNSOUND, _FEW_ROWS]
+        [verdict.flaw == Flaw.FAILED, verdict.flaw > 0, ~verdict.has_rows], [_NONE, _UNSOUND, _FEW_ROWS]
     )
+    for place in np.flatnonzero(verdict.flaw == Flaw.EMPTY):
+        rows = problem.starts.points.values[slice(*problem.sample.ranges[place])]
+        tiers[place] = _NONE if len(np.unique(rows, axis=0)) < problem.k else _UNSOUND
     # Where no candidate has the rows that it needs, the likelihood is no guide and the simplest wins.
     bic = criteria(verdict.merit, 0, n_parameters, np.ravel(problem.survey.total))["bic"]
     if isinstance(ran, Run):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 
 from gaussmix._types import Names
 from gaussmix.backends import choose
-from gaussmix.data import RowBlock, as_weights, matched, on_device, positions
+from gaussmix.data import RowBlock, matched, on_device, positions
 from gaussmix.data.aligning import aligned
 from gaussmix.data.clues import identifiers, left_out
 from gaussmix.data.columns import listing
@@ -19,8 +20,10 @@ from gaussmix.data.frames import Frame, any_frame, as_frame
 from gaussmix.data.vectors import Cells, Vector, joined
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.fitting.grouped.keys import Keys
-from gaussmix.sources import Source, open_source
+from gaussmix.sources import Source
 from gaussmix.sources.batches import batches, is_chunks, is_dask, is_paths
+from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.options import RowOptions
 
 if TYPE_CHECKING:
     from gaussmix.files.table import Batch, Table
@@ -42,20 +45,24 @@ class Layout(NamedTuple):
 
 
 class Keyed(NamedTuple):
-    rows: RowBlock
+    """``source`` holds every row, also those that have no key."""
+
+    source: ArraySource
     keys: Keys
     layout: Layout
     notes: tuple[str, ...] = ()
 
 
-def read(data: Any, by: Any, columns: Any = None, sample_weight: Any = None) -> Keyed:
+def read(data: Any, by: Any, options: RowOptions) -> Keyed:
     """All columns but the keys and the weights are read, unless ``columns`` lists some."""
-    by, columns = (list(one) if isinstance(one, Iterator) else one for one in (by, columns))
+    by, columns = (list(one) if isinstance(one, Iterator) else one for one in (by, options.columns))
+    sample_weight, fields = options.sample_weight, options.fields(data)
+    options = replace(options, columns=columns)
     if on_device(data):
         raise ValueError("The GPU back end does not fit groups. Copy the rows to the host.")
-    if is_paths(data):
+    if is_paths(data) and not (fields or options.categorical):
         return _read_files(data, by, columns, sample_weight)
-    is_whole = not (isinstance(data, Source) or is_chunks(data) or is_dask(data))
+    is_whole = not (isinstance(data, Source) or is_paths(data) or is_chunks(data) or is_dask(data))
     frame = (
         any_frame(data)
         if is_whole
@@ -67,18 +74,19 @@ def read(data: Any, by: Any, columns: Any = None, sample_weight: Any = None) -> 
     if named is None:
         cells, titles = _given(aligned(by, data, "by"))
         if frame and is_whole and _repeats_a_column(frame, cells, titles):
-            return read(data, titles, columns, sample_weight)
-        rows, names = _whole(data, columns, sample_weight)
-        return _keyed(rows, cells, Layout(None, titles, names))
+            return read(data, titles, options)
+        source = _whole(data, options)
+        return _keyed(source, cells, Layout(None, titles, source.names))
     if frame is None:
         raise ValueError("by cannot name the columns of an open file or an iterator. Pass a path, or a list.")
     labels, notes = frame.labels, tuple[str, ...]()
     keyed = positions(named, labels, len(labels))
+    made = [name for field in fields for name in field.makes]
     if columns is None:
-        weight = sample_weight if isinstance(sample_weight, str) else None
-        chosen = [
-            j for j, label in enumerate(labels) if j not in keyed and (weight is None or label != weight)
+        spared = [sample_weight] * isinstance(sample_weight, str) + [
+            name for field in fields for name in field.columns
         ]
+        chosen = [j for j, label in enumerate(labels) if j not in keyed and label not in spared]
         if (out := identifiers(frame, chosen)) and len(out) < len(chosen):
             chosen, notes = (
                 [j for j in chosen if j not in out],
@@ -86,15 +94,22 @@ def read(data: Any, by: Any, columns: Any = None, sample_weight: Any = None) -> 
             )
             warn(notes[0], InputWarning)
     else:
-        chosen = positions(columns, labels, len(labels))
-    _require_apart(keyed, chosen, labels)
-    rows, names = _whole(data, chosen, sample_weight)
+        own = (
+            [one for one in columns if one not in made] if made and not isinstance(columns, str) else columns
+        )
+        chosen = [] if made and (not own or own in made) else positions(own, labels, len(labels))
+    _require_apart(keyed, chosen + made, labels)
+    # Fields find their columns by name.
+    source = _whole(
+        data, replace(options, columns=(columns or [labels[j] for j in chosen] + made) if fields else chosen)
+    )
+    names = source.names
     found = [labels[j] if isinstance(labels[j], str) else j for j in keyed]
     titles = [one if isinstance(one, str) else f"x{one}" for one in found]
     frames = [frame] if is_whole else (part.frame for part in batches(data))
     parts = [list(map(own.column, positions(found, own.labels, len(own.labels)))) for own in frames]
     layout = Layout(found, titles, names, None if names else chosen)
-    return _keyed(rows, _key_cells(parts, titles), layout, notes)
+    return _keyed(source, _key_cells(parts, titles), layout, notes)
 
 
 def _key_cells(
@@ -110,8 +125,8 @@ def _key_cells(
         ) from None
 
 
-def read_again(data: Any, by: Any, layout: Layout, d: int) -> Keyed:
-    """The d columns that were fitted, and the keys."""
+def read_again(data: Any, by: Any, layout: Layout, d: int, options: RowOptions) -> Keyed:
+    """The d numeric columns that were fitted, any others that ``options`` asks for, and the keys."""
     if (by := layout.by if by is None else by) is None:
         raise InputError(
             "The groups were fitted with a key for each row.", "Pass those of these rows as {by}."
@@ -119,12 +134,16 @@ def read_again(data: Any, by: Any, layout: Layout, d: int) -> Keyed:
     frame = None if is_paths(data) or on_device(data) else as_frame(data)
     by_name = is_paths(data) or (frame is not None and any(isinstance(label, str) for label in frame.labels))
     columns = layout.names if by_name and layout.names else layout.places if by is layout.by else None
-    keyed = read(data, by, columns)
+    keyed = read(data, by, replace(options, columns=columns))
     if len(keyed.keys.columns) != len(layout.titles):
         raise ValueError(
             f"by has {len(keyed.keys.columns)} columns, and the groups' keys have {len(layout.titles)}."
         )
-    return keyed._replace(rows=RowBlock(matched(keyed.rows.values, layout.names, d)))
+    rows = keyed.source.rows
+    keyed.source.rows = replace(
+        rows, values=matched(rows.values, layout.names, d) if d else rows.values, weights=None
+    )
+    return keyed
 
 
 def _as_columns(by: Any, labels: list[Any], length: int | None) -> list[Any] | None:
@@ -167,7 +186,7 @@ def _repeats_a_column(frame: Frame, cells: list[Cells], titles: list[str]) -> bo
     return own.columns == given.columns and np.array_equal(own.places, given.places)
 
 
-def _require_apart(keyed: list[int], chosen: list[int], labels: list[Any]) -> None:
+def _require_apart(keyed: list[int], chosen: list[Any], labels: list[Any]) -> None:
     if both := [j for j in keyed if j in chosen]:
         raise InputError(
             f"Column {labels[both[0]]!r} holds the keys, so it does not vary within a group.",
@@ -177,28 +196,30 @@ def _require_apart(keyed: list[int], chosen: list[int], labels: list[Any]) -> No
         raise ValueError("The data has no column to fit besides the keys. Add one.")
 
 
-def _whole(data: Any, columns: Any, sample_weight: Any) -> tuple[RowBlock, Names]:
-    with open_source(data, columns=columns, sample_weight=sample_weight) as source:
-        if source.levels or source.censored:
-            raise ValueError(
-                "Groups are not fitted with categorical or censored columns. Open the data without."
-            )
-        return _in_memory(source), source.names
+def _whole(data: Any, options: RowOptions) -> ArraySource:
+    """The weights are left as they are, and the rows unchecked: a fault in one group must not stop the others."""
+    with options.unweighted(data) as source:
+        return _in_memory(source)
 
 
-def _in_memory(source: Source) -> RowBlock:
+def _in_memory(source: Source) -> ArraySource:
     blocks = source.reduce(lambda block: [block.rows])
-    return blocks[0] if len(blocks) == 1 else RowBlock.joined(blocks)
+    held = ArraySource(
+        blocks[0] if len(blocks) == 1 else RowBlock.joined(blocks), source.names, None, source.levels
+    )
+    held.fields = source.fields
+    return held
 
 
-def _keyed(rows: RowBlock, cells: list[Cells], layout: Layout, notes: tuple[str, ...] = ()) -> Keyed:
+def _keyed(source: ArraySource, cells: list[Cells], layout: Layout, notes: tuple[str, ...] = ()) -> Keyed:
+    rows = source.rows
     for column in cells:
         if len(column.places) != len(rows):
             raise ValueError(
                 f"by has {len(column.places):,} keys, and the data has {len(rows):,} rows. "
                 "Give one for each row, or name columns of the data."
             )
-    return Keyed(rows, Keys.of(cells), layout, notes)
+    return Keyed(source, Keys.of(cells), layout, notes)
 
 
 def _read_files(paths: Any, by: Any, columns: Any, sample_weight: Any) -> Keyed:
@@ -208,7 +229,7 @@ def _read_files(paths: Any, by: Any, columns: Any, sample_weight: Any) -> Keyed:
     with open_table(paths, Dialect()) as table:
         keyed = read_table(table, by, columns, (), sample_weight if by_name else None, lambda _: None)
     if not by_name:
-        keyed.rows.weights = as_weights(sample_weight, len(keyed.rows))
+        keyed.source.weigh(sample_weight)
     notes = tuple(
         Note(note).spelt(lambda name, _: "columns=" if name == "columns" else None) for note in keyed.notes
     )
@@ -235,9 +256,9 @@ def read_table(
         parts.append(list(typed(batch, dict.fromkeys(keys, LABELS)).values()))
 
     with parsed_once(table, choice, choose(), on_rows, keys, see) as source:
-        rows, names = _in_memory(source), source.names
+        held = _in_memory(source)
     titles = [labels[j] for j in keys]
     cells, shown = (
         _given(by) if named is None else (_key_cells(parts, titles, partial(settled, table)), titles)
     )
-    return _keyed(rows, cells, Layout(titles or None, shown, names), source.notes)
+    return _keyed(held, cells, Layout(titles or None, shown, held.names), source.notes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,10 @@ from gaussmix._types import Floats, Ints
 from gaussmix.backends import choose
 from gaussmix.backends.base import unscored
 from gaussmix.covariance import Form
+from gaussmix.data import Levels, RowBlock
 from gaussmix.data.columns import listing
+from gaussmix.data.levels import as_rows
+from gaussmix.data.reader import Places
 from gaussmix.engine.batch import pick
 from gaussmix.engine.rules.steady import Steadying
 from gaussmix.errors import InputWarning, Note, column_label, printable, warn
@@ -28,6 +32,7 @@ from gaussmix.models.scoring import score
 from gaussmix.search.settings import Settings
 from gaussmix.search.soundness import Flaw
 from gaussmix.search.tables import between, gathered
+from gaussmix.sources.options import RowOptions
 from gaussmix.stats import Components, Scores, criteria, log_weights
 
 _SHOWN = 10
@@ -182,23 +187,29 @@ class GroupFits(Mapping[Any, Fit]):
 
         The keys are read from the columns that ``by`` named in the fit, unless it is given again.
         """
-        labels: Ints = self._scores(read_again(data, by, self._layout, self._d)).labels
+        labels: Ints = self._scores(self._read(data, by)).labels
         return labels
 
     def logpdf(self, data: Any, *, by: Any = None) -> Floats:
         """(n,). Each row's log density under its own group's model, or NaN if its group has none."""
-        logpdf: Floats = self._scores(read_again(data, by, self._layout, self._d)).logpdf
+        logpdf: Floats = self._scores(self._read(data, by)).logpdf
         return logpdf
 
     @property
     def _d(self) -> int:
         return int(self._sizes[3].shape[1])
 
+    def _read(self, data: Any, by: Any) -> Keyed:
+        options = RowOptions()
+        if fit := next(iter(self._fits.values()), None):
+            options = RowOptions(categorical=Places(fit.model._levels) or None, **fit._intervals)
+        return read_again(data, by, self._layout, self._d, options)
+
     def _scores(self, keyed: Keyed) -> Scores:
-        known, values = keyed.keys.among(self._columns), keyed.rows.values
+        known, values = keyed.keys.among(self._columns), keyed.source.rows.values
         groups = np.append(known, -1)[keyed.keys.places]
         order, edges = in_order(groups, len(self._keys))
-        rows, ranges = gathered(keyed.rows, order), between(edges)
+        rows, ranges = gathered(keyed.source.rows, order), between(edges)
         backend, by_group = choose(threads=self._settings.threads), unscored(len(rows))
         for one in self._batches:
             if (wanted := ranges[one.groups, 1] > ranges[one.groups, 0]).any():
@@ -219,7 +230,12 @@ class GroupFits(Mapping[Any, Fit]):
         has_model, places = np.append(self._chosen >= 0, False), np.arange(len(values))[order]
         for j, fit in self._fits.items():
             has_model[j], own = True, places[slice(*ranges[j])]
-            for whole, some in zip(scores[:3], fit.model._scores(values[own], labels=True)[:3], strict=True):
+            block = _coded(
+                replace(keyed.source.rows[own], labels=None), keyed.source.levels, fit.model._levels
+            )
+            for whole, some in zip(
+                scores[:3], fit.model._parts.score(block, 0, labels=True)[:3], strict=True
+            ):
                 whole[own] = some
         if count := np.count_nonzero(~has_model[groups]):
             lacking = ~has_model[known]
@@ -250,6 +266,16 @@ class GroupFits(Mapping[Any, Fit]):
 
     def __repr__(self) -> str:
         return self.summary(_SHOWN)
+
+
+def _coded(rows: RowBlock, levels: Levels, known: Levels) -> RowBlock:
+    """As a model reads them, with the numbers of its ``known`` levels among the values. Any other is a gap."""
+    if not levels:
+        return rows
+    places = {key: place for place, key in enumerate((j, level) for j in sorted(known) for level in known[j])}
+    codes = [places.get((j, level), -1) for j in sorted(levels) for level in levels[j]]
+    coded = replace(rows, codes=np.array([*codes, -1])[rows.codes])
+    return replace(rows, values=as_rows(coded, known), codes=None)
 
 
 def _alone(steadying: Steadying) -> Steadying:
