@@ -118,3 +118,14 @@ def test_too_many_factors_are_noted():
     rows = np.random.default_rng(0).normal(size=(100, 6))
     assert note(gx.fit(rows, rank=4, tol=1e-2), "loadings")
     assert not note(gx.fit(rows, rank=3, tol=1e-2), "loadings")
+
+
+def test_a_noise_density_that_adds_up_to_more_than_1_is_noted():
+    rows = np.random.default_rng(0).normal(size=(300, 2))
+    even = 1 / np.ptp(rows, axis=0).prod()
+    notes = {
+        noise: {note.code: note for note in gx.fit(rows, noise=noise).notes}
+        for noise in (True, even / 2, 3 * even)
+    }
+    assert "adds up to 3, not 1" in notes[3 * even]["noise_density"]
+    assert "noise_density" not in notes[True] | notes[even / 2]

@@ -95,6 +95,48 @@ def test_rare_clusters_that_a_sample_would_miss(d, rare):
     assert same_partition(gx.fit(rows, 4).model.predict(rows), labels)
 
 
+@pytest.mark.parametrize(
+    ("n", "rare", "centre", "sd", "options"),
+    [
+        (300_000, 300, [2.5, 3.5], 0.2, {}),
+        (100_000, 150, [0.5, 0], 0.003, {}),
+        (100_000, 150, [0.5, 0], 0.003, {"covariance": "diag", "choose": "likelihood", "effort": 0.1}),
+        (30_000, 100, [1, 1, 0, 0, 0, 0, 0, -1], 0.1, {}),
+        (4000, 80, [5, 0.5, 0], 0.001, {}),
+    ],
+)
+def test_a_small_tight_cluster_is_found_wherever_it_lies(n, rare, centre, sd, options):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(n, len(centre)))
+    rows[::2, 0] += 5
+    rows[own := rng.choice(n, rare, replace=False)] = centre + sd * rng.normal(size=(rare, len(centre)))
+    rows[rng.random(n) < 0.02, 1] = np.nan
+    model = gx.fit(rows, 3, **options).model
+    assert model.weights[2] * n == pytest.approx(rare, rel=0.2)
+    np.testing.assert_allclose(model.means[2], np.nanmean(rows[own], axis=0), atol=sd / 2)
+
+
+def test_repeated_rows_and_chance_crowds_take_no_component_from_real_clusters():
+    truth = random_mixture(3, 12, separation=1)
+    rows = truth.sample(5000, seed=0)
+    rows[:15] = rows[0]
+    assert gx.fit(rows, 3).model.weights.min() > truth.weights.min() / 2
+
+
+@pytest.mark.parametrize(
+    "options", [{"tails": "t"}, {"tails": 3}, {"noise": True}, {"tails": "t", "covariance": "diag"}]
+)
+@pytest.mark.parametrize(
+    ("n", "wild", "far"), [(500, 10, 1e4), (500, 25, 1e3), (500, 3, 1e9), (20_000, 200, 1e5)]
+)
+def test_robust_fits_keep_their_clusters_beside_wild_rows(options, n, wild, far):
+    rng, labels = np.random.default_rng(1), np.arange(n) >= 0.6 * n
+    rows = rng.normal(size=(n, 2)) + 6 * labels[:, None]
+    rows[:wild] = far * rng.normal(size=(wild, 2))
+    found = gx.fit(rows, 2, **options).model.predict(rows)
+    assert np.mean(found[wild:] == labels[wild:]) > 0.99
+
+
 def test_the_seed_fixes_the_result_and_weights_descend():
     rows = random_mixture(5, 3, separation=1).sample(400, seed=0)
     first, second = gx.fit(rows, 5, seed=3), gx.fit(rows, 5, seed=np.random.default_rng(3), threads=1)

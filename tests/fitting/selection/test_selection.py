@@ -104,6 +104,20 @@ def test_cross_validation_estimates_the_likelihood_of_new_rows():
     assert "CV" in repr(selection)
 
 
+def test_cross_validation_deals_out_a_count():
+    rng = np.random.default_rng(0)
+    rows = (rng.random((3000, 5)) < np.where(rng.random((3000, 1)) < 0.3, 0.8, 0.15)).astype(int)
+    patterns, counts = np.unique(rows, axis=0, return_counts=True)
+    options = {"k": [1, 2], "categorical": "all", "criterion": "cv", "effort": 0.3}
+    listed, tabulated = gx.select(rows, **options), gx.select(patterns, sample_weight=counts, **options)
+    assert [row["cv"] for row in tabulated.table] == pytest.approx(
+        [row["cv"] for row in listed.table], abs=25
+    )
+    assert tabulated.best.k == 2
+    values, counts = np.unique(rng.normal(size=400).round(), return_counts=True)
+    assert gx.select(values, [1, 2], criterion="cv", sample_weight=counts).table[0]["cv"] > 1000
+
+
 @pytest.mark.parametrize(
     "options",
     [{}, {"noise": True, "tails": 5}, {"transform": "yeo-johnson"}, {"rank": 1}, {"criterion": "sabic"}],
