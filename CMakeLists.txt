@@ -21,7 +21,8 @@ set(warnings -Wall -Wextra -Wshadow $<$<BOOL:${GAUSSMIX_STRICT}>:-Werror>)
 
 find_package(Threads REQUIRED)
 add_library(core STATIC native/dispatch.cpp native/kmeans.cpp native/low_rank.cpp native/passes.cpp native/pool.cpp
-            native/ranges.cpp native/shortlist.cpp)
+            native/ranges.cpp native/shortlist.cpp native/em/acceleration.cpp native/em/expectation.cpp
+            native/em/families.cpp native/em/loop.cpp native/em/matrices.cpp native/em/maximisation.cpp)
 target_compile_options(core PRIVATE ${warnings})
 target_link_libraries(core PUBLIC Threads::Threads)
 
@@ -52,7 +53,7 @@ if(GAUSSMIX_SELF_CHECK)
 else()
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
-  nanobind_add_module(_native NB_SUPPRESS_WARNINGS native/bindings.cpp)
+  nanobind_add_module(_native NB_SUPPRESS_WARNINGS native/bindings.cpp native/em/bindings.cpp)
   target_compile_options(_native PRIVATE ${warnings})
   target_link_libraries(_native PRIVATE core)
   install(TARGETS _native LIBRARY DESTINATION gaussmix)

@@ -151,6 +151,15 @@ struct LeftOut {
   double cutoff;             // the log of the least share that counts, over the greatest
 };
 
+// Dense arithmetic for the steps between passes. Matrices are stored by rows.
+struct Algebra {
+  double (*dot)(const double* x, const double* y, size_t n);
+  void (*add)(double* y, double scale, const double* x, size_t n);             // y += scale × x
+  void (*rotate)(double* x, double* y, size_t n, double cosine, double sine);  // x turns towards y
+  // out = Aᵀ B, where A is inner × rows and B is inner × columns.
+  void (*multiply)(const double* a, const double* b, double* out, size_t inner, size_t rows, size_t columns);
+};
+
 struct Kernels {
   Mixture doubles, singles;
   bool (*evaluate)(const Plan*, const Rows&, Range, void* scratch, const Scores&);
@@ -186,6 +195,7 @@ struct Kernels {
 
   LowRankPass low_rank;
   ListedPass listed;
+  Algebra algebra;
 };
 
 }  // namespace gaussmix

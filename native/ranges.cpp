@@ -14,17 +14,6 @@ constexpr double kLot = 5e5, kLarge = 2e7;
 // Setting up a pass takes as long as so many rows.
 constexpr size_t kOverhead = 100;
 
-Rows part_of(Rows rows, Range range) {
-  const auto skip = [&](auto*& field, size_t width) {
-    if (field) field += range.begin * width;
-  };
-  rows.data += ptrdiff_t(range.begin) * rows.row_stride;
-  rows.n = range.end - range.begin;
-  skip(rows.weights, 1), skip(rows.codes, rows.n_categories), skip(rows.labels, 1);
-  skip(rows.errors, rows.error_width), skip(rows.bounds, rows.bounds_width);
-  return rows;
-}
-
 // The row on which this share of the weight falls.
 size_t row_at(const Rows& rows, double share) {
   if (!rows.weights) return std::min(size_t(share * double(rows.n)), rows.n - 1);
@@ -66,6 +55,17 @@ uint64_t hash_of(const int32_t* labels, size_t n, size_t k) {
 }
 
 }  // namespace
+
+Rows part_of(Rows rows, Range range) {
+  const auto skip = [&](auto*& field, size_t width) {
+    if (field) field += range.begin * width;
+  };
+  rows.data += ptrdiff_t(range.begin) * rows.row_stride;
+  rows.n = range.end - range.begin;
+  skip(rows.weights, 1), skip(rows.codes, rows.n_categories), skip(rows.labels, 1);
+  skip(rows.errors, rows.error_width), skip(rows.bounds, rows.bounds_width);
+  return rows;
+}
 
 void each_range(Job& job, const Rows& rows, std::span<const Range> ranges, double work,
                 const std::function<void(Job&, size_t, const Rows&)>& task) {

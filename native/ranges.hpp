@@ -7,6 +7,8 @@
 
 namespace gaussmix {
 
+Rows part_of(Rows rows, Range range);
+
 // Runs task(job, i, rows of range i) for each range, so that no range's result depends on the others.
 // `work` is about the multiply-adds of one row.
 void each_range(Job& job, const Rows& rows, std::span<const Range> ranges, double work,

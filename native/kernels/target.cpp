@@ -1,4 +1,5 @@
 // Compiled once for each instruction set. The table below is the only symbol that it exports.
+#include "algebra.hpp"
 #include "cholesky.hpp"
 #include "left_out.hpp"
 #include "lines.hpp"
@@ -28,6 +29,7 @@ const Kernels kernels = {
     .left_out_bytes = left_out::scratch_bytes,
     .low_rank = {low_rank::plan, low_rank::scratch_bytes, low_rank::accumulate, low_rank::evaluate},
     .listed = {listed::plan, listed::scratch_bytes, listed::accumulate},
+    .algebra = {algebra::dot, algebra::add, algebra::rotate, algebra::multiply},
 };
 
 }  // namespace gaussmix::GAUSSMIX_TARGET

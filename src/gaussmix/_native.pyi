@@ -1,7 +1,13 @@
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
 import numpy as np
 from numpy.typing import NDArray
 
 from gaussmix._types import Floats, Ints, Rows
+from gaussmix.stats import Components, Moments
+
+_Record = TypeVar("_Record")
 
 # The fields of a RowBlock.
 _Block = tuple[Rows, Floats | None, Ints | None, Ints | None, Floats | None, Floats | None]
@@ -9,8 +15,31 @@ _Block = tuple[Rows, Floats | None, Ints | None, Ints | None, Floats | None, Flo
 _Models = tuple[Floats, Floats, Floats, int, Floats | None, Floats | None, Floats | None]
 
 def targets() -> list[str]: ...
+def use_records(
+    forms: tuple[Any, ...], components: type, moments: type, estimate: type, state: type, /
+) -> None: ...
 
-class Engine:
+class Loop:
+    """It takes and returns the records of ``gaussmix.engine``."""
+
+    def run(
+        self,
+        rows: Any,
+        stages: Mapping[str, object],
+        start: Any,
+        max_iter: int,
+        allowed: Floats | float,
+        accelerate: bool,
+        wary: bool,
+        watch: Any,
+        /,
+    ) -> tuple[Any, NDArray[np.int8], Floats]: ...
+    def partition_moments(self, summarize: Any, components: Components, /) -> Moments: ...
+    def maximise(self, stages: Mapping[str, object], moments: Moments, memory: Floats, /) -> Any: ...
+    def adopt(self, stages: Mapping[str, object], estimate: _Record, /) -> _Record: ...
+    def project(self, family: Any, moments: Moments, /) -> Floats: ...
+
+class Engine(Loop):
     def __init__(self, target: str, threads: int, /) -> None: ...
     def accumulate(
         self,

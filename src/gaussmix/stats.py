@@ -15,10 +15,8 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from gaussmix import tails
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import Form, pooled
-from gaussmix.covariance.loadings import regressed
 
 Extras: TypeAlias = Mapping[str, Floats]
 NO_EXTRAS: Extras = {}
@@ -127,38 +125,6 @@ class Moments(NamedTuple):
     covs: Floats
     form: Form
     extras: Extras = NO_EXTRAS
-
-    @staticmethod
-    def of(stats: Stats) -> Moments:
-        counts, scatter, form = stats.counts, stats.scatter, stats.form
-        all_present = np.count_nonzero(counts) == counts.size
-        divisors = counts if all_present else np.where(counts > 0, counts, 1.0)
-        extras: dict[str, Floats] = {
-            name: (part.T / divisors.T).T for name, part in stats.extras.items() if name != NOISE
-        }
-        if NOISE in stats.extras:
-            extras[NOISE] = stats.extras[NOISE] / divisors.sum(
-                axis=1, keepdims=True, where=counts > 0, initial=1e-200
-            )
-        shifts: Floats = stats.first / divisors[..., None]
-        if TAILS in extras:
-            # A t's mean divides by Σ r u, and its scale by Σ r.
-            extras[TAILS] = tails.per_row(stats.extras[TAILS], counts)
-            shifts /= extras[TAILS][..., :1]
-        if form is Form.TIED and counts.shape[1] > 1:
-            between = (stats.first.swapaxes(1, 2) @ shifts)[:, None]
-            covs = (scatter - (between + between.swapaxes(2, 3)) / 2) / form.per_matrix(
-                form.rows_behind(counts)
-            )
-        else:
-            moved = shifts * np.sqrt(extras[TAILS][..., :1]) if TAILS in extras else shifts
-            covs = scatter / form.per_matrix(divisors) - form.outer(moved)
-            if not all_present:
-                # An empty component borrows the others' covariance, and so stays well defined.
-                covs = np.where(form.per_matrix(counts > 0), covs, pooled(covs, counts))
-        if LOADINGS in extras:
-            covs, extras[LOADINGS] = regressed(covs, shifts, extras[LOADINGS])
-        return Moments(counts, stats.centres + shifts, covs, form, extras)
 
     def arrays(self) -> list[Floats]:
         return [self.counts, self.means, self.covs, *self.extras.values()]

@@ -15,7 +15,7 @@ from gaussmix.backends.reference import ReferenceBackend
 from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
 from gaussmix.engine.batch import join, pick
-from gaussmix.engine.loop import expect, from_partition, run
+from gaussmix.engine.loop import from_partition, run
 from gaussmix.engine.rules.categories import Categories, WithCategories
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
@@ -97,15 +97,9 @@ class Cut(RereadSource):
 
 
 def steps(source, rule, start, count):
-    """The last state, and the objectives on the way. Four steps include a leap."""
-    states = [expect(source, start)]
-
-    def never(step, state, trajectory):
-        states.append(state)
-        return np.zeros(len(state.objective), bool)
-
-    run(source, rule, states[0], max_iter=count, stop=never, accelerate=True)
-    return states[-1], np.array([state.objective for state in states])
+    """The last state, and the objectives on the way. Four steps include leaps."""
+    ran = run(source, rule, start, max_iter=count, accelerate=True)
+    return ran.state, ran.history.T
 
 
 def assert_same(found, expected):

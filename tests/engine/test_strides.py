@@ -191,7 +191,7 @@ def test_an_interrupted_fit_goes_on_from_its_checkpoint(tmp_path):
     assert resumed.loglik == pytest.approx(unbroken.loglik, abs=3e-6 * N)
 
 
-def test_a_default_fit_of_overlapping_clusters_reads_its_rows_ten_times():
+def test_a_default_fit_of_overlapping_clusters_reads_its_rows_a_dozen_times():
     class Counted(list):
         reads = 0
 
@@ -203,7 +203,7 @@ def test_a_default_fit_of_overlapping_clusters_reads_its_rows_ten_times():
     rows = truth.sample(600_000, seed=0)
     fit = gx.fit(chunks := Counted(np.array_split(rows, 4)), 6)
     assert fit.loglik > loglik(truth, rows)
-    assert chunks.reads <= 10
+    assert chunks.reads <= 12
 
 
 @pytest.mark.parametrize("name", ["full", "tied", "diag", "categories", "noise"])

@@ -66,7 +66,8 @@ def test_every_released_call_is_still_valid(path):
 def test_a_released_pickle_gives_the_same_answers(path):
     opened, then = pickle.loads(path.read_bytes()), recorded(path)
     for thing in through_a_record(opened), opened:
-        assert_same(make.answers(thing), then["answers"])
+        # A prior answers by a new fit, whose default scale comes from a short run over the gaps.
+        assert_same(make.answers(thing), then["answers"], 1e-7 if path.stem == "prior" else 1e-9)
         if "later" in then:
             assert_same(make.later_answers(thing), then["later"])
         if not isinstance(thing, gx.Fit):

@@ -76,6 +76,15 @@ class NativeBackend(Backend):
     def _engine(self, work: int) -> _native.Engine:
         return _engine(self.target, 1 if work < _THREADED_WORK else self.threads or default_threads())
 
+    def loop(self, work: int) -> _native.Loop:
+        """The EM loop, for about so many multiply-adds a step."""
+        return self._engine(work)
+
+    def in_float64(self, block: RowBlock, k: int) -> tuple[Any, ...] | None:
+        """The rows as the loop reads them, unless float32 lanes could pay under k components."""
+        may_be_single = block.values.itemsize == 4 and _cells(block) * k >= _FLOAT32_WORK
+        return None if may_be_single else _fields(block, block.weights)
+
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
         if LOADINGS in request.components.extras:
             if _needs_factors(block, request.components) or request.ranges is not None:

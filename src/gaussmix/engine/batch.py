@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from gaussmix import _native
 from gaussmix._types import Floats, Ints, Mask, Names
 from gaussmix.covariance import Form
 from gaussmix.models import Mixture, MixtureModel
-from gaussmix.stats import NO_EXTRAS, Components, Extras, log_weights
+from gaussmix.stats import NO_EXTRAS, Components, Extras, Moments, log_weights
 
 # Weights that agree to so many places differ only by how far EM has converged.
 _WEIGHT_DIGITS = 6
@@ -98,6 +99,19 @@ class Estimate(NamedTuple):
         return Mixture._from_factors(
             self.weights[0, order], self.means[0, order], self.covs[0, own], self.factors[0, own], names
         )
+
+
+class State(NamedTuple):
+    """Models, and what a pass under them found. A model that failed has an objective of −inf."""
+
+    estimate: Estimate
+    moments: Moments
+    loglik: Floats
+    log_certainty: Floats
+    objective: Floats
+
+
+_native.use_records((Form.DIAGONAL, Form.TIED, Form.FULL), Components, Moments, Estimate, State)
 
 
 def on_gaussian_scale(model: Fitted) -> Fitted:

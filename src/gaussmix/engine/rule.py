@@ -1,15 +1,67 @@
-"""What the loop asks of an update rule."""
+"""What the loop asks of an update rule. Most rules are data, which the native M-step reads."""
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypedDict
 
 from gaussmix._types import Floats, Ints, Names
+from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
 from gaussmix.engine.batch import Estimate, Fitted
 from gaussmix.stats import Moments
 
 
+class Pull(NamedTuple):
+    """Imagined rows, which join each component's own before the M-step. Priors and steadying are made of these.
+
+    A number may be (m, 1), or (m or 1, k). The other arrays may likewise have axes of models and components.
+
+    Attributes:
+        rows: How many rows of ``target`` each covariance is averaged with.
+        target: A stack. None follows each model's pooled covariance, with its correlations shrunk by
+            ``decorrelation``. If ``divided``, its volume is shared out among the components.
+        mean_rows: How many rows at ``mean``, (d,), each mean is averaged with.
+        blur: (d,). The variance of noise that is added to every row.
+        weight_rows: Added to each component's count, for its weight.
+        offset: Added to the objective for each of ``rows``.
+        revives: Whether it reaches a component that has no rows of its own.
+    """
+
+    rows: Floats | float | None = None
+    target: Floats | None = None
+    mean_rows: Floats | float | None = None
+    mean: Floats | None = None
+    blur: Floats | None = None
+    weight_rows: Floats | float | None = None
+    offset: Floats | float | None = None
+    decorrelation: Floats | float | None = None
+    divided: bool = False
+    revives: bool = False
+
+
+class Stages(TypedDict, total=False):
+    """An M-step, as ``native/em/maximisation.hpp`` takes it. A rule that wraps another adds its own keys."""
+
+    # The Gaussians: either a function of (models or None, moments, memory), or the keys after it.
+    update: Callable[[Ints | None, Moments, Floats], Estimate]
+    family: Any
+    form: Form
+    pulls: tuple[Pull, ...]
+    fixed: tuple[Floats | None, Floats | None, Floats | None]
+    least_weight: float
+    added: float
+    floor: Floats | None
+    backend: NativeBackend
+    # Student's t, where 0 estimates the degrees of freedom; and the extra NOISE, of which the log odds are fitted.
+    dof: float | None
+    noise: Floats | None
+    # Categories: each column's number of levels, the data's shares, and the rows of those that each component gains.
+    level_counts: list[int]
+    shares: Floats
+    smoothing: Floats | float
+
+
 class Rule(Protocol):
-    """A new rule subclasses this, and supplies ``form``, ``update``, ``n_parameters`` and ``fewest_rows``."""
+    """A new rule subclasses this, with ``form``, ``n_parameters``, ``fewest_rows``, and ``stages`` or ``update``."""
 
     @property
     def rank(self) -> int:
@@ -20,8 +72,23 @@ class Rule(Protocol):
     def form(self) -> Form:
         """The form of the covariances that it makes, and the least that it needs of the moments."""
 
+    @property
+    def stages(self) -> Stages:
+        """The M-step as data. Without this, the loop calls ``update``."""
+
+        def update(models: Ints | None, moments: Moments, memory: Floats) -> Estimate:
+            return (self if models is None else self.for_models(models)).update(moments, memory)
+
+        return {"update": update}
+
     def update(self, moments: Moments, memory: Floats) -> Estimate:
         """The M-step. It leaves its arguments as they are, and marks a failed model SINGULAR."""
+        stages = self.stages
+        return (
+            (stages.get("backend") or NativeBackend(1))
+            .loop(moments.covs.size)
+            .maximise(stages, moments, memory)
+        )
 
     def n_parameters(self, k: int, d: int) -> int:
         """The free parameters of a model with k components."""
@@ -47,3 +114,8 @@ class Rule(Protocol):
     def model(self, estimate: Estimate, order: Ints | slice, names: Names) -> Fitted:
         """What the caller gets for a batch of one."""
         return estimate.mixture(order, names)
+
+
+def adopted(stages: Stages, estimate: Estimate) -> Estimate:
+    """``Rule.adopt`` for these stages."""
+    return (stages.get("backend") or NativeBackend(1)).loop(estimate.covs.size).adopt(stages, estimate)

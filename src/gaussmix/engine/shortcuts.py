@@ -1,95 +1,170 @@
-"""Cheap steps, over shortlists or on a sample, with exact passes between them."""
+"""A lone model's run on many rows: cheap steps, over shortlists or on a sample, between exact passes."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from gaussmix._types import Mask
-from gaussmix.engine.acceleration import CYCLE
-from gaussmix.engine.batch import overwrite
-from gaussmix.engine.loop import Outcome, State, Stop, Trajectory, expect, run
+from gaussmix.engine.batch import Estimate, State
+from gaussmix.engine.loop import Outcome, Watch, expect, run
 from gaussmix.engine.rule import Rule
+from gaussmix.engine.stopping import RemainingGain
 from gaussmix.engine.strides import Strides
 from gaussmix.sources.base import Source
-from gaussmix.sources.shortlisted import Shortlisted
+from gaussmix.sources.corrected import CORRECTABLE
+from gaussmix.sources.pool import Pool
+from gaussmix.sources.shortlisted import Shortlisted, shortlisted
 
-# The steps between checks, in whole cycles so that none falls within a leap's path.
-_FIRST_ROUND, _LONGEST_ROUND, _GROWTH = 2 * CYCLE, 18 * CYCLE, 3
+# The steps between exact passes.
+_FIRST_ROUND, _LONGEST_ROUND, _GROWTH = 6, 54, 3
 # Of a round's gain, the share that its lists hid. Below the first, rounds grow, and above the second they shrink.
 _LITTLE_HIDDEN, _MUCH_HIDDEN = 0.1, 0.4
-# Nats a row that even fresh lists may hide. A run that is to gain less ends on whole passes.
-_FINEST = 1e-5
+# Leaps can cross to another optimum than EM's. Few rows have many optima and cheap steps, so up to this many plain
+# steps go first, until about this much a row is left.
+_FEW_ROWS, _PLAIN_STEPS, _NEAR = 500, 100, 1e-4
 
 
 def run_with_shortcuts(
-    source: Source, rule: Rule, start: State, max_iter: int, stop: Stop, strides: Callable[[], Strides | None]
+    source: Source,
+    rule: Rule,
+    start: Estimate,
+    *,
+    max_iter: int,
+    stop: RemainingGain,
+    accelerate: bool,
+    watch: Watch | None,
+    pool: Callable[[], Pool | None],
 ) -> Outcome:
-    """An accelerated run of one model from an exact ``start``. ``stop`` sees only exact states.
+    """As ``run`` for one model. ``watch`` hears of step 0 too, and sees only exact states.
 
-    Lists are used if the start's pass has made any, and else ``strides`` if it gives some.
+    An accelerated run uses lists if the first pass makes any, and else strides if ``pool`` gives a sample.
     """
-    has_lists = isinstance(source, Shortlisted) and not source.is_exact
-    if not has_lists and (stride := strides()):
-        # Lists may still be due, and nothing here would check them.
-        source = source.whole if isinstance(source, Shortlisted) else source
+    may_cut = accelerate and max_iter > 1
+    listed = shortlisted(source, start.components, rule.form) if may_cut else source
+    lone = _LoneRun(expect(listed, start), rule, max_iter, stop, accelerate, watch)
+    may_stride = may_cut and lone.left and lone.state.moments.extras.keys() <= CORRECTABLE
+    if may_stride and (not isinstance(listed, Shortlisted) or listed.is_exact) and (sample := pool()):
+        lone.stride(Strides(source, sample, rule, stop, start.weights.shape[1]))
+    elif isinstance(listed, Shortlisted):
+        lone.shortlist(listed)
+    elif may_cut and start.weights.size > 1 and source.survey.n_rows <= _FEW_ROWS:
+        lone.approach(source)
+    lone.advance(source, lone.left)
+    return Outcome(lone.state, np.array([lone.converged]), np.array([lone.history]))
 
-        def ended(step: int, state: State, trajectory: Trajectory) -> Mask:
-            return stop(step, state, trajectory) | stride.has_converged
 
-        return run(source, rule, start, max_iter=max_iter, stop=ended, accelerate=True, stride=stride)
-    check = _Checked(source, start, stop, max_iter) if isinstance(source, Shortlisted) else stop
-    return run(source, rule, start, max_iter=max_iter, stop=check, accelerate=True)
+class _LoneRun:
+    """``state`` is always exact."""
 
+    def __init__(
+        self,
+        state: State,
+        rule: Rule,
+        max_iter: int,
+        stop: RemainingGain,
+        accelerate: bool,
+        watch: Watch | None,
+    ) -> None:
+        self.rule, self.max_iter, self.stop, self.accelerate, self.watch = (
+            rule,
+            max_iter,
+            stop,
+            accelerate,
+            watch,
+        )
+        self.history: list[float] = []
+        self.converged = self.is_ended = False
+        self._record(state)
 
-class _Checked:
-    """Now and then, and before any end, makes the loop's state exact and the lists new.
+    @property
+    def left(self) -> int:
+        """The steps that it may still take."""
+        return 0 if self.converged or self.history[-1] == -np.inf else self.max_iter + 1 - len(self.history)
 
-    ``stop`` is shown only exact states: between checks, the last one again.
-    """
+    def _record(self, state: State) -> None:
+        self.state = state
+        self.history.append(float(state.objective[0]))
+        if self.watch and self.history[-1] > -np.inf:
+            self.is_ended = bool(self.watch(len(self.history) - 1, state))
+            self.converged |= self.is_ended
 
-    def __init__(self, source: Shortlisted, start: State, stop: Stop, max_iter: int) -> None:
-        self.source, self.exact, self.stop, self.max_iter = source, start, stop, max_iter
-        self.is_cheap, self.length = not source.is_exact, _FIRST_ROUND
-        self.due, self.seemed_done = _FIRST_ROUND if self.is_cheap else 1, False
+    def _run(self, source: Source, steps: int, watch: Watch | None) -> Outcome:
+        return run(
+            source,
+            self.rule,
+            self.state,
+            max_iter=steps,
+            stop=self.stop,
+            accelerate=self.accelerate,
+            watch=watch,
+        )
 
-    def __call__(self, step: int, state: State, trajectory: Trajectory) -> Mask:
-        if not self.is_cheap or state.objective[0] == -np.inf:
-            return self._after_whole_pass(step, state, trajectory)
-        # A check just before the end would buy little.
-        if self.seemed_done or step == self.max_iter or self.due <= step < self.max_iter - self.length // 2:
-            return self._check(step, state, trajectory)
-        self.seemed_done = bool(self.stop(step, self.exact, trajectory)[0])
-        return np.zeros(1, bool)
+    def advance(self, source: Source, steps: int, pause: Callable[[], bool] | None = None) -> None:
+        """Take exact steps, until ``pause`` is true after one."""
+        paused = False
 
-    def _after_whole_pass(self, step: int, state: State, trajectory: Trajectory) -> Mask:
-        """Components that overlap at the start may soon part, and looking costs only a few rows."""
-        self.exact, self.is_cheap = state, not self.source.is_exact
-        if self.is_cheap:
-            self.due = step + self.length
-        elif self.due <= step < self.max_iter - CYCLE:
-            self.source.relist()
-            self.due = min(CYCLE * step, step + _LONGEST_ROUND)
-        return self.stop(step, state, trajectory)
+        def watch(step: int, state: State) -> bool:
+            nonlocal paused
+            self._record(state)
+            paused = bool(pause and pause())
+            return self.converged or paused
 
-    def _check(self, step: int, state: State, trajectory: Trajectory) -> Mask:
-        if step < self.max_iter:
-            self.source.relist()
-        else:
-            self.source.forget()
-        exact, trail = expect(self.source, state.estimate), trajectory.trail[0]
-        hidden = exact.objective[0] - state.objective[0]
-        # With an added variance the objective may fall, which is no fault of the lists.
-        gain = abs(exact.objective[0] - self.exact.objective[0])
-        confirmed = self.seemed_done and hidden <= trail[-1] - trail[-1 - CYCLE]
-        if hidden <= _LITTLE_HIDDEN * gain:
-            self.length = min(self.length * _GROWTH, _LONGEST_ROUND)
-        elif hidden > _MUCH_HIDDEN * gain:
-            self.length = max(self.length // _GROWTH, _FIRST_ROUND)
-        self.exact, self.due = exact, (step + self.length) // CYCLE * CYCLE
-        if self.seemed_done and not confirmed and hidden < _FINEST * self.source.survey.total:
-            self.source.forget()
-            self.due = self.max_iter
-        self.is_cheap, self.seemed_done = not self.source.is_exact, False
-        overwrite(state[1:], np.ones(1, bool), exact[1:])
-        trail[-1] = exact.objective[0]
-        return self.stop(step, exact, trajectory) | confirmed
+        if steps and (self.watch or pause):
+            ran = self._run(source, steps, watch)
+            self.converged |= bool(ran.converged[0]) and not paused
+        elif steps:
+            ran = self._run(source, steps, None)
+            self.state, self.converged = ran.state, bool(ran.converged[0])
+            self.history += ran.history[0, 1:].tolist()
+
+    def approach(self, source: Source) -> None:
+        """Plain steps, which have not ended the run unless ``watch`` says so."""
+        stop, near = self.stop, _NEAR * source.survey.total
+        self.stop, self.accelerate = RemainingGain(near), False
+        self.advance(source, min(self.left // 4, _PLAIN_STEPS))
+        self.stop, self.accelerate, self.converged = stop, True, self.is_ended
+
+    def stride(self, strides: Strides) -> None:
+        # A start from another family has other sums than the rule's steps will.
+        self.advance(strides.source, int(self.state.moments.form is not self.rule.form))
+        while self.left and not strides.is_over:
+            self._record(strides(self.state))
+            self.converged |= strides.has_converged
+
+    def shortlist(self, source: Shortlisted) -> None:
+        """Rounds over lists, each ended by an exact pass that renews them. Whole passes may have to follow."""
+        length, due = _FIRST_ROUND, 1
+
+        def has_lists() -> bool:
+            """Components that overlap at the start may soon part, and looking costs only a few rows."""
+            nonlocal due
+            step = len(self.history) - 1
+            if source.is_exact and due <= step and self.left > _GROWTH:
+                source.relist()
+                due = min(_GROWTH * step, step + _LONGEST_ROUND)
+            return not source.is_exact
+
+        while self.left:
+            if source.is_exact:
+                self.advance(source, self.left, has_lists)
+                continue
+            # An exact pass just before the end would buy little.
+            steps, before = self.left if self.left < 1.5 * length else length, self.state
+            ran = self._run(source, steps, self._repeat)
+            source.relist() if self.left > 1 else source.forget()
+            exact = expect(source, ran.state.estimate)
+            self._record(exact)
+            # With an added variance the objective may fall, which is no fault of the lists.
+            hidden, gain = exact.objective - ran.state.objective, abs(exact.objective - before.objective)
+            if ran.converged[0] and min(hidden, gain) <= self.stop.allowed:
+                self.converged |= bool(hidden <= self.stop.allowed)
+                return
+            if hidden <= _LITTLE_HIDDEN * gain:
+                length = min(length * _GROWTH, _LONGEST_ROUND)
+            elif hidden > _MUCH_HIDDEN * gain:
+                length = max(length // _GROWTH, _FIRST_ROUND)
+
+    def _repeat(self, step: int, state: State) -> bool:
+        """A step over lists shows the last exact state again. The round's last step is left to its exact pass."""
+        if step > 1:
+            self._record(self.state)
+        return self.converged

@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import SINGULAR
 from gaussmix.engine.batch import Estimate, overwrite, pick
-from gaussmix.engine.loop import State, Trajectory, expect, run
+from gaussmix.engine.loop import State, run
 from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.robust_options import NOISE_REMEDY
 from gaussmix.engine.rules.steady import Steadying
 from gaussmix.engine.shortcuts import run_with_shortcuts
 from gaussmix.engine.stopping import RemainingGain, default_tolerance
-from gaussmix.engine.strides import Strides
 from gaussmix.errors import InputError, Note
 from gaussmix.models.joins import Joins
 from gaussmix.search import tuning
@@ -26,8 +25,6 @@ from gaussmix.search.problem import Problem
 from gaussmix.search.settings import Settings
 from gaussmix.search.steadying import settle
 from gaussmix.search.tables import Tables
-from gaussmix.sources.corrected import CORRECTABLE
-from gaussmix.sources.shortlisted import shortlisted
 from gaussmix.stats import ERRORS
 
 
@@ -126,41 +123,31 @@ class FinalRuns(NamedTuple):
             work = np.inf if ERRORS in problem.source.fields else rule.pass_work(n, problem.d, k)
             tol = default_tolerance(n, work, rule.n_parameters(k, problem.d), k)
         allowed = tol * np.squeeze(problem.survey.total)
-        return RemainingGain(allowed, settings.accelerate, wary=settings.tol is not None)
+        return RemainingGain(allowed, settings.accelerate, wary=True)
 
     def converge(self, start: Start, *, while_sound: bool = False) -> Run:
         """For a lone table."""
         problem, family, watch, steps_taken = self
         settings, k = problem.settings, start.estimate.weights.shape[1]
         rule = problem.rule(family, start.steadying, least_weight=start.least_weight)
-        remaining = self.stopping(rule, k)
-        source, steps = problem.source, max(settings.max_iter - steps_taken, 0)
-        if may_cut := settings.accelerate and steps > 1:
-            source = shortlisted(source, start.estimate.components, rule.form)
-        state, history = expect(source, rule.adopt(start.estimate)), []
 
-        def record(step: int, state: State) -> None:
-            history.append(float(state.objective[0]))
-            if watch and history[-1] > -np.inf:
+        def heard(step: int, state: State) -> bool:
+            if watch:
                 watch(steps_taken + step, state, start)
-
-        def stop(step: int, state: State, trajectory: Trajectory) -> Mask:
-            record(step, state)
             # Checks at steps 1, 2, 4 and so on cost little, and waste at most as many steps as were needed.
-            collapsed = while_sound and step.bit_count() == 1 and self.flaw(state) > 0
-            return remaining(step, state, trajectory) | collapsed
+            return while_sound and step.bit_count() == 1 and self.flaw(state) > 0
 
-        def strides() -> Strides | None:
-            pool = problem.pool_for(family, k) if set(state.moments.extras) <= CORRECTABLE else None
-            return Strides(problem.source, pool, rule, remaining, k) if pool else None
-
-        record(0, state)
-        steps = steps if history[0] > -np.inf else 0
-        if may_cut and steps:
-            outcome = run_with_shortcuts(source, rule, state, steps, stop, strides)
-        else:
-            outcome = run(source, rule, state, max_iter=steps, stop=stop, accelerate=settings.accelerate)
-        return Run(outcome.state, bool(outcome.converged[0]), history, start)
+        ran = run_with_shortcuts(
+            problem.source,
+            rule,
+            rule.adopt(start.estimate),
+            max_iter=max(settings.max_iter - steps_taken, 0),
+            stop=self.stopping(rule, k),
+            accelerate=settings.accelerate,
+            watch=heard if watch or while_sound else None,
+            pool=lambda: problem.pool_for(family, k, small=True),
+        )
+        return Run(ran.state, bool(ran.converged[0]), ran.history[0].tolist(), start)
 
     def flaw(self, state: State) -> int:
         return self.problem.collapse_check(self.family).worst(state, self.problem.survey)

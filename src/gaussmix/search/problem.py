@@ -39,7 +39,7 @@ from gaussmix.sources.pool import Pool
 from gaussmix.stats import LOADINGS
 
 # The loop and its leaps hold about this many copies of each covariance.
-_COPIES = 16
+_COPIES = 24
 
 
 class Problem:
@@ -49,6 +49,8 @@ class Problem:
         seed: All draws follow from it and from what they are for, so no verb's other work changes them.
         spent: The starts and moves that its searches have run, and their steps in all.
     """
+
+    _pool: Pool | None = None
 
     def __init__(self, source: Source, settings: Settings, k: int, form: Form, seed: int) -> None:
         self.source, self.settings, self.k, self.form, self.seed = source, settings, k, form, seed
@@ -128,20 +130,23 @@ class Problem:
     def starts(self) -> Starts:
         return Starts(self.sample, in_units=not self.settings.shape)
 
-    @cached_property
-    def _pool(self) -> Pool:
-        k, d = self.k, self.d
-        parameters = k * (2 * d + 1 + self.survey.levels.size) + math.prod(self.form.shape(k, d)) // 2
-        # Beside a GPU's passes, steps on the host would be no saving.
-        backend = getattr(self.source, "backend", self.sample.source.backend)
-        return Pool(self.source, parameters, self.sample.scales.spread, backend)
-
-    def pool_for(self, family: Family, k: int) -> Pool | None:
-        """The large sample, if it can save passes in fitting such a model."""
-        n, d = self.survey.n_rows, self.d + len(self.source.levels)
-        if k == 1 or family.rank or not Pool.could_pay(n, family.form.pass_work(n, d, k)):
+    def pool_for(self, family: Family, k: int, *, small: bool = False) -> Pool | None:
+        """The large sample, if it can save passes in fitting such a model. The first caller decides its size."""
+        n, d, most = self.survey.n_rows, self.d, self.k
+        if (
+            k == 1
+            or family.rank
+            or not Pool.could_pay(n, family.form.pass_work(n, d + len(self.source.levels), k))
+        ):
             return None
-        return self._pool if self._pool.suits(self.rule(family).n_parameters(k, self.d)) else None
+        if self._pool is None:
+            parameters = (
+                most * (2 * d + 1 + self.survey.levels.size) + math.prod(self.form.shape(most, d)) // 2
+            )
+            # Beside a GPU's passes, steps on the host would be no saving.
+            backend = getattr(self.source, "backend", self.sample.source.backend)
+            self._pool = Pool(self.source, parameters, self.sample.scales.spread, backend, small=small)
+        return self._pool if self._pool.suits(self.rule(family).n_parameters(k, d)) else None
 
     @cached_property
     def noise(self) -> Noise | None:
@@ -287,11 +292,9 @@ class Problem:
     def rescored(self, state: State) -> State:
         """A batch on all rows under the plain likelihood, which takes a pass if its rule's E-step is another."""
         bare = state.estimate.bare()
-        return (
-            state
-            if np.array_equal(bare.log_weights, state.estimate.log_weights)
-            else expect(self.source, bare)
-        )
+        # The logs of the loop and of NumPy may differ in the last bit.
+        is_bare = np.abs(np.exp(state.estimate.log_weights) - bare.weights) <= 1e-13 * bare.weights
+        return state if is_bare.all() else expect(self.source, bare)
 
 
 def require_room(k: int, d: int, form: Form, rank: int = 0) -> None:

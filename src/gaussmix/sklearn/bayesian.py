@@ -109,7 +109,7 @@ class BayesianGaussianMixture(MixtureEstimator, mixture.BayesianGaussianMixture)
             given = shaped(self.covariance_prior, "covariance_prior", _prior_shape(one))
             return one.definite(given.reshape(one.shape), "covariance_prior")
         unbiased = starts.overall_covariance() * (1 + 1 / max(starts.source.survey.total - 1, 1))
-        return one.family.estimate(np.ones((1, 1)), unbiased, one.family.form, np.empty((1, 0)))[0]
+        return one.family.estimate(np.ones((1, 1)), unbiased, one.family.form)
 
     def _keep(self, estimate: Estimate, rule: VariationalBayes, layout: Layout, dtype: np.dtype[Any]) -> None:
         self._publish(estimate, layout, np.dtype(np.float64))

@@ -5,8 +5,7 @@ from time import perf_counter
 
 import numpy as np
 
-from gaussmix._types import Mask
-from gaussmix.engine.loop import State, Trajectory, run
+from gaussmix.engine.loop import State, run
 from gaussmix.engine.rule import Rule
 from gaussmix.sources.base import Source
 
@@ -36,13 +35,13 @@ class Iterations:
         self.state = _sound(start)
         if max_iter:
             self.bound = earlier_bound
-            run(source, rule, start, max_iter=max_iter, stop=self._stop, accelerate=False)
+            run(source, rule, start, max_iter=max_iter, accelerate=False, watch=self._stop)
             self._say(
                 f"Initialization {'converged' if self.converged else 'did not converge'}.",
                 f" time lapse {perf_counter() - self._began:.5f}s\t lower bound {self.bound:.5f}.",
             )
 
-    def _stop(self, step: int, state: State, trajectory: Trajectory) -> Mask:
+    def _stop(self, step: int, state: State) -> bool:
         bound = self._bound_of(self.state, _sound(state))
         change, self.bound, self.state = bound - self.bound, bound, state
         self.bounds.append(bound)
@@ -50,7 +49,7 @@ class Iterations:
         if self._verbose and step % self._interval == 0:
             lap, self._lap = self._lap, perf_counter()
             self._say(f"  Iteration {step}", f"\t time lapse {self._lap - lap:.5f}s\t ll change {change:.5f}")
-        return np.array([self.converged])
+        return self.converged
 
     def _say(self, line: str, detail: str = "") -> None:
         if self._verbose:

@@ -20,13 +20,15 @@ _SHARE, _USUAL_CELLS, _MOST_CELLS = 1 / 8, 2**23, 2**25
 _ROWS_A_PARAMETER = 100
 # More than this many only slow the steps, but such a small share of the rows costs little and serves rare components.
 _PLENTY_A_PARAMETER, _SMALL_SHARE = 1500, 1 / 32
+# A final run needs no more than this many, or the second number in all.
+_ENOUGH_A_PARAMETER, _FEWEST_ROWS = 150, 2**15
 # With fewer rows or multiply-adds in a whole pass, a step on the sample is mostly Python's time.
 _LEAST_ROWS, _LEAST_WORK = 2**19, 2e8
 # Rows are kept as float32, which halves a step, if each column lies within so many of its clusters' widths of 0.
 _FLOAT32_REACH, _FLOAT32_SCALE = 300.0, 1e10
 # A sample that is this far out on the total weight has missed rows that matter.
 _WEIGHT_ERROR = 0.05
-_ROWS_AT_ONCE = 2**16
+_ROWS_AT_ONCE = 2**13
 # Not a seed that the rows themselves are likely to have been drawn with.
 _SEED = 0x9E3779B9
 
@@ -44,9 +46,12 @@ class Pool:
         n_parameters: Those of the largest model that is to be fitted.
         spread: (d,). About each column's variance within a cluster.
         backend: Takes the passes over the sample.
+        small: Whether it serves only the final run. Its size then follows the model's, and not the rows'.
     """
 
-    def __init__(self, whole: Source, n_parameters: int, spread: Floats, backend: Backend) -> None:
+    def __init__(
+        self, whole: Source, n_parameters: int, spread: Floats, backend: Backend, *, small: bool = False
+    ) -> None:
         survey, d = whole.survey, len(spread)
         self._whole, self._backend = whole, backend
         # In cells of 4 bytes.
@@ -55,7 +60,8 @@ class Pool:
         )
         wanted = min(max(_USUAL_CELLS // width, _ROWS_A_PARAMETER * n_parameters), _MOST_CELLS // width)
         plenty = max(_PLENTY_A_PARAMETER * n_parameters, survey.n_rows * _SMALL_SHARE)
-        self.size = int(min(survey.n_rows * _SHARE, wanted, plenty))
+        enough = max(_ENOUGH_A_PARAMETER * n_parameters, _FEWEST_ROWS)
+        self.size = int(min(survey.n_rows * _SHARE, wanted, enough if small else plenty))
         sds = np.sqrt(spread)
         near = np.abs(survey.mean) + np.sqrt(survey.variance) < _FLOAT32_REACH * sds
         self._is_single = bool((near & (sds < _FLOAT32_SCALE) & (sds > 1 / _FLOAT32_SCALE)).all())

@@ -70,3 +70,17 @@ def test_gpu_libraries_stay_unloaded_on_the_cpu():
         "print({'torch', 'triton'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("compiler", [None, sys.executable])
+def test_a_gpu_takes_the_tiles_where_triton_has_no_compiler(compiler, torch, monkeypatch, tmp_path):
+    from gaussmix.backends.gpu.devices import Device
+
+    card = SimpleNamespace(major=9, multi_processor_count=100, total_memory=2**36)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    monkeypatch.setattr(Device, "_free_bytes", lambda self: 2**35)
+    monkeypatch.setattr("sysconfig.get_path", lambda name: tmp_path)
+    (tmp_path / "Python.h").touch()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CC", compiler) if compiler else monkeypatch.delenv("CC", raising=False)
+    assert Device("cuda:0").fuses == bool(compiler)

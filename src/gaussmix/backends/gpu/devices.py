@@ -1,9 +1,13 @@
 """A device, and the ways by which arrays get to it and back."""
 
+import os
+import shutil
 import sys
+import sysconfig
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,11 +15,17 @@ import torch
 from torch import Tensor
 
 
+def can_build_launchers() -> bool:
+    """Triton builds a small C module to launch a kernel, with ``CC``, gcc or clang, and Python's headers."""
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    return any(map(shutil.which, compilers)) and Path(sysconfig.get_path("include"), "Python.h").exists()
+
+
 class Device:
     """A GPU, or the CPU when Triton's interpreter stands in for one.
 
     Attributes:
-        fuses: Whether the Triton kernels run here. They need NVIDIA's TF32 and float64 tensor cores.
+        fuses: Whether the Triton kernels run here. They need NVIDIA's TF32 and float64 tensor cores, and a C compiler.
         workspace: The bytes that one step of a pass may hold in temporary arrays.
     """
 
@@ -27,7 +37,7 @@ class Device:
             if self.handle.index is None:
                 self.handle = torch.device("cuda", torch.cuda.current_device())
             properties = torch.cuda.get_device_properties(self.handle)
-            self.fuses = properties.major >= 8 and torch.version.hip is None
+            self.fuses = properties.major >= 8 and torch.version.hip is None and can_build_launchers()
             self.multiprocessors = properties.multi_processor_count
             # It decides how sums are split, so it follows what is free only when little is.
             scarce = 2 ** (self._free_bytes() // 4).bit_length() // 2

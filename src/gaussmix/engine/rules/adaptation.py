@@ -5,16 +5,15 @@ less ``relevance`` times each component's KL divergence from its original, and k
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from gaussmix._types import Floats
 from gaussmix.covariance import LOG_2PI, Form
 from gaussmix.engine.batch import Estimate
-from gaussmix.engine.rule import Rule
+from gaussmix.engine.rule import Pull, Rule, Stages, adopted
 from gaussmix.engine.rules.likelihood import MaximumLikelihood
 from gaussmix.models import Mixture
-from gaussmix.stats import Moments, log_weights
 
 
 @dataclass(frozen=True)
@@ -35,34 +34,20 @@ class Adapted(Rule):
     def fewest_rows(self, d: int) -> int:
         return 0
 
-    def update(self, moments: Moments, memory: Floats) -> Estimate:
-        estimate = self.plain.update(self._moments(moments.form).merged(moments), memory)
-        if self.plain.fixed.weights is None:
-            counts = moments.counts + self._counts
-            estimate = estimate._replace(weights=counts / counts.sum(axis=1, keepdims=True))
-        return self.adopt(estimate)
+    @cached_property
+    def stages(self) -> Stages:
+        original, rows = self.original, self.relevance
+        own, weights = original._covariances, original.weights
+        diagonal = self.form is Form.DIAGONAL or own.dense.covs.ndim == 2
+        # For the weights, all the original's rows are shared out as it would share them.
+        counts = rows * len(original) * weights
+        entropies = -counts * np.log(weights, np.zeros(len(weights)), where=weights > 0)
+        offset = original._d * (1 - LOG_2PI) / 2 - own.log_peaks + entropies / rows
+        target = own.variances if diagonal else own.dense.covs
+        pull = Pull(
+            rows, target[None], rows, original.means[None], None, counts[None], offset[None], revives=True
+        )
+        return self.plain.stages | {"pulls": (pull,)}
 
     def adopt(self, estimate: Estimate) -> Estimate:
-        form, original, logs = estimate.form, self.original, log_weights(estimate.weights)
-        d, covs = original._d, self._moments(form).about(estimate.means).covs
-        fall = (form.trace_of_product(form.precisions(estimate.factors), covs) - d + d * LOG_2PI) / 2
-        gains = form.log_root_det(estimate.factors) - fall - original._covariances.log_peaks
-        penalty = self.relevance * len(original) * gains.mean(axis=1)
-        # A component that is absent has no weight to charge for.
-        ratios = np.divide(estimate.weights, original.weights, np.ones(logs.shape), where=self._counts > 0)
-        penalty += np.log(ratios, np.zeros(logs.shape), where=ratios > 0) @ self._counts
-        return estimate._replace(log_weights=logs, penalty=penalty)
-
-    @property
-    def _counts(self) -> Floats:
-        """For the weights, all the original's rows are shared out as it would share them."""
-        return self.relevance * len(self.original) * self.original.weights
-
-    def _moments(self, form: Form) -> Moments:
-        original, k = self.original, len(self.original)
-        counts = np.full((1, k), self.relevance)
-        if form is Form.DIAGONAL:
-            covs = np.broadcast_to(original._covariances.variances, (1, k, original._d))
-        else:
-            covs = form.shared_out(original.covs[None], counts)
-        return Moments(counts, original.means[None], covs, form)
+        return adopted(self.stages, estimate)

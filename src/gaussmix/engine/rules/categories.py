@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from gaussmix._types import Floats, Ints, Names
 from gaussmix.covariance import Form
 from gaussmix.data import Levels, Schema
 from gaussmix.engine.batch import Estimate, Fitted
-from gaussmix.engine.rule import Rule
+from gaussmix.engine.rule import Rule, Stages, adopted
 from gaussmix.models.blocks import Categorical
-from gaussmix.stats import LEVELS, Moments, log_weights
+from gaussmix.stats import LEVELS, log_weights
 
 # A start's probabilities of 0 are raised to this, which keeps its objective finite.
 _LEAST = 1e-300
@@ -43,10 +44,6 @@ class Categories:
         """Each level's share of its column, never quite 0."""
         shares: Floats = np.maximum(self.weights / self.totals(self.weights), _LEAST**0.5)
         return shares
-
-    @cached_property
-    def entropy(self) -> float:
-        return -float(self.shares @ np.log(self.shares))
 
     def of_model(self, model: Fitted) -> Floats:
         """A model's probabilities for these levels, (k, L). One that it lacks gets its share of the data."""
@@ -85,30 +82,29 @@ class WithCategories(Rule):
         looking_up = rows * len(self.categories.levels) * (4 * k + 20)
         return self.numeric.pass_work(rows, d, k) + looking_up + 300 * k * len(self.categories.weights)
 
-    def update(self, moments: Moments, memory: Floats) -> Estimate:
-        shares = self.categories.shares
-        counts = moments.extras[LEVELS] * moments.counts[..., None] + self.smoothing * shares
-        totals = self.categories.totals(counts)
-        # Without smoothing, a component may have seen only gaps in a column.
-        table = (
-            counts / totals
-            if self.smoothing
-            else np.where(totals > 0, counts / np.maximum(totals, _LEAST), shares)
+    def for_models(self, models: Ints) -> WithCategories:
+        smoothing: Any = self.smoothing
+        return WithCategories(
+            self.numeric.for_models(models),
+            self.categories,
+            smoothing[models] if np.ndim(smoothing) else smoothing,
         )
-        return self._charged(self.numeric.update(moments, memory), log_weights(table))
+
+    @property
+    def _own_stage(self) -> Stages:
+        categories = self.categories
+        return {
+            "level_counts": categories.sizes.tolist(),
+            "shares": categories.shares,
+            "smoothing": self.smoothing,
+        }
+
+    @cached_property
+    def stages(self) -> Stages:
+        return self.numeric.stages | self._own_stage
 
     def adopt(self, estimate: Estimate) -> Estimate:
-        logs = estimate.extras[LEVELS]
-        return self._charged(
-            self.numeric.adopt(estimate), logs.clip(np.log(_LEAST)) if self.smoothing else logs
-        )
-
-    def _charged(self, estimate: Estimate, logs: Floats) -> Estimate:
-        penalty = estimate.penalty
-        if self.smoothing:
-            shares = self.categories.shares
-            penalty = penalty + self.smoothing * (logs @ shares + self.categories.entropy).sum(axis=1)
-        return estimate._replace(penalty=penalty, extras={**estimate.extras, LEVELS: logs})
+        return adopted(self._own_stage, self.numeric.adopt(estimate))
 
     def start(self, model: Fitted) -> Estimate:
         """A Mixture of the numeric columns starts with the data's shares in every component."""

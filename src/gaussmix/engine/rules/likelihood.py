@@ -14,10 +14,10 @@ from gaussmix._types import Floats, Ints
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
 from gaussmix.engine.batch import Estimate
-from gaussmix.engine.rule import Rule
+from gaussmix.engine.rule import Rule, Stages, adopted
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.prior import Conjugate
-from gaussmix.stats import Moments, log_weights
+from gaussmix.stats import Moments
 
 
 class Regulariser(NamedTuple):
@@ -39,13 +39,10 @@ class Regulariser(NamedTuple):
         # A floor of 0 still catches an amount that rounding swallows beside large variances.
         return Regulariser(amount, np.zeros(d) if amount else None, backend)
 
-    def add(self, moments: Moments, *, with_floor: bool = False) -> Floats:
+    def add(self, moments: Moments) -> Floats:
         """Return a contiguous copy of the covariances, with the amount added."""
         covs = moments.covs.copy()
-        if self.added:
-            moments.form.diagonals(covs)[...] += self.added
-        elif with_floor and self.floor is not None:
-            moments.form.diagonals(covs)[...] += self.floor
+        moments.form.diagonals(covs)[...] += self.added
         return covs
 
     def factorize(self, covs: Floats) -> tuple[Floats, NDArray[np.int8]]:
@@ -89,55 +86,19 @@ class MaximumLikelihood(Rule):
             return self
         return replace(self, regulariser=self.regulariser._replace(floor=floor[models]))
 
+    @cached_property
+    def stages(self) -> Stages:
+        added, floor, backend = self.regulariser
+        return {
+            "family": self.family,
+            "form": self.form,
+            "pulls": () if self.prior is None else (self.prior.pull,),
+            "fixed": self.fixed,
+            "least_weight": self.least_weight,
+            "added": added,
+            "floor": floor,
+            "backend": backend,
+        }
+
     def adopt(self, estimate: Estimate) -> Estimate:
-        estimate = estimate.bare()
-        if self.prior is None:
-            return estimate
-        return estimate._replace(
-            penalty=self.prior.log_density(estimate.weights, estimate.means, estimate.factors, estimate.form)
-        )
-
-    def update(self, moments: Moments, memory: Floats) -> Estimate:
-        counts, m, form = moments.counts, len(moments.counts), self.form
-        weights, means, covs = (None if held is None else held.repeat(m, axis=0) for held in self.fixed)
-        if weights is None:
-            weights = counts / counts.sum(axis=1, keepdims=True)
-            weights = _at_least(weights, self.least_weight) if self.least_weight else weights
-        if self.prior is not None:
-            moments = self.prior.update(moments, means)
-        elif means is not None:
-            moments = moments.about(means)
-        if covs is None:
-            covs, memory = self._covariances(moments, memory)
-        factors, status = self.regulariser.factorize(covs)
-        penalty = (
-            np.zeros(m)
-            if self.prior is None
-            else self.prior.log_density(counts, moments.means, factors, form)
-        )
-        return Estimate(
-            weights, moments.means, covs, factors, log_weights(weights), penalty, status, memory, form
-        )
-
-    def _covariances(self, moments: Moments, memory: Floats) -> tuple[Floats, Floats]:
-        covs = self.regulariser.add(moments, with_floor=not self.family.is_linear)
-        if self.family.is_linear:
-            covs, memory = self.family.estimate(moments.counts, covs, moments.form, memory)
-            return np.ascontiguousarray(covs), memory
-        # A singular covariance turns into NaN here, which the factorisation then reports.
-        with np.errstate(all="ignore"):
-            sound = np.isfinite(covs).reshape(len(covs), -1).all(axis=1)
-            covs[~sound] = 0
-            covs, memory = self.family.estimate(moments.counts, covs, moments.form, memory)
-        return np.ascontiguousarray(covs), memory
-
-
-def _at_least(weights: Floats, least: float) -> Floats:
-    """The likeliest weights above a floor: those under it are raised, and the rest shrink in proportion."""
-    held = np.zeros(weights.shape, bool)
-    while (weights < least).any():
-        held |= weights < least
-        free = np.where(held, 0.0, weights)
-        left = 1 - least * held.sum(axis=1, keepdims=True)
-        weights = np.where(held, least, free * left / free.sum(axis=1, keepdims=True))
-    return weights
+        return estimate.bare() if self.prior is None else adopted(self.stages, estimate)

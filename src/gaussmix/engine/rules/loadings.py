@@ -1,6 +1,6 @@
 """Covariances L Lᵀ + a diagonal: the loadings L, around any rule for a diagonal.
 
-``Moments.of`` has already regressed the columns on the factors. The diagonal's rule sees what is left over.
+The E-step has already regressed the columns on the factors. The diagonal's rule sees what is left over.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The conjugate normal-inverse-Wishart prior, as an update of the moments (Fraley and Raftery 2007)."""
+"""The conjugate normal-inverse-Wishart prior, as a pull on the moments (Fraley and Raftery 2007)."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 from gaussmix._stored import stored
 from gaussmix._types import Floats
 from gaussmix.covariance import Form
+from gaussmix.engine.rule import Pull
 from gaussmix.models import Gaussian, Mixture
 from gaussmix.models.mixture import as_mixture
-from gaussmix.stats import Moments
 
 # The usual relevance factor of speaker recognition.
 _RELEVANCE = 16.0
@@ -103,39 +103,12 @@ class Conjugate(NamedTuple):
         checked = Gaussian(mean, np.diag(scale) if scale.ndim == 1 else scale).cov
         return Conjugate(prior.shrinkage, dof, mean, checked[None, None], False)
 
-    @property
-    def _strength(self) -> float:
-        """The rows that the prior adds to each covariance's divisor."""
-        return self.dof + len(self.mean) + 2
-
     def scale_as(self, form: Form) -> Floats:
         own = Form.of(self.scale)
         return own.diagonals(self.scale) if form is Form.DIAGONAL else own.dense(self.scale, 1)
 
-    def _scatter(self, present: Floats, means: Floats, form: Form) -> Floats:
-        """What the prior adds to each component's scatter about its mean."""
-        scale = self.scale_as(form)
-        if self.divided:
-            scale = scale * form.per_matrix(present.sum(axis=1, keepdims=True) ** (-2 / len(self.mean)))
-        return scale + self.shrinkage * form.outer(means - self.mean)
-
-    def update(self, moments: Moments, fixed_means: Floats | None) -> Moments:
-        """Return the moments whose maximum-likelihood estimate is the posterior mode."""
-        counts, form = moments.counts, moments.form
-        present = (counts > 0).astype(np.float64)
-        means = fixed_means
-        if means is None:
-            pull = self.shrinkage / (counts + self.shrinkage + 1 - present)
-            means = moments.means + pull[..., None] * (self.mean - moments.means)
-        added = form.shared_out(self._scatter(present, means, form), present) / self._strength
-        gained = form.rows_behind(present * self._strength)
-        share = form.per_matrix(gained / np.maximum(form.rows_behind(counts) + gained, 1))
-        covs = (1 - share) * moments.about(means).covs + share * added
-        return Moments(counts + present * self._strength, means, covs, form, moments.extras)
-
-    def log_density(self, counts: Floats, means: Floats, factors: Floats, form: Form) -> Floats:
-        """The log prior of each model, up to a constant: (m,)."""
-        present = (counts > 0).astype(np.float64)
-        spread = form.trace_of_product(self._scatter(present, means, form), form.precisions(factors))
-        total: Floats = (present * (self._strength * form.log_root_det(factors) - spread / 2)).sum(axis=1)
-        return total
+    @property
+    def pull(self) -> Pull:
+        """Its objective is the log posterior, up to a constant."""
+        rows = self.dof + self.mean.shape[-1] + 2
+        return Pull(rows, self.scale / rows, self.shrinkage, self.mean, divided=self.divided)

@@ -7,6 +7,7 @@ covariance's KL divergence from a target, plus ``weight_pull`` times each log we
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,9 @@ from gaussmix._stored import stored
 from gaussmix._types import Floats, Ints
 from gaussmix.covariance import Form, pooled
 from gaussmix.engine.batch import Estimate, pick
-from gaussmix.engine.rule import Rule
+from gaussmix.engine.rule import Pull, Rule, Stages, adopted
 from gaussmix.engine.rules.likelihood import MaximumLikelihood
-from gaussmix.stats import Moments, log_weights
+from gaussmix.stats import Moments
 
 
 @stored
@@ -96,41 +97,27 @@ class Steadied(Rule):
             return self
         return Steadied(self.plain.for_models(models), pick(self.steadying, models))
 
+    @cached_property
+    def stages(self) -> Stages:
+        steadying = self.steadying
+        # Leading factors take an eigenproblem of every column, at which LAPACK is the quicker.
+        if steadying.rank and steadying.target is None:
+            return super().stages
+        return self._stages(steadying.target)
+
+    def _stages(self, target: Floats | None) -> Stages:
+        (blur, rows, decorrelation, weight_rows, *_), stages = self.steadying, self.plain.stages
+        offset = None
+        if target is not None:
+            factors = self.plain.regulariser.factorize(target.copy())[0]
+            offset = blur.shape[-1] / 2 - Form.of(factors).log_root_det(factors)
+        pulled = rows if self.steadying.pulls else None
+        pull = Pull(pulled, target, None, None, blur, weight_rows, offset, decorrelation)
+        return stages | {"pulls": (pull, *stages["pulls"])}
+
     def update(self, moments: Moments, memory: Floats) -> Estimate:
-        steadying, fixed, form, counts = self.steadying, self.plain.fixed, moments.form, moments.counts
-        if fixed.means is not None:
-            moments = moments.about(fixed.means.repeat(len(counts), axis=0))
-        covs = moments.covs.copy()
-        form.diagonals(covs)[...] += steadying.blur
-        if not steadying.pulls:
-            return self._charged(self.plain.update(moments._replace(covs=covs), memory), None)
-        target, present = steadying.target_for(moments), counts > 0
-        gained = steadying.pull * present
-        share = form.rows_behind(gained) / np.maximum(form.rows_behind(counts + gained), 1e-300)
-        covs += form.per_matrix(share) * (target - covs)
-        estimate = self.plain.update(moments._replace(counts=counts + gained, covs=covs), memory)
-        if fixed.weights is None:
-            weights = counts + steadying.weight_pull * present
-            weights /= weights.sum(axis=1, keepdims=True)
-            estimate = estimate._replace(weights=weights, log_weights=log_weights(weights))
-        return self._charged(estimate, target)
+        stages = self.stages if "family" in self.stages else self._stages(self.steadying.target_for(moments))
+        return stages["backend"].loop(moments.covs.size).maximise(stages, moments, memory)
 
     def adopt(self, estimate: Estimate) -> Estimate:
-        return self._charged(self.plain.adopt(estimate), self.steadying.target)
-
-    def _charged(self, estimate: Estimate, target: Floats | None) -> Estimate:
-        """Add the steadying's terms to the objective."""
-        steadying, form, penalty = self.steadying, estimate.form, estimate.penalty
-        precisions, present = form.precisions(estimate.factors), estimate.weights > 0
-        if target is not None:
-            root = form.log_root_det(self.plain.regulariser.factorize(target.copy())[0])
-            apart = form.trace_of_product(precisions, target) - steadying.blur.shape[-1]
-            divergences = apart / 2 + root - form.log_root_det(estimate.factors)
-            penalty = penalty - (steadying.pull * present * divergences).sum(axis=1)
-        if np.count_nonzero(steadying.weight_pull):
-            penalty = penalty + (steadying.weight_pull * np.where(present, estimate.log_weights, 0)).sum(
-                axis=1
-            )
-        # On average, the blur takes this much from a row's log density under each component.
-        blurred = estimate.log_weights - np.vecdot(form.diagonals(precisions), steadying.blur) / 2
-        return estimate._replace(log_weights=blurred, penalty=penalty)
+        return adopted(self.stages if "family" in self.stages else self._stages(None), estimate)

@@ -121,7 +121,7 @@ class VariationalBayes(Rule):
         assert isinstance(model, Mixture)
         given = Estimate.of(model, self.form)
         counts = self.total * given.weights
-        covs = self.family.estimate(counts, given.covs, given.form, given.memory)[0]
+        covs = self.family.estimate(counts, given.covs, given.form)
         return self._estimate(counts, self.posterior(counts), given.means, covs.copy())
 
     def n_parameters(self, k: int, d: int) -> int:
@@ -135,7 +135,7 @@ class VariationalBayes(Rule):
         posterior = self.posterior(counts)
         pull, apart = self.prior.shrinkage / posterior.mean_precision, self.prior.mean - moments.means
         covs += own.shared_out(own.per_matrix(pull) * own.outer(apart), counts)
-        covs, spread = self.family.estimate(counts, covs, own, memory)[0], self.form.per_matrix
+        covs, spread = self.family.estimate(counts, covs, own), self.form.per_matrix
         covs = (self.prior.scale + spread(self._rows(counts)) * covs) / spread(posterior.dof)
         return self._estimate(counts, posterior, moments.means + pull[..., None] * apart, covs)
 
@@ -234,6 +234,6 @@ def variational_rule(
     scale = resolved.scale_as(form) * (k ** (-2 / d) if resolved.divided else 1)
     # The marginal of one variance under an inverse-Wishart has fewer degrees of freedom.
     dof = resolved.dof - d + 1 if form is Form.DIAGONAL else resolved.dof
-    scale = family.estimate(np.ones((1, 1)), scale, form, np.empty((1, 0)))[0]
+    scale = family.estimate(np.ones((1, 1)), scale, form)
     conjugate = Conjugate(resolved.shrinkage, dof, resolved.mean, scale, False)
     return VariationalBayes(family, regulariser, conjugate, _CONCENTRATION, total)

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Mask
+from gaussmix._types import Floats, Ints
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
 from gaussmix.data.kinds import FEWEST_ROWS
 from gaussmix.engine.batch import Estimate, pick
-from gaussmix.engine.loop import State, Trajectory, expect, from_partition, run
+from gaussmix.engine.loop import expect, from_partition, moments_under, run
 from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
@@ -226,19 +226,15 @@ class Trainer:
             np.tile(part, (m, recipe.k, *[1] * (part.ndim - 2)))
             for part in (one.log_weights, one.means, one.factors)
         )
-        stats = self.source.summarize(Request(Components(*each, one.form), None, labels))
-        return self.estimate(Moments.of(stats), recipe)
+        return self.estimate(moments_under(self.source, Components(*each, one.form), labels), recipe)
 
     def moments(self, start: Estimate, recipe: Recipe, steps: int, fewest: int = FEWEST_ROWS) -> Moments:
         """What the last of so many passes finds, without the components that have too few rows in it."""
 
-        def never(step: int, state: State, trajectory: Trajectory) -> Mask:
-            return np.zeros(len(state.objective), bool)
-
         if recipe.k == 1 and self._guessed is not self:
             return self._guessed.moments(start, recipe, steps)
         rule, first = self._rule(recipe), expect(self.source, start)
-        state = run(self.source, rule, first, max_iter=steps - 1, stop=never, accelerate=False).state
+        state = run(self.source, rule, first, max_iter=steps - 1, accelerate=False).state
         counts, estimate = state.moments.counts / self.weights[0], state.estimate
         if np.ptp(self.weights):
             rows = ArraySource(RowBlock(self.seen.points), None, self.backend)
