@@ -49,12 +49,12 @@ std::vector<Model> models_of(const Rows& rows, const Models& arrays) {
     if (levels) models[i].levels = sized(levels, m * k * n_levels) + i * k * n_levels;
     models[i].n_levels = n_levels;
     models[i].error_width = rows.error_width;
-    require(!rows.errors || !(dofs || noise), "Only Gaussians take measurement errors.");
+    require(!rows.errors || !dofs, "A t takes no measurement errors.");
     models[i].bounded = rows.bounds_width > 0;
-    require(!rows.bounds || (rows.bounds_width % 3 == 0 && !(dofs || noise || rows.errors)),
+    require(!rows.bounds || (rows.bounds_width % 3 == 0 && !(dofs || rows.errors)),
             "Bounds come in threes, for Gaussians alone.");
     if (dofs) models[i].dofs = sized(dofs, m * k) + i * k;
-    if (noise) models[i].noise = sized(noise, m * (d + 1)) + i * (d + 1);
+    if (noise) models[i].noise = sized(noise, m * (1 + 2 * d + n_levels)) + i * (1 + 2 * d + n_levels);
   }
   return models;
 }
@@ -66,7 +66,7 @@ void require_component(const Model& model) {
 
 std::vector<LowRank> with_loadings(const Rows& rows, const Models& arrays, const In& loadings, size_t width) {
   require(loadings.ndim() == 4, "Loadings come in batches.");
-  require(!rows.codes && !rows.errors && !rows.bounds, "Loadings go with plain cells.");
+  require(!rows.errors && !rows.bounds, "Loadings go with exact cells.");
   const size_t q = loadings.shape(2);
   require(q > 0 && width % 16 == 0 && width > rows.d + q, "The sums are too narrow.");
   const auto diagonals = models_of(rows, arrays);
@@ -137,7 +137,7 @@ struct Engine : Runner {
       if (centres) models[i].diagonal.centres = sized(centres, m * k * rows.d) + i * k * rows.d;
       if (labels) models[i].diagonal.labels = labels->data() + i * rows.n;
     }
-    double* out = sized(sums, m * (k * (loadings.shape(2) + 2) * width + 2));
+    double* out = sized(sums, m ? m * sums_of(models[0]) : 0);
     run([&](Job& job) { gaussmix::accumulate(job, rows, models, out); });
   }
 

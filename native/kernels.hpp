@@ -39,7 +39,7 @@ struct Model {
   const double* levels = nullptr;  // k × n_levels log probabilities; null without categories
   size_t n_levels = 0;
   const double* dofs = nullptr;   // k degrees of freedom; null for Gaussians
-  const double* noise = nullptr;  // the uniform component's log odds and d log widths, or null
+  const double* noise = nullptr;  // the uniform component, as noise.hpp has it, or null
   size_t error_width = 0;         // that of the rows which it is to score
   bool bounded = false;           // whether those rows have bounds
 };
@@ -89,7 +89,8 @@ struct LowRank {
 };
 
 // With u = (x − centre, z, 1, padding) for factors z, a component's sums are (q + 2) × width: those of z uᵀ,
-// of u and of the squares of x − centre. After all k come the log-likelihood and the log certainty.
+// of u and of the squares of x − centre. After all k come the log-likelihood, the log certainty, the
+// noise's count, and for each component the 4 sums of its tails and the counts of its levels.
 struct LowRankPass {
   size_t (*plan)(const LowRank&, void* memory);  // returns its bytes, and over null does no more
   size_t (*scratch_bytes)(const LowRank&);

@@ -12,10 +12,14 @@ double work_per_row(const LowRank& model) {
 
 }  // namespace
 
+size_t sums_of(const LowRank& model) {
+  return model.diagonal.k * ((model.q + 2) * model.width + 4 + model.diagonal.n_levels) + 3;
+}
+
 void accumulate(Job& job, const Rows& rows, std::span<const LowRank> models, double* sums) {
   if (models.empty() || rows.n == 0) return;
   const LowRankPass& pass = job.kernels.low_rank;
-  const size_t size = models[0].diagonal.k * (models[0].q + 2) * models[0].width + 2;
+  const size_t size = sums_of(models[0]);
   const auto chunks = cut_chunks(rows.n, kLeastRows, work_per_row(models[0]));
   const size_t threads = job.threads_for(work_per_row(models[0]) * double(rows.n * models.size()));
   const bool by_model = models.size() >= 4 * threads || chunks.size() == 1;

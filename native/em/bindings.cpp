@@ -279,13 +279,13 @@ class Call {
     if (const auto dof = get("dof"); !dof.is_none()) rule.dof = nb::cast<double>(dof);
     if (const auto noise = get("noise"); !noise.is_none()) {
       rule.noise = parameter(noise, rule.noise_size = last_size(noise));
-      require(rule.noise_size > d, kWrongShape);
     }
     if (const auto shares = get("shares"); !shares.is_none()) {
       rule.level_counts = nb::cast<Sizes>(stages["level_counts"]);
       for (const size_t count : rule.level_counts) rule.n_levels += count;
       rule.shares = parameter(shares, rule.n_levels), rule.smoothing = parameter(stages["smoothing"], 1);
     }
+    require(!rule.noise || rule.noise_size > 2 * d + rule.n_levels, kWrongShape);
     if (const nb::handle update = get("update"); !update.is_none()) {
       loop.update = with_gil([this, update](Runs some) {
         const auto given =
@@ -384,7 +384,7 @@ class Call {
     const Array* noise = find(storage[0].state.estimate.extras, kNoise);
     const size_t n_levels = levels ? levels->values.size() / k : loop.rule.n_levels;
     const bool has_rule = loop.rule.family || loop.update, has_start = storage[0].state.estimate.shape.k;
-    require(rows.d == d && (!noise || noise->values.size() > d), kWrongShape);
+    require(rows.d == d && (!noise || noise->values.size() > 2 * d + n_levels), kWrongShape);
     require((n_levels > 0) == (rows.n_categories > 0) && (!has_rule || n_levels == loop.rule.n_levels) &&
                 (!has_start || bool(levels) == (n_levels > 0)) && codes_below(rows, n_levels),
             "The rows' codes do not match the levels.");

@@ -4,7 +4,9 @@
 // G = I + Wᵀ W = Rᵀ R and the mean z = G⁻¹ Wᵀ y. The squared distance is |y|² − |R z|² = |y − W z|² + |z|².
 #pragma once
 
-#include "tile.hpp"
+#include "levels.hpp"
+#include "noise.hpp"
+#include "tails.hpp"
 
 namespace gaussmix {
 namespace {
@@ -24,6 +26,7 @@ struct Part {
   double* by_column;         // d × q: W
   double *gram, *root;       // q × q: G, and R⁻ᵀ for a row without gaps
   double* constant;          // that row's log density at the mean
+  Curve* tails;              // and for a t its gamma_ratio
   const double* mean;
   size_t d, q, width;
 
@@ -32,6 +35,7 @@ struct Part {
     scale = arena.take<double>(width), log_peak = arena.take<double>(width);
     by_factor = arena.take<double>(q * width), by_column = arena.take<double>(d * q);
     gram = arena.take<double>(q * q), root = arena.take<double>(q * q), constant = arena.take<double>(1);
+    tails = arena.take<Curve>(1);
   }
 };
 
@@ -144,6 +148,7 @@ inline size_t plan(const LowRank& model, void* memory) {
         part.gram[i * q + p] = part.gram[p * q + i] = (i == p) + dot(w, part.by_factor + p * width, width);
     }
     *part.constant = factor(part, nullptr, part.root, work);
+    if (model.diagonal.dofs) *part.tails = gamma_ratio(model.diagonal.dofs[c], double(d));
   }
   return arena.used;
 }
@@ -155,8 +160,9 @@ struct Block {
   size_t k, d, q, width, count = 0;
   double *x, *y;       // kRows × width: the rows, and room for them as one component sees them
   double *z, *shares;  // k × kRows × q, and kRows × k
+  double* distances;   // kRows × k, squared
   double *b, *root, *work, *spread, *times;
-  size_t position[kRows];
+  size_t position[kRows], seen[kRows];
   bool gappy[kRows];
 
   Block(const LowRank& of, const void* plan, Arena& arena)
@@ -168,6 +174,7 @@ struct Block {
         width(of.width) {
     x = arena.take<double>(kRows * width), y = arena.take<double>(kRows * width);
     z = arena.take<double>(k * kRows * q), shares = arena.take<double>(kRows * k);
+    distances = arena.take<double>(kRows * k);
     b = arena.take<double>(kTogether * q), root = arena.take<double>(q * q),
     work = arena.take<double>(q * (q + 1));
     spread = arena.take<double>(q), times = arena.take<double>(kRows * (q + 1));
@@ -182,8 +189,8 @@ struct Block {
       double* __restrict to = x + count * width;
       const size_t gaps = rows.single ? copy<float>(from, rows.column_stride, to)
                                       : copy<double>(from, rows.column_stride, to);
-      position[count] = range.begin, gappy[count] = gaps > 0;
-      count += !used_only || gaps < d;
+      position[count] = range.begin, gappy[count] = gaps > 0, seen[count] = d - gaps;
+      count += !used_only || gaps < d || has_level(rows, range.begin);
     }
   }
 
@@ -198,7 +205,7 @@ struct Block {
   }
 
   // Fills in z, and puts the log of weight × density in the shares. Given labels, only a row's own is needed.
-  void score(const int32_t* labels) {
+  void score(const Rows& rows, const int32_t* labels) {
     for (size_t c = 0; c < k; ++c) {
       size_t group[kTogether], size = 0;
       for (size_t row = 0; row < count; ++row) {
@@ -208,7 +215,42 @@ struct Block {
           group[size++] = row;
         if (size == kTogether || (size && row + 1 == count)) score(c, group, size), size = 0;
       }
+      each_level(rows, [&](size_t row, size_t level) {
+        shares[row * k + c] += model.diagonal.levels[c * model.diagonal.n_levels + level];
+      });
     }
+  }
+
+  template <class Visit>
+  void each_level(const Rows& rows, Visit visit) const {
+    for (size_t row = 0; rows.codes && row < count; ++row) {
+      const int32_t* codes = rows.codes + position[row] * rows.n_categories;
+      for (size_t j = 0; j < rows.n_categories; ++j) {
+        if (codes[j] >= 0) visit(row, size_t(codes[j]));
+      }
+    }
+  }
+
+  Curve tails_of(size_t c, size_t row) const {
+    return gappy[row] ? gamma_ratio(model.diagonal.dofs[c], double(seen[row])) : *parts[c].tails;
+  }
+
+  // The log density at this squared distance, less that of a Gaussian at its mean.
+  double fall(size_t c, size_t row, double distance) const {
+    if (!model.diagonal.dofs) return -distance / 2;
+    const double dof = model.diagonal.dofs[c];
+    return tails_of(c, row).value - (dof + double(seen[row])) / 2 * __builtin_log1p(distance / dof);
+  }
+
+  // What a row counts for in a t's moments, as a multiple of its share. It adds to the 4 sums of the tails.
+  double weigh(size_t c, size_t row, double* sums) const {
+    const double dof = model.diagonal.dofs[c], distance = distances[row * k + c], share = shares[row * k + c];
+    const double pull = (dof + double(seen[row])) / (dof + distance);
+    const Curve ratio = tails_of(c, row);
+    sums[0] += share * pull, sums[1] += share * dof;
+    sums[2] += share * (ratio.slope + (1 - pull - __builtin_log1p(distance / dof)) / 2);
+    sums[3] += share * (ratio.bend + (distance / dof - 1 + pull) / (dof + distance) / 2);
+    return pull;
   }
 
   void score(size_t c, const size_t* group, size_t size) {
@@ -256,7 +298,9 @@ struct Block {
         distance -= solve(gappy[row] ? root : part.root, q, b + g * q, spread);
         add_scaled(mean, 1, spread, q);
       }
-      if (distance < kInfinity) shares[row * k + c] = model.diagonal.log_weights[c] + peak - distance / 2;
+      distances[row * k + c] = distance;
+      if (distance < kInfinity)
+        shares[row * k + c] = model.diagonal.log_weights[c] + peak + fall(c, row, distance);
     }
   }
 
@@ -291,7 +335,7 @@ struct Block {
     }
   }
 
-  void add(size_t c, double* sums) {
+  void add(size_t c, double* sums, double* tails) {
     const Part& part = parts[c];
     const double* centre = model.diagonal.centres ? model.diagonal.centres + c * d : part.mean;
     double* __restrict squares = sums + (q + 1) * width, complete = 0;
@@ -299,10 +343,11 @@ struct Block {
     for (size_t row = 0; row < count; ++row) {
       const double share = shares[row * k + c], *cells = x + row * width, *mean = z + (c * kRows + row) * q;
       if (!(share > 0)) continue;
+      const double pulled = model.diagonal.dofs ? share * weigh(c, row, tails) : share;
       double* u = y + size * width;
       for (size_t j = 0, end = d; j < end; ++j) u[j] = cells[j] - centre[j];
       for (size_t i = 0; d + i < width; ++i) u[d + i] = i < q ? mean[i] : i == q;
-      for (size_t i = 0; i <= q; ++i) times[size * (q + 1) + i] = share * u[d + i];
+      for (size_t i = 0; i <= q; ++i) times[size * (q + 1) + i] = pulled * u[d + i];
       if (gappy[row]) {
         each_gap(c, row, [&](size_t j, double shift, double variance) {
           u[j] = part.mean[j] - centre[j] + shift;
@@ -314,7 +359,7 @@ struct Block {
       } else {
         complete += share;
       }
-      for (size_t j = 0, end = d; j < end; ++j) squares[j] += share * u[j] * u[j];
+      for (size_t j = 0, end = d; j < end; ++j) squares[j] += pulled * u[j] * u[j];
       ++size;
     }
     if (complete > 0) add_factor_covariance(part.root, complete, sums);
@@ -350,22 +395,35 @@ inline void accumulate(const LowRank& model, const void* plan, const Rows& rows,
                        double* sums) {
   Arena arena{scratch};
   Block block(model, plan, arena);
-  const size_t k = block.k, each = (model.q + 2) * model.width;
+  const Model& diagonal = model.diagonal;
+  const size_t k = block.k, each = (model.q + 2) * model.width, more = 4 + diagonal.n_levels;
+  double *totals = sums + k * each, *extras = totals + 3;
+  const double log_mass = diagonal.noise ? __builtin_log1p(__builtin_exp(diagonal.noise[0])) : 0;
   while (range.begin < range.end) {
     block.read(rows, range, true);
-    block.score(model.diagonal.labels ? model.diagonal.labels : rows.labels);
+    block.score(rows, diagonal.labels ? diagonal.labels : rows.labels);
     for (size_t row = 0, best; row < block.count; ++row) {
       const double weight = rows.weights ? rows.weights[block.position[row]] : 1;
-      const double logpdf = block.normalise(row, kNegligible, best);
-      double* shares = block.shares + row * k;
-      if (!model.diagonal.labels) {
-        sums[k * each] += weight * logpdf;
-        if (shares[best] > 0) sums[k * each + 1] += weight * __builtin_log(shares[best]);
+      double logpdf = block.normalise(row, kNegligible, best), rest = 1, noise = 0;
+      const double score = diagonal.noise ? noise_score(diagonal, rows, block.position[row]) : -kInfinity;
+      if (score > -kInfinity) {
+        const double top = greater(logpdf, score);
+        const double both = top + __builtin_log1p(__builtin_exp(lesser(logpdf, score) - top));
+        rest = __builtin_exp(logpdf - both), noise = __builtin_exp(score - both), logpdf = both;
       }
-      for (size_t c = 0; c < k; ++c) shares[c] *= weight;
+      double* shares = block.shares + row * k;
+      if (!diagonal.labels) {
+        const double certainty = greater(rest * shares[best], noise);
+        totals[0] += weight * (logpdf - log_mass), totals[2] += weight * noise;
+        if (certainty > 0) totals[1] += weight * __builtin_log(certainty);
+      }
+      for (size_t c = 0; c < k; ++c) shares[c] *= weight * rest;
     }
     for (size_t c = 0; c < k; ++c) {
-      if (model.diagonal.log_weights[c] > -kInfinity) block.add(c, sums + c * each);
+      if (diagonal.log_weights[c] == -kInfinity) continue;
+      block.add(c, sums + c * each, extras + c * more);
+      block.each_level(
+          rows, [&](size_t row, size_t level) { extras[c * more + 4 + level] += block.shares[row * k + c]; });
     }
   }
 }
@@ -393,7 +451,7 @@ inline void evaluate(const LowRank& model, const void* plan, const Rows& rows, R
   const size_t k = block.k, d = block.d;
   while (range.begin < range.end) {
     block.read(rows, range, false);
-    block.score(rows.labels);
+    block.score(rows, rows.labels);
     for (size_t row = 0, best; row < block.count; ++row) {
       const size_t at = block.position[row];
       out.logpdf[at] = block.normalise(row, kUnderflow, best);

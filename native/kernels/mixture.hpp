@@ -2,6 +2,7 @@
 #pragma once
 
 #include "intervals.hpp"
+#include "noise.hpp"
 #include "plan.hpp"
 
 namespace gaussmix {
@@ -156,8 +157,6 @@ class Pass {
     const Column<T>* pulls = shares;
     if constexpr (kDoubles) {
       if (p.tails.k) pulls = tails.weigh(shares, tile.vectors, gaps, sums + p.tail_sums());
-      if (p.model.noise)
-        add_squares<T, false>(tile.x, shares + k, tile.vectors, 0, 1, p.zeros, 0, sums + p.noise_sum());
       for (size_t v = 0; p.pooled && (p.tails.k || p.model.noise) && v < tile.vectors; ++v) {
         Vec<T> total{};
         for (size_t c = 0; c < k; ++c) total += pulls[c].v[v];
@@ -195,7 +194,7 @@ class Pass {
   size_t expect(const Rows& rows, double* sums) {
     score(rows);
     if constexpr (kDoubles) {
-      if (p.model.noise) score_noise(p.model, tile.vectors, gaps, shares + k);
+      if (p.model.noise) score_noise(p.model, rows, tile, gaps, shares + k);
     }
     return share_out(sums);
   }
@@ -231,6 +230,8 @@ class Pass {
 
   void add_moments(size_t alive, double* sums) {
     if constexpr (kDoubles) {
+      if (p.model.noise)
+        add_squares<T, false>(tile.x, shares + k, tile.vectors, 0, 1, p.zeros, 0, sums + p.noise_sum());
       if (p.errors.k) return errors.add(shares, sums + p.component_sums(0));
     }
     const Column<T>* pulls = weigh(sums);

@@ -136,16 +136,5 @@ class Tails {
   Column<double>*seen, *pulls, *logs;
 };
 
-// The uniform component's score in each row: its log odds, less the log widths of the observed columns.
-inline void score_noise(const Model& model, size_t vectors, const Gaps& gaps, Column<double>* score) {
-  const double* log_widths = model.noise + 1;
-  double whole = model.noise[0];
-  for (size_t j = 0; j < model.d; ++j) whole -= log_widths[j];
-  for (size_t v = 0; v < vectors; ++v) score->v[v] = splat(whole);
-  gaps.each_listed([&](size_t row, const uint32_t* columns, size_t m) {
-    for (size_t a = 0; a < m; ++a) score->at[row] += log_widths[columns[a]];
-  });
-}
-
 }  // namespace
 }  // namespace gaussmix

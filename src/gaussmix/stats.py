@@ -30,8 +30,9 @@ RANGES = "ranges"
 # then counts r u, not r, in ``first`` and ``scatter``, where u = (ν + p) / (ν + δ). Up come (m, k, 4) sums of
 # r times: u, ν, and the first two derivatives of the log density in ν.
 TAILS = "tails"
-# One more component, which is uniform. (m, 1, 1 + d) go down: its log odds against all the others, and the log of
-# each column's width. Its (m, 1) count comes up. ``evaluate`` scores rows given that they are not noise.
+# One more component, which is uniform. (m, 1, 1 + 2d + L) go down: its log odds against all the others, the log of
+# each column's width, their centres, and its levels' log probabilities. Its (m, 1) count comes up. ``evaluate`` scores
+# rows given that they are not noise.
 NOISE = "noise"
 # Covariances L Lᵀ + the diagonal of the form: (m, k, q, d) loadings Lᵀ go down. For a row's q factors z, up come
 # (m, k, q, d + q + 1) sums of r z (x − centre, z, 1)ᵀ. ``Moments`` holds new loadings, and the variances left over.

@@ -21,8 +21,10 @@ from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.engine.rules.loadings import WithLoadings
 from gaussmix.engine.rules.prior import Conjugate
+from gaussmix.engine.rules.robust import Robust
 from gaussmix.engine.rules.steady import Steadied, Steadying
 from gaussmix.engine.rules.variational import VariationalBayes
+from gaussmix.models import Noise
 from gaussmix.sources.chunks import RereadSource
 from gaussmix.sources.memory import ArraySource
 from gaussmix.sources.ranges import RangeSource
@@ -122,13 +124,23 @@ def test_conformance(rule, form, fields):
     check_conformance(RULES[rule](Family.named(FORMS[form], D)), FIELDS[fields])
 
 
-@pytest.mark.parametrize("fields", ["weights", "gaps", "float32 by columns", "weightless extremes", "labels"])
+@pytest.mark.parametrize("fields", sorted(FIELDS.keys() - {"values", "categories"}))
 @pytest.mark.parametrize(("rule", "rank"), [("likelihood", 1), ("steadied", 2)])
 def test_conformance_with_loadings(rule, rank, fields):
     check_conformance(WithLoadings(RULES[rule](Family.named("VVI", D)), rank), FIELDS[fields])
 
 
-def check_conformance(rule, rows):
+@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize("fields", ["gaps", "labels", "variances", "intervals", "all at once"])
+def test_conformance_with_tails_and_noise(fields, rank):
+    rows, rule = FIELDS[fields], RULES["steadied"](Family.named("VVI" if rank else "VVV", D))
+    levels = np.empty(0) if rows.codes is None else np.array([0.5, 0.5, 0.2, 0.3, 0.5])
+    tails = "t" if rows.errors is None and rows.bounds is None else None
+    noise = Noise(np.zeros(D), np.full(D, 9.0), 0.0, levels)
+    check_conformance(Robust(WithLoadings(rule, rank) if rank else rule, tails, noise), rows, scored=False)
+
+
+def check_conformance(rule, rows, scored=True):
     labels = np.stack([LABELS, np.where(np.arange(N) < 30, 0, LABELS)])
     reference = Cut(rows, ReferenceBackend(), N)
     if reference.levels:
@@ -141,7 +153,8 @@ def check_conformance(rule, rows):
     scores = reference.backend.evaluate(
         rows[rows.used], pick(expected.estimate, [0]).components, posterior=True
     )
-    assert_allclose(rows.frequencies[rows.used] @ scores.logpdf, expected.loglik[0])
+    if scored:
+        assert_allclose(rows.frequencies[rows.used] @ scores.logpdf, expected.loglik[0])
 
     for backend in BACKENDS.values():
         # Neither the cutting of the rows nor the other models of a batch may matter.

@@ -200,16 +200,14 @@ def test_a_selection_of_latent_classes_shows_no_covariance(table):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "variational", **ASKED}, "categorical does not go with method"),
-        ({"prior": True, "columns": ["size", "kind"], **ASKED}, "does not go with prior"),
-        ({"fixed": {"weights": [0.5, 0.5]}, "columns": ["size", "kind"], **ASKED}, "does not go with fixed"),
+        ({"method": "variational", **ASKED}, "does not go with categorical"),
         ({"init": TRUTH, "categorical": "kind"}, "disagree on whether column 'size' is categorical"),
         ({"categorical": "x", "columns": ["x", "y"]}, "'x' has .* levels .* identifier"),
         ({"categorical": {"kind": ["a", "b"]}}, "not a dict"),
         ({}, "categorical="),
     ],
 )
-def test_what_is_not_built_is_refused_by_name(table, options, message):
+def test_refusals_name_their_options(table, options, message):
     with pytest.raises(ValueError, match=message):
         gx.fit(table, 2, **options)
 

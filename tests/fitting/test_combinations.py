@@ -20,9 +20,10 @@ RNG = np.random.default_rng(0)
 N = 120
 GROUP = np.arange(N) % 2
 TABLE = pd.DataFrame(
-    RNG.standard_t(8, size=(N, 4)) + RNG.normal(size=(N, 1)) + 12 + 7 * GROUP[:, None], columns=list("abcd")
+    RNG.standard_t(8, size=(N, 4)) + RNG.normal(0, 1.5, (N, 1)) + 14 + 9 * GROUP[:, None],
+    columns=list("abcd"),
 )
-TABLE.iloc[-3:] = RNG.uniform(2, 32, (3, 4))
+TABLE.iloc[-3:] = RNG.uniform(2, 38, (3, 4))
 TABLE = TABLE.mask(RNG.random(TABLE.shape) < 0.05).assign(
     kind=np.where(RNG.random(N) < 0.2 + 0.6 * GROUP, "x", "y"),
     low=lambda t: np.floor(t.d).where(np.arange(N) % 3 > 0, t.d),
@@ -149,6 +150,17 @@ def test_options_combine_or_are_refused_by_name(names, tmp_path, monkeypatch):
     if "method" not in names:
         again = gx.fit(TABLE, **options | {"init": model, "max_iter": 0, "checkpoint": None})
         assert again.loglik == pytest.approx(fit.loglik, rel=1e-9)
+
+
+def test_loadings_beside_held_means_are_at_a_maximum():
+    rows, means = TABLE[[*"abcd"]][:-3].to_numpy(), [[14.5, 13.5, 14, 14], [23, 23, 22, 23.5]]
+    fit = gx.fit(rows, 2, rank=1, fixed={"means": means}, effort=0.05, tol=1e-12)
+    products = fit.model.loadings @ fit.model.loadings.mT
+    for step in -0.01, 0.01:
+        assert (
+            gx.Mixture(fit.model.weights, means, fit.model.covs + step * products).logpdf(rows).sum()
+            < fit.loglik
+        )
 
 
 def test_the_manual_lists_what_is_refused():

@@ -141,9 +141,6 @@ def test_the_note_on_wild_rows_names_both():
         *(({"tails": value}, "tails must be") for value in (True, 0, np.inf, "heavy", [3, 4])),
         *(({"noise": value}, "noise must be") for value in (-1, np.nan, "yes")),
         ({"noise": 1e40}, "density, not a share"),
-        ({"tails": 4, "prior": True}, "tails does not go with prior"),
-        ({"noise": True, "transform": "yeo-johnson"}, "noise does not go with transform"),
-        ({"init": TRUTH, "fixed": "means"}, "tails does not go with fixed"),
     ],
 )
 def test_refusals(options, message):

@@ -197,5 +197,3 @@ def test_refusals():
     with pytest.raises(ValueError, match="allows the value 9"):
         gx.fit({"low": [0, 9, 9], "high": [9, 20, None]}, intervals=B)
     assert gx.fit([1.0, 3.0], intervals={}).model.mean == 2
-    with pytest.raises(ValueError, match="intervals does not go with checkpoint"):
-        gx.fit(table, intervals=B, checkpoint="never.json")

@@ -105,18 +105,17 @@ def test_many_classes_with_one_label_each():
     assert_allclose(best.model.means[:, 0], 20 * np.arange(12), atol=0.6)
 
 
-def test_refusals(tmp_path):
+def test_refusals():
     data = table()
     for options, message in [
         ({"k": 2}, "3 distinct labels"),
         ({"labels": "sort"}, "no column 'sort'"),
         ({"labels": [1, 2], "columns": "x"}, "labels has 2 rows"),
-        ({"checkpoint": tmp_path / "c"}, "labels does not go with checkpoint"),
         ({"sample_weight": data.kind != "b"}, "label 'b' is empty or has weight 0"),
     ]:
         with pytest.raises(ValueError, match=message):
             gx.fit(data, **{"labels": "kind"} | options)
-    with pytest.raises(ValueError, match="keeps no array"):
+    with pytest.raises(ValueError, match="and keeps none"):
         gx.fit(data[["x"]], labels=data.kind).standard_errors(data)
     with pytest.warns(InputWarning, match="-1 is taken as a class"):
         gx.fit(data[["x"]], labels=np.arange(300) % 2 - 1, effort=0)

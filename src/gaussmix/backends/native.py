@@ -87,7 +87,7 @@ class NativeBackend(Backend):
 
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
         if LOADINGS in request.components.extras:
-            if _needs_factors(block, request.components) or request.ranges is not None:
+            if _is_rough(block) or request.ranges is not None:
                 return accumulate_with_factors(self, block, request)
             return self._accumulate_low_rank(block, request)
         (components, centres, labels), rows, weights = request[:3], block.values, block.weights
@@ -152,17 +152,27 @@ class NativeBackend(Backend):
     def _accumulate_low_rank(self, block: RowBlock, request: Request) -> Stats:
         components, centres, labels = request[:3]
         (m, k, q, d), width = (loadings := components.extras[LOADINGS]).shape, _width(components)
-        sums = np.zeros((m, k * (q + 2) * width + 2))
+        size, levels = k * (q + 2) * width, components.extras.get(LEVELS, np.empty(0)).shape[-1]
+        sums = np.zeros((m, size + 3 + k * (4 + levels)))
         self._engine(_cells(block) * m * k * q).accumulate_low_rank(
             _fields(block, block.weights), _arrays(components), loadings, width, centres, labels, sums
         )
-        own = sums[:, :-2].reshape(m, k, q + 2, width)
-        parts = own[:, :, q, d + q], own[:, :, q, :d], own[:, :, q + 1, :d], sums[:, -2], sums[:, -1]
+        own, totals = sums[:, :size].reshape(m, k, q + 2, width), sums[:, size : size + 3]
+        more = sums[:, size + 3 :].reshape(m, k, 4 + levels)
+        found = {
+            LOADINGS: own[:, :, :q, : d + q + 1],
+            NOISE: totals[:, 2:],
+            TAILS: more[..., :4],
+            LEVELS: more[..., 4:],
+        }
+        counts = (
+            more[..., 1] / components.extras[TAILS] if TAILS in components.extras else own[:, :, q, d + q]
+        )
         return Stats(
             components.means if centres is None else centres,
             components.form,
-            *map(np.copy, parts),
-            extras={LOADINGS: own[:, :, :q, : d + q + 1]},
+            *map(np.copy, (counts, own[:, :, q, :d], own[:, :, q + 1, :d], totals[:, 0], totals[:, 1])),
+            extras={name: found[name].copy() for name in components.extras},
         )
 
     def evaluate(
@@ -174,7 +184,7 @@ class NativeBackend(Backend):
         posterior: bool = False,
         fill: bool = False,
     ) -> Scores:
-        if LOADINGS in components.extras and _needs_factors(block, components):
+        if LOADINGS in components.extras and _is_rough(block):
             return evaluate_with_factors(
                 self, block, components, labels=labels, posterior=posterior, fill=fill
             )
@@ -292,8 +302,8 @@ def _cells(block: RowBlock) -> int:
     return int(block.values.size if block.codes is None else block.values.size + block.codes.size)
 
 
-def _needs_factors(block: RowBlock, components: Components) -> bool:
-    return block.errors is not None or block.bounds is not None or len(components.extras) > 1
+def _is_rough(block: RowBlock) -> bool:
+    return block.errors is not None or block.bounds is not None
 
 
 def _width(components: Components) -> int:

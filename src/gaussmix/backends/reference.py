@@ -26,6 +26,7 @@ from gaussmix.stats import (
     Stats,
     Survey,
     blank_sums,
+    log_weights,
 )
 
 
@@ -102,6 +103,20 @@ def _indicators(codes: Ints, n_levels: int) -> Mask:
     return has
 
 
+def _noise_score(block: RowBlock, noise: Floats) -> Floats:
+    d = block.values.shape[1]
+    log_widths, centres, levels = np.split(noise[1:], [d, 2 * d])
+    logs = np.where(np.isnan(block.values), 0, -log_widths)
+    for row, slot in () if block.bounds is None else np.argwhere(block.bounds[..., 0] >= 0):
+        j = int(block.bounds[row, slot, 0])
+        inside = ((block.bounds[row, slot, 1:] - centres[j]) / np.exp(log_widths[j])).clip(-0.5, 0.5)
+        logs[row, j] = log_weights(np.diff(inside))[0]
+    score: Floats = noise[0] + logs.sum(axis=1)
+    if block.codes is not None:
+        score += np.append(levels, 0)[block.codes].sum(axis=1)
+    return score if block.labels is None else np.where(block.labels < 0, score, -np.inf)
+
+
 def _expect(
     block: RowBlock, components: Components, model: int, noise: Floats | None = None
 ) -> tuple[list[_Completion], Floats, Floats]:
@@ -109,7 +124,7 @@ def _expect(
 
     With ``noise``, those have one more column.
     """
-    log_weights, means = components.log_weights[model], components.means[model]
+    logs, means = components.log_weights[model], components.means[model]
     factors = components.form.dense(components.factors[[model]], len(means))[0]
     exact = block.values.astype(np.float64)
     dofs = components.extras[TAILS][model] if TAILS in components.extras else [None] * len(means)
@@ -119,7 +134,7 @@ def _expect(
         else _complete(exact, *component)
         if block.errors is None
         else _deconvolve(exact, block.errors, *component[:3])
-        for component in zip(log_weights, means, factors, dofs, strict=True)
+        for component in zip(logs, means, factors, dofs, strict=True)
     ]
     scores = np.stack([completion.score for completion in completions], axis=1)
     if LEVELS in components.extras:
@@ -129,9 +144,7 @@ def _expect(
         known = block.labels[:, None]
         scores[(known >= 0) & (known != np.arange(len(means)))] = -np.inf
     if noise is not None:
-        scores = np.column_stack([scores, noise[0] - ~np.isnan(exact) @ noise[1:]]) - np.logaddexp(
-            0, noise[0]
-        )
+        scores = np.column_stack([scores, _noise_score(block, noise)]) - np.logaddexp(0, noise[0])
     with np.errstate(invalid="ignore"):
         top = scores.max(axis=1, keepdims=True)
         # A row that no component can give has no shares.
@@ -181,7 +194,7 @@ class ReferenceBackend(Backend):
                 posterior = np.eye(k)[labels[model]]
             if LEVELS in extras:
                 counts = extras[LEVELS][model]
-                counts[:] = (weights * posterior.T) @ _indicators(block.codes, counts.shape[1])
+                counts[:] = (weights * posterior[:, :k].T) @ _indicators(block.codes, counts.shape[1])
             if NOISE in extras:
                 extras[NOISE][model] = weights @ posterior[:, -1]
             for j, completion in enumerate(completions):

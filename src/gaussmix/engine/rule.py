@@ -1,7 +1,8 @@
 """What the loop asks of an update rule. Most rules are data, which the native M-step reads."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypedDict
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, Self, TypedDict
 
 from gaussmix._types import Floats, Ints, Names
 from gaussmix.backends.native import NativeBackend
@@ -114,6 +115,33 @@ class Rule(Protocol):
     def model(self, estimate: Estimate, order: Ints | slice, names: Names) -> Fitted:
         """What the caller gets for a batch of one."""
         return estimate.mixture(order, names)
+
+
+@dataclass(frozen=True)
+class Around(Rule):
+    """A rule that adds a part to another's model. What it does not say is the other's."""
+
+    inner: Rule
+
+    @property
+    def rank(self) -> int:
+        return self.inner.rank
+
+    @property
+    def form(self) -> Form:
+        return self.inner.form
+
+    def fewest_rows(self, d: int) -> int:
+        return self.inner.fewest_rows(d)
+
+    def pass_work(self, rows: int, d: int, k: int) -> float:
+        return self.inner.pass_work(rows, d, k)
+
+    def for_models(self, models: Ints) -> Self:
+        return replace(self, inner=self.inner.for_models(models))
+
+    def adopt(self, estimate: Estimate) -> Estimate:
+        return self.inner.adopt(estimate)
 
 
 def adopted(stages: Stages, estimate: Estimate) -> Estimate:

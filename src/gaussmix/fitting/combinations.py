@@ -22,12 +22,6 @@ _ON_A_SCALE = ("init:an untransformed model", "fixed:means or covs", "prior:a me
 REFUSED = {
     **UNSOLVED,
     **{
-        ("noise", other): "It is not built."
-        for other in ("categorical", "transform", "labels", "error_cov", "intervals", "rank")
-    },
-    **{("rank", other): "It is not built." for other in ("categorical", "tails", "fixed:means or covs")},
-    ("tails", "prior"): "It is not built.",
-    **{
         ("method:variational", other): "Variational Bayes fits plain Gaussians."
         for other in (*_PLAIN, "prior:a model")
     },

@@ -10,7 +10,7 @@ from gaussmix._types import Ints
 from gaussmix.data.columns import listing
 from gaussmix.data.levels import Level
 from gaussmix.engine.rules.families import Family
-from gaussmix.engine.rules.loadings import WithLoadings, rank_of
+from gaussmix.engine.rules.loadings import loadings_in, rank_of
 from gaussmix.errors import CollapseWarning, ConvergenceWarning, Note, warn
 from gaussmix.fitting.diagnosis import data_notes
 from gaussmix.fitting.result import Fit
@@ -102,8 +102,9 @@ def flat_note(which: str) -> Note:
 
 
 def _floored_noise(problem: Problem, family: Family, ran: Run, order: Ints) -> Iterator[Note]:
-    if not isinstance(rule := problem.rule(family), WithLoadings):
+    if not family.rank:
         return
+    rule = loadings_in(problem.rule(family))
     floored = (
         rule.is_floored(ran.state.estimate, ran.state.moments)[0, order] & ~problem.sample.scales.constant
     )

@@ -32,4 +32,6 @@ class Indicators:
     def softened(self, moments: Moments) -> Moments:
         """A partition's parts lack some levels altogether, and EM is slow to give those back."""
         counts = moments.extras[LEVELS]
-        return moments._replace(extras={LEVELS: counts + tuning.SOFTENING * (self._shares - counts)})
+        return moments._replace(
+            extras={**moments.extras, LEVELS: counts + tuning.SOFTENING * (self._shares - counts)}
+        )

@@ -217,9 +217,8 @@ class Problem:
         if family.rank:
             # One column cannot take a sphere's variance to 0.
             floored = self.settings.reg is None and family.shape != "I"
-            rule = WithLoadings(
-                rule, family.rank, NOISE_FLOOR * self.sample.scales.spread if floored else None
-            )
+            floor = NOISE_FLOOR * self.sample.scales.spread if floored else None
+            rule = WithLoadings(rule, family.rank, floor, self.settings.fixed.means)
         if self.settings.is_robust:
             rule = Robust(rule, self.settings.tails, self.noise)
         if self.categories is None:

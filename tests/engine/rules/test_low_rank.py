@@ -127,9 +127,6 @@ def test_select_tries_low_rank_on_wide_data():
         ({"rank": -1}, "rank must be"),
         ({"rank": [1, 2]}, "select"),
         ({"rank": 1, "covariance": "tied"}, "rank does not go with covariance"),
-        ({"rank": 1, "prior": True}, "rank does not go with prior"),
-        ({"rank": 1, "transform": "yeo-johnson"}, "rank does not go with transform"),
-        ({"rank": 1, "tails": "t"}, "tails"),
         ({"rank": 1, "init": gx.Gaussian(np.zeros(9), np.eye(9))}, "rank does not go with init"),
     ],
 )

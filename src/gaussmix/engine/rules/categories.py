@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Names
-from gaussmix.covariance import Form
 from gaussmix.data import Levels, Schema
 from gaussmix.engine.batch import Estimate, Fitted
-from gaussmix.engine.rule import Rule, Stages, adopted
+from gaussmix.engine.rule import Around, Stages, adopted
 from gaussmix.models.blocks import Categorical
 from gaussmix.stats import LEVELS, log_weights
 
@@ -57,35 +56,27 @@ class Categories:
 
 
 @dataclass(frozen=True)
-class WithCategories(Rule):
+class WithCategories(Around):
     """Each component's probabilities are its counts of the levels, and ``smoothing`` more of the data's shares.
 
     That is the mode under a Dirichlet prior, whose log joins the objective.
     """
 
-    numeric: Rule
     categories: Categories
     smoothing: float
 
-    @property
-    def form(self) -> Form:
-        return self.numeric.form
-
     def n_parameters(self, k: int, d: int) -> int:
         free = int(np.count_nonzero(self.categories.weights)) - len(self.categories.levels)
-        return self.numeric.n_parameters(k, d) + k * free
-
-    def fewest_rows(self, d: int) -> int:
-        return self.numeric.fewest_rows(d)
+        return self.inner.n_parameters(k, d) + k * free
 
     def pass_work(self, rows: int, d: int, k: int) -> float:
         looking_up = rows * len(self.categories.levels) * (4 * k + 20)
-        return self.numeric.pass_work(rows, d, k) + looking_up + 300 * k * len(self.categories.weights)
+        return self.inner.pass_work(rows, d, k) + looking_up + 300 * k * len(self.categories.weights)
 
     def for_models(self, models: Ints) -> WithCategories:
         smoothing: Any = self.smoothing
         return WithCategories(
-            self.numeric.for_models(models),
+            self.inner.for_models(models),
             self.categories,
             smoothing[models] if np.ndim(smoothing) else smoothing,
         )
@@ -101,14 +92,14 @@ class WithCategories(Rule):
 
     @cached_property
     def stages(self) -> Stages:
-        return self.numeric.stages | self._own_stage
+        return self.inner.stages | self._own_stage
 
     def adopt(self, estimate: Estimate) -> Estimate:
-        return adopted(self._own_stage, self.numeric.adopt(estimate))
+        return adopted(self._own_stage, self.inner.adopt(estimate))
 
     def start(self, model: Fitted) -> Estimate:
         """A Mixture of the numeric columns starts with the data's shares in every component."""
-        estimate, table = self.numeric.start(model), self.categories.of_model(model)
+        estimate, table = self.inner.start(model), self.categories.of_model(model)
         return self.adopt(estimate._replace(extras={**estimate.extras, LEVELS: log_weights(table)[None]}))
 
     def model(self, estimate: Estimate, order: Ints | slice, names: Names) -> Fitted:
@@ -118,7 +109,7 @@ class WithCategories(Rule):
             j: tuple(level for place, level in enumerate(categories.levels[j], first) if seen[place])
             for j, first in zip(sorted(categories.levels), categories.firsts, strict=True)
         }
-        model = self.numeric.model(estimate, order, None)
+        model = self.inner.model(estimate, order, None)
         return model._with(
             schema=Schema.of(model._d + len(levels), names, levels),
             categories=Categorical(np.exp(estimate.extras[LEVELS][0, order][:, seen])),

@@ -13,25 +13,26 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Mask, Names
 from gaussmix.covariance import Form
 from gaussmix.engine.batch import Estimate, Fitted
-from gaussmix.engine.rule import Rule
+from gaussmix.engine.rule import Around, Rule
 from gaussmix.models import Mixture
 from gaussmix.models.algebra.low_rank import LowRank
-from gaussmix.stats import LOADINGS, Moments
+from gaussmix.stats import LOADINGS, TAILS, Moments
 
 # The floor under the noise, as a share of a column's spread. Nearer to 0, EM only creeps.
 NOISE_FLOOR = 1e-3
 # In a component that is far tighter than that spread, the floor is this share of its own variance.
 _OWN_SHARE = 1e-2
 _NEAR = 1.5
+_TURNS = 8
 
 
 @dataclass(frozen=True)
-class WithLoadings(Rule):
-    """``floor`` is (d,), or None."""
+class WithLoadings(Around):
+    """``floor`` is (d,), or None. ``means`` are (1, k, d) where they are held."""
 
-    noise: Rule
     q: int
     floor: Floats | None = None
+    means: Floats | None = None
 
     @property
     def rank(self) -> int:
@@ -44,10 +45,10 @@ class WithLoadings(Rule):
     def n_parameters(self, k: int, d: int) -> int:
         # A rotation of the factors changes nothing, and no covariance has more than a full one's.
         each = d * self.rank - self.rank * (self.rank - 1) // 2
-        return min(self.noise.n_parameters(k, d) + k * each, k - 1 + k * d * (d + 3) // 2)
+        return min(self.inner.n_parameters(k, d) + k * each, k - 1 + k * d * (d + 3) // 2)
 
     def fewest_rows(self, d: int) -> int:
-        return max(self.noise.fewest_rows(d), 2 * (self.rank + 1))
+        return max(self.inner.fewest_rows(d), 2 * (self.rank + 1))
 
     def pass_work(self, rows: int, d: int, k: int) -> float:
         return (rows + 4 * self.rank + 300) * k * (2 * (self.rank + 4) * (d + self.rank + 16) + 200)
@@ -67,13 +68,12 @@ class WithLoadings(Rule):
         return estimate.covs <= _NEAR * self.least(moments)
 
     def update(self, moments: Moments, memory: Floats) -> Estimate:
-        estimate = self.noise.update(
+        if self.means is not None:
+            moments = _about(moments, self.means)
+        estimate = self.inner.update(
             moments._replace(covs=np.maximum(moments.covs, self.least(moments))), memory
         )
         return estimate._replace(extras={LOADINGS: moments.extras[LOADINGS]})
-
-    def adopt(self, estimate: Estimate) -> Estimate:
-        return self.noise.adopt(estimate)
 
     def start(self, model: Fitted) -> Estimate:
         own = cast(LowRank, model._covariances)
@@ -87,6 +87,31 @@ class WithLoadings(Rule):
         return Mixture._of(estimate.weights[0, order], estimate.means[0, order], covariances, names)
 
 
+def _about(moments: Moments, means: Floats) -> Moments:
+    """The regression on the factors where the means are held, so that the factors' own mean a cannot be folded in.
+
+    The best a given the loadings, and the best loadings given a, are found in turn.
+    """
+    own, offs = moments.extras[LOADINGS], moments.means - means
+    offs = offs * np.sqrt(moments.extras[TAILS][..., :1] if TAILS in moments.extras else 1)
+    loadings, left, ones = own, moments.covs + offs**2, np.eye(own.shape[2])
+    spread = ones
+    for _ in range(_TURNS):
+        weighted = loadings / np.maximum(left, 1e-300)[:, :, None]
+        a = -np.linalg.solve(np.linalg.inv(spread) + weighted @ loadings.mT, weighted @ offs[..., None])
+        spread, crossed, size = ones + a @ a.mT, own - a * offs[:, :, None], 1 + a.mT @ a
+        loadings = crossed - a @ (a.mT @ crossed) / size
+        left = moments.covs + (offs + (a.mT @ own)[:, :, 0]) ** 2 / size[..., 0]
+    loadings = crossed - a @ (a.mT @ crossed) / (size + np.sqrt(size))
+    held = np.broadcast_to(means, offs.shape)
+    return moments._replace(means=held, covs=left, extras={**moments.extras, LOADINGS: loadings})
+
+
+def loadings_in(rule: Rule) -> WithLoadings:
+    """Of a rule that has a rank."""
+    return rule if isinstance(rule, WithLoadings) else loadings_in(cast(Around, rule).inner)
+
+
 def rank_of(estimate: Estimate) -> int | None:
     return int(estimate.extras[LOADINGS].shape[2]) if LOADINGS in estimate.extras else None
 
@@ -98,4 +123,5 @@ def by_column(estimate: Estimate, *, given_others: bool) -> Estimate:
     whole = LowRank(np.concatenate(estimate.extras[LOADINGS]), np.concatenate(estimate.covs))
     with np.errstate(all="ignore"):
         covs = (whole.conditional_variances if given_others else whole.variances).reshape(estimate.covs.shape)
-        return estimate._replace(covs=covs, factors=covs**-0.5, extras={})
+        extras = {name: own for name, own in estimate.extras.items() if name != LOADINGS}
+        return estimate._replace(covs=covs, factors=covs**-0.5, extras=extras)

@@ -60,7 +60,7 @@ class Prior:
         if not isinstance(self.model, Mixture | Gaussian) or self.model.rank:
             raise ValueError(
                 "The prior's model must be a Mixture of Gaussians, without a low rank, categories or transforms, "
-                f"and this is a {type(self.model).__name__}. Of a Fit, give fit.model."
+                f"not {self.model!r:.80}. Of a Fit, give fit.model."
             )
         if self.shrinkage != Prior.shrinkage or any(x is not None for x in (self.dof, self.mean, self.scale)):
             raise ValueError(

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Names
-from gaussmix.covariance import Form
 from gaussmix.engine.batch import Estimate, Fitted
-from gaussmix.engine.rule import Rule, Stages
+from gaussmix.engine.rule import Around, Stages
 from gaussmix.models import Noise
 from gaussmix.stats import NOISE, TAILS
 from gaussmix.tails import FIRST_DOF, LEAST_DOF, MOST_DOF
@@ -20,31 +19,20 @@ _FIRST_ODDS = 1 / 9
 
 
 @dataclass(frozen=True)
-class Robust(Rule):
+class Robust(Around):
     """``tails`` is None for Gaussians, "t" to estimate the degrees of freedom, or their number."""
 
-    gaussian: Rule
     tails: str | float | None
     noise: Noise | None
 
-    @property
-    def form(self) -> Form:
-        return self.gaussian.form
-
     def n_parameters(self, k: int, d: int) -> int:
-        return self.gaussian.n_parameters(k, d) + k * (self.tails == "t") + bool(self.noise)
-
-    def fewest_rows(self, d: int) -> int:
-        return self.gaussian.fewest_rows(d)
-
-    def for_models(self, models: Ints) -> Robust:
-        return replace(self, gaussian=self.gaussian.for_models(models))
+        return self.inner.n_parameters(k, d) + k * (self.tails == "t") + bool(self.noise)
 
     @cached_property
     def stages(self) -> Stages:
         dof = 0.0 if isinstance(self.tails, str) else self.tails
-        noise = np.append(0, np.log(self.noise.widths)) if self.noise else None
-        return self.gaussian.stages | {"dof": dof, "noise": noise}
+        noise = self.noise.packed() if self.noise else None
+        return self.inner.stages | {"dof": dof, "noise": noise}
 
     def _with(self, estimate: Estimate, dof: Floats, log_odds: Floats | float) -> Estimate:
         extras = dict(estimate.extras)
@@ -55,16 +43,13 @@ class Robust(Rule):
             extras[NOISE][..., 0] = log_odds
         return estimate._replace(extras=extras)
 
-    def adopt(self, estimate: Estimate) -> Estimate:
-        return self.gaussian.adopt(estimate)
-
     def start(self, model: Fitted) -> Estimate:
         dof = np.full(len(model), FIRST_DOF) if model._dof is None else model._dof.clip(LEAST_DOF, MOST_DOF)
         log_odds = model._noise.log_odds if model._noise else float(np.log(_FIRST_ODDS))
-        return self._with(self.gaussian.start(model), dof[None], log_odds)
+        return self._with(self.inner.start(model), dof[None], log_odds)
 
     def model(self, estimate: Estimate, order: Ints | slice, names: Names) -> Fitted:
-        base, extras = self.gaussian.model(estimate, order, names), estimate.extras
+        base, extras = self.inner.model(estimate, order, names), estimate.extras
         noise = self.noise and self.noise._replace(log_odds=float(extras[NOISE][0, 0, 0]))
         dof = extras[TAILS][0, order] if TAILS in extras else None
         return base._with(numbers=base._parts.numbers._replace(dof=dof), noise=noise)
