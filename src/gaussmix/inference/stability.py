@@ -19,6 +19,7 @@ from gaussmix.inference.memberships import Scorer
 from gaussmix.inference.reopening import fitted_rows, scaled
 from gaussmix.models import checks
 from gaussmix.models.display import aligned, counted
+from gaussmix.models.joins import jaccard
 from gaussmix.progress import ProgressOption, reporting
 from gaussmix.sources.memory import ArraySource
 
@@ -99,8 +100,7 @@ def stability(
             both = np.bincount(own * classes + _partition(refit, held), weights, classes**2).reshape(
                 classes, -1
             )
-            either = both.sum(axis=1, keepdims=True) + both.sum(axis=0) - both
-            found[done] = (both / np.where(either > 0, either, 1)).max(axis=1)
+            found[done] = jaccard(both)
             report("resampling", done + 1, resamples)
     return Stability(found, bool(scorer.noise))
 

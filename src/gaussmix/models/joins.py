@@ -92,6 +92,13 @@ def roots_after(pairs: Iterable[Ints], k: int) -> Ints:
     return roots
 
 
+def jaccard(both: Floats) -> Floats:
+    """Each cluster's similarity with its nearest in another partition, from the (k, k) weights that pairs share."""
+    either = both.sum(axis=1, keepdims=True) + both.sum(axis=0) - both
+    nearest: Floats = (both / np.where(either > 0, either, 1)).max(axis=1)
+    return nearest
+
+
 def summed(posterior: Floats, clusters: Ints) -> Floats:
     """(n, k) to (n, clusters). A further column, the noise's, stays as it is."""
     count = clusters.max() + 1

@@ -15,6 +15,7 @@ from gaussmix.fitting.result import Fit
 from gaussmix.fitting.selection import shapes
 from gaussmix.fitting.selection.api import Selection, listed_options, spelt
 from gaussmix.plot._style import COLOURS, INK, Canvas, add_legend, axes_for, look, name_axes
+from gaussmix.search.shapes import LEAST_DEPTH, LEAST_REPEATABILITY
 
 # Differences in a criterion below this are weak evidence, and get a linear scale.
 _CLOSE = 10
@@ -99,13 +100,11 @@ def selection(result: Selection, *, ax: Canvas = None) -> Axes:
 def _valleys(result: Selection, ax: Axes) -> Axes:
     cuts = sorted((row["k"], row["repeatability"], row["depth"]) for row in result.table if row["k"] > 1)
     k, repeatability, depth = np.reshape(cuts, (-1, 3)).T
-    deep, entries = depth >= shapes.LEAST_DEPTH, dict[str, Artist]()
+    deep, entries = depth >= LEAST_DEPTH, dict[str, Artist]()
     ax.plot(k, repeatability, color=COLOURS[0], linewidth=1)
     for name, own, fill in ("deep valleys", deep, COLOURS[0]), ("a shallow one", ~deep, "white"):
         entries[name] = ax.plot(k[own], repeatability[own], "o", color=COLOURS[0], markerfacecolor=fill)[0]
-    entries["least to pass"] = ax.axhline(
-        shapes.LEAST_REPEATABILITY, color=INK, linestyle="--", linewidth=0.8
-    )
+    entries["least to pass"] = ax.axhline(LEAST_REPEATABILITY, color=INK, linestyle="--", linewidth=0.8)
     best = result.table[0]
     ring = ax.plot(
         best["k"], best["repeatability"] or 1, "o", markersize=12, markerfacecolor="none", color=INK

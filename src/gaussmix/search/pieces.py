@@ -19,6 +19,7 @@ from gaussmix.models import Mixture
 from gaussmix.models.joins import Joins
 from gaussmix.models.valleys import Valleys, valleys
 from gaussmix.search import tuning
+from gaussmix.search.final import Run
 from gaussmix.search.problem import Problem
 from gaussmix.stats import NOISE, Moments
 
@@ -37,23 +38,18 @@ _COMPARED = 2000
 
 
 class Density(NamedTuple):
-    """The average of several fits.
-
-    Attributes:
-        fits: (components,). Which fit each came from.
-    """
+    """The average of several fits."""
 
     model: Mixture
-    fits: Ints
     valleys: Valleys
 
     @staticmethod
     def of(fits: list[Fitted]) -> Density:
         each = [(own.weights, own.means, own.covs) for own in (fit._base for fit in fits)]
         weights, means, covs = map(np.concatenate, zip(*each, strict=True))
-        kept, owners = weights > 0, np.repeat(range(len(fits)), list(map(len, fits)))
+        kept = weights > 0
         model = Mixture(weights[kept] / weights.sum(), means[kept], covs[kept])
-        return Density(model, owners[kept], valleys(model))
+        return Density(model, valleys(model))
 
     def joins(self, k: int) -> Joins:
         return self.valleys.cut(self.model.weights, k)
@@ -64,12 +60,14 @@ class Pieces:
 
     Attributes:
         n_rows: What the sample counts as. Many copies of a row say no more about shapes than one does.
+        best: The fit that ``best_size`` found, if it has found one.
     """
 
     def __init__(self, problem: Problem, family: Family) -> None:
         self.problem, self.family, self.sample = problem, family, problem.sample
         self.rule, survey = problem.steadied_rule(family, self.pull), self.sample.source.survey
         self.n_rows = min(survey.n_rows, survey.total / survey.row_weight)
+        self.best: list[Fitted] = []
         self._rng = problem.generator(0, 0, 1)
         self._metric = np.diag((self.sample.numbers.survey.variance + self.sample.floor) ** -0.5)
         # Starts are made of whole rows, since a filled one may lie in a valley, and without the clutter.
@@ -87,12 +85,12 @@ class Pieces:
         return sorted({size for halvings in range(10) if (size := round(most / 2**halvings)) >= 1.4 * k})
 
     def finer(self, size: int, k: int) -> list[int]:
-        """The sizes to average. A few long components can fit the density well, and yet bridge a valley."""
+        """The sizes to average. A few long components can fit a curve well, and yet bridge a valley."""
         most = self.sizes(k)[-1]
         # A thin curve in a small table may want more than were tried.
         is_short = size == most and self.n_rows < _MOST_COUNTED
         limit = min(1.5 * most, self.n_rows / (_ROWS_A_COLUMN * self.problem.d)) if is_short else most
-        return [round(min(max(size, most / 3) * factor, limit)) for factor in _FINER]
+        return [round(min(max(size, most / 3 * (self.problem.d > 1)) * factor, limit)) for factor in _FINER]
 
     def aic(self, estimate: Estimate) -> float:
         """A batch of one's log-likelihood less its parameters, for each row of the sample."""
@@ -107,7 +105,8 @@ class Pieces:
             estimate = self._estimates(size, 1)
             if len(estimate.weights) and (score := self.aic(estimate)) > best[1]:
                 best = size, score
-                self._learn_from(self._model(estimate))
+                self.best = [self._model(estimate)]
+                self._learn_from(*self.best)
         return best
 
     def _learn_from(self, model: Fitted) -> None:
@@ -175,6 +174,11 @@ class Pieces:
         """The clusters of the compared rows, for each number of clusters."""
         posterior = density.model._score(self._compared, posterior=True).posterior
         return [density.joins(k).summed(posterior).argmax(axis=1) for k in ks]
+
+    def labels(self, ran: Run) -> Ints:
+        """The components of the compared rows."""
+        labels: Ints = self.sample.evaluate(ran.state.estimate.components, self._compared, labels=True).labels
+        return labels
 
     def table(self, first: Ints, second: Ints, k: int) -> Floats:
         """(k, k). The weight of the compared rows that two partitions put in each pair of clusters."""

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Ints, Mask
+from gaussmix.engine.batch import Fitted
 from gaussmix.engine.rules.families import Family
 from gaussmix.errors import Note
 from gaussmix.models.display import counted
+from gaussmix.models.joins import jaccard
 from gaussmix.progress import Report, silent
 from gaussmix.search.choosing import best_run
 from gaussmix.search.final import FinalRuns, Run, Start
@@ -28,33 +30,51 @@ _AGREEMENT = 0.7
 _ENTROPY = 0.15
 # The share of the rows by which two fits may differ, and count as equally true to the clusters.
 _STRAYS = 0.002
-# The last run stops at this gain, in nats a row. Pieces slide along a cluster for hundreds of steps, to no purpose.
-_TOL = 2e-3
+# The last run stops at this gain, in nats a cell. Pieces slide along a cluster for hundreds of steps, to no purpose.
+_TOL = 5e-3
 # How many times the rows are split in two, to see which valleys come back.
 _SPLITS = 4
+# The rows of a cluster that can be repeated, for each column and one more.
+_LEAST_CLUSTER = 2
+# In a valley, the density must fall to half that of the lower peak. Two equal Gaussians are then 3.3 apart.
+LEAST_DEPTH = float(np.log(2))
+# Jaccard similarities. Chance valleys in one blob come back with about a half.
+_HOPELESS, LEAST_REPEATABILITY, _SAME = 0.4, 0.7, 0.85
 
 
 def best_shaped(final: FinalRuns, report: Report = silent) -> Run:
     """The problem's k clusters, as plain Gaussians or as groups of components. The run's note says which."""
     problem, family, k = final.problem, final.family, final.problem.k
     pieces, is_all = Pieces(problem, family), problem.sample.is_all
-    plain = best_run(final if is_all else FinalRuns(problem.on(problem.sample.source), family), report)
+    plain = best_run(final, report) if is_all else _plain(pieces, k)
     report("following valleys", 0, 2)
     has_rows = pieces.n_rows >= _FEWEST_ROWS * k * problem.d
     size, score = pieces.best_size(k) if has_rows else (k, -np.inf)
     if not has_rows:
         why = "the rows are too few to show other shapes"
-    elif not score > pieces.aic(plain.state.estimate) + _GAIN * problem.d:
+    elif _will_do(pieces, plain, score):
         why = "they explain the rows about as well as more components do"
     else:
         report("following valleys", 1, 2)
-        fits = pieces.fits(pieces.finer(size, k) if k > 1 else [size])
-        density = Density.of(fits)
+        fits = pieces.fits(pieces.finer(size, k)) if k > 1 else []
+        density = Density.of(fits or pieces.best)
         if k == 1 or _agree(pieces, density, [Density.of(fits[::2]), Density.of(fits[1::2])], k):
-            return _joined(final, pieces, density)
+            return _joined(final, pieces, density, pieces.best + fits)
         why = f"the density has no valleys that part it reliably into {k:,}"
     ran = plain if is_all else best_run(final, report)
     return ran._replace(note=Note(f"The clusters are plain Gaussians, since {why}.", code="plain_shapes"))
+
+
+def _plain(pieces: Pieces, k: int, rows: Mask | None = None) -> Run:
+    """The search for k Gaussians, on the sample or some of its rows."""
+    problem, source = pieces.problem, pieces.sample.source if rows is None else pieces.sample.part(rows)
+    return best_run(
+        FinalRuns(Problem(source, problem.settings, k, problem.form, problem.seed), pieces.family)
+    )
+
+
+def _will_do(pieces: Pieces, plain: Run, best_aic: float) -> bool:
+    return not best_aic > pieces.aic(plain.state.estimate) + _GAIN * pieces.problem.d
 
 
 def _agree(pieces: Pieces, whole: Density, halves: list[Density], k: int) -> bool:
@@ -75,24 +95,22 @@ def _adjusted_rand(table: Floats) -> float:
     return float((both - first * second) / max((first + second) / 2 - first * second, 1e-12))
 
 
-def _joined(final: FinalRuns, pieces: Pieces, density: Density) -> Run:
-    """One fit's components, cut back to the clusters that all fits give, and then run on all the rows."""
-    problem, sample, model = final.problem, pieces.sample, density.model
-    joins, seeds = density.joins(problem.k), pieces.seeds(int(np.bincount(density.fits).max()))
-    posterior = model._score(sample.source.rows[seeds], posterior=True).posterior
-    inside = joins.summed(posterior).argmax(axis=1)[:, None] == joins.clusters
-    # The coarsest fit whose components stray across the valleys about as little as any fit's do.
-    strays = np.bincount(density.fits, (posterior * ~inside).sum(axis=0) / np.maximum(posterior.sum(), 1))
-    offered = density.fits == (strays <= strays.min() + _STRAYS / len(strays)).argmax()
-    for cluster in np.setdiff1d(joins.clusters, joins.clusters[offered]):
-        offered |= np.arange(len(model)) == (model.weights * (joins.clusters == cluster)).argmax()
-    kept = np.flatnonzero(offered)
-    parts = np.where(inside, posterior, -1)[:, kept].argmax(axis=1)
-    # A component without rows goes, unless its cluster would go with it.
-    used = np.bincount(parts, minlength=len(kept)) > 0
-    used |= ~np.isin(joins.clusters[kept], joins.clusters[kept[used]])
-    kept, parts = kept[used], (used.cumsum() - 1)[parts]
-    moments = pieces.moments(seeds, parts[None], len(kept))
+def _joined(final: FinalRuns, pieces: Pieces, density: Density, fits: list[Fitted]) -> Run:
+    """One fit's components, cut back to the density's clusters, and then run on all the rows."""
+    problem, joins = final.problem, density.joins(final.problem.k)
+    rows = pieces.sample.source.rows[seeds := pieces.seeds(len(fits[-1]))]
+    posterior = density.model._score(rows, posterior=True).posterior
+    clusters = joins.summed(posterior).argmax(axis=1)
+    # The coarsest fit that strays across the valleys about as little as any does.
+    tried = [_within(fit._base._score(rows, posterior=True).posterior, clusters, problem.k) for fit in fits]
+    least = min(strays for strays, _ in tried)
+    parts = next(parts for strays, parts in tried if strays <= least + _STRAYS)
+    # Each part stands in the tree for the component that its rows have most of. A cluster without rows keeps one.
+    shares = np.zeros((parts.max() + 1, len(joins.clusters)))
+    np.add.at(shares, parts, (posterior + 1e-300) * (clusters[:, None] == joins.clusters))
+    nodes, vacant = shares.argmax(axis=1)[parts], np.setdiff1d(joins.clusters, clusters)
+    kept = np.union1d(nodes, (joins.clusters == vacant[:, None]).argmax(axis=1))
+    moments = pieces.moments(seeds, kept.searchsorted(nodes)[None], len(kept))
     steadying = problem.steadying(pieces.pull)
     steadying = steadying._replace(target=steadying.target_for(moments))
     ran = converged_roughly(final, Start(pieces.rule.update(moments, np.empty((1, 0))), steadying))
@@ -105,9 +123,19 @@ def _joined(final: FinalRuns, pieces: Pieces, density: Density) -> Run:
     )
 
 
+def _within(posterior: Floats, clusters: Ints, k: int) -> tuple[float, Ints]:
+    """The share of a fit's components that lies outside their main clusters, and each row's likeliest in its own."""
+    shared = posterior.T @ np.eye(k)[clusters]
+    inside = clusters[:, None] == shared.argmax(axis=1)
+    parts = np.where(
+        inside.any(axis=1), np.where(inside, posterior, -1).argmax(axis=1), len(shared) + clusters
+    )
+    return float(1 - shared.max(axis=1).sum() / shared.sum()), parts
+
+
 def converged_roughly(final: FinalRuns, start: Start) -> Run:
     if (problem := copy(final.problem)).settings.tol is None:
-        problem.settings = replace(problem.settings, tol=_TOL)
+        problem.settings = replace(problem.settings, tol=_TOL * problem.d)
     return final._replace(problem=problem).converge(start)
 
 
@@ -127,21 +155,32 @@ class Cut(NamedTuple):
 def cuts(problem: Problem, family: Family, ks: list[int], report: Report = silent) -> list[Cut]:
     """For each of these numbers of clusters."""
     pieces, several, rng = Pieces(problem, family), [k for k in ks if k > 1], problem.generator(0, 0, 2)
-    depths, similarities = np.zeros(len(several)), np.zeros((_SPLITS, len(several)))
-    if several and pieces.sizes(1):
-        sizes = pieces.finer(pieces.best_size(1)[0], 1)
-        found = Density.of(pieces.fits(sizes)).valleys.depths[::-1]
-        depths[:] = [found[: k - 1].min() if k <= len(found) + 1 else 0 for k in several]
-        for split, own in enumerate(similarities):
-            report("selecting", split, _SPLITS)
-            half = rng.permutation(len(pieces.sample.rows)) % 2 == 0
-            halves = (
-                pieces.partitions(Density.of(pieces.fits(sizes[::2], rows)), several)
-                for rows in (half, ~half)
-            )
-            for i, (k, first, second) in enumerate(zip(several, *halves, strict=True)):
-                both = pieces.table(first, second, k)
-                either = both.sum(axis=1, keepdims=True) + both.sum(axis=0) - both
-                own[i] = (both / np.where(either > 0, either, 1)).max(axis=1).min()
-    found_cuts = map(Cut, several, depths.tolist(), similarities.mean(axis=0).tolist())
-    return [Cut(1, None, None)] * (1 in ks) + list(found_cuts)
+    found = [Cut(1, None, None)] * (1 in ks)
+    if not several or pieces.n_rows < _FEWEST_ROWS * problem.d:
+        return found + [Cut(k, 0.0, 0.0) for k in several]
+    size, score = pieces.best_size(1)
+    whole = Density.of(pieces.fits(sizes := pieces.finer(size, 1)))
+    splits = [rng.permutation(len(pieces.sample.rows)) % 2 == 0 for _ in range(_SPLITS)]
+    halves, by_half = [rows for split in splits for rows in (split, ~split)], []
+    for done, rows in enumerate(halves):
+        report("selecting", done, len(halves))
+        by_half.append(pieces.partitions(Density.of(pieces.fits(sizes[::2], rows)), several))
+    for k, own, *others in zip(several, pieces.partitions(whole, several), *by_half, strict=True):
+        depth = float(whole.valleys.depths[1 - k :].min()) if k <= len(whole.model) else 0.0
+        # A few far rows are the same in any fit, and no cluster.
+        has_rows = whole.valleys.shares[1 - k :].min() * pieces.n_rows >= _LEAST_CLUSTER * (problem.d + 1)
+        repeatability = _similarity(pieces, others, k) if has_rows else 0.0
+        # Where plain Gaussians will do and give the same clusters, half the rows show them far more surely.
+        if depth >= LEAST_DEPTH and _HOPELESS < repeatability < _SAME:
+            plain = _plain(pieces, k)
+            if _will_do(pieces, plain, score) and _similarity(pieces, [own, pieces.labels(plain)], k) > _SAME:
+                refits = [pieces.labels(_plain(pieces, k, rows)) for rows in halves]
+                repeatability = max(repeatability, _similarity(pieces, refits, k))
+        found.append(Cut(k, depth, repeatability))
+    return found
+
+
+def _similarity(pieces: Pieces, partitions: list[Ints], k: int) -> float:
+    """That of the least similar cluster, on average over successive pairs."""
+    tables = (pieces.table(*pair, k) for pair in zip(partitions[::2], partitions[1::2], strict=True))
+    return float(np.mean([jaccard(both).min() for both in tables]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,14 +15,12 @@ from gaussmix.models.display import aligned, counted
 from gaussmix.models.transforms import Transform
 from gaussmix.progress import Report
 from gaussmix.search.problem import Problem
-from gaussmix.search.shapes import Cut, cuts
+from gaussmix.search.shapes import LEAST_DEPTH, LEAST_REPEATABILITY, Cut, cuts
 from gaussmix.sources.transformed import TransformedSource
 
 CRITERION = "valleys"
-# In a valley, the density must fall to half that of the lower peak. Two equal Gaussians are then 3.3 apart.
-LEAST_DEPTH = math.log(2)
-# Chance valleys of one blob come back with a Jaccard similarity of about a half.
-LEAST_REPEATABILITY = 0.7
+# Chance seldom makes a valley so deep, while half the rows may be too few to hold a thin curve together.
+_EMPTY, _IF_EMPTY = 4.0, 0.6
 
 
 def of_one_kind(options: Options, criterion: object) -> Options:
@@ -63,11 +60,12 @@ def _ranked(found: list[Cut]) -> list[dict[str, Any]]:
 
 
 def _reason(cut: Cut) -> str | None:
-    if cut.depth is not None and cut.depth < LEAST_DEPTH:
+    if cut.depth is None or cut.repeatability is None:
+        return None
+    if cut.depth < LEAST_DEPTH:
         return "a valley is too shallow"
-    if cut.repeatability is not None and cut.repeatability < LEAST_REPEATABILITY:
-        return "other rows give other clusters"
-    return None
+    least = _IF_EMPTY if cut.depth > _EMPTY else LEAST_REPEATABILITY
+    return "other rows give other clusters" if cut.repeatability < least else None
 
 
 def _notes(table: list[dict[str, Any]]) -> Iterator[Note]:
