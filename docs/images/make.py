@@ -53,6 +53,20 @@ def deconvolution(n=5000):
     save(figure, "deconvolution")
 
 
+def shapes(n=2500):
+    """Two moons, and a ring around a blob."""
+    rng = np.random.default_rng(0)
+    turn, kind = rng.random(n), rng.integers(4, size=n)
+    moon, ring = np.exp(1j * np.pi * turn), np.exp(2j * np.pi * turn)
+    points = np.choose(kind, [moon, 1 + 0.5j - moon, 3.7 + 0.25j + ring, 3.7 + 0.25j + 0.4 * turn * ring**97])
+    rows = pd.DataFrame({"x": points.real, "y": points.imag}) + rng.normal(0, 0.07, (n, 2))
+    fit, figure = gx.fit(rows, 4, shape="any"), canvas(10.5, 3.2)
+    left, right = figure.subfigures(1, 2, width_ratios=[3, 2])
+    gx.plot.clusters(fit, rows, ax=left).get_legend().remove()
+    gx.plot.tree(fit, ax=right)
+    save(figure, "shapes")
+
+
 def main():
     penguins = pd.read_csv(HERE.parents[1] / "examples" / "penguins.csv")[MEASURES]
     fit, rows = gx.fit(penguins, 3), forked()
@@ -86,6 +100,7 @@ def main():
     save(figure, "fits")
 
     deconvolution()
+    shapes()
 
 
 if __name__ == "__main__":

@@ -59,18 +59,19 @@ def valleys(model: Mixture) -> Valleys:
 def _links(model: Mixture) -> Ints:
     """(m, 2) pairs of near components, among which there is a path between any two."""
     means, k = model.means, len(model)
-    roots = np.linalg.cholesky(model.covs)
-    steps = (np.linalg.solve(root, (means - mean).T) for root, mean in zip(roots, means, strict=True))
-    reach = 1 / np.maximum([np.linalg.norm(own, axis=0) for own in steps], 1e-100)
+    whitening = np.linalg.inv(np.linalg.cholesky(model.covs))
+    steps = (own @ (means - mean).T for own, mean in zip(whitening, means, strict=True))
+    reach = np.maximum([np.einsum("ij,ij->j", own, own) for own in steps], 1e-200) ** -0.5
     # The distance between the means, in the sum of the two components' widths along the way.
     distances = 1 / (reach + reach.T)
     linked = np.zeros((k, k), bool)
-    np.put_along_axis(linked, distances.argsort(axis=1, kind="stable")[:, : _NEIGHBOURS + 1], True, 1)
+    np.put_along_axis(linked, distances.argpartition(min(_NEIGHBOURS, k - 1))[:, : _NEIGHBOURS + 1], True, 1)
     # Prim's spanning tree.
-    outside, nearest = np.arange(k) > 0, np.zeros(k, np.intp)
-    while outside.any():
-        apart = distances[nearest, np.arange(k)]
-        new = np.flatnonzero(outside)[apart[outside].argmin()]
-        linked[new, nearest[new]], outside[new] = True, False
-        nearest[distances[new] < apart] = new
+    nearest, apart, outside, new = np.zeros(k, np.intp), np.full(k, np.inf), np.ones(k, bool), 0
+    for _ in range(k - 1):
+        outside[new], apart[new] = False, np.inf
+        closer = outside & (distances[new] < apart)
+        nearest[closer], apart[closer] = new, distances[new, closer]
+        new = int(apart.argmin())
+        linked[new, nearest[new]] = True
     return np.argwhere(np.triu(linked | linked.T, 1))

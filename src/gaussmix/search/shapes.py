@@ -28,7 +28,7 @@ _FEWEST_ROWS = 12
 _AGREEMENT = 0.7
 # Clusters whose shares have less of the most entropy are one cluster and some stray rows, as 98% and 2% are.
 _ENTROPY = 0.15
-# The share of the rows by which two fits may differ, and count as equally true to the clusters.
+# A share of the rows that may lie on the wrong side of a valley from their component, and not matter.
 _STRAYS = 0.002
 # The last run stops at this gain, in nats a cell. Pieces slide along a cluster for hundreds of steps, to no purpose.
 _TOL = 5e-3
@@ -101,14 +101,18 @@ def _joined(final: FinalRuns, pieces: Pieces, density: Density, fits: list[Fitte
     rows = pieces.sample.source.rows[seeds := pieces.seeds(len(fits[-1]))]
     posterior = density.model._score(rows, posterior=True).posterior
     clusters = joins.summed(posterior).argmax(axis=1)
-    # The coarsest fit that strays across the valleys about as little as any does.
-    tried = [_within(fit._base._score(rows, posterior=True).posterior, clusters, problem.k) for fit in fits]
-    least = min(strays for strays, _ in tried)
-    parts = next(parts for strays, parts in tried if strays <= least + _STRAYS)
+    # The coarsest fit that keeps to its sides of the valleys, or else the one that strays least.
+    tried = []
+    for fit in fits:
+        tried.append(_within(fit._base._score(rows, posterior=True).posterior, clusters, problem.k))
+        if tried[-1][0] < _STRAYS:
+            break
+    parts = min(tried, key=lambda own: own[0] // _STRAYS)[1]
     # Each part stands in the tree for the component that its rows have most of. A cluster without rows keeps one.
-    shares = np.zeros((parts.max() + 1, len(joins.clusters)))
-    np.add.at(shares, parts, (posterior + 1e-300) * (clusters[:, None] == joins.clusters))
-    nodes, vacant = shares.argmax(axis=1)[parts], np.setdiff1d(joins.clusters, clusters)
+    nodes, vacant = np.empty_like(parts), np.setdiff1d(joins.clusters, clusters)
+    for part in np.unique(parts):
+        own = parts == part
+        nodes[own] = np.where(joins.clusters == clusters[own][0], posterior[own].sum(axis=0), -1).argmax()
     kept = np.union1d(nodes, (joins.clusters == vacant[:, None]).argmax(axis=1))
     moments = pieces.moments(seeds, kept.searchsorted(nodes)[None], len(kept))
     steadying = problem.steadying(pieces.pull)
