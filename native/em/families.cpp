@@ -11,7 +11,7 @@ namespace {
 
 // Families without a closed form alternate until nothing moves by more than this, relatively.
 constexpr double kSettled = 1e-9;
-// One M-step's sweeps of common axes may take about this many multiply-adds. Later steps go on from there.
+// One M-step's sweeps may take about this many multiply-adds. Later steps go on from there.
 constexpr double kSweepWork = 5e5;
 constexpr double kTiny = 1e-300;
 
@@ -44,6 +44,7 @@ void fit_proportional(Job& job, size_t sweeps, const Vector& counts, const Shape
   if (memory.shape != std::vector{k}) memory = {{k}, Vector(k, 1.0)};
   Vector &volumes = memory.values, common, before, inverse(each);
   const double all = total(counts);
+  sweeps = std::min(sweeps, size_t(kSweepWork / double(each * (k + (shape.diagonal() ? 0 : shape.d)))));
   do {
     common.assign(each, 0), before = volumes;
     for (size_t c = 0; c < k; ++c) {

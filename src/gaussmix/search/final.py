@@ -172,8 +172,9 @@ class FinalRuns(NamedTuple):
                 own[: steps + 1].copy() for own, steps in zip(ran.history, ran.n_iter.tolist(), strict=True)
             )
         else:
-            # Only many rows make it worth stopping a collapse early.
-            lone = self.converge(start, while_sound=while_sound and not problem.sample.is_all)
+            # A collapse is worth stopping early on many rows, and where too few make it certain.
+            watched = not problem.sample.is_all or problem.sample.is_scarce(self.family.form)
+            lone = self.converge(start, while_sound=while_sound and watched)
             state, converged, histories = lone.state, np.array([lone.converged]), [lone.history]
         flaws = np.zeros(m, np.intp)
         if start.steadying is None:
