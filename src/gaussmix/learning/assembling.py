@@ -212,11 +212,11 @@ def assemble(
     density[finest] = weighing.density_weights([losses[i] for i in finest])
     by_column = weighing.column_weights(losses, sizes.tolist(), views.relations.columns)
     for j in set(views.selective) - set(views.relations.columns):
-        by_column[j] += gaps[j] ** 0.25 * (
+        by_column[j] += min(gaps[j] / _MANY_GAPS, 1) * (
             weighing.plain_first(losses, np.eye(len(gaps))[j], plain) - by_column[j]
         )
     shares = weighing.pruned(np.vstack([density, weighing.density_weights(losses), by_column]))
-    widths, variances = weighing.widths(losses, shares[2:], rng)
+    widths, variances = weighing.widths(losses, shares[2:], len(rows), rng)
     demand = _DEMAND[gappy] @ np.vstack([shares[:2], shares[2:].mean(axis=0)])
     counts = _allotted(demand, sizes > 1, round(_MORE_MEMBERS[gappy] * effort * _economy(len(rows))))
     members: list[Member] = []

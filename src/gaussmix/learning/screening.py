@@ -75,8 +75,9 @@ def _far_out(column: Column, x: Floats) -> Mask:
     limit = _WILD * (1 + _ROUGH_ROWS / n) / -ndtri((handful + 0.5) / n)
     half = (high - low) / 2
     top, bottom = middle + limit * max(high - middle, half), middle - limit * max(middle - low, half)
-    if low >= 0 < middle and high - middle > 1.5 * (middle - low):
-        top = max(top, middle * (high / middle) ** limit if high < 1e9 * middle else math.inf)
+    if high - middle > 1.5 * (middle - low) > 0:
+        zero = 0 if low >= 0 else 2 * low - middle
+        top = max(top, zero + (middle - zero) * min((high - zero) / (middle - zero), 1e9) ** limit)
     wild[ordinary] = (values > top) | (values < bottom)
     return wild
 

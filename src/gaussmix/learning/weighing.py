@@ -29,8 +29,8 @@ _FEWEST_RANKS, _WIDTHS = 10, (0.5, 1.5)
 # A width is believed halfway once it rests on this many rows.
 _WIDTH_ROWS = 150
 # The final average has more members than the one that was judged. Where that was too wide, because its members
-# disagreed, the final one is too wide by this power of as much.
-_NARROWING = 2.0
+# disagreed, the final one is too wide by as much again, less this allowance for chance over √rows.
+_CHANCE = 1.0
 # Where gaps are selective, one Gaussian starts so many nats ahead.
 _PLAIN_LEAD = 4.0
 
@@ -130,7 +130,9 @@ def plain_first(tried: Sequence[Losses], shares: Floats, plain: Mask) -> Floats:
     return found
 
 
-def widths(tried: Sequence[Losses], weights: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def widths(
+    tried: Sequence[Losses], weights: Floats, n: int, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
     """How wide, in normal scores, each column's averaged 90% interval should have been, as a share of what it was.
 
     An average of members that are each right about their own doubt is too wide by as much as they disagree.
@@ -148,9 +150,12 @@ def widths(tried: Sequence[Losses], weights: Floats, rng: np.random.Generator) -
                 len(ranks),
             )
     # The columns share their rows, so together they know little more than one does.
-    overall = rows @ found / max(rows.sum(), 1) * rows.max() / (rows.max() + _WIDTH_ROWS)
+    # Members of n rows are too sure of themselves by about 1 / √n, unless the held-out rows show otherwise.
+    overall = (rows @ found / max(rows.sum(), 1) * rows.max() + _WIDTH_ROWS / n**0.5) / (
+        rows.max() + _WIDTH_ROWS
+    )
     logs = (rows * found + _WIDTH_ROWS * overall) / (rows + _WIDTH_ROWS)
-    return np.exp(np.clip(np.minimum(logs, _NARROWING * logs), *np.log(_WIDTHS))), variances
+    return np.exp(np.clip(logs + np.minimum(logs + _CHANCE / n**0.5, 0), *np.log(_WIDTHS))), variances
 
 
 def pruned(weights: Floats) -> Floats:

@@ -80,7 +80,7 @@ class Tally(NamedTuple):
     def range(self) -> tuple[float, float, float]:
         """The ends, and a distance beyond them that is as far as they are apart. A long tail reaches farther."""
         low, high = self._blurred[[0, -1]].tolist()
-        return low, high, max(high - low, self.column.spread) * (3 if self.is_skewed else 1)
+        return low, high, max(high - low, self.column.spread) * (3 if abs(self._skew) > _SKEWED else 1)
 
     def _standardised(self, knots: Floats, heights: Floats) -> Scale:
         reach = WILD * self.column.spread
@@ -95,10 +95,13 @@ class Tally(NamedTuple):
         return self._standardised(ends, np.array([0.0, 1.0]))
 
     @property
+    def _skew(self) -> float:
+        return float(np.average(self.raw().forward(self.values) ** 3, weights=self.counts))
+
+    @property
     def is_skewed(self) -> bool:
-        skew = np.average(self.raw().forward(self.values) ** 3, weights=self.counts)
         long = len(self.values) >= _MANY_VALUES
-        return bool(long and skew > _SKEWED and self.values[0] >= 0 and not self.column.dates)
+        return bool(long and self._skew > _SKEWED and self.values[0] >= 0 and not self.column.dates)
 
     @property
     def has_thin_spikes(self) -> bool:
