@@ -42,9 +42,9 @@ _LLOYD_STEPS = 3
 # Rows added to each component's weight, and to its levels in the table's own proportions.
 _WEIGHT_PULL, _LEVEL_PULL = 0.3, 0.1
 # One Gaussian cannot collapse onto a value, and EM would magnify any more blur in the slopes that fill gaps.
-_GAUSSIAN_BLUR = 1e-3
+_GAUSSIAN_BLUR = 1e-4
 # The Gaussian that first fills the gaps is run to within so many nats, in at most so many steps.
-_GAUSSIAN_NATS, _GAUSSIAN_STEPS = 0.02, 40
+_GAUSSIAN_NATS, _GAUSSIAN_STEPS = 0.002, 60
 # The regression that guesses a level has at most so many classes and rows, and this ridge for each term.
 _FEW_CLASSES, _MOST_REGRESSED, _RIDGE = 8, 3000, 0.1
 _GOLDEN = (5**0.5 - 1) / 2
@@ -156,11 +156,11 @@ class Trainer:
     def _gaussian(self) -> Estimate:
         """A member's few steps leave gaps near where this puts them, so it must have converged."""
         (n, d), points = self.seen.points.shape, self.seen.points
-        rule = self._rule(Recipe(1, 0, d * min(1, 5 * d / n), 1.0))
+        rule = self._rule(Recipe(1, 0, d * min(1, 5 * d / n) ** 2, 1.0))
         means = np.nansum(points, axis=0) / np.maximum((~np.isnan(points)).sum(axis=0), 1)
         flat = self._source(np.where(np.isnan(points), means, points))
         start = expect(self.source, from_partition(flat, rule, np.zeros((1, n), np.int32), 1))
-        stop = RemainingGain(_GAUSSIAN_NATS * d, accelerated=True)
+        stop = RemainingGain(_GAUSSIAN_NATS * d**2, accelerated=True)
         return run(
             self.source, rule, start, max_iter=_GAUSSIAN_STEPS, stop=stop, accelerate=True
         ).state.estimate
