@@ -5,10 +5,11 @@ gaussmix and Genie are told that there are four clusters. HDBSCAN is told that e
 Each run has a process of its own, which is stopped after SECONDS, and is not tried on more rows after that.
 """
 
-import multiprocessing
 import os
+import subprocess
 import sys
 import time
+from contextlib import suppress
 from importlib.util import find_spec
 
 import numpy as np
@@ -52,29 +53,30 @@ def timed(method, n, d):
     cluster(rows[:200])  # imports and compiles what it needs
     start = time.perf_counter()
     found = cluster(rows)
-    return time.perf_counter() - start, adjusted_rand_score(labels, found)
+    print(f"{time.perf_counter() - start:.2f} s ({adjusted_rand_score(labels, found):.3f})")
 
 
 def main(sizes):
     methods = [gaussmix, hdbscan] + [genie] * bool(find_spec("genieclust"))
     print(f"{machine()}: seconds to label every row (adjusted Rand index)")
-    for d in map(int, os.environ.get("COLUMNS_TRIED", "2 10").split()):
+    for d in 2, 10:
         late = set()
         for n in sizes:
             cells = []
             for method in methods:
                 cell = f"over {SECONDS:g} s"
                 if method not in late:
-                    with multiprocessing.get_context("spawn").Pool(1) as pool:
-                        try:
-                            cell = "{:.2f} s ({:.3f})".format(
-                                *pool.apply_async(timed, (method, n, d)).get(SECONDS)
-                            )
-                        except multiprocessing.TimeoutError:
-                            late.add(method)
+                    late.add(method)
+                    with suppress(subprocess.TimeoutExpired):
+                        command = [sys.executable, __file__, method.__name__, str(n), str(d)]
+                        cell = subprocess.check_output(command, text=True, timeout=SECONDS).strip()
+                        late.remove(method)
                 cells.append(f"{method.__name__} {cell}")
             print(f"{n:,} × {d}: " + ", ".join(cells), flush=True)
 
 
 if __name__ == "__main__":
-    main([int(float(n)) for n in sys.argv[1:]] or [10**4, 10**5, 10**6])
+    if sys.argv[1:2] and sys.argv[1].isalpha():
+        timed(globals()[sys.argv[1]], *map(int, sys.argv[2:]))
+    else:
+        main([int(float(n)) for n in sys.argv[1:]] or [10**4, 10**5, 10**6])

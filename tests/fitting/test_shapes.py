@@ -164,6 +164,7 @@ def test_the_command_line(tmp_path, monkeypatch, capsys):
         "predict m.json moons.csv --probabilities -o out.csv",
     ):
         assert run(line.split()) == 0, capsys.readouterr().err
+    assert run(["fit", "moons.csv", "--shape", "any", "--merge", "2"]) == 2
     found = pd.read_csv("out.csv")
     assert ari(SIDES, found["cluster"]) == 1
     assert list(found.filter(like="probability_")) == ["probability_0", "probability_1"]

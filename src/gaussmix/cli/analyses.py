@@ -96,7 +96,7 @@ class Analyses(NamedTuple):
     def taken_from(cls, options: dict[str, Any], sizes: list[int] | None) -> Analyses:
         """What cannot be done is refused here, before the fit."""
         asked, given = cls(*map(options.pop, cls._fields[:-1])), click.get_current_context().params
-        if asked.merge and options["shape"]:
+        if asked.merge and click.get_current_context().params["shape"]:
             raise click.UsageError("--shape any joins the components by itself. Leave --merge out.")
         if isinstance(asked.merge, int) and sizes and asked.merge > sizes[-1]:
             raise click.UsageError(f"--merge {asked.merge} needs at least so many components. Raise -k.")
