@@ -1,8 +1,8 @@
 """How often 95% intervals hold the truth, in simulation.
 
-    python bench/coverage.py [--tables 400] [NAME ...]
+    python bench/coverage.py [--tables 200] [NAME ...]
 
-Names pick the settings that contain them. With 400 tables, a coverage is good to about a point either way.
+Names pick the settings that contain them. With 200 tables, a coverage has a standard error of up to 1.5 points.
 """
 
 import argparse
@@ -40,7 +40,7 @@ def parameters(rng, n, d, apart, how, weighted=False):
     places = fit.model.means.sum(axis=1).argsort().argsort()
     truth = {"weight": [SHARE, 1 - SHARE], "mean": [0, apart / d**0.5], "variance": [1, 1]}
     if how == "estimates":
-        for row in fit.estimates(rows, sample_weight=weights, resamples=RESAMPLES):
+        for row in fit.estimates(rows, sample_weight=weights):
             if row["part"] in truth:
                 yield row["part"], row["low"] <= truth[row["part"]][places[row["component"]]] <= row["high"]
         return
@@ -71,7 +71,9 @@ def imputed_mean(rng, apart):
 def imputed_effect(rng, gappy):
     """A treatment's effect of 0.8, for which BIC keeps one component."""
     x, treated = rng.normal(size=200), rng.random(200) < 0.5
-    table = pd.DataFrame({"x": x, "y": x + 0.8 * treated + rng.normal(size=200), "arm": np.where(treated, "a", "b")})
+    table = pd.DataFrame(
+        {"x": x, "y": x + 0.8 * treated + rng.normal(size=200), "arm": np.where(treated, "a", "b")}
+    )
     for column in gappy:
         table.loc[rng.random(200) < expit(x - 0.7), column] = None
     tables = gx.select(table, [1, 2], covariance="full", categorical=True).best.impute(table, DRAWS, rng)
@@ -110,7 +112,7 @@ def three_step(rng, apart):
 
 SETTINGS = {}
 for how in "bootstrap", "estimates":
-    for n, d, apart in (300, 2, 5), (500, 2, 3), (500, 4, 2.5), (500, 1, 2.5), (2000, 1, 2.5):
+    for n, d, apart in (300, 2, 5), (500, 2, 3), (500, 4, 2.5), (500, 2, 2), (500, 1, 2.5):
         SETTINGS[f"{how}, {n} × {d}, {apart} sd apart"] = partial(parameters, n=n, d=d, apart=apart, how=how)
     for apart in 5, 3:
         own = partial(parameters, n=600, d=2, apart=apart, how=how, weighted=True)
@@ -123,7 +125,7 @@ SETTINGS |= {f"three-step, {apart} sd apart": partial(three_step, apart=apart) f
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[""])
-    parser.add_argument("--tables", type=int, default=400)
+    parser.add_argument("--tables", type=int, default=200)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     for name, setting in SETTINGS.items():

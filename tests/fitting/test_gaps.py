@@ -27,7 +27,9 @@ def test_airquality(shared_data, reference, backend, monkeypatch):
 def test_the_observed_likelihood_never_falls(family, share):
     rows, labels = random_mixture(2, 4).sample(400, seed=0, return_labels=True)
     rows, weights = with_gaps(rows * [1e3, 1, 1, 1e-2], share), np.random.default_rng(0).random(400) * 2
-    fit = gx.fit(rows, init=labels, covariance=family, sample_weight=weights, max_iter=40)
+    fit = gx.fit(
+        rows, init=labels, covariance=family, sample_weight=weights, weight_kind="counts", max_iter=40
+    )
     assert never_falls(fit.history)
     assert fit.loglik == pytest.approx(weights @ direct_logpdf(fit.model, rows), rel=1e-10)
 

@@ -98,6 +98,23 @@ def test_one_gaussian_in_closed_form():
     assert variance["stderr"] == pytest.approx(rows.var() * (2 / 50) ** 0.5)
 
 
+def test_a_log_column_is_estimated_on_its_own_scale(table):
+    logs = table[["x", "y"]]
+    plain, logged = (
+        pd.DataFrame(gx.fit(own, 2, transform=transform, tol=1e-12).estimates(own))[["estimate", "stderr"]]
+        for own, transform in ((logs, None), (np.exp(logs), "log"))
+    )
+    assert logged.to_numpy() == pytest.approx(plain.to_numpy(), abs=1e-4)
+
+
+def test_overlapping_classes_get_the_doubt_of_the_search():
+    rows = gx.Mixture([0.6, 0.4], [[0, 0], [1.4, 1.4]], [np.eye(2)] * 2).sample(400, seed=1)
+    fit = gx.fit(rows, 2)
+    from_there = gx.fit(rows, init=fit.model)
+    assert fit.standard_errors(rows, 60).weights[0] > from_there.standard_errors(rows, 60).weights[0]
+    assert "resamples=200" in fit.estimates(rows).notes[0]
+
+
 def test_known_classes_give_each_its_own_mean(table):
     known = table.dropna()
     found = pd.DataFrame(gx.fit(known, columns="x", labels="z").estimates(known)).set_index("part")
@@ -128,8 +145,9 @@ def test_counts_chunks_and_repeated_rows_agree(table):
         ({"prior": True}, "mean"),
     ],
 )
-def test_other_models_take_the_bootstrap(table, options, part):
-    found = gx.fit(table, 2, columns=["x", "y"], effort=0, tol=1e-4, **options).estimates(table, resamples=4)
+def test_other_models_take_the_bootstrap(table, options, part, monkeypatch):
+    monkeypatch.setattr("gaussmix.inference.estimates._RESAMPLES", 4)
+    found = gx.fit(table, 2, columns=["x", "y"], effort=0, tol=1e-4, **options).estimates(table)
     assert "4 bootstrap resamples" in found.summary()
     assert part in [row["part"] for row in found]
     assert all(0.01 < row["stderr"] < 1 for row in found if row["part"] == "mean")

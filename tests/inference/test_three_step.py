@@ -76,12 +76,9 @@ def test_the_correction_removes_the_bias():
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_sandwich_agrees_with_the_bootstrap(weighted):
     table = study(1000).assign(w=np.random.default_rng(0).uniform(0.1, 3, 1000) if weighted else 1)
-    # A trace of reg leaves the estimates as they are, and rules out the information.
+    fit = fitted(table, sample_weight="w")
     sandwich, bootstrap = (
-        fitted(table, sample_weight="w", reg=reg).relate(
-            table, outcomes="pay", covariates="age", resamples=100
-        )
-        for reg in (None, 1e-12)
+        fit.relate(table, outcomes="pay", covariates="age", resamples=n) for n in (None, 100)
     )
     assert (sandwich[0]["method"], bootstrap[0]["method"]) == ("sandwich", "bootstrap")
     assert column(sandwich, "stderr") == pytest.approx(column(bootstrap, "stderr"), rel=0.2)

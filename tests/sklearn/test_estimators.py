@@ -169,3 +169,21 @@ def test_the_imputer_takes_awkward_tables(kind):
     assert np.sqrt(np.mean(np.delete(filled - truth, 5, axis=0)[:, 2:] ** 2)) < (
         0.1 if kind in ("full", "tied") else 0.4
     )
+
+
+@pytest.mark.parametrize("options", [{"tails": 4}, {"noise": True}, {"transform": "log"}, {"rank": 1}])
+def test_the_options_of_fit_reach_the_mixture(options):
+    rng = np.random.default_rng(0)
+    X = np.exp(rng.normal(size=(200, 2)) / 3)
+    y = X[:, 0] * np.exp(rng.normal(size=200) / 10)
+    regressor = MixtureRegressor(1, calibrate=True, options=options).fit(X, y)
+    np.testing.assert_allclose(regressor.model_.means, gx.fit(np.c_[X, y], **options).model.means, rtol=1e-3)
+    low, high = regressor.predict_quantiles(X, [0.1, 0.9]).T
+    assert ((low < y) & (y < high)).mean() == pytest.approx(0.8, abs=3 * (0.8 * 0.2 / 200) ** 0.5)
+    assert MixtureClassifier(1, shrinkage=0, options=options).fit(X, y > 1).score(X, y > 1) > 0.8
+    assert MixtureOutlierDetector(1, options=options).fit(X).predict([[1, 1], [90, 0.01]]).tolist() == [1, -1]
+
+
+def test_options_that_an_estimator_settles_are_refused():
+    with pytest.raises(ValueError, match="settles columns itself"):
+        MixtureRegressor(options={"columns": [0]}).fit(np.eye(4), np.arange(4))

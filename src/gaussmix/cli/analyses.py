@@ -68,6 +68,12 @@ _OPTIONS = [
         help="Leave these out of the fit, and regress the classes on them afterwards, as covariates in three steps.",
     ),
     click.option(
+        "--resamples",
+        type=click.IntRange(2),
+        metavar="N",
+        help="Take their standard errors from N bootstrap resamples.",
+    ),
+    click.option(
         "--tables",
         metavar="FILE",
         help="As --estimates, and save each table: out.xlsx gives out-estimates.xlsx and so on.",
@@ -89,6 +95,7 @@ class Analyses(NamedTuple):
     outcomes: Sequence[str]
     relate: Sequence[str]
     tables: str | None
+    resamples: int | None
     # Those of the outcomes and covariates that are categories.
     codes: Sequence[str] = ()
 
@@ -142,12 +149,12 @@ class Analyses(NamedTuple):
     def tabulate(
         self, fit: Fit, selection: Selection | None, source: Source, settings: dict[str, Any]
     ) -> dict[str, ResultTable]:
-        found, seed = {}, settings["seed"]
+        found, shared = {}, {"seed": settings["seed"], "resamples": self.resamples}
         if self.estimates or self.tables:
             if selection and not fit._settings.shape:
                 found["enumeration"] = selection.enumeration(source, resamples=self.test, **settings)
             if self.estimates or not fit.model._parts.joins:
-                found["estimates"] = fit.estimates(source, seed=seed)
+                found["estimates"] = fit.estimates(source, **shared)
             if fit.k > 1:
                 found["classification"] = fit.classification(source)
             if len(fit.model.levels) > 1:
@@ -156,7 +163,7 @@ class Analyses(NamedTuple):
             say_notes(["The fit has one class, so there is nothing to relate."])
         elif self.outcomes or self.relate:
             found["relations"] = fit.relate(
-                source, outcomes=self.outcomes, covariates=self.relate, categorical=self.codes, seed=seed
+                source, outcomes=self.outcomes, covariates=self.relate, categorical=self.codes, **shared
             )
         for name, table in found.items():
             table.notes = tuple(map(in_flags, table.notes))

@@ -98,13 +98,20 @@ class Fit(FitRecord):
         return standard_errors(self, data, resamples, seed, arrays | {"sample_weight": sample_weight})
 
     def estimates(
-        self, data: Any, *, probability: float = 0.95, resamples: int = 200, seed: Seed = 0, **arrays: Any
+        self,
+        data: Any,
+        *,
+        probability: float = 0.95,
+        resamples: int | None = None,
+        seed: Seed = 0,
+        **arrays: Any,
     ) -> ResultTable:
         """Every parameter with its standard error and interval, given the data that was fitted.
 
         Each row has ``part``, ``component``, ``column``, ``term``, ``estimate``, ``stderr``, ``low``, ``high``,
         ``p_value`` (for logits and coefficients) and ``method``: "observed information", "sandwich" under sampling
-        weights, or "bootstrap" where neither applies. ``arrays`` are ``sample_weight``, ``labels`` and ``error_cov``,
+        weights, or "bootstrap" where neither applies or ``resamples`` is given.
+        ``arrays`` are ``sample_weight``, ``labels`` and ``error_cov``,
         if the fit had them as arrays.
 
         >>> import gaussmix as gx
@@ -125,7 +132,7 @@ class Fit(FitRecord):
         covariates: Column | Iterable[Column] | None = None,
         categorical: Column | Iterable[Column] | None = None,
         probability: float = 0.95,
-        resamples: int = 200,
+        resamples: int | None = None,
         seed: Seed = 0,
         **arrays: Any,
     ) -> ResultTable:

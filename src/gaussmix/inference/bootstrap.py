@@ -18,6 +18,7 @@ from gaussmix.inference.completing import completed
 from gaussmix.inference.identification import seen_together
 from gaussmix.inference.reopening import fitted_rows, scaled
 from gaussmix.models import checks
+from gaussmix.search.exponents import powers_of
 from gaussmix.search.final import FinalRuns, Start
 from gaussmix.search.problem import Problem
 from gaussmix.search.refits import matching, reweighted
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
 
 # Refits go so many cells at a time, and the loop holds about so many copies of a model.
 _CELLS_AT_ONCE, _COPIES = 2**20, 16
+
+# The mean log probability of a row's likeliest class, for two Gaussians 4 sd apart.
+_OVERLAPPING, _FEW_ROWS = -0.03, 20_000
 
 
 @stored
@@ -50,24 +54,23 @@ class MixedErrors(NamedTuple):
     probabilities: dict[Column, Floats]
 
 
-def parameters(model: Any) -> dict[str, Floats]:
-    """A model's arrays by name. The matrices of a t are its scales, and those of low rank are left out."""
-    is_t = getattr(model, "_dof", None) is not None
-    found = {"weights": model.weights, "means": model.means}
-    if getattr(model, "rank", None):
-        found["variances"] = model._covariances.variances
-    else:
-        found["covs"] = model.scales if is_t else model.covs
-        found["variances"] = found["covs"].diagonal(axis1=1, axis2=2)
-    if is_t:
-        found["dof"] = model.dof
-    if getattr(model, "_noise", None):
+def parameters(model: Fitted) -> dict[str, Floats]:
+    """A model's arrays by name, on the scale of any transforms. The matrices of a t are its scales."""
+    found = {"weights": model.weights}
+    if base := model._base:
+        found |= {
+            "means": base.means,
+            "variances": np.broadcast_to(base._covariances.variances, base.means.shape),
+        }
+        found |= {} if base.rank else {"covs": base.covs}
+    if model._dof is not None:
+        found["dof"] = model._dof
+    if model._noise:
         found["noise_weight"] = np.array(model.noise_weight)
     if model.levels:
         found["probabilities"] = model._probabilities
-    transforms = sorted(getattr(model, "_transforms", {}).items())
     return found | {
-        "exponents": np.array([own.exponent for _, own in transforms if hasattr(own, "exponent")])
+        f"exponent {j}": np.array(own.exponent) for j, own in powers_of(model._transforms).items()
     }
 
 
@@ -79,7 +82,11 @@ def standard_errors(
     held = fitted_rows(fit, data, **by_row)
 
     def arrays(refit: Any) -> dict[str, Floats]:
-        return parameters(refit) | ({"covs": refit.covs} if fit.rank else {})
+        """In the user's units, as the model's own are."""
+        return parameters(refit) | {
+            "means": refit.means,
+            "covs": refit.covs if refit._dof is None else refit.scales,
+        }
 
     errors = bootstrap_errors(fit, held, resamples, checks.generator(seed), arrays)
     shared = errors["weights"], errors["means"], errors["covs"]
@@ -87,6 +94,15 @@ def standard_errors(
         return StandardErrors(*shared)
     tables = np.split(errors["probabilities"], np.cumsum(list(map(len, model.levels.values())))[:-1], axis=1)
     return MixedErrors(*shared, dict(zip(model.levels, tables, strict=True)))
+
+
+def search_matters(fit: FitRecord) -> bool:
+    """Whether another sample might lead the search elsewhere, as where clusters overlap and the rows are few.
+
+    Refits that go on from the fit then stay too near it, and their intervals covered as little as 80%.
+    """
+    is_quick = fit.n_rows <= _FEW_ROWS and not (fit.rank or fit.model._transforms)
+    return is_quick and fit._searched[0] > 1 and fit._log_certainty < _OVERLAPPING * fit._total
 
 
 def bootstrap_errors(
@@ -102,7 +118,7 @@ def bootstrap_errors(
     if fit._has_note("unidentified"):
         return {name: np.full(part.shape, np.inf) for name, part in fitted.items()}
     sums = {name: np.zeros((2, *part.shape)) for name, part in fitted.items()}
-    for batch in _batches(fit, held, resamples, rng):
+    for batch in _batches(fit, held, resamples, rng, afresh=search_matters(fit)):
         for name, parts in batch.stacked(arrays).items():
             sums[name] += [(apart := parts - fitted[name]).sum(axis=0), np.square(apart).sum(axis=0)]
     errors = {

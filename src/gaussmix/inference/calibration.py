@@ -16,6 +16,7 @@ from scipy.special import ndtr, ndtri
 from gaussmix._types import Floats, Rows
 from gaussmix.data import RowBlock
 from gaussmix.engine.rules.families import Family
+from gaussmix.inference.reopening import scaled
 from gaussmix.models import Conditional, Mixture
 from gaussmix.search import tuning
 from gaussmix.search.choosing import best_run
@@ -100,13 +101,15 @@ def _unseen(fit: FitRecord, rows: RowBlock, rng: np.random.Generator) -> Iterato
         if not 0 < np.count_nonzero(folds == fold) <= len(rows) - (k if original is None else 1):
             continue
         # A search of its own, since a start from the fit would remember the held-out rows.
-        problem = Problem(
-            ArraySource(rows[folds != fold]), settings, k, family.form, int(rng.integers(2**63))
-        )
+        source = scaled(ArraySource(rows[folds != fold]), fit.model)
+        problem = Problem(source, settings, k, family.form, int(rng.integers(2**63)))
         final = FinalRuns(problem, family)
         if original is None:
             state = best_run(final).state
         else:
             state = final.converge(Start(problem.rule(family).start(original))).state
         if state.objective[0] > -np.inf:
-            yield state.estimate.mixture(slice(None), None), rows[folds == fold][:_ENOUGH_ROWS]
+            yield (
+                cast(Mixture, problem.model(family, state.estimate, slice(None))),
+                rows[folds == fold][:_ENOUGH_ROWS],
+            )

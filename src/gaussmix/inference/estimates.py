@@ -11,12 +11,14 @@ from scipy.special import ndtr, ndtri
 from gaussmix._types import Floats, Seed
 from gaussmix.covariance import Form
 from gaussmix.engine.rules.families import Family
+from gaussmix.errors import Note
 from gaussmix.inference.bootstrap import bootstrap_errors, parameters
 from gaussmix.inference.information import Information
 from gaussmix.inference.record import FitRecord
 from gaussmix.inference.reopening import in_memory, refitted, scaled
 from gaussmix.inference.table import ResultTable
 from gaussmix.models import checks
+from gaussmix.search.exponents import powers_of
 from gaussmix.sources import Source
 
 _SHARES, _POSITIVE, _TESTED = (
@@ -24,26 +26,45 @@ _SHARES, _POSITIVE, _TESTED = (
     ("variance", "scale", "dof"),
     ("logit", "coefficient"),
 )
+_RESAMPLES = 200
+# A share whose error is this many times what known classes would give has lost nine tenths of its information.
+_WEAK = 3.0
 
 
 def estimates(
-    fit: FitRecord, data: Any, probability: float, resamples: int, seed: Seed, arrays: Mapping[str, Any]
+    fit: FitRecord,
+    data: Any,
+    probability: float,
+    resamples: int | None,
+    seed: Seed,
+    arrays: Mapping[str, Any],
 ) -> ResultTable:
     fit._require_parameters()
-    reach, resamples = reach_of(probability), checks.count(resamples, "resamples", 2)
+    reach, (resamples, may_derive) = reach_of(probability), plan(fit, resamples)
     with refitted(fit, data, **arrays) as source:
-        errors = _from_information(fit, scaled(source, fit.model)) if Information.applies(fit) else None
+        errors = _from_information(fit, scaled(source, fit.model)) if may_derive else None
         method = "sandwich" if fit.weight_kind == "sampling" else "observed information"
         if errors is None:
             errors = bootstrap_errors(fit, in_memory(fit, source), resamples, checks.generator(seed))
             method = "bootstrap"
     values = parameters(fit.model)
     rows = (row(*names, values[key][at], errors[key][at], reach, method) for key, at, names in _listed(fit))
-    notes = ["Means and spreads are on the transformed scale."] * bool(getattr(fit.model, "_transforms", ()))
+    notes = ["Means and spreads are on the transformed scale."] * bool(fit.model._transforms)
     notes += [
         note for note in fit.notes if getattr(note, "code", "") in ("unidentified", "unseen_pair", "steadied")
     ]
+    binomial = np.sqrt(values["weights"] * (1 - values["weights"]) / fit._total)
+    if method != "bootstrap" and fit.k > 1 and (errors["weights"] > _WEAK * binomial).any():
+        text = "The classes overlap so much that the likelihood is far from quadratic, and intervals may be too short."
+        notes.append(Note(text, "For the bootstrap's, pass {resamples}.", code="weak", resamples=_RESAMPLES))
     return ResultTable(rows, title("Estimates", probability, method, resamples), notes)
+
+
+def plan(fit: FitRecord, resamples: int | None) -> tuple[int, bool]:
+    """The size of any bootstrap, and whether the information may stand in for it."""
+    if resamples is None:
+        return _RESAMPLES, Information.applies(fit)
+    return checks.count(resamples, "resamples", 2), False
 
 
 def reach_of(probability: float) -> float:
@@ -91,7 +112,7 @@ def row(
 def _listed(fit: FitRecord) -> Iterator[tuple[str, Any, tuple[str, int | None, Any, Any]]]:
     """Each parameter's array in ``parameters``, its place there, and its part, component, column and term."""
     model, k, held = fit.model, fit.k, parameters(fit.model)
-    levels = getattr(model, "_levels", {})
+    levels = model._levels
     keys: list[Any] = list(model.names or range(model._d))
     numeric = [key for j, key in enumerate(keys) if j not in levels]
 
@@ -107,7 +128,7 @@ def _listed(fit: FitRecord) -> Iterator[tuple[str, Any, tuple[str, int | None, A
         yield "noise_weight", (), ("weight", -1, None, None)
     yield from each("means", "mean", plain)
     yield from each("variances", "scale" if "dof" in held else "variance", plain)
-    if Family.named(fit.covariance, len(numeric)).form is not Form.DIAGONAL:
+    if "covs" in held and Family.named(fit.covariance, len(numeric)).form is not Form.DIAGONAL:
         for c in range(k):
             for a, b in zip(*np.triu_indices(len(numeric), 1), strict=True):
                 yield (
@@ -120,9 +141,8 @@ def _listed(fit: FitRecord) -> Iterator[tuple[str, Any, tuple[str, int | None, A
     yield from each(
         "probabilities", "probability", [(keys[j], one) for j in sorted(levels) for one in levels[j]]
     )
-    powers = [j for j, own in sorted(getattr(model, "_transforms", {}).items()) if hasattr(own, "exponent")]
-    for place, j in enumerate(powers):
-        yield "exponents", place, ("exponent", None, keys[j], None)
+    for j in powers_of(model._transforms):
+        yield f"exponent {j}", (), ("exponent", None, keys[j], None)
 
 
 def _from_information(fit: FitRecord, source: Source) -> dict[str, Floats] | None:

@@ -21,6 +21,7 @@ from gaussmix.engine.rules.families import Family
 from gaussmix.inference.memberships import Scorer, level_places
 from gaussmix.inference.record import FitRecord
 from gaussmix.search import tuning
+from gaussmix.search.exponents import powers_of
 from gaussmix.sources.base import Block, Source
 
 # The work grows with their square, and beyond this the bootstrap is quicker.
@@ -69,13 +70,13 @@ class Information:
         is_plain = settings.method == "em" and not (
             settings.prior or settings.reg or settings.holds_values or settings.is_robust or fit.rank
         )
-        is_held = fit.k != len(model) or any(
+        is_held = model._parts.joins or any(
             map(fit._has_note, ("flat_columns", "held_weight", "unidentified", "unseen_pair"))
         )
         return (
             is_plain
             and not (is_held or fit._steadying is not None or "intervals" in dict(fit._fields))
-            and not any(hasattr(own, "exponent") for own in getattr(model, "_transforms", {}).values())
+            and not powers_of(model._transforms)
             and Family.named(fit.covariance, len(fit._centre)).is_linear
             and fit.n_parameters <= _MOST_PARAMETERS
         )
@@ -84,9 +85,9 @@ class Information:
         model, self.k, self.d = fit.model, fit.k, len(fit._centre)
         self.family, self.scorer = Family.named(fit.covariance, self.d), Scorer.of(model, source)
         self.is_sampled, self.places = fit.weight_kind == "sampling", level_places(model, source)
-        self.logit, self.coefficients = np.log(model.weights)[:, None], model.means[..., None]
-        self.covs = model.covs
-        tables = list(getattr(model, "probabilities", {}).values())
+        self.logit, self.coefficients = np.log(model.weights)[:, None], model._means[..., None]
+        self.covs = model._base.covs if model._base else np.empty((self.k, 0, 0))
+        tables = list(model.probabilities.values())
         self.table = np.hstack([np.empty((self.k, 0)), *tables])
         # Each level's column, among the categorical ones.
         self.owners: Ints = np.arange(len(tables)).repeat([own.shape[1] for own in tables])

@@ -54,7 +54,7 @@ class FitRecord:
     @property
     def rank(self) -> int | None:
         """The number of factors, if the covariances are L Lᵀ + a diagonal. ``covariance`` is then the diagonal's."""
-        return getattr(self.model, "rank", None)
+        return self.model.rank
 
     @property
     def effective_rows(self) -> float:

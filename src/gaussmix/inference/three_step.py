@@ -15,8 +15,8 @@ from scipy.special import chdtrc
 from gaussmix._types import Floats, Ints, Seed
 from gaussmix.errors import InputError, Note
 from gaussmix.inference import logit
-from gaussmix.inference.bootstrap import refits
-from gaussmix.inference.estimates import reach_of, row, title
+from gaussmix.inference.bootstrap import refits, search_matters
+from gaussmix.inference.estimates import plan, reach_of, row, title
 from gaussmix.inference.information import Information
 from gaussmix.inference.memberships import Scorer
 from gaussmix.inference.record import FitRecord
@@ -134,11 +134,11 @@ def relate(
     covariates: Any,
     categorical: Any,
     probability: float,
-    resamples: int,
+    resamples: int | None,
     seed: Seed,
     arrays: Mapping[str, Any],
 ) -> ResultTable:
-    reach, resamples = reach_of(probability), checks.count(resamples, "resamples", 2)
+    reach, (resamples, may_derive) = reach_of(probability), plan(fit, resamples)
     if not (outcomes := listed(outcomes)) + (covariates := listed(covariates)):
         raise InputError("There is nothing to relate the classes to.", "Pass {outcomes} or {covariates}.")
     held = fitted_rows(fit, data, **arrays)
@@ -153,7 +153,7 @@ def relate(
     if covariates:
         analyses.append(_Covariates(sides[len(outcomes) :], rows.weights))
     found, notes = [analysis.estimate(rows) for analysis in analyses], list(_gaps(analyses))
-    influence = _influence(fit, held, posterior, rows) if Information.applies(fit) else None
+    influence = _influence(fit, held, posterior, rows) if may_derive else None
     if influence is None:
         method, covs = "bootstrap", _resampled(fit, held, analyses, resamples, checks.generator(seed))
     else:
@@ -256,7 +256,7 @@ def _resampled(
     fit: FitRecord, held: ArraySource, analyses: Sequence[_Analysis], resamples: int, rng: np.random.Generator
 ) -> list[Floats]:
     found = []
-    for model, weights in refits(fit, held, resamples, rng):
+    for model, weights in refits(fit, held, resamples, rng, afresh=search_matters(fit)):
         rows = _Assigned.of(_posterior(model, held), weights[held.rows.used])
         found.append([analysis.estimate(rows).ravel() for analysis in analyses])
     return [np.atleast_2d(np.cov(own, rowvar=False)) for own in zip(*found, strict=True)]

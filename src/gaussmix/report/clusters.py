@@ -114,7 +114,7 @@ class _Clusters:
         self.names = list(model.names or (f"column {j}" for j in range(model._d)))
         self.listed = sorted(np.argsort(-model._parts.profile[0], kind="stable")[:_MOST_CLUSTERS].tolist())
         self.telling = contrasts.telling()[:_MOST_COLUMNS]
-        self._levels = getattr(model, "_levels", {})
+        self._levels = model._levels
         self._means, self._sds = contrasts.in_units
 
     def _label(self, f: int) -> str:
@@ -150,7 +150,7 @@ class _Clusters:
                 "placed": self._found.clear[c] / sizes[c] if sizes[c] else None,
                 "marks": [self._mark(c, f) for f in self._contrasts.marks(c, _NOTABLE, 3)] if c >= 0 else [],
             }
-            for c in self.listed + [-1] * bool(getattr(self._fit.model, "noise_weight", 0))
+            for c in self.listed + [-1] * bool(self._fit.model.noise_weight)
         ]
 
     def _traits(self) -> list[int]:
@@ -199,7 +199,7 @@ class _Clusters:
         ]
 
     def columns(self) -> list[dict[str, Any]]:
-        transforms = getattr(self._fit.model, "_transforms", {})
+        transforms = self._fit.model._transforms
 
         def kind(j: int) -> str:
             if j in self._levels:

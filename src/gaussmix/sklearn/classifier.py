@@ -39,6 +39,7 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
         choose: "steady" or "likelihood": which optimum to take, as in :func:`gaussmix.fit`.
         unlabelled: Whether None, NaN and −1 in y mark rows of unknown class, which then help to fit the classes.
             Each class is one component of a single mixture, so a family such as "tied" holds across them.
+        options: Further keywords of :func:`gaussmix.fit`, such as ``{"tails": "t"}``.
         learn: Whether to use :func:`gaussmix.learn` in place of the mixtures. A frame may then hold text and dates.
 
     Attributes:
@@ -66,6 +67,7 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
     random_state: RandomSeed = 0
     choose: str = "steady"
     learn: bool = False
+    options: dict[str, Any] | None = None
     unlabelled: bool = False
 
     @fitting
@@ -112,12 +114,14 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
             "seed": self._generator(),
             "effort": self.effort,
             "choose": self.choose,
-        }
+        } | self._further
         # The labelled rows may be too few to show the spread within classes, so a first fit finds it.
         first = fit(source, k, covariance="diag", **options).model.predict(values)
         surveys = [choose().survey(rows[np.where(known, codes, first) == j]) for j in range(k)]
         prior = supervised.within_class_prior(source.survey, surveys, self.shrinkage)
-        model: Any = select(source, k, covariance=self.covariance_type, prior=prior, **options).best.model
+        model: Any = select(
+            source, k, covariance=self.covariance_type, **{"prior": prior} | options
+        ).best.model
         self.class_prior_ = model.weights
         self.models_: list[Any] = [as_mixture(part) for part in model]
         return self
@@ -134,7 +138,8 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
             self._require_rows(self.n_components, survey.n_rows, f"class {label!r} has ")
         self._varying, rng = supervised.varying(whole), self._generator()
         prior = supervised.within_class_prior(whole, surveys, self.shrinkage)
-        self.models_ = [self._search(rows[own], self._names, rng, prior=prior).model for own in members]
+        shared = {"prior": prior, "weight_kind": "counts" if whole.whole_weights else "sampling"}
+        self.models_ = [self._search(rows[own], self._names, rng, **shared).model for own in members]
 
     def predict_log_proba(self, X: Any) -> Floats:
         """The log probability of each class: (n, d) to (n, classes)."""

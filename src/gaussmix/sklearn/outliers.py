@@ -34,6 +34,7 @@ class MixtureOutlierDetector(OutlierMixin, SearchingEstimator):  # type: ignore[
         effort: How hard to search for the best optimum, as in :func:`gaussmix.fit`.
         random_state: An integer, a RandomState, a Generator or None.
         choose: "steady" or "likelihood": which optimum to take, as in :func:`gaussmix.fit`.
+        options: Further keywords of :func:`gaussmix.fit`, such as ``{"tails": "t"}``.
         learn: Whether to use :func:`gaussmix.learn` in place of one mixture. A frame may then hold text and dates.
 
     Attributes:
@@ -62,6 +63,7 @@ class MixtureOutlierDetector(OutlierMixin, SearchingEstimator):  # type: ignore[
     random_state: RandomSeed = 0
     choose: str = "steady"
     learn: bool = False
+    options: dict[str, Any] | None = None
 
     @fitting
     def fit(self, X: Any, y: Any = None) -> Self:

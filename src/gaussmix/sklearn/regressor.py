@@ -29,6 +29,7 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
         effort: How hard to search for the best optimum, as in :func:`gaussmix.fit`.
         random_state: An integer, a RandomState, a Generator or None.
         choose: "steady" or "likelihood": which optimum to take, as in :func:`gaussmix.fit`.
+        options: Further keywords of :func:`gaussmix.fit`, such as ``{"tails": "t"}``.
         learn: Whether to use :func:`gaussmix.learn` in place of one mixture. A frame may then hold text and dates.
         calibrate: Whether ``predict_quantiles`` corrects its levels by cross-validation. None means yes,
             unless ``n_components`` is 1: that is least squares, with its normal quantiles.
@@ -56,6 +57,7 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
     random_state: RandomSeed = 0
     choose: str = "steady"
     learn: bool = False
+    options: dict[str, Any] | None = None
     calibrate: bool | None = None
     _calibrations = None
 

@@ -1,5 +1,6 @@
 """Estimators whose mixtures come from ``gaussmix.fit`` or ``gaussmix.select``."""
 
+from dataclasses import fields
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -14,8 +15,11 @@ from gaussmix.fitting.selection.api import select
 from gaussmix.sklearn.learned import LearningEstimator
 from gaussmix.sklearn.private import Interval, StrOptions
 from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.options import RowOptions
 
 _SIZES = range(1, 10)
+_OWN = {field.name for field in fields(RowOptions)} - {"weight_kind", "threads"}
+_OWN |= {"covariance", "seed", "effort", "choose", "checkpoint", "shape"}
 
 
 class SearchingEstimator(LearningEstimator):
@@ -24,18 +28,33 @@ class SearchingEstimator(LearningEstimator):
         "covariance_type": [StrOptions({*ALIASES, *CODES, "all"}), list, tuple],
         "effort": [Interval(Real, 0, 1000, closed="both")],
         "choose": [StrOptions({"steady", "likelihood"})],
+        "options": [None, dict],
     }
 
     n_components: Any
     covariance_type: Any
     effort: float
     choose: str
+    options: dict[str, Any] | None
+
+    @property
+    def _further(self) -> dict[str, Any]:
+        if taken := (self.options or {}).keys() & _OWN:
+            raise ValueError(
+                f"The estimator settles {min(taken)} itself, from X, y or its own arguments. Leave it out."
+            )
+        return self.options or {}
 
     def _search(self, rows: RowBlock, names: Names, rng: np.random.Generator, **options: Any) -> Fit:
         """Fit the one mixture that the arguments describe, or choose among several by BIC."""
         source, k, family = ArraySource(rows, names), self.n_components, self.covariance_type
         self._require_rows(k, source.survey.n_rows)
-        options |= {"covariance": family, "seed": rng, "effort": self.effort, "choose": self.choose}
+        options |= {
+            "covariance": family,
+            "seed": rng,
+            "effort": self.effort,
+            "choose": self.choose,
+        } | self._further
         if isinstance(k, Integral) and isinstance(family, str) and family != "all":
             return fit(source, int(k), **options)
         return select(source, _SIZES if k is None else k, **options).best
