@@ -20,7 +20,7 @@ from gaussmix.search import tuning
 from gaussmix.search.final import FinalRuns, Run, Runs, Start
 from gaussmix.search.nested import on_more_rows
 from gaussmix.search.problem import Problem
-from gaussmix.search.race import Ranking, Search
+from gaussmix.search.race import Plan, Search
 from gaussmix.search.rare import with_rare_clusters
 from gaussmix.search.soundness import Flaw, thinnest
 
@@ -34,10 +34,14 @@ def best_run(final: FinalRuns, report: Report = silent) -> Run:
 def best_runs(final: FinalRuns, report: Report = silent) -> list[Runs]:
     """Search each table for the problem's k components, and run its winner to the end."""
     problem, family = final.problem, final.family
+    report("searching", 0, 1)
     if not problem.settings.is_steady:
         return [_likeliest(final, report)]
     search = Search.steadied(problem, family)
-    winners = on_more_rows(search, family, _steadied_race(search, report)).best(1).state
+    ranking = search.started(plan := _steadied_plan(search))
+    if problem.k >= tuning.MOVED_FROM or problem.settings.effort > 1 or not problem.sample.is_all:
+        ranking = search.moved(ranking, plan, report)
+    winners = on_more_rows(search, family, ranking).best(1).state
     if problem.k > 1 and problem.settings.effort:
         winners = with_rare_clusters(search, family, _with_tight_clusters(problem, family, winners))
     found = final.near(winners)
@@ -48,21 +52,20 @@ def best_runs(final: FinalRuns, report: Report = silent) -> list[Runs]:
     return [*found[0].where(~unsound), _likeliest(final.of(tables), report)._replace(tables=tables)]
 
 
-def _steadied_race(search: Search, report: Report = silent, *, moving: bool = False) -> Ranking:
+def _steadied_plan(search: Search) -> Plan:
     k, effort = search.problem.k, search.problem.settings.effort
-    widest = tuning.FEWEST_STARTS + tuning.STARTS_A_MEAN * (k - 1) * search.sample.width
-    widest = min(widest / tuning.STEADIED_EFFORT, tuning.WIDEST)
-    moving |= k >= tuning.MOVED_FROM or effort > 1 or not search.sample.is_all
-    return search.find(k, effort * tuning.STEADIED_EFFORT, widest, moving=moving, report=report)
+    widest = min(
+        tuning.FEWEST_STARTS + tuning.STARTS_A_MEAN * (k - 1) * search.sample.width, tuning.MOST_STARTS
+    )
+    return search.plan(effort * tuning.STEADIED_EFFORT, widest * effort)
 
 
 def _likeliest(final: FinalRuns, report: Report) -> Runs:
     """The best of each table's finalists that stays sound in the final run."""
     problem, family, effort = final.problem, final.family, final.problem.settings.effort
     search = Search.plain(problem, family, least_weight=(least := problem.least_weight(family)))
-    ranking = on_more_rows(
-        search, family, search.find(problem.k, effort, tuning.WIDEST, moving=True, report=report)
-    )
+    plan = search.plan(effort, tuning.WIDEST * effort)
+    ranking = on_more_rows(search, family, search.moved(search.started(plan), plan, report))
     places = np.arange(len(ranking.jobs)) - ranking.jobs.searchsorted(ranking.jobs)
     winners = pick(ranking.state, places == 0)
     if problem.k > 1 and effort:
@@ -84,13 +87,12 @@ def _with_tight_clusters(problem: Problem, family: Family, winners: State) -> St
     problem, own = problem.of(tables), pick(winners, tables)
     sample, survey = problem.sample, problem.sample.source.survey
     search = Search.plain(problem, family, sample.scales.blur)
-    search.check = replace(search.check, fewest=tuning.PLENTY * search.check.fewest)
-    rivals = _steadied_race(search, moving=True).best(1)
-    unpooled = search.race(search.rule.adopt(own.estimate), rivals.jobs, [tuning.SHORT_RUN]).state
+    unpooled = search.race(search.rule.adopt(own.estimate), np.arange(len(tables)), [tuning.SHORT_RUN])
+    rivals = search.moved(unpooled, _steadied_plan(search)).best(1)
     margin = (
         search.rule.n_parameters(problem.k, problem.d) / survey.n_rows + tuning.OVERWHELMING
     ) * survey.total
-    wins = (rivals.flaws == 0) & (rivals.state.objective > unpooled.objective + np.ravel(margin))
+    wins = (rivals.flaws == 0) & (rivals.state.objective > unpooled.state.objective + np.ravel(margin))
     overwrite(winners, tables[wins], pick(rivals.state, wins))
     return winners
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
-from gaussmix.engine.batch import Estimate, join, pick
+from gaussmix.engine.batch import Estimate, join, overwrite, pick
 from gaussmix.engine.loop import State, run
 from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.families import Family
@@ -50,6 +50,17 @@ class Ranking(NamedTuple):
         return order[np.arange(len(order)) - jobs.searchsorted(jobs) < keep]
 
 
+class Plan(NamedTuple):
+    """How many starts race, in which rounds, and the turns of moves: the most, those within the budget, and how
+    many in a row may fail."""
+
+    entrants: int
+    rounds: list[Round]
+    turns: int
+    free_turns: float
+    patience: int
+
+
 class Search:
     """Under one rule. A job is one of the problem's tables or, where that has only one, any label.
 
@@ -87,14 +98,14 @@ class Search:
         parameters = self.rule.n_parameters(2, d) - self.rule.n_parameters(1, d)
         return (tuning.CHANCE + tuning.CHANCE_A_PARAMETER * parameters) * survey.total / survey.n_rows
 
-    def find(self, k: int, effort: float, widest: float, *, moving: bool, report: Report = silent) -> Ranking:
-        """Each table's few best models. At effort 1, at most ``widest`` starts race."""
-        d = self.problem.d
+    def plan(self, effort: float, widest: float) -> Plan:
+        """``widest`` is the most starts, however cheap they may be."""
+        k, d, ranges = self.problem.k, self.problem.d, self.sample.ranges
         # Tables of about one size get one plan, and so can share a batch.
-        rows = 2 ** (int(self.sample.ranges[0, 1] - self.sample.ranges[0, 0]).bit_length() - 0.5)
-        affordable = tuning.BUDGET * effort / (tuning.STEPS_AN_ENTRANT * self.rule.pass_work(int(rows), d, k))
-        width = int(max(min(affordable * tuning.FIRST_RACE, widest * effort + 0.5), 1))
-        entrants = max(width, round(min(tuning.NARROWEST * min(effort, 1) ** 0.5, widest * effort)))
+        rows = int(2 ** (int(ranges[0, 1] - ranges[0, 0]).bit_length() - 0.5))
+        affordable = tuning.BUDGET * effort / (tuning.STEPS_AN_ENTRANT * self.rule.pass_work(rows, d, k))
+        width = max(round(min(affordable * tuning.FIRST_RACE, widest)), 1)
+        entrants = max(width, round(min(tuning.NARROWEST * min(effort, 1) ** 0.5, widest)))
         if self.rule.rank:
             entrants = min(entrants, max(2, tuning.RACED_LOADINGS // (k * self.rule.rank * d)))
         # A lone survivor of a costly race leaves its long run to the final one.
@@ -102,40 +113,48 @@ class Search:
             Round(math.ceil(width / share), *rest)
             for share, *rest in tuning.RACE[: -1 if width == 1 else None]
         ]
-        # The first pass then sorts out the starts that there is no time for.
-        first = [Round(entrants, 0)] * (entrants > width) + rounds
-        turns = round(tuning.TURNS * effort**0.5) if moving and 1 < k <= tuning.MOST_MOVED else 0
-        report("searching", 0, turns + 1)
-        ranking = self.race(*self.starts([k], entrants), first).best(tuning.FINALISTS)
-        idle = np.zeros(len(self.sample.ranges), np.intp)
-        patience, free_turns = (
-            max(1, round(tuning.PATIENCE * effort**0.5)),
-            (affordable - entrants) / max(width, 2),
-        )
-        for turn in range(turns):
-            leaders, hurried = ranking.best(1), turn >= free_turns
-            going = (idle < (1 if hurried else patience)) & (leaders.flaws < Flaw.FAILED)
+        turns = round(tuning.TURNS * effort**0.5) if 1 < k <= tuning.MOST_MOVED else 0
+        patience = max(1, round(tuning.PATIENCE * effort**0.5))
+        return Plan(entrants, rounds, turns, (affordable - entrants) / max(width, 2), patience)
+
+    def started(self, plan: Plan) -> Ranking:
+        """Each table's few best models, from a race of starts."""
+        # One pass sorts out the starts that there is no time for.
+        rounds = [Round(plan.entrants, 0)] * (plan.entrants > plan.rounds[0].keep) + plan.rounds
+        return self.race(*self.starts([self.problem.k], plan.entrants), rounds).best(tuning.FINALISTS)
+
+    def moved(self, ranking: Ranking, plan: Plan, report: Report = silent) -> Ranking:
+        """The few best once moves have stopped improving on each table's leader."""
+        idle, leaders = np.zeros(len(self.sample.ranges), np.intp), ranking.best(1)
+        progress = tuning.PROGRESS + tuning.PROGRESS_A_ROW * np.ravel(self.sample.source.survey.total)
+        for turn in range(plan.turns):
+            hurried = turn >= plan.free_turns
+            going = (idle < (1 if hurried else plan.patience)) & (leaders.flaws < Flaw.FAILED)
             if not going.any() or (hurried and turn >= tuning.LEAST_TURNS):
                 break
-            report("searching", turn + 1, turns + 1)
+            report("searching", turn + 1, plan.turns + 1)
             # A table whose last turn was in vain has tried its ranked moves.
             for ranked in (True, False):
                 if len(tables := np.flatnonzero(going & ((idle == 0) == ranked))):
-                    rng, own = self.problem.generator(k, turn + 1), pick(leaders, tables)
-                    starts = self.problem.of(tables).starts
-                    made = Moves(starts, own.state.estimate, self.check.fewest, rng).make(
-                        max(width, 2), ranked=ranked
+                    own, count = pick(leaders, tables), max(plan.rounds[0].keep, 2)
+                    moves = self._moves(
+                        own, count, self.problem.generator(self.problem.k, turn + 1), ranked=ranked
                     )
-                    wanted = np.ones((len(made), len(tables)), bool)
-                    moved = starts.sample.moments(starts.agreeing(made, k), wanted, k, self.rule)
                     raced = self.race(
-                        moved, np.tile(tables, len(made)), tuning.HURRIED if hurried else rounds
+                        moves, np.tile(tables, count), tuning.HURRIED if hurried else plan.rounds
                     )
+                    # On a sample, a gain that chance could give is a loss on the other rows.
                     if self.sample.is_all or self._improves(raced.best(1), own, self.by_chance)[0]:
                         ranking = join([ranking, raced]).best(tuning.FINALISTS)
-            progress = tuning.PROGRESS + tuning.PROGRESS_A_ROW * np.ravel(self.sample.source.survey.total)
-            idle = np.where(self._improves(ranking.best(1), leaders, progress), 0, idle + 1)
+            earlier, leaders = leaders, ranking.best(1)
+            idle = np.where(self._improves(leaders, earlier, progress), 0, idle + 1)
         return ranking
+
+    def _moves(self, leaders: Ranking, count: int, rng: np.random.Generator, *, ranked: bool) -> Moments:
+        starts, k = self.problem.of(leaders.jobs).starts, self.problem.k
+        made = Moves(starts, leaders.state.estimate, self.check.fewest, rng).make(count, ranked=ranked)
+        wanted = np.ones((count, len(leaders.jobs)), bool)
+        return starts.sample.moments(starts.agreeing(made, k), wanted, k, self.rule)
 
     @staticmethod
     def _improves(new: Ranking, old: Ranking, by: object) -> Mask:
@@ -161,8 +180,14 @@ class Search:
         self.problem.spent[0] += len(jobs) * isinstance(start, Moments)
         ranking = self._round(start, jobs, rounds[0], source)
         for round_ in rounds[1:]:
+            if ranking.converged.all():
+                break
             ranking = ranking.best(round_.keep)
-            ranking = self._round(ranking.state, ranking.jobs, round_, source)
+            if not (ended := ranking.converged).any():
+                ranking = self._round(ranking.state, ranking.jobs, round_, source)
+            elif not ended.all():
+                going = pick(ranking, ~ended)
+                overwrite(ranking, ~ended, self._round(going.state, going.jobs, round_, source))
         return ranking
 
     def _round(
@@ -170,7 +195,7 @@ class Search:
     ) -> Ranking:
         check = self.check.of(jobs)
         rows, sample = source or check.sample.source, self.sample
-        stop = RemainingGain(round_.tol * np.squeeze(rows.survey.total), accelerated=True)
+        stop = RemainingGain(round_.tol * np.squeeze(rows.survey.total))
         outcome = run(
             rows, self.rule.for_models(jobs), start, max_iter=round_.steps, stop=stop, accelerate=True
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain, count, islice
+from itertools import chain, cycle, islice
 
 import numpy as np
 
@@ -83,23 +83,15 @@ class Starts:
     def _kinds(self) -> Iterator[tuple[int, int]]:
         """Each start's space and steps of k-means, the most dependable first. With no steps, the centres are random."""
         sample, d, steps = self.sample, self.d, tuning.LLOYD_STEPS
-        alone = d == self.points.values.shape[1] == 1
-        raw = _RAW if d and self._in_units and not alone else _STANDARDISED
+        if d == self.points.values.shape[1] == 1:
+            return cycle([(_STANDARDISED, steps), (_STANDARDISED, 0)])
         simple = not 1 < d <= tuning.MOST_WHITENED or sample.is_scarce(Form.FULL)
-        whitened = _STANDARDISED if simple else _WHITENED
+        raw, whitened = _RAW if d else _STANDARDISED, _STANDARDISED if simple else _WHITENED
         # Latent classes are usually started at random.
-        columns = (_STANDARDISED if alone else turn % d if d else _NONE for turn in count())
+        columns = cycle(range(d) or [_NONE])
+        cuts = [(whitened, steps), (whitened, 0), (_STANDARDISED, 0), (raw, 0)]
         return chain.from_iterable(
-            [
-                (_STANDARDISED, steps),
-                (whitened, 0),
-                (column, steps),
-                (whitened, steps),
-                (raw, steps),
-                (_STANDARDISED, 0),
-                (raw, 0),
-            ]
-            for column in columns
+            [(_STANDARDISED, steps), (raw, steps), (column, steps), *cuts] for column in columns
         )
 
     @cached_property
@@ -135,7 +127,10 @@ class Starts:
         sample, found = self.sample, []
         if (known := sample.source.rows.labels) is not None:
             points = self.points.values - self.origins
-            for maps in map(self._map, {space for space, _ in islice(self._kinds(), 2)}):
+            for maps in map(
+                self._map,
+                {space for space, _ in islice(self._kinds(), 4) if space in (_STANDARDISED, _WHITENED)},
+            ):
                 found.append(
                     around_labels(points * maps if maps.ndim == 2 else points @ maps[0], known, k, rng)
                 )

@@ -77,11 +77,11 @@ FIRST_RACE, STEPS_AN_ENTRANT = 1 / 4, 30
 # More entrants only repeat each other; fewer would leave a kind of start untried.
 WIDEST, NARROWEST = 72, 7
 # The steadied search needs more starts, the more means there are to place: so many, and so many for each of those.
-FEWEST_STARTS, STARTS_A_MEAN = 2, 1.0
+FEWEST_STARTS, STARTS_A_MEAN, MOST_STARTS = 2, 1.0, 24
 # Under the steadied objective, moves gain only from so many components on.
 MOVED_FROM = 5
-# One in so many entrants takes so many steps. A dozen sort out hopeless starts.
-RACE = ((1, 12), (4, 15), (12, 60))
+# One in so many entrants takes so many steps, unless a row can gain only so much. Eight sort out hopeless starts.
+RACE = ((1, 8, 1e-4), (4, 40, 1e-4))
 # Turns of moves: the most, how many in a row may fail, and how many are taken even past the budget.
 TURNS, PATIENCE, LEAST_TURNS = 12, 2, 4
 # Past the budget, a move goes on only if it is ahead from the first step.
@@ -97,7 +97,7 @@ PLENTY, PLENTY_SHARE = 4, 1 / 8
 # Moves rank all pairs of components.
 MOST_MOVED = 2000
 # EM does the rest. Wider data than this is not whitened, nor filled from a full covariance.
-LLOYD_STEPS, MOST_WHITENED = 20, 100
+LLOYD_STEPS, MOST_WHITENED = 8, 100
 # Held values belong to particular components, so some partitions enter under several numberings.
 RENUMBERED, NUMBERINGS = 3, 6
 # A wild row lies far outside the range of all but the outer sixteenth of a column's values on each side.
