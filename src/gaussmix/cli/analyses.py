@@ -11,7 +11,6 @@ import click
 
 from gaussmix.cli.console import in_flags, say, say_notes
 from gaussmix.cli.destination import check_destination, is_stream
-from gaussmix.errors import InputError
 
 if TYPE_CHECKING:
     from gaussmix import Fit, ResultTable, Selection
@@ -108,6 +107,8 @@ class Analyses(NamedTuple):
         if isinstance(asked.merge, int) and sizes and asked.merge > sizes[-1]:
             raise click.UsageError(f"--merge {asked.merge} needs at least so many components. Raise -k.")
         for name in (name for name in _NOT_TESTED if asked.test and given[name]):
+            from gaussmix.errors import InputError
+
             raise InputError("The likelihood ratio test cannot draw such tables.", f"Leave out {{{name}}}.")
         if (asked.outcomes or asked.relate) and any(map(is_stream, given["files"])):
             raise click.UsageError(

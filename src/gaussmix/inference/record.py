@@ -1,4 +1,4 @@
-"""The plain record of a fit. The public ``Fit`` adds the methods that need the rows again."""
+"""The plain records of a fit and a selection. The public classes add the methods that need the rows again."""
 
 from __future__ import annotations
 
@@ -13,6 +13,9 @@ from gaussmix.errors import printable
 from gaussmix.models.display import counted
 from gaussmix.search.settings import Settings
 from gaussmix.stats import criteria
+
+# The criterion of a selection among clusters of any shape.
+VALLEYS = "valleys"
 
 _SPREAD = "Each ± is the standard deviation of a component's rows, not a standard error."
 
@@ -135,6 +138,24 @@ class FitRecord:
             *[_SPREAD] * bool(len(self._centre) and self.model._dof is None),
         ]
         return "\n".join(lines + [""] * bool(self.notes) + [printable(note) for note in self.notes])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SelectionRecord:
+    """:class:`gaussmix.Selection` describes the fields."""
+
+    best: FitRecord
+    table: list[dict[str, Any]]
+    criterion: str
+
+
+def listed_options(row: dict[str, Any]) -> list[str]:
+    """The options that a row of the table names. They follow its reason."""
+    return list(row)[list(row).index("reason") + 1 :]
+
+
+def spelt(value: str | float | None) -> str:
+    return "none" if value is None else value if isinstance(value, str) else f"{value:g}"
 
 
 class Finding(NamedTuple):

@@ -11,9 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from gaussmix.engine.rules.families import CODES
-from gaussmix.fitting.result import Fit
-from gaussmix.fitting.selection import shapes
-from gaussmix.fitting.selection.api import Selection, listed_options, spelt
+from gaussmix.inference.record import VALLEYS, FitRecord, SelectionRecord, listed_options, spelt
 from gaussmix.plot._style import COLOURS, INK, Canvas, add_legend, axes_for, look, name_axes
 from gaussmix.search.shapes import LEAST_DEPTH, LEAST_REPEATABILITY
 
@@ -21,7 +19,7 @@ from gaussmix.search.shapes import LEAST_DEPTH, LEAST_REPEATABILITY
 _CLOSE = 10
 
 
-def convergence(fit: Fit, *, ax: Canvas = None) -> Axes:
+def convergence(fit: FitRecord, *, ax: Canvas = None) -> Axes:
     """The objective at the start of a fit's final run, and after each step.
 
     >>> import gaussmix as gx
@@ -29,7 +27,7 @@ def convergence(fit: Fit, *, ax: Canvas = None) -> Axes:
     >>> convergence(gx.fit([1.0, 2.0, 3.0, 6.0]), ax=Figure()).get_ylabel()
     'log-likelihood'
     """
-    if not isinstance(fit, Fit):
+    if not isinstance(fit, FitRecord):
         raise ValueError(f"convergence takes the Fit that gaussmix.fit returns, not {type(fit).__name__}.")
     ax, history = axes_for(ax), fit.history
     ax.plot(
@@ -54,7 +52,7 @@ def family_of(row: dict[str, Any]) -> str:
     )
 
 
-def selection(result: Selection, *, ax: Canvas = None) -> Axes:
+def selection(result: SelectionRecord, *, ax: Canvas = None) -> Axes:
     """Each candidate's criterion above the best one's, against k, with a line for each covariance family.
 
     The scale is linear up to 10 and logarithmic beyond. A candidate that failed or collapsed leaves a gap.
@@ -66,9 +64,9 @@ def selection(result: Selection, *, ax: Canvas = None) -> Axes:
     >>> selection(gx.select(rows, k=[1, 2, 3]), ax=Figure()).get_xlabel()
     'number of components'
     """
-    if not isinstance(result, Selection):
+    if not isinstance(result, SelectionRecord):
         raise ValueError(f"selection takes what gaussmix.select returns, not {type(result).__name__}.")
-    if result.criterion == shapes.CRITERION:
+    if result.criterion == VALLEYS:
         return _valleys(result, axes_for(ax))
     best, criterion = result.best, result.criterion
     least = result.table[0][criterion]
@@ -97,7 +95,7 @@ def selection(result: Selection, *, ax: Canvas = None) -> Axes:
     return ax
 
 
-def _valleys(result: Selection, ax: Axes) -> Axes:
+def _valleys(result: SelectionRecord, ax: Axes) -> Axes:
     cuts = sorted((row["k"], row["repeatability"], row["depth"]) for row in result.table if row["k"] > 1)
     k, repeatability, depth = np.reshape(cuts, (-1, 3)).T
     deep, entries = depth >= LEAST_DEPTH, dict[str, Artist]()

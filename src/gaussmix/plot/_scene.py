@@ -12,7 +12,7 @@ from gaussmix._types import Column, Floats, Ints
 from gaussmix.data import column_names, positions
 from gaussmix.engine.batch import Fitted
 from gaussmix.errors import column_label
-from gaussmix.fitting.result import Fit
+from gaussmix.inference.record import FitRecord
 from gaussmix.models import Distribution, Mixture, checks
 from gaussmix.models.display import counted
 from gaussmix.models.gates import Constant
@@ -22,7 +22,7 @@ from gaussmix.models.transforms import BoxCox, Transform
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-Model: TypeAlias = Distribution | Fit
+Model: TypeAlias = Distribution | FitRecord
 Columns: TypeAlias = Column | Iterable[Column] | None
 
 # Without data, an axis reaches this many standard deviations beyond each mean.
@@ -169,7 +169,7 @@ def scene_of(model: Model, data: Any, columns: Columns, plot: str, count: int | 
 
 
 def mixture_of(model: Model, plot: str) -> Fitted:
-    if isinstance(model, Fit):
+    if isinstance(model, FitRecord):
         return model.model
     if not isinstance(model, Distribution):
         raise ValueError(

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from gaussmix.fitting.result import Fit
-from gaussmix.fitting.selection.api import Selection
+from gaussmix.inference.record import FitRecord, SelectionRecord
 from gaussmix.report import pictures, wording
 
 _LEADERS = 6
 
 
-def model_facts(fit: Fit) -> dict[str, Any]:
+def model_facts(fit: FitRecord) -> dict[str, Any]:
     model = fit.model
     return {
         "shapes": wording.shapes(fit.covariance, fit.rank, len(fit._centre), fit.k),
@@ -25,7 +24,7 @@ def model_facts(fit: Fit) -> dict[str, Any]:
     }
 
 
-def selection_facts(selection: Selection) -> dict[str, Any]:
+def selection_facts(selection: SelectionRecord) -> dict[str, Any]:
     best, criterion, table = selection.best, selection.criterion, selection.table
     scored = [row for row in table if row[criterion] is not None]
 

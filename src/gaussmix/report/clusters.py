@@ -9,9 +9,8 @@ import numpy as np
 
 from gaussmix.data import column_names
 from gaussmix.errors import InputWarning, Note, warn
-from gaussmix.fitting.result import Fit
-from gaussmix.fitting.selection.api import Selection
 from gaussmix.inference.contrasts import Contrasts
+from gaussmix.inference.record import FitRecord, SelectionRecord
 from gaussmix.inference.reopening import reopened
 from gaussmix.inference.review import CLEAR, Review, blamed, is_of, review
 from gaussmix.inference.table import ResultTable
@@ -33,7 +32,7 @@ _OTHER_ROWS = (
 
 
 def write_fit(
-    result: Fit | Selection,
+    result: FitRecord | SelectionRecord,
     path: page.Path,
     data: Any,
     voice: page.Voice | None = None,
@@ -41,7 +40,7 @@ def write_fit(
     **by_row: Any,
 ) -> None:
     """``by_row`` are ``sample_weight`` and the options that give the rows fields, where the fit did not keep them."""
-    fit, voice = result.best if isinstance(result, Selection) else result, voice or page.Voice()
+    fit, voice = result.best if isinstance(result, SelectionRecord) else result, voice or page.Voice()
     page.check_path(path, page.paths_in(data, fit._call))
     contrasts = Contrasts(fit.model)
     numeric = set(contrasts.numeric)
@@ -91,9 +90,9 @@ def write_fit(
         chose=chose,
         findings=voice.findings,
         results=[(own.title, own._cells(), list(map(voice.spell, own.notes))) for own in tables],
-        selection=selection_facts(result) if isinstance(result, Selection) and not any_shape else None,
+        selection=selection_facts(result) if isinstance(result, SelectionRecord) and not any_shape else None,
         any_shape=any_shape,
-        cuts=result.table if isinstance(result, Selection) and any_shape else None,
+        cuts=result.table if isinstance(result, SelectionRecord) and any_shape else None,
         columns=page.grouped(told.columns()),
         n_columns=fit.model._d,
         left_out=page.left_out(columns, told.names, roles) if fit.model.names else {},
@@ -109,7 +108,7 @@ def _names_in(data: Any) -> Any:
 class _Clusters:
     """The parts of the page that describe the clusters."""
 
-    def __init__(self, fit: Fit, contrasts: Contrasts, found: Review) -> None:
+    def __init__(self, fit: FitRecord, contrasts: Contrasts, found: Review) -> None:
         self._fit, self._contrasts, self._found, model = fit, contrasts, found, fit.model
         self.names = list(model.names or (f"column {j}" for j in range(model._d)))
         self.listed = sorted(np.argsort(-model._parts.profile[0], kind="stable")[:_MOST_CLUSTERS].tolist())

@@ -19,7 +19,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from gaussmix import plot
 from gaussmix._types import Floats
 from gaussmix.errors import printable
-from gaussmix.fitting.selection.api import Selection
+from gaussmix.inference.record import SelectionRecord
 from gaussmix.learning.review import Bars
 from gaussmix.plot._fits import family_of
 from gaussmix.plot._style import (
@@ -136,7 +136,7 @@ def profile(
     return picture(dots, 1.0 + len(labels) * max(0.24, 0.07 * len(clusters) + 0.06 + 0.6 / len(labels)))
 
 
-def scores(selection: Selection) -> Picture:
+def scores(selection: SelectionRecord) -> Picture:
     def draw(figure: Figure) -> None:
         leading = list(dict.fromkeys(map(family_of, selection.table)))[:_MOST_FAMILIES]
         table = [row for row in selection.table if family_of(row) in leading]

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from gaussmix._types import Floats, Mask
-from gaussmix.fitting.result import Fit
+from gaussmix.inference.record import FitRecord
 from gaussmix.inference.review import Review
 from gaussmix.inference.viewpoint import best_columns, discriminants
 from gaussmix.models.transforms import Transform
@@ -30,7 +30,7 @@ _FAR_SHARE = 0.01
 _TITLE_WIDTH, _PAIRED_TITLE_WIDTH = 44, 32
 
 
-def views(fit: Fit, found: Review, columns: list[int]) -> dict[str, Any]:
+def views(fit: FitRecord, found: Review, columns: list[int]) -> dict[str, Any]:
     """``columns`` are those of the review's sample."""
     scene = scene_of(fit, None, columns, "report", None)
     names, maps = scene.titles, scene.transforms

@@ -22,6 +22,7 @@ from gaussmix.fitting.selection.ranks import unasked_families
 from gaussmix.fitting.selection.tournament import Tournament
 from gaussmix.fitting.selection.validation import cross_validate
 from gaussmix.fitting.transform_option import transforms_for
+from gaussmix.inference.record import VALLEYS, SelectionRecord, listed_options, spelt
 from gaussmix.inference.table import ResultTable
 from gaussmix.models.display import aligned, counted
 from gaussmix.progress import reporting
@@ -35,7 +36,7 @@ _TITLES = {"loglik": "log-likelihood", "relative_entropy": "entropy", "smallest_
 
 @stored
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection:
+class Selection(SelectionRecord):
     """The best fit, and how every candidate did.
 
     Attributes:
@@ -52,8 +53,6 @@ class Selection:
     """
 
     best: Fit
-    table: list[dict[str, Any]]
-    criterion: str
 
     def report(self, path: str | os.PathLike[str], data: Any, **arrays: Any) -> None:
         """As :meth:`Fit.report`, with the runners-up."""
@@ -77,7 +76,7 @@ class Selection:
         >>> [row["p_value"] for row in gx.select(rows, [1, 2]).enumeration(rows, resamples=19)]
         [None, 0.05]
         """
-        if self.criterion == shapes.CRITERION:
+        if self.criterion == VALLEYS:
             raise ValueError(
                 "Clusters of any shape are not counted by likelihood. Read the selection's table."
             )
@@ -85,7 +84,7 @@ class Selection:
 
     def summary(self, rows: int | None = None) -> str:
         """The table as text: all of it, or its first ``rows``."""
-        if self.criterion == shapes.CRITERION:
+        if self.criterion == VALLEYS:
             return "\n".join([*shapes.summary(self.table, rows), *map(printable, self.best.notes)])
         listed = listed_options(self.table[0])
         keys = list(dict.fromkeys(("loglik", self.criterion, *_ALSO_SHOWN)))
@@ -120,15 +119,6 @@ class Selection:
 
     def __repr__(self) -> str:
         return self.summary(5)
-
-
-def listed_options(row: dict[str, Any]) -> list[str]:
-    """The options that a row of the table names. They follow its reason."""
-    return list(row)[list(row).index("reason") + 1 :]
-
-
-def spelt(value: str | float | None) -> str:
-    return "none" if value is None else value if isinstance(value, str) else f"{value:g}"
 
 
 @remembered
@@ -180,7 +170,7 @@ def select(
         refuse(asked := asked | {name: any(v[name] for v in tried) for name in tried[0]})
         if settings.shape:
             possible = [size for size in sizes if size <= n]
-            return Selection(*shapes.chosen(raw, transforms, options, possible, report), shapes.CRITERION)
+            return Selection(*shapes.chosen(raw, transforms, options, possible, report), VALLEYS)
         if not options.given & {"rank"} and options.covariances == ("all",):
             families |= unasked_families(d, asked)
         winners, table = [], []

@@ -18,7 +18,6 @@ from gaussmix.search.problem import Problem
 from gaussmix.search.shapes import LEAST_DEPTH, LEAST_REPEATABILITY, Cut, cuts
 from gaussmix.sources.transformed import TransformedSource
 
-CRITERION = "valleys"
 # Chance seldom makes a valley so deep, while half the rows may be too few to hold a thin curve together.
 _EMPTY, _IF_EMPTY = 4.0, 0.6
 
