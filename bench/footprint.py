@@ -18,10 +18,10 @@ def megabytes(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
 
 
-def default_fit(label, rows):
+def default_fit(label, rows, **options):
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, start = megabytes("VmRSS"), time.perf_counter()
-    fit = gx.fit(rows, 16)
+    fit = gx.fit(rows, 16, **options)
     spent = time.perf_counter() - start
     print(
         f"  {label:18}{megabytes('VmHWM') - before:4.0f} MB beyond the data, {spent:.1f} s, {fit.n_iter} steps"
@@ -41,6 +41,10 @@ if __name__ == "__main__":
     shape = Shape(10_000_000, 8, 16)
     rows, means = clusters(shape)
     print(shape)
+    start = peers.start_model(means)
+    gx.fit(rows[:1000], init=start, max_iter=1)  # imports
+    default_fit("A start, a tenth", rows[: shape.n // 10], init=start)
+    default_fit("A start", rows, init=start)
     default_fit("C order", rows)
     default_fit("Fortran, float32", np.asfortranarray(rows, np.float32))
     runs = (peers.gaussmix(part, means, "full") for part in (rows[: shape.n // 10], rows))
