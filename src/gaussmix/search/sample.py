@@ -174,6 +174,12 @@ class Sample:
     def floor(self) -> Floats:
         return self.scales.floor
 
+    @cached_property
+    def variances(self) -> Floats:
+        """Of each column, and never 0."""
+        variances: Floats = self.numbers.survey.variance + self.floor if self.rows.size else self.floor
+        return variances
+
     def steadying(self, blur: Floats, survey: Survey | None = None) -> Steadying:
         """The usual pulls for the sample's rows, or for those of a survey."""
         survey, d = survey or self.source.survey, blur.shape[-1]
@@ -195,11 +201,12 @@ class Sample:
         """Which columns are constant or, where the form has correlations, follow from the earlier ones."""
         if form is Form.DIAGONAL or self.is_scarce(form):
             return self.scales.constant
+        return self._dependent
+
+    @cached_property
+    def _dependent(self) -> Mask:
         constant = self.scales.constant
-        redundant: Mask = constant | self.at_floor(self.overall(form), tuning.AT_FLOOR).reshape(
-            constant.shape
-        )
-        return redundant
+        return constant | self.at_floor(self.overall(Form.FULL), tuning.AT_FLOOR).reshape(constant.shape)
 
     def at_floor(self, estimate: Estimate, within: float | Floats = tuning.NEAR_FLOOR) -> Mask:
         """Which columns of each covariance have next to no variance once the earlier ones are known."""
@@ -216,7 +223,7 @@ class Sample:
             rule = MaximumLikelihood(family, Regulariser(0.0, self.floor, self.backend))
             estimate = from_partition(self.numbers, rule, np.zeros((1, len(self.rows)), np.int32), 1)
             if self._is_incomplete and not self.is_scarce(form):
-                stop = RemainingGain(tuning.OVERALL.tol * self.numbers.survey.total, accelerated=True)
+                stop = RemainingGain(tuning.OVERALL.tol * np.squeeze(self.numbers.survey.total), accelerated=True)
                 estimate = run(
                     self.numbers, rule, estimate, max_iter=tuning.OVERALL.steps, stop=stop, accelerate=True
                 ).state.estimate

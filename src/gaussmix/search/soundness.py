@@ -89,16 +89,17 @@ class CollapseCheck:
         )
         if self.least is not None and self.fewest > 1:
             few |= self.sample.is_scarce(estimate.form)
-        flaws = few * np.where(rows < 0.5, Flaw.EMPTY, Flaw.FEW_ROWS)
+        # NumPy is slow to take in an enum.
+        flaws = few * np.where(rows < 0.5, int(Flaw.EMPTY), int(Flaw.FEW_ROWS))
         if not self.steadied:
             estimate = by_column(estimate, given_others=True)
             # Many rows do not line up by chance: they are precise, unless they are tied or exactly flat.
             many = rows > max(tuning.MANY_ROWS, tuning.MANY_TIMES_FEWEST * self.fewest)
             ties = self._ties(estimate, many) & (k > 1)
-            shapes = np.maximum((self._thin(estimate) & ~many) * Flaw.THIN, ties * Flaw.TIES)
+            shapes = np.maximum((self._thin(estimate) & ~many) * int(Flaw.THIN), ties * int(Flaw.TIES))
             flat = self._flat(estimate, many)
-            flaws = np.maximum(flaws, np.maximum(shapes, flat * Flaw.FLAT) * (rows > 1e-6))
-        flaws[state.objective == -np.inf] = Flaw.FAILED
+            flaws = np.maximum(flaws, np.maximum(shapes, flat * int(Flaw.FLAT)) * (rows > 1e-6))
+        flaws[state.objective == -np.inf] = int(Flaw.FAILED)
         wanted: Ints = flaws if sizes is None else flaws * (np.arange(rows.shape[1]) < k)
         return wanted
 
@@ -109,12 +110,16 @@ class CollapseCheck:
     def _flat(self, estimate: Estimate, many: Mask) -> Mask:
         sample = self.sample
         at_floor = sample.at_floor(estimate, np.where(many, tuning.AT_FLOOR, tuning.NEAR_FLOOR)[..., None])
-        # A column that the others determine in all the data is flat in every component, and harmless.
-        flat = cast(Mask, (at_floor & ~sample.at_floor(sample.overall(estimate.form))).any(axis=2))
+        if np.count_nonzero(at_floor):
+            # A column that the others determine in all the data is flat in every component, and harmless.
+            at_floor &= ~sample.at_floor(sample.overall(estimate.form))
+        flat = cast(Mask, at_floor.any(axis=2))
         return flat if self.least is None else flat | (estimate.status > 0)
 
     def _ties(self, estimate: Estimate, many: Mask) -> Mask:
-        overall, form = self.sample.overall(Form.DIAGONAL).variances, estimate.form
+        if not np.count_nonzero(self.sample.scales.rounding if self.least is None else self.least):
+            return np.zeros(many.shape, bool)
+        overall, form = self.sample.variances.reshape(-1, 1, estimate.means.shape[2]), estimate.form
         if self.least is None:
             least = np.minimum(self.sample.scales.rounding, tuning.TIED_SHARE_LIKELIEST * overall)
             return cast(Mask, (estimate.variances < least).any(axis=2))

@@ -30,8 +30,8 @@ from gaussmix.stats import Moments, criteria
 # Candidates of one family share a batch, padded to the largest. This bounds the padding.
 _SIZES_IN_A_BATCH = 12
 # Each candidate gets a few starts, a few steps to choose among them, and short runs: steadied, and then plain.
-_STARTS, _ROUNDS = 4, (Round(0, 6, 1e-3), Round(1, 24, 1e-4))
-_PLAIN, _PLAIN_ON_ALL_ROWS = Round(1, 24, 1e-4), Round(1, 6, 1e-4)
+_STARTS, _ROUNDS = 4, (Round(0, 2, 1e-3), Round(1, 8, 1e-3))
+_PLAIN, _PLAIN_ON_ALL_ROWS = Round(1, 8, 1e-4), Round(1, 4, 1e-4)
 # A family whose one pass over all sizes takes more multiply-adds than this gets one start and a few steps.
 _COSTLY, _COSTLY_ROUND = 1e8, Round(1, 3, 1e-4)
 # A short run can leave a candidate this far behind, in the criterion and in it a row, and still be the best.
