@@ -1,4 +1,4 @@
-"""The bootstrap likelihood ratio test against mclust's, on Old Faithful: python bench/ratio_test.py
+"""The likelihood ratio test and bootstrap errors against mclust's, on Old Faithful: python bench/ratio_test.py
 
 With "null", it tests tables for which k is right, and prints how often it rejects.
 """
@@ -8,7 +8,7 @@ import sys
 import time
 
 import numpy as np
-from common import machine, real_table
+from common import machine, real_table, seconds
 from scipy.stats import kstest
 
 import gaussmix as gx
@@ -21,13 +21,32 @@ took <- system.time(r <- mclustBootstrapLRT(read.table(file("stdin")), a[1], nbo
   maxG = as.integer(a[3]), verbose = FALSE))
 cat(took[["elapsed"]], rbind(r$obs, r$p.value))
 """
+BOOTSTRAP = """
+suppressMessages(library(mclust)); set.seed(1); a <- commandArgs(TRUE)
+fit <- Mclust(read.table(file("stdin")), G = as.integer(a[1]), modelNames = "VVV", verbose = FALSE)
+for (type in c("wlbs", "bs")) cat(system.time(MclustBootstrap(fit, 199, type, verbose = FALSE))[["elapsed"]] / 199, "")
+"""
+
+
+def in_r(script, rows, *arguments):
+    command = ["Rscript", "-e", script.replace("\n  ", " ").strip(), *map(str, arguments)]
+    table = "\n".join(" ".join(map(str, row)) for row in rows)
+    printed = subprocess.run(command, input=table, capture_output=True, text=True, check=True).stdout
+    return map(float, printed.split())
+
+
+def errors(rows, k):
+    """mclust draws random weights, as gaussmix does, or resamples the rows."""
+    weighted, resampled = in_r(BOOTSTRAP, rows, k)
+    fit = gx.fit(rows, k)
+    ours = seconds(lambda: fit.standard_errors(rows, 999)) / 999
+    print(
+        f"errors, k = {k}: {1e6 * ours:.0f} µs a resample, {weighted / ours:.0f}× wlbs, {resampled / ours:.0f}× bs"
+    )
 
 
 def compare(rows, family, most):
-    command = ["Rscript", "-e", MCLUST.replace("\n  ", " ").strip(), family, str(RESAMPLES), str(most)]
-    table = "\n".join(" ".join(map(str, row)) for row in rows)
-    printed = subprocess.run(command, input=table, capture_output=True, text=True, check=True).stdout
-    slow, *theirs = map(float, printed.split())
+    slow, *theirs = in_r(MCLUST, rows, family, RESAMPLES, most)
     began = time.perf_counter()
     tests = [
         gx.likelihood_ratio_test(rows, k + 1, covariance=family, resamples=RESAMPLES) for k in range(most)
@@ -67,3 +86,5 @@ if __name__ == "__main__":
         for family in ("EEE", "VVV"):
             for most in (1, 2):
                 compare(real_table("faithful"), family, most)
+        for k in (2, 3):
+            errors(real_table("faithful"), k)

@@ -78,17 +78,15 @@ class Tournament:
     ) -> None:
         self.raw, self.transforms, self.families, self.criterion = raw, transforms, families, "bic"
         self.problem = problem = raw.on(TransformedSource(raw.source, transforms)) if transforms else raw
+        survey, rules = problem.survey, {family: problem.rule(family) for family in families}
+        exponents = len(powers_of(transforms))
         self.candidates = [
-            Candidate(name, family, k, problem.n_parameters(family, k))
+            Candidate(name, family, k, rules[family].n_parameters(k, problem.d) + exponents)
             for family, name in families.items()
             for k in sizes
         ]
-        survey, fewest = (
-            problem.survey,
-            {family: problem.collapse_check(family).fewest for family in families},
-        )
         for one in self.candidates:
-            needed = one.k * fewest[one.family]
+            needed = one.k * rules[one.family].fewest_rows(problem.d)
             # The least k is fitted anyway, so that there is something to return.
             if one.k > problem.k or (needed > survey.total / survey.row_weight and one.k > sizes[0]):
                 one.reason = f"needs {needed} rows, and there are {survey.n_rows}"
