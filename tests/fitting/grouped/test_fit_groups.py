@@ -114,6 +114,13 @@ def test_groups_take_the_options_of_fit(options):
     assert_allclose(logs[own], alone.model.logpdf(RICH[own], **given), atol=1e-4)
 
 
+def test_a_file_with_categories_gives_the_fits_of_its_frame(tmp_path):
+    (frame := RICH[["kind", "site", "x"]]).to_csv(path := tmp_path / "rows.csv", index=False)
+    read, given = (gx.fit_groups(data, 2, by="site", categorical=True) for data in (path, frame))
+    assert_allclose(logliks(read), logliks(given))
+    assert_allclose(read.logpdf(path), given.logpdf(frame))
+
+
 KINDS = {
     "categories": lambda: (
         FRAME.astype({"site": pd.CategoricalDtype(["west", "unused", "east", "north"])}),

@@ -60,9 +60,15 @@ def read(data: Any, by: Any, options: RowOptions) -> Keyed:
     options = replace(options, columns=columns)
     if on_device(data):
         raise ValueError("The GPU back end does not fit groups. Copy the rows to the host.")
-    if is_paths(data) and not (fields or options.categorical):
+    made = [name for field in fields for name in field.makes]
+    spared = [sample_weight] * isinstance(sample_weight, str) + [
+        name for field in fields for name in field.columns
+    ]
+    if is_paths(data):
+        if fields or options.categorical:
+            return _read_files_twice(data, by, options, spared, made)
         return _read_files(data, by, columns, sample_weight)
-    is_whole = not (isinstance(data, Source) or is_paths(data) or is_chunks(data) or is_dask(data))
+    is_whole = not (isinstance(data, Source) or is_chunks(data) or is_dask(data))
     frame = (
         any_frame(data)
         if is_whole
@@ -81,11 +87,7 @@ def read(data: Any, by: Any, options: RowOptions) -> Keyed:
         raise ValueError("by cannot name the columns of an open file or an iterator. Pass a path, or a list.")
     labels, notes = frame.labels, tuple[str, ...]()
     keyed = positions(named, labels, len(labels))
-    made = [name for field in fields for name in field.makes]
     if columns is None:
-        spared = [sample_weight] * isinstance(sample_weight, str) + [
-            name for field in fields for name in field.columns
-        ]
         chosen = [j for j, label in enumerate(labels) if j not in keyed and label not in spared]
         if (out := identifiers(frame, chosen)) and len(out) < len(chosen):
             chosen, notes = (
@@ -236,6 +238,26 @@ def _read_files(paths: Any, by: Any, columns: Any, sample_weight: Any) -> Keyed:
     for note in notes:
         warn(note, InputWarning)
     return keyed._replace(notes=notes)
+
+
+def _read_files_twice(paths: Any, by: Any, options: RowOptions, spared: list[str], made: list[str]) -> Keyed:
+    """Once for the keys, and once as ``fit`` would."""
+    from gaussmix.files import Dialect, open_table
+    from gaussmix.files.choice import locate
+    from gaussmix.files.columns import LABELS, settled, typed
+
+    with open_table(paths, Dialect()) as table:
+        keys = locate(table, named := _as_columns(by, table.names(), None) or [])
+        labels, titles = table.names(), list(map(table.name, keys))
+        if named:
+            parts = [
+                list(typed(batch, dict.fromkeys(keys, LABELS)).values()) for batch in table.batches(keys)
+            ]
+        cells, shown = (_key_cells(parts, titles, partial(settled, table)), titles) if named else _given(by)
+    if named and options.columns is None:
+        options = replace(options, columns=[name for name in labels if name not in titles + spared] + made)
+    source = _whole(paths, options)
+    return _keyed(source, cells, Layout(titles or None, shown, source.names))
 
 
 def read_table(
