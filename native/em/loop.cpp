@@ -22,7 +22,8 @@ constexpr double kLastBits = 4e-16;
 constexpr double kGrowth = 5;
 // The last leaps of a wary run must gain less than this share of what is allowed. From random starts on
 // overlapping clusters, that cost a third more steps, and a fifth as many runs ended on a plateau.
-constexpr double kWaryShare = 1.0 / 16;
+// Where many nats are allowed no one plateau matters, and the share grows with them.
+constexpr double kWaryShare = 1.0 / 16, kWaryShareANat = 1.0 / 64, kMostWaryShare = 0.5;
 
 double pass_work(const Run& run) {
   const Shape& shape = run.state.moments.counts.empty() ? run.state.estimate.shape : run.state.moments.shape;
@@ -78,7 +79,8 @@ class Stopping {
     if (accelerator.slope * slowness <= run.allowed) return true;
     // Steps enough for the leaps to have grown to that slowness.
     const size_t quiet = size_t(std::log(slowness) / std::log(kGrowth)) + 1;
-    const double little = run.allowed * (wary ? kWaryShare : 1) + kLastBits * size();
+    const double share = wary ? std::clamp(kWaryShareANat * run.allowed, kWaryShare, kMostWaryShare) : 1;
+    const double little = run.allowed * share + kLastBits * size();
     // A forecast that no step bears out is rounding.
     return std::abs(gain(accelerator.forecast <= little ? quiet : 3 * quiet)) <= little;
   }

@@ -13,9 +13,9 @@ from gaussmix.sources.pool import Pool
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 3, 24, 90
 # Damping makes a stride at most 1 / damping plain steps long, which keeps it from following the sample's noise.
 # It starts at this multiple of √(parameters / rows), and follows how well gains were foreseen, as a trust region does.
-_DAMPING, _POOR, _GOOD, _RAISE, _LOWER = 0.4, 0.25, 0.75, 4.0, 2.0
+_DAMPING, _POOR, _GOOD, _RAISE, _LOWER = 0.8, 0.25, 0.75, 4.0, 2.0
 # Above the second, plain passes do as well.
-_LEAST_DAMPING, _MOST_DAMPING = 2e-4, 0.1
+_LEAST_DAMPING, _MOST_DAMPING = 2e-4, 0.2
 # What is left may take so many plain steps, of which a stride covers 1 / damping: the first number, or the second
 # for each row and allowed nat. A slower direction is too flat to hold a gain beyond sampling error.
 _SLOWEST, _SLOWEST_A_ROW = 500, 0.01
@@ -78,7 +78,8 @@ class Strides:
         elif not gain > max(_POOR * foreseen, _LEFT_OVER * self.allowed):
             # What has failed once is not tried again.
             self.least_damping, self.damping = _LOWER * self.damping, _RAISE * self.damping
-        elif gain > _GOOD * foreseen and is_whole:
+        elif gain > _GOOD * foreseen and is_whole and self._gains[1] < np.inf:
+            # The first stride's gain is mostly that of plain steps, and says little of the sample.
             self.damping = max(self.damping / _LOWER, self.least_damping)
         older, last_gain = self._gains
         self.is_over |= bool(0 < _SLOW**2 * older < _SLOW * last_gain < gain < last_gain)
