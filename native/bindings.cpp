@@ -361,6 +361,7 @@ NB_MODULE(_native, module) {
   const auto out = nb::arg().noconvert();
   const auto maybe_out = nb::arg().noconvert().none();
   em::bind(module);
+  bind_trees(module);
   nb::class_<Engine, Runner>(module, "Engine")
       .def(nb::init<const std::string&, size_t>())
       .def("accumulate", &Engine::accumulate, in, in, maybe, maybe, in, out, out, out, out, out, maybe_out,

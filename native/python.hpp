@@ -1,4 +1,4 @@
-// What the two files that see Python share: arrays, rows, and the GIL.
+// What the files that see Python share: arrays, rows, and the GIL.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -159,6 +159,8 @@ struct Runner {
     }
   }
 };
+
+void bind_trees(nb::module_& module);
 
 namespace em {
 void bind(nb::module_& module);

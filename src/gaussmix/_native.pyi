@@ -39,6 +39,19 @@ class Loop:
     def adopt(self, stages: Mapping[str, object], estimate: _Record, /) -> _Record: ...
     def project(self, family: Any, moments: Moments, /) -> Floats: ...
 
+def grow_trees(
+    features: NDArray[np.uint8],
+    nominal: NDArray[np.uint8],
+    classes: Ints,
+    weights: Floats,
+    fewest: int,
+    penalty: float,
+    /,
+) -> tuple[bytes, bytes]: ...
+def draw_classes(
+    nodes: Ints, sets: NDArray[np.uint8], features: NDArray[np.uint8], uniforms: Floats, classes: Ints, /
+) -> None: ...
+
 class Engine(Loop):
     def __init__(self, target: str, threads: int, /) -> None: ...
     def accumulate(

@@ -109,7 +109,7 @@ def test_condition_and_sample(made, cli):
     each = table(cli("condition m.json in.csv --target rent"))
     rest = model.conditional([name for name in model.names if name != "rent"])
     np.testing.assert_allclose(each["rent_q0.95"], rest.quantile(rows, [0.95])[:, 0, 0])
-    drawn = table(cli("sample m.json -n 200 --seed 0 --given opened=2020-01-20"))
+    drawn = table(cli("sample m.json -n 200 --seed 0 --no-gaps --given opened=2020-01-20"))
     assert list(drawn) == list(model.names)
     assert (drawn.shop == "village").mean() > 0.9
     assert drawn.staff.dtype == np.int64

@@ -17,7 +17,7 @@ def test_a_large_table_is_sampled_but_its_extremes_are_searched(monkeypatch):
     assert (found.length, found.n_rows, len(found.real)) == (1000, 999, 200)
     assert found.blamed()[0][:3] == (777, 1, 50)
     assert found.bars(0).distance == pytest.approx(
-        stats.ks_2samp(found.real[:, 0], found.drawn[:, 0]).statistic
+        stats.ks_2samp(found.real[:, 0], found.drawn[:, 0], nan_policy="omit").statistic
     )
 
 

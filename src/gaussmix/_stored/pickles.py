@@ -111,7 +111,7 @@ def _posteriors(state: Record) -> Record:
 
 def _table_conditional(state: Record) -> Record:
     """It held the parts of its model, which become a model file's fields."""
-    (ensemble, origin, given, known), free = state["_given"], state["_free"][2]
+    (ensemble, origin, given, known, _), free = state["_given"], state["_free"][2]
     names, members = [column.name for column in ensemble.columns], ensemble.members
     upper = np.triu_indices(members[0].means.shape[1])
     of_column = (

@@ -30,6 +30,7 @@ class Column:
 
     Attributes:
         levels: Exact plain values, in their own order. Times are whole microseconds if ``dates`` is set.
+            A tick box has one, and then None for its empty cells.
         map: The transform after which its numbers are Gaussian.
         storage: The type that its cells had.
         dates: Whether its numbers are seconds: since 1970 in UTC, or if ``local`` on its own zone's clock.
@@ -38,13 +39,14 @@ class Column:
         step: The distance between neighbouring values, which lie on ``origin``; 0 if they lie anywhere.
         low, high: No value lies beyond these. A bound that is among the ``spikes`` takes all that would.
         spikes: Values that many rows share exactly.
+        support: All its values, ascending, if they are few. Draws keep to them.
         codes: Values such as −999, which are no amounts. They tell nothing, and are not filled.
         centre, spread: A typical value, and a typical distance from it.
     """
 
     name: str
     kind: str = "continuous"
-    levels: tuple[Level, ...] = ()
+    levels: tuple[Any, ...] = ()
     map: Any = None
     storage: Storage | None = None
     dates: bool = False
@@ -56,6 +58,7 @@ class Column:
     low: float = -math.inf
     high: float = math.inf
     spikes: tuple[float, ...] = ()
+    support: tuple[float, ...] = ()
     codes: tuple[float, ...] = ()
     centre: float = 0.0
     spread: float = 1.0
@@ -65,6 +68,10 @@ class Column:
         return bool(self.storage and self.storage.ordered)
 
     @property
+    def is_ticked(self) -> bool:
+        return self.levels[1:] == (None,)
+
+    @property
     def is_closed(self) -> bool:
         """Whether a level that was never seen is a surprise worth a warning."""
         return not self.novel and self.kind != "constant"
@@ -72,6 +79,8 @@ class Column:
     @property
     def is_numeric(self) -> bool:
         """Whether it has a mean and quantiles."""
+        if self.is_ticked:
+            return False
         if not self.levels or self.dates or (self.storage and self.storage.is_number):
             return True
         return not any(isinstance(level, str) for level in self.levels)
@@ -85,12 +94,20 @@ class Column:
     def _level_cells(self) -> Vector:
         if self.dates:
             return self._cells(self.numbers, self.storage)
-        return self.storage.typed(self.levels) if self.storage else narrowed(self.levels)
+        return (
+            self.storage.typed(self.levels[: 1 if self.is_ticked else None])
+            if self.storage
+            else narrowed(self.levels)
+        )
 
     @cached_property
     def values(self) -> tuple[Any, ...]:
         """The levels in their own types, such as dates and decimals."""
-        return tuple(as_list(self._level_cells)) if self.storage and self.levels else self.levels
+        return (
+            (*as_list(self._level_cells), *[None] * self.is_ticked)
+            if self.storage and self.levels
+            else self.levels
+        )
 
     @property
     def half(self) -> float:
@@ -138,6 +155,11 @@ class Column:
                 x = np.where(np.abs(x - spike) <= 2 * self.half, spike, x)
         return np.clip(x, self.low, self.high) + 0.0
 
+    def nearest(self, x: Floats) -> Floats:
+        """Among its ``support``."""
+        values = np.array(self.support)
+        return values[((values[1:] + values[:-1]) / 2).searchsorted(x)]
+
     def amounts(self, cells: Vector) -> Floats:
         """Cells as the numbers that they hold, codes included."""
         storage = self.storage or Storage()
@@ -174,17 +196,18 @@ class Column:
             raise ValueError(
                 f"The cells of column {self.name!r} are not single values. Correct them."
             ) from None
-        return coded(found, self.values, label, unseen)
+        x = coded(found, self.values, label, unseen)
+        return np.where(found.places < 0, 1, x) if self.is_ticked else x
 
     def decode(self, x: Floats, widen: bool = True) -> Vector:
         """Numbers that the column can hold as cells of its own type, which ``Storage.holding`` may widen."""
         storage = self.storage
         if not self.levels:
             return self._cells(x, storage, widen)
-        places = np.nan_to_num(x, nan=-1).astype(np.intp)
+        places = np.where(np.isnan(x) | (self.is_ticked & (x == 1)), -1, x).astype(np.intp)
         if storage is None or storage.ordered is None or not storage.categories:
             return Cells(self._level_cells, places, storage.ordered if storage else None)
-        listed = np.array([*map(storage.categories.index, self.levels), -1])
+        listed = np.array([*map(storage.categories.index, self.levels[: 1 if self.is_ticked else None]), -1])
         return Cells(storage.typed(storage.categories), listed[places], storage.ordered)
 
     def cell(self, x: float) -> Any:
@@ -253,7 +276,15 @@ class Column:
         """Raises ValueError, TypeError or KeyError for one that ``record`` cannot have written."""
         storage = Storage(**_frozen(record["storage"]))
         column = replace(Column(**_frozen(record)), storage=storage, map=None)
-        line = [column.step, column.origin, column.centre, column.spread, *column.spikes, *column.codes]
+        line = [
+            column.step,
+            column.origin,
+            column.centre,
+            column.spread,
+            *column.spikes,
+            *column.codes,
+            *column.support,
+        ]
         shares, levels = np.array(column.shares, float), column.levels
         if not (
             isinstance(column.kind, str)
@@ -262,7 +293,10 @@ class Column:
             and np.isfinite(line).all()
             and min(column.step, column.novel, 1 - column.novel) >= 0 < column.spread
             and column.low < column.high
-            and all(isinstance(level, Level) for level in (*levels, *storage.categories))
+            and all(
+                isinstance(level, Level)
+                for level in (*levels[: 1 if column.is_ticked else None], *storage.categories)
+            )
             and shares.shape == (len(set(levels)),) == (len(column.values),)
             and (not levels or ((shares > 0).all() and np.isclose(shares.sum(), 1)))
         ):

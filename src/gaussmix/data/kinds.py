@@ -28,6 +28,9 @@ _BOUND_ROWS = 20
 _LONGEST_SCALE = 12
 # A number from this size up may single a person out, as text does.
 _TELLING_NUMBER = 10_000
+_TICKS = {"yes", "y", "x", "true", "1", "on", "checked", "selected", "ja", "oui", "sí", "si", "✓", "✔"}
+# A number is drawn among its values if it has at most so many, and fewer than this share of rows had a new one.
+_MOST_IN_SUPPORT, _NEW_VALUES = 30, 0.01
 
 
 class LeftOut(Exception):
@@ -114,10 +117,20 @@ def _of_levels(column: Column, storage: Storage, cells: Cells, counts: _Counts, 
     else:
         levels = sorted(places, key=float) if storage.dtype.startswith("decimal") else in_order(places)
     column = _with_levels(column, levels, counts.pick([places[level] for level in levels]))
+    if len(levels) == 1 and _is_tick(column, levels[0], share := 1 - counts.rows.sum() / len(cells.places)):
+        column = replace(column, kind="boolean", levels=(*levels, None), shares=(1 - share, share))
     if cells.ordered is None:
         return column
     kept = listed if cells.ordered and len(listed) <= _LONGEST_SCALE else set(column.levels)
     return replace(column, storage=replace(storage, categories=tuple(own for own in listed if own in kept)))
+
+
+def _is_tick(column: Column, level: Any, empty: float) -> bool:
+    """Whether a column of one value, with this share of empty cells, is a box that some left unticked."""
+    word = str(level).strip().lower()
+    if not isinstance(level, str):
+        return level == 1 and empty > 0.5
+    return empty > (0.05 if word in _TICKS or (len(word) > 2 and word in column.name.lower()) else 0.5)
 
 
 def _with_levels(column: Column, levels: Sequence[Any], counts: _Counts) -> Column:
@@ -200,6 +213,15 @@ def _on_the_line(column: Column, storage: Storage, values: Floats, counts: _Coun
         values = np.round(values, decimals := clues.decimals_of(values, single) or 0)
         column = replace(column, origin=round(float(values[0] % step), decimals) % step)
     low, high, piled = _bounds_and_spikes(column, storage, values, counts.people, right)
+    people = counts.people
+    if (
+        len(values) <= _MOST_IN_SUPPORT
+        and (people <= 1).sum() < _NEW_VALUES * people.sum()
+        and not column.dates
+    ):
+        kept = values[(people >= FEWEST_ROWS) | (whole & (np.abs(values) < 100))]
+        is_most = people[np.isin(values, kept)].sum() > 0.9 * people.sum() >= ENOUGH_ROWS
+        column = replace(column, support=tuple(kept.tolist()) if is_most and len(kept) > 1 else ())
     # Three digits of the spread say all that is needed, and are nobody's own value.
     digits = 2 - math.floor(math.log10(spread))
     centre, spread = round(float(centre), digits - 1), round(spread, digits)

@@ -15,9 +15,14 @@ from gaussmix.data.columns import listing
 from gaussmix.data.kinds import KINDS
 from gaussmix.errors import InputError
 from gaussmix.learning.assembling import assemble
+from gaussmix.learning.drawing import Chain, grown
+from gaussmix.learning.drawing.features import EMPTY
 from gaussmix.learning.model import TableModel
-from gaussmix.learning.sampling import Request, gather
+from gaussmix.learning.record import rounded
+from gaussmix.learning.rules.finding import find_rules
+from gaussmix.learning.sampling import Request, Sample, gather
 from gaussmix.learning.scope import Scope
+from gaussmix.learning.screening import distinct, far_out
 from gaussmix.models import checks
 from gaussmix.progress import ProgressOption, reporting
 
@@ -73,8 +78,19 @@ def learn(
         described = list(found.schema.columns)
         rows, weights = _weighted(found.rows, found.weights)
         ensemble = assemble(described, rows, weights, float(effort), rng, backend, report)
+        chain = _chain(found, rng)
     d = len(described)
-    return TableModel(Scope(ensemble, found.origin, list(range(d)), np.full(d, np.nan)))
+    return TableModel(Scope(rounded(ensemble), found.origin, list(range(d)), np.full(d, np.nan), chain))
+
+
+def _chain(found: Sample, rng: np.random.Generator) -> Chain:
+    """The table's rules, and the trees that draw rows like its own."""
+    cells, weights = distinct(*_weighted(np.hstack([found.rows, found.states]), found.weights))
+    rows, states = np.hsplit(cells[order := rng.permutation(len(cells))], 2)
+    rules = find_rules(found.schema.columns, rows, states == EMPTY, rng).counted(found.rows, found.places)
+    wild = np.column_stack(list(map(far_out, found.schema.columns, rows.T)))
+    steps = grown(rules, np.where(wild, np.nan, rows), states.astype(np.int8), weights[order])
+    return Chain(rules, lambda: steps)
 
 
 def _listed(columns: Any) -> Any:

@@ -105,14 +105,12 @@ class TableConditional:
     def predict(self, X: Any) -> Any:
         """The free columns as a table like X, with the values that ``impute`` would give."""
         frame, rows = self._given.match(X)
-        shown = self._free.shown
-        found = self._map(rows, lambda part: self._ensemble.predicted(part, shown)[:, shown])
-        return self._free.schema.decode(found, like=frame)
+        return self._free.schema.decode(self._map(rows, self._free.completed), like=frame)
 
     def sample(self, X: Any, seed: Seed = None) -> Any:
         """One draw of the free columns for each row, as a table like X."""
         frame, rows = self._given.match(X)
-        drawn = self._ensemble.draw(self._given.widened(rows), checks.generator(seed))
+        drawn = self._free.drawn(self._given.widened(rows), checks.generator(seed))
         return self._free.schema.decode(drawn[:, self._free.shown], like=frame)
 
     def logpdf(self, X: Any, Y: Any) -> Floats:

@@ -106,9 +106,7 @@ class TableModel(Model):
         """
         scope = self._scope
         frame, rows = scope.match(X, warns=False)
-        found = scope.in_blocks(
-            lambda part: scope.ensemble.tail_probabilities(scope.widened(part), scope.shown), rows, self._d
-        )
+        found = scope.in_blocks(scope.tails, rows, self._d)
         return frame.like(dict(zip(self._names or (), found.T, strict=True)))
 
     @row_wise
@@ -140,16 +138,17 @@ class TableModel(Model):
         filled[np.isnan(filled).any(axis=1)] = completed
         return self._schema.restore(matched.frame, matched.rows, filled)
 
-    def sample(self, n: int, seed: Seed = None, *, frame: str | None = None) -> Any:
+    def sample(self, n: int, seed: Seed = None, *, gaps: bool = True, frame: str | None = None) -> Any:
         """Draw n valid rows, as the kind of table that was learned. They carry no guarantee of privacy.
 
+        They have gaps where the table would. ``gaps=False`` gives complete rows.
         ``frame`` asks for another kind: "pandas", "polars", "arrow", "numpy", "dict" (of columns) or "dicts" (of rows).
         """
         scope, n = self._scope, checks.count(n, "n")
         if frame not in (None, *CONTAINERS):
             raise ValueError(f"frame is {frame!r}. Make it one of {listing(CONTAINERS)}.")
         require_memory(40.0 * n * len(scope.known), f"A sample of {n:,} rows", "Draw it a part at a time.")
-        rows = scope.draw(np.full((n, self._d), np.nan), checks.generator(seed))
+        rows = scope.sample(n, checks.generator(seed), gaps=bool(gaps))
         return self._schema.decode(rows, frame)
 
     def marginal(self, columns: ColumnKey | Iterable[ColumnKey]) -> TableModel:

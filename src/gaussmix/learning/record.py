@@ -1,6 +1,6 @@
 """A learned model as a record of plain values and arrays, and back, with every field checked."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,12 @@ from gaussmix._types import Floats
 from gaussmix.data import Column, checked_names
 from gaussmix.data.frames import CONTAINERS
 from gaussmix.learning.calibration import Calibration
+from gaussmix.learning.drawing import Chain
 from gaussmix.learning.ensemble import Ensemble
 from gaussmix.learning.members.member import Member
 from gaussmix.learning.members.scales import Scale
 from gaussmix.learning.members.views import Coding, View
+from gaussmix.learning.rules import TableRules
 from gaussmix.learning.sampling import Origin
 from gaussmix.learning.scope import Scope
 from gaussmix.models.record import Fields, numbers, only
@@ -34,7 +36,11 @@ _KEYS = (
     "calibration",
     "halves",
     "n_distinct",
+    "rules",
+    "chain",
 )
+# A factor's entries are rounded to this many of their standard errors at most, which adds 1% to their variance.
+_ROUNDING, _MOST_ROUNDING = 0.5, 1 / 32
 
 
 def of_scope(scope: Scope) -> Fields:
@@ -60,7 +66,29 @@ def of_scope(scope: Scope) -> Fields:
         "views": {name: [asdict(own) for own in view.maps] for name, view in views.items()},
         "members": [_of_member(member) for member in ensemble.members],
         "halves": [_of_member(member) for member in ensemble.halves],
+        "rules": scope.chain.rules.record(),
+        "chain": scope.chain.record(),
     }
+
+
+def rounded(ensemble: Ensemble) -> Ensemble:
+    """With no more digits than its rows can tell, so that its file is small and gives the same answers."""
+
+    def coarse(member: Member) -> Member:
+        sds = np.linalg.norm(member.roots, axis=2)[:, :, None]
+        error = np.minimum(_ROUNDING / np.sqrt(member.weights * ensemble.n_rows), _MOST_ROUNDING)[
+            :, None, None
+        ]
+        steps = 2 ** np.floor(np.log2(error / sds)) / np.where(np.eye(sds.shape[1]), 16, 1)
+        parts = member.means, np.round(member.factors / steps) * steps + 0.0, *member.shares.values()
+        means, factors, *shares = (part.astype(np.float32).astype(float) for part in parts)
+        return Member(
+            member.view, member.weights, means, factors, dict(zip(member.shares, shares, strict=True))
+        )
+
+    return replace(
+        ensemble, members=list(map(coarse, ensemble.members)), halves=list(map(coarse, ensemble.halves))
+    )
 
 
 def _of_member(member: Member) -> Fields:
@@ -138,7 +166,10 @@ def _scope(fields: Fields) -> Scope:
         halves,
         n_rows,
     )
-    return Scope(ensemble, origin, [names.index(name) for name in shown], known)
+    chain = Chain.from_record(
+        TableRules.from_record(columns, fields.get("rules", [])), fields.get("chain", [])
+    )
+    return Scope(ensemble, origin, [names.index(name) for name in shown], known, chain)
 
 
 def _calibration(fields: Fields, d: int) -> Calibration:
@@ -164,7 +195,7 @@ def _map(fields: Fields, column: Column) -> Scale | Coding:
 
 
 def _member(fields: Fields, view: View) -> Member:
-    k, d = len(fields["weights"]), len(view.owners)
+    k, d = len(numbers(fields, "weights")), len(view.owners)
     means, entries = numbers(fields, "means", (k, d)), numbers(fields, "factors", (k, d * (d + 1) // 2))
     factors = np.zeros((k, d, d))
     factors[:, *np.triu_indices(d)] = entries

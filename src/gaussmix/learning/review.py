@@ -71,9 +71,7 @@ class TableReview:
 
     @cached_property
     def drawn(self) -> Floats:
-        return self._model._scope.draw(
-            np.full((self._most, self._model._d), np.nan), np.random.default_rng(0)
-        )
+        return self._model._scope.sample(self._most, np.random.default_rng(0), codes=False)
 
     def blamed(self) -> list[OddCell]:
         odd = np.argsort(-self._model._outlier_scores(self._rows), kind="stable")[:MOST_ODD]
@@ -82,7 +80,7 @@ class TableReview:
     def bars(self, j: int) -> Bars | None:
         """None for a column without a value."""
         column, seen, drawn = self._model._columns[j], ~np.isnan(self.real[:, j]), self.drawn[:, j]
-        if not seen.any():
+        if not (seen.any() and len(drawn := drawn[~np.isnan(drawn)])):
             return None
         real, weights = self.real[seen, j], self.weights[seen] / self.weights[seen].sum()
         if column.levels:
@@ -122,7 +120,7 @@ def _extremes(lines: Floats) -> Floats:
 
 
 def _blamed(scope: Scope, rows: Floats, positions: Floats) -> list[OddCell]:
-    tails = np.nan_to_num(scope.ensemble.tail_probabilities(scope.widened(rows), scope.shown), nan=np.inf)
+    tails = np.nan_to_num(scope.tails(rows), nan=np.inf)
     which, blank, own = tails.argmin(axis=1), rows.copy(), scope.columns
     blank[np.arange(len(rows)), which] = np.nan
     return [

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gaussmix._types import ColumnKey, Floats, Ints
-from gaussmix.data import Schema, positions
+from gaussmix.data import Column, Schema, positions
 from gaussmix.data.clues import FEWEST_ROWS
 from gaussmix.data.frames import Frame, any_frame
 from gaussmix.data.vectors import Vector, factorised, gaps_in, joined, length, taken
@@ -66,14 +66,16 @@ class Sample(NamedTuple):
 
     Attributes:
         rows: (n, d) as the schema encodes them, with NaN for a gap, a code, or a level too rare to keep.
-        cells: Each column as it was read.
+        states: (n, d). 0 for a value, 1 for a gap, and from 2 on for each of the column's codes.
+        places: (n,). Where the rows stand in the table.
     """
 
     schema: Schema
     origin: Origin
     rows: Floats
     weights: Floats
-    cells: list[Vector]
+    states: Ints
+    places: Ints
 
 
 class _Reservoir:
@@ -86,6 +88,7 @@ class _Reservoir:
         self.names, self.most, self.rng, self.threshold, self.n_rows = names, most, rng, 0.0, 0
         self.parts: list[list[Vector]] = []
         self.keys, self.weights = np.empty(0), np.empty(0)
+        self.places, self.length = np.arange(0), 0
         self._first: dict[str, Vector] = {}
         self._wanted = dict.fromkeys(names, min(FEWEST_ROWS, most // (2 * len(names))))
 
@@ -104,6 +107,7 @@ class _Reservoir:
         rows = np.flatnonzero(keys > self.threshold)
         self.parts.append([cells if len(rows) == len(keys) else taken(cells, rows) for cells in columns])
         self.keys, self.weights = np.r_[self.keys, keys[rows]], np.r_[self.weights, weights[rows]]
+        self.places, self.length = np.r_[self.places, self.length + rows], self.length + len(keys)
         if len(self.keys) > 2 * self.most:
             self.compact()
 
@@ -126,7 +130,7 @@ class _Reservoir:
         self.parts = [
             [taken(_joined(name, own), kept) for name, *own in zip(self.names, *self.parts, strict=True)]
         ]
-        self.keys, self.weights = self.keys[kept], self.weights[kept]
+        self.keys, self.weights, self.places = self.keys[kept], self.weights[kept], self.places[kept]
         return self.parts[0]
 
     def kept_weights(self) -> Floats:
@@ -182,7 +186,7 @@ def gather(data: Any, request: Request, most: int, rng: np.random.Generator, rep
             "learn takes no censored cells, and no more weights for an open file. Pass its path."
         )
     with opened(data, request.check_width) as table:
-        like, reservoir, reading, done = None, None, None, 0
+        like, reservoir, reading = None, None, None
         if is_file(table):
             chosen, reading = _in_file(request, table)
             like = any_frame(dict.fromkeys(table.names(), ()))
@@ -193,7 +197,7 @@ def gather(data: Any, request: Request, most: int, rng: np.random.Generator, rep
             reservoir = reservoir or _Reservoir([source[j] for j in chosen], most, rng)
             columns = list(map(frame.column, positions(reservoir.names, frame.names, len(frame.labels))))
             reservoir.add(columns, np.ones(frame.n_rows) if weights is None else weights)
-            report("reading", done := done + frame.n_rows, done)
+            report("reading", reservoir.length, reservoir.length)
     if like is None or reservoir is None or not reservoir.n_rows:
         raise ValueError("The data has no rows, or all have weight 0. Pass at least one.")
     sample = dict(zip(reservoir.names, reservoir.compact(), strict=True))
@@ -218,8 +222,19 @@ def gather(data: Any, request: Request, most: int, rng: np.random.Generator, rep
         (*notes, *more),
     )
     schema = replace(schema, source=origin.names, container=origin.container)
-    cells = [sample[column.name] for column in schema.columns]
-    return Sample(schema, origin, schema.encode(sample, warns=False), weights, cells)
+    rows = schema.encode(sample, warns=False)
+    states = [
+        _states(column, sample[column.name], x) for column, x in zip(schema.columns, rows.T, strict=True)
+    ]
+    return Sample(schema, origin, rows, weights, np.column_stack(states), reservoir.places)
+
+
+def _states(column: Column, cells: Vector, x: Floats) -> Ints:
+    if column.levels and not column.dates:
+        return (gaps_in(cells) & np.isnan(x)).astype(np.int8)
+    amounts = column.amounts(cells)[:, None]
+    which = np.abs(amounts - (column.codes or [0])).argmin(axis=1)
+    return np.select([np.isnan(amounts[:, 0]), np.isnan(x) & bool(column.codes)], [1, 2 + which], 0)
 
 
 def _sampling_notes(n_used: int, n_rows: int) -> Iterator[Note]:

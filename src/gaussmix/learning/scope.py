@@ -5,13 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gaussmix._types import ColumnKey, Floats
+from gaussmix._types import ColumnKey, Floats, Ints
 from gaussmix.backends.threads import in_parallel, single_threaded_blas
 from gaussmix.data import Column, Schema, positions
 from gaussmix.data.frames import Frame
+from gaussmix.learning.drawing import Chain, Step, grown
+from gaussmix.learning.drawing.features import EMPTY, PRESENT
 from gaussmix.learning.ensemble import Ensemble
+from gaussmix.learning.rules import TableRules
 from gaussmix.learning.sampling import Origin
 from gaussmix.sources.batches import in_memory
+
+# A marginal's trees are grown on so many rows drawn from the whole, for each that was learned, up to a limit.
+_DRAWS_A_ROW, _MOST_DRAWS = 4, 40_000
 
 
 class Matched(NamedTuple):
@@ -28,6 +34,7 @@ class Scope(NamedTuple):
     origin: Origin
     shown: list[int]
     known: Floats
+    chain: Chain = Chain(TableRules(()))  # released pickles have none
 
     @property
     def columns(self) -> Sequence[Column]:
@@ -56,9 +63,20 @@ class Scope(NamedTuple):
         # An array's columns are still matched by their places.
         places = tuple(name if name in names else f"#{j}" for j, name in enumerate(self.origin.names))
         origin = self.origin._replace(names=places, notes=())
-        return Scope(
-            self.ensemble.of_columns(kept), origin, [kept.index(j) for j in self.shown], self.known[kept]
-        )
+        rules = self.chain.rules.of_columns(kept)
+
+        def regrown() -> Sequence[Step]:
+            """The trees test the columns that are left out, and so cannot be cut down."""
+            if not self.chain.steps:
+                return ()
+            whole = self._replace(known=np.full(len(self.known), np.nan))
+            n = min(_DRAWS_A_ROW * self.origin.n_used, _MOST_DRAWS)
+            rows, states = (part[:, kept] for part in whole._sampled(n, np.random.default_rng(0)))
+            absent = (states != PRESENT) & (states == PRESENT).any(axis=0)
+            return grown(rules, np.where(absent, np.nan, rows), states, np.ones(n), self.chain.draws_values)
+
+        shown = [kept.index(j) for j in self.shown]
+        return Scope(self.ensemble.of_columns(kept), origin, shown, self.known[kept], Chain(rules, regrown))
 
     def match(self, data: Any, *, warns: bool = True) -> Matched:
         schema = self.schema
@@ -89,7 +107,52 @@ class Scope(NamedTuple):
         return self.ensemble.log_density(whole, given)
 
     def predicted(self, rows: Floats) -> Floats:
-        return self.ensemble.predicted(self.widened(rows), self.shown)[:, self.shown]
+        return self.completed(self.widened(rows))
+
+    def completed(self, whole: Floats) -> Floats:
+        """The shown columns of rows that have all, with each gap at its best value."""
+        return self.chain.rules.completed(whole, lambda own: self.ensemble.predicted(own, self.shown))[
+            :, self.shown
+        ]
 
     def draw(self, rows: Floats, rng: np.random.Generator) -> Floats:
-        return self.ensemble.draw(self.widened(rows), rng)[:, self.shown]
+        return self.drawn(self.widened(rows), rng)[:, self.shown]
+
+    def drawn(self, whole: Floats, rng: np.random.Generator) -> Floats:
+        """Rows of all the columns, with every gap drawn."""
+        rules, columns = self.chain.rules, self.ensemble.columns
+
+        def freely(given: Floats) -> Floats:
+            rows = self.ensemble.draw(given, rng)
+            for j in (j for j, column in enumerate(columns) if column.support):
+                rows[:, j] = np.where(np.isnan(given[:, j]), columns[j].nearest(rows[:, j]), rows[:, j])
+            return rows
+
+        return rules.drawn(whole, lambda given: rules.completed(given, freely, rng))
+
+    def _sampled(self, n: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
+        held = np.flatnonzero(~np.isnan(self.known)).tolist()
+        by_trees = self.chain.draws_values and not held
+        return self.chain.sample(n if by_trees else self.drawn(self.given(n), rng), held, rng)
+
+    def sample(self, n: int, rng: np.random.Generator, *, gaps: bool = True, codes: bool = True) -> Floats:
+        """New rows, with gaps and codes where the table would have them. Without ``codes``, those are NaN."""
+        if not self.chain.steps:
+            return self.drawn(self.given(n), rng)[:, self.shown]
+        values, states = self._sampled(n, rng)
+        rows = np.where(states == PRESENT, values, np.nan)
+        if not gaps and len(own := np.flatnonzero((states == EMPTY).any(axis=1))):
+            # The trees have seen no value behind a gap, and the mixtures know what one would be.
+            by_trees = self.chain.draws_values and np.isnan(self.known).all()
+            filled = self.drawn(rows[own], rng) if by_trees else values[own]
+            rows[own] = np.where(states[own] == EMPTY, filled, rows[own])
+        for j, column in enumerate(self.ensemble.columns):
+            for state, code in enumerate(column.codes if codes else (), EMPTY + 1):
+                rows[states[:, j] == state, j] = code
+        return rows[:, self.shown]
+
+    def tails(self, rows: Floats) -> Floats:
+        """Of each cell given the rest of its row."""
+        whole, tails = self.widened(rows), np.full((len(rows), len(self.known)), np.nan)
+        tails[:, self.shown] = self.ensemble.tail_probabilities(whole, self.shown)
+        return self.chain.rules.flagged(whole, tails)[:, self.shown]

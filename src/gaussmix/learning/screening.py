@@ -53,7 +53,7 @@ def without_wild_cells(
     columns: Sequence[Column], rows: Floats, rng: np.random.Generator, backend: NativeBackend
 ) -> Floats:
     """The rows, with gaps for cells that are far from the rest of their column, or from what their row implies."""
-    wild = np.column_stack([_far_out(column, x) for column, x in zip(columns, rows.T, strict=True)])
+    wild = np.column_stack([far_out(column, x) for column, x in zip(columns, rows.T, strict=True)])
     rows = np.where(_unexplained(columns, rows, wild), np.nan, rows)
     return np.where(_unexplained(columns, rows, _off_the_pattern(columns, rows, rng, backend)), np.nan, rows)
 
@@ -62,7 +62,7 @@ def _handful(n: int) -> int:
     return max(FEWEST_ROWS, round(_HANDFUL * math.sqrt(n)))
 
 
-def _far_out(column: Column, x: Floats) -> Mask:
+def far_out(column: Column, x: Floats) -> Mask:
     """A long tail is not wild, so a cell must be far out on the log scale too."""
     ordinary = ~np.isnan(x) & ~np.isin(x, column.spikes)
     wild, values = np.zeros(len(x), bool), x[ordinary]

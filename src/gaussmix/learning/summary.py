@@ -1,12 +1,14 @@
 """A learned model as text."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from gaussmix.data import Column
 from gaussmix.data.dates import DAY
 from gaussmix.errors import printable
+from gaussmix.learning.rules.kinds import TableRule
 from gaussmix.learning.scope import Scope
 from gaussmix.models.display import aligned
 
@@ -37,6 +39,19 @@ def details(column: Column) -> str:
     return "; ".join(facts)
 
 
+def listed_rules(scope: Scope, label: Callable[[int], str] = str) -> list[tuple[str, str]]:
+    """Each rule, and the rows that break it."""
+
+    def broken(rule: TableRule) -> str:
+        more = f" and {rule.n_broken - len(rule.broken_rows):,} more" * (
+            rule.n_broken > len(rule.broken_rows)
+        )
+        listed = ", ".join(map(label, rule.broken_rows)) + more
+        return f"{rule.n_broken:,} of {rule.n_rows:,} rows: {listed}" * bool(rule.n_broken)
+
+    return [(rule.text(scope.ensemble.columns), broken(rule)) for rule in scope.chain.rules.rules]
+
+
 def as_text(scope: Scope) -> str:
     ensemble, origin = scope.ensemble, scope.origin
     views = [member.view.name for member in ensemble.members]
@@ -61,4 +76,7 @@ def as_text(scope: Scope) -> str:
     ]
     lines += [printable(f"Given {', '.join(held)}.")] * bool(held)
     lines += ["", aligned(cells, len(cells[0]))]
+    if rules := listed_rules(scope):
+        lines += ["", "Rules that draws and fills keep, with rows counted from 0:"]
+        lines += [printable(f"  {text}{f' (broken in {broken})' * bool(broken)}") for text, broken in rules]
     return "\n".join([*lines, *[""] * bool(origin.notes), *map(printable, origin.notes)])

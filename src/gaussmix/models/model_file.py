@@ -1,7 +1,9 @@
 """The model file: versioned JSON, which is checked in full when it is read."""
 
+import gzip
 import json
 import os
+import zlib
 from collections import Counter
 from collections.abc import Callable
 from importlib import import_module
@@ -29,6 +31,7 @@ _FIT_FIELDS: dict[str, Callable[[Any], bool]] = {
     "converged": lambda flag: isinstance(flag, bool),
     "notes": lambda notes: isinstance(notes, list) and all(isinstance(note, str) for note in notes),
 }
+_READ_AT_ONCE = 1 << 24
 _FOREIGN = "is not a gaussmix model file. Give one that `save` or `gaussmix fit -o` wrote."
 
 
@@ -51,13 +54,20 @@ def load(path: str | os.PathLike[str]) -> Any:
 def read(path: str | os.PathLike[str]) -> tuple[Any, record.Fields | None]:
     """Return the model, and the record of its fit if there is one."""
     label = printable(os.fspath(path))
-    require_memory(8 * Path(path).stat().st_size, f"Reading {label}", "Check that it is a model file.")
-    with open(path, "rb") as file:
-        head = file.read(64)
-        # Data given in a model's place may be huge, or endless.
-        if not head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
-            raise ValueError(f"{label} {_FOREIGN}")
-        return from_text(head + file.read(), label)
+    with open(path, "rb") as stored:
+        file: Any = gzip.GzipFile(fileobj=stored) if stored.peek(2).startswith(b"\x1f\x8b") else stored
+        try:
+            text = bytearray(file.read(64))
+            # Data given in a model's place may be huge, or endless.
+            if not text.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
+                raise ValueError(f"{label} {_FOREIGN}")
+            size = Path(path).stat().st_size
+            while more := file.read(_READ_AT_ONCE):
+                require_memory(8 * max(size, len(text)), f"Reading {label}", "Check that it is a model file.")
+                text += more
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            raise ValueError(f"{label} is cut short or damaged. Save the model again.") from None
+    return from_text(bytes(text), label)
 
 
 def from_text(text: str | bytes, label: str) -> tuple[Any, record.Fields | None]:

@@ -59,6 +59,8 @@ def write_learned(
         found = TableReview(model, _encoded(table, scope.schema, weights, places))
         n_cells = round((found.n_rows * len(own) - int(found.gaps.sum())) * found.n_scored / found.n_rows)
         odd = page.odd_rows(found.blamed(), names, places, data, n_cells)
+        in_file = places if found.is_learned else None
+        rules = summary.listed_rules(scope, in_file.label if in_file else str)
     alerts = []
     if not found.is_learned:
         alerts = [f"The model was learned from {model.n_rows:,} rows, and these are {found.n_rows:,} others."]
@@ -86,6 +88,8 @@ def write_learned(
         colours=(pictures.REAL, pictures.DRAWN),
         pair=_pair(model, found, shown),
         odd=odd,
+        rules=rules,
+        rows_counted="Rows are numbered as in the file." if in_file else "Rows are counted from 0.",
         n_columns=len(own),
         columns=page.grouped(
             {"name": c.name, "kind": _KINDS.get(c.kind, c.kind), "gaps": gaps, "limits": summary.details(c)}

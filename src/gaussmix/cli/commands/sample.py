@@ -17,10 +17,19 @@ _BATCH_NUMBERS = 1 << 20
 @click.option("-n", "n_rows", type=click.IntRange(0), default=100, metavar="N", help="Rows. [default: 100]")
 @click.option("--given", multiple=True, metavar="A=1", help="Hold a column at a value, and draw the others.")
 @click.option("--labels", is_flag=True, help="Add the cluster that each row came from.")
+@click.option(
+    "--gaps/--no-gaps", default=True, help="Whether a learned model's rows have gaps, as its table did."
+)
 @options.seed_option(None)
 @options.row_output_options
 def sample(
-    model_path: str, n_rows: int, given: tuple[str, ...], labels: bool, seed: int | None, to: Destination
+    model_path: str,
+    n_rows: int,
+    given: tuple[str, ...],
+    labels: bool,
+    gaps: bool,
+    seed: int | None,
+    to: Destination,
 ) -> None:
     """Draw random rows from MODEL. They carry no guarantee of privacy.
 
@@ -56,7 +65,7 @@ def sample(
         for done in range(0, max(n_rows, 1), step):
             n = min(step, n_rows - done)
             if learned:
-                drawn, clusters = model.sample(n, seed=rng, frame="arrow"), None
+                drawn, clusters = model.sample(n, seed=rng, gaps=gaps, frame="arrow"), None
             else:
                 drawn, clusters = model.sample(n, seed=rng, return_labels=True)
             free = iter(unpacked(drawn))

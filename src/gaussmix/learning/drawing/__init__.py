@@ -1,0 +1,236 @@
+"""Rows drawn a column at a time, each from small trees on the columns before it.
+
+Mixtures are smooth, and a large table is not: it has heaps, empty stretches, levels that never meet, and gaps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints
+from gaussmix.data import Column
+from gaussmix.data.clues import ENOUGH_ROWS
+from gaussmix.learning.drawing.classes import Stretches, level_classes
+from gaussmix.learning.drawing.features import EMPTY, PRESENT, Features, Trend, straightened, trend_of
+from gaussmix.learning.drawing.trees import OTHER, Trees
+from gaussmix.learning.rules import TableRules, in_order
+from gaussmix.learning.rules.kinds import Order
+from gaussmix.models.record import Fields, numbers
+
+# With fewer rows or more columns than these, the mixtures draw the values better, and the trees only the gaps.
+_FEWEST_ROWS, _MOST_COLUMNS = 500, 120
+_MANY_DECADES = 5
+# The trees take so many rows as keep rows × columns² within this.
+_MOST_WORK, _ROWS_OF_A_WIDE_TABLE = 1e8, 1000
+# A column with this share of gaps comes after the others, from which its gaps mostly follow.
+_MANY_GAPS = 0.1
+# Rows are drawn in parts that stay in the cache.
+_ROWS_AT_ONCE = 2**15
+
+
+class Step(NamedTuple):
+    """How one column is drawn.
+
+    Attributes:
+        bins: Each level's class, or the edges of the bins of a column on the line.
+        states: Draws whether it has a value. None if it always has.
+        values, stretches: Draw its class and then its value, less that of the column ``base`` if it has one.
+    """
+
+    column: int
+    bins: Floats
+    states: Trees | None = None
+    values: Trees | None = None
+    stretches: Stretches | None = None
+    trend: Trend | None = None
+    base: int | None = None
+
+
+class Chain:
+    """Its steps draw every gap and code, and the values too if they have trees for them.
+
+    ``make`` gives the steps when they are first needed.
+    """
+
+    def __init__(self, rules: TableRules, make: Callable[[], Sequence[Step]] = tuple) -> None:
+        self.rules, self._make = rules, make
+
+    @cached_property
+    def steps(self) -> Sequence[Step]:
+        steps, self._make = self._make(), tuple
+        return steps
+
+    @property
+    def draws_values(self) -> bool:
+        return any(step.values for step in self.steps)
+
+    def sample(
+        self, complete: Floats | int, held: Sequence[int], rng: np.random.Generator
+    ) -> tuple[Floats, Ints]:
+        """So many new rows, or these complete ones, and their cells' states. The ``held`` columns have values."""
+        d = len(self.rules.columns)
+        given = np.full((complete, d), np.nan) if isinstance(complete, int) else complete
+
+        def draw(rows: Floats) -> Floats:
+            return self._draw(rows, held, rng)
+
+        parts = (given[start : start + _ROWS_AT_ONCE] for start in range(0, len(given) or 1, _ROWS_AT_ONCE))
+        drawn = np.concatenate([self.rules.drawn(part, draw) for part in parts])
+        rows, states = drawn[:, :d], drawn[:, d:].astype(np.int8)
+        gaps = self.rules.with_gaps(rows, states == EMPTY)
+        return rows, np.where(gaps, EMPTY, states * (states != EMPTY))
+
+    def _draw(self, given: Floats, held: Sequence[int], rng: np.random.Generator) -> Floats:
+        """(n, 2d): the values, and then the states. A gap has a value too, which no later tree sees."""
+        columns, (n, d) = self.rules.columns, given.shape
+        drawn = np.zeros((n, 2 * d), order="F")
+        rows, features = drawn[:, :d], Features(np.zeros((d + 1, n), np.uint8))
+        rows[:], is_new = given, np.isnan(given[:1]).all()
+        for step in self.steps:
+            j, column = step.column, columns[step.column]
+            if step.states and j not in held:
+                drawn[:, d + j] = step.states.draw(features.so_far, rng)
+            if is_new and step.values:
+                features.follow(step.trend)
+                classes = step.values.draw(features.so_far, rng)
+                if step.stretches:
+                    base = 0 if step.base is None else rows[:, step.base]
+                    rows[:, j] = column.snapped(base + step.stretches.drawn(classes, rng))
+                else:
+                    rows[:, j] = _levels(column, step.bins, classes, rng)
+                self.rules.mend(rows, j, rng)
+            features.add(column, step.bins, rows[:, j], drawn[:, d + j])
+        return drawn
+
+    def record(self) -> list[Fields]:
+        def plain(part: object) -> object:
+            return (
+                part.record()
+                if isinstance(part, Trees)
+                else part._asdict()
+                if isinstance(part, Stretches | Trend)
+                else part
+            )
+
+        return [
+            {key: plain(part) for key, part in step._asdict().items() if part is not None}
+            for step in self.steps
+        ]
+
+    @staticmethod
+    def from_record(rules: TableRules, records: list[Fields]) -> Chain:
+        steps = [_step_of(fields, rules.columns) for fields in records]
+        chain, d = Chain(rules, lambda: steps), len(rules.columns)
+        if steps and (
+            sorted(step.column for step in steps) != list(range(d))
+            or (
+                chain.draws_values
+                and np.isnan(chain._draw(np.full((1, d), np.nan), (), np.random.default_rng(0))).any()
+            )
+        ):
+            raise ValueError("chain is not as `save` wrote it. Undo any edit.")
+        chain._draw(np.zeros((1, d)), (), np.random.default_rng(0))
+        return chain
+
+
+def _step_of(fields: Fields, columns: Sequence[Column]) -> Step:
+    column, parts = columns[fields["column"]], dict(fields)
+    parts["bins"] = bins = numbers(fields, "bins", (len(column.levels),) if column.levels else None)
+    if column.levels and not set(bins.tolist()) <= set(range(OTHER + 1)):
+        raise ValueError("chain has a level in no class. Undo any edit.")
+    if own := fields.get("stretches"):
+        parts["stretches"] = Stretches(lows := numbers(own, "lows"), numbers(own, "highs", lows.shape))
+    if own := fields.get("trend"):
+        parts["trend"] = Trend(
+            numbers(own, "terms").astype(np.intp), numbers(own, "slopes"), numbers(own, "edges")
+        )
+    n_classes = len(parts["stretches"].lows) if "stretches" in parts else OTHER + 1
+    for key, most in ("states", 2 + len(column.codes)), ("values", n_classes):
+        if key in fields:
+            parts[key] = Trees.from_record(fields[key], most)
+    return Step(**parts)
+
+
+def grown(
+    rules: TableRules, rows: Floats, states: Ints, weights: Floats, values: bool | None = None
+) -> list[Step]:
+    """From distinct rows in a random order, and their cells' states. ``values`` says whether to draw those too."""
+    columns, lacking, d = rules.columns, (states != PRESENT).mean(axis=0), len(rules.columns)
+    if values is None:
+        values = d <= _MOST_COLUMNS and (len(rows) >= _FEWEST_ROWS or any(map(_spans_many_decades, rows.T)))
+    if not (values or lacking.any()):
+        return []
+    # Each column's first value comes along, however rare values are.
+    used = np.union1d(
+        np.arange(len(rows))[: max(_ROWS_OF_A_WIDE_TABLE, int(_MOST_WORK / d**2))],
+        (~np.isnan(rows)).argmax(axis=0),
+    )
+    rows, states, weights = np.asfortranarray(rows[used]), states[used], weights[used]
+    # Columns of many values follow from those of few.
+    sizes = [len(np.unique(x[~np.isnan(x)])) for x in rows.T]
+    order = in_order(sorted(range(d), key=lambda j: (lacking[j] > _MANY_GAPS, sizes[j])), rules.rules)
+    features, steps = Features(np.zeros((d + 1, len(rows)), np.uint8)), list[Step]()
+    for j in order:
+        column, x, nominal = columns[j], rows[:, j], np.array(features.nominal)
+        features.follow(None)
+        if column.levels:
+            step = Step(
+                j,
+                level_classes(column, x, features.profiles() if values and len(column.levels) > 2 else None),
+            )
+            classes = np.append(step.bins, -1)[np.where(x >= 0, x, -1).astype(np.intp)]
+        else:
+            stretches, classes = Stretches.of(x)
+            step = Step(j, stretches.edges(classes))
+        if lacking[j]:
+            step = step._replace(states=Trees.grown(features.so_far, nominal, states[:, j], weights))
+        if values and not column.levels:
+            edges, base = step.bins, _base(rules, rows, j, order[: len(steps)])
+            if base is not None:
+                stretches, classes = Stretches.of(
+                    x := np.round((x - rows[:, base]) / column.half) * column.half
+                )
+                edges = stretches.edges(classes)
+            trend = trend_of(features, straightened(x, edges)) if len(edges) else None
+            features.follow(trend)
+            step = step._replace(stretches=stretches, trend=trend, base=base)
+        steps.append(
+            step._replace(values=Trees.grown(features.so_far, nominal, classes, weights)) if values else step
+        )
+        features.add(column, step.bins, rows[:, j], states[:, j])
+    return steps
+
+
+def _spans_many_decades(x: Floats) -> bool:
+    """As p-values do. The mixtures' scales are straight between knots, and would lose the small ones."""
+    return len(x := x[x > 0]) >= ENOUGH_ROWS and bool(
+        np.ptp(np.quantile(np.log10(x), [0.1, 0.9])) > _MANY_DECADES
+    )
+
+
+def _levels(column: Column, of_levels: Floats, classes: Ints, rng: np.random.Generator) -> Ints:
+    """The levels that share a class are drawn by their shares."""
+    levels = np.zeros(OTHER + 1, np.intp)
+    levels[of_levels.astype(np.intp)] = np.arange(len(of_levels))
+    drawn, shares = levels[classes], np.multiply(column.shares, of_levels == OTHER)
+    if shares.any():
+        own = np.flatnonzero(classes == OTHER)
+        drawn[own] = rng.choice(len(shares), len(own), p=shares / shares.sum())
+    return drawn
+
+
+def _base(rules: TableRules, rows: Floats, j: int, before: list[int]) -> int | None:
+    """An end is drawn as its start and a length, where that length varies far less than the end does."""
+
+    def spread(x: Floats) -> float:
+        return float(np.ptp(np.nanquantile(x, [0.05, 0.95])))
+
+    others = [sum(rule.at) - j for rule in rules.rules if isinstance(rule, Order) and j in rule.at]
+    spreads = {k: spread(rows[:, j] - rows[:, k]) for k in others if k in before}
+    return next(
+        (k for k in sorted(spreads, key=spreads.__getitem__) if spreads[k] < spread(rows[:, j]) / 3), None
+    )

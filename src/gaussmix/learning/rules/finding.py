@@ -1,0 +1,294 @@
+"""Finding the rules. Each kind proposes candidates cheaply, and one test of all the rows admits them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from graphlib import CycleError
+from itertools import chain
+
+import numpy as np
+
+from gaussmix._types import Floats, Ints, Mask
+from gaussmix.data.clues import FEWEST_ROWS
+from gaussmix.learning.rules import TableRules, in_order
+from gaussmix.learning.rules.kinds import Absence, Columns, Formula, Lookup, Order, TableRule, amounts
+
+# A rule may be broken by this share of its rows, and by this share of those that would break it by chance.
+_BROKEN, _OF_CHANCE = 0.02, 0.05
+# Chance must be expected to break it in so many rows. It then holds by luck once in e^20 tries.
+_EVIDENCE = 20
+# The search compares all pairs of columns, on so many rows as keep it within this work.
+_MOST_WORK, _FEWEST_ROWS_SEARCHED, _MOST_COLUMNS = 1e8, 1000, 300
+_MOST_IN_A_FORMULA, _MOST_FORMULA_ROWS = 100, 2000
+# Columns are candidates for a formula where a combination of them, standardised, has less variance than this.
+_FLAT = 2e-3
+# Slips thicken a flat direction up to this. Each round drops the rows that lie farthest along such directions.
+_THIN, _TRIMMINGS, _TRIMMED = 0.05, 3, 0.015
+# So many of a formula's columns are tried as its result.
+_MOST_RESULTS = 10
+
+
+def find_rules(columns: Columns, rows: Floats, gaps: Mask, rng: np.random.Generator) -> TableRules:
+    """From distinct rows. ``gaps`` marks the NaN that are empty cells."""
+    if len(columns) > _MOST_COLUMNS:
+        return TableRules(columns)
+    rows, shuffle = np.asfortranarray(rows), rng.permutation(len(rows))
+    some = shuffle[: max(_FEWEST_ROWS_SEARCHED, int(_MOST_WORK / len(columns) ** 2))]
+    shuffled, rules = rows.copy("F"), list[TableRule]()
+
+    def tested(rule: TableRule) -> TableRule | None:
+        """Against chance, which is the same rows with the last column shuffled."""
+        speaks, broken = rule.judged(columns, rows)
+        if broken.sum() > _BROKEN * speaks.sum():
+            return None
+        shuffled[:, rule.at[-1]] = rows[shuffle, rule.at[-1]]
+        asked, failed = rule.judged(columns, shuffled)
+        shuffled[:, rule.at[-1]] = rows[:, rule.at[-1]]
+        by_chance = speaks.sum() * failed.sum() / max(asked.sum(), 1)
+        if by_chance < _EVIDENCE or broken.sum() > _OF_CHANCE * by_chance:
+            return None
+        return replace(rule, n_broken=int(broken.sum()))
+
+    # Each group holds ways to say one thing, the best first. A product's column is the less free to choose.
+    groups = chain(
+        _formulas(columns, rows[some], is_product=True),
+        _formulas(columns, rows[some], is_product=False),
+        _lookups(columns, rows, some, rules),
+        _absences(columns, rows, gaps, rules),
+        _orders(columns, rows[some], rules),
+    )
+    for group in groups:
+        found = (tested(rule) for rule in group if _fits_among(rule, rules))
+        if best := min(filter(None, found), key=lambda rule: rule.n_broken, default=None):
+            rules.append(best)
+    return TableRules(columns, rules)
+
+
+def _computed(rules: Sequence[TableRule]) -> set[int]:
+    return {rule.at[-1] for rule in rules if isinstance(rule, Formula | Lookup)}
+
+
+def _fits_among(rule: TableRule, rules: Sequence[TableRule]) -> bool:
+    """A column is computed in one way, and not from itself."""
+    if not isinstance(rule, Formula | Lookup):
+        return True
+    try:
+        return rule.at[-1] not in _computed(rules) and bool(in_order(rule.at, [*rules, rule]))
+    except CycleError:
+        return False
+
+
+def _formulas(columns: Columns, rows: Floats, is_product: bool) -> Iterator[list[TableRule]]:
+    """Flat directions of the amounts or their logs, each on as few columns as will do."""
+    own = [
+        j
+        for j, c in enumerate(columns)
+        if c.is_numeric and len(c.levels) != 1 and not (is_product and c.dates)
+    ]
+    if len(own := own[:_MOST_IN_A_FORMULA]) < 2:
+        return
+    x = values = np.column_stack([amounts(columns[j], rows[:, j]) for j in own])
+    if is_product:
+        x = np.log(np.where(x > 0, x, np.nan))
+    kept = list(np.argsort(np.isnan(x).sum(axis=0), kind="stable"))
+    while (
+        len(kept) > 1
+        and len(complete := x[~np.isnan(x[:, kept]).any(axis=1)][:, kept]) < 2 * len(kept) + _EVIDENCE
+    ):
+        kept.pop()
+    if len(kept) < 2 or (found := _without_slips(complete[:_MOST_FORMULA_ROWS])) is None:
+        return
+    complete, lively = found
+    kept, sds = [kept[i] for i in lively], complete.std(axis=0)
+    correlations = np.corrcoef(complete.T) + 1e-13 * np.eye(len(kept))
+    # A total is larger than its parts, and is computed from the largest that will do.
+    pool = list(np.argsort(sizes := np.nanmean(np.abs(values[:, kept]), axis=0), kind="stable"))
+    earlier: list[tuple[int, set[int]]] = []
+    for target in pool[::-1]:
+        if not (sources := _fewest_sources(correlations, target, [i for i in pool if i != target])):
+            continue
+        pool.remove(target)
+        related = {target, *sources}
+        # A tax follows from the net amount, rather than from its price and quantity.
+        for result, parts in earlier:
+            if (
+                parts < related
+                and len(parts) > 1
+                and _flattest(correlations, other := related - parts | {result})[0] < _FLAT
+            ):
+                related = other
+        earlier.append((target, set(sources)))
+        normal = {i: weight / sds[i] for i, weight in _flattest(correlations, related)[1].items()}
+        group: list[TableRule] = []
+        for last in sorted(related, key=lambda i: -sizes[i])[:_MOST_RESULTS]:
+            others = sorted(related - {last}, key=kept.__getitem__)
+            terms, at = (
+                np.array([-normal[i] / normal[last] for i in others]),
+                [own[kept[i]] for i in [*others, last]],
+            )
+            group += _rounded(columns, rows, tuple(at), terms, complete[:, [*others, last]], is_product)
+        yield group
+
+
+def _flattest(correlations: Floats, related: set[int]) -> tuple[float, dict[int, float]]:
+    variances, axes = np.linalg.eigh(correlations[np.ix_(own := sorted(related), own)])
+    return variances[0], dict(zip(own, axes[:, 0].tolist(), strict=True))
+
+
+def _without_slips(x: Floats) -> tuple[Floats, Ints] | None:
+    """The rows that are left, in the columns that still vary, and which those are."""
+    low, high = np.quantile(x, [0.02, 0.98], axis=0)
+    x = x[((np.abs(x - (low + high) / 2) <= 3 * (high - low)) | (low == high)).all(axis=1)]
+    for trimming in range(_TRIMMINGS + 1):
+        if len(x) < _EVIDENCE or len(lively := np.flatnonzero(np.ptp(x, axis=0) > 0)) < 2:
+            return None
+        z = (x[:, lively] - x[:, lively].mean(axis=0)) / x[:, lively].std(axis=0)
+        variances, axes = np.linalg.eigh(z.T @ z / len(z))
+        thin = variances < max(_THIN, 1.001 * variances[0])
+        if trimming < _TRIMMINGS:
+            distances = (np.square(z @ axes[:, thin]) / (np.abs(variances[thin]) + 1e-12)).sum(axis=1)
+            x = x[distances.argsort()[: -1 - int(_TRIMMED * len(x))]]
+    return (x[:, lively], lively) if variances[0] < _FLAT else None
+
+
+def _fewest_sources(correlations: Floats, target: int, sources: list[int]) -> list[int]:
+    def unexplained(own: list[int]) -> float:
+        return float(np.linalg.cholesky(correlations[np.ix_([*own, target], [*own, target])])[-1, -1] ** 2)
+
+    if (least := unexplained(sources)) > _FLAT:
+        return []
+    for source in list(sources):
+        if unexplained(fewer := [i for i in sources if i != source]) < 3 * least + 1e-11:
+            sources = fewer
+    return sources
+
+
+def _rounded(
+    columns: Columns, rows: Floats, at: tuple[int, ...], terms: Floats, x: Floats, is_product: bool
+) -> list[Formula]:
+    """With the fewest digits that fit ``x``, the amounts or logs of its columns in rows without slips, as closely."""
+    floor = 1e-12 * np.abs(x).max()
+    noise = np.std(x[:, -1] - x[:, :-1] @ terms) + floor
+    tries = [np.round(2 * terms) / 2] if is_product else [_to_digits(terms, n) for n in (1, 2, 3)]
+    # Many rounded terms of many digits would be a regression that happens to fit.
+    if not is_product and (len(terms) == 1 or noise < 10 * floor):
+        tries += [_to_digits(terms, n) for n in (4, 6, 9, 15)]
+    for own in [*tries, np.full(len(terms), 1 / len(terms))]:
+        apart = x[:, -1] - x[:, :-1] @ own
+        # A rounded formula is no licence to predict a coarse column roughly.
+        is_fine = noise < 10 * floor or columns[at[-1]].step < columns[at[-1]].spread / 10
+        if own.all() and is_fine and apart.std() < 1.2 * noise:
+            exact = np.exp([min(np.median(apart), 700)]) if is_product else np.array([apart.mean()])
+            constants = [float(is_product), *(float(_to_digits(exact, n)[0]) for n in (1, 2, 3, 4, 6, 9, 15))]
+            rules = [
+                Formula(at, tuple(own.tolist()), constant, is_product)
+                for constant in dict.fromkeys(constants)
+            ]
+            return [min(rules, key=lambda rule: rule.judged(columns, rows[:_MOST_FORMULA_ROWS])[1].sum())]
+    return []
+
+
+def _to_digits(x: Floats, digits: int) -> Floats:
+    return np.array([float(f"{value:.{digits}g}") for value in x])
+
+
+def _lookups(
+    columns: Columns, rows: Floats, some: Ints, rules: Sequence[TableRule]
+) -> Iterator[list[TableRule]]:
+    """Sources of few keys come first, so that a shop fixes its town, and the town its region."""
+    sample = rows[some]
+    sizes = [len(np.unique(x[~np.isnan(x)])) for x in sample.T]
+    for source in sorted(
+        (j for j, size in enumerate(sizes) if 1 < size <= len(some) / 3), key=sizes.__getitem__
+    ):
+        ordered = sample[sample[:, source].argsort()]
+        apart = np.diff(ordered, axis=0)[np.diff(ordered[:, source]) == 0]
+        agree = (np.abs(apart) > 0).sum(axis=0) <= 3 * _BROKEN * (~np.isnan(apart)).sum(axis=0)
+        for target in (j for j in np.flatnonzero(agree).tolist() if j != source and sizes[j] > 1):
+            if target not in _computed(rules) and (rule := _table(rows, source, target)):
+                yield [rule]
+
+
+def _table(rows: Floats, source: int, target: int) -> Lookup | None:
+    """Of the keys whose value enough rows agree on."""
+    pairs = rows[:, source] + 1j * rows[:, target]
+    pairs, counts = np.unique(pairs[~np.isnan(pairs)], return_counts=True)
+    order = np.lexsort([-counts, pairs.real])
+    _, first, which = np.unique(pairs.real[order], return_index=True, return_inverse=True)
+    modes = order[first]
+    others = np.bincount(which, counts[order]) - counts[modes]
+    modes = modes[(counts[modes] >= FEWEST_ROWS) & (others <= 1 + 3 * _BROKEN * counts[modes])]
+    if len(np.unique(pairs.imag[modes])) < 2:
+        return None
+    return Lookup((source, target), tuple(pairs.real[modes].tolist()), tuple(pairs.imag[modes].tolist()))
+
+
+def _absences(
+    columns: Columns, rows: Floats, gaps: Mask, rules: Sequence[TableRule]
+) -> Iterator[list[TableRule]]:
+    """For each column's zeros or gaps, the source that accounts for most of them, and then for most of the rest."""
+    has_zeros = [not c.levels and not c.dates and c.low == 0 for c in columns]
+    targets = [(j, False) for j in np.flatnonzero(has_zeros).tolist() if j not in _computed(rules)]
+    targets += [(j, True) for j in np.flatnonzero(gaps.any(axis=0)).tolist()]
+    for target, is_gap in targets:
+        absent = gaps[:, target] if is_gap else rows[:, target] == 0
+        seen = np.ones(len(rows), bool) if is_gap else ~np.isnan(rows[:, target])
+        if min(absent.sum(), (seen & ~absent).sum()) < FEWEST_ROWS:
+            continue
+        present, candidates = 1 - absent.sum() / seen.sum(), []
+        for source, column in enumerate(columns):
+            x = rows[:, source]
+            if source == target or any(
+                set(rule.at) == {source, target} and _is_both_ways(rule, is_gap) for rule in rules
+            ):
+                continue
+            ways: list[tuple[float, ...]] = [(0.0,)] * has_zeros[source] + [()] * (
+                is_gap and bool(gaps[:, source].any())
+            )
+            if column.levels:
+                keys = x[own := seen & (x >= 0)].astype(np.intp)
+                counts, others = np.bincount(keys), np.bincount(keys, ~absent[own])
+                # Each level must show it by itself, or the choice of levels would make a rule of noise.
+                sure = (counts >= FEWEST_ROWS) & (counts * -np.log1p(-present) >= _EVIDENCE)
+                if (sure := sure & (others <= min(_BROKEN, _OF_CHANCE * present) * counts)).any():
+                    ways.append(tuple(np.flatnonzero(sure).astype(float).tolist()))
+            for keys_found in ways:
+                holds = seen & (np.isin(x, keys_found) if keys_found else gaps[:, source])
+                if holds.sum() >= FEWEST_ROWS and (slips := (holds & ~absent).sum()) <= _BROKEN * holds.sum():
+                    elsewhere = absent & ~holds & (~np.isnan(x) | (not keys_found))
+                    only = bool(elsewhere.sum() <= _BROKEN * absent.sum())
+                    # One way only, a rule with exceptions is hard to tell from a tendency.
+                    if only or slips <= _BROKEN * present * holds.sum():
+                        candidates.append((holds, Absence((source, target), keys_found, is_gap, only)))
+        left = absent.copy()
+        for holds, rule in sorted(candidates, key=lambda pair: -pair[0].sum()):
+            if (holds & left).sum() >= max(FEWEST_ROWS, absent.sum() / 10):
+                yield [rule]
+                left &= ~holds
+
+
+def _is_both_ways(rule: TableRule, is_gap: bool) -> bool:
+    return isinstance(rule, Absence) and rule.only and rule.is_gap == is_gap
+
+
+def _orders(columns: Columns, rows: Floats, rules: Sequence[TableRule]) -> Iterator[list[TableRule]]:
+    """Between columns of one sort whose ranges overlap. Those that follow from other rules are left out."""
+    own = [j for j, column in enumerate(columns) if not column.levels]
+    below = np.zeros((len(columns), len(columns)), bool)
+    margins: dict[tuple[int, int], float] = {}
+    for first in own:
+        apart = rows[:, own] - rows[:, first, None]
+        seen, broken = (~np.isnan(apart)).sum(axis=0), (apart < 0).sum(axis=0)
+        for i in np.flatnonzero(
+            (broken <= _BROKEN / 2 * seen) & ((apart > 0).sum(axis=0) >= _EVIDENCE)
+        ).tolist():
+            a, b, spans = columns[first], columns[own[i]], apart[apart[:, i] >= 0, i]
+            # Rows beyond a soft edge are a tail, and no slips.
+            is_hard = not broken[i] or (spans <= np.quantile(spans, 0.75) / 8).sum() > 10 * broken[i]
+            if a.dates == b.dates and is_hard and (a.dates or bool(a.step) == bool(b.step)):
+                below[first, own[i]] = True
+                margins[first, own[i]] = a.step if a.step == b.step and spans.min() > 0 else 0.0
+    implied = below @ below
+    for rule in rules:
+        if isinstance(rule, Formula | Lookup):
+            implied[np.ix_(rule.at, rule.at)] = True
+    yield from ([Order(pair, margin)] for pair, margin in margins.items() if not implied[pair])
