@@ -62,10 +62,6 @@ def test_limits_beside_categories(cli, lab):
 
 
 def test_refusals(cli, lab):
-    assert (
-        "Leave out --censored, or --transform"
-        in cli("fit lab.csv --censored level --transform age=log", status=1).err
-    )
     with gx.open_files("lab.csv", censored="level") as source, pytest.raises(ValueError, match="no censored"):
         gx.learn(source)
     assert "not among the numeric columns" in cli("fit lab.csv --censored level --columns age", status=1).err

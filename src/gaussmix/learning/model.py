@@ -185,7 +185,7 @@ class TableModel(Model):
 
         ``sample_weight`` is needed only if it was an array, or if the model has been loaded from a file.
         """
-        from gaussmix.report import write_learned
+        from gaussmix.learning.report import write_learned
 
         write_learned(self, path, data, sample_weight=sample_weight)
 

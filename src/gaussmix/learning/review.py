@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gaussmix._types import Floats, Ints
 from gaussmix.data import Column
 from gaussmix.inference.review import MOST_DRAWN, MOST_ODD, OddCell
-from gaussmix.learning.model import TableModel
 from gaussmix.learning.scope import Scope
+from gaussmix.report.pictures import Bars
 
 # Scoring is slow, so of a larger table only a sample of this size, and each column's extremes, are searched.
 _MOST_SCORED, _MOST_SCORED_CELLS = 20_000, 1_000_000
@@ -22,21 +22,8 @@ _MOST_LEVELS, _BINS, _MOST_STEPS = 8, 24, 40
 _TRIMMED = 0.005
 
 
-class Bars(NamedTuple):
-    """One column's shares of real and of drawn rows, between ``edges`` or at ``levels``.
-
-    ``distance`` is the largest difference in the share below any value, or in any set of levels.
-    """
-
-    real: Floats
-    drawn: Floats
-    distance: float
-    edges: Floats | None = None
-    levels: Ints | None = None
-
-
 class TableReview:
-    """``parts`` are (n, d) rows as the model encodes them, each with its weights.
+    """``model`` is a ``TableModel``, and ``parts`` are (n, d) rows as the model encodes them, each with its weights.
 
     Attributes:
         length, n_rows, n_scored: The rows that were read, that have a value and a weight, and that were searched.
@@ -45,7 +32,7 @@ class TableReview:
         is_learned: Whether these are as many rows as the model learned from.
     """
 
-    def __init__(self, model: TableModel, parts: Iterable[tuple[Floats, Floats]]) -> None:
+    def __init__(self, model: Any, parts: Iterable[tuple[Floats, Floats]]) -> None:
         self._model, d, rng = model, model._d, np.random.default_rng(0)
         self._most = int(np.clip(_MOST_DRAWN_CELLS // d, _FEWEST_DRAWN, MOST_DRAWN))
         self.length, self.n_rows, self.gaps = 0, 0, np.zeros(d, int)

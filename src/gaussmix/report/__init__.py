@@ -1,7 +1,6 @@
 """A fit, a selection or a learned model as one HTML page. The figures on it are worked out in the layers below."""
 
 from gaussmix.report.clusters import write_fit
-from gaussmix.report.learned import write_learned
 from gaussmix.report.page import Voice, check_path
 
-__all__ = ["Voice", "check_path", "write_fit", "write_learned"]
+__all__ = ["Voice", "check_path", "write_fit"]

@@ -17,10 +17,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from gaussmix import plot
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Ints
 from gaussmix.errors import printable
 from gaussmix.inference.record import SelectionRecord
-from gaussmix.learning.review import Bars
 from gaussmix.plot._fits import family_of
 from gaussmix.plot._style import (
     COLOURS,
@@ -153,6 +152,19 @@ def _on_axis(values: Floats, axis: Any, dates: bool) -> Any:
     axis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=5))  # type: ignore[no-untyped-call]
     axis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     return values / 86_400  # matplotlib counts days from 1970
+
+
+class Bars(NamedTuple):
+    """One column's shares of real and of drawn rows, between ``edges`` or at ``levels``.
+
+    ``distance`` is the largest difference in the share below any value, or in any set of levels.
+    """
+
+    real: Floats
+    drawn: Floats
+    distance: float
+    edges: Floats | None = None
+    levels: Ints | None = None
 
 
 def real_and_drawn(bars: Bars, levels: Sequence[str], dates: bool) -> Picture:

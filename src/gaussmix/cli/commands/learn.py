@@ -88,7 +88,7 @@ def learn(
     if output is not None:
         worded.save(output)
     if report is not None:
-        from gaussmix.report import write_learned
+        from gaussmix.learning.report import write_learned
 
         with open_table(files, Dialect(**dialect)) as table:
             write_learned(model, report, table, voice())

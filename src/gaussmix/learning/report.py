@@ -18,7 +18,6 @@ from gaussmix.files.places import RowPlaces
 from gaussmix.files.table import Table
 from gaussmix.inference.reopening import as_opened
 from gaussmix.learning import summary
-from gaussmix.learning.model import TableModel
 from gaussmix.learning.review import TableReview
 from gaussmix.report import page, pictures
 from gaussmix.sources.batches import batches, opened
@@ -35,7 +34,7 @@ _KINDS = {
 
 
 def write_learned(
-    model: TableModel, path: page.Path, data: Any, voice: page.Voice | None = None, sample_weight: Any = None
+    model: Any, path: page.Path, data: Any, voice: page.Voice | None = None, sample_weight: Any = None
 ) -> None:
     call: Call | None = vars(model).get("_call")
     page.check_path(path, page.paths_in(data, call))
@@ -114,7 +113,7 @@ def _encoded(
         yield schema.encode(frame, unseen=-1, warns=False), np.ones(frame.n_rows) if own is None else own
 
 
-def _pair(model: TableModel, found: TableReview, among: list[int]) -> pictures.Picture | None:
+def _pair(model: Any, found: TableReview, among: list[int]) -> pictures.Picture | None:
     if (pair := found.closest_pair(among)) is None:
         return None
     real, columns = found.real[:, pair], [model._columns[j] for j in pair]
