@@ -21,7 +21,8 @@ set(warnings -Wall -Wextra -Wshadow $<$<BOOL:${GAUSSMIX_STRICT}>:-Werror>)
 
 find_package(Threads REQUIRED)
 add_library(core STATIC native/dispatch.cpp native/kmeans.cpp native/low_rank.cpp native/passes.cpp native/pool.cpp
-            native/ranges.cpp native/shortlist.cpp native/em/acceleration.cpp native/em/expectation.cpp
+            native/ranges.cpp native/shortlist.cpp native/em/acceleration.cpp native/em/designs.cpp
+            native/em/expectation.cpp
             native/em/families.cpp native/em/loop.cpp native/em/matrices.cpp native/em/maximisation.cpp)
 target_compile_options(core PRIVATE ${warnings})
 target_link_libraries(core PUBLIC Threads::Threads)

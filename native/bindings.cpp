@@ -11,8 +11,8 @@ using namespace gaussmix;
 
 namespace {
 
-// Log weights, means, factors, form, levels, degrees of freedom and noise.
-using Models = std::tuple<In, In, In, int, Maybe<In>, Maybe<In>, Maybe<In>>;
+// Log weights, means, factors, form, levels, degrees of freedom, noise and gate.
+using Models = std::tuple<In, In, In, int, Maybe<In>, Maybe<In>, Maybe<In>, Maybe<In>>;
 
 // For passes that write something for each row.
 std::vector<Range> apart(std::vector<Range> ranges) {
@@ -31,7 +31,7 @@ size_t stack_size(const Model& model) {
 }
 
 std::vector<Model> models_of(const Rows& rows, const Models& arrays) {
-  const auto& [log_weights, means, factors, code, levels, dofs, noise] = arrays;
+  const auto& [log_weights, means, factors, code, levels, dofs, noise, gate] = arrays;
   require(log_weights.ndim() == 2 && log_weights.shape(1) > 0, "Components come in batches.");
   const size_t m = log_weights.shape(0), k = log_weights.shape(1), d = rows.d;
   require(code >= 0 && code <= int(Form::full), "There is no such form.");
@@ -55,6 +55,9 @@ std::vector<Model> models_of(const Rows& rows, const Models& arrays) {
             "Bounds come in threes, for Gaussians alone.");
     if (dofs) models[i].dofs = sized(dofs, m * k) + i * k;
     if (noise) models[i].noise = sized(noise, m * (1 + 2 * d + n_levels)) + i * (1 + 2 * d + n_levels);
+    const size_t q = models[i].n_covariates = rows.n_covariates;
+    require(!gate || q > 0, "A gate needs covariates.");
+    if (gate) models[i].gate = sized(gate, m * k * (2 + 2 * q)) + i * k * (2 + 2 * q);
   }
   return models;
 }
@@ -66,7 +69,7 @@ void require_component(const Model& model) {
 
 std::vector<LowRank> with_loadings(const Rows& rows, const Models& arrays, const In& loadings, size_t width) {
   require(loadings.ndim() == 4, "Loadings come in batches.");
-  require(!rows.errors && !rows.bounds, "Loadings go with exact cells.");
+  require(!rows.errors && !rows.bounds && !rows.covariates, "Loadings go with exact cells, and no gate.");
   const size_t q = loadings.shape(2);
   require(q > 0 && width % 16 == 0 && width > rows.d + q, "The sums are too narrow.");
   const auto diagonals = models_of(rows, arrays);
@@ -97,7 +100,8 @@ struct Engine : Runner {
 
   void accumulate(Block block, Models arrays, Maybe<In> centres, Maybe<Dense<const int32_t>> labels,
                   bool single, Out counts, Out first, Out scatter, Out loglik, Out log_certainty,
-                  Maybe<Out> levels, Maybe<Out> tails, Maybe<Out> noise, Maybe<Edges> edges) const {
+                  Maybe<Out> levels, Maybe<Out> tails, Maybe<Out> noise, Maybe<Out> gate,
+                  Maybe<Edges> edges) const {
     const Rows rows = view(block);
     auto models = models_of(rows, arrays);
     const size_t m = models.size(), k = std::get<0>(arrays).shape(1), d = rows.d;
@@ -114,10 +118,12 @@ struct Engine : Runner {
                 sized(log_certainty, m) + i};
       if (levels) out[i].levels = sized(levels, m * k * models[i].n_levels) + i * k * models[i].n_levels;
       require(bool(tails) == bool(models[i].dofs) && bool(noise) == bool(models[i].noise) &&
-                  !((tails || noise) && (labels || single)),
-              "Tails and noise come with their sums, and with neither labels nor float32 lanes.");
+                  bool(gate) == bool(models[i].gate) && !((tails || noise || gate) && (labels || single)),
+              "Tails, noise and gates come with their sums, and with neither labels nor float32 lanes.");
       if (tails) out[i].tails = sized(tails, m * k * 4) + i * k * 4;
       if (noise) out[i].noise = sized(noise, m) + i;
+      const size_t each = k * (rows.n_covariates + 1) * (rows.n_covariates + 3);
+      if (gate) out[i].gate = sized(gate, m * each) + i * each;
     }
     run([&](Job& job) {
       if (!edges) return gaussmix::accumulate(job, rows, models, single && rows.single, out);
@@ -365,7 +371,7 @@ NB_MODULE(_native, module) {
   nb::class_<Engine, Runner>(module, "Engine")
       .def(nb::init<const std::string&, size_t>())
       .def("accumulate", &Engine::accumulate, in, in, maybe, maybe, in, out, out, out, out, out, maybe_out,
-           maybe_out, maybe_out, maybe)
+           maybe_out, maybe_out, maybe_out, maybe)
       .def("evaluate_ranges", &Engine::evaluate_ranges, in, in, in, out, out, out)
       .def("survey_ranges", &Engine::survey_ranges, in, maybe, in, out, out)
       .def("partition_ranges", &Engine::partition_ranges, in, maybe, in, in, in, in, in, in, out, out)

@@ -20,6 +20,8 @@ struct Rows {
   size_t error_width = 0;
   const double* bounds = nullptr;  // n × bounds_width: a column or −1, a low and a high, in turn
   size_t bounds_width = 0;
+  const double* covariates = nullptr;  // n × n_covariates
+  size_t n_covariates = 0;
 };
 
 struct Range {
@@ -42,6 +44,8 @@ struct Model {
   const double* noise = nullptr;  // the uniform component, as noise.hpp has it, or null
   size_t error_width = 0;         // that of the rows which it is to score
   bool bounded = false;           // whether those rows have bounds
+  const double* gate = nullptr;   // k × (2 + 2 n_covariates), or null for the same weights in every row
+  size_t n_covariates = 0;
 };
 
 // Ways of going about a pass. The slower ones are taken only once the faster have proved unfit.
@@ -55,7 +59,7 @@ struct Route {
 struct Stats {
   double *counts, *first, *scatter, *loglik, *log_certainty;
   double* levels = nullptr;
-  double *tails = nullptr, *noise = nullptr;
+  double *tails = nullptr, *noise = nullptr, *gate = nullptr;
 };
 
 // gaussmix.stats.Scores, with null for what is not wanted.

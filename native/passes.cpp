@@ -8,11 +8,12 @@ namespace {
 
 // In multiply-adds, roughly.
 double work_per_row(const Rows& rows, const Model& model) {
-  const double d = double(model.d), k = double(model.k);
+  const double d = double(model.d), k = double(model.k), q = double(model.n_covariates);
   const double products = model.form == Form::full ? k * d * d : model.form == Form::tied ? d * d : 0;
   const double solving = !model.error_width ? 0 : products || model.error_width > model.d ? d * d + 40 : 40;
   return products + k * d * solving + k * (4 * d + 40) + 8 * d + 40 +
-         double(rows.n_categories) * (4 * k + 20) + double(rows.bounds_width) * 100 * k;
+         double(rows.n_categories) * (4 * k + 20) + double(rows.bounds_width) * 100 * k +
+         (model.gate ? k * (q * (q + 6) / 2 + 40) : 0);
 }
 
 // False where the route proved unfit, in which case it is changed for the next try.
@@ -66,7 +67,9 @@ void accumulate(Job& job, const Rows& rows, std::span<const Model> models, bool 
   std::atomic<bool> gaps = false;
   parallel_for(job, by_model ? threads : 1, models.size(), [&](size_t m) {
     const bool known = gaps || rows.bounds;
-    Route route{.single = single && !known && !rows.codes && !rows.errors, .gaps = known, .pooling = !known};
+    Route route{.single = single && !known && !rows.codes && !rows.errors && !rows.covariates,
+                .gaps = known,
+                .pooling = !known};
     while (!try_accumulate(job, by_model ? 1 : threads, rows, models[m], route, out[m])) {
       if (route.gaps) gaps = true;
     }

@@ -27,7 +27,7 @@ using Maybe = std::optional<T>;
 using Codes = Dense<const int32_t>;
 using Edges = Dense<const int64_t>;
 // The fields of gaussmix.tables.RowBlock.
-using Block = std::tuple<RowArray, Maybe<In>, Maybe<Codes>, Maybe<Codes>, Maybe<In>, Maybe<In>>;
+using Block = std::tuple<RowArray, Maybe<In>, Maybe<Codes>, Maybe<Codes>, Maybe<In>, Maybe<In>, Maybe<In>>;
 
 inline void require(bool holds, const char* message) {
   if (!holds) throw nb::value_error(message);
@@ -70,13 +70,16 @@ inline Rows view(const RowArray& array, const Maybe<In>& weights,
 }
 
 inline Rows view(const Block& block) {
-  const auto& [values, weights, codes, labels, errors, bounds] = block;
+  const auto& [values, weights, codes, labels, errors, bounds, covariates] = block;
   Rows rows = view(values, weights, codes);
   rows.labels = sized(labels, rows.n);
   if (errors) rows.error_width = errors->ndim() == 3 ? rows.d * rows.d : rows.d;
   rows.errors = sized(errors, rows.n * rows.error_width);
   if (bounds && rows.n) rows.bounds_width = bounds->size() / rows.n;
   rows.bounds = sized(bounds, rows.n * rows.bounds_width);
+  require(!covariates || covariates->ndim() == 2, "Covariates come as rows by terms.");
+  rows.n_covariates = covariates ? covariates->shape(1) : 0;
+  rows.covariates = sized(covariates, rows.n * rows.n_covariates);
   return rows;
 }
 

@@ -64,6 +64,7 @@ Rows part_of(Rows rows, Range range) {
   rows.n = range.end - range.begin;
   skip(rows.weights, 1), skip(rows.codes, rows.n_categories), skip(rows.labels, 1);
   skip(rows.errors, rows.error_width), skip(rows.bounds, rows.bounds_width);
+  skip(rows.covariates, rows.n_covariates);
   return rows;
 }
 

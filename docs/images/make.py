@@ -67,6 +67,17 @@ def shapes(n=2500):
     save(figure, "shapes")
 
 
+def covariates():
+    penguins = pd.read_csv(HERE.parents[1] / "examples" / "penguins.csv").dropna()
+    fit = gx.fit(
+        penguins, 3, columns="bill_depth_mm", predictors="bill_length_mm", covariates="flipper_length_mm"
+    )
+    left, right = (figure := canvas(10, 3.7)).subfigures(1, 2)
+    gx.plot.lines(fit, penguins, ax=left)
+    gx.plot.membership(fit, penguins, ax=right)
+    save(figure, "covariates")
+
+
 def main():
     penguins = pd.read_csv(HERE.parents[1] / "examples" / "penguins.csv")[MEASURES]
     fit, rows = gx.fit(penguins, 3), forked()
@@ -101,6 +112,7 @@ def main():
 
     deconvolution()
     shapes()
+    covariates()
 
 
 if __name__ == "__main__":

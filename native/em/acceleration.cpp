@@ -1,5 +1,6 @@
 #include "acceleration.hpp"
 
+#include "designs.hpp"
 #include "matrices.hpp"
 
 namespace gaussmix::em {
@@ -37,6 +38,8 @@ void apply_metric(Job& job, State& state, const double* change, double* out) {
   const size_t k = shape.k, d = shape.d, each = shape.each();
   const Vector& counts = state.moments.counts;
   const double *precision = precisions(job, state.estimate).data(), all = total(counts);
+  const double* const whole = change;
+  double* const first = out;
   for (size_t c = 0; c < k; ++c) out[c] = change[c] / std::max(counts[c], 1e-9 * all);
   change += k, out += k;
   for (size_t c = 0; c < k; ++c, change += d, out += d) {
@@ -60,6 +63,7 @@ void apply_metric(Job& job, State& state, const double* change, double* out) {
   change += shape.size(), out += shape.size();
   for (const auto& [name, extra] : state.moments.extras) {
     const size_t parts = name != kNoise && extra.shape[0] == k ? k : 1, size = extra.values.size() / parts;
+    const size_t at = size_t(out - first);
     const bool positive = is_positive(name), loadings = name == kLoadings;
     for (size_t c = 0; c < parts; ++c) {
       for (size_t i = 0; i < size; ++i) {
@@ -69,6 +73,8 @@ void apply_metric(Job& job, State& state, const double* change, double* out) {
         *out++ = (parts == k ? counts[c] : all) * unit * *change++;
       }
     }
+    if (name == kSlopes) measure_slopes(state.moments, precision, whole, at, first);
+    if (name == kGate) measure_gate(state.moments, whole, at, first);
   }
 }
 

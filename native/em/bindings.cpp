@@ -100,6 +100,10 @@ void read_extras(nb::handle extras, const Batch<Record>& batch, size_t tails, bo
     require(name == kTails      ? values.size() == k * tails && shape.size() == 1u + (tails > 1)
             : name == kLoadings ? form == Form::diagonal && shape.size() == 3 && shape[0] == k &&
                                       shape[1] > 0 && shape[2] == (are_sums ? d + shape[1] + 1 : d)
+            : name == kSlopes   ? shape.size() == 3 && shape[0] == k && shape[1] > 0 && d > 0 &&
+                                      shape[2] == d + 1 + (tails > 1) * shape[1] + are_sums
+            : name == kGate     ? shape.size() == 2u + (tails > 1) && shape[0] == k && shape[1] > 1 &&
+                                      (tails == 1 || shape[2] == shape[1] + 2)
             : name == kNoise    ? !values.empty()
                                 : shape[0] > 0,
             kWrongShape);
@@ -286,6 +290,12 @@ class Call {
       rule.shares = parameter(shares, rule.n_levels), rule.smoothing = parameter(stages["smoothing"], 1);
     }
     require(!rule.noise || rule.noise_size > 2 * d + rule.n_levels, kWrongShape);
+    if (const auto gate = get("gate"); !gate.is_none()) {
+      const size_t q = rule.n_covariates = last_size(gate);
+      rule.gate = parameter(gate, q * (q + 2));
+      // The gate has the weights.
+      for (Pull& pull : rule.pulls) pull.weight_rows = {};
+    }
     if (const nb::handle update = get("update"); !update.is_none()) {
       loop.update = with_gil([this, update](Runs some) {
         const auto given =

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "../passes.hpp"
+#include "designs.hpp"
 #include "matrices.hpp"
 
 namespace gaussmix::em {
@@ -92,6 +93,8 @@ void add_up(Job& job, const Rows& rows, const Vector& centres, State& state) {
       model.dofs = values, out.tails = blank({k, 4}, 4 * k);
     } else if (name == kNoise) {
       model.noise = values, out.noise = blank({1}, 1);
+    } else if (const size_t q = rows.n_covariates; name == kGate && q && given.shape[1] == 2 + 2 * q) {
+      model.gate = values, model.n_covariates = q, out.gate = blank({k, q + 1, q + 3}, k * (q + 1) * (q + 3));
     } else {
       throw std::invalid_argument("The kernel's pass does not take " + name + ".");
     }
@@ -146,6 +149,10 @@ void to_moments(const Algebra& algebra, const Vector& centres, Moments& moments)
     for (size_t j = 0; j < d; ++j) shift[j] /= counts[c] * u;
     add_outer(shape, moments.covs.data() + shape.of(c) * each, tied ? -u * counts[c] / all : -u, shift);
   }
+  if (const auto found = moments.extras.find(kSlopes); found != moments.extras.end())
+    to_slopes(tails, moments, found->second);
+  if (const auto found = moments.extras.find(kGate); found != moments.extras.end())
+    to_logits(counts, found->second);
   // An empty component borrows the others' covariance, and so stays well defined.
   if (!tied && std::count(counts.begin(), counts.end(), 0.0)) {
     const Vector average = pooled(moments.covs, counts, each);

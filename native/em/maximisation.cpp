@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "../passes.hpp"
+#include "designs.hpp"
 #include "matrices.hpp"
 
 namespace gaussmix::em {
@@ -289,6 +290,9 @@ void fit_extras(const Rule& rule, size_t model, const Moments& moments, Estimate
     noise.values[0] = std::log(odds ? std::max(odds->values[0], kLeastOdds) : kFirstOdds);
   }
   if (rule.shares) fit_levels(rule, model, moments, estimate);
+  if (const Array* found = find(moments.extras, kSlopes))
+    fit_slopes(moments, *found, estimate.extras[std::string(kSlopes)]);
+  if (rule.gate) fit_gate(rule.gate.at(model), rule.n_covariates, moments, estimate);
 }
 
 void adopt(Job& job, const Rule& rule, size_t model, Estimate& estimate) {
@@ -296,6 +300,7 @@ void adopt(Job& job, const Rule& rule, size_t model, Estimate& estimate) {
   for (const Pull& pull : rule.pulls)
     Pulling(pull, model, estimate.weights, estimate.shape.d).charge(job, estimate);
   if (rule.shares) charge_levels(rule, model, estimate);
+  if (rule.gate) charge_gate(rule.gate.at(model), rule.n_covariates, estimate);
 }
 
 }  // namespace gaussmix::em

@@ -37,13 +37,15 @@ struct Rule {
   Parameter noise, shares, smoothing;
   size_t noise_size = 0, n_levels = 0;
   std::vector<size_t> level_counts;
+  Parameter gate;  // as fit_gate takes it
+  size_t n_covariates = 0;
 };
 
 // `model` is the place in the batch, for the parameters that each model has for itself.
 void fit_gaussians(Job& job, const Rule& rule, size_t model, const Moments& moments, const Array& memory,
                    Estimate& estimate);
 
-// Degrees of freedom, the noise's weight and the levels' probabilities.
+// Degrees of freedom, the noise's weight, the levels' probabilities, slopes and the gate.
 void fit_extras(const Rule& rule, size_t model, const Moments& moments, Estimate& estimate);
 
 // Gives an estimate the log weights and the penalty of the rule's objective.

@@ -39,7 +39,8 @@ struct Array {
 
 // By the names in gaussmix.stats.
 using Extras = std::map<std::string, Array, std::less<>>;
-constexpr std::string_view kLevels = "levels", kLoadings = "loadings", kNoise = "noise", kTails = "tails";
+constexpr std::string_view kLevels = "levels", kLoadings = "loadings", kNoise = "noise", kTails = "tails",
+                           kGate = "covariates", kSlopes = "predictors";
 
 inline const Array* find(const Extras& extras, std::string_view name) {
   const auto found = extras.find(name);

@@ -30,6 +30,7 @@ class Pass {
         gaps(arena, p.tables, p.gaps ? p.tile : 0),
         intervals(arena, p.tables, p.model.bounded ? p.tile : 0),
         tails(arena, p.tails),
+        gate(arena, p.gate),
         errors(arena, p.errors) {}
 
   bool accumulate(const Rows& rows, Range range, double* sums) {
@@ -39,6 +40,7 @@ class Pass {
       add_moments(p.model.labels ? follow_labels() : expect(rows, sums), sums);
       if constexpr (kDoubles) {
         if (p.levels.slots) p.levels.count(rows, tile, shares, sums + p.level_sums());
+        if (p.gate.k) gate.add(shares, tile.vectors, sums + p.gate_sums());
       }
     }
     return true;
@@ -87,6 +89,7 @@ class Pass {
   Gaps gaps;
   Intervals intervals;
   Tails tails;
+  Gate gate;
   Errors errors;
 
   bool read(const Rows& rows, size_t begin, size_t end) {
@@ -128,6 +131,7 @@ class Pass {
     score_numbers();
     if constexpr (kDoubles) {
       if (p.levels.slots) p.levels.score(rows, tile, shares);
+      if (p.gate.k) gate.score(rows, tile, shares);
     }
     if (rows.labels) keep_labels(rows.labels + tile.begin);
   }

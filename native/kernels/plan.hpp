@@ -3,6 +3,7 @@
 
 #include "errors.hpp"
 #include "gaps.hpp"
+#include "gate.hpp"
 #include "levels.hpp"
 #include "moments.hpp"
 #include "score.hpp"
@@ -24,6 +25,7 @@ struct Packed : Plan {
   Model model;
   size_t k;       // components that are present
   size_t* index;  // their places in the model
+  size_t blanks;  // leading columns with no density of their own, as their pivots of 0 say
   bool gaps, whitened, pooled;
   size_t factor_span, span;  // from one component's factor, and its sums, to the next
   T* origin;                 // subtracted from the rows, the means and the centres
@@ -31,6 +33,7 @@ struct Packed : Plan {
   GapTables tables;
   LevelTables levels;
   TailTables tails;
+  GateTables gate;
   ErrorTables errors;
 
   void lay_out(Arena& arena, const Model& from, Route route) {
@@ -51,6 +54,7 @@ struct Packed : Plan {
     if (gaps) tables.lay_out(arena, model, k);
     levels.lay_out(arena, model, k);
     tails.lay_out(arena, model, k, gaps);
+    gate.lay_out(arena, model, k);
   }
 
   void fill(Route route) {
@@ -64,6 +68,9 @@ struct Packed : Plan {
       origin[j] = T(sum / double(greater<size_t>(k, 1)));
       zeros[j] = 0;
     }
+    for (blanks = 0; k && model.form == Form::full && blanks + 1 < d; ++blanks) {
+      if (model.factors[(index[0] * d + blanks) * d + blanks] != 0) break;
+    }
     const bool tied = model.form == Form::tied && k > 1 && !gaps && !model.labels && !errors.k;
     const double reach = tied ? tied_reach() : kInfinity;
     whitened = reach <= kWhiteningReach;
@@ -72,7 +79,8 @@ struct Packed : Plan {
     for (size_t c = 0; c < k; ++c) fill_component(c);
     if (gaps && k) tables.fill(model, index);
     if (levels.slots) levels.fill(model, index);
-    tails.fill(model, index);
+    tails.fill(model, index, blanks);
+    gate.fill(model, index);
     errors.fill(model, index);
     span = model.form == Form::diagonal || pooled ? squares_size(d, !pooled) : scatter_size(d);
     span = divide_up(errors.k ? errors.span() : span, kLanes<T>) * kLanes<T>;
@@ -84,7 +92,8 @@ struct Packed : Plan {
 
   size_t level_sums() const { return kLanes<T>; }
   size_t tail_sums() const { return level_sums() + levels.sums(); }
-  size_t noise_sum() const { return tail_sums() + tails.sums(); }
+  size_t gate_sums() const { return tail_sums() + tails.sums(); }
+  size_t noise_sum() const { return gate_sums() + gate.sums(); }
   size_t component_sums(size_t c) const { return noise_sum() + (model.noise ? kBand : 0) + c * span; }
   // Where the pooled scatter lies, or else the gaps' covariances.
   size_t shared_sums() const { return component_sums(k); }
@@ -112,6 +121,9 @@ struct Packed : Plan {
     if (pooled && !pooling_held(stats)) return false;
     for (size_t c = 0; c < tails.k; ++c)
       tails.unpack(from + tail_sums(), c, stats.counts[index[c]], stats.tails + 4 * index[c]);
+    for (size_t c = 0; c < gate.k; ++c)
+      gate.unpack(from + gate_sums(), c, stats.counts[index[c]],
+                  stats.gate + index[c] * (gate.q + 1) * (gate.q + 3));
     if (model.noise) unpack_noise(from[noise_sum()], stats);
     return true;
   }
@@ -148,9 +160,9 @@ struct Packed : Plan {
     const bool diagonal = model.form == Form::diagonal;
     const double* mean = model.means + index[c] * d;
     const double* u = model.factors + index[c] * (diagonal ? d : factor_span ? d * d : 0);
-    double offset = model.log_weights[index[c]] - double(d) * kHalfLog2Pi;
+    double offset = model.log_weights[index[c]] - double(d - blanks) * kHalfLog2Pi;
     for (size_t j = 0; j < d; ++j) {
-      offset += __builtin_log(u[diagonal ? j : j * d + j]);
+      if (j >= blanks) offset += __builtin_log(u[diagonal ? j : j * d + j]);
       centres[c * d + j] = T(centre_of(c)[j] - origin[j]);
       double entry = whitened ? 0 : mean[j] - origin[j];
       for (size_t i = 0; whitened && i <= j; ++i) entry += (mean[i] - origin[i]) * u[i * d + j];

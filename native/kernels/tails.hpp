@@ -51,10 +51,12 @@ struct TailTables {
 
   size_t sums() const { return divide_up(k * kSums, kBand) * kBand; }
 
-  void fill(const Model& model, const size_t* index) {
+  void fill(const Model& model, const size_t* index, size_t blanks) {
+    d -= blanks;
     for (size_t c = 0; c < k; ++c) {
       dofs[c] = model.dofs[index[c]];
-      for (size_t m = 0; m < counts; ++m) ratios[c * counts + m] = gamma_ratio(dofs[c], double(d - m));
+      for (size_t m = 0; m < lesser(counts, d + 1); ++m)
+        ratios[c * counts + m] = gamma_ratio(dofs[c], double(d - m));
     }
   }
 

@@ -10,9 +10,9 @@ from gaussmix.stats import Components, Moments
 _Record = TypeVar("_Record")
 
 # The fields of a RowBlock.
-_Block = tuple[Rows, Floats | None, Ints | None, Ints | None, Floats | None, Floats | None]
-# Log weights, means, factors, form, levels, degrees of freedom and noise.
-_Models = tuple[Floats, Floats, Floats, int, Floats | None, Floats | None, Floats | None]
+_Block = tuple[Rows, Floats | None, Ints | None, Ints | None, Floats | None, Floats | None, Floats | None]
+# Log weights, means, factors, form, levels, degrees of freedom, noise and gate.
+_Models = tuple[Floats, Floats, Floats, int, Floats | None, Floats | None, Floats | None, Floats | None]
 
 def targets() -> list[str]: ...
 def use_records(
@@ -69,6 +69,7 @@ class Engine(Loop):
         levels: Floats | None,
         tails: Floats | None,
         noise: Floats | None,
+        gate: Floats | None,
         ranges: Ints | None,
         /,
     ) -> None: ...

@@ -37,11 +37,23 @@ NOISE = "noise"
 # Covariances L Lᵀ + the diagonal of the form: (m, k, q, d) loadings Lᵀ go down. For a row's q factors z, up come
 # (m, k, q, d + q + 1) sums of r z (x − centre, z, 1)ᵀ. ``Moments`` holds new loadings, and the variances left over.
 LOADINGS = "loadings"
+# Weights that are a multinomial logit in the rows' q covariates z. (m, k, 2 + 2q) go down: minus the log of the common
+# weight, the logit at an origin, its slopes, and that origin. With t = (1, z − origin), the logit's probabilities π and
+# w = Σ r, up come (m, k, 1 + q, 3 + q): the sums of 2 w π (1 − π) t tᵀ and of (r − w π) t, and the count
+# times the logits. ``Moments`` holds the first of those, the logits that Newton's method aims at, and the present ones.
+GATE = "covariates"
+# Means that are linear in the rows' p predictors x. (m, k, p, d + 1) go down: the slopes, and the origin at which each
+# component has its ``means``. With u = x − origin, up come (m, k, p, d + p + 2): sums of r u (y − centre, u, 1)ᵀ,
+# and the count times the origin. ``Moments`` holds new slopes, origins and the predictors' covariance.
+# Its ``covs`` are those of the residuals.
+SLOPES = "predictors"
 
 
 def blank_sums(extras: Extras) -> dict[str, Floats]:
     """Zeros for what comes up, given what goes down."""
-    trailing = {TAILS: (4,), NOISE: ()}
+    trailing: dict[str, tuple[int, ...]] = {TAILS: (4,), NOISE: ()}
+    if GATE in extras:
+        trailing[GATE] = (terms := extras[GATE].shape[2] // 2), terms + 2
     return {
         name: np.zeros(part.shape[:2] + trailing.get(name, part.shape[2:])) for name, part in extras.items()
     }

@@ -17,6 +17,7 @@ from gaussmix.data import RowBlock
 from gaussmix.engine.batch import join, pick
 from gaussmix.engine.loop import from_partition, run
 from gaussmix.engine.rules.categories import Categories, WithCategories
+from gaussmix.engine.rules.designs import WithGate, WithSlopes
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.engine.rules.loadings import WithLoadings
@@ -25,7 +26,9 @@ from gaussmix.engine.rules.robust import Robust
 from gaussmix.engine.rules.steady import Steadied, Steadying
 from gaussmix.engine.rules.variational import VariationalBayes
 from gaussmix.models import Noise
+from gaussmix.models.design import Terms
 from gaussmix.sources.chunks import RereadSource
+from gaussmix.sources.designs import Inputs
 from gaussmix.sources.memory import ArraySource
 from gaussmix.sources.ranges import RangeSource
 
@@ -46,6 +49,7 @@ ROUGH[5] = True
 BOUNDS = np.dstack(
     [np.where(ROUGH, np.arange(D), -1), np.floor(PLAIN.values), np.where(GAPS, np.inf, np.ceil(PLAIN.values))]
 )
+INPUTS = 5 + RNG.normal(size=(N, 5)) + 0.3 * LABELS[:, None]
 
 
 def prior(form):
@@ -93,6 +97,9 @@ class Cut(RereadSource):
     def __init__(self, rows, backend, size):
         self.rows, self.backend, self.size = rows, backend, size
         self.levels = {} if rows.codes is None else LEVELS
+        if rows.predictors is not None:
+            self.fields = {"predictors": Inputs("predictors", [])}
+            self.fields["predictors"].terms = terms(rows.predictors)
 
     def chunks(self):
         return (self.rows[start : start + self.size] for start in range(0, N, self.size))
@@ -138,6 +145,32 @@ def test_conformance_with_tails_and_noise(fields, rank):
     tails = "t" if rows.errors is None and rows.bounds is None else None
     noise = Noise(np.zeros(D), np.full(D, 9.0), 0.0, levels)
     check_conformance(Robust(WithLoadings(rule, rank) if rank else rule, tails, noise), rows, scored=False)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("fields", ["values", "labels", "intervals", "all at once"])
+def test_conformance_with_a_gate_and_slopes(fields, form):
+    rows = replace(FIELDS[fields], covariates=INPUTS, predictors=INPUTS[:, 1:].copy())
+    rule = RULES["steadied"](Family.named(FORMS[form], D))
+    rule = Robust(rule, "t", None) if fields == "all at once" else rule
+    check_conformance(WithGate(WithSlopes(rule, terms(rows.predictors)), terms(INPUTS), 0.02), rows)
+
+
+@pytest.mark.parametrize(("fields", "rank"), [("variances", 0), ("gaps", 0), ("gaps", 1)])
+def test_conformance_with_a_gate_and_noise(fields, rank):
+    rule = RULES["steadied"](Family.named("VVI", D))
+    rule = Robust(
+        WithLoadings(rule, rank) if rank else rule,
+        None,
+        Noise(np.zeros(D), np.full(D, 9.0), 0.0, np.empty(0)),
+    )
+    check_conformance(
+        WithGate(rule, terms(INPUTS), 0.02), replace(FIELDS[fields], covariates=INPUTS), scored=False
+    )
+
+
+def terms(cells):
+    return Terms(None, cells.mean(axis=0), np.ptp(cells, axis=0), np.cov(cells.T))
 
 
 def check_conformance(rule, rows, scored=True):

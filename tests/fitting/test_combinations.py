@@ -28,6 +28,8 @@ TABLE = TABLE.mask(RNG.random(TABLE.shape) < 0.05).assign(
     kind=np.where(RNG.random(N) < 0.2 + 0.6 * GROUP, "x", "y"),
     low=lambda t: np.floor(t.d).where(np.arange(N) % 3 > 0, t.d),
     high=lambda t: np.ceil(t.d).where(np.arange(N) % 3 > 0, t.d),
+    x=lambda t: RNG.normal(size=N) + t.b.fillna(18) - 9 * GROUP,
+    z=RNG.normal(size=N) + GROUP,
 )
 OPTIONS = {
     "categorical": "kind",
@@ -43,8 +45,10 @@ OPTIONS = {
     "checkpoint": "checkpoint.json",
     "sample_weight": 1.0 + np.arange(N) % 3,
     "method": "variational",
+    "covariates": "z",
+    "predictors": "x",
 }
-NARROWED = {"method": "method:variational", "transform": "transform:a power"}
+NARROWED = {"method": "method:variational", "transform": "transform:a power", "fixed": "fixed:weights"}
 
 
 def is_refused(names):
@@ -59,7 +63,9 @@ def larger_sets(count):
 
 def log_terms(model, options):
     """(n, k + 1). The log of weight × density, by SciPy, from the parameters that a user can read."""
-    centres, rows = model.gaussians.means, TABLE[[*"abcd", "low", "high"]].to_numpy(copy=True)
+    rows, terms = TABLE[[*"abcd", "low", "high"]].to_numpy(copy=True), TABLE.assign(intercept=1)
+    centres = terms[list(model.predictor_terms)].to_numpy() @ model.coefficients.mT
+    weights = special.softmax(terms[list(model.covariate_terms)].to_numpy() @ model.logit.T, axis=1)
     rough = (rows[:, 4] < rows[:, 5]) & ("intervals" in options)
     rows[rough, 3], shared = np.nan, np.zeros(N)
     for name, transform in model.transforms.items():
@@ -73,15 +79,12 @@ def log_terms(model, options):
         x, ends = rows[members, :4][:, seen], rows[members, 4:]
         scales = model.scales + np.eye(4) * 0.1 * ("error_cov" in options)
         for c, (mean, scale, dof) in enumerate(zip(centres, scales, model.dof, strict=True)):
-            own = scale[np.ix_(seen, seen)]
-            terms[members, c] = np.log(model.weights[c]) + stats.multivariate_t(mean[seen], own, dof).logpdf(
-                x
-            )
+            own, apart = scale[np.ix_(seen, seen)], x - mean[members][:, seen]
+            terms[members, c] = np.log(weights[members, c] * (1 - model.noise_weight))
+            terms[members, c] += stats.multivariate_t(None, own, dof).logpdf(apart)
             if is_rough:
                 gain = np.linalg.solve(own, scale[3, seen])
-                z = (ends.T - mean[3] - (x - mean[seen]) @ gain) / np.sqrt(
-                    scale[3, 3] - gain @ scale[3, seen]
-                )
+                z = (ends.T - mean[members, 3] - apart @ gain) / np.sqrt(scale[3, 3] - gain @ scale[3, seen])
                 terms[members, c] += np.log(np.ptp(special.ndtr(np.where(z[0] < 0, z, -z)), axis=0) + 1e-300)
         if model.noise_weight:
             box = model.gaussians.noise_box
@@ -107,10 +110,11 @@ def check_likelihood(fit, options):
 
 def check_verbs(model):
     """One cell given the rest of its row, by every way there is."""
-    row = TABLE[list(model.names)].dropna().iloc[[0]]
+    inputs = [*model.covariate_terms[1:], *model.predictor_terms[1:]]
+    row = TABLE[[*model.names, *inputs]].dropna().iloc[[0]]
     rest = row.drop(columns="a")
     many, one = model.conditional(list(rest)), model.condition(rest.iloc[0].to_dict())
-    assert_allclose(one.logpdf(row), model.logpdf(row) - model.marginal(list(rest)).logpdf(rest))
+    assert_allclose(one.logpdf(row), model.logpdf(row) - model.marginal(model.names[1:]).logpdf(rest))
     assert_allclose(many.logpdf(rest, row[["a"]]), one.logpdf(row))
     filled, std = model.impute(row.assign(a=np.nan), return_std=True)
     for mean, sd in (many.mean(rest), many.std(rest)), (filled.a, std.a):
@@ -122,6 +126,7 @@ def check_verbs(model):
     slope = model.logpdf(row.assign(a=row.a + 1e-5)) - model.logpdf(row.assign(a=row.a - 1e-5))
     assert_allclose(model.grad_logpdf(row).a, slope / 2e-5, atol=1e-6)
     assert stats.kstest(many.sample(rest.iloc[[0] * 300], seed=0).ravel(), one.cdf).pvalue > 1e-4
+    model = model.condition(row[inputs].iloc[0].to_dict()) if inputs else model
     assert (
         stats.kstest(pd.DataFrame(model.sample(300, seed=0)).iloc[:, 0], model.marginal("a").cdf).pvalue
         > 1e-4

@@ -1,6 +1,6 @@
 """Covariances L Lᵀ + a diagonal as full ones, in which the q factors come first and are gaps in every row.
 
-It is the reference for loadings, and the kernel's way with those that meet errors or intervals.
+It is the reference for loadings, and the kernel's way with those that meet errors, intervals or a gate.
 """
 
 from dataclasses import replace

@@ -15,6 +15,7 @@ from gaussmix._types import Floats, Ints, Rows
 from gaussmix.backends.base import Backend, unscored
 from gaussmix.backends.factors import accumulate_with_factors, evaluate_with_factors
 from gaussmix.backends.precision import float32_suffices
+from gaussmix.backends.predictors import accumulate_with_predictors, evaluate_with_predictors
 from gaussmix.backends.shortlists import (
     AIM,
     FEWEST_NEAREST,
@@ -30,11 +31,13 @@ from gaussmix.data import RowBlock
 from gaussmix.stats import (
     BOUNDS,
     ERRORS,
+    GATE,
     LABELS,
     LEVELS,
     LOADINGS,
     NOISE,
     RANGES,
+    SLOPES,
     TAILS,
     Components,
     Request,
@@ -65,7 +68,7 @@ def _engine(target: str | None, threads: int) -> _native.Engine:
 class NativeBackend(Backend):
     """``GAUSSMIX_TARGET`` forces an instruction set: avx512, avx2, baseline or neon."""
 
-    features = frozenset([BOUNDS, ERRORS, LABELS, LEVELS, LOADINGS, TAILS, NOISE, RANGES])
+    features = frozenset([BOUNDS, ERRORS, GATE, LABELS, LEVELS, LOADINGS, SLOPES, TAILS, NOISE, RANGES])
 
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None and (not isinstance(threads, Integral) or threads < 1):
@@ -86,8 +89,10 @@ class NativeBackend(Backend):
         return None if may_be_single else _fields(block, block.weights)
 
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
+        if SLOPES in request.components.extras:
+            return accumulate_with_predictors(self, block, request)
         if LOADINGS in request.components.extras:
-            if _is_rough(block) or request.ranges is not None:
+            if _needs_factors(block) or request.ranges is not None:
                 return accumulate_with_factors(self, block, request)
             return self._accumulate_low_rank(block, request)
         (components, centres, labels), rows, weights = request[:3], block.values, block.weights
@@ -115,6 +120,7 @@ class NativeBackend(Backend):
             extras.get(LEVELS),
             extras.get(TAILS),
             extras.get(NOISE),
+            extras.get(GATE),
             request.ranges,
         )
         return Stats(means if centres is None else centres, components.form, *sums, extras=extras)
@@ -184,7 +190,11 @@ class NativeBackend(Backend):
         posterior: bool = False,
         fill: bool = False,
     ) -> Scores:
-        if LOADINGS in components.extras and _is_rough(block):
+        if SLOPES in components.extras:
+            return evaluate_with_predictors(
+                self, block, components, labels=labels, posterior=posterior, fill=fill
+            )
+        if LOADINGS in components.extras and _needs_factors(block):
             return evaluate_with_factors(
                 self, block, components, labels=labels, posterior=posterior, fill=fill
             )
@@ -208,7 +218,7 @@ class NativeBackend(Backend):
         return scores
 
     def evaluate_ranges(self, block: RowBlock, components: Components, ranges: Ints) -> Scores:
-        if LOADINGS in components.extras:
+        if LOADINGS in components.extras or SLOPES in components.extras:
             return super().evaluate_ranges(block, components, ranges)
         scores, engine = unscored(len(block)), self._engine(_cells(block))
         engine.evaluate_ranges(_fields(block, None), _arrays(components), ranges, *scores[:3])
@@ -302,8 +312,9 @@ def _cells(block: RowBlock) -> int:
     return int(block.values.size if block.codes is None else block.values.size + block.codes.size)
 
 
-def _is_rough(block: RowBlock) -> bool:
-    return block.errors is not None or block.bounds is not None
+def _needs_factors(block: RowBlock) -> bool:
+    """Whether the rows have something that the low-rank kernel does not read."""
+    return not (block.errors is None and block.bounds is None and block.covariates is None)
 
 
 def _width(components: Components) -> int:
@@ -312,12 +323,12 @@ def _width(components: Components) -> int:
 
 
 def _fields(block: RowBlock, weights: Floats | None) -> tuple[Any, ...]:
-    return block.values, weights, block.codes, block.labels, block.errors, block.bounds
+    return block.values, weights, block.codes, block.labels, block.errors, block.bounds, block.covariates
 
 
 def _arrays(c: Components) -> _native._Models:
     get = c.extras.get
-    return c.log_weights, c.means, c.factors, c.form.code, get(LEVELS), get(TAILS), get(NOISE)
+    return c.log_weights, c.means, c.factors, c.form.code, get(LEVELS), get(TAILS), get(NOISE), get(GATE)
 
 
 def _first_infinite(rows: RowBlock) -> tuple[int, int] | None:

@@ -9,16 +9,19 @@ from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.base import Backend
 from gaussmix.backends.factors import accumulate_with_factors, evaluate_with_factors
 from gaussmix.backends.intervals import within
+from gaussmix.backends.predictors import accumulate_with_predictors, evaluate_with_predictors
 from gaussmix.covariance import LOG_2PI, Form
 from gaussmix.data import RowBlock
 from gaussmix.stats import (
     BOUNDS,
     ERRORS,
+    GATE,
     LABELS,
     LEVELS,
     LOADINGS,
     NOISE,
     RANGES,
+    SLOPES,
     TAILS,
     Components,
     Request,
@@ -55,7 +58,9 @@ def _complete(
 ) -> _Completion:
     missing = np.isnan(rows)
     deviations = np.where(missing, 0.0, rows - mean)
-    score = np.full(len(rows), log_weight + np.log(factor.diagonal()).sum() - len(mean) / 2 * LOG_2PI)
+    # A column whose pivot is 0 has no density of its own.
+    pivots = factor.diagonal()[own := factor.diagonal() != 0]
+    score = np.full(len(rows), log_weight + np.log(pivots).sum() - len(pivots) / 2 * LOG_2PI)
     gaps: list[tuple[Ints, Ints, Floats]] = []
     for pattern in np.unique(missing[missing.any(axis=1)], axis=0):
         members, columns = np.flatnonzero((missing == pattern).all(axis=1)), np.flatnonzero(pattern)
@@ -66,7 +71,9 @@ def _complete(
         gaps.append((members, columns, np.linalg.inv(block)))
     with np.errstate(over="ignore", invalid="ignore"):
         squares = np.square(deviations @ factor).sum(axis=1)
-        fall, tails = (-squares / 2, None) if dof is None else _student(squares, (~missing).sum(axis=1), dof)
+        fall, tails = (
+            (-squares / 2, None) if dof is None else _student(squares, (own & ~missing).sum(axis=1), dof)
+        )
         score += fall
     score[missing.all(axis=1)] = log_weight
     return _Completion(score, np.where(missing, mean + deviations, rows), gaps, tails)
@@ -117,6 +124,22 @@ def _noise_score(block: RowBlock, noise: Floats) -> Floats:
     return score if block.labels is None else np.where(block.labels < 0, score, -np.inf)
 
 
+def _gate(block: RowBlock, components: Components, model: int) -> tuple[Floats, Floats]:
+    """(n, 1 + q) terms, and (n, k) log probabilities."""
+    own, q = components.extras[GATE][model], block.covariates.shape[1]
+    terms = np.column_stack([np.ones(len(block)), block.covariates - own[0, q + 2 :]])
+    logits = np.where(components.log_weights[model] > -np.inf, terms @ own[:, 1 : q + 2].T, -np.inf)
+    return terms, logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+
+
+def _gate_sums(block: RowBlock, components: Components, model: int, shares: Floats) -> Floats:
+    terms, logs = _gate(block, components, model)
+    expected = shares.sum(axis=1, keepdims=True) * np.exp(logs)
+    bends = np.einsum("nk,ni,nj->kij", -2 * expected * np.expm1(logs), terms, terms)
+    logits = components.extras[GATE][model, :, 1 : terms.shape[1] + 1]
+    return np.dstack([bends, (shares - expected).T @ terms, shares.sum(axis=0)[:, None] * logits])
+
+
 def _expect(
     block: RowBlock, components: Components, model: int, noise: Floats | None = None
 ) -> tuple[list[_Completion], Floats, Floats]:
@@ -140,6 +163,8 @@ def _expect(
     if LEVELS in components.extras:
         logs = components.extras[LEVELS][model]
         scores += np.where(_indicators(block.codes, logs.shape[1])[:, None], logs, 0).sum(axis=2)
+    if GATE in components.extras:
+        scores += components.extras[GATE][model, :, 0] + _gate(block, components, model)[1]
     if block.labels is not None:
         known = block.labels[:, None]
         scores[(known >= 0) & (known != np.arange(len(means)))] = -np.inf
@@ -154,14 +179,12 @@ def _expect(
 
 
 def _counted(block: RowBlock) -> RowBlock:
-    """The block with its values emptied where a row is not used, and with a weight for every row."""
-    return replace(
-        block, values=np.where(block.used[:, None], block.values, np.nan), weights=block.frequencies
-    )
+    """The block with values of 0 where a row is not used, and with a weight for every row."""
+    return replace(block, values=np.where(block.used[:, None], block.values, 0), weights=block.frequencies)
 
 
 class ReferenceBackend(Backend):
-    features = frozenset([BOUNDS, ERRORS, LABELS, LEVELS, LOADINGS, TAILS, NOISE, RANGES])
+    features = frozenset([BOUNDS, ERRORS, GATE, LABELS, LEVELS, LOADINGS, SLOPES, TAILS, NOISE, RANGES])
 
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
         components, centres, labels = request[:3]
@@ -169,6 +192,8 @@ class ReferenceBackend(Backend):
         if request.ranges is not None:
             return self._accumulate_ranges(block, components, centres, labels, request.ranges)
         m, k, d = centres.shape
+        if SLOPES in request.components.extras:
+            return accumulate_with_predictors(self, block, request)
         if LOADINGS in components.extras:
             return accumulate_with_factors(self, block, request)
         extras = blank_sums(components.extras)
@@ -195,6 +220,10 @@ class ReferenceBackend(Backend):
             if LEVELS in extras:
                 counts = extras[LEVELS][model]
                 counts[:] = (weights * posterior[:, :k].T) @ _indicators(block.codes, counts.shape[1])
+            if GATE in extras:
+                extras[GATE][model] = _gate_sums(
+                    block, components, model, weights[:, None] * posterior[:, :k]
+                )
             if NOISE in extras:
                 extras[NOISE][model] = weights @ posterior[:, -1]
             for j, completion in enumerate(completions):
@@ -238,6 +267,10 @@ class ReferenceBackend(Backend):
         posterior: bool = False,
         fill: bool = False,
     ) -> Scores:
+        if SLOPES in components.extras:
+            return evaluate_with_predictors(
+                self, block, components, labels=labels, posterior=posterior, fill=fill
+            )
         if LOADINGS in components.extras:
             return evaluate_with_factors(
                 self, block, components, labels=labels, posterior=posterior, fill=fill

@@ -26,6 +26,11 @@ def columns_of(model: Any) -> list[Column]:
     return list(model._schema.columns)
 
 
+def inputs_of(model: Any) -> list[Column]:
+    """Its covariates and predictors."""
+    return [] if is_learned(model) or not model._parts.designs else list(model._parts.inputs.columns)
+
+
 def is_learned(model: Model) -> bool:
     """Whether ``learn`` made it, in which case it has no clusters."""
     return hasattr(model, "kinds")

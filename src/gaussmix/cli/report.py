@@ -48,7 +48,7 @@ def print_model(model: Any, record: dict[str, Any], matrices: bool, as_json: boo
     names = [column.name for column in columns_of(model) if not column.levels]
     for j in range(len(model) if matrices and names else 0):
         print(f"\nCovariance of component {j}")
-        print_table([["", *names], *([name, *row] for name, row in zip(names, model[j].cov, strict=True))])
+        print_table([["", *names], *([name, *row] for name, row in zip(names, model.covs[j], strict=True))])
 
 
 def print_learned(model: Any, as_json: bool) -> None:
@@ -76,6 +76,10 @@ def _as_object(model: Any, record: dict[str, Any]) -> dict[str, Any]:
     }
     if model._parts.joins:
         described["clusters"] = model.clusters.tolist()
+    if "covariates" in model._parts.designs:
+        described |= {"covariate_terms": model.covariate_terms, "logit": model.logit.tolist()}
+    if "predictors" in model._parts.designs:
+        described |= {"predictor_terms": model.predictor_terms, "coefficients": model.coefficients.tolist()}
     if model.rank:
         described |= {"loadings": model.loadings.tolist(), "noise_variances": model.noise_variances.tolist()}
     else:

@@ -11,7 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix._types import Mask
-from gaussmix.cli.columns import Given, columns_of, is_learned, is_read_as_numbers, is_truth, joined, read
+from gaussmix.cli.columns import (
+    Given,
+    columns_of,
+    inputs_of,
+    is_learned,
+    is_read_as_numbers,
+    is_truth,
+    joined,
+    read,
+)
 from gaussmix.cli.console import counting_rows, say_notes
 from gaussmix.cli.destination import Destination
 from gaussmix.cli.matching import find_columns
@@ -69,7 +78,13 @@ class Copy:
         ``look_ahead`` sees a long stretch of rows at once, before ``compute`` gets them in parts.
         """
         table, writer, done, vacant = self.table, self.writer, 0, 0
-        as_table = is_learned(self.model) or bool(self.model.levels)
+        n_own, inputs = len(positions), inputs_of(self.model)
+        if inputs:
+            positions, columns = (
+                [*positions, *locate(table, [own.name for own in inputs])],
+                [*columns, *inputs],
+            )
+        as_table = is_learned(self.model) or bool(self.model.levels or inputs)
         if unread := [table.name(p) for p in self.censored if p not in positions]:
             raise ValueError(f"--censored names {unread[0]!r}, which the model does not read. Leave it out.")
         modelled = dict(zip(positions, columns, strict=True))
@@ -102,14 +117,17 @@ class Copy:
         with counting_rows("working", table.n_rows, shown=not writer.on_terminal) as on_rows:
             for batch in _slices(batches(), len(table.kinds), n_added, repeats):
                 given = read(batch, positions, columns, as_table, self.censored)
+                given = given._replace(gaps=given.gaps[:, :n_own])
                 try:
                     added, filled = compute(given)
                 except ValueError as error:
                     start = f", counting rows from 0 at {table.place} {batch.places[0]}"
                     names_a_row = re.search(r"(?i)\brows? \d", str(error))
                     raise located(batch.table.label + start * bool(names_a_row), error) from None
+                if inputs:  # a row that lacks one gets no answer
+                    added, filled = [(name, _nulled(own)) for name, own in added], list(map(_nulled, filled))
                 gaps, cells = given.gaps, [batch.columns[j] for j in range(len(table.kinds))]
-                vacant += given.n_vacant()
+                vacant += 0 if inputs else given.n_vacant()
                 on_rows(done := done + len(batch))
                 if table.is_text:
                     batch.settled(targets)
@@ -123,7 +141,7 @@ class Copy:
                 if repeats > 1:
                     again = np.arange(len(batch)).repeat(repeats)
                     cells, gaps = [retyped(own, _without_views).take(again) for own in cells], gaps[again]
-                for j, values in enumerate(filled[: len(positions)]):
+                for j, values in enumerate(filled[:n_own]):
                     cells[positions[j]] = _filled(cells[positions[j]], gaps[:, j], values, columns[j], writer)
                 writer.write(names, cells, added)
         if vacant:
@@ -150,6 +168,11 @@ def copying(
         limited = locate(table, listed_columns(censored, table.names()))
         yield Copy(model, columns_of(model), table, writer, file_columns, limited, record or {})
         table.close()  # the output may take its place, and Windows replaces no open file
+
+
+def _nulled(cells: Any) -> Any:
+    cells = pa.array(cells) if isinstance(cells, np.ndarray) else cells
+    return pc.if_else(pc.is_nan(cells), None, cells) if pa.types.is_floating(cells.type) else cells
 
 
 def _stretches(table: Table, most: int) -> Iterator[list[Batch]]:

@@ -24,6 +24,8 @@ class RowBlock:
         errors: Contiguous float64. Each row's measurement error: (n, d) variances or (n, d, d).
         bounds: (n, c, 3) contiguous float64, for cells that are known only to lie in intervals: a column, its low and
             its high, or −1 for the column. ``values`` has a stand-in there, which no pass reads.
+        covariates: (n, q) contiguous float64. The terms that a logit gate reads, without the intercept.
+        predictors: (n, p) likewise, for components whose means are linear in them.
     """
 
     values: Any
@@ -32,6 +34,8 @@ class RowBlock:
     labels: Any = None
     errors: Any = None
     bounds: Any = None
+    covariates: Any = None
+    predictors: Any = None
 
     def __len__(self) -> int:
         return len(self.values)

@@ -139,7 +139,7 @@ class Schema:
     @cached_property
     def _is_plain(self) -> bool:
         """Whether it takes real numbers alone, and gives floats."""
-        return not any(column.levels or column.storage for column in self.columns)
+        return not (self.source or any(column.levels or column.storage for column in self.columns))
 
     def find(self, X: Any) -> tuple[Frame, list[int]]:
         """X as a frame, which the other methods take in its place, and where each column lies in it."""

@@ -14,9 +14,23 @@ from gaussmix.engine.batch import State as State
 from gaussmix.engine.rule import Rule, Stages
 from gaussmix.engine.stopping import RemainingGain
 from gaussmix.sources.base import Source
+from gaussmix.sources.designs import terms_of
 from gaussmix.sources.memory import ArraySource
 from gaussmix.sources.ranges import RangeSource
-from gaussmix.stats import BOUNDS, ERRORS, LEVELS, LOADINGS, NOISE, TAILS, Components, Moments, Request, Stats
+from gaussmix.stats import (
+    BOUNDS,
+    ERRORS,
+    GATE,
+    LEVELS,
+    LOADINGS,
+    NOISE,
+    SLOPES,
+    TAILS,
+    Components,
+    Moments,
+    Request,
+    Stats,
+)
 
 __all__ = [
     "Outcome",
@@ -36,7 +50,7 @@ _POWER_STEPS, _FIRST_NOISE = 3, 0.5
 _FILLING_STEPS = 4
 # From so many columns, a diagonal pass that finds the means costs less than the risk of a second whole one.
 _MANY_COLUMNS = 16
-_KERNEL_EXTRAS = frozenset([LEVELS, NOISE, TAILS])
+_KERNEL_EXTRAS = frozenset([GATE, LEVELS, NOISE, TAILS])
 _NEVER = RemainingGain(0.0)
 
 # Told of each step, with the models that are still running. True ends their runs, as converged.
@@ -140,12 +154,16 @@ def partition_moments(source: Source, labels: Ints, k: int, form: Form, rank: in
     components = Components(np.zeros((m, k)), means, variances**-0.5 + zeros, Form.DIAGONAL)
     if survey.levels.size:
         components.extras = {LEVELS: np.zeros((m, k, survey.levels.size))}
+    if terms := terms_of(source, SLOPES):
+        components.extras = {**components.extras, SLOPES: terms.no_slopes(m, k, d)}
     needs_means = rank > 0 or (
         form is not Form.DIAGONAL and (d >= _MANY_COLUMNS or not {ERRORS, BOUNDS}.isdisjoint(source.fields))
     )
     for _ in range(_FILLING_STEPS if np.count_nonzero(survey.n_missing) and d else needs_means):
         found = moments_under(source, components, labels)
         components.means, components.factors = found.means, np.maximum(found.covs, 1e-16 * variances) ** -0.5
+        if terms:
+            components.extras = {**components.extras, SLOPES: found.extras[SLOPES][..., : d + 1]}
     if form is not Form.DIAGONAL:
         # The parts' variances differ, so even a tied rule gets a matrix for each.
         components.factors, components.form = components.factors[..., None] * np.eye(d), Form.FULL

@@ -59,6 +59,8 @@ class Stages(TypedDict, total=False):
     level_counts: list[int]
     shares: Floats
     smoothing: Floats | float
+    # A logit gate: (q + 2, q). The covariates' origin, their reach from it, and the ridge.
+    gate: Floats
 
 
 class Rule(Protocol):

@@ -98,6 +98,11 @@ def fit(data: Any, k: int | None = None, **keywords: Unpack[Keywords]) -> Fit:
             then name a family of diagonals, such as "spherical".
         intervals: ``{name: (low, high)}``. The model's column ``name`` lies between those two columns of the data,
             as a censored, clipped or binned value does. Equal ends are an exact value, and a gap is an open end.
+        covariates: Columns in which the weights are a multinomial logit, as ``model.logit`` then has it. They are not
+            modelled, and a row with a gap in one is left out. Text, and what ``categorical`` lists, has a term for
+            each level but the first. A dict gives the levels in order, or None, for each column.
+        predictors: Likewise, columns in which each component's means are linear: a mixture of regressions, with
+            ``model.coefficients``. The likelihood is that of the other columns given these.
 
     >>> import gaussmix as gx
     >>> rows = gx.Mixture([0.7, 0.3], [0, 10], [1, 4]).sample(10_000, seed=0)
@@ -145,6 +150,7 @@ def solved(source: Source, k: int, options: Options, report: Report = silent) ->
         asked
         | {"init": start is not None, "checkpoint": checkpoint}
         | {"fixed": values, "fixed:means or covs": scaled}
+        | {f"fixed:{name}": True for name in values}
         | {"init:an untransformed model": model is not None and not own}
         | {"init:a model of another rank": model is not None and model.rank != options.ranks[0]}
     )

@@ -14,8 +14,10 @@ _PLAIN = (
     "error_cov",
     "intervals",
     "fixed",
+    "covariates",
+    "predictors",
 )
-_OF_NUMBERS = ("tails", "noise", "rank", "prior", "fixed:means or covs")
+_OF_NUMBERS = ("tails", "noise", "rank", "prior", "fixed:means or covs", "predictors")
 _ON_A_SCALE = ("init:an untransformed model", "fixed:means or covs", "prior:a mean or scale", "prior:a model")
 
 # A name is an argument's. What follows a colon narrows it to some of that argument's values.
@@ -36,8 +38,10 @@ REFUSED = {
     },
     **{
         ("shape", other): "Valleys are sought among numbers, on one scale and in few columns."
-        for other in ("categorical", "rank", "transform:a power")
+        for other in ("categorical", "rank", "transform:a power", "covariates", "predictors")
     },
+    **{("covariates", other): "The logit sets the weights." for other in ("fixed:weights", "prior:a model")},
+    **{("predictors", other): "The regressions set the means." for other in ("fixed:means", "prior")},
     ("prior:a model", "categorical"): "Only numeric columns are adapted.",
     (
         "rank",

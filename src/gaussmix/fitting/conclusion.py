@@ -9,6 +9,7 @@ import numpy as np
 from gaussmix._types import Ints
 from gaussmix.data.columns import listing
 from gaussmix.data.levels import Level
+from gaussmix.engine.rules.designs import WithGate
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.loadings import loadings_in, rank_of
 from gaussmix.errors import CollapseWarning, ConvergenceWarning, Note, warn
@@ -55,6 +56,7 @@ def conclude(
             *_classes(classes, len(order)),
             *_flat_columns(problem, family, ran),
             *_floored_noise(problem, family, ran, order),
+            *_separation(problem, family, ran),
             # A cluster's pieces are steadied, and mean nothing one by one.
             *(() if ran.joins else _soundness(problem, ran, order, check)),
             *(
@@ -117,6 +119,16 @@ def _floored_noise(problem: Problem, family: Family, ran: Run, order: Ints) -> I
             "Try a lower {rank}, or leave out a column that repeats others.",
             "A small {reg} replaces the floor.",
             code="noise_floor",
+        )
+
+
+def _separation(problem: Problem, family: Family, ran: Run) -> Iterator[Note]:
+    if isinstance(rule := problem.rule(family), WithGate) and (names := rule.separated(ran.state.moments)):
+        yield Note(
+            f"Some values of {listing(names)} rule a component out (separation), so the likeliest logits are infinite. "
+            "A weak ridge keeps them finite: trust their signs, and not their sizes or standard errors.",
+            "Merge rare levels, or leave such a column out of {covariates}.",
+            code="separation",
         )
 
 

@@ -22,8 +22,9 @@ from gaussmix.inference import identification
 from gaussmix.search.problem import Problem
 from gaussmix.search.soundness import thinnest
 from gaussmix.sources.base import Block, taken
+from gaussmix.sources.designs import has_inputs
 from gaussmix.sources.labels import classes_of
-from gaussmix.stats import ERRORS, NOISE, TAILS
+from gaussmix.stats import ERRORS, NOISE, SLOPES, TAILS
 from gaussmix.tails import LEAST_DOF, MOST_DOF
 
 # A row distorts a component if it alone gives this share of the variance in some direction, and Gaussian
@@ -127,7 +128,8 @@ def _unidentified(problem: Problem, state: State, n_parameters: int) -> Iterator
     sample, estimate, d = problem.sample, state.estimate, problem.d
     k, rank, levels = estimate.weights.size, rank_of(estimate) or 0, problem.source.levels
     cells = identification.bracket_cells(sample.source.rows) if d else math.prod(map(len, levels.values()))
-    if not classes_of(problem.source) and (
+    # Covariates tell the cells of a table apart.
+    if not (classes_of(problem.source) or has_inputs(problem.source)) and (
         n_parameters >= cells
         if d
         else not identification.classes_are_identified(list(map(len, levels.values())), k)
@@ -246,6 +248,9 @@ def _wild_rows(problem: Problem, state: State, numbers: Ints, pull: float) -> It
     for component in np.flatnonzero(~lone).tolist():
         members, own = np.flatnonzero(scores.labels == component), min(component, estimate.covs.shape[1] - 1)
         apart = scores.filled[members] - estimate.means[0, component]
+        if SLOPES in estimate.extras:
+            slopes = estimate.extras[SLOPES][0, component]
+            apart -= (block.predictors[members] - slopes[:, -1]) @ slopes[:, :-1]
         wild[members] = _distorting(apart, factors[0, own], estimate.form, behind[component], survey.n_rows)
     odd = np.abs(scores.filled[wild] - sample.scales.middle) / np.sqrt(sample.scales.spread)
     if not odd.size:

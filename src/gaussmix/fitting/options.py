@@ -53,6 +53,8 @@ class Keywords(TypedDict, total=False):
     labels: ArrayLike | str | None
     error_cov: Any
     intervals: Mapping[Any, tuple[Column, Column]] | None
+    covariates: Column | Iterable[Column] | Mapping[Column, Iterable[Any] | None] | None
+    predictors: Column | Iterable[Column] | Mapping[Column, Iterable[Any] | None] | None
 
     init: Fitted | ArrayLike | None
     choose: str
@@ -218,9 +220,11 @@ class Options:
         return first
 
     def open(self, data: Any) -> AbstractContextManager[Source]:
-        """The rows. A start's names and categories stand in for those that the caller leaves out."""
+        """The rows. A start's columns, and their roles, stand in for those that the caller leaves out."""
         rows, prior = self.rows, self.settings.prior
         model = self.init if isinstance(self.init, Fitted) else prior.model if prior else None
+        for option, design in model._parts.designs.items() if model else ():
+            rows = rows if getattr(rows, option) is not None else replace(rows, **{option: design.asked})
         if model is None or (rows.categorical and not model.levels):
             return rows.open(data)
         if rows.categorical is None and model.levels:

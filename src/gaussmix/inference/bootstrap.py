@@ -224,7 +224,9 @@ def _batches(
         for problem, batch in reweighted(held, final, fit.covariance, None if afresh else start, weights):
             own, weights = np.split(weights, [len(batch.weights)])
             numbered = np.tile(np.arange(fit.k), (len(own), 1))
-            orders = numbered if settings.holds_values or fit.classes else matching(start.estimate, batch)
+            orders = (
+                numbered if settings.holds_values or fit.classes else matching(start.estimate, batch, held)
+            )
             yield _Batch(problem, family, batch, orders, own)
 
 

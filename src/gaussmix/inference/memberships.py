@@ -48,7 +48,7 @@ class Scorer(NamedTuple):
             logs = np.pad(components.extras[LEVELS], ((0, 0), (0, 0), (0, 1))).take(
                 level_places(model, source), axis=2
             )
-            components = replace(components, extras={LEVELS: logs})
+            components = replace(components, extras={**components.extras, LEVELS: logs})
         return Scorer(components, model._noise, model._parts.joins)
 
     @property

@@ -135,7 +135,8 @@ class FitRecord:
             f"log-likelihood {self.loglik:.3f}   BIC {self.bic:.3f}   AIC {self.aic:.3f}   ICL {self.icl:.3f}",
             "",
             self.model._table(whole=whole),
-            *[_SPREAD] * bool(len(self._centre) and self.model._dof is None),
+            *[_SPREAD]
+            * bool(len(self._centre) and self.model._dof is None and not self.model._parts.numbers.slopes),
         ]
         return "\n".join(lines + [""] * bool(self.notes) + [printable(note) for note in self.notes])
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -129,7 +129,9 @@ class _Reviewer:
         coded[:, numeric_positions(model._d, levels)] = rows.values
         if levels:
             coded[:, sorted(levels)] = self.recoding[rows.codes]
-        plain = model._parts.scaled(RowBlock(coded, errors=rows.errors, bounds=rows.bounds))[0]
+        plain = model._parts.scaled(
+            whole := replace(rows, values=coded, weights=None, codes=None, labels=None)
+        )[0]
         scores = score(plain, model._components, None, labels=True, posterior=bool(joins))
         # The noise's density is flat, and would make all far rows equally odd.
         surprises = _usual_density(model, plain) - scores.logpdf
@@ -149,8 +151,8 @@ class _Reviewer:
             sizes,
             clear,
             np.isnan(coded).sum(axis=0),
-            RowBlock(coded[sample][:, self.drawn], labels=clusters[sample]),
-            RowBlock(coded, labels=clusters, errors=rows.errors, bounds=rows.bounds)[odd],
+            replace(whole, values=coded[:, self.drawn], labels=clusters, errors=None, bounds=None)[sample],
+            replace(whole, labels=clusters)[odd],
             positions[odd],
             surprises[odd],
         )
@@ -191,6 +193,7 @@ def blamed(model: Fitted, found: Review) -> list[OddCell]:
 
 def _blame(model: Any, row: RowBlock, position: int) -> OddCell:
     levels, cells, ends = levels_of(model), row.values.copy(), {}
+    model = model._like(model._parts.at(row)) if model._parts.designs else model
     model = model if row.errors is None else _as_measured(model, row.errors[0])
     numeric = model._schema.numeric
 

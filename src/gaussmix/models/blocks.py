@@ -8,14 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Rows
+from gaussmix._types import Floats, Ints
 from gaussmix.data import RowBlock
 from gaussmix.models.algebra import student
 from gaussmix.models.algebra.drawing import choose_components, draw_intervals, members
 from gaussmix.models.algebra.gradients import gradients
 from gaussmix.models.covariances import Covariances, Diagonal, Split
+from gaussmix.models.design import Design
 from gaussmix.models.scoring import score
-from gaussmix.stats import LEVELS, NO_EXTRAS, TAILS, Components, Extras, log_weights
+from gaussmix.stats import LEVELS, NO_EXTRAS, SLOPES, TAILS, Components, Extras, log_weights
+
+
+class Slopes(NamedTuple):
+    """(k, p, d) slopes of the means in the terms of a design, and the (k, p) origins at which they have no effect."""
+
+    design: Design
+    matrix: Floats
+    origins: Floats
 
 
 class Elliptical(NamedTuple):
@@ -24,6 +33,7 @@ class Elliptical(NamedTuple):
     means: Floats
     covariances: Covariances
     dof: Floats | None = None
+    slopes: Slopes | None = None
 
     @staticmethod
     def empty(k: int) -> Elliptical:
@@ -36,19 +46,43 @@ class Elliptical(NamedTuple):
     def components(self, logs: Floats) -> Components:
         """As a back end reads them, under (k,) log weights."""
         own = self.covariances.components(logs, np.ascontiguousarray(self.means))
-        return own if self.dof is None else replace(own, extras={**own.extras, TAILS: self.dof[None]})
+        extras = {} if self.dof is None else {TAILS: self.dof[None]}
+        if self.slopes:
+            extras[SLOPES] = np.dstack([self.slopes.matrix, self.slopes.origins])[None]
+        return replace(own, extras={**own.extras, **extras}) if extras else own
+
+    @property
+    def coefficients(self) -> Floats:
+        """(k, d, terms). With the intercept first."""
+        if not self.slopes:
+            return self.means[..., None]
+        _, matrix, origins = self.slopes
+        return np.dstack([self.means - (origins[:, None] @ matrix)[:, 0], matrix.mT])
+
+    def centres(self, rows: RowBlock) -> Floats:
+        """(k, n, d), or (k, 1, d) for all rows."""
+        if not self.slopes:
+            return self.means[:, None]
+        centres: Floats = (
+            self.means[:, None] + (rows.predictors - self.slopes.origins[:, None]) @ self.slopes.matrix
+        )
+        return centres
 
     def pick(self, c: int) -> Elliptical:
-        own = slice(c, c + 1)
+        own, slopes = slice(c, c + 1), self.slopes
+        slopes = slopes and Slopes(slopes.design, slopes.matrix[own], slopes.origins[own])
         return Elliptical(
-            self.means[own], self.covariances.pick(c), None if self.dof is None else self.dof[own]
+            self.means[own], self.covariances.pick(c), None if self.dof is None else self.dof[own], slopes
         )
 
     def marginal(self, columns: list[int], covariances: Covariances | None = None) -> Elliptical:
         """``covariances`` are theirs, if a split has found them already."""
         if not columns:
             return self.empty(len(self.means))
-        return Elliptical(self.means[:, columns], covariances or self.covariances.marginal(columns), self.dof)
+        slopes = self.slopes and self.slopes._replace(matrix=self.slopes.matrix[..., columns])
+        return Elliptical(
+            self.means[:, columns], covariances or self.covariances.marginal(columns), self.dof, slopes
+        )
 
     def split(self, given: list[int], free: list[int]) -> Split:
         """Columns in neither list are marginalised out."""
@@ -59,20 +93,20 @@ class Elliptical(NamedTuple):
         places = list(range(width))
         return self.covariances.marginal(given + free).split(places[: len(given)], places[len(given) :])
 
-    def distances(self, values: Rows) -> Floats:
+    def distances(self, rows: RowBlock) -> Floats:
         """(k, n). The squared distance of each row's observed cells from each centre."""
-        missing = np.isnan(values)
-        deviations = np.where(missing.T, 0, values.T - self.means[..., None])
+        missing = np.isnan(rows.values)
+        deviations = np.where(missing.T, 0, rows.values.T - self.centres(rows).mT)
         white = self.covariances.whiten(self.covariances.completed(deviations, missing))
         squares: Floats = np.einsum("kin,kin->kn", white, white)
         return squares
 
-    def widening(self, values: Rows, dof: Floats | None) -> tuple[Floats | None, Floats | None]:
+    def widening(self, rows: RowBlock, dof: Floats | None) -> tuple[Floats | None, Floats | None]:
         """What seeing these rows does to t's with (k,) ``dof``, as ``student.given`` has it. Nothing to Gaussians."""
         if dof is None:
             return None, None
         return student.given(
-            dof[:, None], self.distances(values), np.count_nonzero(~np.isnan(values), axis=1)
+            dof[:, None], self.distances(rows), np.count_nonzero(~np.isnan(rows.values), axis=1)
         )
 
     def given(self, values: Floats, free: list[int]) -> tuple[Elliptical, Floats]:
@@ -91,7 +125,11 @@ class Elliptical(NamedTuple):
 
     def gradients(self, rows: RowBlock, posterior: Callable[[slice], Floats]) -> Floats:
         """(n, d). Of the mixture's log density, given a function for the posterior of some of the rows."""
-        return gradients(rows.values, posterior, *self)
+
+        def of_rows(part: slice) -> tuple[Floats, Floats]:
+            return posterior(part), self.centres(rows[part])
+
+        return gradients(rows.values, len(self.means), of_rows, self.covariances, self.dof)
 
     def draw(self, normals: Floats, labels: Ints, rng: np.random.Generator) -> Floats:
         """Turn (n, d) standard normals into rows of these components, in place and continuously in the parameters."""
@@ -109,17 +147,17 @@ class Elliptical(NamedTuple):
         """
         rows, normals = np.array(block.values, np.float64), rng.standard_normal(block.values.shape)
         for c, own in members(labels, self.d):
-            given, single = rows[own], self.pick(c)._replace(dof=None)
+            single, part = self.pick(c)._replace(dof=None), replace(block[own], codes=None, covariates=None)
             gaussian = single.components(np.zeros(1))
-            if block.bounds is not None:
-                given = draw_intervals(RowBlock(given, bounds=block.bounds[own]), gaussian, rng)
+            given = rows[own] if block.bounds is None else draw_intervals(part, gaussian, rng)
+            part = RowBlock(given, predictors=part.predictors)
             free = single.covariances.colour(normals[own].T[None])[0].T
             if self.dof is not None:
                 dof, ratios = student.given(
-                    self.dof[c], single.distances(given)[0], (given == given).sum(axis=1)
+                    self.dof[c], single.distances(part)[0], (given == given).sum(axis=1)
                 )
                 free = free * (np.sqrt(ratios) * student.stretches(dof, rng))[:, None]
-            moved = free + score(given - free, gaussian, None, fill=True).filled
+            moved = free + score(replace(part, values=given - free), gaussian, None, fill=True).filled
             rows[own] = np.where(np.isnan(given), moved, given)
         return rows
 

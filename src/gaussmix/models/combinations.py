@@ -10,6 +10,8 @@ UNSOLVED = {
     ("error_cov", "transform"): "An error that is Gaussian in the data's units is not so once transformed.",
     ("error_cov", "intervals"): "The value behind a cell with both has no moments in closed form.",
     ("intervals", "tails"): "A t that is cut to a box has no moments in closed form.",
+    ("error_cov", "predictors"): "The kernel's stage for errors takes no regression.",
+    ("predictors", "rank"): "Slopes and loadings would need one regression for both.",
 }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,9 +12,10 @@ import numpy as np
 from gaussmix._stored import stored
 from gaussmix._types import ColumnKey, Floats, Ints, Rows, Seed
 from gaussmix.backends.threads import in_parallel
-from gaussmix.data import RowBlock
+from gaussmix.data import RowBlock, Schema
 from gaussmix.errors import column_label, require_memory
 from gaussmix.models import checks, gaps
+from gaussmix.models.design import blanked
 from gaussmix.models.parts import Parts
 from gaussmix.models.scoring import score
 from gaussmix.models.slices import Slicer, Slices
@@ -88,24 +90,28 @@ class Conditional(ConditionalFront):
         self._model = model
         self._parts: Parts = model._parts
         parts, schema = self._parts, self._parts.schema
-        self._given = schema.positions(given)
-        if not self._given:
+        # Covariates and predictors are always given, whether or not they are listed.
+        whole, d = Schema(schema.columns + parts.inputs.columns) if parts.designs else schema, len(schema)
+        self._listed = whole.positions(given)
+        self._listed += [j for j in range(d, len(whole)) if j not in self._listed]
+        if not self._listed:
             raise ValueError("A conditional needs a given column. List at least one.")
+        self._known, self._given = whole.pick(self._listed), [j for j in self._listed if j < d]
         self._free = checks.left_free(self._given, len(schema))
         self._numeric = [j for j in self._free if j not in schema.levels]
         self.given, self.free, self.numeric = (
-            tuple(map(schema.key, own)) for own in (self._given, self._free, self._numeric)
+            tuple(map(whole.key, own)) for own in (self._listed, self._free, self._numeric)
         )
         known, unknown = parts.places(self._given)[0], parts.places(self._free)[0]
         numbers, split = parts.numbers, parts.numbers.split(known, unknown)
         seen = numbers.marginal(known, split.given)
         self._marginal, self._response = parts.marginal(self._given, seen), schema.pick(self._free)
-        self._slicer = Slicer(seen.means, numbers.means[:, unknown], split)
+        self._split, self._unknown = split, numbers.marginal(unknown, split.free)
         self._noise = parts.noise and parts.noise.marginal(unknown, [])
         self._transforms = [parts.transforms[i] for i in unknown]
 
     def _state(self) -> dict[str, Any]:
-        return {"model": self._model, "given": self._given}
+        return {"model": self._model, "given": self._listed}
 
     @staticmethod
     def _from_state(record: dict[str, Any]) -> Any:
@@ -118,7 +124,10 @@ class Conditional(ConditionalFront):
         return len(self._numeric)
 
     def _rows(self, X: Any) -> RowBlock:
-        return self._marginal.read(X, on_host=True)
+        if not self._parts.designs:
+            return self._marginal.read(X, on_host=True)
+        cells, order, b = self._known.encode(X), np.argsort(self._listed), len(self._given)
+        return self._parts.with_inputs(cells[:, np.sort(order[:b])], cells[:, order[b:]])
 
     def _cut(
         self, rows: RowBlock, first_row: int, *, for_peaks: bool
@@ -130,8 +139,11 @@ class Conditional(ConditionalFront):
             weights[:-1, lost] = (
                 _SLIGHT * score(block[lost], self._marginal.components, None, posterior=True).posterior.T
             )
-        widening = self._marginal.numbers.widening(block.values, self._parts.numbers.dof)
-        for places, means, covariances, gap_root in self._slicer.cut(block.values):
+        widening = self._marginal.numbers.widening(block, self._parts.numbers.dof)
+        slicer = Slicer(
+            self._marginal.numbers.centres(block).mT, self._unknown.centres(block).mT, self._split
+        )
+        for places, means, covariances, gap_root in slicer.cut(block.values):
             dof, ratios = (None if part is None else part[:, places] for part in widening)
             rest = dof, ratios, self._noise, self._transforms
             yield places, Slices(weights[:, places], means, covariances, gap_root, *rest)
@@ -154,7 +166,7 @@ class Conditional(ConditionalFront):
                 result[block][places] = ask(slices)
 
         in_parallel(fill, self._blocks(len(rows), cells or (1 if len(shape) > 1 else 2)))
-        return result
+        return blanked(result, rows)
 
     def _blocks(self, n: int, cells: int) -> list[slice]:
         d = len(self._parts.schema)
@@ -211,7 +223,7 @@ class Conditional(ConditionalFront):
         for block, parts in zip(blocks, found, strict=True):
             for places, ends in parts:
                 result[block][places, : ends.shape[1]] = ends
-        return result
+        return blanked(result, rows)
 
     def probabilities(self, X: Any, column: ColumnKey) -> Floats:
         """The probability of each level of a free categorical column, in the order of ``model.levels``: (n, levels)."""
@@ -220,7 +232,10 @@ class Conditional(ConditionalFront):
             raise ValueError(f"The model has no categories. Fit it with categorical=[{column!r}].")
         if (j := checks.categorical(schema, column)) in self._given:
             raise ValueError(f"The model's {column_label(j, schema.names)} is given. Name a free column.")
-        posterior = self._marginal.score(self._rows(X), posterior=True).posterior
+        rows = self._rows(X)
+        posterior = blanked(
+            self._marginal.score_scaled(self._marginal.scaled(rows)[0], posterior=True).posterior, rows
+        )
         table: Floats = posterior @ self._parts.all_categories.probabilities[:, schema.spans[j]]
         return table
 
@@ -229,7 +244,7 @@ class Conditional(ConditionalFront):
         y = np.full((1, 1), np.nan) if Y is None else np.asarray(self._response.encode(Y))
         values = np.empty((self._paired(x.values, y), len(self._parts.schema)))
         values[:, self._given], values[:, self._free] = x.values, y
-        return RowBlock(values)
+        return replace(x if len(x) == len(values) else x[np.zeros(len(values), np.intp)], values=values)
 
     def logpdf(self, X: Any, Y: Any) -> Floats:
         """The log density of each row of Y, (n, free), given its row of X: (n,). Either may be one row."""

@@ -47,7 +47,9 @@ def components_table(parts: Parts, *, with_weights: bool, whole: bool) -> str:
     dof = parts.numbers.dof
     for j in range(len(schema)):
         label = title(j, schema.names) + (f" ({schema.maps[j]})" if j in schema.maps else "")
-        if j in own:
+        if j in own and parts.numbers.slopes:
+            blocks.append(_regression_lines(label, parts, schema.numeric.index(j)))
+        elif j in own:
             blocks.append([Entry(label, mean_and_sd, own[j])])
         else:
             table = means[:, len(own) :][:, schema.spans[j]]
@@ -56,11 +58,28 @@ def components_table(parts: Parts, *, with_weights: bool, whole: bool) -> str:
         blocks[0].insert(0, Entry("components", str, [np.bincount(joins.clusters)]))
     elif dof is not None:
         blocks[0].insert(0, Entry("degrees of freedom", "{:.3g}".format, [dof]))
+    if design := parts.gate.design:
+        blocks[0][:0] = _term_lines("logit", design.terms, parts.gate.logit)
     lines = [_side_by_side(weights if with_weights else None, len(weights), blocks, noun(parts), whole=whole)]
-    lines += ["Each t is given as centre ± scale."] * (dof is not None)
+    lines += ["Each t is given as centre ± scale."] * (dof is not None and not parts.numbers.slopes)
+    lines += ["The logits are log odds against component 0, and each weight is a mean over the rows."] * bool(
+        design
+    )
     if parts.noise:
         lines.append(f"Noise (label -1) has weight {parts.noise.shares[1]:.4g}.")
     return "\n".join(lines)
+
+
+def _term_lines(label: str, terms: Sequence[str], table: Floats) -> list[Entry]:
+    pairs = zip(("intercept", *terms), table.T, strict=True)
+    return [Entry(f"{label}: {printable(term)}", "{:.4g}".format, [own + 0.0]) for term, own in pairs]
+
+
+def _regression_lines(label: str, parts: Parts, place: int) -> list[Entry]:
+    numbers, terms = parts.numbers, parts.designs["predictors"].terms
+    sds = np.sqrt(np.broadcast_to(numbers.covariances.variances, numbers.means.shape)[:, place])
+    spread = Entry(f"{label}: residual {'sd' if numbers.dof is None else 'scale'}", "{:.3g}".format, [sds])
+    return [*_term_lines(label, terms, numbers.coefficients[:, place]), spread]
 
 
 def _level_lines(

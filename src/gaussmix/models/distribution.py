@@ -12,6 +12,7 @@ import numpy as np
 
 from gaussmix._types import ColumnKey, Floats, Names, Seed
 from gaussmix.data import RowBlock, Schema, checked_names, column_names
+from gaussmix.data.columns import listing
 from gaussmix.data.error_bars import errors_for
 from gaussmix.data.intervals import with_intervals
 from gaussmix.errors import InputError, column_label, require_memory
@@ -34,6 +35,10 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
+# A gate's weights, averaged over the rows that were fitted, still make a distribution. A regression alone makes none.
+_BUT_PREDICTORS = ("categorical", "transform", "tails", "noise", "covariates")
+
+
 class Distribution(Model):
     """Means and covariances cover the ``numeric`` columns, and are in the user's units."""
 
@@ -51,7 +56,7 @@ class Distribution(Model):
     _transforms: Mapping[int, Transform]
 
     def _hold(self, parts: Parts) -> Self:
-        schema, own = parts.schema, vars(self)
+        schema, own = parts.table, vars(self)
         own.update(zip(("_means", "_covariances", "_dof"), parts.numbers, strict=False))
         own.update(_parts=parts, _noise=parts.noise, _probabilities=parts.categories.probabilities)
         own.update(
@@ -119,6 +124,7 @@ class Distribution(Model):
     @cached_property
     def cov(self) -> Floats:
         """The overall covariance: (numeric, numeric)."""
+        self._parts.refuse_all_but("cov", *_BUT_PREDICTORS)
         return read_only(self._parts.whole.cov()[0] if self._means.size else np.empty((0, 0)))
 
     def _rows(self, X: Any) -> Any:
@@ -209,6 +215,7 @@ class Distribution(Model):
         >>> gx.Mixture([0.5, 0.5], [0, 4], [1, 1]).sample(3, seed=0).shape
         (3, 1)
         """
+        self._parts.refuse_all_but("sample", *_BUT_PREDICTORS)
         n, size = checks.count(n, "n"), 24.0 if self._parts.is_mixed else 8.0
         require_memory(size * n * (self._d + 4), f"A sample of {n:,} rows", "Draw it a part at a time.")
         rows, labels = self._parts.draw(n, checks.generator(seed))
@@ -230,19 +237,27 @@ class Distribution(Model):
 
         A value of NaN or None is unknown, and its column is marginalised out.
         A t gains a degree of freedom for each value, and grows wider if they are unusual.
+        Every covariate and predictor needs a value.
 
         >>> import gaussmix as gx
         >>> gx.Gaussian([0, 0], [[1, 0.5], [0.5, 1]]).condition({1: 2.0}).mean.round(12)
         array([1.])
         """
-        given, listed = checks.assignments(values, self._names, self._d)
-        free, row = checks.left_free(given, self._d), np.full((1, self._d), None if self._levels else np.nan)
+        parts, d = self._parts, self._d
+        whole = Schema(self._schema.columns + parts.inputs.columns) if parts.designs else self._schema
+        given, listed = checks.assignments(values, whole.names, len(whole))
+        free = checks.left_free([j for j in given if j < d], d)
+        row = np.full((1, len(whole)), None if whole.levels else np.nan)
         for j, value in zip(given, listed, strict=True):
-            label = column_label(j, self._names)
-            if j in self._levels and np.ndim(value):
+            label = column_label(j, whole.names)
+            if j in whole.levels and np.ndim(value):
                 raise ValueError(f"The value of {label} is {value!r:.80}. Give one level.")
-            row[0, j] = value if j in self._levels else checks.one_value(value, label)
-        return self._like(self._parts.given(RowBlock(self._schema.encode(row)), free))
+            row[0, j] = value if j in whole.levels else checks.one_value(value, label)
+        cells = whole.encode(row)
+        if absent := [whole.key(j) for j in range(d, len(whole)) if np.isnan(cells[0, j])]:
+            raise ValueError(f"The model depends on {listing(absent)}. Give condition its value too.")
+        rows = parts.with_inputs(cells[:, :d], cells[:, d:]) if parts.designs else RowBlock(cells)
+        return self._like(parts.given(rows, free))
 
     def conditional(self, given: ColumnKey | Iterable[ColumnKey]) -> Conditional:
         """The other columns as a function of these, factored once to serve many rows.
@@ -373,9 +388,13 @@ class Distribution(Model):
         """
         from gaussmix.models.algebra.boxes import box_probability
 
-        self._parts.refuse_all_but("cdf", "tails", "noise", "transform")
-        high = np.asarray(self._rows(upper), np.float64)
-        low = np.full((1, self._d), -np.inf) if lower is None else np.asarray(self._rows(lower), np.float64)
+        self._parts.refuse_all_but("cdf", "tails", "noise", "transform", "covariates")
+        high = np.asarray(self._parts.schema.encode(upper), np.float64)
+        low = (
+            np.full((1, self._d), -np.inf)
+            if lower is None
+            else np.asarray(self._parts.schema.encode(lower), np.float64)
+        )
         if len(low) != len(high) and 1 not in (len(low), len(high)):
             raise ValueError(
                 f"upper has {len(high)} rows and lower has {len(low)}. Give as many of each, or one."
@@ -399,7 +418,7 @@ class Distribution(Model):
         return np.minimum(mass, 1.0)
 
     def _line(self, what: str) -> Line:
-        self._parts.refuse_all_but(what, "tails", "noise", "transform")
+        self._parts.refuse_all_but(what, "tails", "noise", "transform", "covariates")
         if self._d > 1:
             raise ValueError(
                 f"{what} needs one column, and the model has {self._d}. Take its marginal first."

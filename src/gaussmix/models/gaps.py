@@ -15,6 +15,7 @@ from gaussmix.models import checks
 from gaussmix.models.algebra import cells, student
 from gaussmix.models.algebra.drawing import choose_components
 from gaussmix.models.blocks import Elliptical
+from gaussmix.models.design import blanked
 from gaussmix.models.line import Line, Uniform
 from gaussmix.models.parts import Parts
 from gaussmix.models.scoring import score
@@ -31,7 +32,10 @@ def _gappy(parts: Parts, rows: RowBlock, step: int, **wanted: bool) -> Iterator[
     """A block at a time: the positions of the rows that have a gap, their scaled block, and their scores."""
     for start in range(0, len(rows), step := max(step, 1)):
         part = rows[start : start + step]
-        block, own = parts.scaled(part, start)[0], np.flatnonzero(np.isnan(part.values).any(axis=1))
+        block, own = (
+            parts.scaled(part, start)[0],
+            np.flatnonzero(blanked(np.isnan(part.values).any(axis=1), part, False)),
+        )
         scores = parts.score_scaled(block, start, posterior=True, **wanted)
         yield start + own, block[own], scores._make(None if found is None else found[own] for found in scores)
 
@@ -41,7 +45,7 @@ def filled(parts: Parts, rows: RowBlock, *, with_variances: bool = True) -> tupl
     # The kernel mixes the components' means and variances. It knows no transform, nor the variance of a t.
     every = parts.numbers.dof is not None and with_variances
     apart = [i for i, transform in enumerate(parts.transforms) if transform or every]
-    if not (apart or parts.is_mixed):
+    if not (apart or parts.is_mixed or rows.weights is not None):
         scores = parts.score(rows, fill=True)
         return scores.filled, scores.variances
     schema, values = parts.schema, np.array(rows.values, np.float64)
@@ -77,7 +81,7 @@ def _by_component(
     if not missing[:, columns].any():
         return
     means, sds = _normals(numbers, block, weights)
-    dof, ratios = numbers.widening(block.values, numbers.dof)
+    dof, ratios = numbers.widening(block, numbers.dof)
     sds = sds if ratios is None else sds * np.sqrt(ratios)[..., None]
     for i in columns:
         transform, slots = parts.transforms[i], np.zeros((len(block), 0), bool)
@@ -104,7 +108,12 @@ def _normals(numbers: Elliptical, block: RowBlock, weights: Floats) -> Floats:
     moments = np.ones((2, len(numbers.means), *block.values.shape))
     for c in range(len(numbers.means)):
         own, gaussian = np.flatnonzero(weights[c] > NEGLIGIBLE), numbers.pick(c)._replace(dof=None)
-        scores = score(replace(block[own], codes=None), gaussian.components(np.zeros(1)), None, fill=True)
+        scores = score(
+            replace(block[own], codes=None, covariates=None),
+            gaussian.components(np.zeros(1)),
+            None,
+            fill=True,
+        )
         moments[:, c, own] = scores.filled, np.sqrt(scores.variances)
     return moments
 
@@ -138,26 +147,29 @@ def tails(parts: Parts, rows: RowBlock) -> Floats:
         terms = terms if block.codes is None else np.maximum(table.log_terms(block.codes), _IMPOSSIBLE)
         logs = logs + terms.sum(axis=2)
         if parts.numbers.d:
-            found[own, schema.numeric], densities = _numeric_tails(parts, block.values, logs)
+            found[own, schema.numeric], densities = _numeric_tails(parts, block, logs)
             logs += densities - densities.max(axis=0)
         for i, (j, span) in enumerate(schema.spans.items()):
             probabilities = cells.shares(logs - terms[..., i]).T @ table.probabilities[:, span]
             found[own, j] = cells.level_tails(probabilities, np.maximum(block.codes[:, i] - span.start, -1))
-    return found
+    return blanked(found, rows)
 
 
-def _numeric_tails(parts: Parts, values: Floats, logs: Floats) -> tuple[Floats, Floats]:
+def _numeric_tails(parts: Parts, block: RowBlock, logs: Floats) -> tuple[Floats, Floats]:
     """Under log weights that lack only the components' densities of these values. Those are returned too."""
-    numbers, noise, k = parts.numbers, parts.noise, parts.k
-    found, p = cells.cells(numbers.means, numbers.covariances, values), (values == values).sum(axis=1)
+    numbers, noise, k, values = parts.numbers, parts.noise, parts.k, block.values
+    found, p = (
+        cells.cells(numbers.centres(block), numbers.covariances, values),
+        (values == values).sum(axis=1),
+    )
     dof = None if numbers.dof is None else numbers.dof[:, None, None]
     # A cell's own density is divided out, so that it has no say in which component judges it.
     squares, scales, others = found.squares[..., None], found.sds, np.maximum(p[:, None] - 1, 0)
     rest = np.maximum(squares - np.square(cells.standard(values - found.means, scales)), 0)
     rows, columns = np.nonzero((rest + 1 < _CANCELLED * squares).any(axis=0))
     if len(rows):
-        blanked = np.where(np.arange(numbers.d) == columns[:, None], np.nan, values[rows])
-        again = cells.cells(numbers.means, numbers.covariances, blanked)
+        without = np.where(np.arange(numbers.d) == columns[:, None], np.nan, values[rows])
+        again = cells.cells(numbers.centres(block[rows]), numbers.covariances, without)
         rest[:, rows, columns] = again.squares
     weights = (logs[:k] + found.log_peaks + LOG_2PI / 2)[..., None] + np.log(scales)
     weights = weights + student.log_fall(dof, rest, others)

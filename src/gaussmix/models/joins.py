@@ -66,7 +66,9 @@ class Joins(NamedTuple):
         best = posterior.argmax(axis=1)
         certainty = np.take_along_axis(posterior, best[:, None], 1)[:, 0]
         return scores._replace(
-            labels=np.where(best < self.n_clusters, best, -1), certainty=certainty, posterior=posterior
+            labels=np.where((best < self.n_clusters) & (certainty >= 0), best, -1),
+            certainty=certainty,
+            posterior=posterior,
         )
 
     def pooled(self, weights: Floats, means: Floats, variances: Floats) -> tuple[Floats, Floats, Floats]:

@@ -111,6 +111,26 @@ class MixtureModel(Distribution):
         table = read_only(self._probabilities)
         return {self._schema.key(j): table[:, span] for j, span in self._schema.spans.items()}
 
+    @property
+    def covariate_terms(self) -> tuple[str, ...]:
+        """What the columns of ``logit`` multiply: "intercept", each number, and each level but the first."""
+        return ("intercept", *(design.terms if (design := self._parts.gate.design) else ()))
+
+    @property
+    def logit(self) -> Floats:
+        """(k, covariate_terms). The log odds of each component against component 0 are linear in these terms."""
+        return read_only(self._parts.gate.logit)
+
+    @property
+    def predictor_terms(self) -> tuple[str, ...]:
+        """What the last axis of ``coefficients`` multiplies, as ``covariate_terms`` does for ``logit``."""
+        return ("intercept", *(slopes.design.terms if (slopes := self._parts.numbers.slopes) else ()))
+
+    @property
+    def coefficients(self) -> Floats:
+        """(k, numeric, predictor_terms). Each component's regressions, on the transformed scale."""
+        return read_only(self._parts.numbers.coefficients)
+
     @cached_property
     def gaussians(self) -> Any:
         """The mixture of the numeric columns on their transformed scale, or None if there are none."""
@@ -123,11 +143,11 @@ class MixtureModel(Distribution):
 
     @cached_property
     def _base(self) -> Any:
-        """As ``gaussians``, without any noise, and with the Gaussian of its centre and scale in place of a t."""
-        own = self.gaussians
-        return own and Mixture._holding(
-            replace(own._parts, numbers=own._parts.numbers._replace(dof=None), noise=None)
-        )
+        """As ``gaussians``, with plain Gaussians at the components' centres and scales, and nothing else."""
+        if not (own := self.gaussians):
+            return None
+        numbers, gate = Elliptical(*own._parts.numbers[:2]), Constant(*own._parts.gate[:2])
+        return Mixture._holding(replace(own._parts, gate=gate, numbers=numbers, noise=None))
 
     def _with(self, **parts: Any) -> MixtureModel:
         return assembled(replace(self._parts, **parts))
@@ -174,7 +194,7 @@ class MixtureModel(Distribution):
         >>> Mixture([0.5, 0.5], [-0.5, 0.5], [1, 1]).modes().round(9) + 0
         array([[0.]])
         """
-        self._parts.refuse_all_but("modes", "tails", "noise")
+        self._parts.refuse_all_but("modes", "tails", "noise", "covariates")
         if self._d == 1:
             _, points, heights = self._line("modes").turning_points(41)
             return points[::2, None][np.argsort(-heights[::2], kind="stable")]

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Names, Rows
-from gaussmix.data import RowBlock, Schema, on_device
-from gaussmix.errors import InputError
+from gaussmix.data import RowBlock, Schema, column_names, on_device
+from gaussmix.data.columns import listing
+from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.models import checks
 from gaussmix.models.algebra.drawing import choose_components
 from gaussmix.models.blocks import Categorical, Elliptical
 from gaussmix.models.combinations import refuse_pairs
-from gaussmix.models.gates import ONE, Constant
+from gaussmix.models.design import Design, blanked, union
+from gaussmix.models.gates import ONE, Constant, Gate
 from gaussmix.models.joins import Joins
 from gaussmix.models.noise import Noise
 from gaussmix.models.scoring import score
@@ -31,6 +35,10 @@ _BEYOND = {
     "transform": "takes no transformed column. Use model.gaussians, which is on the transformed scale.",
     "tails": "needs Gaussian components, and these are Student's t. Fit without tails.",
     "noise": "takes no model with noise, whose box it would not keep. Use its components, model[i].",
+    **dict.fromkeys(
+        ("covariates", "predictors"),
+        "depends on {}. Give those to condition first, or for many rows use conditional.",
+    ),
 }
 
 
@@ -43,14 +51,14 @@ class Parts:
     """
 
     schema: Schema
-    gate: Constant
+    gate: Gate
     numbers: Elliptical
     categories: Categorical
     noise: Noise | None = None
     joins: Joins | None = None
 
     @staticmethod
-    def of_numbers(gate: Constant, numbers: Elliptical, names: Names, noise: Noise | None = None) -> Parts:
+    def of_numbers(gate: Gate, numbers: Elliptical, names: Names, noise: Noise | None = None) -> Parts:
         return Parts(Schema.of(numbers.d, names), gate, numbers, Categorical.empty(len(gate.weights)), noise)
 
     @property
@@ -72,7 +80,33 @@ class Parts:
 
     @cached_property
     def is_plain(self) -> bool:
-        return not (self.is_mixed or self.is_robust)
+        return not (self.is_mixed or self.is_robust or self.designs)
+
+    @cached_property
+    def designs(self) -> dict[str, Design]:
+        """Those that it has, by the field of RowBlock that they fill."""
+        both = {
+            "covariates": self.gate.design,
+            "predictors": self.numbers.slopes and self.numbers.slopes.design,
+        }
+        return {name: design for name, design in both.items() if design}
+
+    @cached_property
+    def inputs(self) -> Schema:
+        """The columns that it reads and does not model.
+
+        An array has the model's columns and then these, unless they are those of an array that was fitted.
+        """
+        columns = union(self.designs.values())
+        names = (*(self.schema.names or ()), *(column.name for column in columns))
+        if all(re.fullmatch(r"x(0|[1-9]\d{0,5})", name) for name in names):
+            names = tuple(f"x{j}" for j in range(1 + max(int(name[1:]) for name in names)))
+        return Schema(columns, True, names)
+
+    @cached_property
+    def table(self) -> Schema:
+        """The schema by which users' tables are read and written."""
+        return replace(self.schema, source=self.inputs.source) if self.designs else self.schema
 
     @cached_property
     def weights(self) -> Floats:
@@ -100,7 +134,7 @@ class Parts:
     @cached_property
     def whole(self) -> Slices:
         """The numeric columns, as the one slice that nothing was given for."""
-        means, covariances, dof = self.numbers
+        means, covariances, dof = self.numbers[:3]
         weights = np.append(self.weights, self.noise.shares[1]) if self.noise else self.weights
         dof = None if dof is None else dof[:, None]
         return Slices(
@@ -110,7 +144,7 @@ class Parts:
     @cached_property
     def moments(self) -> Floats:
         """(2, k, numeric). Each component's means and variances in the user's units; a t's centres and scales²."""
-        means, covariances, _ = self.numbers
+        means, covariances = self.numbers[:2]
         moments = np.array(np.broadcast_arrays(means, covariances.variances))
         for i, transform in enumerate(self.transforms):
             if transform:
@@ -132,6 +166,8 @@ class Parts:
             "transform": bool(self.schema.maps),
             "tails": self.numbers.dof is not None,
             "noise": self.noise is not None,
+            "covariates": "covariates" in self.designs,
+            "predictors": "predictors" in self.designs,
         }
 
     def refuse(self, **fields: bool) -> None:
@@ -144,7 +180,8 @@ class Parts:
         """Refuse a verb that makes no sense for a model with any other of the ``options``."""
         for option, present in self.options.items():
             if present and option not in allowed:
-                raise ValueError(f"{verb} {_BEYOND[option]}")
+                names = listing(self.inputs.names or ()) if self.designs else ""
+                raise ValueError(f"{verb} {_BEYOND[option].format(names)}")
 
     def places(self, columns: list[int]) -> tuple[list[int], list[int]]:
         """Where these columns lie in the blocks: the numeric ones, and the levels of the others."""
@@ -178,9 +215,17 @@ class Parts:
         """The same blocks behind other transforms, which go by position among all columns."""
         return replace(self, schema=Schema.of(len(self.schema), self.schema.names, self.schema.levels, maps))
 
+    def at(self, row: RowBlock) -> Parts:
+        """With one row's covariates and predictors put in."""
+        numbers = self.numbers._replace(means=self.numbers.centres(row)[:, 0], slopes=None)
+        return replace(self, gate=Constant.in_proportion(self.gate.log_weights(row)[:, 0]), numbers=numbers)
+
     def given(self, row: RowBlock, free: list[int]) -> Parts:
         """The free columns given the observed cells of one row."""
+        if self.designs:
+            return self.at(row).given(RowBlock(row.values), free)
         block = self.scaled(row)[0]
+        assert isinstance(self.gate, Constant)
         numbers, evidence = self.numbers.given(block.values[0], self.places(free)[0])
         if block.codes is not None:
             of_levels = self.categories.log_terms(block.codes).sum(axis=2)[:, 0]
@@ -206,7 +251,31 @@ class Parts:
             raise ValueError(
                 "Only plain Gaussians score and fill an array on a GPU where it lies. Copy it to the host."
             )
-        return RowBlock(self.schema.encode(X))
+        if not self.designs:
+            return RowBlock(self.schema.encode(X))
+        present, needed = column_names(X), self.inputs.names or ()
+        if any(isinstance(label, str) for label in present or ()):
+            if absent := [name for name in needed if name not in (present or ())]:
+                raise ValueError(f"The model depends on {listing(absent)}, which the data lacks. Add it.")
+        elif not hasattr(X, "keys") and np.shape(X)[-1:] != (len(self.inputs.source),):
+            raise ValueError(
+                f"The model depends on {listing(needed)}. Pass a table with those, or an array whose columns are "
+                f"{listing(self.inputs.source)}."
+            )
+        return self.with_inputs(self.table.encode(X), self.inputs.encode(X))
+
+    def with_inputs(self, values: Rows, cells: Rows) -> RowBlock:
+        """Rows, with the (n, inputs) cells of their covariates and predictors. One with a gap there has weight 0."""
+        checks.no_infinite(cells, self.inputs.names)
+        fields = {
+            key: own.matrix(cells[:, self.inputs.positions(own.names)]) for key, own in self.designs.items()
+        }
+        if (missing := np.isnan(cells)).any():
+            fields["weights"] = np.where(missing.any(axis=1), 0.0, 1.0)
+            names = listing([own.name for own in compress(self.inputs.columns, missing.any(axis=0))])
+            text = f"{missing.any(axis=1).sum():,} of {len(cells):,} rows have a gap in {names}, and get no answer."
+            warn(Note(text, code="no_inputs"), InputWarning)
+        return RowBlock(values, **fields)
 
     def scaled(self, rows: RowBlock, first_row: int = 0) -> tuple[RowBlock, Any]:
         """The rows as a back end reads them, on the transformed scale, and their log Jacobians."""
@@ -241,12 +310,18 @@ class Parts:
             return score(rows, self.components, self.schema.names, first_row, **wanted)
         block, log_jacobians = self.scaled(as_rows(rows), first_row)
         scores = self.score_scaled(block, first_row, **wanted)
-        return scores._replace(logpdf=scores.logpdf + log_jacobians)
+        blanks = np.nan, -1, np.nan, np.nan, np.nan, np.nan
+        scores = scores._replace(logpdf=scores.logpdf + log_jacobians)
+        return scores if block.weights is None else Scores(*map(blanked, scores, [block] * 6, blanks))
 
     def score_scaled(self, block: RowBlock, first_row: int = 0, **wanted: bool) -> Scores:
-        scores = score(
-            block, self.components, None if self.is_mixed else self.schema.names, first_row, **wanted
-        )
+        if len(self.schema):
+            names = None if self.is_mixed else self.schema.names
+            scores = score(block, self.components, names, first_row, **wanted)
+        else:
+            # A conditional may be given nothing but covariates and predictors.
+            priors = np.exp(self.gate.log_weights(block)).T * np.ones((len(block), 1))
+            scores = Scores(np.zeros(len(block)), posterior=priors)
         return self.noise.added_to(scores, block) if self.noise else scores
 
     def gradients(self, rows: RowBlock) -> Floats:
@@ -257,7 +332,7 @@ class Parts:
             found: Floats = self.score_scaled(block[part], part.start, posterior=True).posterior
             return found
 
-        slopes = self.numbers.gradients(block, posterior)
+        slopes = blanked(self.numbers.gradients(block, posterior), rows)
         if not self.is_mixed:
             return slopes
         found = np.full(rows.values.shape, np.nan)

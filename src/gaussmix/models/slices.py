@@ -128,19 +128,19 @@ class Slices(NamedTuple):
 
 
 class Slicer(NamedTuple):
-    """The components' means in the given columns, (k, b), and in the free ones, (k, a)."""
+    """The components' centres for n rows, or for all: (k, b, n or 1) in the given columns, and (k, a, n or 1)."""
 
     given: Floats
     means: Floats
     split: Split
 
-    def _deviations(self, rows: Rows) -> Floats:
-        return np.ascontiguousarray(rows.T) - self.given[..., None]
+    def _deviations(self, rows: Rows, places: Ints | slice = slice(None)) -> Floats:
+        return np.ascontiguousarray(rows[places].T) - _at(self.given, places)
 
-    def _means(self, deviations: Floats) -> Floats:
+    def _means(self, deviations: Floats, places: Ints | slice = slice(None)) -> Floats:
         if self.split.gain is None:
-            return np.broadcast_to(self.means[..., None], (*self.means.shape, deviations.shape[2]))
-        means: Floats = self.means[..., None] + self.split.gain @ deviations
+            return np.broadcast_to(self.means, (*self.means.shape[:2], deviations.shape[2]))
+        means: Floats = _at(self.means, places) + self.split.gain @ deviations
         return means
 
     def cut(self, rows: Rows) -> Iterator[tuple[Ints | slice, Floats, Covariances, Floats | None]]:
@@ -152,11 +152,15 @@ class Slicer(NamedTuple):
             # Given the factors, the free columns are independent.
             factors, roots = given.factors_given(self._deviations(rows).mT, missing)
             loadings, noise = self.split.gain.loadings, Diagonal(1 / cast(LowRank, self.split.free).sds)
-            yield slice(None), self.means[..., None] + loadings @ factors.mT, noise, loadings[:, None] @ roots
+            yield slice(None), self.means + loadings @ factors.mT, noise, loadings[:, None] @ roots
         else:
             for places, columns in by_gaps(missing):
-                deviations, gap_root = np.nan_to_num(self._deviations(rows[places])), None
+                deviations, gap_root = np.nan_to_num(self._deviations(rows, places)), None
                 if columns.size:
                     roots = complete(self.split.given.precisions, deviations, columns)
                     gap_root = self.split.gain[:, :, columns].swapaxes(1, 2) @ roots
-                yield places, self._means(deviations), self.split.free, gap_root
+                yield places, self._means(deviations, places), self.split.free, gap_root
+
+
+def _at(centres: Floats, places: Ints | slice) -> Floats:
+    return centres if centres.shape[2] == 1 else centres[..., places]

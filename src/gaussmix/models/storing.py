@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats, Names
-from gaussmix.data import Schema
+from gaussmix.data import Schema, checked_names
 from gaussmix.data.arrays import as_numbers
 from gaussmix.errors import column_label
 from gaussmix.models import checks, factoring, record
 from gaussmix.models.algebra.low_rank import LowRank
-from gaussmix.models.blocks import Categorical, Elliptical
+from gaussmix.models.blocks import Categorical, Elliptical, Slopes
 from gaussmix.models.covariances import ByPrecision, Covariances
-from gaussmix.models.gates import Constant
+from gaussmix.models.design import Design
+from gaussmix.models.gates import Constant, Logit
 from gaussmix.models.joins import Joins, roots_after
 from gaussmix.models.noise import Noise
 from gaussmix.models.parts import Parts
@@ -34,14 +35,14 @@ KINDS = {
     "low_rank_mixture": (2, _LOW_RANK),
     "mixed": (2, ("columns", *_DENSE)),
     "robust": (2, (*_DENSE, "dof", "noise")),
-    "general": (3, ("columns", *_DENSE, *_LOW_RANK, "dof", "noise", "joins")),
+    "general": (3, ("columns", *_DENSE, *_LOW_RANK, "dof", "noise", "joins", "gate", "slopes")),
 }
 _TRANSFORMS = (Bounds, BoxCox, YeoJohnson)
 
 
 def as_record(parts: Parts, kind: str) -> Fields:
     """``kind`` is the plainest of the model's class."""
-    (shares, logs), (means, covariances, dof) = parts.gate[:2], parts.numbers
+    (shares, logs), (means, covariances, dof) = parts.gate[:2], parts.numbers[:3]
     fields: Fields = {"weights": shares}
     if ((shares <= 1e-300) & (logs > -np.inf)).any():
         fields["log_weights"] = np.where(logs > -np.inf, logs, None)  # type: ignore[call-overload]
@@ -55,6 +56,18 @@ def as_record(parts: Parts, kind: str) -> Fields:
         fields["dof"] = dof
     if parts.noise:
         fields["noise"] = {key: part for key, part in parts.noise._asdict().items() if np.size(part)}
+    if isinstance(gate := parts.gate, Logit):
+        fields["gate"] = {
+            "columns": _listed(gate.design),
+            "coefficients": gate.coefficients,
+            "origin": gate.origin,
+        }
+    if slopes := parts.numbers.slopes:
+        fields["slopes"] = {
+            "columns": _listed(slopes.design),
+            "matrix": slopes.matrix,
+            "origins": slopes.origins,
+        }
     if parts.joins:
         fields["joins"] = parts.joins._asdict()
     held = (
@@ -88,7 +101,42 @@ def from_record(fields: Fields, *, trusted: bool = False) -> Parts:
     if kind == "robust" and block.dof is None and noise is None:
         raise ValueError("There is neither dof nor noise. Give one of them, or make it a Mixture.")
     joins = None if fields.get("joins") is None else _joins(fields["joins"], k)
-    return Parts(schema, gate, block, categories, noise, joins)
+    if fields.get("slopes") is not None:
+        design, own = _design(fields, "slopes", ("matrix", "origins"), schema)
+        matrix = numbers(own, "matrix", (k, len(design.terms), block.d))
+        block = block._replace(slopes=Slopes(design, matrix, numbers(own, "origins", matrix.shape[:2])))
+        if isinstance(block.covariances, LowRank):
+            raise ValueError("It has both slopes and loadings. Delete one of them.")
+    parts = Parts(schema, gate, block, categories, noise, joins)
+    if fields.get("gate") is not None:
+        design, own = _design(fields, "gate", ("coefficients", "origin"), schema)
+        origin = numbers(own, "origin", (len(design.terms),))
+        logit = Logit(*gate, design, numbers(own, "coefficients", (k, 1 + len(origin))), origin)
+        parts = dataclasses.replace(parts, gate=logit)
+    if any(column not in parts.inputs.columns for own in parts.designs.values() for column in own.columns):
+        raise ValueError("gate and slopes give one column different levels. Make them agree.")
+    return parts
+
+
+def _listed(design: Design) -> list[Fields]:
+    return [
+        {"name": own.name} | ({"levels": list(own.levels)} if own.levels else {}) for own in design.columns
+    ]
+
+
+def _design(fields: Fields, key: str, others: tuple[str, ...], schema: Schema) -> tuple[Design, Fields]:
+    entries = own.get("columns") if isinstance(own := fields[key], dict) else None
+    if not (isinstance(entries, list) and entries and all(isinstance(entry, dict) for entry in entries)):
+        raise ValueError(f"{key} has no list of columns. Give an object with a name for each.")
+    record.only(own, ("columns", *others), key)
+    if not schema.names:
+        raise ValueError(f"names is absent, and a model with {key} needs it. Add it.")
+    names, levels = [entry.get("name") for entry in entries], {}
+    checked_names([*schema.names, *names], len(schema) + len(names))
+    for j, entry in enumerate(entries):
+        record.only(entry, ("name", "levels"), label := f"column {names[j]!r}")
+        levels |= {j: checks.levels(entry["levels"], label)} if "levels" in entry else {}
+    return Design(Schema.of(len(names), tuple(names), levels).columns), own
 
 
 def _joins(fields: object, k: int) -> Joins:

@@ -14,6 +14,7 @@ opens a new figure. Each function returns the Axes that it drew on.
 from gaussmix.plot._clusters import clusters
 from gaussmix.plot._contours import contours
 from gaussmix.plot._density import density
+from gaussmix.plot._designs import lines, membership
 from gaussmix.plot._fits import convergence, selection
 from gaussmix.plot._panels import conditioning, pairs
 from gaussmix.plot._profiles import profiles
@@ -27,6 +28,8 @@ __all__ = [
     "contours",
     "convergence",
     "density",
+    "lines",
+    "membership",
     "pairs",
     "profiles",
     "regression",

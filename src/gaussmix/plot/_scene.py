@@ -140,6 +140,10 @@ def scene_of(model: Model, data: Any, columns: Columns, plot: str, count: int | 
     mixture = mixture_of(model, plot)
     names, d = mixture.names, mixture._d
     numeric = mixture._schema.numeric
+    if mixture._parts.numbers.slopes:
+        raise ValueError(
+            f"{plot} takes no model with predictors. Use plot.lines, or give them to condition first."
+        )
     if len(numeric) < (count or 1):
         needs, other = (
             counted(count or 1, "numeric column" if mixture.levels else "column"),
@@ -154,7 +158,7 @@ def scene_of(model: Model, data: Any, columns: Columns, plot: str, count: int | 
         raise ValueError(
             f"{plot} shows numeric columns, and {label} is categorical. Use plot.profiles for it."
         )
-    shown: Any = mixture.marginal(chosen)
+    shown: Any = mixture.marginal(chosen)._with(gate=Constant(*mixture._parts.gate[:2]))
     maps: Any = shown._parts.transforms
     titles = [names[j] if names else f"column {j}" for j in chosen]
     scene = Scene(shown, maps, titles, np.empty((0, len(chosen))), np.empty(0, np.intp)).showing(shown)
@@ -163,8 +167,8 @@ def scene_of(model: Model, data: Any, columns: Columns, plot: str, count: int | 
     # A row's colour draws on every column that the data has, and not only on those in the picture.
     known = _known_columns(data, mixture, chosen)
     judge = mixture if len(known) == d else mixture.marginal(known)
-    rows = np.asarray(judge._rows(data))
-    values = np.array(rows[:, [known.index(j) for j in chosen]], np.float64, order="F")
+    rows = judge._parts.read(data, on_host=True)
+    values = np.array(rows.values[:, [known.index(j) for j in chosen]], np.float64, order="F")
     return scene._replace(rows=values, labels=judge._score(rows, labels=True).labels)
 
 

@@ -15,14 +15,20 @@ from gaussmix.inference.reopening import reopened
 from gaussmix.inference.review import CLEAR, Review, blamed, is_of, review
 from gaussmix.inference.table import ResultTable
 from gaussmix.plot._style import look
-from gaussmix.report import page, pictures, views, wording
+from gaussmix.report import designs, page, pictures, views, wording
 from gaussmix.report.choice import model_facts, selection_facts
 
 _MOST_CLUSTERS, _MOST_COLUMNS, _MOST_LEVELS, _MOST_PLOTTED = 60, 20, 6, 24
 _CLUSTERS_A_TABLE = 6
 # In overall standard deviations: what is worth a mention, and what is worth a "very".
 _NOTABLE, _MARKED = 0.4, 1.2
-_ROLES = {"labels": "Known classes", "error_cov": "Measurement errors", "intervals": "Ends of intervals"}
+_ROLES = {
+    "labels": "Known classes",
+    "error_cov": "Measurement errors",
+    "intervals": "Ends of intervals",
+    "covariates": "Covariates",
+    "predictors": "Predictors",
+}
 # The notes that may overturn the result are repeated at the top, without the remedies that name options.
 _ALARMING = ("unsound", "wild_rows", "sentinel", "mostly_noise", "range", "unidentified", "survey_weights")
 _UNSETTLED = "The fit stopped before it had settled, so its numbers may still be off."
@@ -45,6 +51,7 @@ def write_fit(
     contrasts = Contrasts(fit.model)
     numeric = set(contrasts.numeric)
     view = [j for j in contrasts.telling() if j in numeric][: views.MOST_COLUMNS]
+    has_lines = bool(fit.model._parts.numbers.slopes)
     # Sizes are sums of the weights as they were given.
     with reopened(fit, data, weight_kind="counts", **by_row) as source:
         weights = (source.places and source.places.weight) or by_row.get("sample_weight")
@@ -82,7 +89,8 @@ def write_fit(
         profiles=told.profiles(),
         tables=told.tables(),
         n_untabled=fit.model._d - len(told.telling),
-        views=view and views.views(fit, found, view),
+        views=view and not has_lines and views.views(fit, found, view),
+        designs=designs.sections(fit.model, found, view),
         n_drawn=len(found.drawn),
         rough=[name for field in source.fields.values() for name in field.makes],
         odd=odd,

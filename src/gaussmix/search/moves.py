@@ -7,6 +7,7 @@ from gaussmix.covariance import pooled
 from gaussmix.data import RowBlock
 from gaussmix.engine.batch import Estimate
 from gaussmix.search import tuning
+from gaussmix.search.lines import Lines
 from gaussmix.search.starts import Starts
 from gaussmix.search.tables import between
 
@@ -27,7 +28,7 @@ class Moves:
 
     def __init__(self, starts: Starts, leaders: Estimate, fewest: int, rng: np.random.Generator) -> None:
         self.sample, self.fewest, self.rng = starts.sample, max(fewest, 2), rng
-        self.count, self.k = leaders.weights.shape
+        self.leaders, (self.count, self.k) = leaders, leaders.weights.shape
         self.positions, self.owners = positions, owners = self.sample.members()
         self.labels = self.sample.labels(leaders.components)[positions]
         units = starts.beside_levels(np.sqrt(pooled(leaders.variances, leaders.weights)), 1.0)
@@ -45,6 +46,8 @@ class Moves:
 
     def make(self, how_many: int, *, ranked: bool) -> Ints:
         """(how_many, n). With ``ranked``, the most promising splits come first; the rest are random."""
+        if self.sample.source.rows.predictors is not None:
+            return Lines(self.sample, self.rng).moves(self.leaders.components, how_many)
         n_splits = min(max(2, int(how_many * tuning.RANKED_MOVES)), self.k * (self.k - 1)) if ranked else 0
         moves = self._splits(n_splits) + [self._relocation() for _ in range(how_many - n_splits)]
         made = np.zeros((len(moves), len(self.sample.rows)), np.int32)

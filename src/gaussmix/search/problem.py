@@ -18,6 +18,7 @@ from gaussmix.engine.loop import State, expect
 from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.adaptation import Adapted
 from gaussmix.engine.rules.categories import Categories, WithCategories
+from gaussmix.engine.rules.designs import WithGate, WithSlopes
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.engine.rules.loadings import NOISE_FLOOR, WithLoadings
@@ -34,9 +35,10 @@ from gaussmix.search.settings import Settings
 from gaussmix.search.soundness import CollapseCheck
 from gaussmix.search.starts import Starts
 from gaussmix.sources.base import Source
+from gaussmix.sources.designs import has_inputs, terms_of
 from gaussmix.sources.labels import classes_of
 from gaussmix.sources.pool import Pool
-from gaussmix.stats import LOADINGS
+from gaussmix.stats import GATE, LOADINGS, SLOPES
 
 # The loop and its leaps hold about this many copies of each covariance.
 _COPIES = 24
@@ -136,6 +138,7 @@ class Problem:
         if (
             k == 1
             or family.rank
+            or has_inputs(self.source)
             or not Pool.could_pay(n, family.form.pass_work(n, d + len(self.source.levels), k))
         ):
             return None
@@ -221,10 +224,15 @@ class Problem:
             rule = WithLoadings(rule, family.rank, floor, self.settings.fixed.means)
         if self.settings.is_robust:
             rule = Robust(rule, self.settings.tails, self.noise)
-        if self.categories is None:
-            return rule
-        rows = least_smoothing if self.settings.reg == 0 else tuning.SMOOTHING
-        return WithCategories(rule, self.categories, rows * self.survey.row_weight)
+        if self.categories is not None:
+            rows = least_smoothing if self.settings.reg == 0 else tuning.SMOOTHING
+            rule = WithCategories(rule, self.categories, rows * self.survey.row_weight)
+        if terms := terms_of(self.source, SLOPES):
+            rule = WithSlopes(rule, terms)
+        if terms := terms_of(self.source, GATE):
+            ridge = tuning.RIDGE if self.settings.reg != 0 or least_smoothing else tuning.LEAST_RIDGE
+            rule = WithGate(rule, terms, ridge * self.survey.row_weight)
+        return rule
 
     def _prior(self, form: Form) -> Conjugate | None:
         settings = self.settings
@@ -263,7 +271,9 @@ class Problem:
         """
         settings, survey, fewest = self.settings, self.survey, self.collapse_check(family).fewest
         least = float(np.max((fewest + 1e-12) * survey.row_weight / survey.total))
-        is_free = settings.choose == "likelihood" and not (settings.holds_values or settings.noise)
+        is_free = settings.choose == "likelihood" and not (
+            settings.holds_values or settings.noise or GATE in self.source.fields
+        )
         return least if is_free and fewest > 1 and self.sample.is_all and least * self.k < 1 else 0.0
 
     def steadying(self, pull: float = 0.0) -> Steadying:

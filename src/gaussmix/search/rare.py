@@ -22,7 +22,7 @@ from gaussmix.search.sample import Sample
 from gaussmix.search.tuning import Round
 from gaussmix.sources.labels import classes_of
 from gaussmix.sources.memory import ArraySource
-from gaussmix.stats import Moments
+from gaussmix.stats import SLOPES, Moments
 
 # The grid is laid over an even sample of so many rows and cells, and the least likely rows of all.
 _ROWS, _CELLS, _STRAYS = 2**17, 2**20, 1000
@@ -55,6 +55,8 @@ def with_rare_clusters(search: Search, family: Family, leader: State) -> State:
     # Loadings fit a sample of very wide rows so closely that all other rows look like strays.
     too_wide = family.rank and sample.width > len(sample.rows)
     if np.max(problem.survey.n_rows) < tuning.LONE_ROWS or too_wide or problem.settings.holds_values:
+        return leader
+    if SLOPES in problem.source.fields:  # The grid knows nothing of lines.
         return leader
     size = min(_ROWS, _CELLS // sample.width)
     if size > len(sample.rows) and not sample.is_all:

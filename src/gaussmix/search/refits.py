@@ -19,10 +19,12 @@ from gaussmix.search.exponents import Solved, powers_of, with_best_exponents
 from gaussmix.search.final import FinalRuns, Start
 from gaussmix.search.problem import Problem
 from gaussmix.search.tables import between
+from gaussmix.sources.base import Source
+from gaussmix.sources.designs import terms_of
 from gaussmix.sources.memory import ArraySource
 from gaussmix.sources.ranges import RangeSource
 from gaussmix.sources.transformed import TransformedSource
-from gaussmix.stats import LEVELS, RANGES
+from gaussmix.stats import LEVELS, RANGES, SLOPES
 
 
 def reweighted(
@@ -81,7 +83,7 @@ def reweighted(
         yield solved.problem, solved.ran.state.estimate
 
 
-def matching(model: Estimate, batch: Estimate) -> Ints:
+def matching(model: Estimate, batch: Estimate, source: Source | None = None) -> Ints:
     """(m, k). For each of one model's components, the nearest in each of a batch, no two the same."""
     own, others = (by_column(one, given_others=False) for one in (model, batch))
     # About twice the KL divergence, in each column by itself. Spreads tell apart components that share a mean.
@@ -92,6 +94,9 @@ def matching(model: Estimate, batch: Estimate) -> Ints:
     if LEVELS in model.extras:
         roots, other_roots = (np.exp(one.extras[LEVELS] / 2) for one in (model, batch))
         divergences += 4 * np.square(other_roots[:, None] - roots[:, :, None]).sum(axis=3)
+    if terms := source and terms_of(source, SLOPES):
+        turned = batch.extras[SLOPES][:, None, ..., :-1] - model.extras[SLOPES][:, :, None, :, :-1]
+        divergences += ((turned * (terms.cov @ turned)).sum(axis=3) / variances).sum(axis=3)
     orders: Ints = divergences.argmin(axis=2)
     for place in np.flatnonzero((np.sort(orders) != np.arange(orders.shape[1])).any(axis=1)):
         from scipy.optimize import linear_sum_assignment

@@ -15,6 +15,7 @@ from gaussmix.data import RowBlock
 from gaussmix.engine.rules.likelihood import Fixed
 from gaussmix.search import tuning
 from gaussmix.search.labelled import agreeing, around_labels
+from gaussmix.search.lines import Lines
 from gaussmix.search.sample import Sample
 from gaussmix.stats import Components
 
@@ -49,7 +50,10 @@ class Starts:
         if (k, how_many) not in self._made:
             rng = np.random.default_rng([self.sample.seed, k])
             labels, fresh = self._cut(k, how_many, rng)
-            if informed := self._informed(k, fixed, rng):
+            informed = self._informed(k, fixed, rng)
+            if k > 1 and self.sample.source.rows.predictors is not None:
+                informed += Lines(self.sample, rng).starts(k, how_many)
+            if informed:
                 labels, fresh = np.vstack([*informed, labels]), np.vstack([*[True] * len(informed), fresh])
             self._made[k, how_many] = self.agreeing(labels, k), fresh
         return self._made[k, how_many]

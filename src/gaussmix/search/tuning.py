@@ -108,6 +108,8 @@ RANKED_MOVES = 1 / 6
 # Categories. Each component counts so many more rows of the data's shares: enough to keep new rows finite,
 # at a cost of about that many nats a column. With reg=0 a trace remains in the search, or 0 would be final.
 SMOOTHING, SEARCH_SMOOTHING = 0.1, 1e-4
+# A gate's ridge, as a prior in which a logit's spread over the rows is about 7. With reg=0 a trace remains.
+RIDGE, LEAST_RIDGE = 0.02, 1e-6
 # A start's probabilities move this share of the way to the data's.
 SOFTENING = 0.1
 # In k-means a column has half the variance of a standardised one, since it splits so cleanly, and less if it is

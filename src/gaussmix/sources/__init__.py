@@ -12,6 +12,7 @@ from gaussmix.errors import InputWarning, Note, warn
 from gaussmix.sources.base import Field, Source, backend_for
 from gaussmix.sources.batches import first_frame, is_chunks, is_dask, is_paths
 from gaussmix.sources.chunks import ChunkSource, RereadSource
+from gaussmix.sources.designs import Inputs, to_read
 from gaussmix.sources.fields import widened, with_fields
 from gaussmix.sources.intervals import with_censored
 from gaussmix.sources.memory import ArraySource
@@ -42,16 +43,19 @@ def open_source(
             raise ValueError(
                 "The data is already open. Choose its columns, categories, weights and device where you open it."
             )
+        to_read(data, fields, None, None)
         yield with_fields(data, with_censored(fields, data))
         return
     columns = list(columns) if isinstance(columns, Iterator) else columns
+    weight_column = sample_weight if (by_name := isinstance(sample_weight, str)) else None
     wanted = names if columns is None else columns
-    if any(field.columns for field in fields):
+    if any(isinstance(field, Inputs) for field in fields):
+        names, (columns, categorical) = None, to_read(data, fields, wanted, categorical, weight_column)
+    elif any(field.columns for field in fields):
         columns, names, categorical = widened(fields, columns, names, categorical)
     else:
         wanted = None
-    by_name = isinstance(sample_weight, str)
-    reader = Reader(columns, names, sample_weight if by_name else None, None, categorical)
+    reader = Reader(columns, names, weight_column, None, categorical)
     weights = None if by_name else aligned(sample_weight, data, "sample_weight")
     spared, notes = [name for field in fields for name in field.columns], tuple[str, ...]()
     if columns is None and not names and (first := first_frame(data)):
@@ -62,7 +66,7 @@ def open_source(
             cast(ArraySource | RereadSource, source).weigh(weights)
         for note in source.notes:
             warn(Note(note).spelt(_reading_option) if is_paths(data) else note, InputWarning)
-        yield with_fields(source, fields, wanted)
+        yield with_fields(source, fields, wanted, columns)
 
 
 def _reading_option(name: str, value: Any) -> str:

@@ -67,7 +67,8 @@ class Field(ABC):
         asked: The option's value, if that only names columns and can so be kept with a fit.
         given: Without ``columns``, an array whose first axis is the rows.
         makes: Columns of the model that it fills, and that the data need not have.
-        holds_labels: Whether its columns are read as categories.
+        holds_labels: Whether its columns may be categories.
+        categories: Those that are to be read as such.
     """
 
     key: str
@@ -78,6 +79,7 @@ class Field(ABC):
     given: Any = None
     makes: Sequence[str] = ()
     holds_labels = False
+    categories: Sequence[str] = ()
 
     def settle(self, numeric: Sequence[str], raw: Source, places: Sequence[int]) -> None:  # noqa: B027
         """Hear the names of the model's numeric columns, and where its own lie in the source as it was read."""

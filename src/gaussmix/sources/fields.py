@@ -19,9 +19,10 @@ from gaussmix.data.reader import Places
 from gaussmix.errors import InputError
 from gaussmix.sources.base import Block, Field, Source, Sum
 from gaussmix.sources.memory import ArraySource
+from gaussmix.stats import GATE, SLOPES
 
 
-def _listed(columns: Any) -> list[Any]:
+def listed(columns: Any) -> list[Any]:
     return [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else list(columns)
 
 
@@ -29,10 +30,10 @@ def widened(fields: Sequence[Field], columns: Any, names: Names, categorical: An
     """The columns, names and categories to read, so that the fields' columns come too."""
     made = {name for field in fields for name in field.makes}
     side = list(dict.fromkeys(name for field in fields for name in field.columns))
-    labels = [name for field in fields if field.holds_labels for name in field.columns]
+    labels = [name for field in fields for name in field.categories]
 
     def with_side(own: Any) -> list[Any]:
-        return [column for column in _listed(own) if column not in made and column not in side] + side
+        return [column for column in listed(own) if column not in made and column not in side] + side
 
     wide = None if columns is None else with_side(columns)
     names = names and tuple(with_side(names))
@@ -111,12 +112,17 @@ def _after(split: _Split, task: Callable[[Block], Sum], block: Block) -> Sum:
     return task(split(block))
 
 
-def with_fields(raw: Source, fields: Sequence[Field], wanted: Any = None) -> Source:
-    """The source whose blocks hold these fields. ``wanted`` is the model's columns, if the caller listed them."""
+def with_fields(raw: Source, fields: Sequence[Field], wanted: Any = None, asked: Any = None) -> Source:
+    """The source whose blocks hold these fields. ``wanted`` is the model's columns, if the caller listed them.
+
+    ``asked`` is those that were read. A model with covariates or predictors needs names, and takes them from these.
+    """
     if not fields:
         return raw
     length, d = raw.reduce(partial(_shape, fields))
     read = list(raw.names or (f"x{j}" for j in range(d + len(raw.levels))))
+    if has_inputs := any(field.key in (GATE, SLOPES) for field in fields):
+        read = read if raw.names or asked is None else [x if isinstance(x, str) else f"x{x}" for x in asked]
     for field in fields:
         if absent := [name for name in field.columns if name not in read]:
             found = f"The columns read are {listing(read)}." if raw.names else "These columns have no names."
@@ -127,13 +133,16 @@ def with_fields(raw: Source, fields: Sequence[Field], wanted: Any = None) -> Sou
             )
         if not field.holds_labels and (text := [c for c in field.columns if read.index(c) in raw.levels]):
             raise ValueError(f"Column {text[0]!r} holds {field.what}, so it must be numbers, not categories.")
-    own = _model_columns(fields, read, [] if wanted is None else _listed(wanted))
+    own = _model_columns(fields, read, [] if wanted is None else listed(wanted))
     made = {name for field in fields for name in field.makes}
     kept = [None if name in made else read.index(name) for name in own]
     levels = {
         j: raw.levels[place] for j, place in enumerate(kept) if place is not None and place in raw.levels
     }
-    names, side = tuple(own) if raw.names else None, [list(map(read.index, f.columns)) for f in fields]
+    names, side = (
+        tuple(own) if raw.names or has_inputs else None,
+        [list(map(read.index, f.columns)) for f in fields],
+    )
     for field, places in zip(fields, side, strict=True):
         field.settle([own[j] for j in numeric_positions(len(own), levels)], raw, places)
         if not field.columns and len(field.given) != length:

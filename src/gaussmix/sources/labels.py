@@ -31,7 +31,7 @@ class Labels(Field):
         # What each of the cells that ``attach`` gets stands for, and which class that is.
         self._cells, self._numbers = np.zeros(0), np.zeros(0, np.int32)
         if isinstance(labels, str):
-            self.columns, self.asked = [labels], labels
+            self.columns, self.categories, self.asked = [labels], [labels], labels
             return
         cells = _as_column(labels)
         tally = Tally.of(cells, "labels")

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from gaussmix._types import Names
 from gaussmix.data.aligning import aligned
 from gaussmix.sources import open_source
 from gaussmix.sources.base import Field, Source
+from gaussmix.sources.designs import Inputs
 from gaussmix.sources.intervals import Intervals
 from gaussmix.sources.labels import Labels
 from gaussmix.sources.measured import MeasurementErrors
@@ -18,7 +20,11 @@ _KINDS: dict[str, Any] = {
     "labels": Labels,
     "error_cov": MeasurementErrors,
     "intervals": Intervals,
+    # These come last, since they empty some rows.
+    "covariates": partial(Inputs, "covariates"),
+    "predictors": partial(Inputs, "predictors"),
 }
+_MAY_BE_EMPTY = "intervals", "covariates", "predictors"
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,8 @@ class RowOptions:
     labels: Any = None
     error_cov: Any = None
     intervals: Any = None
+    covariates: Any = None
+    predictors: Any = None
     device: str | None = None
     threads: int | None = None
 
@@ -69,5 +77,6 @@ def row_fields(**options: Any) -> list[Field]:
     return [
         value if isinstance(value, Field) else _KINDS[option](value)
         for option, value in options.items()
-        if value is not None and not (option == "intervals" and isinstance(value, dict) and not value)
+        if value is not None
+        and not (option in _MAY_BE_EMPTY and isinstance(value, dict | list | tuple) and not value)
     ]

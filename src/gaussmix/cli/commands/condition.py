@@ -54,7 +54,7 @@ def condition(given: tuple[str, ...], target: tuple[str, ...], levels: list[floa
       gaussmix condition model.json --given flipper_length_mm=210
       gaussmix condition model.json penguins.csv --target body_mass_g -o mass.csv
     """
-    from gaussmix.cli.columns import is_read_as_numbers
+    from gaussmix.cli.columns import inputs_of, is_read_as_numbers
     from gaussmix.cli.forecast import Forecast
     from gaussmix.cli.matching import model_positions, numeric_columns, spellings
     from gaussmix.cli.rows import Results, copying
@@ -67,7 +67,7 @@ def condition(given: tuple[str, ...], target: tuple[str, ...], levels: list[floa
     with copying(**shared) as copy:
         table, names = copy.table, [column.name for column in copy.columns]
         targets = model_positions(target, names)
-        known = _known(table, names, targets, bool(copy.file_columns))
+        known = _known(table, names, targets, bool(copy.file_columns), bool(inputs_of(copy.model)))
         forecast = Forecast(copy.model, copy.columns, known, targets, levels)
         # Where columns go by position, the file holds either the known ones or all.
         by_name = table.header and (copy.model.names or set(names) & set(table.header))
@@ -92,7 +92,7 @@ def _one_case(
     import pyarrow as pa
 
     from gaussmix import load
-    from gaussmix.cli.columns import columns_of
+    from gaussmix.cli.columns import columns_of, inputs_of
     from gaussmix.cli.forecast import Forecast
     from gaussmix.cli.matching import given_values, model_positions
     from gaussmix.files.writers import writing
@@ -100,9 +100,12 @@ def _one_case(
     to.check([model_path])
     model = load(model_path)
     columns = columns_of(model)
-    values, targets = given_values(given, columns), model_positions(target, [c.name for c in columns])
-    forecast = Forecast(model, columns, list(values), targets, levels)
-    row = {columns[j].name: [value] for j, value in values.items()}
+    whole = columns + inputs_of(model)
+    values, targets = given_values(given, whole), model_positions(target, [c.name for c in columns])
+    if absent := [own.name for j, own in enumerate(whole) if j >= len(columns) and j not in values]:
+        raise ValueError(f"The model depends on {absent[0]!r}. Add it, as in --given {absent[0]}=...")
+    forecast = Forecast(model, columns, [j for j in values if j < len(columns)], targets, levels)
+    row = {whole[j].name: [value] for j, value in values.items()}
     if to.path is None:
         forecast.print(row, to.as_json)
     else:
@@ -110,15 +113,17 @@ def _one_case(
             writer.write(list(row), list(map(pa.array, row.values())), forecast.columns(row))
 
 
-def _known(table: Table, names: list[str], targets: list[int], listed: bool) -> list[int]:
+def _known(table: Table, names: list[str], targets: list[int], listed: bool, has_inputs: bool) -> list[int]:
     """The model's columns that the file supplies."""
     from gaussmix.cli.matching import spellings
 
     others = [j for j in range(len(names)) if j not in targets]
     found = {} if listed or not table.header else spellings(table, names)
     present = [j for j in others if names[j] in found]
-    known = present or others
-    if len(known) == len(names) or not known:
+    known = present if present or has_inputs else others
+    if has_inputs and len(names) == 1:
+        return []
+    if len(known) == len(names) or not (known or has_inputs):
         raise ValueError(
             f"Say which of the model's columns to predict from the others, as in --target {names[-1]}."
         )

@@ -136,6 +136,18 @@ def _transforms(values: tuple[str, ...], names: list[str], fitted: list[str]) ->
 @click.option(
     "--labels", metavar="A", help="The column of known classes, empty where unknown. Each gets a component."
 )
+@click.option(
+    "--covariates",
+    multiple=True,
+    metavar="A,B",
+    help="Let these predict each row's component, by a multinomial logit.",
+)
+@click.option(
+    "--predictors",
+    multiple=True,
+    metavar="A,B",
+    help="Regress each component on these: a mixture of regressions.",
+)
 @options.errors_option
 @options.variances_option
 @options.censored_option
@@ -200,6 +212,7 @@ def fit(
       gaussmix fit penguins.csv -k 3 --exclude year --categorical island,sex
       gaussmix fit penguins.csv -k 1-3 --exclude year --by species --table groups.csv
       gaussmix fit survey.sav -k 1-5 --categorical all --outcomes income --tables out.xlsx
+      gaussmix fit penguins.csv -k 2 --columns bill_depth_mm --predictors bill_length_mm --covariates sex
       gaussmix fit moons.csv --shape any
       gaussmix fit pay.csv --transform income=log --transform share=0..1
       gaussmix fit survey.xlsx -k 2-6 --columns age,income --weight-column count
@@ -243,7 +256,7 @@ def fit(
         else:
             result = gx.fit(source, k[0], covariance=families[0], checkpoint=checkpoint, **settings)
         say_notes(result.notes)
-        if unused := source.survey.length - source.survey.n_rows:
+        if (unused := source.survey.length - source.survey.n_rows) and not result.model._parts.designs:
             say_notes([f"Skipped {unused:,} of {source.survey.length:,} rows, with no value or no weight."])
         findings, tables = (
             asked.run(result, source, settings),
@@ -274,6 +287,8 @@ def _open(
     categorical: tuple[str, ...],
     transform: tuple[str, ...],
     labels: str | None,
+    covariates: tuple[str, ...],
+    predictors: tuple[str, ...],
     error_cov: tuple[str, ...],
     variances: tuple[str, ...],
     censored: tuple[str, ...],
@@ -286,7 +301,7 @@ def _open(
     from gaussmix.engine.rules.families import Family
     from gaussmix.files import Choice, Dialect, open_table
     from gaussmix.search.problem import require_room
-    from gaussmix.sources.fields import widened
+    from gaussmix.sources.designs import to_read
     from gaussmix.sources.files import as_source
     from gaussmix.sources.options import row_fields
 
@@ -303,20 +318,24 @@ def _open(
         )
         codes = [one for one in kinds if one in sides]
         asked = asked._replace(outcomes=named(*asked.outcomes), relate=named(*asked.relate), codes=codes)
-        kinds = [one for one in kinds if one not in sides]
+        kinds = [one for one in kinds if one not in sides or one in named(*covariates, *predictors)]
         fields = row_fields(
-            labels=labels and named(labels)[0], error_cov=error_columns(error_cov, variances, names)
+            labels=labels and named(labels)[0],
+            error_cov=error_columns(error_cov, variances, names),
+            covariates=named(*covariates),
+            predictors=named(*predictors),
         )
-        wanted, _, categories = widened(
+        wanted, categories = to_read(
+            table,
             fields,
             (named(*columns) if fields else options.listed_columns(columns, names)) or None,
-            None,
             (kinds == ["auto"] and "auto" not in names) or kinds or None,
+            [*named(*exclude, *[weight_column] * bool(weight_column)), *sides],
         )
         choice = Choice(
             table,
             wanted,
-            # Labels and errors are read, and left out of the model, either way.
+            # The fields' columns are read, and left out of the model, either way.
             [
                 one
                 for one in dict.fromkeys(named(*exclude) + sides)

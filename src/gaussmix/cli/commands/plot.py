@@ -25,6 +25,8 @@ _KINDS = [
     "pairs",
     "profiles",
     "tree",
+    "lines",
+    "membership",
 ]
 _USUAL_PAIRS = 6
 _MOST_NUMBERS = 1 << 23
@@ -40,7 +42,7 @@ _MOST_NUMBERS = 1 << 23
     type=click.Choice(_KINDS),
     metavar="KIND",
     help=f"{', '.join(_KINDS)}. "
-    "[default: density for one column, clusters for two, else pairs; profiles for categories]",
+    "[default: density for one column, clusters for two, else pairs; profiles for categories; lines for predictors]",
 )
 @click.option("--title", metavar="TEXT", help="A line above the picture.")
 @options.matching_option
@@ -66,8 +68,7 @@ def plot(
     """
     import gaussmix as gx
     from gaussmix.atomic import replacing
-    from gaussmix.cli.columns import columns_of, is_learned
-    from gaussmix.cli.matching import model_positions
+    from gaussmix.cli.columns import columns_of, inputs_of, is_learned
     from gaussmix.errors import printable
     from gaussmix.files import Dialect, open_table
 
@@ -80,7 +81,45 @@ def plot(
     model = gx.load(model_path)
     if is_learned(model):
         raise ValueError("A learned model has no clusters to draw. Plot a model from gaussmix fit.")
-    own = columns_of(model)
+    own, inputs = columns_of(model), inputs_of(model)
+    kind = kind or ("lines" if "predictors" in model._parts.designs else None)
+    chosen: Any
+    if kind in ("lines", "membership"):
+        if not files:
+            raise click.UsageError(f"A plot of {kind} takes its range from the rows. Add FILE.")
+        chosen = options.listed_columns(columns, [column.name for column in own + inputs]) or None
+    else:
+        kind, chosen = _kind_and_columns(kind, columns, own)
+    data = {}
+    if files:
+        drawn = range(len(own)) if kind in ("lines", "membership") else chosen
+        with open_table(files, Dialect(**dialect)) as table:
+            data["data"] = _sample(
+                table,
+                own + inputs,
+                [*drawn, *range(len(own), len(own + inputs))],
+                bool(model.names),
+                file_columns,
+            )
+        say_notes(table.notes)
+
+    from matplotlib.figure import Figure
+
+    import gaussmix.plot as pictures
+
+    side = max(1.9 * len(chosen or ()), 6)
+    figure = Figure((side, side) if kind == "pairs" else (7.2, 5.2), dpi=150, layout="constrained")
+    getattr(pictures, kind)(model, **data, **{"columns": chosen} if kind != "tree" else {}, ax=figure)
+    if title:
+        figure.suptitle("\n".join(map(printable, title.split("\n"))), parse_math=False)
+    with replacing(output) as file:
+        figure.savefig(file, format=ending[1:])
+    say(f"Saved the picture to {output}.")
+
+
+def _kind_and_columns(kind: str | None, columns: tuple[str, ...], own: list[Column]) -> tuple[str, list[int]]:
+    from gaussmix.cli.matching import model_positions
+
     chosen = model_positions(columns, [column.name for column in own])
     if not kind and (any(own[j].levels for j in chosen) or all(column.levels for column in own)):
         kind = "profiles"
@@ -94,24 +133,7 @@ def plot(
         raise ValueError(
             "Categorical columns are drawn by themselves, with --kind profiles. Change --columns."
         )
-    data = {}
-    if files:
-        with open_table(files, Dialect(**dialect)) as table:
-            data["data"] = _sample(table, own, chosen, bool(model.names), file_columns)
-        say_notes(table.notes)
-
-    from matplotlib.figure import Figure
-
-    import gaussmix.plot as pictures
-
-    side = max(1.9 * len(chosen), 6)
-    figure = Figure((side, side) if kind == "pairs" else (7.2, 5.2), dpi=150, layout="constrained")
-    getattr(pictures, kind)(model, **data, **{"columns": chosen} if kind != "tree" else {}, ax=figure)
-    if title:
-        figure.suptitle("\n".join(map(printable, title.split("\n"))), parse_math=False)
-    with replacing(output) as file:
-        figure.savefig(file, format=ending[1:])
-    say(f"Saved the picture to {output}.")
+    return kind, chosen
 
 
 def _sample(table: Table, own: list[Column], chosen: list[int], named: bool, listed: tuple[str, ...]) -> Any:

@@ -42,7 +42,7 @@ def sample(
     import pyarrow as pa
 
     from gaussmix import load
-    from gaussmix.cli.columns import columns_of, is_learned, unpacked
+    from gaussmix.cli.columns import columns_of, inputs_of, is_learned, unpacked
     from gaussmix.cli.matching import given_values
     from gaussmix.files.writers import writing
     from gaussmix.models.mixture import as_mixture
@@ -57,7 +57,7 @@ def sample(
             f"{n_rows:,} rows is too many: a run draws at most {_MOST_NUMBERS // len(columns):,} from this model. "
             "Lower -n, or run several times with different seeds."
         )
-    values = given_values(given, columns)
+    values = given_values(given, columns + inputs_of(model))
     model = as_mixture(model).condition(values) if values else as_mixture(model)
     rng, step = np.random.default_rng(seed), max(_BATCH_NUMBERS // len(columns), 1)
     with writing(to) as writer, counting_rows("drawing", n_rows, shown=not writer.on_terminal) as on_rows:

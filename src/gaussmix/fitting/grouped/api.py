@@ -49,7 +49,7 @@ def fit_groups(data: Any, k: int | Iterable[int], *, by: Any, **keywords: Unpack
 
 def group_options(data: Any, k: Any, keywords: Any) -> Options:
     options = Options.parse(data, 1 if k is None else k, keywords, several=True)
-    options.refuse("shape", "checkpoint", "device", beside="by")
+    options.refuse("shape", "checkpoint", "device", "covariates", "predictors", beside="by")
     if isinstance(options.init, np.ndarray):
         options.refuse("init", beside="by, unless it is a model")
     return options

@@ -33,7 +33,18 @@ from gaussmix.sources import Source
 from gaussmix.sources.memory import ArraySource
 
 # These belong to one k, or say how rows came to be seen, which a model cannot draw.
-NOT_TESTED = "init", "fixed", "method", "checkpoint", "labels", "intervals", "device", "shape"
+NOT_TESTED = (
+    "init",
+    "fixed",
+    "method",
+    "checkpoint",
+    "labels",
+    "intervals",
+    "device",
+    "shape",
+    "covariates",
+    "predictors",
+)
 # Nats that a resample's run may leave. The statistic is reported to two decimals.
 _NATS_LEFT = 5e-3
 # Resamples are drawn and fitted so many at a time, and within so many cells, which bounds the memory.

@@ -44,18 +44,16 @@ def standard(deviations: Floats, sds: Floats) -> Floats:
     return np.asarray(deviations.clip(-_FARTHEST * sds, _FARTHEST * sds) / sds)
 
 
-def cells(means: Floats, covariances: Covariances, rows: Rows) -> Cells:
-    """For (k, d) means and (n, d) rows. One product with the precision serves all d cells of a row."""
+def cells(centres: Floats, covariances: Covariances, rows: Rows) -> Cells:
+    """For (k, n or 1, d) centres and (n, d) rows. One product with the precision serves all d cells of a row."""
     missing, scales = np.isnan(rows), np.sqrt(covariances.variances)[:, None]
-    z = standard(np.where(missing, 0, rows - means[:, None]), scales)
+    z = standard(np.where(missing, 0, rows - centres), scales)
     if isinstance(covariances, LowRank):
         peaks, squares, shifts, sds = covariances.cells(z * scales, missing)
-        return Cells(peaks, squares, means[:, None] + shifts, sds)
+        return Cells(peaks, squares, centres + shifts, sds)
     if covariances.factors.ndim == 2:
         peaks = -(np.log(scales[:, 0]) + LOG_2PI / 2) @ ~missing.T
-        return Cells(
-            peaks, (z * z).sum(axis=2), *(np.broadcast_to(p, z.shape) for p in (means[:, None], scales))
-        )
+        return Cells(peaks, (z * z).sum(axis=2), *(np.broadcast_to(p, z.shape) for p in (centres, scales)))
     found = Cells(*np.empty((2, *z.shape[:2])), *np.empty((2, *z.shape)))
     precisions = covariances.precisions
     for places, columns in by_gaps(missing):
@@ -69,7 +67,7 @@ def cells(means: Floats, covariances: Covariances, rows: Rows) -> Cells:
         widths = np.log(roots.diagonal(axis1=2, axis2=3)).sum(axis=2) + columns.shape[1] * LOG_2PI / 2
         found.log_peaks[:, places] = covariances.log_peaks[:, None] + widths
         found.squares[:, places] = np.square(covariances.whiten(deviations)).sum(axis=1)
-        found.means[:, places] = means[:, None] + (deviations.mT - residuals)
+        found.means[:, places] = np.broadcast_to(centres, z.shape)[:, places] + (deviations.mT - residuals)
         found.sds[:, places] = np.sqrt(variances)
     return found
 

@@ -48,7 +48,7 @@ def draw_intervals(rows: RowBlock, gaussian: Components, rng: "np.random.Generat
             if len(members := np.flatnonzero((column >= 0) & (several | (sweep == 0)))):
                 j, (low, high) = column[members[0]], bounds[members, slot, 1:].T
                 drawn[members, j] = np.nan
-                given = score(drawn[members], gaussian, None, fill=True)
+                given = score(RowBlock(drawn, predictors=rows.predictors)[members], gaussian, None, fill=True)
                 mean, sd = given.filled[:, j], np.sqrt(given.variances[:, j])
                 with np.errstate(all="ignore"):
                     z = truncnorm.ppf(rng.random(len(members)), (low - mean) / sd, (high - mean) / sd)

@@ -17,16 +17,16 @@ _FARTHEST = 200
 
 def gradients(
     rows: Rows,
-    posterior: Callable[[slice], Floats],
-    means: Floats,
+    k: int,
+    of_rows: Callable[[slice], tuple[Floats, Floats]],
     covariances: Covariances,
     dof: Floats | None = None,
 ) -> Floats:
-    """(n, d), with NaN for a gap. ``posterior`` gives that of some rows, and refuses bad ones.
+    """(n, d), with NaN for a gap. ``of_rows`` gives some rows' posterior and (k, n or 1, d) centres, or refuses them.
 
     With (k,) ``dof`` the components are Student's t. Columns of the posterior beyond k are of flat components.
     """
-    (k, d), result = means.shape, np.empty(rows.shape)
+    d, result = rows.shape[1], np.empty(rows.shape)
     # Each row with gaps has a matrix of its own.
     width = covariances.loadings.shape[1] if isinstance(covariances, LowRank) else d // 8
     step = max(32, _BLOCK_CELLS // (k * d * (1 + width * bool(np.isnan(rows.min(initial=0))))))
@@ -34,8 +34,9 @@ def gradients(
 
     def fill(start: int) -> None:
         block = np.asarray(rows[start : start + step], np.float64)
-        shares, missing = posterior(slice(start, start + step))[:, :k].T, np.isnan(block)
-        deviations = np.ascontiguousarray(block.T) - means[..., None]
+        posterior, centres = of_rows(slice(start, start + step))
+        shares, missing = posterior[:, :k].T, np.isnan(block)
+        deviations = np.ascontiguousarray(block.T) - centres.mT
         if missing.any():
             deviations[:, missing.T] = 0
         reach = (np.frexp(deviations[0].T)[1] - exponents).max(axis=1)
