@@ -110,6 +110,19 @@ def three_step(rng, apart):
     return held(rows, int(fit.model.means.sum(axis=1).argmin()), LOGITS | {("mean", None): [0, 0.5]})
 
 
+def one_step(rng, apart):
+    fit = gx.fit(table := study(rng, apart), 2, covariance="diag", columns=list("abcd"), covariates="z")
+    return held(fit.estimates(table), int(fit.model.means.sum(axis=1).argmin()), LOGITS)
+
+
+def crossing_lines(rng, sd):
+    x, second = rng.uniform(-2, 2, 300), rng.random(300) > SHARE
+    table = {"x": x, "y": rng.normal(np.where(second, 1 + x, -x), sd)}
+    fit = gx.fit(table, 2, predictors="x")
+    truth = {("coefficient", "intercept"): [0, 1], ("coefficient", "x"): [-1, 1]}
+    return held(fit.estimates(table), int(fit.model.coefficients[:, 0, 1].argmin()), truth)
+
+
 SETTINGS = {}
 for how in "bootstrap", "estimates":
     for n, d, apart in (300, 2, 5), (500, 2, 3), (500, 4, 2.5), (500, 2, 2), (500, 1, 2.5):
@@ -121,6 +134,8 @@ SETTINGS |= {f"imputed mean, {apart} sd apart": partial(imputed_mean, apart=apar
 for gappy in ["arm"], ["y"], ["arm", "y"]:
     SETTINGS[f"imputed effect, gaps in {' and '.join(gappy)}"] = partial(imputed_effect, gappy=gappy)
 SETTINGS |= {f"three-step, {apart} sd apart": partial(three_step, apart=apart) for apart in (3.5, 2.5)}
+SETTINGS |= {f"covariates, {apart} sd apart": partial(one_step, apart=apart) for apart in (3.5, 2.5)}
+SETTINGS |= {f"crossing lines, sd {sd}": partial(crossing_lines, sd=sd) for sd in (0.5, 1)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

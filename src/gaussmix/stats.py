@@ -214,18 +214,26 @@ class Survey:
     whole_weights: bool = True
 
     @staticmethod
-    def of_ranges(ranges: Ints, totals: Floats, columns: Floats) -> Survey:
+    def of_ranges(rows: Any, ranges: Ints, totals: Floats, columns: Floats) -> Survey:
         """The surveys of m ranges as one, from their (3, m) rows, gaps and weights and their (3, m, d) columns.
 
         Each number is then (m, 1) and each array (m, 1, d), so that they broadcast over a batch's components.
         """
         parts: list[Any] = [np.diff(ranges), *totals[:2, :, None].astype(np.int64), totals[2, :, None]]
-        return Survey(*parts, *columns[:, :, None])
+        effective: Any = parts[1]
+        if rows.weights is not None:
+            with np.errstate(all="ignore"):
+                squares = np.add.reduceat(np.append(np.square(rows.frequencies), 0), ranges.ravel())[
+                    ::2, None
+                ]
+                effective = np.fmin(np.square(parts[3]) / squares, effective)
+        return replace(Survey(*parts, *columns[:, :, None]), effective_rows=effective)
 
     @property
     def row_weight(self) -> float:
-        """The weight that counts as one row. Weights that add up to less than the rows do not make them fewer."""
-        return cast(float, np.minimum(1.0, self.total / self.n_rows))
+        """The weight that counts as one row. Small weights leave the effective rows, so a few heavy ones are few."""
+        rows = self.effective_rows + (self.effective_rows == 0) * self.n_rows
+        return cast(float, np.minimum(1.0, self.total / rows))
 
     @property
     def variance(self) -> Floats:

@@ -46,6 +46,14 @@ def test_population_weights_invent_no_clusters(seed):
     assert gx.select(rows, [1, 2, 3], covariance="full", sample_weight=5000 * weights).best.k == 1
 
 
+def test_a_few_heavy_rows_make_no_cluster():
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        rows, weights = rng.normal(size=(1000, 3)), rng.lognormal(0, 2, 1000)
+        assert gx.select(rows, [1, 2, 3], covariance="full", sample_weight=weights).best.k == 1
+        assert gx.fit_groups(rows, [1, 2], by=np.zeros(1000), sample_weight=weights)[0].k == 1
+
+
 def test_the_kind_can_be_given():
     rows, weights = survey()
     counts = gx.fit(rows, sample_weight=weights, weight_kind="counts")

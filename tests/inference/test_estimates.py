@@ -1,5 +1,6 @@
 """Standard errors against closed forms, and against numerical derivatives of SciPy's likelihood."""
 
+import json
 import pickle
 
 import numpy as np
@@ -241,3 +242,72 @@ def test_the_enumeration_is_of_the_winners_family_and_is_finished(table):
         fit = gx.fit(rows, k, covariance=selection.best.covariance, sample_weight=table["w"].to_numpy())
         caic = fit.n_parameters * (np.log(fit.effective_rows) + 1) - 2 * fit.loglik
         assert (row["k"], row["caic"], row["remark"]) == (k, pytest.approx(caic, abs=0.01), None)
+
+
+def errors_of(fit, data, part, column=None):
+    rows = [row for row in fit.estimates(data) if row["part"] == part]
+    assert rows[0]["method"] == "observed information"
+    return np.array([row[column or "stderr"] for row in rows])
+
+
+@pytest.fixture(scope="module")
+def related(shared_data):
+    return shared_data / "related", json.loads((shared_data / "related" / "references.json").read_text())
+
+
+def test_reference_errors_of_regressions(related):
+    folder, references = related
+    for case in references["regression"].values():
+        if "coefficient_errors" not in case:
+            continue
+        options = {
+            "columns": case["response"],
+            "predictors": case["predictors"],
+            "covariates": case["covariates"] or None,
+        }
+        fit = gx.fit(path := folder / case["file"], case["k"], choose="likelihood", **options)
+        assert fit.loglik == pytest.approx(case["loglik"], abs=0.01)
+        assert errors_of(fit, path, "coefficient") == pytest.approx(
+            np.ravel(case["coefficient_errors"]), rel=0.01
+        )
+        sigmas = errors_of(fit, path, "variance") / (2 * errors_of(fit, path, "variance", "estimate") ** 0.5)
+        assert sigmas == pytest.approx(case["sigma_errors"], rel=0.01)
+        if case["covariates"]:
+            assert errors_of(fit, path, "logit") == pytest.approx(np.ravel(case["logit_errors"]), rel=0.03)
+
+
+def test_reference_errors_with_covariates(related):
+    case = related[1]["covariates_gaussian"]["bfi_scales"]
+    path = related[0] / case["file"]
+    fit = gx.fit(path, 2, covariance="VVI", columns=case["indicators"], covariates=case["covariates"])
+    for part in "mean", "logit":
+        assert errors_of(fit, path, part) == pytest.approx(np.ravel(case[f"{part}_errors"]), rel=0.01)
+
+
+def test_one_regression_has_the_errors_of_least_squares():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"t": rng.normal(size=80), "arm": rng.choice(["a", "b"], 80), "y": rng.normal(size=80)}
+    )
+    design = np.c_[np.ones(80), table["t"], table["arm"] == "b"]
+    slopes, (left,) = np.linalg.lstsq(design, table["y"])[:2]
+    errors = np.sqrt(left / 80 * np.linalg.inv(design.T @ design).diagonal())
+    found = gx.fit(table, predictors=["t", "arm"]).estimates(table)[:3]
+    assert [row["term"] for row in found] == ["intercept", "t", "arm=b"]
+    assert [row["p_value"] for row in found] == pytest.approx(2 * norm.sf(np.abs(slopes / errors)))
+    dated = table.assign(t=table["t"] + 1.7e9)
+    assert errors_of(gx.fit(dated, predictors=["t", "arm"]), dated, "coefficient")[1:] == pytest.approx(
+        errors[1:], rel=1e-5
+    )
+
+
+@pytest.mark.parametrize("family", ["full", "diag"])
+def test_the_information_and_the_bootstrap_agree_with_covariates_and_predictors(family):
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(3, 1, (2, 1500))
+    second = rng.logistic(size=1500) < z - 3.5
+    y = rng.normal(size=(2, 1500)) + np.where(second, 4 + x, -0.5 * x)
+    table = pd.DataFrame({"x": x, "z": z, "a": y[0], "b": np.where(rng.random(1500) < 0.2, np.nan, y[1])})
+    fit = gx.fit(table, 2, covariance=family, covariates="z", predictors="x", effort=0)
+    derived, resampled = (pd.DataFrame(fit.estimates(table, resamples=n)) for n in (None, 150))
+    assert derived["stderr"].tolist() == pytest.approx(resampled["stderr"].tolist(), rel=0.25)

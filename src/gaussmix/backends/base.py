@@ -54,7 +54,7 @@ class Backend(Protocol):
         each = [self.survey(rows[start:stop]) for start, stop in ranges]
         totals = np.array([(own.n_rows, own.n_missing, own.total) for own in each]).T
         columns = np.array([(own.observed, own.mean, own.squares) for own in each]).swapaxes(0, 1)
-        return Survey.of_ranges(ranges, totals, columns)
+        return Survey.of_ranges(rows, ranges, totals, columns)
 
     def take(self, array: Any, positions: Ints) -> Rows:
         """Copy some rows of one field to a NumPy array."""

@@ -227,7 +227,7 @@ class NativeBackend(Backend):
     def survey_ranges(self, block: RowBlock, ranges: Ints) -> Survey:
         totals, columns = np.empty((3, len(ranges))), np.empty((3, len(ranges), block.values.shape[1]))
         self._engine(_cells(block)).survey_ranges(block.values, block.weights, ranges, totals, columns)
-        return Survey.of_ranges(ranges, totals, columns)
+        return Survey.of_ranges(block, ranges, totals, columns)
 
     def survey(self, block: RowBlock) -> Survey:
         rows, weights = block.values, block.weights

@@ -63,6 +63,10 @@ def parameters(model: Fitted) -> dict[str, Floats]:
             "variances": np.broadcast_to(base._covariances.variances, base.means.shape),
         }
         found |= {} if base.rank else {"covs": base.covs}
+    if "covariates" in model._parts.designs:
+        found["logit"] = model.logit
+    if "predictors" in model._parts.designs:
+        found["coefficients"] = model.coefficients
     if model._dof is not None:
         found["dof"] = model._dof
     if model._noise:
@@ -101,7 +105,7 @@ def search_matters(fit: FitRecord) -> bool:
 
     Refits that go on from the fit then stay too near it, and their intervals covered as little as 80%.
     """
-    is_quick = fit.n_rows <= _FEW_ROWS and not (fit.rank or fit.model._transforms)
+    is_quick = fit.n_rows <= _FEW_ROWS and not (fit.rank or fit.model._transforms or fit.model._parts.designs)
     return is_quick and fit._searched[0] > 1 and fit._log_certainty < _OVERLAPPING * fit._total
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,9 @@ def estimates(
     rows = (row(*names, values[key][at], errors[key][at], reach, method) for key, at, names in _listed(fit))
     notes = ["Means and spreads are on the transformed scale."] * bool(fit.model._transforms)
     notes += [
-        note for note in fit.notes if getattr(note, "code", "") in ("unidentified", "unseen_pair", "steadied")
+        note
+        for note in fit.notes
+        if getattr(note, "code", "") in ("unidentified", "unseen_pair", "steadied", "separation")
     ]
     binomial = np.sqrt(values["weights"] * (1 - values["weights"]) / fit._total)
     if method != "bootstrap" and fit.k > 1 and (errors["weights"] > _WEAK * binomial).any():
@@ -126,7 +129,11 @@ def _listed(fit: FitRecord) -> Iterator[tuple[str, Any, tuple[str, int | None, A
         yield from each("weights", "weight", [(None, None)])
     if "noise_weight" in held:
         yield "noise_weight", (), ("weight", -1, None, None)
-    yield from each("means", "mean", plain)
+    yield from each("logit", "logit", [(None, term) for term in model.covariate_terms], first=1)
+    if "coefficients" in held:
+        yield from each("coefficients", "coefficient", list(product(numeric, model.predictor_terms)))
+    else:
+        yield from each("means", "mean", plain)
     yield from each("variances", "scale" if "dof" in held else "variance", plain)
     if "covs" in held and Family.named(fit.covariance, len(numeric)).form is not Form.DIAGONAL:
         for c in range(k):
@@ -160,7 +167,18 @@ def _from_information(fit: FitRecord, source: Source) -> dict[str, Floats] | Non
     # With covariates a share is a mean over the rows, and so varies with the sample of them too.
     sampled = (sums.share_squares / total - (sums.shares / total) ** 2).clip(0) / total
     tables = zip(information.table, information.of_levels, strict=True)
+
+    def at_zero(places: Any, origin: Floats) -> Floats:
+        """Intercepts go back from the origin."""
+        back, places = np.eye(len(origin) + 1), places.reshape(-1, len(origin) + 1)
+        back[0, 1:] = -origin
+        return np.sqrt([through(back, own) for own in places])
+
     return {
+        "logit": at_zero(information.of_gate, information.origins[0]),
+        "coefficients": at_zero(information.of_means, information.origins[1]).reshape(
+            information.coefficients.shape
+        ),
         "weights": np.sqrt(through(sums.share_slopes / total, information.of_gate.ravel()) + sampled),
         "means": errors[information.of_means],
         "covs": covs,

@@ -20,6 +20,7 @@ from gaussmix.data import RowBlock
 from gaussmix.engine.rules.families import Family
 from gaussmix.inference.memberships import Scorer, level_places
 from gaussmix.inference.record import FitRecord
+from gaussmix.models.gates import Logit
 from gaussmix.search import tuning
 from gaussmix.search.exponents import powers_of
 from gaussmix.sources.base import Block, Source
@@ -70,8 +71,10 @@ class Information:
         is_plain = settings.method == "em" and not (
             settings.prior or settings.reg or settings.holds_values or settings.is_robust or fit.rank
         )
-        is_held = model._parts.joins or any(
-            map(fit._has_note, ("flat_columns", "held_weight", "unidentified", "unseen_pair"))
+        is_held = (
+            not model.weights.all()
+            or model._parts.joins
+            or any(map(fit._has_note, ("flat_columns", "held_weight", "unidentified", "unseen_pair")))
         )
         return (
             is_plain
@@ -85,7 +88,15 @@ class Information:
         model, self.k, self.d = fit.model, fit.k, len(fit._centre)
         self.family, self.scorer = Family.named(fit.covariance, self.d), Scorer.of(model, source)
         self.is_sampled, self.places = fit.weight_kind == "sampling", level_places(model, source)
-        self.logit, self.coefficients = np.log(model.weights)[:, None], model._means[..., None]
+        # Terms are taken about a point among the rows, so that a date or a year loses no digits.
+        gate, numbers = model._parts.gate, model._parts.numbers
+        self.origins = (
+            gate.origin if isinstance(gate, Logit) else np.zeros(0),
+            model.weights @ numbers.slopes.origins if numbers.slopes else np.zeros(0),
+        )
+        self.logit, self.coefficients = np.array(gate.logit), np.array(numbers.coefficients)
+        for terms, origin in zip((self.logit, self.coefficients), self.origins, strict=True):
+            terms[..., 0] += terms[..., 1:] @ origin
         self.covs = model._base.covs if model._base else np.empty((self.k, 0, 0))
         tables = list(model.probabilities.values())
         self.table = np.hstack([np.empty((self.k, 0)), *tables])
@@ -175,7 +186,11 @@ class Information:
         complete = np.zeros((self.k * self.width,) * 2) if complete is None else complete
         step = _CELLS_AT_ONCE // max(self.k * self.width, self.d**2 * (len(self.pairs[0]) > self.d)) + 16
         for rows, posterior in self.scorer.scored(block, step):
-            weights, gate, design = rows.frequencies, np.ones((len(rows), 1)), np.ones((len(rows), 1))
+            weights, ones = rows.frequencies, np.ones((len(rows), 1))
+            gate, design = (
+                ones if terms is None else np.hstack([ones, terms - origin])
+                for terms, origin in zip((rows.covariates, rows.predictors), self.origins, strict=True)
+            )
             prior, own = softmax(gate @ self.logit.T, axis=1), []
             for c in range(self.k):
                 share = weights * posterior[:, c]

@@ -47,7 +47,8 @@ def read_sides(
     fit: FitRecord, data: Any, columns: list[Any], categorical: list[Any], length: int
 ) -> list[Side]:
     """Text, truth values and the ``categorical`` columns have levels. There must be ``length`` rows."""
-    if fitted := [column for column in columns if column in (fit.model.names or ())]:
+    inputs = [name for option, asked in fit._fields if option in fit.model._parts.designs for name in asked]
+    if fitted := [column for column in columns if column in (*(fit.model.names or ()), *inputs)]:
         raise InputError(
             f"The classes were found from {fitted[0]!r}, so they differ in it by construction.",
             "Leave it out of {columns}, or take its figures from the fit's estimates.",

@@ -141,6 +141,11 @@ def relate(
     reach, (resamples, may_derive) = reach_of(probability), plan(fit, resamples)
     if not (outcomes := listed(outcomes)) + (covariates := listed(covariates)):
         raise InputError("There is nothing to relate the classes to.", "Pass {outcomes} or {covariates}.")
+    if covariates and fit.model._parts.designs:
+        raise InputError(
+            "The correction needs classes that were found without covariates or predictors.",
+            "Add these to the fit's own {covariates}, or fit without any.",
+        )
     held = fitted_rows(fit, data, **arrays)
     sides = read_sides(fit, data, outcomes + covariates, listed(categorical), len(held.rows))
     used, posterior = held.rows.used, _posterior(fit.model, held)

@@ -22,7 +22,7 @@ from gaussmix.sources.memory import ArraySource
 KINDS = ("counts", "sampling")
 # Rows that merely repeat seldom do so this often on average, and a respondent stands for far more people.
 _SURVEY_WEIGHT = 20
-_ROWS_INSPECTED = 2000
+_ROWS_INSPECTED, _SINGLE_ROWS = 2000, 0.01
 
 
 def weighted(source: Source, kind: str | None) -> Source:
@@ -68,10 +68,12 @@ def per_group(rows: RowBlock, edges: Ints) -> RowBlock:
 
 
 def _is_tabulated(source: Source) -> bool:
-    """Whether the rows are the cells of a histogram or a cross table: distinct, and on a grid in every column."""
+    """Whether some rows count once, as no respondent does, or they are distinct cells of a histogram or cross table."""
     length = source.survey.length
     rows = source.take(np.arange(0, length, -(-length // _ROWS_INSPECTED)))
     rows = rows[rows.used]
+    if (rows.weights == 1).sum() > _SINGLE_ROWS * len(rows):
+        return True
     cells = np.nan_to_num(rows.values, nan=np.inf)
     cells = cells if rows.codes is None else np.column_stack([cells, rows.codes])
     if len(np.unique(cells, axis=0)) < len(cells):
