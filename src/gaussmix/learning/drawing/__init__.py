@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats, Ints
+from gaussmix.backends.threads import in_parallel
 from gaussmix.data import Column
 from gaussmix.data.clues import ENOUGH_ROWS
 from gaussmix.learning.drawing.classes import Stretches, level_classes
@@ -29,7 +30,7 @@ _MOST_WORK, _ROWS_OF_A_WIDE_TABLE = 1e8, 1000
 # A column with this share of gaps comes after the others, from which its gaps mostly follow.
 _MANY_GAPS = 0.1
 # Rows are drawn in parts that stay in the cache.
-_ROWS_AT_ONCE = 2**15
+_ROWS_AT_ONCE = 2**13
 
 
 class Step(NamedTuple):
@@ -73,16 +74,21 @@ class Chain:
     ) -> tuple[Floats, Ints]:
         """So many new rows, or these complete ones, and their cells' states. The ``held`` columns have values."""
         d = len(self.rules.columns)
-        given = np.full((complete, d), np.nan) if isinstance(complete, int) else complete
+        n = complete if isinstance(complete, int) else len(complete)
+        rows, states = np.empty((n, d), order="F"), np.empty((n, d), np.int8, order="F")
+        parts = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, n, _ROWS_AT_ONCE)]
 
-        def draw(rows: Floats) -> Floats:
-            return self._draw(rows, held, rng)
+        def fill(task: tuple[slice, int]) -> None:
+            part, own = task[0], np.random.default_rng(task[1])
+            given = np.broadcast_to(np.nan, rows[part].shape) if isinstance(complete, int) else complete[part]
+            rows[part], states[part] = np.hsplit(
+                self.rules.drawn(given, lambda x: self._draw(x, held, own)), 2
+            )
 
-        parts = (given[start : start + _ROWS_AT_ONCE] for start in range(0, len(given) or 1, _ROWS_AT_ONCE))
-        drawn = np.concatenate([self.rules.drawn(part, draw) for part in parts])
-        rows, states = drawn[:, :d], drawn[:, d:].astype(np.int8)
+        # Each part has its own seed, so the threads do not matter.
+        in_parallel(fill, list(zip(parts, rng.integers(2**63, size=len(parts)).tolist(), strict=True)))
         gaps = self.rules.with_gaps(rows, states == EMPTY)
-        return rows, np.where(gaps, EMPTY, states * (states != EMPTY))
+        return rows, np.where(gaps, np.int8(EMPTY), states * (states != EMPTY))
 
     def _draw(self, given: Floats, held: Sequence[int], rng: np.random.Generator) -> Floats:
         """(n, 2d): the values, and then the states. A gap has a value too, which no later tree sees."""
