@@ -157,3 +157,8 @@ def test_postal_codes_in_a_file_are_no_amounts(tmp_path):
     assert gx.fit(path).model.names == ("x",)
     assert gx.fit(path, categorical=True).model.levels == {"c": ("02134", "10001")}
     assert gx.fit(path, columns="c").model.means[0, 0] == pytest.approx((2134 + 10001) / 2)
+
+
+@pytest.mark.parametrize("cells", [["a remark"], [12.5], ["one remark", "another"]])
+def test_a_nearly_empty_column_holds_no_rows_own_cell(cells):
+    assert list(described({"x": X, "c": [*cells, *[None] * (200 - len(cells))]})[0]) == ["x"]

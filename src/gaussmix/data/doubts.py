@@ -40,7 +40,9 @@ def doubts(name: str, cells: Cells, column: Column | None) -> Iterator[tuple[Not
     ``column`` is what the cells were taken for, or None if they were left out.
     """
     if column and column.codes:
-        spelt = ", ".join(str(column.cell(code)).removesuffix(".0") for code in column.codes[:3])
+        spelt = ", ".join(
+            str(column.cell(code)) if column.dates else f"{code:.7g}" for code in column.codes[:3]
+        )
         text = f"In column {name!r}, {spelt} is taken for a code, which tells nothing and is not filled."
         remedies = (
             "If it marks a gap, empty those cells.",

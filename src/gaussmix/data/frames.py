@@ -254,10 +254,9 @@ class _Narwhals(Frame):
         return as_vector(self._own(position), "A column")
 
     def native(self, position: int) -> str | None:
-        own = self._own(position)
         if self.container == "polars":
-            return "Enum" if str(own.dtype).startswith("Enum") else None
-        if pa.types.is_dictionary(own.type):
+            return None
+        if pa.types.is_dictionary((own := self._own(position)).type):
             return f"indices={own.type.index_type}"
         return "string_view" if own.type == pa.string_view() else None
 
@@ -268,7 +267,7 @@ class _Narwhals(Frame):
         series = [
             nw.new_series(name, cells, backend=backend)
             if isinstance(cells, np.ndarray) and cells.dtype.kind == "f"
-            else nw.from_native(_polars(name, cells, native), series_only=True)
+            else nw.from_native(_polars(name, cells), series_only=True)
             if self.container == "polars"
             else nw.from_arrow(pa.table({name: _arrow(cells, native)}), backend=backend).get_column(name)
             for (name, cells), native in zip(columns.items(), natives, strict=True)
@@ -294,13 +293,17 @@ def _arrow(cells: Vector, native: str | None) -> Any:
     return cells.cast(native) if native == "string_view" and is_text(cells.type) else cells
 
 
-def _polars(name: str, cells: Vector, native: str | None) -> Any:
+def _polars(name: str, cells: Vector) -> Any:
     import polars as pl
 
-    if isinstance(cells, Cells) and cells.ordered is not None and is_text(as_arrow(cells.values).type):
-        kind = pl.Enum(as_list(cells.values)) if cells.ordered else pl.Categorical
-        return pl.Series(name, as_arrow(expanded(cells))).cast(kind)
-    return pl.Series(name, as_arrow(expanded(cells)))
+    series = pl.Series(name, as_arrow(expanded(cells)))
+    if (
+        isinstance(cells, Cells)
+        and cells.ordered is not None
+        and is_text((listed := as_arrow(cells.values)).type)
+    ):
+        return series.cast(pl.Enum(listed.to_pylist()) if cells.ordered else pl.Categorical)
+    return series
 
 
 class _Columns(Frame):
@@ -414,7 +417,7 @@ def build(container: str, columns: Mapping[Any, Vector], natives: Natives = ()) 
     if container == "polars":
         import polars as pl
 
-        return pl.DataFrame([_polars(str(name), cells, native) for (name, cells), native in pairs])
+        return pl.DataFrame([_polars(str(name), cells) for name, cells in columns.items()])
     import pandas as pd
 
     return pd.DataFrame({name: _series(cells, native) for (name, cells), native in pairs})

@@ -55,6 +55,9 @@ def describe(
     counts = _Counts(cells.counts(), cells.counts(weights), cells.counts(people))
     if not len(used := np.flatnonzero(counts.rows)):
         raise LeftOut("empty")
+    is_private = people.sum() >= FEWEST_ROWS
+    if is_private and counts.people.sum() <= 1:
+        raise LeftOut("only one row has a value")
     if not storage.is_known:
         raise LeftOut(f"of type {storage.dtype}")
     distinct, counts, asked = taken(cells.values, used), counts.pick(used), asked or kind is not None
@@ -67,11 +70,11 @@ def describe(
     if not column.dates:
         is_label = as_levels or len(used) == 1 or not (kind or storage.is_number)
         if is_label or (not kind and _are_labels(column, storage, distinct, counts, asked)):
-            return _of_levels(column, storage, cells, counts, asked)
+            return _of_levels(column, storage, cells, counts, asked, is_private)
     column, values, counts = _sorted_amounts(column, storage, distinct, counts)
     if len(values) == 1 or as_levels:
         levels = [round(value * 1e6) for value in values.tolist()] if column.dates else values.tolist()
-        return _with_levels(column, levels, counts)
+        return _with_levels(column, levels, counts, is_private)
     column, kept = _with_codes(column, storage, values, counts.people)
     return _on_the_line(column, storage, values[kept], counts.pick(kept))
 
@@ -101,7 +104,9 @@ def _are_labels(column: Column, storage: Storage, distinct: Vector, counts: _Cou
     return is_named and not (asked and clues.tells_rows_apart(people))
 
 
-def _of_levels(column: Column, storage: Storage, cells: Cells, counts: _Counts, asked: bool) -> Column:
+def _of_levels(
+    column: Column, storage: Storage, cells: Cells, counts: _Counts, asked: bool, is_private: bool
+) -> Column:
     """``counts`` are of the values that are used."""
     listed: list[Any] = list(map(plain, as_list(cells.values)))
     places = {listed[j]: place for place, j in enumerate(np.flatnonzero(cells.counts()))}
@@ -116,7 +121,7 @@ def _of_levels(column: Column, storage: Storage, cells: Cells, counts: _Counts, 
         levels = [level for level in listed if level in places]
     else:
         levels = sorted(places, key=float) if storage.dtype.startswith("decimal") else in_order(places)
-    column = _with_levels(column, levels, counts.pick([places[level] for level in levels]))
+    column = _with_levels(column, levels, counts.pick([places[level] for level in levels]), is_private)
     if len(levels) == 1 and _is_tick(column, levels[0], share := 1 - counts.rows.sum() / len(cells.places)):
         column = replace(column, kind="boolean", levels=(*levels, None), shares=(1 - share, share))
     if cells.ordered is None:
@@ -133,14 +138,17 @@ def _is_tick(column: Column, level: Any, empty: float) -> bool:
     return empty > (0.05 if word in _TICKS or (len(word) > 2 and word in column.name.lower()) else 0.5)
 
 
-def _with_levels(column: Column, levels: Sequence[Any], counts: _Counts) -> Column:
-    """A level that one row alone holds may be that person's name or number, and is not kept."""
+def _with_levels(column: Column, levels: Sequence[Any], counts: _Counts, is_private: bool) -> Column:
+    """A level that one row alone holds may be that person's name or number, and is not kept.
+
+    A table of under five rows can keep nothing private, and keeps them all.
+    """
     if column.kind == "boolean" and len(levels) > 2:
         raise ValueError(
             f"Column {column.name!r} has {len(levels)} values. Call it 'categorical', not 'boolean'."
         )
     telling = np.array([isinstance(level, str) or abs(level) >= _TELLING_NUMBER for level in levels])
-    if (lone := telling & (counts.people <= 1) & (counts.people.sum() >= FEWEST_ROWS)).all():
+    if (lone := telling & (counts.people <= 1) & is_private).all():
         raise LeftOut("every value belongs to one row")
     words = {str(level).lower().removesuffix(".0") for level in levels}
     is_truth = column.kind == "boolean" or (
