@@ -103,6 +103,7 @@ def jaccard(both: Floats) -> Floats:
 
 def summed(posterior: Floats, clusters: Ints) -> Floats:
     """(n, k) to (n, clusters). A further column, the noise's, stays as it is."""
-    count = clusters.max() + 1
-    places = np.append(clusters, count)[: posterior.shape[1]]
-    return posterior @ np.eye(places.max() + 1, dtype=posterior.dtype)[places]
+    places = np.append(clusters, clusters.max() + 1)[: posterior.shape[1]]
+    # BLAS would wake its threads, which then spin on the cores that the next pass needs.
+    members = np.eye(places.max() + 1, dtype=posterior.dtype)[:, places]
+    return np.einsum("ij,cj->ic", posterior, np.ascontiguousarray(members))  # type: ignore[no-any-return]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
+from gaussmix.backends.threads import single_threaded_blas
 from gaussmix.engine.batch import Fitted
 from gaussmix.engine.rules.families import Family
 from gaussmix.errors import Note
@@ -42,6 +43,8 @@ LEAST_DEPTH = float(np.log(2))
 _HOPELESS, LEAST_REPEATABILITY, _SAME = 0.4, 0.7, 0.85
 
 
+# BLAS's threads would spin, after each product of posteriors, on the cores that the next fit needs.
+@single_threaded_blas()
 def best_shaped(final: FinalRuns, report: Report = silent) -> Run:
     """The problem's k clusters, as plain Gaussians or as groups of components. The run's note says which."""
     problem, family, k = final.problem, final.family, final.problem.k
@@ -156,6 +159,7 @@ class Cut(NamedTuple):
     repeatability: float | None
 
 
+@single_threaded_blas()
 def cuts(problem: Problem, family: Family, ks: list[int], report: Report = silent) -> list[Cut]:
     """For each of these numbers of clusters."""
     pieces, several, rng = Pieces(problem, family), [k for k in ks if k > 1], problem.generator(0, 0, 2)
