@@ -231,12 +231,6 @@ class Batch:
                 cells = nulled(cells, pc.and_(numbers.is_valid(), gaps.without_codes(numbers).is_null()))
         return nulled(cells, pc.is_in(cells, pa.array(sorted(table.notation.no_label | gaps.no_label))))
 
-    def values(self, position: int) -> Cells:
-        """A numeric column as float64 and any other as its labels, with nulls for gaps."""
-        if self.table.kinds[position] is not Kind.NUMERIC:
-            return decoded(self.labels(position))
-        return pa.chunked_array([pa.array(self.numbers([position])[:, 0], from_pandas=True)])
-
     def plain(self, position: int) -> Cells:
         """A column of text, trimmed, with its numbers in the same digits but with a decimal point."""
         cells, style = pc.utf8_trim_whitespace(self.columns[position]), self.table.notation.style(position)

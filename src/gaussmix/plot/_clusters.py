@@ -95,7 +95,7 @@ def _outline(ax: Axes, scene: Scene, cluster: int, levels: Sequence[float], scal
     margin = np.ptp(inside, axis=0) / 10
     x, y = np.linspace(inside.min(axis=0) - margin, inside.max(axis=0) + margin, _GRID).T
     heights = model.logpdf(np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)).reshape(_GRID, _GRID)
-    lines = {"colors": style.colour, "linestyles": style.dashes, "linewidths": 1.3 * scale}
+    lines: dict[str, Any] = {"colors": style.colour, "linestyles": style.dashes, "linewidths": 1.3 * scale}
     drawn = ax.contour(scene.back(0, x), scene.back(1, y), heights, np.unique(floors), zorder=2, **lines)
     del drawn.sticky_edges.x[:], drawn.sticky_edges.y[:]
 

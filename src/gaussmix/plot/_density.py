@@ -93,7 +93,8 @@ def draw_density(
     entries["model"] = line(model.pdf(x), color=INK, linewidth=1.9 * scale)
     for c in scene.clusters if len(scene.clusters) > 1 and not sideways else ():
         colour, _, dashes = look(c)
-        heights = sum(model.weights[j] * model[j].pdf(x) for j in np.flatnonzero(model.clusters == c))
+        members = np.flatnonzero(model.clusters == c).tolist()
+        heights = model.weights[members] @ [model[j].pdf(x) for j in members]
         # Far tails would pile up along the axis, in the last component's colour.
         heights[heights < 1e-3 * heights.max()] = np.nan
         drawn = line(heights, color=colour, linestyle=dashes, linewidth=1.2 * scale)

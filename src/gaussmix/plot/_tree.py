@@ -54,10 +54,8 @@ def tree(model: Model | Merging, *, ax: Canvas = None) -> Axes:
     if k <= _MOST_NUMBERED:
         ax.set_xticks(range(k), map(str, order), size="small" if k <= 20 else "x-small")
     else:
-        ax.set_xticks(
-            [np.flatnonzero(clusters[order] == c).mean() for c in range(joins.n_clusters)],
-            range(joins.n_clusters),
-        )
+        middles = [np.flatnonzero(clusters[order] == c).mean() for c in range(joins.n_clusters)]
+        ax.set_xticks(middles, map(str, range(joins.n_clusters)))
     ax.set(xlim=(-1, k), ylim=(0, 1.05 * joins.heights.max(initial=0) or 1))
     ax.tick_params(axis="x", length=0, pad=7)
     upwards = "1 − overlap" if isinstance(model, Merging) else "worth of the valley"

@@ -14,7 +14,6 @@ from gaussmix.data import RowBlock
 from gaussmix.engine.batch import Estimate, Fitted, pick
 from gaussmix.engine.loop import expect, partition_moments, run
 from gaussmix.engine.rules.families import Family
-from gaussmix.engine.stopping import RemainingGain
 from gaussmix.models import Mixture
 from gaussmix.models.joins import Joins
 from gaussmix.models.valleys import Valleys, valleys
@@ -71,12 +70,12 @@ class Pieces:
         self._rng = problem.generator(0, 0, 1)
         self._metric = np.diag((self.sample.numbers.survey.variance + self.sample.floor) ** -0.5)
         # Starts are made of whole rows, since a filled one may lie in a valley, and without the clutter.
-        self._whole: Mask = ~np.isnan(self.sample.rows).any(axis=1)
+        self._whole: Mask = np.isnan(self.sample.rows).sum(axis=1) == 0
         self._clear: Mask = np.ones(len(self._whole), bool)
 
     @property
     def pull(self) -> float:
-        return _PULL * self.problem.d * self.sample.source.survey.row_weight
+        return float(_PULL * self.problem.d * self.sample.source.survey.row_weight)
 
     def sizes(self, k: int) -> list[int]:
         """The numbers of components that are worth trying for k clusters, each about twice the last."""
@@ -147,12 +146,9 @@ class Pieces:
             self._rng.random((count, 1 + (size - 1) * (2 + int(math.log(size))))),
             np.full(count, tuning.LLOYD_STEPS),
         )[0]
-        source, never = (
-            sample.source if rows is None else sample.part(rows),
-            RemainingGain(0, accelerated=False),
-        )
+        source = sample.source if rows is None else sample.part(rows)
         start = self.moments(seeds, partitions, size)
-        state = run(source, self.rule, start, max_iter=_STEPS, stop=never, accelerate=False).state
+        state = run(source, self.rule, start, max_iter=_STEPS, accelerate=False).state
         return pick(state.estimate, state.objective > -np.inf)
 
     def _model(self, estimate: Estimate) -> Fitted:
