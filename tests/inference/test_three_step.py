@@ -117,3 +117,13 @@ def test_mistakes(options, message):
     table = study().assign(twice=lambda own: 2 * own["age"], name=[f"n{j // 2}" for j in range(400)])
     with pytest.raises(ValueError, match=message):
         fitted(table).relate(table, **options)
+
+
+@pytest.mark.parametrize("options", [{"noise": True}, {"intervals": {"a": ("a", "high")}}, {"tails": 5}])
+def test_other_models_take_the_bootstrap(options):
+    table = study(gap=3).assign(high=lambda own: own["a"] + own["ill"] / 10)
+    fit = gx.fit(table, 2, columns=[*"abc", "city"], categorical="city", effort=0, **options)
+    found = fit.relate(table, outcomes="pay", resamples=3)
+    assert column(found, "estimate")[:2] == pytest.approx(
+        table.groupby("second")["pay"].mean().tolist(), abs=0.1
+    )

@@ -140,7 +140,11 @@ class Analyses(NamedTuple):
             facts = {"resamples": self.stability} | _facts(stable, "jaccard", "recovered", "dissolved")
             findings.append(Finding("stability", facts, stable.summary(), stable._alert))
         if self.test:
-            own = {"covariance": fit.covariance, "rank": fit.rank, "tails": fit._settings.tails}
+            own: dict[str, Any] = {
+                "covariance": fit.covariance,
+                "rank": fit.rank,
+                "tails": fit._settings.tails,
+            }
             test = gx.likelihood_ratio_test(source, fit.k, resamples=self.test, **settings | own)
             test = replace(test, notes=tuple(map(in_flags, test.notes)))
             facts = {"resamples": self.test} | _facts(test, "k", "statistic", "p_value", "loglik", "notes")

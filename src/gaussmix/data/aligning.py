@@ -53,7 +53,7 @@ def _share_partitions(option: Any, data: Any) -> bool:
     import dask
 
     pairs = zip(option.index.to_delayed(), data.index.to_delayed(), strict=True)
-    return all(dask.compute(*(own.equals(other) for own, other in pairs)))  # type: ignore[attr-defined,no-untyped-call]
+    return all(dask.compute(*(own.equals(other) for own, other in pairs)))
 
 
 def _only_numbers_rows(index: Any) -> bool:

@@ -140,7 +140,9 @@ class Options:
         if unknown := keywords.keys() - DEFAULTS.keys():
             raise TypeError(f"Got an unexpected keyword argument {min(unknown)!r}.")
         defaults = DEFAULTS | defaults
-        asked = defaults | {name: list(v) if isinstance(v, Iterator) else v for name, v in keywords.items()}
+        asked: dict[str, Any] = defaults | {
+            name: list(v) if isinstance(v, Iterator) else v for name, v in keywords.items()
+        }
 
         def each(name: str, value: Any, checked: Callable[[Any], Any]) -> tuple[Any, ...]:
             is_list = several and isinstance(value, Iterable) and not isinstance(value, str | Mapping)
@@ -224,13 +226,13 @@ class Options:
         rows, prior = self.rows, self.settings.prior
         model = self.init if isinstance(self.init, Fitted) else prior.model if prior else None
         for option, design in model._parts.designs.items() if model else ():
-            rows = rows if getattr(rows, option) is not None else replace(rows, **{option: design.asked})
+            implied: dict[str, Any] = {option: design.asked} if getattr(rows, option) is None else {}
+            rows = replace(rows, **implied)
         if model is None or (rows.categorical and not model.levels):
             return rows.open(data)
         if rows.categorical is None and model.levels:
             by_place = rows.columns is None or not model.names
-            places = (model.names.index(key) if model.names else key for key in model.levels)
-            rows = replace(rows, categorical=Places(places) if by_place else list(model.levels))
+            rows = replace(rows, categorical=Places(model._levels) if by_place else list(model.levels))
         return rows.open(data, model.names)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,7 @@ def _jacobian(levels: Sequence[int], k: int) -> Floats:
     """Of the cells' probabilities, at a point in general position (Goodman 1974)."""
     rng, columns = np.random.default_rng(0), []
     for _ in range(k):
-        tables = [rng.normal(size=(count, 1)) for count in levels]
+        tables: list[Any] = [rng.normal(size=(count, 1)) for count in levels]
         columns += [reduce(np.kron, [*tables[:j], np.eye(n), *tables[j + 1 :]]) for j, n in enumerate(levels)]
     return np.hstack(columns)
 

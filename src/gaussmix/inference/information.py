@@ -150,7 +150,7 @@ class Information:
 
     def sums(self, block: Block) -> Sums:
         k, full = self.k, self.k * self.width
-        sums = Sums(*np.zeros((2, full, full)), np.zeros(k), np.zeros(k), np.zeros((k, self.of_gate.size)))
+        sums = Sums(*map(np.zeros, [(full, full), (full, full), k, k, (k, self.of_gate.size)]))
         for rows in self.rows(block, sums.information):
             weights, prior, gate = rows.weights, rows.prior, rows.gate
             # The scores' variance over components does not depend on what they all share.

@@ -20,7 +20,8 @@ def probabilities(logit: Floats, design: Floats, offset: Floats | float = 0.0) -
     """(n, classes), from the (classes, terms) coefficients."""
     logs = design @ logit.T + offset
     odds: Floats = np.exp(logs - logs.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
 
 
 def fitted_logit(

@@ -64,7 +64,7 @@ def kept_fields(fit: FitRecord) -> dict[str, Any]:
 def row_options(fit: FitRecord, data: Any, **arrays: Any) -> RowOptions:
     """How the fit read its rows. ``arrays`` are the options with a value for each row, which it does not keep."""
     called = {} if fit._call is None or isinstance(data, Source) else fit._call.options
-    options = {"sample_weight": called.get("sample_weight"), "weight_kind": fit.weight_kind}
+    options: dict[str, Any] = {"sample_weight": called.get("sample_weight"), "weight_kind": fit.weight_kind}
     options |= {option: Variable(option) if asked is None else asked for option, asked in fit._fields}
     if not (fit.model.names or isinstance(called.get("columns"), Variable)):
         options["columns"] = called.get("columns")

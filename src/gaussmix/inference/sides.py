@@ -57,7 +57,7 @@ def read_sides(
         raise InputError(
             f"{unused[0]!r} is neither an outcome nor a covariate.", "Leave it out of {categorical}."
         )
-    found = {}
+    found: dict[Any, Side] = {}
     for some, as_levels in (
         ([column for column in dict.fromkeys(columns) if column not in categorical], True),
         (list(dict.fromkeys(categorical)), "all"),

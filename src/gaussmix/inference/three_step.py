@@ -84,7 +84,7 @@ class _Covariates:
     """The logits of all but class 0, as (k − 1, terms) in standardised columns."""
 
     def __init__(self, sides: Sequence[Side], weights: Floats) -> None:
-        self.seen = ~np.isnan([side.values for side in sides]).any(axis=0)
+        self.seen = np.asarray(~np.isnan([side.values for side in sides]).any(axis=0))
         if not self.seen.any():
             raise InputError("No row has all the covariates.", "List fewer in {covariates}.")
         self.terms, columns = [(None, "intercept")], []
@@ -149,6 +149,8 @@ def relate(
     held = fitted_rows(fit, data, **arrays)
     sides = read_sides(fit, data, outcomes + covariates, listed(categorical), len(held.rows))
     used, posterior = held.rows.used, _posterior(fit.model, held)
+    if not (posterior.argmax(axis=1) >= fit.k).any():
+        posterior = _among(posterior, fit.k)  # Noise that is given no row is no class.
     rows, k = _Assigned.of(posterior, held.rows.frequencies[used]), posterior.shape[1]
     if k == 1 or np.linalg.cond(rows.confusion) > 1e6:
         cause = "The fit has one class" if k == 1 else "Some class of the fit cannot be told from the others"
@@ -160,7 +162,7 @@ def relate(
     found, notes = [analysis.estimate(rows) for analysis in analyses], list(_gaps(analyses))
     influence = _influence(fit, held, posterior, rows) if may_derive else None
     if influence is None:
-        method, covs = "bootstrap", _resampled(fit, held, analyses, resamples, checks.generator(seed))
+        method, covs = "bootstrap", _resampled(fit, held, analyses, k, resamples, checks.generator(seed))
     else:
         counts = rows.weights ** (2 if fit.weight_kind == "sampling" else 1)
         method, covs = (
@@ -185,6 +187,11 @@ def relate(
 def _posterior(model: Any, held: ArraySource) -> Floats:
     scorer = Scorer.of(model, held)
     return np.concatenate(scaled(held, model).reduce(lambda block: [z for z, _ in scorer.posteriors(block)]))
+
+
+def _among(posterior: Floats, k: int) -> Floats:
+    """Given that the row is in one of the first k classes."""
+    return np.asarray((own := posterior[:, :k] + 1e-300) / own.sum(axis=1, keepdims=True))
 
 
 def _wald(apart: Floats, cov: Floats) -> tuple[float, int, float]:
@@ -258,10 +265,15 @@ def _slopes(equations: Callable[[Floats], Floats], at: Floats, weights: Floats) 
 
 
 def _resampled(
-    fit: FitRecord, held: ArraySource, analyses: Sequence[_Analysis], resamples: int, rng: np.random.Generator
+    fit: FitRecord,
+    held: ArraySource,
+    analyses: Sequence[_Analysis],
+    k: int,
+    resamples: int,
+    rng: np.random.Generator,
 ) -> list[Floats]:
     found = []
     for model, weights in refits(fit, held, resamples, rng, afresh=search_matters(fit)):
-        rows = _Assigned.of(_posterior(model, held), weights[held.rows.used])
+        rows = _Assigned.of(_among(_posterior(model, held), k), weights[held.rows.used])
         found.append([analysis.estimate(rows).ravel() for analysis in analyses])
     return [np.atleast_2d(np.cov(own, rowvar=False)) for own in zip(*found, strict=True)]

@@ -119,9 +119,8 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
         first = fit(source, k, covariance="diag", **options).model.predict(values)
         surveys = [choose().survey(rows[np.where(known, codes, first) == j]) for j in range(k)]
         prior = supervised.within_class_prior(source.survey, surveys, self.shrinkage)
-        model: Any = select(
-            source, k, covariance=self.covariance_type, **{"prior": prior} | options
-        ).best.model
+        options.setdefault("prior", prior)
+        model: Any = select(source, k, covariance=self.covariance_type, **options).best.model
         self.class_prior_ = model.weights
         self.models_: list[Any] = [as_mixture(part) for part in model]
         return self

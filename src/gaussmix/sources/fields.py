@@ -36,9 +36,9 @@ def widened(fields: Sequence[Field], columns: Any, names: Names, categorical: An
         return [column for column in listed(own) if column not in made and column not in side] + side
 
     wide = None if columns is None else with_side(columns)
-    names = names and tuple(with_side(names))
-    if labels and isinstance(categorical, Places) and (order := wide or names):
-        categorical = Places(categorical | set(map(order.index, labels)))
+    own, names = names if columns is None else listed(columns), names and tuple(with_side(names))
+    if isinstance(categorical, Places) and own and (order := wide or names):
+        categorical = Places(map(order.index, [*(own[j] for j in categorical), *labels]))
     elif labels and categorical is not True:
         categorical = list(dict.fromkeys([*(categorical or ()), *labels]))
     return wide, names, categorical

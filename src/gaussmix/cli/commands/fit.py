@@ -250,7 +250,9 @@ def fit(
         say_notes(source.notes)
         selection = None
         if k is None or selects:
-            chosen = {"covariance": families if covariance else "all"} | ({"k": k} if k else {})
+            chosen: dict[str, Any] = {"covariance": families if covariance else "all"} | (
+                {"k": k} if k else {}
+            )
             selection = gx.select(source, criterion=criterion, **chosen | settings)
             result = selection.best
         else:
