@@ -45,13 +45,12 @@ def is_identifier(name: object, x: Floats) -> bool:
 
 def identifiers(frame: Frame, among: Iterable[int]) -> list[int]:
     """Those of these columns that are a stored index, or numbers that only tell the rows apart."""
-    suspects = (j for j in among if j in frame.index or may_be_identifier(frame.labels[j]))
-    return [
-        j
-        for j in suspects
-        if j in frame.index
-        or (family(frame.column(j)) == "number" and is_identifier(frame.labels[j], frame.numbers(j)))
-    ]
+    def tells_apart(j: int) -> bool:
+        is_suspect = may_be_identifier(frame.labels[j]) and family(frame.column(j)) == "number"
+        return is_suspect and is_identifier(frame.labels[j], frame.numbers(j))
+
+    index = frame.index()
+    return [j for j in among if j in index or tells_apart(j)]
 
 
 def left_out(names: Sequence[object], why: str, *remedies: str) -> Note:

@@ -40,14 +40,12 @@ class Frame(ABC):
         labels: Each column's label, which need not be a string. An array's are its positions.
         is_series: Whether the user gave one column, rather than a table.
         is_ordered: Whether the order of the columns means anything, so that they may be matched by position.
-        index: The positions of columns that only hold the rows' labels.
     """
 
     container: str
     labels: list[Any]
     is_series = False
     is_ordered = True
-    index: Sequence[int] = ()
 
     @abstractmethod
     def column(self, position: int) -> Vector: ...
@@ -55,6 +53,10 @@ class Frame(ABC):
     @abstractmethod
     def replaced(self, columns: Mapping[int, Vector], *, keep_others: bool = True) -> Any:
         """Return a copy of what the user gave, with new cells in these columns."""
+
+    def index(self) -> list[int]:
+        """The positions of columns that only hold the rows' labels."""
+        return []
 
     def native(self, position: int) -> str | None:
         """What the table's library calls a column's type, where its cells alone do not show that."""
@@ -243,12 +245,14 @@ class _Narwhals(Frame):
         self._keys, self.n_rows = list(self.frame.columns), len(data)
         self.labels = [None] if self.is_series and not data.name else self._keys
         self.container = "polars" if data.implementation.is_polars() else "arrow"
-        if data.implementation.is_pyarrow():
-            self.index = index_columns(self.frame.to_native().schema)
+
+    def index(self) -> list[int]:
+        return index_columns(self.frame.to_native().schema) if self.frame.implementation.is_pyarrow() else []
 
     def _own(self, position: int) -> Any:
-        series = self.frame.get_column(self._keys[position])
-        return series.to_native() if self.container == "polars" else series.to_arrow()
+        if self.container == "polars" or self.frame.implementation.is_pyarrow():
+            return self.frame.to_native()[self._keys[position]]
+        return self.frame.get_column(self._keys[position]).to_arrow()
 
     def column(self, position: int) -> Vector:
         return as_vector(self._own(position), "A column")

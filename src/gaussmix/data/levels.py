@@ -39,6 +39,8 @@ _SPARSE_LEVELS = 100
 
 def plain(value: Any) -> Level | None:
     """A cell as a value that a model file can hold, or None for a gap. Dates, intervals and the like become text."""
+    if type(value) in (str, int, bool):
+        return value  # type: ignore[no-any-return]
     if is_gap(value):
         return None
     if isinstance(value, bool | np.bool_):
@@ -126,9 +128,9 @@ def coded(cells: Cells, levels: Sequence[Any], label: str | None = None, unseen:
             Note(f"{text} Its levels are {listing(list(map(plain, levels)))}.", code="unseen_level"),
             InputWarning,
         )
-    return np.select([numbers == -1, numbers == UNSEEN], [np.nan, unseen], numbers).astype(np.float32)[
-        cells.places
-    ]
+    found = numbers.astype(np.float32)
+    found[numbers == -1], found[numbers == UNSEEN] = np.nan, unseen
+    return found[cells.places]
 
 
 @dataclass

@@ -44,6 +44,8 @@ class Cells(NamedTuple):
 
 def as_vector(values: Any, what: str) -> Vector:
     """Anything that a user may give as a column. A single value is a column of one."""
+    if type(values) in (float, int, str):
+        return np.array([values], object if type(values) is str else None)
     if isinstance(values, Cells):
         return values
     if (library := type(values).__module__.partition(".")[0]) == "pyarrow":
@@ -85,7 +87,7 @@ def _of_polars(series: Any) -> Vector:
     if dtype == pl.Object:
         return objects(series.to_list())
     if dtype.is_float() or (dtype.is_integer() and not series.null_count()):
-        return as_vector(series.to_numpy(), "A column")
+        return series.to_numpy() if dtype == pl.Float64 else as_vector(series.to_numpy(), "A column")
     cells = _of_arrow(series.to_arrow())
     return cells._replace(ordered=dtype == pl.Enum) if isinstance(cells, Cells) else cells
 
@@ -93,6 +95,8 @@ def _of_polars(series: Any) -> Vector:
 def _of_arrow(cells: Any) -> Vector:
     if isinstance(cells, pa.ChunkedArray):
         cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    if cells.type == pa.float64() and not cells.null_count:
+        return cells.to_numpy()
     if pa.types.is_dictionary(cells.type):
         places = cells.indices.cast(pa.int64()).fill_null(-1).to_numpy()
         return _without_gaps(Cells(_of_arrow(cells.dictionary), places, bool(cells.type.ordered)))
@@ -115,6 +119,8 @@ def narrowed(values: Sequence[Any]) -> NDArray[Any]:
 
 
 def is_gap(value: Any) -> bool:
+    if type(value) is str:
+        return False
     return type(value).__name__ in GAP_TYPES or (
         isinstance(value, (Number, *_TIMES)) and bool(value != value)
     )
@@ -185,7 +191,7 @@ def factorised(cells: Vector) -> Cells:
         return _without_gaps(_factorised_arrow(cells))
     if cells.dtype.kind not in "OT":
         return _without_gaps(Cells(*np.unique(cells, return_inverse=True)))
-    if pandas := sys.modules.get("pandas"):  # ten times quicker
+    if len(cells) > 100 and (pandas := sys.modules.get("pandas")):  # ten times quicker
         places, values = pandas.factorize(cells.astype(object, copy=False))
         return _without_gaps(Cells(np.asarray(values, object), places))
     seen: dict[Any, int] = {}

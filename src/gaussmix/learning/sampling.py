@@ -162,7 +162,7 @@ def _in_frame(request: Request, frame: Frame) -> dict[int, str | None]:
     names, d = frame.names, len(frame.labels)
     weight = [request.weights] if isinstance(request.weights, str) else []
     out = {*positions(request.exclude, names, d), *positions(weight, names, d)}
-    offered = set(range(d)) - set(frame.index) if request.columns is None else None
+    offered = set(range(d)) - set(frame.index()) if request.columns is None else None
     listed = sorted(offered) if offered is not None else positions(request.columns or [], names, d)
     return _chosen(request, names, (j for j in listed if j not in out))
 
