@@ -14,10 +14,15 @@ from gaussmix.sources.corrected import CORRECTABLE
 from gaussmix.sources.pool import Pool
 from gaussmix.sources.shortlisted import Shortlisted, shortlisted
 
-# The steps between exact passes.
-_FIRST_ROUND, _LONGEST_ROUND, _GROWTH = 6, 54, 3
+# The steps between exact passes start at 1, and double up to the second of these. Leaps need the first.
+_SHORT_ROUND, _LONGEST_ROUND = 6, 54
+# Where there are no lists yet, each look comes after this multiple of the steps before the last.
+_LOOKS_APART = 3
 # Of a round's gain, the share that its lists hid. Below the first, rounds grow, and above the second they shrink.
 _LITTLE_HIDDEN, _MUCH_HIDDEN = 0.1, 0.4
+# A gain counts for at most so many nats a row. While components move further than that, stale lists hold them back
+# for good: on image patches, by 0.1 to 0.3 a row.
+_LARGE_GAIN = 0.1
 # Leaps can cross to another optimum than EM's. Few rows have many optima and cheap steps, so up to this many plain
 # steps go first, until about this much a row is left.
 _FEW_ROWS, _PLAIN_STEPS, _NEAR = 500, 100, 1e-4
@@ -46,7 +51,7 @@ def run_with_shortcuts(
         lone.stride(Strides(source, sample, rule, stop, start.weights.shape[1]))
     elif isinstance(listed, Shortlisted):
         lone.shortlist(listed)
-    elif may_cut and start.weights.size > 1 and source.survey.n_rows <= _FEW_ROWS:
+    elif may_cut and start.weights.size > 1 and source.survey.total <= _FEW_ROWS:
         lone.approach(source)
     lone.advance(source, lone.left)
     return Outcome(lone.state, np.array([lone.converged]), np.array([lone.history]))
@@ -132,15 +137,15 @@ class _LoneRun:
 
     def shortlist(self, source: Shortlisted) -> None:
         """Rounds over lists, each ended by an exact pass that renews them. Whole passes may have to follow."""
-        length, due = _FIRST_ROUND, 1
+        length, due, large = 1, 1, _LARGE_GAIN * source.survey.total
 
         def has_lists() -> bool:
             """Components that overlap at the start may soon part, and looking costs only a few rows."""
             nonlocal due
             step = len(self.history) - 1
-            if source.is_exact and due <= step and self.left > _GROWTH:
+            if source.is_exact and due <= step and self.left > _LOOKS_APART:
                 source.relist()
-                due = min(_GROWTH * step, step + _LONGEST_ROUND)
+                due = min(_LOOKS_APART * step, step + _LONGEST_ROUND)
             return not source.is_exact
 
         while self.left:
@@ -154,14 +159,16 @@ class _LoneRun:
             exact = expect(source, ran.state.estimate)
             self._record(exact)
             # With an added variance the objective may fall, which is no fault of the lists.
-            hidden, gain = exact.objective - ran.state.objective, abs(exact.objective - before.objective)
+            hidden = float(exact.objective[0] - ran.state.objective[0])
+            gain = abs(float(exact.objective[0] - before.objective[0]))
             if ran.converged[0] and min(hidden, gain) <= self.stop.allowed:
                 self.converged |= bool(hidden <= self.stop.allowed)
                 return
+            gain = large if length < _SHORT_ROUND else min(gain, large)
             if hidden <= _LITTLE_HIDDEN * gain:
-                length = min(length * _GROWTH, _LONGEST_ROUND)
-            elif hidden > _MUCH_HIDDEN * gain:
-                length = max(length // _GROWTH, _FIRST_ROUND)
+                length = min(2 * length, _LONGEST_ROUND)
+            elif hidden > _MUCH_HIDDEN * gain and length > _SHORT_ROUND:
+                length = max(length // 2, _SHORT_ROUND)
 
     def _repeat(self, step: int, state: State) -> bool:
         """A step over lists shows the last exact state again. The round's last step is left to its exact pass."""
