@@ -20,6 +20,8 @@ constexpr int kHalvings = 10;
 // Probabilities and odds may head for 0. They keep this share, and below this size weigh no more in the
 // metric.
 constexpr double kLeastKept = 1.0 / 16, kSmallExtra = 1e-3;
+// A change of this share in the objective may be rounding. The length of EM's step then judges a leap.
+constexpr double kRounding = 1e-14;
 
 bool is_positive(std::string_view name) { return name == kLevels || name == kNoise || name == kTails; }
 
@@ -131,8 +133,10 @@ bool Accelerator::judge(Job& job, const Moments& leap, const State& before, Stat
   const auto is_nearer = [&] {
     return algebra.dot(tried.gradient.data(), tried.step.data(), tried.step.size()) < slope;
   };
-  const bool taken = observe(job, leap, found) && !floored &&
-                     (found.objective >= before.objective || (added && has_stalled && is_nearer()));
+  const double gain = found.objective - before.objective;
+  const bool is_unclear =
+      std::abs(gain) <= kRounding * std::abs(before.objective) || (gain < 0 && added && has_stalled);
+  const bool taken = observe(job, leap, found) && !floored && (is_unclear ? is_nearer() : gain > 0);
   if (taken) {
     std::swap(here, tried), failures = stalls = 0;
   } else if (floored) {

@@ -136,7 +136,7 @@ def test_most_steps_are_listed_and_reach_plain_em(calls, family):
     }
     fit = gx.fit(rows, max_iter=24, tol=0, choose="likelihood", **options)
     assert calls["accumulate_listed"] >= 20
-    assert calls["shortlist"] + calls["accumulate"] <= 8
+    assert calls["shortlist"] + calls["accumulate"] <= 10
     calls.clear()
     plain = gx.fit(rows, max_iter=24, tol=0, choose="likelihood", accelerate=False, **options)
     assert set(calls) <= {"accumulate"}

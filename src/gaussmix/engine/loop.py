@@ -97,7 +97,8 @@ def run(
 def expect(source: Source, estimate: Estimate) -> State:
     """The E-step: one pass, and a second where a mean moved so far that the sums cancelled."""
     loop = _backend(source, {}).loop(_work(source, estimate))
-    return loop.run(_rows(source, estimate), {}, estimate, 0, 0.0, False, False, None)[0]
+    state: State = loop.run(_rows(source, estimate), {}, estimate, 0, 0.0, False, False, None)[0]
+    return state
 
 
 def _work(source: Source, first: Estimate | Moments) -> int:

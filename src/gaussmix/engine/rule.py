@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, Self, TypedDict
 
+from gaussmix import _native
 from gaussmix._types import Floats, Ints, Names
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
@@ -86,12 +87,7 @@ class Rule(Protocol):
 
     def update(self, moments: Moments, memory: Floats) -> Estimate:
         """The M-step. It leaves its arguments as they are, and marks a failed model SINGULAR."""
-        stages = self.stages
-        return (
-            (stages.get("backend") or NativeBackend(1))
-            .loop(moments.covs.size)
-            .maximise(stages, moments, memory)
-        )
+        return maximised(self.stages, moments, memory)
 
     def n_parameters(self, k: int, d: int) -> int:
         """The free parameters of a model with k components."""
@@ -146,6 +142,16 @@ class Around(Rule):
         return self.inner.adopt(estimate)
 
 
+def maximised(stages: Stages, moments: Moments, memory: Floats) -> Estimate:
+    """``Rule.update`` for these stages."""
+    estimate: Estimate = _loop(stages, moments.covs.size).maximise(stages, moments, memory)
+    return estimate
+
+
 def adopted(stages: Stages, estimate: Estimate) -> Estimate:
     """``Rule.adopt`` for these stages."""
-    return (stages.get("backend") or NativeBackend(1)).loop(estimate.covs.size).adopt(stages, estimate)
+    return _loop(stages, estimate.covs.size).adopt(stages, estimate)
+
+
+def _loop(stages: Stages, work: int) -> _native.Loop:
+    return (stages.get("backend") or NativeBackend(1)).loop(work)

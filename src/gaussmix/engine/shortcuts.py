@@ -13,6 +13,7 @@ from gaussmix.sources.base import Source
 from gaussmix.sources.corrected import CORRECTABLE
 from gaussmix.sources.pool import Pool
 from gaussmix.sources.shortlisted import Shortlisted, shortlisted
+from gaussmix.stats import ERRORS
 
 # The steps between exact passes start at 1, and double up to the second of these. Leaps need the first.
 _SHORT_ROUND, _LONGEST_ROUND = 6, 54
@@ -23,8 +24,8 @@ _LITTLE_HIDDEN, _MUCH_HIDDEN = 0.1, 0.4
 # A gain counts for at most so many nats a row. While components move further than that, stale lists hold them back
 # for good: on image patches, by 0.1 to 0.3 a row.
 _LARGE_GAIN = 0.1
-# Leaps can cross to another optimum than EM's. Few rows have many optima and cheap steps, so up to this many plain
-# steps go first, until about this much a row is left.
+# Leaps can cross to another optimum than EM's, or take a variance under errors to 0 before its mean has settled. On few
+# rows steps are cheap, so up to this many plain ones go first, until about this much a row is left.
 _FEW_ROWS, _PLAIN_STEPS, _NEAR = 500, 100, 1e-4
 
 
@@ -51,7 +52,7 @@ def run_with_shortcuts(
         lone.stride(Strides(source, sample, rule, stop, start.weights.shape[1]))
     elif isinstance(listed, Shortlisted):
         lone.shortlist(listed)
-    elif may_cut and start.weights.size > 1 and source.survey.total <= _FEW_ROWS:
+    elif may_cut and source.survey.total <= _FEW_ROWS and (start.weights.size > 1 or ERRORS in source.fields):
         lone.approach(source)
     lone.advance(source, lone.left)
     return Outcome(lone.state, np.array([lone.converged]), np.array([lone.history]))

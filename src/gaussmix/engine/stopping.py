@@ -32,5 +32,4 @@ class RemainingGain(NamedTuple):
     """
 
     allowed: float | Floats
-    accelerated: bool = True
     wary: bool = False

@@ -117,13 +117,13 @@ class FinalRuns(NamedTuple):
 
     def stopping(self, rule: Rule, k: int) -> RemainingGain:
         problem, settings = self.problem, self.problem.settings
-        tol, n = settings.tol, np.squeeze(problem.survey.n_rows)[()]
-        if tol is None:
+        n: Any = np.squeeze(problem.survey.n_rows)[()]
+        if (tol := settings.tol) is None:
             # With errors the last digits take thousands of steps, however cheap each may be.
             work = np.inf if ERRORS in problem.source.fields else rule.pass_work(n, problem.d, k)
             tol = default_tolerance(n, work, rule.n_parameters(k, problem.d), k)
         allowed = tol * np.squeeze(problem.survey.total)
-        return RemainingGain(allowed, settings.accelerate, wary=True)
+        return RemainingGain(allowed, wary=True)
 
     def converge(self, start: Start, *, while_sound: bool = False) -> Run:
         """For a lone table."""

@@ -125,7 +125,7 @@ class _Nest:
             else self.search.rule
         )
         moments = moments._replace(counts=moments.counts * (total / moments.counts.sum()))
-        stop = RemainingGain(tuning.NESTED_TOL * total, accelerated=True)
+        stop = RemainingGain(tuning.NESTED_TOL * total)
         outcome = run(source, rule, moments, max_iter=steps, stop=stop, accelerate=True)
         self.search.problem.spent[1] += int(outcome.n_iter[0])
         return outcome.state

@@ -223,9 +223,7 @@ class Sample:
             rule = MaximumLikelihood(family, Regulariser(0.0, self.floor, self.backend))
             estimate = from_partition(self.numbers, rule, np.zeros((1, len(self.rows)), np.int32), 1)
             if self._is_incomplete and not self.is_scarce(form):
-                stop = RemainingGain(
-                    tuning.OVERALL.tol * np.squeeze(self.numbers.survey.total), accelerated=True
-                )
+                stop = RemainingGain(tuning.OVERALL.tol * np.squeeze(self.numbers.survey.total))
                 estimate = run(
                     self.numbers, rule, estimate, max_iter=tuning.OVERALL.steps, stop=stop, accelerate=True
                 ).state.estimate

@@ -76,5 +76,5 @@ class ShrunkFits:
         return MaximumLikelihood(Family.named(covariance, self.d), regulariser, prior)
 
     def _finished(self, rule: Rule, start: Estimate) -> Estimate:
-        stop = RemainingGain(self.tol * self.source.survey.total, accelerated=True)
+        stop = RemainingGain(self.tol * self.source.survey.total)
         return run(self.source, rule, start, max_iter=_MOST_STEPS, stop=stop, accelerate=True).state.estimate

@@ -92,7 +92,7 @@ class CollapseCheck:
         # NumPy is slow to take in an enum.
         flaws = few * np.where(rows < 0.5, int(Flaw.EMPTY), int(Flaw.FEW_ROWS))
         if not self.steadied:
-            estimate = by_column(estimate, given_others=True)
+            estimate = self._as_measured(by_column(estimate, given_others=True))
             # Many rows do not line up by chance: they are precise, unless they are tied or exactly flat.
             many = rows > max(tuning.MANY_ROWS, tuning.MANY_TIMES_FEWEST * self.fewest)
             ties = self._ties(estimate, many) & (k > 1)
@@ -106,6 +106,15 @@ class CollapseCheck:
     def worst(self, state: State, survey: Survey) -> int:
         """The worst flaw of a batch of one."""
         return int(self.flaws(state, survey).max())
+
+    def _as_measured(self, estimate: Estimate) -> Estimate:
+        """With each column's least error added. Errors bound the likelihood, so a variance of 0 is no collapse."""
+        if (errors := self.sample.source.rows.errors) is None:
+            return estimate
+        covs, variances = estimate.covs.copy(), errors if errors.ndim == 2 else errors.diagonal(0, 1, 2)
+        estimate.form.diagonals(covs)[...] += np.nan_to_num(np.fmin.reduce(variances))
+        factors, status = self.sample.backend.factorize(covs, self.sample.floor)
+        return estimate._replace(covs=covs, factors=factors, status=status)
 
     def _flat(self, estimate: Estimate, many: Mask) -> Mask:
         sample = self.sample

@@ -16,7 +16,7 @@ from gaussmix._stored import stored
 from gaussmix._types import Floats, Ints
 from gaussmix.covariance import Form, pooled
 from gaussmix.engine.batch import Estimate, pick
-from gaussmix.engine.rule import Pull, Rule, Stages, adopted
+from gaussmix.engine.rule import Pull, Rule, Stages, adopted, maximised
 from gaussmix.engine.rules.likelihood import MaximumLikelihood
 from gaussmix.stats import Moments
 
@@ -117,7 +117,7 @@ class Steadied(Rule):
 
     def update(self, moments: Moments, memory: Floats) -> Estimate:
         stages = self.stages if "family" in self.stages else self._stages(self.steadying.target_for(moments))
-        return stages["backend"].loop(moments.covs.size).maximise(stages, moments, memory)
+        return maximised(stages, moments, memory)
 
     def adopt(self, estimate: Estimate) -> Estimate:
         return adopted(self.stages if "family" in self.stages else self._stages(None), estimate)

@@ -160,7 +160,7 @@ class Trainer:
         means = np.nansum(points, axis=0) / np.maximum((~np.isnan(points)).sum(axis=0), 1)
         flat = self._source(np.where(np.isnan(points), means, points))
         start = expect(self.source, from_partition(flat, rule, np.zeros((1, n), np.int32), 1))
-        stop = RemainingGain(_GAUSSIAN_NATS * d**2, accelerated=True)
+        stop = RemainingGain(_GAUSSIAN_NATS * d**2)
         return run(
             self.source, rule, start, max_iter=_GAUSSIAN_STEPS, stop=stop, accelerate=True
         ).state.estimate
