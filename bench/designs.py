@@ -1,6 +1,6 @@
 """Covariates beside StepMix, and mixtures of regressions beside flexmix: python bench/designs.py [job ...]
 
-covariates, regressions: seconds and log-likelihoods, where gaussmix has at least the peer's number of starts.
+covariates, regressions: CPU seconds and log-likelihoods, where gaussmix has at least the peer's number of starts.
 crossing: how often the search reaches the optimum that EM finds from the true classes.
 memory: the peak of a fit whose rows come in chunks.
 """
@@ -17,11 +17,11 @@ import pandas as pd
 
 import gaussmix as gx
 
-ROWS, STARTS = 5000, 10
+SIZES, STARTS = (5000, 20_000), 10
 FLEXMIX = """
 suppressMessages(library(flexmix)); t <- read.csv("{path}"); set.seed(0)
 time <- system.time(f <- stepFlexmix(y ~ x0 + x1 + x2, data = t, k = 3, nrep = {starts}, verbose = FALSE))
-cat(time[["elapsed"]], logLik(f))
+cat(time[["user.self"]], logLik(f))
 """
 
 
@@ -42,14 +42,14 @@ def lines(n, k=3, p=3, seed=0):
 
 
 def ours(table, **options):
-    for effort in 1, 2, 4, 8:
+    for effort in 1, 1.25, 1.5, 2, 4:
         if (fit := gx.fit(table, 3, effort=effort, **options))._searched[0] >= STARTS:
             break
     times = []
     for _ in range(5):
-        start = time.perf_counter()
-        gx.fit(table, 3, effort=effort, **options)
-        times.append(time.perf_counter() - start)
+        start = time.process_time()
+        gx.fit(table, 3, effort=effort, threads=1, **options)
+        times.append(time.process_time() - start)
     print(f"gaussmix  {min(times):8.3f} s  {fit.loglik:.3f}  {fit._searched[0]} starts, effort {effort}")
     return min(times)
 
@@ -58,10 +58,10 @@ def beside(name, own, seconds, loglik):
     print(f"{name:9} {seconds:8.3f} s  {loglik:.3f}  {STARTS} starts  {seconds / own:.0f} times as long")
 
 
-def covariates():
+def covariates(n):
     from stepmix import StepMix
 
-    table = classes(ROWS)
+    table = classes(n)
     own, (y, z) = (
         ours(table, covariance="diag", covariates=["z0", "z1", "z2"]),
         np.hsplit(table.to_numpy(), [6]),
@@ -69,14 +69,14 @@ def covariates():
     peer = StepMix(
         3, measurement="gaussian_diag", structural="covariate", n_init=STARTS, random_state=0, progress_bar=0
     )
-    start = time.perf_counter()
+    start = time.process_time()
     with warnings.catch_warnings(action="ignore"):
         peer.fit(y, z)
-    beside("StepMix", own, time.perf_counter() - start, peer.score(y, z) * ROWS)
+    beside("StepMix", own, time.process_time() - start, peer.score(y, z) * n)
 
 
-def regressions():
-    own = ours(table := lines(ROWS)[0], predictors=["x0", "x1", "x2"])
+def regressions(n):
+    own = ours(table := lines(n)[0], predictors=["x0", "x1", "x2"])
     with tempfile.TemporaryDirectory() as folder:
         table.to_csv(path := f"{folder}/lines.csv", index=False)
         script = FLEXMIX.format(path=path, starts=STARTS)
@@ -88,7 +88,10 @@ def crossing(tables=10):
         reached = 0
         for seed in range(tables):
             table, label = lines(n, k, p, seed)
-            found, known = (gx.fit(table, k, predictors=list(table)[:p], init=init) for init in (None, label))
+            with warnings.catch_warnings(action="ignore"):
+                found, known = (
+                    gx.fit(table, k, predictors=list(table)[:p], init=own) for own in (None, label)
+                )
             reached += found.loglik > known.loglik - 0.5
         print(f"{n} rows, {k} lines, {p} predictors: {reached} of {tables}")
 
@@ -110,4 +113,6 @@ def memory():
 
 if __name__ == "__main__":
     for job in sys.argv[1:] or ["covariates", "regressions", "crossing", "memory"]:
-        globals()[job]()
+        for size in [[n] for n in SIZES] if job in ("covariates", "regressions") else [[]]:
+            print(job, *size)
+            globals()[job](*size)

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gaussmix as gx
@@ -110,6 +111,28 @@ def test_separation_is_finite_and_named(cause, reg):
 
 def test_select_counts_the_lines(fit):
     assert gx.select(TABLE, [1, 2, 3], covariance="full", **BOTH).best.loglik == pytest.approx(fit.loglik)
+
+
+def test_the_ratio_test_draws_at_the_rows_own_inputs():
+    test = gx.likelihood_ratio_test(TABLE, 2, resamples=3, **BOTH | {"effort": 0})
+    assert (test.null_statistics < 40).all()
+    assert test.loglik == pytest.approx(gx.fit(TABLE, 2, **BOTH | {"effort": 0}).loglik)
+
+
+def test_draws_follow_the_lines():
+    table = TABLE.assign(y=TABLE.y.mask(X > 1.5), kind=np.where(GROUP, "a", "b"))
+    (drawn,) = gx.fit(table, 2, categorical="kind", **BOTH).impute(table, draws=1)
+    assert np.abs(drawn.y - TABLE.y).max() < 1.5
+
+
+def test_plots_and_the_report(fit, tmp_path):
+    ax = gx.plot.lines(fit, TABLE, ax=Figure())
+    x, y = ax.lines[-1].get_data()
+    assert_allclose(y, np.polyval(fit.model.coefficients[1, 0, ::-1], x))
+    shares = [line.get_ydata() for line in gx.plot.membership(fit, TABLE, ax=Figure()).lines]
+    assert_allclose(shares[1], [fit.model.condition({"sex": sex, "x": 0}).weights[1] for sex in "fm"])
+    fit.report(path := tmp_path / "r.html", TABLE)
+    assert "sex=m" in path.read_text(encoding="utf-8")
 
 
 def test_verbs_ask_for_inputs_by_name(fit):

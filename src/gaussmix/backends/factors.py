@@ -4,6 +4,7 @@ It is the reference for loadings, and the kernel's way with those that meet erro
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -53,9 +54,7 @@ def accumulate_with_factors(backend: Backend, block: RowBlock, request: Request)
     )
 
 
-def evaluate_with_factors(
-    backend: Backend, block: RowBlock, components: Components, **wanted: bool
-) -> Scores:
+def evaluate_with_factors(backend: Backend, block: RowBlock, components: Components, **wanted: Any) -> Scores:
     scores, own = (
         backend.evaluate(*_with_factors(block, components), **wanted),
         np.s_[:, -block.values.shape[1] :],

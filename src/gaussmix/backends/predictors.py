@@ -4,6 +4,7 @@ A pivot of 0 in a precision factor says that of a column. The joint moments then
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,10 @@ def _joint(block: RowBlock, components: Components) -> tuple[RowBlock, Component
     extras, (m, k, d), (n, p) = dict(components.extras), components.means.shape, block.predictors.shape
     packed = extras.pop(SLOPES)
     factors = np.zeros((m, k, p + d, p + d))
-    factors[:, :, p:, p:] = own = components.form.dense(components.factors, k)
-    factors[:, :, :p, p:] = -packed[..., :d] @ own
+    own = (
+        components.factors[..., None] * np.eye(d) if components.form is Form.DIAGONAL else components.factors
+    )
+    factors[:, :, :p, p:], factors[:, :, p:, p:] = -packed[..., :d] @ own, own
     if NOISE in extras:
         extras[NOISE] = np.ascontiguousarray(np.insert(extras[NOISE], [1] * p + [1 + d] * p, 0, axis=2))
     values = np.empty((n, p + d), order="F")
@@ -33,24 +36,24 @@ def accumulate_with_predictors(backend: Backend, block: RowBlock, request: Reque
     components, p = request.components, block.predictors.shape[1]
     centres, form = components.means if request.centres is None else request.centres, components.form
     rows, joint = _joint(block, components)
+    # The kernel no longer sees that a row is empty.
     if np.isnan(block.values[:, 0].sum()):
         rows.weights = block.frequencies
-    origins = joint.means[..., :p]
-    stats = backend.accumulate(
-        rows, request._replace(components=joint, centres=np.dstack([origins, centres]))
-    )
-    own, parts = stats.scatter[:, :, p:, p:], [stats.first[..., :p], origins * stats.counts[..., None]]
-    sums = np.concatenate(
-        [stats.scatter[:, :, :p, p:], stats.scatter[:, :, :p, :p], np.stack(parts, axis=3)], axis=3
-    )
+    about = np.concatenate([origins := joint.means[..., :p], centres], axis=2)
+    stats = backend.accumulate(rows, Request(joint, about, *request[2:]))
+    own, of_x = stats.scatter[:, :, p:, p:], stats.scatter[:, :, :p]
+    last = stats.first[..., :p, None], (origins * stats.counts[..., None])[..., None]
+    sums = np.concatenate([of_x[..., p:], of_x[..., :p], *last], axis=3)
     if form is not Form.FULL:
         own = Form.FULL.diagonals(own) if form is Form.DIAGONAL else own.sum(axis=1, keepdims=True)
     first, extras = stats.first[..., p:].copy(), {**stats.extras, SLOPES: sums}
-    return replace(stats, centres=centres, form=form, first=first, scatter=own.copy(), extras=extras)
+    return Stats(
+        centres, form, stats.counts, first, own.copy(), stats.loglik, stats.log_certainty, extras=extras
+    )
 
 
 def evaluate_with_predictors(
-    backend: Backend, block: RowBlock, components: Components, **wanted: bool
+    backend: Backend, block: RowBlock, components: Components, **wanted: Any
 ) -> Scores:
     scores, own = (
         backend.evaluate(*_joint(block, components), **wanted),

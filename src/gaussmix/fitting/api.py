@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
 
@@ -144,7 +144,7 @@ def solved(source: Source, k: int, options: Options, report: Report = silent) ->
         scaled = {
             name: x
             for name, x in scaled.items()
-            if not np.array_equal(x, held_values(name, options.init)[name])
+            if not np.array_equal(x, held_values(name, cast(Fitted, options.init))[name])
         }
     refuse(
         asked

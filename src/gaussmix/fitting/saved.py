@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gaussmix.errors import InputWarning, warn
 from gaussmix.fitting.api import fit
 from gaussmix.fitting.result import Fit
 from gaussmix.inference.completing import completed
@@ -43,10 +44,17 @@ class SavedFit:
         model, record = self._model, self._record
         gaps = np.isnan(model._read(data, **fields)[1].values)
         if not self.is_certain and not self._models:
-            loglik = model.logpdf(data, **fields).sum()
+            loglik = np.nansum(model.logpdf(data, **fields))
             if math.isclose(loglik, record["loglik"], rel_tol=1e-6) and len(gaps) >= record["n_rows"]:
                 return list(self._refit(data, **fields).impute(data, self._draws, self._rng))
-            self._models = list(self._plausible_models(gaps[~gaps.all(axis=1)]))
+            if model._parts.designs:
+                warn(
+                    "These are not the rows that were fitted, so the draws take the model as certain.",
+                    InputWarning,
+                )
+                self._models = [model] * self._draws
+            else:
+                self._models = list(self._plausible_models(gaps[~gaps.all(axis=1)]))
         return [
             completed(own, data, self._rng.standard_exponential(len(gaps)), self._rng, **fields)
             for own in self._models or [model] * self._draws

@@ -36,7 +36,8 @@ def completed(model: Any, data: Any, weights: Floats, rng: np.random.Generator, 
         missing[members, np.take(model._schema.numeric, rows.bounds[members, slots, 0].astype(np.intp))] = (
             False
         )
-    gappy = np.flatnonzero(missing.any(axis=0)).tolist() if model._levels and model._d > 1 else []
+    bends = model._levels and model._d > 1 and not model._parts.designs
+    gappy = np.flatnonzero(missing.any(axis=0)).tolist() if bends else []
     for j in gappy * (_SWEEPS if gappy[1:] else 1):
         own = weights * ~missing[:, j]
         if most := min(int(own.sum()) // _ROWS_A_PREDICTOR, _MOST_PREDICTORS):

@@ -194,4 +194,4 @@ class Categorical(NamedTuple):
             columns.append(drawn := np.empty(len(labels)))
             for own, probabilities in zip(rows, self.probabilities[:, span], strict=True):
                 drawn[own] = choose_components(probabilities, rng.random(len(own)))
-        return columns
+        return list(columns)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gaussmix._types import Floats, Rows
 from gaussmix.data import Column, RowBlock
+
+Array = TypeVar("Array", bound=Any)
 
 
 class Design(NamedTuple):
@@ -74,7 +76,7 @@ def union(designs: Iterable[Design]) -> tuple[Column, ...]:
     return tuple({column.name: column for design in designs for column in design.columns}.values())
 
 
-def blanked(result: Any, rows: RowBlock, blank: Any = np.nan) -> Any:
+def blanked(result: Array, rows: RowBlock, blank: Any = np.nan) -> Array:
     """A result for each row, without those that have a gap in a covariate or predictor, and so no weight."""
     if rows.weights is not None and result is not None:
         result[rows.weights == 0] = blank

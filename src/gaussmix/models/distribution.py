@@ -35,8 +35,9 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
+WITHOUT_INPUTS = "categorical", "transform", "tails", "noise"
 # A gate's weights, averaged over the rows that were fitted, still make a distribution. A regression alone makes none.
-_BUT_PREDICTORS = ("categorical", "transform", "tails", "noise", "covariates")
+_BUT_PREDICTORS = (*WITHOUT_INPUTS, "covariates")
 
 
 class Distribution(Model):

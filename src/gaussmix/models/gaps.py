@@ -20,6 +20,7 @@ from gaussmix.models.line import Line, Uniform
 from gaussmix.models.parts import Parts
 from gaussmix.models.scoring import score
 from gaussmix.models.transforms.moments import NEGLIGIBLE, between, flat, mixed
+from gaussmix.stats import Scores
 
 _BLOCK_CELLS = 2**20
 # Stands in for the log of a probability of 0, so that it can be taken out of a sum again.
@@ -37,7 +38,7 @@ def _gappy(parts: Parts, rows: RowBlock, step: int, **wanted: bool) -> Iterator[
             np.flatnonzero(blanked(np.isnan(part.values).any(axis=1), part, False)),
         )
         scores = parts.score_scaled(block, start, posterior=True, **wanted)
-        yield start + own, block[own], scores._make(None if found is None else found[own] for found in scores)
+        yield start + own, block[own], Scores(*(None if found is None else found[own] for found in scores))
 
 
 def filled(parts: Parts, rows: RowBlock, *, with_variances: bool = True) -> tuple[Any, Any]:
@@ -57,7 +58,7 @@ def filled(parts: Parts, rows: RowBlock, *, with_variances: bool = True) -> tupl
             values[places[own], j] = probabilities.argmax(axis=1)
         for i, own, moments in _by_component(parts, block, scores.posterior.T, apart):
             scores.filled[own, i], scores.variances[own, i] = moments
-        numeric = np.ix_(places, schema.numeric)
+        numeric = places[:, None], schema.numeric
         values[numeric] = np.where(np.isnan(block.values), scores.filled, values[numeric])
         variances[numeric] = scores.variances
     return _inside(parts, values, rows.bounds), variances

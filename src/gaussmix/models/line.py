@@ -60,14 +60,8 @@ class Line(NamedTuple):
             part if part is None or part.shape[1] == 1 else part.take(which, axis=1) for part in self[2:4]
         )
         noise = self.noise and Uniform(*(part[which] if np.ndim(part) else part for part in self.noise))
-        return Line(
-            self.weights.take(which, axis=1),
-            self.means.take(which, axis=1),
-            scales,
-            dof,
-            noise,
-            self.transform,
-        )  # type: ignore[arg-type]
+        weights, means = (part.take(which, axis=1) for part in (self.weights, self.means))
+        return Line(weights, means, scales, dof, noise, self.transform)  # type: ignore[arg-type]
 
     def _mirrored(self, sign: Any = -1.0) -> Line:
         """The digits of an upper tail would be lost beside 1."""

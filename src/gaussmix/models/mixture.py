@@ -17,7 +17,7 @@ from gaussmix.models import checks, factoring, record, storing
 from gaussmix.models.algebra.low_rank import LowRank
 from gaussmix.models.blocks import Categorical, Elliptical
 from gaussmix.models.display import counted
-from gaussmix.models.distribution import Distribution
+from gaussmix.models.distribution import WITHOUT_INPUTS, Distribution
 from gaussmix.models.gates import Constant
 from gaussmix.models.gaussian import Gaussian
 from gaussmix.models.model import read_only, row_wise
@@ -215,6 +215,7 @@ class MixtureModel(Distribution):
 
     def estimate_entropy(self, n: int = 100_000, seed: Seed = None) -> tuple[float, float]:
         """The entropy in nats, by Monte Carlo from n draws: ``(value, stderr)``."""
+        self._parts.refuse_all_but("estimate_entropy", *WITHOUT_INPUTS)
         return _mean_and_error(-self.logpdf(self.sample(checks.count(n, "n", 2), seed)))
 
     def estimate_kl(self, other: Distribution, n: int = 100_000, seed: Seed = None) -> tuple[float, float]:
@@ -224,6 +225,7 @@ class MixtureModel(Distribution):
         >>> m.estimate_kl(m, seed=0)
         (0.0, 0.0)
         """
+        self._parts.refuse_all_but("estimate_kl", *WITHOUT_INPUTS)
         other = self._aligned(other, "estimate_kl")
         rows = self.sample(checks.count(n, "n", 2), seed)
         return _mean_and_error(self.logpdf(rows) - other.logpdf(rows))

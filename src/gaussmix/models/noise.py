@@ -39,7 +39,7 @@ class Noise(NamedTuple):
 
     def packed(self) -> Floats:
         """As ``stats.NOISE`` has it."""
-        return np.r_[self.log_odds, np.log(self.widths), self.centre, log_weights(self.probabilities)]
+        return np.hstack([self.log_odds, np.log(self.widths), self.centre, log_weights(self.probabilities)])
 
     def marginal(self, columns: list[int], levels: list[int]) -> Noise:
         return Noise(self.centre[columns], self.widths[columns], self.log_odds, self.probabilities[levels])
@@ -66,7 +66,7 @@ class Noise(NamedTuple):
 
     def draw_gaps(self, block: RowBlock, rng: np.random.Generator) -> Floats:
         low, high = self.ends(block)
-        return np.where(np.isnan(low), block.values, low + (high - low) * rng.random(low.shape))
+        return np.asarray(np.where(np.isnan(low), block.values, low + (high - low) * rng.random(low.shape)))
 
     def added_to(self, scores: Scores, block: RowBlock) -> Scores:
         """The scores of the whole model, from those of the other components."""

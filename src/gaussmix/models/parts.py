@@ -272,7 +272,9 @@ class Parts:
         }
         if (missing := np.isnan(cells)).any():
             fields["weights"] = np.where(missing.any(axis=1), 0.0, 1.0)
-            names = listing([own.name for own in compress(self.inputs.columns, missing.any(axis=0))])
+            names = listing(
+                [own.name for own in compress(self.inputs.columns, np.ravel(missing.any(axis=0)))]
+            )
             text = f"{missing.any(axis=1).sum():,} of {len(cells):,} rows have a gap in {names}, and get no answer."
             warn(Note(text, code="no_inputs"), InputWarning)
         return RowBlock(values, **fields)
@@ -343,7 +345,7 @@ class Parts:
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
         """n rows, and the cluster of each, with −1 for noise."""
-        values = rng.standard_normal((n, self.numbers.d))
+        values: Floats = rng.standard_normal((n, self.numbers.d))
         labels = choose_components(self.gate.weights, rng.random(n))
         values = self.numbers.draw(values, labels, rng)
         if self.noise:

@@ -131,7 +131,7 @@ def _design(fields: Fields, key: str, others: tuple[str, ...], schema: Schema) -
     record.only(own, ("columns", *others), key)
     if not schema.names:
         raise ValueError(f"names is absent, and a model with {key} needs it. Add it.")
-    names, levels = [entry.get("name") for entry in entries], {}
+    names, levels = [entry.get("name") for entry in entries], dict[int, Any]()
     checked_names([*schema.names, *names], len(schema) + len(names))
     for j, entry in enumerate(entries):
         record.only(entry, ("name", "levels"), label := f"column {names[j]!r}")
@@ -175,7 +175,9 @@ def _elliptical(fields: Fields, k: int, numeric: Schema, *, low_rank: bool, trus
         record.only(fields, set(fields) - set(_DENSE) | {"means"})
         covariances = LowRank.checked(numbers(fields, "loadings"), numbers(fields, "noise_variances"), k, d)
     elif trusted:
-        covariances = factoring.of_factors(*map(fields.get, ("precision_factors", "covs", "precisions")))
+        covariances = factoring.of_factors(
+            fields["precision_factors"], fields.get("covs"), fields.get("precisions")
+        )
     else:
         covariances = _covariances(fields, k, d, numeric.names)
     dof = None if fields.get("dof") is None else checks.dof(numbers(fields, "dof", (k,)), k)

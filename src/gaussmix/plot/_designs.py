@@ -89,7 +89,7 @@ class _Axis:
     def across(self, cells: Floats, others: Floats) -> tuple[Floats, Floats]:
         """Points that span these cells, and their terms beside the ``others``."""
         x = (
-            np.arange(len(self.column.levels))
+            np.arange(float(len(self.column.levels)))
             if self.column.levels
             else np.linspace(cells.min(), cells.max(), _POINTS)
         )

@@ -1,8 +1,10 @@
 """Partitions for mixtures of regressions, whose lines may cross where k-means would see one cloud."""
 
+from typing import Any
+
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Mask
+from gaussmix._types import Floats, Ints
 from gaussmix.search.sample import Sample
 from gaussmix.stats import Components
 
@@ -14,11 +16,12 @@ class Lines:
 
     def __init__(self, sample: Sample, rng: np.random.Generator) -> None:
         self.sample, self.rng = sample, rng
-        self.x, self.y = (_standardised(own) for own in (sample.source.rows.predictors, sample.filled))
+        self.y = _standardised(sample.filled)
+        self.x = np.vstack([np.ones(len(sample.rows)), _standardised(sample.source.rows.predictors)])
 
     def starts(self, k: int, how_many: int) -> list[Ints]:
         """The first few cut in one way throughout, and the rest in any."""
-        made = [np.zeros(len(self.x), np.int32) for _ in range(how_many)]
+        made: list[Ints] = [np.zeros(len(self.sample.rows), np.int32) for _ in range(how_many)]
         for turn, labels in enumerate(made):
             for part in range(1, k):
                 sizes = np.bincount(labels)
@@ -35,34 +38,43 @@ class Lines:
             self._split(labels, labels[self.rng.integers(n)], freed, self.rng.integers(_KINDS))
         return np.stack(made)
 
-    def _split(self, labels: Ints, old: int, new: int, kind: int) -> None:
+    def _split(self, labels: Ints, old: Any, new: int, kind: Any) -> None:
         members = np.flatnonzero(labels == old)
-        leaving = self._half(self.x[members], self.y[members], kind)
-        if not self.x.shape[1] < leaving.sum() < len(members) - self.x.shape[1]:
+        leaving = self._half(self.x.take(members, axis=1), self.y.take(members, axis=1), kind)
+        if not len(self.x) <= np.count_nonzero(leaving) <= len(members) - len(self.x):
             leaving = np.arange(len(members)) % 2 > 0
         labels[members[leaving]] = new
 
-    def _half(self, x: Floats, y: Floats, kind: int) -> Mask:
-        rng, n = self.rng, len(x)
-        x = np.column_stack([np.ones(n), x - x.mean(axis=0)])
-        values, axes = np.linalg.eigh(x.T @ x)
-        terms = x @ (axes / np.sqrt(np.maximum(values, 1e-12 * n)))
-        residuals = y - terms @ (terms.T @ y)
+    def _half(self, x: Floats, y: Floats, kind: int) -> Any:
+        """Which of some rows go to the new part."""
+        rng, n = self.rng, x.shape[1]
         if kind == _NARROW:
-            few = rng.integers(n, size=x.shape[1] + 1)
-            apart = np.square(y - x @ np.linalg.lstsq(x[few], y[few])[0]).sum(axis=1)
-            return apart <= np.quantile(apart, rng.uniform(0.15, 0.5))
+            few = rng.integers(n, size=len(x) + 1)
+            apart = np.square(y - np.linalg.lstsq(x[:, few].T, y[:, few].T)[0].T @ x).sum(axis=0)
+            return _lowest(apart, rng.uniform(0.15, 0.5))
         if kind == _PIECES:
-            along = np.hstack([x, y]) @ rng.standard_normal(x.shape[1] + y.shape[1])
-            return along > np.quantile(along, rng.uniform(0.2, 0.8))
-        along = residuals @ np.linalg.eigh(residuals.T @ residuals)[1][:, -1]
-        if kind == _PARALLEL:
-            return along > 0
-        # Two lines part most where the residuals are largest (Yi, Caramanis and Sanghavi 2014).
-        way = np.linalg.eigh(terms.T * along**2 @ terms)[1][:, -1]
-        return along * (terms @ (way if kind == _CROSSING else rng.standard_normal(len(way)))) > 0
+            return _lowest(
+                rng.standard_normal(len(x)) @ x + rng.standard_normal(len(y)) @ y, rng.uniform(0.2, 0.8)
+            )
+        values, axes = np.linalg.eigh(x @ x.T)
+        terms = (axes / np.sqrt(np.maximum(values, 1e-12 * n))).T @ x
+        residuals = y - y @ terms.T @ terms
+        along = np.linalg.eigh(residuals @ residuals.T)[1][:, -1] @ residuals if len(y) > 1 else residuals[0]
+        if kind == _CROSSING:
+            # Two lines part most where the residuals are largest (Yi, Caramanis and Sanghavi 2014).
+            along = along * (np.linalg.eigh(terms * along**2 @ terms.T)[1][:, -1] @ terms)
+        elif kind == _ANY_CROSSING:
+            along = along * (rng.standard_normal(len(x)) @ terms)
+        return along > 0
 
 
-def _standardised(cells: Floats) -> Floats:
-    sds = cells.std(axis=0)
-    return (cells - cells.mean(axis=0)) / np.where(sds > 0, sds, 1)
+def _lowest(values: Floats, share: float) -> Any:
+    return values <= np.partition(values, place := int(share * len(values)))[place]
+
+
+def _standardised(rows: Floats) -> Floats:
+    """(columns, n)."""
+    cells = rows.T.copy()
+    cells -= cells.mean(axis=1, keepdims=True)
+    cells /= np.sqrt(np.vecdot(cells, cells) / len(rows) + 1e-300)[:, None]
+    return cells

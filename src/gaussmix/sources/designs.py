@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -50,18 +50,19 @@ class Inputs(Field):
         }
         self.columns = list(self.asked)
 
-    def find(self, names: Sequence[str], text: Sequence[str]) -> None:
-        """Among the data's columns, of which some are text."""
-        self.columns = [names[j] for j in positions(self.columns, names, len(names))]
+    def find(self, names: Sequence[str], is_text: Callable[[int], bool]) -> None:
+        """Among the data's columns."""
+        places = positions(self.columns, names, len(names))
+        self.columns = [names[j] for j in places]
         self.asked = dict(zip(self.columns, self.asked.values(), strict=True))
-        self.categories = [name for name, levels in self.asked.items() if levels or name in text]
+        self.categories = [names[j] for j in places if self.asked[names[j]] or is_text(j)]
 
     def settle(self, numeric: Sequence[str], raw: Source, places: Sequence[int]) -> None:
         read = {j: raw.levels[place] for j, place in enumerate(places) if place in raw.levels}
         seen = raw.reduce(partial(_Seen.of, raw.levels, places))
         if seen.infinite.any():
             raise ValueError(
-                f"Column {self.columns[seen.infinite.argmax()]!r} holds an infinite value. Make it a gap."
+                f"Column {self.columns[int(seen.infinite.argmax())]!r} holds an infinite value. Make it a gap."
             )
         levels, self._numbers = {}, {}
         for j, own in read.items():
@@ -127,21 +128,18 @@ def to_read(
 
     "all" then leaves out the fields' columns, and the name or list of names that is ``spared``.
     """
-    names, text, is_numbered = list[str](), list[str](), False
-    if not any(isinstance(field, Inputs) for field in fields):
-        pass
-    elif isinstance(data, Source):
-        names = list(data.names or ())
-    elif not isinstance(data, Iterator):
+    inputs, names, is_numbered = [field for field in fields if isinstance(field, Inputs)], list[str](), False
+    if isinstance(data, Source):
+        for field in inputs:
+            field.find(data.names or field.columns, lambda _: False)
+    elif inputs and not isinstance(data, Iterator):
         with opened(data) as table:
             first: Any = table if is_file(table) else next(batches(table)).frame
             names, is_numbered = (
                 (first.names(), False) if is_file(table) else (first.names, first.is_numbered)
             )
-            text = [name for j, name in enumerate(names) if first.holds_labels(j)]
-    for field in fields:
-        if isinstance(field, Inputs):
-            field.find(names or field.columns, text)
+            for field in inputs:
+                field.find(names, first.holds_labels)
     if names and columns is not None:
         made = [name for field in fields for name in field.makes]
         columns = [one if one in made else _name(one, names) for one in listed(columns)]
@@ -164,7 +162,7 @@ def _name(column: Any, names: Sequence[str]) -> str:
 
 def _first_redundant(cov: Floats, constant: Mask, terms: Sequence[str]) -> str | None:
     if not np.isfinite(cov).all():
-        return f"The squares of {terms[np.isfinite(cov.diagonal()).argmin()]!r} overflow float64."
+        return f"The squares of {terms[int(np.isfinite(cov.diagonal()).argmin())]!r} overflow float64."
     left = cov.copy()
     for j, term in enumerate(terms):
         if constant[j]:

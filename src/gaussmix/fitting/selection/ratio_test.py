@@ -20,7 +20,7 @@ from gaussmix.errors import ConvergenceWarning, InputError, Note, require_memory
 from gaussmix.fitting.api import solved
 from gaussmix.fitting.many import fit_each
 from gaussmix.fitting.options import Keywords, Options, takes_options
-from gaussmix.models import checks
+from gaussmix.models import checks, gaps
 from gaussmix.models.display import counted
 from gaussmix.progress import Report, reporting
 from gaussmix.search.batches import ManyTables
@@ -33,18 +33,7 @@ from gaussmix.sources import Source
 from gaussmix.sources.memory import ArraySource
 
 # These belong to one k, or say how rows came to be seen, which a model cannot draw.
-NOT_TESTED = (
-    "init",
-    "fixed",
-    "method",
-    "checkpoint",
-    "labels",
-    "intervals",
-    "device",
-    "shape",
-    "covariates",
-    "predictors",
-)
+NOT_TESTED = "init", "fixed", "method", "checkpoint", "labels", "intervals", "device", "shape"
 # Nats that a resample's run may leave. The statistic is reported to two decimals.
 _NATS_LEFT = 5e-3
 # Resamples are drawn and fitted so many at a time, and within so many cells, which bounds the memory.
@@ -261,9 +250,13 @@ class _Test(NamedTuple):
         return statistics
 
     def _drawn(self, null: Fitted, like: RowBlock, count: int) -> tuple[ArraySource, Ints]:
-        """So many tables with the gaps, weights and errors of these rows, and their edges."""
+        """So many tables with the gaps, weights, errors and inputs of these rows, and their edges."""
         like, rng, edges = RowBlock.joined([like] * count), self.options.rng, np.arange(count + 1) * len(like)
-        cells, spans, codes = null._parts.draw(len(like), rng)[0], null._schema.spans, None
+        parts, spans, codes = null._parts, null._schema.spans, None
+        blank = RowBlock(
+            np.full((len(like), null._d), np.nan), covariates=like.covariates, predictors=like.predictors
+        )
+        cells = gaps.drawn(parts, blank, rng) if parts.designs else parts.draw(len(like), rng)[0]
         values = np.where(np.isnan(like.values), np.nan, cells[:, null._schema.numeric])
         if spans:
             codes = cells[:, list(spans)] + [span.start for span in spans.values()]
@@ -276,7 +269,7 @@ class _Test(NamedTuple):
             else:
                 values += np.sqrt(errors) * noise
         rows = replace(like, values=values, codes=codes)
-        if not values.size and like.weights is None:
+        if not (values.size or parts.designs) and like.weights is None:
             # Answers repeat, and a table of their counts is far quicker to fit.
             keyed = np.column_stack([np.arange(count, dtype=np.int32).repeat(edges[1]), rows.codes])
             keyed, counts = np.unique(keyed, axis=0, return_counts=True)

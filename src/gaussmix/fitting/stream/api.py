@@ -125,10 +125,10 @@ class Stream:
                 f"forgetting must be from 0 to 0.1, not {forgetting!r}. To follow the last n rows, pass 1 / n."
             )
         start = as_start(init)
-        if not isinstance(start, Mixture | None):
+        if not isinstance(start, Mixture | None) or (start and start._parts.designs):
             raise ValueError(
-                "A stream cannot start from labels, nor fit categories, transforms, t components or noise. "
-                "For labels, pass init=gaussmix.fit(rows, init=labels)."
+                "A stream cannot start from labels, nor fit categories, transforms, t components, noise, covariates "
+                "or predictors. For labels, pass init=gaussmix.fit(rows, init=labels)."
             )
         weight = (init._total if isinstance(init, Fit) else 0.0) if init_weight is None else init_weight
         if not (isinstance(weight, Real) and 0 <= weight < np.inf) or (weight and start is None):

@@ -70,7 +70,7 @@ def _integrate(correlation: Floats, low: Floats, high: Floats, dof: float | None
 
     # A fixed seed makes the quasi-random integral the same on every call.
     if dof is not None:
-        t = multivariate_t(np.zeros(len(low)), correlation, dof, allow_singular=True, seed=0)
+        t = multivariate_t(np.zeros(len(low)), correlation, dof, allow_singular=True, seed=0)  # type: ignore[arg-type]
         return max(float(t.cdf(high, lower_limit=low, maxpts=_T_POINTS)), 0.0)
     normal = multivariate_normal(np.zeros(len(low)), correlation, allow_singular=True, seed=0)
     return max(float(normal.cdf(high, lower_limit=low)), 0.0)
