@@ -1,6 +1,6 @@
 """Covariates beside StepMix, and mixtures of regressions beside flexmix: python bench/designs.py [job ...]
 
-covariates, regressions: CPU seconds and log-likelihoods, where gaussmix has at least the peer's number of starts.
+covariates, regressions: CPU seconds and log-likelihoods, at the least effort that gives the peer's number of starts.
 crossing: how often the search reaches the optimum that EM finds from the true classes.
 memory: the peak of a fit whose rows come in chunks.
 """
@@ -42,7 +42,7 @@ def lines(n, k=3, p=3, seed=0):
 
 
 def ours(table, **options):
-    for effort in 1, 1.25, 1.5, 2, 4:
+    for effort in 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 4:
         if (fit := gx.fit(table, 3, effort=effort, **options))._searched[0] >= STARTS:
             break
     times = []
@@ -104,7 +104,7 @@ def memory():
         def __iter__(self):
             return (classes(20_000, seed) for seed in range(self.count))
 
-    for count in 10, 40:
+    for count in 40, 160:
         tracemalloc.start()
         gx.fit(Chunks(count), 3, covariance="diag", covariates=["z0", "z1"], predictors="z2")
         print(f"{20_000 * count:,} rows: {tracemalloc.get_traced_memory()[1] / 2**20:.0f} MiB at the peak")

@@ -1,6 +1,7 @@
 """``covariates=`` and ``predictors=``. ``test_combinations`` has them beside the other options."""
 
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -43,6 +44,7 @@ def test_references(shared_data, section, name, options):
     assert (fit.loglik, fit.n_parameters) == (pytest.approx(case["loglik"], abs=0.01), case["n_parameters"])
     assert_allclose(fit.model.weights, case["weights"], atol=2e-3)
     assert_allclose(fit.model.logit, case["logit"], rtol=0.03, atol=5e-3)
+    assert_array_equal(pickle.loads(pickle.dumps(fit.model)).logit, fit.model.logit)
     if "coefficients" in case:
         assert_allclose(fit.model.coefficients[:, 0], case["coefficients"], rtol=5e-3, atol=2e-3)
 
@@ -107,6 +109,14 @@ def test_separation_is_finite_and_named(cause, reg):
     assert found.converged
     assert 3 < found.model.logit[1, 2] < 100
     assert ["of 'cause' rule" in note for note in found.notes if note.code == "separation"] == [True]
+
+
+def test_a_far_covariate_does_not_stiffen_the_ridge():
+    table = pd.DataFrame({"y": 9 * GROUP + TABLE.y / 3, "z": GROUP + X})
+    far = pd.concat([table, pd.DataFrame({"y": [9], "z": [1e4]})])
+    near, found = (gx.fit(own, 2, covariates="z", effort=0) for own in (table, far))
+    assert_allclose(found.model.logit, near.model.logit, rtol=0.01)
+    assert not found.notes
 
 
 def test_select_counts_the_lines(fit):

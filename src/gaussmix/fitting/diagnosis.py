@@ -22,7 +22,7 @@ from gaussmix.inference import identification
 from gaussmix.search.problem import Problem
 from gaussmix.search.soundness import thinnest
 from gaussmix.sources.base import Block, taken
-from gaussmix.sources.designs import has_inputs
+from gaussmix.sources.designs import n_terms
 from gaussmix.sources.labels import classes_of
 from gaussmix.stats import ERRORS, NOISE, SLOPES, TAILS
 from gaussmix.tails import LEAST_DOF, MOST_DOF
@@ -129,7 +129,7 @@ def _unidentified(problem: Problem, state: State, n_parameters: int) -> Iterator
     k, rank, levels = estimate.weights.size, rank_of(estimate) or 0, problem.source.levels
     cells = identification.bracket_cells(sample.source.rows) if d else math.prod(map(len, levels.values()))
     # Covariates tell the cells of a table apart.
-    if not (classes_of(problem.source) or has_inputs(problem.source)) and (
+    if not (classes_of(problem.source) or n_terms(problem.source)) and (
         n_parameters >= cells
         if d
         else not identification.classes_are_identified(list(map(len, levels.values())), k)

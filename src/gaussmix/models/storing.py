@@ -167,7 +167,7 @@ def _gate(fields: Fields) -> Constant:
 
 def _elliptical(fields: Fields, k: int, numeric: Schema, *, low_rank: bool, trusted: bool) -> Elliptical:
     if not (d := len(numeric)):
-        record.only(fields, (*_ALWAYS, "columns"))
+        record.only(fields, (*_ALWAYS, "columns", "gate", "joins"))
         return Elliptical.empty(k)
     means = numbers(fields, "means", (k, d))
     covariances: Covariances

@@ -28,6 +28,7 @@ from gaussmix.engine.rules.robust_options import noise_box
 from gaussmix.engine.rules.steady import Steadied, Steadying
 from gaussmix.errors import column_label, require_memory
 from gaussmix.models import Noise
+from gaussmix.models.design import Terms
 from gaussmix.models.transforms import Power, Transform
 from gaussmix.search import tuning
 from gaussmix.search.sample import Sample, sample_size
@@ -35,7 +36,7 @@ from gaussmix.search.settings import Settings
 from gaussmix.search.soundness import CollapseCheck
 from gaussmix.search.starts import Starts
 from gaussmix.sources.base import Source
-from gaussmix.sources.designs import has_inputs, terms_of
+from gaussmix.sources.designs import n_terms, terms_of
 from gaussmix.sources.labels import classes_of
 from gaussmix.sources.pool import Pool
 from gaussmix.stats import GATE, LOADINGS, SLOPES
@@ -122,7 +123,9 @@ class Problem:
 
     @property
     def _sample_size(self) -> int:
-        return sample_size(self.d, self.k, self.form, self.settings.effort, self.settings.rank)
+        return sample_size(
+            self.d + n_terms(self.source), self.k, self.form, self.settings.effort, self.settings.rank
+        )
 
     @cached_property
     def sample(self) -> Sample:
@@ -138,7 +141,7 @@ class Problem:
         if (
             k == 1
             or family.rank
-            or has_inputs(self.source)
+            or n_terms(self.source)
             or not Pool.could_pay(n, family.form.pass_work(n, d + len(self.source.levels), k))
         ):
             return None
@@ -229,10 +232,20 @@ class Problem:
             rule = WithCategories(rule, self.categories, rows * self.survey.row_weight)
         if terms := terms_of(self.source, SLOPES):
             rule = WithSlopes(rule, terms)
-        if terms := terms_of(self.source, GATE):
+        if terms := self._covariates:
             ridge = tuning.RIDGE if self.settings.reg != 0 or least_smoothing else tuning.LEAST_RIDGE
             rule = WithGate(rule, terms, ridge * self.survey.row_weight)
         return rule
+
+    @cached_property
+    def _covariates(self) -> Terms | None:
+        """With spreads that no wild cell or long tail widens, since the ridge follows those."""
+        if not (terms := terms_of(self.source, GATE)):
+            return None
+        distinct = map(np.unique, self.sample.source.rows.covariates.T)
+        sds = np.array([(own[-1 - len(own) // 4] - own[len(own) // 4]) / 1.35 for own in distinct])
+        shares = np.where(sds > 0, np.minimum(sds / np.sqrt(terms.cov.diagonal()), 1), 1)
+        return terms._replace(cov=terms.cov * np.outer(shares, shares))
 
     def _prior(self, form: Form) -> Conjugate | None:
         settings = self.settings

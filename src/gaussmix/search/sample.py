@@ -23,6 +23,7 @@ from gaussmix.search import tuning
 from gaussmix.search.indicators import Indicators
 from gaussmix.search.scales import Scales
 from gaussmix.sources.base import Source
+from gaussmix.sources.designs import n_terms
 from gaussmix.sources.labels import labelled_positions
 from gaussmix.sources.memory import ArraySource
 from gaussmix.sources.pool import even_positions
@@ -144,7 +145,8 @@ class Sample:
     @cached_property
     def larger(self) -> Source | None:
         """A step between the sample and all the rows, where those are far apart."""
-        size = min(int(self.whole.survey.n_rows * tuning.LARGER_SHARE), tuning.LARGER_CELLS // self.width)
+        most = tuning.LARGER_CELLS // (self.width + n_terms(self.whole))
+        size = min(int(self.whole.survey.n_rows * tuning.LARGER_SHARE), most)
         worthwhile = size > tuning.LARGER_AT_LEAST * len(self.rows)
         return Sample(self.whole, size, self.seed, self.backend).source if worthwhile else None
 

@@ -20,7 +20,6 @@ from gaussmix.models.design import Design, Terms
 from gaussmix.sources.base import Block, Field, Source
 from gaussmix.sources.batches import batches, is_file, opened
 from gaussmix.sources.fields import listed, widened
-from gaussmix.stats import GATE, SLOPES
 
 # A term with less than this share of its variance left, given the earlier ones, follows from them.
 _LEAST_SHARE = 1e-9
@@ -117,8 +116,8 @@ def terms_of(source: Source, key: str) -> Terms | None:
     return field.terms if isinstance(field, Inputs) else None
 
 
-def has_inputs(source: Source) -> bool:
-    return GATE in source.fields or SLOPES in source.fields
+def n_terms(source: Source) -> int:
+    return sum(len(field.terms.origin) for field in source.fields.values() if isinstance(field, Inputs))
 
 
 def to_read(
