@@ -109,7 +109,7 @@ def read(
     lows, highs = with_highs(batch, censored, censored)
     cells |= dict(zip(censored, lows.T, strict=True))
     table = pa.table([as_arrow(cells[p]) for p in positions], [column.name for column in columns])
-    gaps, pairs = np.column_stack([gaps_in(cells[p]) for p in positions]), {}
+    gaps, pairs = np.column_stack([gaps_in(cells[p]) & (not own[p].is_ticked) for p in positions]), {}
     for j, high in zip(map(positions.index, censored), highs.T, strict=True):
         name, gaps[:, j] = columns[j].name, gaps[:, j] | np.isnan(high)
         table, pairs[name] = table.append_column(f"{name} (high)", [high]), (name, f"{name} (high)")

@@ -99,8 +99,8 @@ def seed_option(default: int | None) -> Callable[[Callback], Callback]:
 def _model_file(_context: click.Context, _option: click.Parameter, path: str | None) -> str | None:
     if path == "-":
         raise click.UsageError("The model needs a file: -o model.json. To print it, use --json.")
-    if path and path.lower().endswith((".gz", ".zst", ".lz4", ".bz2", ".xz", ".zip")):
-        say_notes([f"A model file is plain JSON, so {path} will not be compressed."], "Warning")
+    if path and path.lower().endswith((".zst", ".lz4", ".bz2", ".xz", ".zip")):
+        say_notes([f"{path} will not be compressed: only a name that ends in .gz is."], "Warning")
     return path
 
 

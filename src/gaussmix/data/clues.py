@@ -45,6 +45,7 @@ def is_identifier(name: object, x: Floats) -> bool:
 
 def identifiers(frame: Frame, among: Iterable[int]) -> list[int]:
     """Those of these columns that are a stored index, or numbers that only tell the rows apart."""
+
     def tells_apart(j: int) -> bool:
         is_suspect = may_be_identifier(frame.labels[j]) and family(frame.column(j)) == "number"
         return is_suspect and is_identifier(frame.labels[j], frame.numbers(j))

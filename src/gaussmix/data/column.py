@@ -158,7 +158,7 @@ class Column:
     def nearest(self, x: Floats) -> Floats:
         """Among its ``support``."""
         values = np.array(self.support)
-        return values[((values[1:] + values[:-1]) / 2).searchsorted(x)]
+        return np.asarray(values[((values[1:] + values[:-1]) / 2).searchsorted(x)])
 
     def amounts(self, cells: Vector) -> Floats:
         """Cells as the numbers that they hold, codes included."""

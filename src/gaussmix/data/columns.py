@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
-from gaussmix._types import Column, Names
+from gaussmix._types import ColumnKey, Names
 from gaussmix.errors import column_label
 
 _MOST_LISTED = 12
@@ -29,7 +29,7 @@ def checked_names(names: Iterable[str] | None, d: int) -> Names:
     return tuple(map(str, listed))
 
 
-def positions(columns: Column | Iterable[Column], names: Sequence[object] | None, d: int) -> list[int]:
+def positions(columns: ColumnKey | Iterable[ColumnKey], names: Sequence[object] | None, d: int) -> list[int]:
     """Return the distinct positions, in the order asked for, of one column or several.
 
     >>> positions(["b", 0, -1], ("a", "b", "c"), 3)

@@ -97,7 +97,7 @@ def _are_labels(column: Column, storage: Storage, distinct: Vector, counts: _Cou
     if not asked and people.max() <= 1 and clues.is_identifier(column.name, x):
         raise LeftOut("identifier")
     if len(x) == 2 and (people.sum() >= ENOUGH_ROWS or sorted(x) == [0, 1]):
-        return bool(((people >= FEWEST_ROWS) | (whole & (np.abs(x) < _TELLING_NUMBER))).all())
+        return bool(((people >= FEWEST_ROWS) | (whole & (np.abs(x) <= 2))).all())
     if storage.is_whole and np.abs(x).max() > 2**53:
         return not clues.tells_rows_apart(people)
     is_named = whole and people.max() > 1 and bool(clues.NAMES_THINGS.search(column.name))
@@ -158,7 +158,7 @@ def _with_levels(column: Column, levels: Sequence[Any], counts: _Counts, is_priv
     return replace(
         column,
         kind="constant" if len(levels) == 1 else "boolean" if is_truth else "categorical",
-        levels=tuple(levels[j] for j in np.flatnonzero(~lone)),
+        levels=tuple(levels[j] for j in np.flatnonzero(~lone).tolist()),
         shares=tuple((weights[~lone] / weights[~lone].sum()).tolist()),
         novel=float(weights[lone].sum() / weights.sum()),
     )
@@ -227,11 +227,16 @@ def _on_the_line(column: Column, storage: Storage, values: Floats, counts: _Coun
         and (people <= 1).sum() < _NEW_VALUES * people.sum()
         and not column.dates
     ):
-        kept = values[(people >= FEWEST_ROWS) | (whole & (np.abs(values) < 100))]
+        # A rare small count between common ones is nobody's extreme.
+        common = people >= FEWEST_ROWS
+        is_inner = (common.cumsum() > 0) & (common[::-1].cumsum()[::-1] > 0)
+        kept = values[common | (is_inner & whole & (np.abs(values) < 100))]
         is_most = people[np.isin(values, kept)].sum() > 0.9 * people.sum() >= ENOUGH_ROWS
         column = replace(column, support=tuple(kept.tolist()) if is_most and len(kept) > 1 else ())
     # Three digits of the spread say all that is needed, and are nobody's own value.
     digits = 2 - math.floor(math.log10(spread))
+    if counts.people.sum() - counts.people.max() < FEWEST_ROWS:  # it is then a few rows' own distance
+        spread = 10.0 ** round(math.log10(spread))
     centre, spread = round(float(centre), digits - 1), round(spread, digits)
     return replace(
         column, low=low, high=high, spikes=tuple(values[piled].tolist()), centre=centre, spread=spread

@@ -128,9 +128,9 @@ def coded(cells: Cells, levels: Sequence[Any], label: str | None = None, unseen:
             Note(f"{text} Its levels are {listing(list(map(plain, levels)))}.", code="unseen_level"),
             InputWarning,
         )
-    found = numbers.astype(np.float32)
-    found[numbers == -1], found[numbers == UNSEEN] = np.nan, unseen
-    return found[cells.places]
+    codes = numbers.astype(np.float32)
+    codes[numbers == -1], codes[numbers == UNSEEN] = np.nan, unseen
+    return codes[cells.places]
 
 
 @dataclass

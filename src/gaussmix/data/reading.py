@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Column, Names
+from gaussmix._types import ColumnKey, Names
 from gaussmix.data.arrays import (
     FLOAT_TYPES,
     as_array,
@@ -31,7 +31,7 @@ def _is_rows(data: Any) -> bool:
     return type(data) is np.ndarray and data.ndim == 2 and data.dtype in FLOAT_TYPES and data.flags.aligned
 
 
-def as_table(data: Any, columns: Column | Iterable[Column] | None = None) -> Table:
+def as_table(data: Any, columns: ColumnKey | Iterable[ColumnKey] | None = None) -> Table:
     """Return some or all columns of an array or a frame. A flat vector is one column.
 
     A float32 or float64 array is neither copied nor read, and a torch or CuPy array stays one.
@@ -138,7 +138,9 @@ def _unlabelled(data: Any) -> Any:
     return detached(data, "The data") if on_device(data) else as_array(data, "The data")
 
 
-def chosen_columns(columns: Column | Iterable[Column] | None, labels: list[Any] | None, d: int) -> list[int]:
+def chosen_columns(
+    columns: ColumnKey | Iterable[ColumnKey] | None, labels: list[Any] | None, d: int
+) -> list[int]:
     chosen = list(range(d)) if columns is None else positions(columns, labels, d)
     if not chosen:
         raise ValueError("The data has no columns. Pass at least one.")

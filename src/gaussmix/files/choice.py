@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gaussmix._types import Column, Names, Rows
+from gaussmix._types import ColumnKey, Names, Rows
 from gaussmix.data import positions
 from gaussmix.data.clues import is_identifier, left_out, may_be_identifier
 from gaussmix.data.columns import listing
@@ -14,7 +14,7 @@ from gaussmix.errors import InputError, Note
 from gaussmix.files.numbers import count
 from gaussmix.files.table import Batch, Kind, Table, is_text
 
-Columns = Column | Iterable[Column]
+Columns = ColumnKey | Iterable[ColumnKey]
 # A leading zero or more digits than a float holds make a code, which must stay as it is spelt.
 CODE = r"^\s*(0\d+|-?\d{16,})\s*$"
 _SHOW_CODES = 5000  # cells
@@ -68,7 +68,7 @@ class Choice:
         table: Table,
         columns: Columns | None,
         exclude: Columns,
-        weight: Column | None,
+        weight: ColumnKey | None,
         categorical: Any = None,
         censored: Columns = (),
     ) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from gaussmix._types import Column
+from gaussmix._types import ColumnKey
 
 _Marks: TypeAlias = str | float | Collection[str | float]
 Missing: TypeAlias = _Marks | Mapping[str, _Marks] | Mapping[int, _Marks]
@@ -66,8 +66,8 @@ class Dialect:
         return line <= (self.skip_rows or 0) or line in self.skip_lines
 
 
-def _by_column(missing: Missing) -> dict[Column | None, list[str]]:
-    marks: dict[Column | None, list[str]] = {None: []}
+def _by_column(missing: Missing) -> dict[ColumnKey | None, list[str]]:
+    marks: dict[ColumnKey | None, list[str]] = {None: []}
     if isinstance(missing, Mapping):
         return marks | {column: list(map(str, _several(own))) for column, own in missing.items()}
     for text in map(str, _several(missing)):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 import numpy as np
 
-from gaussmix._types import Column, Ints, Seed
+from gaussmix._types import ColumnKey, Ints, Seed
 from gaussmix.data.aligning import aligned
 from gaussmix.data.reader import Places, asked_categories
 from gaussmix.engine.batch import Fitted
@@ -40,21 +40,21 @@ class Keywords(TypedDict, total=False):
     rank: int | Iterable[int | None] | None
     tails: str | float | Iterable[str | float | None] | None
     noise: bool | float | None
-    transform: str | tuple[float | None, float | None] | Mapping[Column, Any] | None
+    transform: str | tuple[float | None, float | None] | Mapping[ColumnKey, Any] | None
     prior: Prior | Mixture | bool | None
     fixed: str | Iterable[str] | Mapping[str, ArrayLike] | None
     reg: float | None
     method: str
 
-    columns: Column | Iterable[Column] | None
-    categorical: Column | Iterable[Column] | bool | None
+    columns: ColumnKey | Iterable[ColumnKey] | None
+    categorical: ColumnKey | Iterable[ColumnKey] | bool | None
     sample_weight: ArrayLike | str | None
     weight_kind: str | None
     labels: ArrayLike | str | None
     error_cov: Any
-    intervals: Mapping[Any, tuple[Column, Column]] | None
-    covariates: Column | Iterable[Column] | Mapping[Column, Iterable[Any] | None] | None
-    predictors: Column | Iterable[Column] | Mapping[Column, Iterable[Any] | None] | None
+    intervals: Mapping[Any, tuple[ColumnKey, ColumnKey]] | None
+    covariates: ColumnKey | Iterable[ColumnKey] | Mapping[ColumnKey, Iterable[Any] | None] | None
+    predictors: ColumnKey | Iterable[ColumnKey] | Mapping[ColumnKey, Iterable[Any] | None] | None
 
     init: Fitted | ArrayLike | None
     choose: str

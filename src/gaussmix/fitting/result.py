@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from gaussmix._stored import stored
-from gaussmix._types import Column, Seed
+from gaussmix._types import ColumnKey, Seed
 from gaussmix.inference.record import FitRecord
 from gaussmix.models import model_file
 
@@ -128,9 +128,9 @@ class Fit(FitRecord):
         self,
         data: Any,
         *,
-        outcomes: Column | Iterable[Column] | None = None,
-        covariates: Column | Iterable[Column] | None = None,
-        categorical: Column | Iterable[Column] | None = None,
+        outcomes: ColumnKey | Iterable[ColumnKey] | None = None,
+        covariates: ColumnKey | Iterable[ColumnKey] | None = None,
+        categorical: ColumnKey | Iterable[ColumnKey] | None = None,
         probability: float = 0.95,
         resamples: int | None = None,
         seed: Seed = 0,

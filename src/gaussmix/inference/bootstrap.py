@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gaussmix._stored import stored
-from gaussmix._types import Column, Floats, Ints, Seed
+from gaussmix._types import ColumnKey, Floats, Ints, Seed
 from gaussmix.covariance import Form
 from gaussmix.engine.batch import Estimate, Fitted, on_gaussian_scale, pick
 from gaussmix.engine.rules.families import Family
@@ -51,7 +51,7 @@ class MixedErrors(NamedTuple):
     weights: Floats
     means: Floats
     covs: Floats
-    probabilities: dict[Column, Floats]
+    probabilities: dict[ColumnKey, Floats]
 
 
 def parameters(model: Fitted) -> dict[str, Floats]:

@@ -1,6 +1,6 @@
 """One pass over a table of any size, which keeps a bounded random sample of its rows and describes them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -31,9 +31,7 @@ class Request(NamedTuple):
 
     def check_width(self, width: int) -> None:
         """Refuse a file that must be too wide, whatever its columns are. Two may be row labels and weights."""
-        spared = (
-            np.size(self.exclude if isinstance(self.exclude, Sized) else range(width)) + len(self.kinds) + 2
-        )
+        spared = len(self.exclude if isinstance(self.exclude, list) else [0]) + len(self.kinds) + 2
         if self.columns is None and width - spared > MOST_COLUMNS:
             raise too_wide(width)
 

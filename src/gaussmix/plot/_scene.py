@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gaussmix._types import Column, Floats, Ints
+from gaussmix._types import ColumnKey, Floats, Ints
 from gaussmix.data import column_names, positions
 from gaussmix.engine.batch import Fitted
 from gaussmix.errors import column_label
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 Model: TypeAlias = Distribution | FitRecord
-Columns: TypeAlias = Column | Iterable[Column] | None
+Columns: TypeAlias = ColumnKey | Iterable[ColumnKey] | None
 
 # Without data, an axis reaches this many standard deviations beyond each mean.
 _REACH = 3.5

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
-from gaussmix._types import Column, Names
+from gaussmix._types import ColumnKey, Names
 from gaussmix.data import Reader
 from gaussmix.data.aligning import aligned
 from gaussmix.data.reader import Places, asked_categories
@@ -24,7 +24,7 @@ __all__ = ["Source", "is_chunks", "is_paths", "open_source"]
 def open_source(
     data: Any,
     *,
-    columns: Column | Iterable[Column] | None = None,
+    columns: ColumnKey | Iterable[ColumnKey] | None = None,
     sample_weight: Any = None,
     names: Names = None,
     categorical: Any = None,

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from gaussmix._types import Column, Rows
+from gaussmix._types import ColumnKey, Rows
 from gaussmix.backends import Backend
 from gaussmix.calls import remembered
 from gaussmix.data import Levels, RowBlock, as_block
@@ -34,7 +34,7 @@ def open_files(
     *,
     columns: Columns | None = None,
     exclude: Columns = (),
-    weight_column: Column | None = None,
+    weight_column: ColumnKey | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,

@@ -57,7 +57,7 @@ class Features:
     def term(self, feature: int, which: int, rows: slice = slice(None)) -> Floats:
         bins, numbers = self.bins[feature, rows], self.numbers[feature]
         if which >= 0 or numbers is None:
-            return (bins == which).astype(float)
+            return np.asarray(bins == which, float)
         return np.where(bins < OTHER, straightened(numbers[0][rows], numbers[1]), 0.0)
 
     def design(self, rows: slice) -> tuple[list[tuple[int, int]], Floats]:
@@ -90,7 +90,7 @@ def straightened(x: Floats, edges: Floats) -> Floats:
     low, high = edges[[0, -1]]
     if low > 0:
         x, low, high = np.log(np.maximum(x, low / 2)), np.log(low), np.log(high)
-    return np.clip((2 * x - low - high) / (high - low or 1), -1.2, 1.2)
+    return np.asarray(np.clip((2 * x - low - high) / (high - low or 1), -1.2, 1.2))
 
 
 def trend_of(features: Features, y: Floats) -> Trend | None:

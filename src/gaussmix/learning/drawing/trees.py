@@ -29,8 +29,10 @@ class Trees(NamedTuple):
     def grown(features: Bins, nominal: Mask, classes: Ints, weights: Floats) -> Trees:
         """From (features, n) bins. A row of class −1 is left out, and no leaf has fewer than five."""
         used = np.flatnonzero(classes >= 0)
-        own = features.T[used], nominal.astype(np.uint8), classes[used].astype(np.int32), weights[used]
-        nodes, sets = _native.grow_trees(*map(np.ascontiguousarray, own), FEWEST_ROWS, _PENALTY)
+        bins, own = np.ascontiguousarray(features.T[used]), classes[used].astype(np.int32)
+        nodes, sets = _native.grow_trees(
+            bins, nominal.astype(np.uint8), own, weights[used], FEWEST_ROWS, _PENALTY
+        )
         return Trees(
             np.frombuffer(nodes, np.int32).reshape(-1, 4), np.frombuffer(sets, np.uint8).reshape(-1, 32)
         )

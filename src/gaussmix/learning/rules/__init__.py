@@ -146,7 +146,7 @@ class TableRules:
     def from_record(columns: Columns, records: list[dict[str, Any]]) -> TableRules:
         rules = []
         for record in records:
-            fields = {
+            fields: dict[str, Any] = {
                 key: tuple(own) if isinstance(own, list | tuple) else own for key, own in record.items()
             }
             rules.append(rule := _KINDS[fields.pop("rule")](**fields))

@@ -291,4 +291,6 @@ def _orders(columns: Columns, rows: Floats, rules: Sequence[TableRule]) -> Itera
     for rule in rules:
         if isinstance(rule, Formula | Lookup):
             implied[np.ix_(rule.at, rule.at)] = True
-    yield from ([Order(pair, margin)] for pair, margin in margins.items() if not implied[pair])
+    for pair, margin in margins.items():
+        if not implied[pair]:
+            yield [Order(pair, margin)]
