@@ -57,8 +57,8 @@ def test_draws_have_the_correlations_and_the_weights_and_copy_no_value():
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     rng = np.random.default_rng(0)
-    answers = np.digitize(rng.normal(size=(400, 1)) + rng.normal(size=(400, 8)), [-1, 0, 1])
-    table = pd.DataFrame(np.array(list("abcd"))[answers]).add_prefix("q").assign(x=rng.normal(size=400))
+    answers = np.digitize(rng.normal(size=(520, 1)) + rng.normal(size=(520, 8)), [-1, 0, 1])
+    table = pd.DataFrame(np.array(list("abcd"))[answers]).add_prefix("q").assign(x=rng.normal(size=520))
     (model := gx.learn(table, **QUICK)).save(path := tmp_path_factory.mktemp("saved") / "model.json.gz")
     return table, model, path
 

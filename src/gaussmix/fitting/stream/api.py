@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 import numpy as np
 
 from gaussmix._stored import Record, stored
-from gaussmix._types import Column, Names, Seed
+from gaussmix._types import ColumnKey, Names, Seed
 from gaussmix.backends import Backend, choose
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.data import Reader, RowBlock, column_names
@@ -98,7 +98,7 @@ class Stream:
     _covariance: str
     _forgetting: float
     _init: Mixture | None
-    _columns: Column | Iterable[Column] | None
+    _columns: ColumnKey | Iterable[ColumnKey] | None
     _settings: Settings
     _backend: Backend
     _rng: np.random.Generator
@@ -110,7 +110,7 @@ class Stream:
         k: int | None = None,
         *,
         covariance: str = "full",
-        columns: Column | Iterable[Column] | None = None,
+        columns: ColumnKey | Iterable[ColumnKey] | None = None,
         forgetting: float = 0.0,
         init: Mixture | Fit | None = None,
         init_weight: float | None = None,
