@@ -6,6 +6,7 @@ depends on its own rows, the settings and the seed alone.
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -54,9 +55,8 @@ def best_runs(final: FinalRuns, report: Report = silent) -> list[Runs]:
 
 def _steadied_plan(search: Search) -> Plan:
     k, effort = search.problem.k, search.problem.settings.effort
-    widest = min(
-        tuning.FEWEST_STARTS + tuning.STARTS_A_MEAN * (k - 1) * search.sample.width, tuning.MOST_STARTS
-    )
+    contrasts = math.comb(k, 2) * search.sample.width
+    widest = min(tuning.FEWEST_STARTS + tuning.STARTS_A_CONTRAST * contrasts, tuning.MOST_STARTS)
     return search.plan(effort * tuning.STEADIED_EFFORT, widest * effort)
 
 
@@ -109,8 +109,7 @@ def _may_hide_clusters(problem: Problem, family: Family, winners: State) -> Mask
         survey = sample.source.survey
         rows = estimate.weights * survey.total / survey.row_weight
         tight = tight & (rows >= tuning.PLENTY * problem.collapse_check(family).fewest)
-    hides: Mask = tight.any(axis=1)
-    return hides
+    return np.asarray(tight.any(axis=1))
 
 
 def steadied_from(final: FinalRuns, labels: Ints) -> Run:

@@ -12,7 +12,7 @@ from gaussmix.search.starts import Starts
 from gaussmix.search.tables import between
 
 
-def cheapest_merges(means: Floats, sizes: Floats) -> tuple[Ints, Floats]:
+def cheapest_merges(means: Floats, sizes: Floats | Ints) -> tuple[Ints, Floats]:
     """For each of (m, k, e) parts, its partner in the merge that adds least to the sum of squares, and how much."""
     # One far part would cost the others' products all their digits.
     means = means - np.median(means, axis=1, keepdims=True)

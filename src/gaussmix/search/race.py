@@ -110,8 +110,8 @@ class Search:
             entrants = min(entrants, max(2, tuning.RACED_LOADINGS // (k * self.rule.rank * d)))
         # A lone survivor of a costly race leaves its long run to the final one.
         rounds = [
-            Round(math.ceil(width / share), *rest)
-            for share, *rest in tuning.RACE[: -1 if width == 1 else None]
+            Round(math.ceil(width / share), steps, tol)
+            for share, steps, tol in tuning.RACE[: -1 if width == 1 else None]
         ]
         turns = round(tuning.TURNS * effort**0.5) if 1 < k <= tuning.MOST_MOVED else 0
         patience = max(1, round(tuning.PATIENCE * effort**0.5))
@@ -157,7 +157,7 @@ class Search:
         return starts.sample.moments(starts.agreeing(made, k), wanted, k, self.rule)
 
     @staticmethod
-    def _improves(new: Ranking, old: Ranking, by: object) -> Mask:
+    def _improves(new: Ranking, old: Ranking, by: Floats | float) -> Mask:
         improves: Mask = (new.flaws < old.flaws) | (new.state.objective > old.state.objective + by)
         return improves
 

@@ -1,7 +1,7 @@
 """What each column's sorted values say about its spread, its rounding and its ties."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -115,7 +115,7 @@ class Scales:
             shares[columns] = spikes.share
         return shares
 
-    def counted(self, column: int) -> tuple[Floats, Floats]:
+    def counted(self, column: int) -> tuple[Floats, Any]:
         """A column's distinct values, and the rows that each has."""
         values = self._distinct[: self._last[column] + 1, column]
         weights = None if self._weights is None else self._weights[:, 0] / self._whole.row_weight

@@ -117,7 +117,7 @@ class Starts:
             maps = np.eye(scales.shape[1]) * scales[:, None]
             maps[:, :d, :d] = self.sample.overall(Form.FULL).factors[:, 0]
             return maps
-        return (scales * (np.arange(scales.shape[1]) == self._columns[:, [space]]))[..., None]
+        return np.where(np.arange(scales.shape[1]) == self._columns[:, [space]], scales, 0)[..., None]
 
     @cached_property
     def _columns(self) -> Ints:

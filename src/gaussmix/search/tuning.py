@@ -1,4 +1,4 @@
-"""The numbers that tune the search, each with its reason. ``bench/clusters.py`` and the best known optima test them."""
+"""The numbers that tune the search, each with its reason. ``bench/ablation.py`` and the best known optima test them."""
 
 from typing import Any, NamedTuple
 
@@ -76,8 +76,8 @@ BUDGET = 1.5e10
 FIRST_RACE, STEPS_AN_ENTRANT = 1 / 4, 30
 # More entrants only repeat each other; fewer would leave a kind of start untried.
 WIDEST, NARROWEST = 72, 7
-# The steadied search needs more starts, the more means there are to place: so many, and so many for each of those.
-FEWEST_STARTS, STARTS_A_MEAN, MOST_STARTS = 2, 1.0, 24
+# The steadied search takes so many starts, and so many more for each column and pair of components, up to a limit.
+FEWEST_STARTS, STARTS_A_CONTRAST, MOST_STARTS = 2, 1.0, 24
 # Under the steadied objective, moves gain only from so many components on.
 MOVED_FROM = 5
 # One in so many entrants takes so many steps, unless a row can gain only so much. Eight sort out hopeless starts.

@@ -202,6 +202,11 @@ def test_weights_count_as_repeated_rows():
         assert_allclose(weighted[site].bic, repeated[site].bic)
 
 
+def test_whole_weights_that_look_like_a_survey_s_get_a_warning():
+    with pytest.warns(gx.InputWarning, match="look like a survey's"):
+        gx.fit_groups(FRAME.assign(w=500 + np.arange(N)), 1, by="site", sample_weight="w")
+
+
 def test_rows_without_a_key_or_a_model_get_no_result(groups):
     frame = pd.concat([FRAME, FRAME[:4].assign(site=[None, np.nan, None, None])])
     with pytest.warns(gx.InputWarning, match="Left out 4 of 604 rows, which have no key"):

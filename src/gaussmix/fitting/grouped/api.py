@@ -19,7 +19,10 @@ from gaussmix.progress import reporting
 from gaussmix.search.batches import ManyTables
 from gaussmix.search.tables import gathered
 from gaussmix.sources.labels import sizes_for_labels
-from gaussmix.sources.weights import per_group
+from gaussmix.sources.weights import per_group, weighted
+
+# Its square is far from overflow.
+_LARGEST = 1e100
 
 
 @takes_options()
@@ -66,65 +69,42 @@ def fit_keyed(keyed: Keyed, options: Options) -> GroupFits:
     source = keyed.source.holding(gathered(rows, order))
     source.backend = choose(threads=settings.threads)
     options = replace(options, sizes=tuple(sizes_for_labels(source, list(options.sizes), implied=False)))
-    notes: list[tuple[Note, type[Warning]]] = []
-    if (weights := source.rows.weights) is not None:
-        kind = options.rows.weight_kind or ("counts" if (weights % 1 == 0).all() else "sampling")
-        if kind == "sampling":
-            source.rows, source.weight_kind = per_group(source.rows, edges), kind
-        if kind != "counts" and not options.rows.weight_kind:
-            text = "The weights are not whole, so they are taken as sampling weights within each group."
-            note = Note(
-                text, "If they are numbers of rows, pass {weight_kind}.", code="weights", weight_kind="counts"
-            )
-            keyed = keyed._replace(notes=(*keyed.notes, note))
+    if rows.weights is not None:
+        # A fault in one group's cells must not stop the others.
+        tame = np.nan_to_num(source.rows.values).clip(-_LARGEST, _LARGEST)
+        weighed = weighted(source.holding(replace(source.rows, values=tame)), options.rows.weight_kind)
+        keyed, source.weight_kind = keyed._replace(notes=keyed.notes + weighed.notes), weighed.weight_kind
+        if source.weight_kind == "sampling":
+            source.rows = per_group(source.rows, edges)
     tables = ManyTables(source, edges, options.search_seed, settings.threads)
     with reporting(options.progress) as report:
         batches, fits, reasons = best_fits(tables, options, report)
+    notes = list(keyed.notes)
+
+    def tell(category: type[Warning], text: str, *remedies: str, code: str) -> None:
+        notes.append(Note(text, *remedies, code=code))
+        warn(notes[-1], category)
+
     if keyless := len(rows) - int(edges[-1]):
-        notes.append(
-            (
-                Note(f"Left out {keyless:,} of {len(rows):,} rows, which have no key.", code="no_key"),
-                InputWarning,
-            )
-        )
+        tell(InputWarning, f"Left out {keyless:,} of {len(rows):,} rows, which have no key.", code="no_key")
     if reasons:
         first, reason = next(iter(reasons.items()))
         text = f"{len(reasons):,} of {count:,} groups could not be fitted, and the table says why. "
-        notes.append(
-            (
-                Note(f"{text}The first is {keys.listed[first]!r:.80}. {reason}", code="failed_groups"),
-                InputWarning,
-            )
-        )
-    unsound = sum(np.count_nonzero(one.flaw) for one in batches)
-    if unsound := unsound + sum(fit._has_note("unsound") for fit in fits.values()):
+        tell(InputWarning, f"{text}The first is {keys.listed[first]!r:.80}. {reason}", code="failed_groups")
+    flawed = [one.flaw > 0 for one in batches] + [[fit._has_note("unsound") for fit in fits.values()]]
+    if unsound := np.count_nonzero(np.concatenate(flawed)):
         text = f"The fits of {unsound:,} of {count:,} groups are not sound, as their notes say."
-        notes.append(
-            (Note(text, "Leave out {reg}, or try fewer components.", code="unsound"), CollapseWarning)
-        )
-    slow = sum(np.size(one.converged) - np.count_nonzero(one.converged) for one in (*batches, *fits.values()))
-    if settings.max_iter and slow:
+        tell(CollapseWarning, text, "Leave out {reg}, or try fewer components.", code="unsound")
+    ended = [one.converged for one in batches] + [[fit.converged for fit in fits.values()]]
+    if settings.max_iter and (slow := np.count_nonzero(np.concatenate(ended) == 0)):
         text = f"EM had not converged in {slow:,} of {count:,} groups after {settings.max_iter} steps."
-        notes.append((Note(text, "Raise {max_iter}.", code="not_converged"), ConvergenceWarning))
-    for note, category in notes:
-        warn(note, category)
-    keyed = keyed._replace(notes=(*keyed.notes, *(note for note, _ in notes)))
-    survey, layout = tables.survey, keyed.layout
+        tell(ConvergenceWarning, text, "Raise {max_iter}.", code="not_converged")
+    survey: Any = tables.survey
     sizes = (
         survey.n_rows[:, 0],
         survey.n_missing[:, 0],
         survey.total[:, 0],
         survey.mean[:, 0, : rows.values.shape[1]],
     )
-    return GroupFits(
-        layout,
-        keys.columns,
-        keys.listed,
-        keyed.notes,
-        sizes,
-        batches,
-        fits,
-        reasons,
-        settings,
-        source.weight_kind,
-    )
+    found = batches, fits, reasons, settings, source.weight_kind
+    return GroupFits(keyed.layout, keys.columns, keys.listed, tuple(notes), sizes, *found)

@@ -124,14 +124,20 @@ def _entry(
         order = np.arange(len(groups))[:, None], estimate.orders()
         own = slice(None) if estimate.form is Form.TIED else order
         fits = Batch(
-            *(name, n_parameters, groups),
-            *(estimate.weights[order], estimate.means[order], estimate.covs[own], estimate.factors[own]),
-            *(verdict.state.loglik, verdict.state.log_certainty, ran.converged, ran.history),
-            *(
-                verdict.flaw,
-                verdict.collapse,
-                problem.stand_ins(family) > np.zeros(problem.survey.mean.shape),
-            ),
+            name,
+            n_parameters,
+            groups,
+            estimate.weights[order],
+            estimate.means[order],
+            estimate.covs[own],
+            estimate.factors[own],
+            verdict.state.loglik,
+            verdict.state.log_certainty,
+            ran.converged,
+            ran.history,
+            verdict.flaw,
+            verdict.collapse,
+            problem.stand_ins(family) > np.zeros(problem.survey.mean.shape),
             steadying and steadying._replace(target=steadying.target[own]),  # type: ignore[index]
         )
     return _Entry(groups, tiers, np.where(tiers, n_parameters, bic), verdict.flaw == Flaw.FAILED, fits)

@@ -232,8 +232,8 @@ class Tournament:
         return [(one, rank[0] == 1) for rank, one in placed]
 
     def table(self) -> list[dict[str, Any]]:
-        keys = ("loglik", "bic", "aic", "icl", "sabic", "relative_entropy", "smallest_class")
-        keys += ("cv",) * (self.criterion == "cv")
+        keys = ["loglik", "bic", "aic", "icl", "sabic", "relative_entropy", "smallest_class"]
+        keys += ["cv"] * (self.criterion == "cv")
         rows, has_ranks = [], any(family.rank for family in self.families)
         for one, owes_to_ties in self.standings():
             reason = "owes its score to tied values" if owes_to_ties else one.reason
