@@ -48,7 +48,7 @@ def in_groups(tables, k, **options):
 def test_a_group_gets_what_fit_gives_whatever_the_other_groups(k, options):
     tables = awkward_tables(12)
     together = in_groups(tables, k, **options)
-    assert_allclose(together, [gx.fit(rows, k, **options).loglik for rows in tables], atol=1e-4)
+    assert_allclose(together, [gx.fit(rows, k, **options).loglik for rows in tables], rtol=1e-9)
     assert_array_equal(in_groups(tables[::-1], k, threads=1, **options)[::-1], together)
 
 

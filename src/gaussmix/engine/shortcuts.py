@@ -39,10 +39,12 @@ def run_with_shortcuts(
     accelerate: bool,
     watch: Watch | None,
     pool: Callable[[], Pool | None],
+    is_near: bool = False,
 ) -> Outcome:
     """As ``run`` for one model. ``watch`` hears of step 0 too, and sees only exact states.
 
     An accelerated run uses lists if the first pass makes any, and else strides if ``pool`` gives a sample.
+    ``is_near`` says that a search has already brought the start to its optimum.
     """
     may_cut = accelerate and max_iter > 1
     listed = shortlisted(source, start.components, rule.form) if may_cut else source
@@ -52,7 +54,11 @@ def run_with_shortcuts(
         lone.stride(Strides(source, sample, rule, stop, start.weights.shape[1]))
     elif isinstance(listed, Shortlisted):
         lone.shortlist(listed)
-    elif may_cut and source.survey.total <= _FEW_ROWS and (start.weights.size > 1 or ERRORS in source.fields):
+    elif (
+        may_cut
+        and source.survey.total <= _FEW_ROWS
+        and ((start.weights.size > 1 and not is_near) or ERRORS in source.fields)
+    ):
         lone.approach(source)
     lone.advance(source, lone.left)
     return Outcome(lone.state, np.array([lone.converged]), np.array([lone.history]))

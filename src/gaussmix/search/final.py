@@ -125,7 +125,7 @@ class FinalRuns(NamedTuple):
         allowed = tol * np.squeeze(problem.survey.total)
         return RemainingGain(allowed, wary=True)
 
-    def converge(self, start: Start, *, while_sound: bool = False) -> Run:
+    def converge(self, start: Start, *, while_sound: bool = False, is_near: bool = False) -> Run:
         """For a lone table."""
         problem, family, watch, steps_taken = self
         settings, k = problem.settings, start.estimate.weights.shape[1]
@@ -146,6 +146,7 @@ class FinalRuns(NamedTuple):
             accelerate=settings.accelerate,
             watch=heard if watch or while_sound else None,
             pool=lambda: problem.pool_for(family, k, small=True),
+            is_near=is_near,
         )
         return Run(ran.state, bool(ran.converged[0]), ran.history[0].tolist(), start)
 
@@ -174,7 +175,7 @@ class FinalRuns(NamedTuple):
         else:
             # A collapse is worth stopping early on many rows, and where too few make it certain.
             watched = not problem.sample.is_all or problem.sample.is_scarce(self.family.form)
-            lone = self.converge(start, while_sound=while_sound and watched)
+            lone = self.converge(start, while_sound=while_sound and watched, is_near=True)
             state, converged, histories = lone.state, np.array([lone.converged]), [lone.history]
         flaws = np.zeros(m, np.intp)
         if start.steadying is None:

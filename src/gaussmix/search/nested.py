@@ -51,11 +51,13 @@ def _on_nested_samples(search: Search, family: Family, pool: Pool, ranking: Rank
     best = nest.tried(state.moments, 0.0, tuning.RELAXED_STEPS)
     if nest.beats(rival := nest.annealed(state.moments), best):
         best = rival
-    # Labels belong to particular components.
+    # Labels belong to particular components. The cuts are random, so one doubling that fails says little.
+    misses = 0
     for _ in range(0 if LABELS in pool.source.fields or not state.estimate.means.size else tuning.DOUBLINGS):
-        if not nest.beats(rival := nest.doubled_and_merged(best.state.moments), best):
+        if nest.beats(rival := nest.doubled_and_merged(best.state.moments), best):
+            best = rival
+        elif (misses := misses + 1) == tuning.PATIENCE:
             break
-        best = rival
     found = search.race(search.rule.adopt(best.state.estimate), leader.jobs, [Round(1, 0)], pool.source)
     if found.flaws[0] > flaw:
         return ranking

@@ -20,6 +20,7 @@ from gaussmix.search.moves import cheapest_merges
 from gaussmix.search.race import Search
 from gaussmix.search.sample import Sample
 from gaussmix.search.tuning import Round
+from gaussmix.sources.base import Source
 from gaussmix.sources.labels import classes_of
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import SLOPES, Moments
@@ -60,7 +61,9 @@ def with_rare_clusters(search: Search, family: Family, leader: State) -> State:
         return leader
     size = min(_ROWS, _CELLS // sample.width)
     if size > len(sample.rows) and not sample.is_all:
-        sample = Sample(problem.source, size, problem.seed, problem.backend)
+        # The large sample has been read already, which saves a pass.
+        pool = problem.pool_for(family, problem.k)
+        sample = Sample(pool.source if pool else problem.source, size, problem.seed, problem.backend)
     # Steadying would widen a tight crowd until nothing was left of it.
     sharp = (
         Search.plain(problem, family, problem.sample.scales.blur) if problem.settings.is_steady else search
@@ -68,7 +71,7 @@ def with_rare_clusters(search: Search, family: Family, leader: State) -> State:
     for _ in range(min(problem.k - 1, _MOST_CLUSTERS)):
         if leader.objective[0] == -np.inf:
             break
-        scanned = _with_strays(sample, leader.estimate)
+        scanned = _with_strays(sample, problem.source, leader.estimate)
         crowds = _crowds(scanned, leader.estimate, problem.sample.scales.middle)
         tried = zip((search, sharp, search), (*crowds, _half_of_rare(scanned, leader.estimate)), strict=True)
         rivals = (_rival(own, scanned, leader.estimate, crowd) for own, crowd in tried if crowd)
@@ -78,16 +81,16 @@ def with_rare_clusters(search: Search, family: Family, leader: State) -> State:
     return leader
 
 
-def _with_strays(sample: Sample, leader: Estimate) -> ArraySource:
+def _with_strays(sample: Sample, whole: Source, leader: Estimate) -> ArraySource:
     """The sample and the least likely of all rows, weighted to stand for all."""
-    rows, survey = sample.source.rows, sample.whole.survey
-    if sample.is_all:
+    rows, survey = sample.source.rows, whole.survey
+    if len(rows) == survey.n_rows:
         return sample.source
     large = leader.weights >= min(_STRAYS / survey.n_rows, _RARE_WEIGHT, leader.weights.max())
     bulk = leader._replace(log_weights=np.where(large, leader.log_weights, -np.inf)).components
     scores = sample.evaluate(bulk).logpdf
     limit = np.partition(scores, place := _STRAYS * len(rows) // survey.n_rows)[place]
-    strays = sample.whole.least_likely(bulk, limit, _STRAYS)
+    strays = whole.least_likely(bulk, limit, _STRAYS)
     rows = rows[scores > strays.logpdf.max(initial=-np.inf)]
     scale = survey.total / sample.source.survey.total
     parts = (

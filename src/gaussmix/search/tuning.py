@@ -25,7 +25,7 @@ RACED_LOADINGS = 2**22
 # A second sample ranks the finalists, if it is far from both the first and all the rows, and stays in cache.
 LARGER_SHARE, LARGER_CELLS, LARGER_AT_LEAST = 1 / 8, 2**20, 2.5
 # Nested samples, as shares of the pool. What the largest leaves out judges the models.
-NESTED_SHARES, NESTED_TOL = (1 / 8, 1 / 4, 1 / 2), 3e-5
+NESTED_SHARES, NESTED_TOL = (1 / 8, 1 / 4, 1 / 2), 1e-6
 # Pulls towards equal weights and one covariance, as shares of an average component's rows. The first all but ties them.
 SHRINKAGES = (0.5, 0.05, 0.0)
 # Steps under the first, on each sample, and then under each of the others, whose clusters are already in place.
