@@ -146,10 +146,10 @@ void Loop::expect(Job& job, Runs runs) const {
       else
         run.centres.clear();
     });
-    std::vector<Run*> far;
-    std::copy_if(runs.begin(), runs.end(), std::back_inserter(far),
+    std::vector<Run*> cancelled;
+    std::copy_if(runs.begin(), runs.end(), std::back_inserter(cancelled),
                  [](Run* run) { return !run->centres.empty(); });
-    runs = again = std::move(far);
+    runs = again = std::move(cancelled);
   }
 }
 
