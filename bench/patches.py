@@ -1,7 +1,7 @@
 """Many components on image patches, by accelerated steps and by plain ones: python bench/patches.py [CASES]
 
-Both runs take the same number of steps from one start. A step's time includes its share of the exact passes, and
-leaves out what a fit of no steps takes. "Near" counts a row's components with a probability above 1e-3.
+Both runs take the same number of steps from one start. A step's processor time includes its share of the exact passes,
+and leaves out what a fit of no steps takes. "Near" counts a row's components with a probability above 1e-3.
 """
 
 import argparse
@@ -27,7 +27,7 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "pixels": Case(50_000, 8, "diag"),
+    "pixels": Case(100_000, 8, "diag"),
     "full": Case(60_000, 5, "full"),
     # Without their brightness, flat patches are near a great many components.
     "cosines": Case(50_000, 8, "diag", cosines=True),
@@ -57,9 +57,9 @@ def fitter(case):
     start = gx.fit(rows, init=seeds.predict(rows), max_iter=0, **options).model
 
     def fit(steps, accelerate):
-        begun = time.perf_counter()
+        begun = time.process_time()
         result = gx.fit(rows, init=start, max_iter=steps, accelerate=accelerate, **options)
-        return time.perf_counter() - begun, result
+        return time.process_time() - begun, result
 
     return rows, fit
 
@@ -67,7 +67,7 @@ def fitter(case):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
-    parser.add_argument("--steps", type=int, default=60)
+    parser.add_argument("--steps", type=int, default=30)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     print(machine())
