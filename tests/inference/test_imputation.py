@@ -71,3 +71,12 @@ def test_the_command_line_keeps_a_categorys_relations_in_a_long_file(tmp_path, m
         tables = [own.reset_index(drop=True) for _, own in pd.read_csv("out.csv").groupby("draw")]
         assert np.mean(list(map(effects, tables)), axis=0) == pytest.approx(effects(table.dropna()), rel=0.15)
         assert all(own["arm"].where(table["arm"].notna()).equals(table["arm"]) for own in tables)
+
+
+def test_a_few_rows_get_the_models_own_draws():
+    from gaussmix.fitting.saved import SavedFit
+
+    table = trial(100)
+    fit, few = gx.fit(table, categorical=True, tails=10), table[:5].mask(np.eye(5)[:, [4] * 4] > 0)
+    tables = SavedFit(fit.model, fit._record(), 40, np.random.default_rng(0)).tables(few)
+    assert max(abs(own["y"][4]) for own in tables) < 8

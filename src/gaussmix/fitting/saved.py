@@ -56,7 +56,7 @@ class SavedFit:
             else:
                 self._models = list(self._plausible_models(gaps[~gaps.all(axis=1)]))
         return [
-            completed(own, data, self._rng.standard_exponential(len(gaps)), self._rng, **fields)
+            completed(own, data, len(gaps) * self._rng.dirichlet(np.ones(len(gaps))), self._rng, **fields)
             for own in self._models or [model] * self._draws
         ]
 

@@ -24,7 +24,8 @@ _SWEEPS = 5
 _MOST_PREDICTORS, _ROWS_A_PREDICTOR, _MOST_LEVELS = 30, 5, 20
 # A prior sd of 2 for a standardised logit, which matters only where a predictor separates the levels.
 _RIDGE = 0.5
-_MOST_PROBIT = 7.0
+# On fewer rows a regression is noise, which the sweeps would feed on. So would they on a wild predictor.
+_FEWEST_ROWS, _MOST_PROBIT = 20, 6.0
 
 
 def completed(model: Any, data: Any, weights: Floats, rng: np.random.Generator, **fields: Any) -> Any:
@@ -40,7 +41,10 @@ def completed(model: Any, data: Any, weights: Floats, rng: np.random.Generator, 
     gappy = np.flatnonzero(missing.any(axis=0)).tolist() if bends else []
     for j in gappy * (_SWEEPS if gappy[1:] else 1):
         own = weights * ~missing[:, j]
-        if most := min(int(own.sum()) // _ROWS_A_PREDICTOR, _MOST_PREDICTORS):
+        # A table of counts may have few rows of levels, but a spread needs many distinct numbers.
+        seen = int(own.sum() if j in model._levels else min(own.sum(), np.count_nonzero(own)))
+        if seen >= _FEWEST_ROWS:
+            most = min(seen // _ROWS_A_PREDICTOR, _MOST_PREDICTORS)
             redraw = _levels if j in model._levels else _numbers
             values[missing[:, j], j] = redraw(model, values, j, missing[:, j], own, most, rng)
     return model._schema.restore(X, rows.values, values)
@@ -91,6 +95,6 @@ def _design(model: Any, values: Floats, j: int, left: Floats, weights: Floats, m
     for other in model._levels.keys() - {j}:
         commonest = np.argsort(-np.bincount(values[:, other].astype(np.intp), weights), kind="stable")
         columns.append(values[:, [other]] == commonest[1:_MOST_LEVELS])
-    design = logit.standardised(np.hstack(columns), weights)[0]
+    design = logit.standardised(np.hstack(columns), weights)[0].clip(-_MOST_PROBIT, _MOST_PROBIT)
     related = np.square((left.T * weights) @ design[:, 1:]).sum(axis=0)
     return design[:, np.r_[0, 1 + np.argsort(-related, kind="stable")[:most]]]

@@ -150,7 +150,8 @@ class Information:
 
     def sums(self, block: Block) -> Sums:
         k, full = self.k, self.k * self.width
-        sums = Sums(*map(np.zeros, [(full, full), (full, full), k, k, (k, self.of_gate.size)]))
+        shapes = [(full, full), (full, full), (k,), (k,), (k, self.of_gate.size)]
+        sums = Sums(*(np.zeros(shape) for shape in shapes))
         for rows in self.rows(block, sums.information):
             weights, prior, gate = rows.weights, rows.prior, rows.gate
             # The scores' variance over components does not depend on what they all share.

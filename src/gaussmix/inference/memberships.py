@@ -13,7 +13,6 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.data import RowBlock, on_device
 from gaussmix.engine.batch import Fitted
-from gaussmix.inference.reopening import levels_of
 from gaussmix.models import Noise
 from gaussmix.models.joins import Joins
 from gaussmix.models.parts import CELLS_AT_ONCE
@@ -26,7 +25,7 @@ TINY = 1e-300
 
 def level_places(model: Fitted, source: Source) -> Ints:
     """Where each of the source's levels stands among the model's, or −1."""
-    known = ((j, level) for j, levels in sorted(levels_of(model).items()) for level in levels)
+    known = ((j, level) for j, levels in sorted(model._levels.items()) for level in levels)
     own = {key: place for place, key in enumerate(known)}
     return np.array(
         [own.get((j, level), -1) for j, levels in source.levels.items() for level in levels], np.intp

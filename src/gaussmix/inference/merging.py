@@ -14,7 +14,7 @@ from gaussmix._types import Floats, Ints
 from gaussmix.engine.batch import Fitted
 from gaussmix.inference.memberships import TINY, Scorer, entropy_of
 from gaussmix.inference.record import FitRecord
-from gaussmix.inference.reopening import kept_fields, opened_for, scaled
+from gaussmix.inference.reopening import opened_for, scaled
 from gaussmix.models import checks
 from gaussmix.models.display import aligned, counted
 from gaussmix.models.joins import Joins, summed
@@ -154,7 +154,7 @@ def merge_components(
     >>> merged.groups, merged.predict([0, 3, 11])
     (((0, 1), (2,)), array([0, 0, 1]))
     """
-    fit, classes = model if isinstance(model, FitRecord) else None, getattr(model, "classes", ())
+    fields, classes = dict(getattr(model, "_fields", ())), getattr(model, "classes", ())
     model = getattr(model, "model", model)
     if not isinstance(model, Fitted):
         raise ValueError(f"Only a Fit or a mixture has components to merge, not a {type(model).__name__}.")
@@ -162,10 +162,13 @@ def merge_components(
     if (k := len(model)) > _MOST_COMPONENTS:
         raise ValueError(f"The model has {k:,} components, and at most {_MOST_COMPONENTS:,} can be merged.")
     clusters = None if clusters is None else _clusters_wanted(clusters, k)
-    options = RowOptions(
-        sample_weight=sample_weight, weight_kind="counts", **(kept_fields(fit) if fit else {})
-    )
-    with opened_for(model, data, options) as source:
+    if lost := [option for option, asked in fields.items() if asked is None]:
+        raise ValueError(
+            f"This needs {lost[0]} again, and a fit keeps no array. Fit a table, with {lost[0]} naming its columns."
+        )
+    with opened_for(
+        model, data, RowOptions(sample_weight=sample_weight, weight_kind="counts", **fields)
+    ) as source:
         if (width := len(source.survey.mean) + len(source.levels)) != model._d:
             raise ValueError(
                 f"The data has {counted(width, 'column')}, and the model has {model._d}. Pass the model's columns."

@@ -28,9 +28,8 @@ from gaussmix.sources.transformed import TransformedSource
 if TYPE_CHECKING:
     from gaussmix.inference.record import FitRecord
 
-
-def levels_of(model: Fitted) -> Levels:
-    return model._levels
+# In standard deviations: how far a mean may move when the rows are stored as float32, or as text.
+_MOVED = 1e-4
 
 
 def scaled(source: Source, model: Fitted) -> Source:
@@ -44,21 +43,12 @@ def scaled(source: Source, model: Fitted) -> Source:
 @contextmanager
 def opened_for(model: Fitted, data: Any, options: RowOptions) -> Iterator[Source]:
     """The rows in a model's columns."""
-    with replace(options, categorical=Places(levels_of(model))).open(data, model.names) as source:
+    with replace(options, categorical=Places(model._levels)).open(data, model.names) as source:
         if source.names and model.names and source.names != model.names:
             raise ValueError(
                 "This data was opened with other columns than the fit had. Open it as for the fit."
             )
         yield source
-
-
-def kept_fields(fit: FitRecord) -> dict[str, Any]:
-    """The options that gave the fit's rows a field, all of which must have named columns."""
-    if lost := [option for option, asked in fit._fields if asked is None]:
-        raise ValueError(
-            f"This needs {lost[0]} again, and a fit keeps no array. Fit a table, with {lost[0]} naming its columns."
-        )
-    return dict(fit._fields)
 
 
 def row_options(fit: FitRecord, data: Any, **arrays: Any) -> RowOptions:
@@ -80,9 +70,8 @@ def row_options(fit: FitRecord, data: Any, **arrays: Any) -> RowOptions:
 def reopened(fit: FitRecord, data: Any, **arrays: Any) -> Iterator[Source]:
     """The rows as the fit saw them. A path is read with the options that ``open_files`` had."""
     with ExitStack() as stack:
-        with warnings.catch_warnings(
-            action="ignore", category=InputWarning
-        ):  # they are the fit's notes already
+        # They are the fit's notes already.
+        with warnings.catch_warnings(action="ignore", category=InputWarning):
             data = as_opened(data, fit._call, stack)
             source = stack.enter_context(opened_for(fit.model, data, row_options(fit, data, **arrays)))
         yield source
@@ -115,14 +104,19 @@ def refitted(fit: FitRecord, data: Any, **arrays: Any) -> Iterator[Source]:
                 f"and the fit had {fit.n_rows:,} of weight {fit._total:g} in {model._d}. Pass the data and "
                 "weights that were fitted. To fill other rows, use fit.model.impute."
             )
-        seen = scaled(source, model).survey
-        if (
-            np.abs(seen.mean - fit._centre) > 1e-6 * np.sqrt(seen.variance) + 1e-13 * np.abs(seen.mean)
-        ).any() or not _same_levels(levels_of(model), source):
+        if not (is_of(fit, source) and _same_levels(model._levels, source)):
             raise ValueError(
                 "This data has other values than the fit had. Pass the columns that were fitted, in the same order."
             )
         yield source
+
+
+def is_of(fit: FitRecord, source: Source) -> bool:
+    """Whether these are the rows that were fitted, as far as their counts and means show."""
+    seen = scaled(source, fit.model).survey
+    near = np.abs(seen.mean - fit._centre) <= _MOVED * np.sqrt(seen.variance) + 1e-7 * np.abs(seen.mean)
+    total = seen.effective_rows if fit.weight_kind == "sampling" else seen.total
+    return bool(seen.n_rows == fit.n_rows and np.isclose(total, fit._total) and near.all())
 
 
 def fitted_rows(fit: FitRecord, data: Any, **arrays: Any) -> ArraySource:

@@ -11,14 +11,13 @@ from gaussmix._types import Floats, Ints
 from gaussmix.data import Levels, RowBlock
 from gaussmix.data.levels import numeric_positions
 from gaussmix.engine.batch import Fitted
-from gaussmix.inference.reopening import levels_of, scaled
 from gaussmix.models import Mixture, gaps
 from gaussmix.models.scoring import score
 from gaussmix.sources.base import Block, Source
 from gaussmix.stats import log_weights
 
 if TYPE_CHECKING:
-    from gaussmix.inference.record import FitRecord
+    pass
 
 MOST_ODD, MOST_DRAWN = 10, 5000
 # A row counts as clearly placed if its cluster has at least this probability.
@@ -82,7 +81,7 @@ def oddest(surprises: Floats) -> Ints:
 
 def review(model: Fitted, source: Source, drawn: list[int]) -> Review:
     """``drawn`` are the columns that the sample keeps."""
-    survey, levels = source.survey, levels_of(model)
+    survey, levels = source.survey, model._levels
     if len(survey.mean) + len(source.levels) != model._d or set(levels) != set(source.levels):
         raise ValueError(
             f"This data has {len(survey.mean)} numeric and {len(source.levels)} categorical columns, and the fit had "
@@ -90,14 +89,6 @@ def review(model: Fitted, source: Source, drawn: list[int]) -> Review:
         )
     wanted = min(MOST_DRAWN, survey.n_rows * (1 if survey.total == survey.n_rows else _COPIES))
     return source.reduce(_Reviewer(model, _recoding(source.levels, levels), drawn, wanted / survey.total))
-
-
-def is_of(fit: FitRecord, source: Source) -> bool:
-    """Whether these are the rows that were fitted, as far as their counts and means show."""
-    seen = scaled(source, fit.model).survey
-    near = np.abs(seen.mean - fit._centre) <= 1e-4 * np.sqrt(seen.variance) + 1e-7 * np.abs(seen.mean)
-    total = seen.effective_rows if fit.weight_kind == "sampling" else seen.total
-    return bool(seen.n_rows == fit.n_rows and np.isclose(total, fit._total) and near.all())
 
 
 def _recoding(read: Levels, own: Levels) -> Floats:
@@ -122,7 +113,7 @@ class _Reviewer:
         return total
 
     def _part(self, block: Block, positions: Ints) -> Review:
-        model, levels, joins = self.model, levels_of(self.model), self.model._parts.joins
+        model, levels, joins = self.model, self.model._levels, self.model._parts.joins
         rows = block.rows.each(lambda field: block.backend.take(field, positions))
         rows, positions = rows[used := rows.used], block.start + positions[used]
         coded = np.empty((len(rows), model._d))
@@ -192,7 +183,7 @@ def blamed(model: Fitted, found: Review) -> list[OddCell]:
 
 
 def _blame(model: Any, row: RowBlock, position: int) -> OddCell:
-    levels, cells, ends = levels_of(model), row.values.copy(), {}
+    levels, cells, ends = model._levels, row.values.copy(), {}
     model = model._like(model._parts.at(row)) if model._parts.designs else model
     model = model if row.errors is None else _as_measured(model, row.errors[0])
     numeric = model._schema.numeric
@@ -215,7 +206,7 @@ def _blame(model: Any, row: RowBlock, position: int) -> OddCell:
 def _least(tails: Floats, cells: Floats, model: Fitted) -> int:
     """One wild cell makes the others odd too, and all their tails may be 0. It is the one that is odd by itself."""
     suspects, base = np.flatnonzero(tails <= max(float(np.nanmin(tails)), 1e-300)), model._base
-    numeric = numeric_positions(model._d, levels_of(model))
+    numeric = numeric_positions(model._d, model._levels)
     if len(suspects) == 1 or base is None:
         return int(suspects[0])
     values = model._parts.scaled(RowBlock(cells[None]))[0].values[0]

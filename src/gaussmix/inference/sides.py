@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -35,12 +35,6 @@ class Side(NamedTuple):
                 f"Column {self.key!r} has {len(found):,} levels. Group them into {_MOST_LEVELS} or fewer."
             )
         return [self.levels[j] for j in found], (self.values[:, None] == found).astype(np.float64)
-
-
-def listed(columns: Any) -> list[Any]:
-    if columns is None:
-        return []
-    return [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else list(columns)
 
 
 def read_sides(

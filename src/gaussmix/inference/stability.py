@@ -100,7 +100,7 @@ def stability(
             both = np.bincount(own * classes + _partition(refit, held), weights, classes**2).reshape(
                 classes, -1
             )
-            found[done] = jaccard(both)
+            found[done] = jaccard(both.astype(np.float64))
             report("resampling", done + 1, resamples)
     return Stability(found, bool(scorer.noise))
 

@@ -21,9 +21,10 @@ from gaussmix.inference.information import Information
 from gaussmix.inference.memberships import Scorer
 from gaussmix.inference.record import FitRecord
 from gaussmix.inference.reopening import fitted_rows, scaled
-from gaussmix.inference.sides import Side, listed, read_sides
+from gaussmix.inference.sides import Side, read_sides
 from gaussmix.inference.table import ResultTable
 from gaussmix.models import checks
+from gaussmix.sources.fields import listed
 from gaussmix.sources.memory import ArraySource
 
 # It moves no printed digit, and keeps a logit finite where a covariate separates the classes.
@@ -139,7 +140,10 @@ def relate(
     arrays: Mapping[str, Any],
 ) -> ResultTable:
     reach, (resamples, may_derive) = reach_of(probability), plan(fit, resamples)
-    if not (outcomes := listed(outcomes)) + (covariates := listed(covariates)):
+    outcomes, covariates, categorical = (
+        [] if own is None else listed(own) for own in (outcomes, covariates, categorical)
+    )
+    if not outcomes + covariates:
         raise InputError("There is nothing to relate the classes to.", "Pass {outcomes} or {covariates}.")
     if covariates and fit.model._parts.designs:
         raise InputError(
@@ -147,7 +151,7 @@ def relate(
             "Add these to the fit's own {covariates}, or fit without any.",
         )
     held = fitted_rows(fit, data, **arrays)
-    sides = read_sides(fit, data, outcomes + covariates, listed(categorical), len(held.rows))
+    sides = read_sides(fit, data, outcomes + covariates, categorical, len(held.rows))
     used, posterior = held.rows.used, _posterior(fit.model, held)
     if not (posterior.argmax(axis=1) >= fit.k).any():
         posterior = _among(posterior, fit.k)  # Noise that is given no row is no class.

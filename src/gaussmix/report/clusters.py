@@ -11,8 +11,8 @@ from gaussmix.data import column_names
 from gaussmix.errors import InputWarning, Note, warn
 from gaussmix.inference.contrasts import Contrasts
 from gaussmix.inference.record import FitRecord, SelectionRecord
-from gaussmix.inference.reopening import reopened
-from gaussmix.inference.review import CLEAR, Review, blamed, is_of, review
+from gaussmix.inference.reopening import is_of, reopened
+from gaussmix.inference.review import CLEAR, Review, blamed, review
 from gaussmix.inference.table import ResultTable
 from gaussmix.plot._style import look
 from gaussmix.report import designs, page, pictures, views, wording
