@@ -20,7 +20,9 @@ def wide():
     rows, means = clusters(shape := Shape(4096, 256, 2))
     runs = [peers.gaussmix(rows.astype(dtype), means, "full") for dtype in (np.float64, np.float32)]
     double, single, theirs = peers.in_turns(*runs, peers.gmmx(rows, means, "full"), rounds=6, steps=8)
-    print(f"{shape}: {double:.1f} ms in float64 and {single:.1f} ms in float32, and gmmx {theirs:.1f} ms in float32")
+    print(
+        f"{shape}: {double:.1f} ms in float64 and {single:.1f} ms in float32, and gmmx {theirs:.1f} ms in float32"
+    )
 
 
 if __name__ == "__main__":
