@@ -14,6 +14,5 @@ Rows: TypeAlias = NDArray[np.floating[Any]]
 Names: TypeAlias = tuple[str, ...] | None
 # A name, or a position.
 ColumnKey: TypeAlias = str | int
-Column: TypeAlias = ColumnKey
 # Quoted, because numpy.random is slow to import.
 Seed: TypeAlias = "int | np.random.Generator | None"

@@ -15,8 +15,8 @@ from gaussmix.models.record import Fields, numbers
 Bins = NDArray[np.uint8]
 # The bin of a gap, and that of a code or of a level that is too rare to have its own.
 GAP, OTHER = 255, 254
-# What a split must gain, in nats, beyond what choosing among its cuts would by luck.
-_PENALTY = 2.0
+# What a split must gain, in nats, beyond what choosing among its cuts would by luck, and more for the log of the features.
+_PENALTY, _LUCK_OF_FEATURES = 1.0, 0.75
 
 
 class Trees(NamedTuple):
@@ -30,8 +30,9 @@ class Trees(NamedTuple):
         """From (features, n) bins. A row of class −1 is left out, and no leaf has fewer than five."""
         used = np.flatnonzero(classes >= 0)
         bins, own = np.ascontiguousarray(features.T[used]), classes[used].astype(np.int32)
+        penalty = _PENALTY + _LUCK_OF_FEATURES * float(np.log(len(features)))
         nodes, sets = _native.grow_trees(
-            bins, nominal.astype(np.uint8), own, weights[used], FEWEST_ROWS, _PENALTY
+            bins, nominal.astype(np.uint8), own, weights[used], FEWEST_ROWS, penalty
         )
         return Trees(
             np.frombuffer(nodes, np.int32).reshape(-1, 4), np.frombuffer(sets, np.uint8).reshape(-1, 32)

@@ -126,7 +126,8 @@ def _formulas(columns: Columns, rows: Floats, is_product: bool) -> Iterator[list
                 [own[kept[i]] for i in [*others, last]],
             )
             group += _rounded(columns, rows, tuple(at), terms, complete[:, [*others, last]], is_product)
-        yield group
+        # A sum of parts cannot fall below 0, as a difference can.
+        yield sorted(group, key=lambda rule: isinstance(rule, Formula) and min(rule.terms) < 0)
 
 
 def _flattest(correlations: Floats, related: set[int]) -> tuple[float, dict[int, float]]:
@@ -143,9 +144,9 @@ def _without_slips(x: Floats) -> tuple[Floats, Ints] | None:
             return None
         z = (x[:, lively] - x[:, lively].mean(axis=0)) / x[:, lively].std(axis=0)
         variances, axes = np.linalg.eigh(z.T @ z / len(z))
-        thin = variances < max(_THIN, 1.001 * variances[0])
-        if trimming < _TRIMMINGS:
-            distances = (np.square(z @ axes[:, thin]) / (np.abs(variances[thin]) + 1e-12)).sum(axis=1)
+        thin = (variances < max(_THIN, 1.001 * variances[0])) & (variances > 1e-12)
+        if trimming < _TRIMMINGS and thin.any():
+            distances = (np.square(z @ axes[:, thin]) / variances[thin]).sum(axis=1)
             x = x[distances.argsort()[: -1 - int(_TRIMMED * len(x))]]
     return (x[:, lively], lively) if variances[0] < _FLAT else None
 
