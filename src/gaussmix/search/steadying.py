@@ -21,6 +21,8 @@ from gaussmix.stats import Moments, Survey
 
 # A target stays within so many standard errors of what the component's own rows say.
 _STANDARD_ERRORS = 3.0
+# Across an exact relation, a target has this share of the column's variance. The estimate then has about 1e-4 of it.
+_ACROSS_RELATION = 1e-2
 # Targets have settled once new ones would change no covariance by more than this share, in any direction.
 _SETTLED = 0.05
 # A round narrows a component that was too wide about a hundredfold, so these reach the variance floor.
@@ -97,7 +99,7 @@ def _steadying(
     units, correlations = form.outer(np.sqrt(variances)), pooled / form.outer(np.sqrt(wide))
     form.diagonals(correlations)[...] = 1
     root, covs = np.linalg.cholesky(np.nan_to_num(correlations)), np.nan_to_num(moments.covs / units)
-    form.diagonals(covs)[...] = (1 + collapse.flat) * own / variances
+    form.diagonals(covs)[...] = (1 + _ACROSS_RELATION * collapse.flat) * own / variances
     whitening = np.linalg.inv(root)
     ratios, axes = np.linalg.eigh(whitening @ covs @ whitening.mT)
     # Chance thins the thinnest of d directions by (1 − √(d / n))² (Marchenko and Pastur).
