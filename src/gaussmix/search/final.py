@@ -49,6 +49,7 @@ class Run(NamedTuple):
         from_init: Whether the caller gave the start.
         searched: The starts and moves that the search ran, and their steps in all.
         joins, note: Under ``shape="any"``, the clusters of the components, and which kind of clusters was taken.
+        is_sound: Whether it has been checked already, and has no flaw.
     """
 
     state: State
@@ -60,6 +61,7 @@ class Run(NamedTuple):
     searched: tuple[int, int] = (0, 0)
     joins: Joins | None = None
     note: Note | None = None
+    is_sound: bool = False
 
     def require_success(self, settings: Settings) -> None:
         if self.state.objective[0] > -np.inf:
@@ -98,7 +100,8 @@ class Runs(NamedTuple):
     collapsed: State | None = None
 
     def lone(self) -> Run:
-        return Run(self.state, bool(self.converged[0]), list(self.history[0]), self.start, self.collapsed)
+        ran = Run(self.state, bool(self.converged[0]), list(self.history[0]), self.start, self.collapsed)
+        return ran._replace(is_sound=self.start.steadying is None and not self.flaws[0])
 
     def where(self, wanted: Mask) -> list[Runs]:
         return [self] if wanted.all() else [pick(self, wanted)] if wanted.any() else []
