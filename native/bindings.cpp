@@ -389,4 +389,5 @@ NB_MODULE(_native, module) {
       .def("left_out", &Engine::left_out, in, in, in, in, in, in, in, in, out, out, out)
       .def("seed_centres", &Engine::seed_centres, in, maybe, in, out)
       .def("lloyd", &Engine::lloyd, in, maybe, in, in, in, out);
+  bind_tuner(module);
 }

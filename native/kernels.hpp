@@ -165,6 +165,44 @@ struct Algebra {
   void (*multiply)(const double* a, const double* b, double* out, size_t inner, size_t rows, size_t columns);
 };
 
+// One way in which a column feeds tuned members. gaussmix.learning.terms.Term describes it.
+enum class TermKind { line, hats, codes };
+struct Term {
+  TermKind kind;
+  size_t first, count;  // its first feature, and its knots
+  double period, unit;
+  const double *knots, *heights;
+};
+
+constexpr size_t kTunedWidth = 64, kTunedComponents = 5;
+// n rows, each with `slots` features and their values. Outputs come in whole blocks of 16.
+struct TunedRows {
+  size_t n, slots, features, terms, outputs, classes;  // no classes for a number
+  const int32_t* places;
+  const float* values;
+  const int32_t* term_of;  // for each slot
+};
+
+// A step whose rate is negative moves the terms' scales, by its size, and any other moves all but them.
+struct Tuning {
+  size_t steps, batch;  // a batch is a multiple of 64 rows
+  uint64_t seed;
+  const int32_t *rows, *column_of;                 // steps × batch; for each slot
+  const float *rates, *targets, *weights, *paces;  // for each step, row, row and feature
+  float masked;                                    // the share of rows that lose columns at random
+  float of_squares;                                // the weight of half the mean's squared error
+  float least_log_sd;
+};
+
+struct TunedPass {
+  void (*encode)(const Term&, size_t n, const double* cells, size_t stride, size_t slots, int32_t* places,
+                 float* values);
+  size_t (*answer_bytes)(const TunedRows&), (*tune_bytes)(const TunedRows&);
+  void (*answer)(const TunedRows&, const float* parameters, void* scratch, float* outputs);
+  double (*tune)(const TunedRows&, const Tuning&, void* scratch, float* parameters, float* firsts,
+                 float* seconds);
+};
+
 struct Kernels {
   Mixture doubles, singles;
   bool (*evaluate)(const Plan*, const Rows&, Range, void* scratch, const Scores&);
@@ -201,6 +239,7 @@ struct Kernels {
   LowRankPass low_rank;
   ListedPass listed;
   Algebra algebra;
+  TunedPass tuned;
 };
 
 }  // namespace gaussmix

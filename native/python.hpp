@@ -169,4 +169,6 @@ namespace em {
 void bind(nb::module_& module);
 }
 
+void bind_tuner(nb::module_& module);
+
 }  // namespace gaussmix

@@ -8,6 +8,7 @@
 #include "mixture.hpp"
 #include "rectangles.hpp"
 #include "starts.hpp"
+#include "tuned.hpp"
 
 namespace gaussmix::GAUSSMIX_TARGET {
 
@@ -30,6 +31,8 @@ const Kernels kernels = {
     .low_rank = {low_rank::plan, low_rank::scratch_bytes, low_rank::accumulate, low_rank::evaluate},
     .listed = {listed::plan, listed::scratch_bytes, listed::accumulate},
     .algebra = {algebra::dot, algebra::add, algebra::rotate, algebra::multiply},
+    .tuned = {tuned::encode, tuned::scratch_bytes<tuned::Batch>, tuned::scratch_bytes<tuned::Work>,
+              tuned::answer, tuned::tune},
 };
 
 }  // namespace gaussmix::GAUSSMIX_TARGET

@@ -152,9 +152,11 @@ def default_threads() -> int:
     return threads
 
 
-def in_parallel(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def in_parallel(
+    task: Callable[[Item], Result], items: Sequence[Item], *, fewest: int = 8, threads: int | None = None
+) -> list[Result]:
     """Map a task of NumPy calls, which release the GIL, over the threads that the kernel would take."""
-    if len(items) < 8 or (threads := default_threads()) == 1:
+    if len(items) < fewest or (threads := threads or default_threads()) == 1:
         return [task(item) for item in items]
     from concurrent.futures import ThreadPoolExecutor
 

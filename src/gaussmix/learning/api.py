@@ -11,6 +11,7 @@ from gaussmix._types import ColumnKey, Floats, Seed
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.threads import single_threaded_blas
 from gaussmix.calls import remembered
+from gaussmix.data import positions
 from gaussmix.data.columns import listing
 from gaussmix.data.kinds import KINDS
 from gaussmix.errors import InputError
@@ -34,6 +35,7 @@ _MOST_EFFORT = 100
 def learn(
     table: Any,
     *,
+    target: ColumnKey | Iterable[ColumnKey] | None = None,
     columns: ColumnKey | Iterable[ColumnKey] | None = None,
     exclude: ColumnKey | Iterable[ColumnKey] = (),
     kinds: Mapping[Any, str] | None = None,
@@ -48,12 +50,13 @@ def learn(
     Args:
         table: (n, d), with gaps or without. A pandas, polars or Arrow table, a dict of columns, a list of
             dicts, an array, a file's path, a Dask collection, or an iterable of chunks. It is read once.
+        target: A column, or several, on whose prediction to spend the effort. Every other verb still works.
         columns: The columns to learn. None means all but identifiers, free text and empty ones.
         exclude: Columns to leave out.
         kinds: ``{column: kind}``, to overrule what is worked out: "continuous", "rounded", "count",
             "boolean", "categorical", "date" or "ignore".
         sample_weight: (n,) weights, or the name of a column of them.
-        effort: Multiplies the members that are added, and the 40,000 rows that are kept of a larger table.
+        effort: Multiplies the members that are added, and every cap, such as the 40,000 rows that are kept.
         seed: The same seed and table give the same model.
         threads: The most threads for the passes over the rows.
         progress: True for a bar, or a function that takes a ``Progress``.
@@ -77,10 +80,23 @@ def learn(
         found = gather(table, request, max(1000, round(MOST_ROWS * effort)), sampling, report)
         described = list(found.schema.columns)
         rows, weights = _weighted(found.rows, found.weights)
-        ensemble = assemble(described, rows, weights, float(effort), rng, backend, report)
+        ensemble = assemble(
+            described, rows, weights, float(effort), rng, backend, report, _targets(found, target)
+        )
         chain = _chain(found, rng)
     d = len(described)
     return TableModel(Scope(rounded(ensemble), found.origin, list(range(d)), np.full(d, np.nan), chain))
+
+
+def _targets(found: Sample, target: ColumnKey | Iterable[ColumnKey] | None) -> list[int]:
+    names, learned = found.origin.names, [column.name for column in found.schema.columns]
+    asked = [names[j] for j in positions(() if target is None else _listed(target), names, len(names))]
+    if lacking := [name for name in asked if name not in learned]:
+        raise InputError(
+            f"The target {listing(lacking)} is not among the columns that are learned.",
+            "It needs values that recur. Keep it in {columns}, and give its kind in {kinds} if it was left out.",
+        )
+    return list(map(learned.index, asked))
 
 
 def _chain(found: Sample, rng: np.random.Generator) -> Chain:

@@ -11,7 +11,7 @@ from gaussmix.backends.native import NativeBackend
 from gaussmix.data import Column
 from gaussmix.data.kinds import FEWEST_ROWS
 from gaussmix.engine.batch import Estimate
-from gaussmix.learning import screening, weighing
+from gaussmix.learning import screening, tuning, weighing
 from gaussmix.learning.calibration import Calibration, fences
 from gaussmix.learning.ensemble import Ensemble
 from gaussmix.learning.members.member import Member
@@ -30,8 +30,9 @@ _STEPS = {False: 8, True: 3}
 # so many steps, or fewer once its pass has more multiply-adds than this.
 _MANY_GAPS, _SELECTIVE_STEPS, _LITTLE_WORK = 0.15, 25, 1e5
 _MOST_COMPONENTS, _MANY_ROWS = 150, 3000
-# A limit on the multiply-adds of a member's pass.
-_MOST_WORK = 2e9
+# Each member learns from its own sample of at most so many rows, or so many beside a target, so that more rows never
+# make it coarser. Its last step takes all the rows, unless that pass would have more multiply-adds than this.
+_MEMBER_ROWS, _MEMBER_ROWS_WITH_A_TARGET, _MOST_WORK = 8000, 2500, 2e9
 # A quarter of the rows is held out, up to this many times the root of their number.
 _HELD_OUT_ROOTS = {False: 10, True: 6}
 # Fewer rows than this cannot spare any, and every recipe gets the same weight.
@@ -64,6 +65,7 @@ class Trial(NamedTuple):
     trainer: Trainer
     recipe: Recipe
     estimate: Estimate
+    member: Member
     losses: weighing.Losses
 
 
@@ -98,20 +100,27 @@ def _shrunk(
     return chosen
 
 
-def _economy(n: int) -> float:
-    """With many rows a component, members vary less, and fewer members and steps do as well."""
-    return min(1.0, math.sqrt(_MANY_ROWS / n))
+class _Plan(NamedTuple):
+    """``lift`` multiplies every cap, and ``n`` is how many rows a member takes."""
+
+    n: int
+    gappy: bool
+    lift: float
+    most_work: float
+
+    @property
+    def economy(self) -> float:
+        """With many rows a component, members vary less, and fewer members and steps do as well."""
+        return min(1.0, math.sqrt(_MANY_ROWS * self.lift / self.n))
 
 
-def _recipes(n: int, d: int, gappy: bool, slow: bool) -> list[Recipe]:
+def _recipes(plan: _Plan, d: int, slow: bool) -> list[Recipe]:
+    n, gappy, lift, _ = plan
     finest = min(
-        (n - _FIRST_ROWS) / _ROWS_A_COMPONENT[gappy],
-        _MOST_COMPONENTS,
-        MOST_ENTRIES / d**2,
-        _MOST_WORK / (n * d**2),
+        (n - _FIRST_ROWS) / _ROWS_A_COMPONENT[gappy], lift * _MOST_COMPONENTS, lift * MOST_ENTRIES / d**2
     )
-    recipes, steps = {}, max(_STEPS[True], round(_STEPS[gappy] * math.sqrt(_economy(n))))
-    steps = max(steps, round(_SELECTIVE_STEPS * min(1, _LITTLE_WORK / (n * d**2)))) if slow else steps
+    recipes, steps = {}, max(_STEPS[True], round(_STEPS[gappy] * math.sqrt(plan.economy)))
+    steps = max(steps, round(_SELECTIVE_STEPS * min(1, lift * _LITTLE_WORK / (n * d**2)))) if slow else steps
     for size in range(3):
         k = max(1, round(finest / _COARSER**size))
         recipes[k] = Recipe.of(k, steps + size * gappy if k > 1 else 2, n, d)
@@ -127,18 +136,17 @@ def _trials(
     views: Views,
     rows: Floats,
     weights: Floats,
-    gappy: bool,
+    n_held: int,
+    plan: _Plan,
     rng: np.random.Generator,
     backend: NativeBackend,
     report: Report,
 ) -> list[Trial]:
     """The first view is tried at every size. The others keep to its best, and the plain ones to the extremes too."""
-    n, d, order = len(rows), len(views.views[0].owners), rng.permutation(len(rows))
-    held, kept = np.split(order, [round(min(n / 4, _HELD_OUT_ROOTS[gappy] * math.sqrt(n)))])
-    if n < _FEWEST_TO_HOLD_OUT:
-        held = kept = order
+    n, d, order = plan.n, len(views.views[0].owners), np.arange(len(rows))
+    held, kept = (order[:n_held], order[n_held:][:n]) if n_held else (order, order)
     slow = np.isnan(rows[:, views.selective]).mean(axis=0).max(initial=0) > _MANY_GAPS
-    recipes, turns = _recipes(n, d, gappy, slow), _turns(len(held), rows.shape[1], gappy, rng)
+    recipes, turns = _recipes(plan, d, slow), _turns(len(held), rows.shape[1], plan.gappy, rng)
     trials: list[Trial] = []
     for number, view in enumerate(views.views):
         report("searching", number, len(views.views))
@@ -154,29 +162,35 @@ def _trials(
         part, judge = whole.part(kept), whole.part(held)
         for size in dict.fromkeys(sizes):
             recipe, estimate = _shrunk(part, judge, size, rng)
-            trials.append(Trial(whole, recipe, estimate, validation.losses(part.members(estimate)[0])))
+            (member,) = part.members(estimate)
+            trials.append(Trial(whole, recipe, estimate, member, validation.losses(member)))
     return trials
 
 
-def _members(trial: Trial, count: int, rng: np.random.Generator) -> list[Member]:
-    """The one that was tried, after a step on all the rows, and the rest from new starts."""
+def _members(trial: Trial, count: int, plan: _Plan, rng: np.random.Generator) -> list[Member]:
+    """The one that was tried, after one more step, and the rest from new starts."""
     trainer, recipe = trial.trainer, trial.recipe
     if recipe.k == 1:
         return trainer.members(trainer.improve(trainer.start(recipe, 1, rng), recipe, 1))
-    if count == 1:
-        return trainer.members(trainer.improve(trial.estimate, recipe, 1))
-    recipe = recipe._replace(pull=_AVERAGED_PULL * recipe.pull)
-    more = trainer.improve(trainer.start(recipe, count - 1, rng), recipe, recipe.steps)
-    return trainer.members(trainer.improve(trial.estimate, recipe, 1)) + trainer.members(more)
+    (n, d), members = trainer.seen.points.shape, []
+    for number in range(count):
+        own = trainer.part(rng.permutation(n)[: plan.n]) if plan.n < n else trainer
+        last = trainer if n * recipe.k * d**2 <= plan.most_work else own
+        estimate = trial.estimate
+        if number:
+            recipe = trial.recipe._replace(pull=_AVERAGED_PULL * trial.recipe.pull)
+            estimate = own.improve(own.start(recipe, 1, rng), recipe, recipe.steps - 1, fewest=0)
+        members += last.members(last.improve(estimate, recipe, 1))
+    return members
 
 
-def _halves(trials: list[Trial], shares: Floats, rng: np.random.Generator) -> list[Member]:
+def _halves(trials: list[Trial], shares: Floats, most: int, rng: np.random.Generator) -> list[Member]:
     """An estimate from half the rows lies as far from that of all as that does from the truth."""
     pairs = _PAIRS * (1 + shares @ [trial.recipe.k == 1 for trial in trials])
     members = []
     for i in np.searchsorted(shares.cumsum(), (np.arange(round(pairs)) + 0.5) / round(pairs)):
         trainer, recipe = trials[i][:2]
-        recipe = recipe._replace(k=min(-(-recipe.k // 2), _MOST_IN_A_HALF))
+        recipe = recipe._replace(k=min(-(-recipe.k // 2), most))
         if _is_tall(trainer):
             recipe = recipe._replace(decorrelation=0.0, rank=0)
         # Each half gets its share of the rows that have the fewest gaps.
@@ -194,14 +208,20 @@ def assemble(
     rng: np.random.Generator,
     backend: NativeBackend,
     report: Report,
+    targets: Sequence[int] = (),
 ) -> Ensemble:
-    rows, weights = screening.distinct(rows, weights)
-    rows = screening.without_wild_cells(columns, rows, rng, backend)
-    used = ~np.isnan(rows).all(axis=1)
-    rows, weights = rows[used], weights[used] / weights[used].mean()
-    views, gaps = make_views(columns, rows, weights, rng), np.isnan(rows).mean(axis=0)
-    gappy = bool(gaps.mean() > _FEW_GAPS)
-    trials = _trials(views, rows, weights, gappy, rng, backend, report)
+    given, weights = screening.distinct(rows, weights)
+    rows = screening.without_wild_cells(columns, given, rng, backend)
+    used = rng.permutation(np.flatnonzero(~np.isnan(rows).all(axis=1)))
+    rows, weights, n, lift = rows[used], weights[used] / weights[used].mean(), len(used), max(effort, 1)
+    views, gaps = make_views(columns, rows, weights, rng, lift), np.isnan(rows).mean(axis=0)
+    gappy, most = (
+        bool(gaps.mean() > _FEW_GAPS),
+        round(lift * (_MEMBER_ROWS_WITH_A_TARGET if targets else _MEMBER_ROWS)),
+    )
+    plan = _Plan(min(n, most), gappy, lift, 0 if targets else lift * _MOST_WORK)
+    n_held = round(min(n / 4, _HELD_OUT_ROOTS[gappy] * math.sqrt(plan.n))) if n >= _FEWEST_TO_HOLD_OUT else 0
+    trials = _trials(views, rows, weights, n_held, plan, rng, backend, report)
     losses, sizes = [trial.losses for trial in trials], np.array([trial.recipe.k for trial in trials])
     plain = (sizes == 1) & [trial.trainer.view.name in _PLAIN_VIEWS for trial in trials]
     # A coarse member would fill in the empty space between clusters, where odd rows lie.
@@ -217,20 +237,32 @@ def assemble(
         )
     shares = weighing.pruned(np.vstack([density, weighing.density_weights(losses), by_column]))
     widths, variances = weighing.widths(losses, shares[2:], len(rows), rng)
-    demand = _DEMAND[gappy] @ np.vstack([shares[:2], shares[2:].mean(axis=0)])
-    counts = _allotted(demand, sizes > 1, round(_MORE_MEMBERS[gappy] * effort * _economy(len(rows))))
+    # Beside a target there are few more members than were judged, so the intervals are narrowed only once.
+    widths = np.maximum(widths, np.sqrt(widths)) if targets else widths
+    calibration = Calibration(widths, variances, fences(views.ranges, len(columns)), _FLARE, len(columns))
+    tried = [trial.member for trial in trials]
+    judged = Ensemble(columns, tried, shares[0], shares[1], shares[2:], calibration, _RESERVED_ROWS / (n + 1))
+    table, tuned = tuning.Table(rows, given[used], weights, judged, n_held, backend.threads), []
+    for j in (asked := targets or tuning.neglected(table, effort)):
+        report("fitting", len(tuned), len(asked))
+        tuned.append(tuning.tune(table, j, effort, rng, is_target=bool(targets)))
+    demand = _DEMAND[gappy] @ np.vstack([shares[:2], shares[2:][list(targets) or slice(None)].mean(axis=0)])
+    # The untuned members get as much of their usual effort as they have of the targets' forecasts.
+    needed = 1 - min((own.share for own in tuned if own.is_target), default=0)
+    counts = _allotted(demand, sizes > 1, round(_MORE_MEMBERS[gappy] * effort * plan.economy * needed))
+    counts |= (counts == 0) & shares.any(axis=0)
     members: list[Member] = []
     for trial, count in zip(trials, counts.tolist(), strict=True):
         report("fitting", len(members), int(counts.sum()))
-        members += _members(trial, count, rng) if count else []
+        members += _members(trial, count, plan, rng) if count else []
     shares = (shares / np.maximum(counts, 1)).repeat(counts, axis=1)
     halves = []
-    if gaps.max() > _FOR_HALVES and len(rows) >= 2 * FEWEST_ROWS:
-        halves = _halves(trials, weighing.plain_first(losses, gaps / gaps.max(), plain), rng)
-    calibration = Calibration(widths, variances, fences(views.ranges, len(columns)), _FLARE, len(columns))
-    reserve = _RESERVED_ROWS / (len(rows) + 1)
+    if gaps.max() > _FOR_HALVES and n >= 2 * FEWEST_ROWS:
+        most = math.ceil(lift * _MOST_IN_A_HALF * (plan.n / n if targets else 1))
+        halves = _halves(trials, weighing.plain_first(losses, gaps / gaps.max(), plain), most, rng)
+    tuned = [own for own in tuned if own.is_target or own.members]
     return Ensemble(
-        columns, members, shares[0], shares[1], shares[2:], calibration, reserve, halves, len(rows)
+        columns, members, shares[0], shares[1], shares[2:], calibration, judged.reserve, halves, n, tuned
     )
 
 

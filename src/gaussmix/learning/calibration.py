@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints
+from gaussmix._types import Floats, Ints, Mask
 
 # An input is doubted from this many times the learned range beyond its ends, and ignored from the second.
 _DOUBTED, _IGNORED = 0.25, 2.0
@@ -18,6 +18,15 @@ class Copies(NamedTuple):
     rows: Floats
     origins: Ints
     shares: Floats
+
+    @staticmethod
+    def of(rows: Floats) -> "Copies":
+        return Copies(rows, np.arange(len(rows)), np.ones(len(rows)))
+
+    def take(self, wanted: Mask) -> "Copies":
+        """Those of some origins, which are numbered among themselves."""
+        own = wanted[self.origins]
+        return Copies(self.rows[own], (wanted.cumsum() - 1)[self.origins[own]], self.shares[own])
 
 
 class Calibration(NamedTuple):

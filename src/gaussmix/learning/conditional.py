@@ -37,7 +37,9 @@ class TableConditional:
         self._given = scope._replace(shown=scope.positions(given))
         if not self._given.shown:
             raise ValueError("A conditional needs a given column. List at least one.")
-        self._free, self._ensemble = scope.without(self._given.shown), scope.ensemble
+        free = scope.without(self._given.shown)
+        self._ensemble = scope.ensemble.without(free.shown)
+        self._free = free._replace(ensemble=self._ensemble)
 
     def _state(self) -> dict[str, Any]:
         return {"model": self._model, "given": self.given}
@@ -107,6 +109,26 @@ class TableConditional:
         frame, rows = self._given.match(X)
         return self._free.schema.decode(self._map(rows, self._free.completed), like=frame)
 
+    def _column(self, X: Any, j: int) -> Any:
+        """One free column's means, or its likeliest levels or dates, as a column of X's kind."""
+        column, ensemble = self._ensemble.columns[j], self._ensemble
+        is_amount = not (column.levels or column.dates)
+
+        def filled(rows: Floats) -> Floats:
+            rows, gaps = rows.copy(), np.isnan(rows[:, j])
+            if gaps.any():
+                forecast = ensemble.forecasts(rows, [j], FOR_TAILS)[j]
+                rows[gaps, j] = forecast.mean() if is_amount else forecast.best()
+            return rows
+
+        (frame, rows), rules = self._given.match(X), self._free.chain.rules
+        x = self._map(rows, lambda part: rules.completed(part, filled)[:, [j]])
+        schema = self._free._replace(shown=[j]).schema
+        table = frame.like({column.name: x[:, 0]}) if is_amount else schema.decode(x, like=frame)
+        if frame.container == "dicts":
+            return [row[column.name] for row in table]
+        return table[:, 0] if frame.container == "numpy" else table[column.name]
+
     def sample(self, X: Any, seed: Seed = None) -> Any:
         """One draw of the free columns for each row, as a table like X."""
         frame, rows = self._given.match(X)
@@ -121,7 +143,7 @@ class TableConditional:
         n, a = len(y) if len(x) == 1 else len(x), x.shape[1]
         both = np.hstack([np.broadcast_to(part, (n, part.shape[1])) for part in (x, y)])
         return self._free.in_blocks(
-            lambda part: self._free.log_density(part[:, a:], self._given.widened(part[:, :a])), both
+            lambda part: self._free.log_density(part[:, a:], self._given.widened(part[:, :a])), both, 1
         )
 
     def grad_logpdf(self, X: Any, Y: Any) -> NoReturn:

@@ -1,19 +1,21 @@
 """The average of the members, on rows of numbers. NaN is a gap, and −1 a level that is not known."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Floats, Mask
 from gaussmix.data import Column
-from gaussmix.learning.calibration import Calibration
+from gaussmix.learning.calibration import Calibration, Copies
 from gaussmix.learning.forecasts import Forecast, LevelForecast, Normals
 from gaussmix.learning.members import chain
 from gaussmix.learning.members.member import Member, Parts
 from gaussmix.learning.members.scales import Scale
 from gaussmix.learning.members.views import Seen, View
+from gaussmix.learning.tuned import Tuned, mixtures, probabilities
 from gaussmix.models.algebra.drawing import choose_components
 
 # The least share of the likeliest component's that counts: for a mean, and for a tail.
@@ -34,6 +36,7 @@ class Ensemble:
         reserve: The probability kept for rows unlike any seen. Their cells are independent, with Cauchy tails.
         halves: Members that were each fitted to half the rows, and that serve only to fill gaps with draws.
         n_rows: How many distinct rows the members were fitted to, or 0 to take them as certain.
+        tuned: For some columns, members that were tuned to predict them.
     """
 
     columns: Sequence[Column]
@@ -45,6 +48,7 @@ class Ensemble:
     reserve: float
     halves: Sequence[Member] = ()
     n_rows: int = 0
+    tuned: Sequence[Tuned] = ()
 
     @staticmethod
     def of(columns: Sequence[Column], members: Sequence[Member]) -> "Ensemble":
@@ -68,7 +72,13 @@ class Ensemble:
             halves=halves,
             column_weights=self.column_weights[kept],
             calibration=self.calibration.of_columns(kept),
+            tuned=[own.of_columns(kept) for own in self.tuned if own.column in kept],
         )
+
+    def without(self, absent: Iterable[int]) -> "Ensemble":
+        """For rows in which these columns are not given, which is not the same as a gap in them."""
+        absent = set(absent)
+        return replace(self, tuned=[replace(own, absent=tuple(absent - {own.column})) for own in self.tuned])
 
     def replicates(self, count: int, rng: np.random.Generator) -> list["Ensemble"]:
         """Models that differ from each other as much as the rows leave in doubt, for multiple imputation."""
@@ -107,26 +117,43 @@ class Ensemble:
             )
             return lambda _: parts
 
-        return self._averaged(copies.rows, np.isnan(rows), columns, of_gaps)
+        return self._averaged(copies, np.isnan(rows), columns, of_gaps)
+
+    def left_out(
+        self, rows: Floats, columns: Sequence[int], least: float
+    ) -> dict[int, Forecast | LevelForecast]:
+        """Of some columns, each for the rows that have a known value in it, given their other cells."""
+        seen = self._known(rows)
+        asked = [j for j in columns if seen[:, j].any()]
+        return self._averaged(Copies.of(rows), seen, asked, lambda member, own: member.left_out(own, least))
+
+    def _known(self, rows: Floats) -> Mask:
+        return rows >= [0 if column.levels else -np.inf for column in self.columns]
 
     def _averaged(
         self,
-        rows: Floats,
+        copies: Copies,
         gaps: Mask,
         columns: Sequence[int],
         ask: Callable[[Member, Seen], Callable[[int], Parts]],
     ) -> dict[int, Forecast | LevelForecast]:
-        """``gaps`` marks the cells that are asked about, in the rows that the parts name."""
+        """``gaps`` marks the cells that are asked about, in the copies' origins."""
+        tuned = {
+            own.column: _tuned(own, copies.take(gaps[:, own.column]), int(gaps[:, own.column].sum()))
+            for own in self.tuned
+            if own.members and own.column in columns
+        }
+        untuned = [j for j in columns if j not in tuned or (tuned[j].shares < 1 - 1e-9).any()]
         lines: dict[int, list[tuple[Scale, Normals]]] = {j: [] for j in columns if not self.columns[j].levels}
         levels = {
             j: np.zeros((gaps[:, j].sum(), len(self.columns[j].levels))) for j in columns if j not in lines
         }
-        for view, seen, own in self._by_view(rows, self.column_weights[list(columns)].sum(axis=0) > 0):
+        for view, seen, own in self._by_view(copies.rows, self.column_weights[untuned].sum(axis=0) > 0):
             terms: dict[int, list[Normals]] = {}
             for i in own:
                 member, weights = self.members[i], self.column_weights[:, i]
                 parts = ask(member, seen)
-                for j in (j for j in columns if weights[j]):
+                for j in (j for j in untuned if weights[j]):
                     if j in lines:
                         terms.setdefault(j, []).append(Normals.of(parts(j), view, j, gaps[:, j], weights[j]))
                     else:
@@ -134,18 +161,30 @@ class Ensemble:
                         levels[j] += weights[j] * chain.level_probabilities(view, j, found)
             for j, listed in terms.items():
                 lines[j].append((view.scales[j], Normals(*map(np.concatenate, zip(*listed, strict=True)))))
-        known = ~np.isnan(rows[: len(gaps)])
+        known = ~np.isnan(copies.rows[: len(gaps)])
         n_given = known.sum(axis=1)
 
-        def calibrated(j: int) -> Forecast:
-            own = gaps[:, j]
-            variances = sum(normals.variances(int(own.sum())) for _, normals in lines[j])
-            widths = self.calibration.row_widths(j, n_given[own] - known[own, j], np.asarray(variances))
-            return Forecast(self.columns[j], widths, self.calibration.flare, lines[j])
+        def calibrated(j: int) -> Forecast | LevelForecast:
+            own, other = gaps[:, j], tuned.get(j)
+            rest = np.maximum(1 - other.shares, 1e-300) if other else np.ones(own.sum())
+            if j in levels:
+                return LevelForecast(
+                    self.columns[j], rest[:, None] * levels[j] + (other.levels if other else 0)
+                )
+            variances = sum((normals.variances(len(rest)) for _, normals in lines[j]), np.zeros(len(rest)))
+            widths = self.calibration.row_widths(j, n_given[own] - known[own, j], variances)
+            if other:
+                lines[j] = [
+                    (scale, part._replace(shares=part.shares * rest[part.rows])) for scale, part in lines[j]
+                ]
+                lines[j], widths = lines[j] + other.lines, widths**rest * other.width**other.shares
+            # Tuned members learn much of their tails themselves.
+            flare = self.calibration.flare * (
+                1 - 0.6 * sum(own.share for own in self.tuned if own.column == j)
+            )
+            return Forecast(self.columns[j], widths, flare, lines[j])
 
-        return {
-            j: calibrated(j) if j in lines else LevelForecast(self.columns[j], levels[j]) for j in columns
-        }
+        return {j: calibrated(j) for j in columns}
 
     def predicted(self, rows: Floats, columns: Sequence[int]) -> Floats:
         """The rows, with the gaps of some columns set to the likeliest level or the value nearest the mean."""
@@ -169,6 +208,23 @@ class Ensemble:
             np.logaddexp.at(total, origins, logs + np.log(self.weights[i] * shares))
         return np.asarray(np.where(np.isnan(rows).all(axis=1), 0.0, total) + of_novelty)
 
+    def forecast_density(self, rows: Floats, given: Floats) -> Floats:
+        """The same from the calibrated forecasts, a column at a time, so that it agrees with their quantiles."""
+        total, given = np.zeros(len(rows)), given.copy()
+        for j in np.flatnonzero(~np.isnan(rows).all(axis=0)).tolist():
+            column, own = self.columns[j], ~np.isnan(rows[:, j])
+            x, forecast = rows[own, j], self.forecasts(given[own], [j], FOR_TAILS)[j]
+            logs = np.where(
+                column.is_possible(x),
+                forecast.log_density(x),
+                math.log(column.novel) if column.novel else -np.inf,
+            )
+            total[own] += np.logaddexp(
+                logs + math.log1p(-self.reserve), math.log(self.reserve) + self._reserved(column, x)
+            )
+            given[:, j] = rows[:, j]
+        return total
+
     def _reserved(self, column: Column, x: Floats) -> Floats:
         if column.levels:
             unknown = _UNKNOWN_SHARE
@@ -189,14 +245,9 @@ class Ensemble:
         return tails
 
     def _tails(self, rows: Floats, columns: Sequence[int]) -> Floats:
-        tails = np.full(rows.shape, np.nan)
-        seen = ~np.isnan(rows) & ((rows >= 0) | [not column.levels for column in self.columns])
-        asked = [j for j in columns if seen[:, j].any()]
-        found = self._averaged(rows, seen, asked, lambda member, own: member.left_out(own, FOR_TAILS))
-        for j in columns:
-            tails[~np.isnan(rows[:, j]), j] = 0
-        for j in asked:
-            tails[seen[:, j], j] = found[j].tails(rows[seen[:, j], j])
+        tails, seen = np.where(np.isnan(rows), np.nan, 0.0), self._known(rows)
+        for j, forecast in self.left_out(rows, columns, FOR_TAILS).items():
+            tails[seen[:, j], j] = forecast.tails(rows[seen[:, j], j])
         return np.column_stack(
             [self._with_reserve(self.columns[j], rows[:, j], tails[:, j]) for j in columns]
         )
@@ -222,4 +273,30 @@ class Ensemble:
             own = np.flatnonzero(chosen == i)
             for block in self.blocks(len(own)):
                 rows[own[block]] = chain.draw(self.members[i], rows[own[block]], rng)
+        # A row's only gap is drawn from the same forecast that gives its quantiles.
+        for j in (own.column for own in self.tuned if own.members):
+            own = np.flatnonzero(np.isnan(given[:, j]) & (np.isnan(given).sum(axis=1) == 1))
+            for block in self.blocks(len(own), 1):
+                rows[own[block], j] = self.forecasts(given[own[block]], [j], FOR_TAILS)[j].draw(rng)
         return np.where(doubts > 0, given, rows)
+
+
+class _TunedPart(NamedTuple):
+    """The tuned members' (n,) shares of some rows' forecasts, and their mixtures or probabilities times those."""
+
+    shares: Floats
+    width: float
+    lines: list[tuple[Scale, Normals]]
+    levels: Floats
+
+
+def _tuned(tuned: Tuned, copies: Copies, n: int) -> _TunedPart:
+    design, shares = tuned.design(copies.rows)
+    shares, levels, lines = shares * copies.shares, np.zeros((n, design.classes)), []
+    if design.classes:
+        np.add.at(levels, copies.origins, shares[:, None] * probabilities(tuned.members, design))
+    for scale, own in mixtures(tuned.members, design):
+        lines.append(
+            (scale, own._replace(rows=copies.origins[own.rows], shares=own.shares * shares[own.rows]))
+        )
+    return _TunedPart(np.bincount(copies.origins, shares, n).astype(float), tuned.width, lines, levels)

@@ -7,14 +7,18 @@ from scipy.special import ndtr, ndtri
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.data import Column
+from gaussmix.learning.members.chain import log_between
 from gaussmix.learning.members.member import Parts
 from gaussmix.learning.members.scales import Scale
 from gaussmix.learning.members.views import View
 from gaussmix.models.algebra.cells import level_tails
+from gaussmix.models.algebra.drawing import choose_components
 from gaussmix.models.algebra.roots import find_roots
 from gaussmix.models.line import Line
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
+# A density is the probability of an interval of twice this many spreads, over its width.
+_SLIVER = 1e-7
 # The flare leaves the 90% interval as it is.
 _UNFLARED = ndtri(0.95)
 
@@ -97,17 +101,49 @@ class Forecast(NamedTuple):
     def best(self) -> Floats:
         return self.column.snapped(self.mean())
 
+    def _score(self, x: Floats) -> Floats:
+        """The normal score of the probability below x, by the nearer tail."""
+        below, above = np.zeros((2, self.n))
+        for scale, normals in self.views:
+            z = (scale.forward(x)[normals.rows] - normals.means) / normals.sds
+            far = ndtr(-np.abs(z))
+            below += np.bincount(normals.rows, normals.shares * np.where(z < 0, far, 1 - far), self.n)
+            above += np.bincount(normals.rows, normals.shares * np.where(z < 0, 1 - far, far), self.n)
+        return self._unstretched(
+            np.copysign(ndtri(np.minimum(below, above).clip(1e-308, 0.5)), below - above)
+        )
+
+    def scores(self, x: Floats, half: Floats) -> tuple[Floats, Floats]:
+        """The normal scores of x − half and x + half. A bound's own cell takes all that lies beyond it."""
+        lower, upper = self._score(x - half), self._score(x + half) if half.any() else None
+        return (
+            np.where(x <= self.column.low, -np.inf, lower),
+            np.where(x >= self.column.high, np.inf, lower if upper is None else upper),
+        )
+
     def tails(self, x: Floats) -> Floats:
         """Twice the smaller of the probabilities of at most x, and of at least x."""
-        lower, upper = self.column.edges(x[:, None])
-        at_most = sum(normals.below(scale.forward(upper), self.n) for scale, normals in self.views)
-        at_least = sum(
-            normals._replace(means=-normals.means).below(-scale.forward(lower), self.n)
-            for scale, normals in self.views
+        lower, upper = self.scores(x, self.column.half * self.column.is_discrete(x))
+        return np.asarray(2 * ndtr(np.minimum(np.minimum(upper, -lower), 0)))
+
+    def log_density(self, x: Floats) -> Floats:
+        """In the units of ``logpdf``, by the difference of two quantiles' levels."""
+        column, discrete = self.column, self.column.is_discrete(x)
+        half = np.where(discrete, column.half, np.maximum(_SLIVER * column.spread, 1e-13 * np.abs(x)))
+        lower, upper = self.scores(np.where(discrete, x, x.clip(column.low + half, column.high - half)), half)
+        logs = log_between(lower, np.maximum(upper, lower)) - np.where(
+            discrete, column.log_unit, np.log(2 * half)
         )
-        at_most = np.where(x >= self.column.high, 1, np.ravel(at_most))
-        smaller = np.minimum(at_most, np.where(x <= self.column.low, 1, np.ravel(at_least)))
-        return 2 * ndtr(self._unstretched(ndtri(np.minimum(smaller, 0.5))))
+        # A bound that is no value of the column cuts the forecast off.
+        cuts = [
+            self._score(np.full(self.n, end))
+            if np.isfinite(end) and not column.is_discrete(np.array(end))
+            else side
+            for end, side in zip(
+                (column.low, column.high), np.outer([-1, 1], np.full(self.n, np.inf)), strict=True
+            )
+        ]
+        return np.asarray(logs - np.maximum(log_between(*cuts), -700))
 
     def quantiles(self, levels: Floats) -> Floats:
         """(n, levels), as values that the column can hold."""
@@ -116,7 +152,12 @@ class Forecast(NamedTuple):
         ends = [np.full(self.n, self.column.high if level else self.column.low) for level in levels]
         return np.column_stack([end if x is None else x for x, end in zip(found, ends, strict=True)])
 
-    def _quantile(self, views: list[tuple[Scale, Line]], asked: float) -> Floats:
+    def draw(self, rng: np.random.Generator) -> Floats:
+        return self._quantile(
+            [(scale, normals.dense(self.n)) for scale, normals in self.views], rng.random(self.n)
+        )
+
+    def _quantile(self, views: list[tuple[Scale, Line]], asked: Floats | float) -> Floats:
         level = np.clip(ndtr(self._stretched(ndtri(asked))), 1e-300, 1 - 1e-15)
 
         def probe(x: Floats, which: Ints | None) -> tuple[Floats, Floats]:
@@ -150,6 +191,12 @@ class LevelForecast(NamedTuple):
 
     def best(self) -> Floats:
         return np.asarray(self.probabilities.argmax(axis=1).astype(float))
+
+    def log_density(self, x: Floats) -> Floats:
+        return np.asarray(np.log(self.probabilities[np.arange(len(x)), x.astype(np.intp)] + 1e-300))
+
+    def draw(self, rng: np.random.Generator) -> Floats:
+        return choose_components(self.probabilities, rng.random(len(self.probabilities))).astype(float)
 
     def tails(self, x: Floats) -> Floats:
         return np.nan_to_num(level_tails(self.probabilities, x.astype(np.intp)))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from gaussmix.backends.threads import single_threaded_blas
 from gaussmix.data import Column, Schema
 from gaussmix.data.columns import listing
 from gaussmix.data.frames import CONTAINERS
+from gaussmix.data.reading import frame_for
 from gaussmix.data.vectors import as_vector
 from gaussmix.errors import require_memory
 from gaussmix.learning import record, summary
@@ -23,6 +24,7 @@ from gaussmix.learning.scope import Matched, Scope
 from gaussmix.models import checks
 from gaussmix.models.model import Model, row_wise
 from gaussmix.models.record import Fields
+from gaussmix.sources.batches import in_memory
 
 
 class TableModel(Model):
@@ -56,6 +58,13 @@ class TableModel(Model):
     def levels(self) -> dict[ColumnKey, tuple[Any, ...]]:
         """The values of each categorical, boolean or constant column, in the order of their probabilities."""
         return {c.name: c.values for c in self._columns if c.levels}
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The columns that ``learn`` was told to spend its effort on."""
+        scope = self._scope
+        own = [tuned.column for tuned in scope.ensemble.tuned if tuned.is_target]
+        return tuple(scope.ensemble.columns[j].name for j in own if j in scope.shown)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -131,6 +140,40 @@ class TableModel(Model):
     def _replicates(self, count: int, rng: np.random.Generator) -> list[Self]:
         ensembles = self._scope.ensemble.replicates(count, rng)
         return [type(self)(self._scope._replace(ensemble=ensemble)) for ensemble in ensembles]
+
+    def predict(self, X: Any, column: ColumnKey | None = None) -> Any:
+        """A column's mean or likeliest level, given whichever other columns X has, as a column of X's kind: (n,).
+
+        ``column`` defaults to the target. Any values that X has in it are ignored.
+
+        >>> import gaussmix as gx
+        >>> model = gx.learn({"day": ["work", "rest"] * 50, "calls": [9, 0, 11, 1] * 25})
+        >>> model.predict({"calls": [0, 10]}, "day").tolist()
+        ['rest', 'work']
+        """
+        return self._predict(X, column=column)
+
+    @row_wise
+    def _predict(self, X: Any, column: ColumnKey | None) -> Any:
+        if column is None and len(self.targets) != 1:
+            raise ValueError("Name the column to predict. The model has no one target.")
+        (j,) = self._scope.positions([self.targets[0] if column is None else column])
+        name = self._scope.ensemble.columns[j].name
+        others = [own for own in self._names or () if own != name]
+        frame = frame_for(X := in_memory(X, self._schema), self._names, self._d)
+        if frame is not None and frame.has_names:
+            X, names = frame, set(frame.names)
+            if not (given := [own for own in others if own in names]):
+                raise ValueError(
+                    f"The data has no column that tells of {name!r}. Give some of {listing(others)}."
+                )
+            others = given
+        return self._given(tuple(others))._column(X, j)
+
+    @cached_property
+    def _given(self) -> Callable[[tuple[str, ...]], TableConditional]:
+        """To make a conditional takes longer than to predict one row."""
+        return lru_cache(8)(self.conditional)
 
     def _filled(self, matched: Matched, completed: Floats) -> Any:
         """``completed`` has only the rows with gaps."""

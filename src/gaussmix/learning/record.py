@@ -1,7 +1,7 @@
 """A learned model as a record of plain values and arrays, and back, with every field checked."""
 
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from gaussmix.learning.members.views import Coding, View
 from gaussmix.learning.rules import TableRules
 from gaussmix.learning.sampling import Origin
 from gaussmix.learning.scope import Scope
+from gaussmix.learning.terms import KINDS, Term
+from gaussmix.learning.tuned import FIGURES, Layout, Tuned, TunedMember
 from gaussmix.models.record import Fields, numbers, only
 
 _KEYS = (
@@ -38,7 +40,9 @@ _KEYS = (
     "n_distinct",
     "rules",
     "chain",
+    "tuned",
 )
+_TUNED_KEYS = ("column", "share", "width", "importance", "figures", "is_target")
 # A factor's entries are rounded to this many of their standard errors at most, which adds 1% to their variance.
 _ROUNDING, _MOST_ROUNDING = 0.5, 1 / 32
 
@@ -66,6 +70,7 @@ def of_scope(scope: Scope) -> Fields:
         "views": {name: [asdict(own) for own in view.maps] for name, view in views.items()},
         "members": [_of_member(member) for member in ensemble.members],
         "halves": [_of_member(member) for member in ensemble.halves],
+        "tuned": [_of_tuned(own) for own in ensemble.tuned],
         "rules": scope.chain.rules.record(),
         "chain": scope.chain.record(),
     }
@@ -98,6 +103,17 @@ def _of_member(member: Member) -> Fields:
         "means": member.means,
         "factors": member.factors[:, *np.triu_indices(member.means.shape[1])],
         "shares": list(member.shares.values()),
+    }
+
+
+def _of_tuned(tuned: Tuned) -> Fields:
+    return {key: getattr(tuned, key) for key in _TUNED_KEYS} | {
+        "terms": [term._asdict() for term in tuned.layout.terms],
+        "members": [
+            own._asdict()
+            | {"parameters": own.parameters.astype(float), "scale": own.scale and asdict(own.scale)}
+            for own in tuned.members
+        ],
     }
 
 
@@ -165,11 +181,41 @@ def _scope(fields: Fields) -> Scope:
         fields["reserve"],
         halves,
         n_rows,
+        [_tuned(own, columns) for own in fields.get("tuned", ())],
     )
     chain = Chain.from_record(
         TableRules.from_record(columns, fields.get("rules", [])), fields.get("chain", [])
     )
     return Scope(ensemble, origin, [names.index(name) for name in shown], known, chain)
+
+
+def _tuned(fields: Fields, columns: list[Column]) -> Tuned:
+    places, terms, scales = range(len(columns)), [], {}
+    for own in fields["terms"]:
+        knots, sizes = (
+            numbers(own, "knots"),
+            [float(numbers(own, key, ())) for key in ("period", "unit", "scale")],
+        )
+        heights = numbers(own, "heights", knots.shape if own["kind"] == "line" else (0,))
+        rises = knots.ndim == 1 and len(knots) > (own["kind"] != "codes") and (np.diff(knots) > 0).all()
+        _require(rises and own["kind"] in KINDS and own["column"] in places, "A tuned term")
+        terms.append(Term(int(own["column"]), own["kind"], knots, heights, *sizes))
+    column = columns[j := places.index(fields["column"])]
+    layout, members = Layout(terms, len(column.levels)), []
+    for own in fields["members"]:
+        # Members on one scale share it.
+        scale = None if column.levels else cast(Scale, _map(own["scale"], column))
+        scale = scale and scales.setdefault(np.r_[scale.x, scale.z].tobytes(), scale)
+        parameters = numbers(own, "parameters", (layout.size,))
+        _require(min(own["weight"], own["least_sd"]) > 0 and np.abs(parameters).max() < 1e5, "A tuned member")
+        members.append(TunedMember(parameters.astype(np.float32), own["weight"], scale, own["least_sd"]))
+    importance = numbers(fields, "importance", (len(columns),))
+    figures = {key: float(numbers(fields["figures"], key, ())) for key in fields["figures"]}
+    share, width = (float(numbers(fields, key, ())) for key in ("share", "width"))
+    sound = terms and 0 <= share <= 1 and width > 0 and importance.min() >= 0
+    sound = sound and (not figures or set(figures) == {"rows", *FIGURES[bool(column.levels)]})
+    _require(sound and np.isclose(sum(own.weight for own in members), bool(members)), "tuned")
+    return Tuned(j, layout, members, share, width, importance, figures, fields["is_target"] is True)
 
 
 def _calibration(fields: Fields, d: int) -> Calibration:

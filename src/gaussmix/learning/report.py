@@ -87,6 +87,7 @@ def write_learned(
         colours=(pictures.REAL, pictures.DRAWN),
         pair=_pair(model, found, shown),
         odd=odd,
+        targets=summary.targets(scope),
         rules=rules,
         rows_counted="Rows are numbered as in the file." if in_file else "Rows are counted from 0.",
         n_columns=len(own),

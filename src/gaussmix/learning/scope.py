@@ -18,6 +18,8 @@ from gaussmix.sources.batches import in_memory
 
 # A marginal's trees are grown on so many rows drawn from the whole, for each that was learned, up to a limit.
 _DRAWS_A_ROW, _MOST_DRAWS = 4, 40_000
+# The conditional density of up to so many columns takes a forecast for each.
+_FORECAST_COLUMNS = 3
 
 
 class Matched(NamedTuple):
@@ -101,9 +103,12 @@ class Scope(NamedTuple):
             )
 
     def log_density(self, rows: Floats, given: Floats) -> Floats:
-        """``given`` has all the ensemble's columns."""
+        """``given`` has all the ensemble's columns. Models from before calibrated tails have only the joint density."""
         whole = np.full(given.shape, np.nan)
         whole[:, self.shown] = rows
+        is_conditional = len(self.shown) < len(self.known) and bool(self.ensemble.calibration.flare)
+        if is_conditional and len(self.shown) <= _FORECAST_COLUMNS:
+            return self.ensemble.forecast_density(whole, given)
         return self.ensemble.log_density(whole, given)
 
     def predicted(self, rows: Floats) -> Floats:

@@ -107,7 +107,8 @@ def _off_the_pattern(
     # Where more than a handful are far out, the tails are heavy or the mixture is too coarse.
     stretch = np.maximum(np.sort(z, axis=0)[-handful - 1] / -ndtri((handful + 0.5) / n / 2), 1)
     wild[np.ix_(suspects, numeric)] = z > _WILD * stretch
-    return wild
+    # A column of very few cells has no pattern to judge them by.
+    return np.asarray(wild & ((~np.isnan(rows)).sum(axis=0) >= 3 * handful))
 
 
 def _unexplained(columns: Sequence[Column], rows: Floats, wild: Mask) -> Mask:

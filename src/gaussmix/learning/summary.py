@@ -52,6 +52,29 @@ def listed_rules(scope: Scope, label: Callable[[int], str] = str) -> list[tuple[
     return [(rule.text(scope.ensemble.columns), broken(rule)) for rule in scope.chain.rules.rules]
 
 
+def targets(scope: Scope) -> list[str]:
+    """For each target, how well it was predicted in held-out rows, and from which columns."""
+    columns, lines = scope.ensemble.columns, []
+    for own in scope.ensemble.tuned:
+        if not (own.is_target and own.figures and own.column in scope.shown):
+            continue
+        column, figures = columns[own.column], own.figures
+        if column.levels:
+            found = (
+                f"{figures['accuracy']:.1%} are predicted right, with a log loss of {figures['log_loss']:.3g}"
+            )
+        else:
+            error = f"{figures['rmse']:,.0f}" if figures["rmse"] >= 1000 else f"{figures['rmse']:.3g}"
+            found = f"the root mean squared error is {error}{' s' * column.dates}, "
+            found += f"and the 90% intervals cover {figures['coverage']:.0%}"
+        shares = own.importance / max(own.importance.sum(), 1e-300)
+        ranked = [j for j in np.argsort(-shares)[:_MOST_SHOWN] if min(shares[j], own.importance[j]) >= 0.01]
+        matter = ", ".join(f"{columns[j].name} {shares[j]:.0%}" for j in ranked) or "none"
+        lines.append(f"Target {column.name}: in {figures['rows']:,.0f} held-out rows, {found}.")
+        lines.append(f"Columns that matter, by their share of the loss that shuffling them adds: {matter}.")
+    return lines
+
+
 def as_text(scope: Scope) -> str:
     ensemble, origin = scope.ensemble, scope.origin
     views = [member.view.name for member in ensemble.members]
@@ -75,6 +98,7 @@ def as_text(scope: Scope) -> str:
         if not np.isnan(value)
     ]
     lines += [printable(f"Given {', '.join(held)}.")] * bool(held)
+    lines += map(printable, targets(scope))
     lines += ["", aligned(cells, len(cells[0]))]
     if rules := listed_rules(scope):
         lines += ["", "Rules that draws and fills keep, with rows counted from 0:"]

@@ -62,5 +62,7 @@ class LearningEstimator(Estimator):
             names = [f"{name}_" for name in names]
         for name, values in zip(names, targets.T, strict=True):
             table = table.append_column(name, pa.array(values))
-        self.model_ = self._learn(table, sample_weight=weights, kinds=kind and dict.fromkeys(names, kind))
+        self.model_ = self._learn(
+            table, target=names, sample_weight=weights, kinds=kind and dict.fromkeys(names, kind)
+        )
         return self.model_.conditional([name for name in self.model_.names if name not in names])

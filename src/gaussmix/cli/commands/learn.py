@@ -15,6 +15,9 @@ from gaussmix.cli.destination import check_destination, check_report, is_stream
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @options.table_options("Learn only these. [default: all but identifiers and free text]")
 @click.option(
+    "--target", "targets", multiple=True, metavar="A", help="Spend the effort on predicting this column."
+)
+@click.option(
     "--kind",
     "kinds",
     multiple=True,
@@ -34,6 +37,7 @@ def learn(
     columns: tuple[str, ...],
     exclude: tuple[str, ...],
     weight_column: str | None,
+    targets: tuple[str, ...],
     kinds: tuple[str, ...],
     output: str | None,
     report: str | None,
@@ -53,6 +57,7 @@ def learn(
     Examples:
       gaussmix learn penguins.csv -o model.json --report report.html
       gaussmix impute model.json penguins.csv -o filled.csv
+      gaussmix learn penguins.csv --target body_mass_g -o mass.json
       gaussmix learn survey.xlsx --exclude comment --kind region=categorical -o model.json
     """
     import gaussmix as gx
@@ -75,6 +80,7 @@ def learn(
         pairs = options.assignments(kinds, names, "--kind", "categorical")
         model = gx.learn(
             table,
+            target=options.listed_columns(targets, names) or None,
             columns=options.listed_columns(columns, names) or None,
             exclude=options.listed_columns(exclude, names),
             kinds={one: kind for some, kind in pairs for one in options.listed_columns([some], names)},

@@ -1,5 +1,6 @@
 """``gaussmix predict``"""
 
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -32,7 +33,8 @@ def predict(
     values that it has. A model from `gaussmix fit --merge` adds the merged cluster and its probability too.
 
     A model from `gaussmix learn` has no clusters. It adds an outlier score, which is about 0 for a
-    typical row, and names the oddest cell.
+    typical row, and names the oddest cell. With a --target, it first adds the prediction, and its
+    probability or 90% interval. FILE need not have the target.
 
     \b
     Examples:
@@ -85,9 +87,10 @@ def predict(
 
     def compute(given: Given) -> Results:
         if learned:
-            added = [
-                ("log_density", model.logpdf(given.rows)),
-                ("outlier_score", model.outlier_score(given.rows)),
+            added = [part for target in model.targets for part in _predicted(model, target, given.rows)]
+            added += [
+                ("log_density", scorer.logpdf(given.rows)),
+                ("outlier_score", scorer.outlier_score(given.rows)),
             ]
         else:
             added = (
@@ -96,7 +99,7 @@ def predict(
                 else clusters(given.rows, **given.options)
             )
         if learned or explain:
-            added += _oddest(model.explain(given.rows), [column.name for column in copy.columns])
+            added += _oddest(scorer.explain(given.rows), [column.name for column in copy.columns])
         return Results(added)
 
     with copying(**shared) as copy:
@@ -107,10 +110,27 @@ def predict(
         if groups := None if learned else merged_clusters(copy.record, len(model)):
             from gaussmix.inference.merging import clusters_of
             from gaussmix.models.joins import summed
+        scorer = model
+        if learned and not copy.file_columns and (lacking := set(model.targets) - set(copy.table.names())):
+            scorer = model.marginal([name for name in model.names if name not in lacking])
+            copy = replace(copy, columns=list(scorer._columns))
         named = error_columns(error_cov, variances, copy.table.names())
         beside = named.columns if named else []
         positions = copy.find(copy.columns) + locate(copy.table, beside)
         copy.extend(positions, [*copy.columns, *map(Column, beside)], compute)
+
+
+def _predicted(model: Any, target: str, rows: Any) -> list[tuple[str, Any]]:
+    """The prediction, and its probability or its 90% interval."""
+    (column,) = (own for own in model._columns if own.name == target)
+    given = model.conditional([name for name in model.names if name in rows.column_names and name != target])
+    added = [("predicted", model.predict(rows, target))]
+    if column.levels:
+        added.append(("probability", given.probabilities(rows, target).max(axis=1)))
+    else:
+        ends = given.quantile(rows, [0.05, 0.95])[:, given.numeric.index(target)].T
+        added += zip(("low", "high"), map(column.decode, ends), strict=True)
+    return [(f"{target}_{name}", cells) for name, cells in added]
 
 
 def _oddest(explained: Any, names: list[str]) -> list[tuple[str, Any]]:

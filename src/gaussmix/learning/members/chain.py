@@ -87,7 +87,7 @@ def _only(matrices: Floats, kept: Mask) -> Floats:
     return np.where(kept[:, :, None] & kept[:, None], matrices, np.eye(kept.shape[1]))
 
 
-def _log_between(lower: Floats, upper: Floats) -> Floats:
+def log_between(lower: Floats, upper: Floats) -> Floats:
     """log(Φ(upper) − Φ(lower)), by the nearer tail."""
     top, bottom = log_ndtr(np.minimum(upper, -lower)), log_ndtr(np.minimum(lower, -upper))
     with np.errstate(divide="ignore"):
@@ -129,9 +129,9 @@ class _Line(NamedTuple):
         if column.high in column.spikes:
             upper[discrete & (x >= column.high - column.half)] = np.inf
         wide = upper - lower > _NARROW
-        logs[wide] = _log_between(lower[wide], upper[wide])
+        logs[wide] = log_between(lower[wide], upper[wide])
         cuts = self._cuts()
-        found: Floats = logs - column.log_unit - (0 if cuts is None else _log_between(*cuts))
+        found: Floats = logs - column.log_unit - (0 if cuts is None else log_between(*cuts))
         return found
 
     def draw(self, rng: np.random.Generator) -> Floats:
@@ -140,7 +140,7 @@ class _Line(NamedTuple):
             out = np.flatnonzero((noise < cuts[0]) | (noise > cuts[1]))
             lower, upper = cuts[0][out], cuts[1][out]
             start = log_ndtr(np.minimum(lower, -upper))
-            inside = np.logaddexp(start, _log_between(lower, upper) + np.log1p(-rng.random(len(out))))
+            inside = np.logaddexp(start, log_between(lower, upper) + np.log1p(-rng.random(len(out))))
             noise[out] = ndtri_exp(np.minimum(inside, -1e-16)) * np.where(lower > -upper, -1, 1)
         return self.view.columns[self.j].snapped(
             self.view.scales[self.j].inverse(self.means + self.sds * noise)

@@ -68,7 +68,7 @@ class Tally(NamedTuple):
         return Tally(column, values, np.bincount(places, weights[seen]).astype(float), np.bincount(places))
 
     @property
-    def _blurred(self) -> Floats:
+    def blurred(self) -> Floats:
         """Each value, or where it has too few rows, the mean of those around it. Knots are made of these."""
         ranked = self.values.repeat(self.rows)
         width = min(FEWEST_ROWS, len(ranked))
@@ -79,7 +79,7 @@ class Tally(NamedTuple):
     @property
     def range(self) -> tuple[float, float, float]:
         """The ends, and a distance beyond them that is as far as they are apart. A long tail reaches farther."""
-        low, high = self._blurred[[0, -1]].tolist()
+        low, high = self.blurred[[0, -1]].tolist()
         return low, high, max(high - low, self.column.spread) * (3 if abs(self._skew) > _SKEWED else 1)
 
     def _standardised(self, knots: Floats, heights: Floats) -> Scale:
@@ -127,7 +127,7 @@ class Tally(NamedTuple):
 
     def log(self) -> Scale:
         """Where there are zeros, a small value is added first."""
-        values, positive = self._blurred, self.values > 0
+        values, positive = self.blurred, self.values > 0
         running = self.counts[positive].cumsum()
         shift = 0.0 if positive.all() else values[positive][running.searchsorted(0.1 * running[-1])]
         knots = np.geomspace((values[0] + shift) / _LOG_REACH, (values[-1] + shift) * _LOG_REACH, _LOG_KNOTS)
@@ -166,7 +166,7 @@ class Tally(NamedTuple):
         n = counts.sum()
         probits = ndtri(np.clip((counts.cumsum() - counts / 2) / n, 1e-9, 1 - 1e-9))
         # The outermost knots stand for several rows each.
-        values = self._blurred
+        values = self.blurred
         first, last = probits[values == values[0]].mean(), probits[values == values[-1]].mean()
         z = np.linspace(first, last, round(1 + 1.2 * max(n, 1) ** (1 / 3)))
         x = np.r_[values[0], np.interp(z[1:-1], probits, values), values[-1]]

@@ -67,14 +67,16 @@ def plain_view(
 ) -> tuple[View, Relations]:
     """The raw or the log view, with no exact relations."""
     scales = {j: _logs(t) if logs else t.raw() for j, t in _tallies(columns, rows, weights).items()}
-    profiles = _profiles(columns, rows, scales)
+    profiles = _profiles(columns, rows, scales, _MOST_CLASSES)
     maps = [scales.get(j) or _coding(column, profiles.get(j), rng) for j, column in enumerate(columns)]
     order = sorted(range(len(columns)), key=scales.__contains__)
     return View("log" if logs else "raw", columns, maps, order), _relations(rows, {})
 
 
-def make_views(columns: Sequence[Column], rows: Floats, weights: Floats, rng: np.random.Generator) -> Views:
-    """Related columns keep, in every view, the scale on which their relation is straight."""
+def make_views(
+    columns: Sequence[Column], rows: Floats, weights: Floats, rng: np.random.Generator, lift: float
+) -> Views:
+    """Related columns keep, in every view, the scale on which their relation is straight. ``lift`` multiplies the classes."""
     tallies = _tallies(columns, rows, weights)
     raw, scores = {j: t.raw() for j, t in tallies.items()}, {j: t.scores() for j, t in tallies.items()}
     selective, plain = _selective(columns, rows, scores), {j: _logs(t) for j, t in tallies.items()}
@@ -100,7 +102,7 @@ def make_views(columns: Sequence[Column], rows: Floats, weights: Floats, rng: np
     order = (
         [j for j in range(len(columns)) if j not in tallies] + [j for j in tallies if j not in kept] + last
     )
-    profiles = _profiles(columns, rows, scores)
+    profiles = _profiles(columns, rows, scores, round(_MOST_CLASSES * lift))
     views = []
     for name, scales in choices.items():
         maps = [(scales | kept).get(j) or _coding(c, profiles.get(j), rng) for j, c in enumerate(columns)]
@@ -165,12 +167,14 @@ def _relations(rows: Floats, scales: dict[int, Scale]) -> Relations:
     return Relations(spread_out, z[:, involved].mean(axis=0) @ normals[:, flat], np.abs(variances[flat]))
 
 
-def _classes(column: Column) -> Ints:
+def _classes(column: Column, most: int) -> Ints:
     ranks = np.argsort(np.argsort(-np.array(column.shares), kind="stable"))
-    return np.minimum(ranks, _MOST_CLASSES - 1)
+    return np.minimum(ranks, most - 1)
 
 
-def _profiles(columns: Sequence[Column], rows: Floats, scores: dict[int, Scale]) -> dict[int, Floats]:
+def _profiles(
+    columns: Sequence[Column], rows: Floats, scores: dict[int, Scale], most: int
+) -> dict[int, Floats]:
     """For each column of many levels, where its classes lie along the directions in which they differ most."""
     many = [j for j, column in enumerate(columns) if len(column.levels) > _MOST_COORDINATES + 1]
     if not many:
@@ -179,9 +183,9 @@ def _profiles(columns: Sequence[Column], rows: Floats, scores: dict[int, Scale])
     profiles: dict[int, Floats] = {}
     for j in many:
         seen = rows[:, j] >= 0
-        classes = _classes(columns[j])[rows[seen, j].astype(np.intp)]
+        classes = _classes(columns[j], most)[rows[seen, j].astype(np.intp)]
         others = np.hstack([*features[:j], *features[j + 1 :], np.zeros((len(rows), 1))])[seen]
-        counts = np.bincount(classes, minlength=min(len(columns[j].levels), _MOST_CLASSES))
+        counts = np.bincount(classes, minlength=min(len(columns[j].levels), most))
         means = np.zeros((len(counts), others.shape[1]))
         np.add.at(means, classes, others - others.mean(axis=0))
         means *= ((counts >= FEWEST_ROWS) / (counts + 2))[:, None]
@@ -196,7 +200,7 @@ def _coding(column: Column, profile: Floats | None, rng: np.random.Generator) ->
     """A few levels are the corners of a simplex with sides of 1. Many keep about that far apart."""
     if profile is not None:
         points = (profile + _SCATTER * rng.standard_normal(profile.shape)) / np.sqrt(_MOST_COORDINATES + 1)
-        return Coding(_classes(column), points)
+        return Coding(_classes(column, len(points)), points)
     n = len(column.levels)
     corners = np.linalg.qr(np.eye(n) - 1 / n)[0][:, : n - 1] / np.sqrt(2) if n > 1 else np.zeros((1, 1))
     return Coding(np.arange(n), corners)
