@@ -265,6 +265,8 @@ def _weighed(tuned: Tuned, learner: _Learner, folds: list[Ints]) -> Tuned:
     members = [own._replace(weight=own.weight / sum(m.weight for m in members)) for own in members]
     pairs = [members[i : i + 2] for i in range(0, len(members), 2)]
     width = 1.0 if column.levels else _width(judged(pairs), weights)
+    # The held-out rows chose the scales and the round, and so flatter a pair. Averaging more pairs makes up for that.
+    width *= 1 + (len(folds) == 1) / math.sqrt(len(held))
     n, slots = designs[0].places.shape
     own = np.arange(
         min(n, _IMPORTANCE_ROWS, max(_FEWEST_ROWS, int(_IMPORTANCE_WORK / slots / len(tuned.importance))))

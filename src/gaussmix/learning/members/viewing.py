@@ -76,7 +76,10 @@ def plain_view(
 def make_views(
     columns: Sequence[Column], rows: Floats, weights: Floats, rng: np.random.Generator, lift: float
 ) -> Views:
-    """Related columns keep, in every view, the scale on which their relation is straight. ``lift`` multiplies the classes."""
+    """Related columns keep, in every view, the scale on which their relation is straight.
+
+    ``lift`` multiplies the classes that a column may have.
+    """
     tallies = _tallies(columns, rows, weights)
     raw, scores = {j: t.raw() for j, t in tallies.items()}, {j: t.scores() for j, t in tallies.items()}
     selective, plain = _selective(columns, rows, scores), {j: _logs(t) for j, t in tallies.items()}
