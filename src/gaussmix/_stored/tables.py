@@ -1,13 +1,21 @@
-"""The columns of a learned table in version 2 of the model file, as version 3 has them."""
+"""A learned table in version 2 of the model file, as version 3 has it."""
 
 from typing import Any
+
+import numpy as np
 
 Record = dict[str, Any]
 _DAY = 86_400
 _STORAGE = ("dtype", "zone", "pandas_type", "ordered", "categories", "layout")
 
 
-def column_of_version_2(old: Record) -> Record:
+def of_version_2(old: Record) -> Record:
+    """A member had a table of shares for each column of levels."""
+    members = [own | {"shares": np.hstack(own["shares"] or [[]])} for own in old["members"]]
+    return old | {"columns": list(map(_column, old["columns"])), "members": members}
+
+
+def _column(old: Record) -> Record:
     """It held every level that is not text as a float, and wrote ISO dates in one of two ways."""
     dtype, levels = old["dtype"], list(old.get("levels", ()))
     storage = {key: old[key] for key in ("ordered", "categories", "layout") if old.get(key) is not None}

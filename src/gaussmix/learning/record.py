@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from gaussmix._stored.tables import column_of_version_2
+from gaussmix._stored.tables import of_version_2
 from gaussmix._types import Floats
 from gaussmix.data import Column, checked_names
 from gaussmix.data.frames import CONTAINERS
@@ -102,7 +102,7 @@ def _of_member(member: Member) -> Fields:
         "weights": member.weights,
         "means": member.means,
         "factors": member.factors[:, *np.triu_indices(member.means.shape[1])],
-        "shares": list(member.shares.values()),
+        "shares": np.hstack([np.empty((len(member.weights), 0)), *member.shares.values()]),
     }
 
 
@@ -137,8 +137,8 @@ def scope_of(fields: Fields) -> Scope:
 
 
 def _scope(fields: Fields) -> Scope:
-    records = map(column_of_version_2, fields["columns"]) if fields["version"] == 2 else fields["columns"]
-    columns = list(map(Column.from_record, records))
+    fields = of_version_2(fields) if fields["version"] == 2 else fields
+    columns = list(map(Column.from_record, fields["columns"]))
     names = list(checked_names([column.name for column in columns], len(columns)) or ())
     order = fields["order"]
     of_levels = [bool(columns[j].levels) for j in order]
@@ -246,8 +246,8 @@ def _member(fields: Fields, view: View) -> Member:
     factors = np.zeros((k, d, d))
     factors[:, *np.triu_indices(d)] = entries
     _require((factors.diagonal(axis1=1, axis2=2) > 0).all(), "factors")
-    shares = {
-        j: _shares({"shares": own}, "shares", (k, len(coding.points)), 1e-320)
-        for (j, coding), own in zip(view.codings.items(), fields["shares"], strict=True)
-    }
+    sizes = [len(coding.points) for coding in view.codings.values()]
+    table = numbers(fields, "shares", (k, sum(sizes))) if sizes else np.empty((k, 0))
+    shares = dict(zip(view.codings, np.hsplit(table, np.cumsum(sizes[:-1], dtype=int)), strict=False))
+    _require((table > 0).all() and np.allclose([own.sum(axis=1) for own in shares.values()], 1), "shares")
     return Member(view, _shares(fields, "weights", (k,), 1e-320), means, factors, shares)

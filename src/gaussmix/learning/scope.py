@@ -73,7 +73,8 @@ class Scope(NamedTuple):
                 return ()
             whole = self._replace(known=np.full(len(self.known), np.nan))
             n = min(_DRAWS_A_ROW * self.origin.n_used, _MOST_DRAWS)
-            rows, states = (part[:, kept] for part in whole._sampled(n, np.random.default_rng(0)))
+            rows, states = whole._sampled(n, np.random.default_rng(0))
+            rows, states = rows[:, kept], states[:, kept]
             absent = (states != PRESENT) & (states == PRESENT).any(axis=0)
             return grown(rules, np.where(absent, np.nan, rows), states, np.ones(n), self.chain.draws_values)
 
