@@ -80,3 +80,9 @@ def test_a_few_rows_get_the_models_own_draws():
     fit, few = gx.fit(table, categorical=True, tails=10), table[:5].mask(np.eye(5)[:, [4] * 4] > 0)
     tables = SavedFit(fit.model, fit._record(), 40, np.random.default_rng(0)).tables(few)
     assert max(abs(own["y"][4]) for own in tables) < 8
+
+
+def test_the_doubt_about_a_few_values_is_the_posteriors():
+    values = np.r_[np.random.default_rng(0).normal(size=12), [np.nan] * 2000]
+    means = [own[12:].mean() for own in gx.fit(values).impute(values, draws=600, seed=0)]
+    assert np.std(means) == pytest.approx(np.nanstd(values, ddof=1) * (11 / 9 / 12) ** 0.5, rel=0.08)
