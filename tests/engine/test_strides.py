@@ -203,7 +203,7 @@ def test_a_default_fit_of_overlapping_clusters_reads_its_rows_a_dozen_times():
     rows = truth.sample(600_000, seed=0)
     fit = gx.fit(chunks := Counted(np.array_split(rows, 4)), 6)
     assert fit.loglik > loglik(truth, rows)
-    assert chunks.reads <= 12
+    assert chunks.reads <= 10
 
 
 @pytest.mark.parametrize("name", ["full", "tied", "diag", "categories", "noise"])

@@ -19,6 +19,9 @@ _LEAST_DAMPING, _MOST_DAMPING = 2e-4, 0.2
 # What is left may take so many plain steps, of which a stride covers 1 / damping: the first number, or the second
 # for each row and allowed nat. A slower direction is too flat to hold a gain beyond sampling error.
 _SLOWEST, _SLOWEST_A_ROW = 500, 0.01
+# The first holds at any size where the rows in doubt, as −Σ log of the largest posterior, are below this share of the
+# least component. Two equal clusters are then about two standard deviations apart, and a hidden one makes it 1.
+_DISTINCT = 0.5
 # Leaps converge faster than strides of which each, twice in a row, gains this share of what the last did.
 _SLOW = 0.6
 # A stride ends before a weight or a variance falls to this share: the corrected likelihood has no top that way.
@@ -64,14 +67,15 @@ class Strides:
         )
         # The first step is plain EM's own.
         first = expect(corrected, self.rule.update(state.moments, state.estimate.memory))
-        last, is_whole = self._on_sample(corrected, first)
+        overlaps = bool(-state.log_certainty[0] > _DISTINCT * state.moments.counts.min())
+        last, is_whole = self._on_sample(corrected, first, overlaps)
         landed = expect(self.source, last.estimate)
         gain = landed.objective[0] - state.objective[0]
         foreseen = last.objective[0] - corrected.at_anchor - state.estimate.penalty[0]
         if (most := max(abs(gain), foreseen)) <= _LAST_GAIN * self.allowed and is_whole:
             # Where the sample cannot show that little is left, the usual rule has the last word.
             some_held = state.moments.counts[corrected.held].sum() > _LEFT_OVER * self.allowed
-            slowest = max(_SLOWEST, _SLOWEST_A_ROW * total / self.allowed)
+            slowest = max(_SLOWEST, overlaps * _SLOWEST_A_ROW * total / self.allowed)
             is_weak = bool(some_held or self.asked < self.allowed)
             self.has_converged = not is_weak and most * self.damping * slowest <= self.allowed
             self.is_over = self.has_converged or is_weak or gain <= 0
@@ -91,7 +95,7 @@ class Strides:
             return state
         return landed if gain >= 0 else state
 
-    def _on_sample(self, corrected: Corrected, first: State) -> tuple[State, bool]:
+    def _on_sample(self, corrected: Corrected, first: State, overlaps: bool) -> tuple[State, bool]:
         """The last state that can be trusted, and whether the run ended there of itself."""
         if first.objective[0] == -np.inf:
             return first, False
@@ -109,6 +113,6 @@ class Strides:
             trusted = state if is_whole else trusted
             return not is_whole
 
-        stop = RemainingGain(_LEFT_OVER * self.allowed, wary=True)
+        stop = RemainingGain(_LEFT_OVER * self.allowed, wary=overlaps)
         run(corrected, self.rule, first, max_iter=self.steps, stop=stop, accelerate=True, watch=strays)
         return trusted, is_whole
