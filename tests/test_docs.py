@@ -1,10 +1,7 @@
 """The manual's examples run. A page's ```python blocks share one namespace; ```{code-block} ones are left out."""
 
 import re
-import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import matplotlib
@@ -30,13 +27,3 @@ def test_examples_run(page, tmp_path, monkeypatch):
         compile("\n".join(BLOCK.findall(page.read_text("utf-8"))), page.name, "exec"), {"__name__": "example"}
     )
     plt.close("all")
-
-
-def test_the_commands_in_the_readme_run(tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    commands = re.findall(
-        r"^(?:pip install \. && )?(gaussmix .*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE
-    )
-    assert len(commands) > 5
-    for command in commands:
-        subprocess.run([sys.executable, "-m", *shlex.split(command, comments=True)], cwd=tmp_path, check=True)

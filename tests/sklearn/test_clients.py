@@ -11,9 +11,10 @@ from gaussmix.sklearn import GaussianMixture, register_onnx
 
 
 def client(module):
-    # Any ImportError, since a client may lag behind scikit-learn: skl2onnx 1.20 does not import beside 1.10.
+    # skl2onnx 1.20 does not import beside scikit-learn 1.10.
+    error = ImportError if module == "skl2onnx" else ModuleNotFoundError
     reason = f"{module} does not import here. It comes with the test extra."
-    return pytest.importorskip(module, reason=reason, exc_type=ImportError)
+    return pytest.importorskip(module, reason=reason, exc_type=error)
 
 
 def test_they_are_instances_of_its_classes(mixture_class):
