@@ -148,10 +148,10 @@ def completed_tables(
     held = fitted_rows(fit, data, **by_row)
     # On few values the bootstrap is narrower than the posterior. This gives a regression's mean its t variance.
     seen = held.survey.observed.min(initial=np.inf)
-    shape = max(1 - (len(fit._centre) * len(fit.model) + 3) / seen, 0.5)
+    evenness = max(1 - (len(fit._centre) * len(fit.model) + 3) / seen, 0.5)
     return [
         completed(model, data, weights * held.rows.used, rng, **fit._intervals)
-        for model, weights in refits(fit, held, draws, rng, shape=shape)
+        for model, weights in refits(fit, held, draws, rng, evenness=evenness)
     ]
 
 
@@ -162,18 +162,18 @@ def refits(
     rng: np.random.Generator,
     *,
     afresh: bool = False,
-    shape: float = 1.0,
+    evenness: float = 1.0,
 ) -> Iterator[tuple[Fitted, Floats]]:
     """Each row gets a Gamma weight whose mean is its own (Rubin's Bayesian bootstrap).
 
     Resampling rows would drop a third of them, and with them now and then a small component or a rare column.
     A refit goes on from the fit, or ``afresh`` has a whole search of its own.
-    A ``shape`` below 1 spreads the weights more.
+    An ``evenness`` below 1 spreads the weights more.
     """
     if fit.model._parts.joins or (afresh and fit._settings.shape):
         yield from (_shaped(fit, held, rng, afresh) for _ in range(count))
         return
-    for batch in _batches(fit, held, count, rng, afresh=afresh, shape=shape):
+    for batch in _batches(fit, held, count, rng, afresh=afresh, evenness=evenness):
         yield from zip(batch.models(), batch.row_weights, strict=True)
 
 
@@ -228,7 +228,7 @@ def _batches(
     rng: np.random.Generator,
     *,
     afresh: bool = False,
-    shape: float = 1.0,
+    evenness: float = 1.0,
 ) -> Iterator[_Batch]:
     model, survey = fit.model, held.survey
     family = Family.named(fit.covariance, len(survey.mean), fit.rank)
@@ -239,7 +239,7 @@ def _batches(
     size = sum(field.size for field in held.rows.arrays()) + _COPIES * start.estimate.covs.size
     most, final = max(_CELLS_AT_ONCE // size, 1), FinalRuns(original, family)
     for done in range(0, count, most):
-        weights = _drawn_weights(held, min(most, count - done), rng, shape)
+        weights = _drawn_weights(held, min(most, count - done), rng, evenness)
         weights *= survey.total / weights.sum(axis=1, keepdims=True)
         for problem, batch in reweighted(held, final, fit.covariance, None if afresh else start, weights):
             own, weights = np.split(weights, [len(batch.weights)])
@@ -250,9 +250,9 @@ def _batches(
             yield _Batch(problem, family, batch, orders, own)
 
 
-def _drawn_weights(held: ArraySource, count: int, rng: np.random.Generator, shape: float) -> Floats:
+def _drawn_weights(held: ArraySource, count: int, rng: np.random.Generator, evenness: float = 1.0) -> Floats:
     """A count is so many rows, each with a weight of its own. A sampled row is one, however much it weighs."""
     weights = np.ones(len(held.rows)) if held.rows.weights is None else held.rows.weights
     if held.weight_kind == "sampling" or held.rows.weights is None:
-        return weights * rng.standard_gamma(shape, (count, len(weights)))
-    return rng.standard_gamma(shape * weights, (count, len(weights)))
+        return weights * rng.standard_gamma(evenness, (count, len(weights)))
+    return rng.standard_gamma(evenness * weights, (count, len(weights)))
