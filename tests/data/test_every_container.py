@@ -111,7 +111,8 @@ def test_every_model_answers_in_kind(kind, models):
         given = model.conditional("visits")
         assert_array_equal(given.mean(table), given.mean(TABLE))
         for verb in model.impute, model.explain, lambda X, own=model: own.impute(X, draws=1, seed=0)[0]:
-            assert isinstance(table, type(found := verb(table))) or isinstance(found, type(table))
+            found = verb(table)
+            assert isinstance(table, type(found)) or isinstance(found, type(table))
             assert_same_cells(as_pandas(found), verb(TABLE))
     before, after = as_pandas(table), as_pandas(models["learned"].impute(table))
     assert kind in ("dict", "dicts", "polars") or after.dtypes.equals(before.dtypes)
@@ -129,10 +130,8 @@ def test_arrays_and_single_rows_go_by_position_and_label(models):
 def test_every_command_fills_every_format(ending, models, files, tmp_path):
     for name in "mixed", "learned":
         models[name].save(saved := tmp_path / f"{name}.json")
-        assert (
-            run(["impute", str(saved), str(files[ending]), "-o", str(out := tmp_path / f"{name}.parquet")])
-            == 0
-        )
+        out = tmp_path / f"{name}.parquet"
+        assert run(["impute", str(saved), str(files[ending]), "-o", str(out)]) == 0
         assert_same_cells(pd.read_parquet(out), models[name].impute(TABLE))
 
 
@@ -145,7 +144,8 @@ x[0, 0] = np.nan
 with open_source(x) as source:
     assert source.rows.values is x
 labelled = np.rec.fromarrays([x[:, 0], np.array(["a", "b"] * 25)], names="x,c")
-for model, rows in (gx.fit(x).model, x), (gx.learn(x, effort=0.01), x), (gx.fit(labelled, categorical=True).model, labelled):
+mixed = gx.fit(labelled, categorical=True).model
+for model, rows in (gx.fit(x).model, x), (gx.learn(x, effort=0.01), x), (mixed, labelled):
     model.impute(rows), model.explain(rows), model.sample(3)
 assert "pyarrow" not in sys.modules
 """

@@ -1,5 +1,7 @@
 """Models that hold several parts at once, against integrals of their own density and SciPy."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -86,11 +88,13 @@ def test_an_interval_on_a_log_scale_is_filled_with_its_mean(low, high):
             return y**power * (line.pdf([y])[0] - noise * (not bottom < y < top))
 
         cuts = np.unique(np.clip([1e-9, bottom, 1, top, 3e3, 1e5], max(low, 1e-9), min(high, 1e5)))
-        return sum(integrate.quad(density, *pair)[0] for pair in zip(cuts, cuts[1:], strict=False))
+        return sum(integrate.quad(density, *pair)[0] for pair in pairwise(cuts))
 
     filled, std = model.impute(table, return_std=True, intervals=ends)
     mass, mean, square = map(moment, range(3))
-    assert_allclose([filled["y"][0], std["y"][0] ** 2], [mean / mass, square / mass - (mean / mass) ** 2], rtol=1e-6)
+    assert_allclose(
+        [filled["y"][0], std["y"][0] ** 2], [mean / mass, square / mass - (mean / mass) ** 2], rtol=1e-6
+    )
     assert_allclose(model.pdf(table, intervals=ends), model.marginal("x").pdf([0.8]) * mass, rtol=1e-7)
     many = {name: cells * 3000 for name, cells in table.items()}
     drawn = model.impute(many, draws=1, seed=0, intervals=ends)[0]["y"]

@@ -112,7 +112,8 @@ def _differ(old: Steadying, new: Steadying, state: State) -> Mask:
     assert old.target is not None
     assert new.target is not None
     form, counts, factors = state.estimate.form, state.moments.counts, state.estimate.factors
-    share = form.rows_behind(new.pull * (counts > 0)) / form.rows_behind(counts + new.pull)
+    pulled, rows = form.rows_behind(new.pull * (counts > 0)), form.rows_behind(counts + new.pull)
+    share = pulled / np.where(rows > 0, rows, 1)
     change = form.per_matrix(share) * (new.target - old.target)
     form.diagonals(change)[...] += new.blur - old.blur
     change = change * np.square(factors) if form is Form.DIAGONAL else factors.mT @ change @ factors
