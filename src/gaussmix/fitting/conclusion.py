@@ -133,7 +133,7 @@ def _separation(problem: Problem, family: Family, ran: Run) -> Iterator[Note]:
 
 
 def _soundness(problem: Problem, ran: Run, order: Ints, check: CollapseCheck) -> Iterator[Note]:
-    collapse = check.describe(ran.collapsed or ran.state, problem.survey, order)
+    collapse = None if ran.is_sound else check.describe(ran.collapsed or ran.state, problem.survey, order)
     if ran.collapsed:
         text = STEADIED + (f": under plain EM, {collapse}." if collapse else ".")
         codes = problem.sample.scales.are_codes and not problem.categories

@@ -25,12 +25,14 @@ from gaussmix.sources.labels import classes_of
 from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import SLOPES, Moments
 
-# The grid is laid over an even sample of so many rows and cells, and the least likely rows of all.
-_ROWS, _CELLS, _STRAYS = 2**17, 2**20, 1000
-# Its steps, in pooled standard deviations. A crowd in the first three is as wide as other clusters, or far from them.
-_WIDE, _TIGHT = (32, 8, 2), (1 / 2, 1 / 8, 1 / 32, 1 / 128, 1 / 1024)
-# A crowd has so many distinct rows, and is so many nats less likely than chance makes any of 10⁵ cells.
-_FEWEST_ROWS, _SURPRISE = 4, 25.0
+# The grid is laid over an even sample of so many rows and cells, and this share as many of the least likely of all.
+_ROWS, _CELLS, _UNLIKELY_SHARE = 2**17, 2**19, 1 / 3
+# A cluster as wide as the others is sought among so many of those.
+_STRAYS = 1000
+# Its steps, in pooled standard deviations. A wide crowd lies among the least likely rows, and a tight one anywhere.
+_WIDE, _TIGHT = (32, 8, 2), (2, 1 / 2, 1 / 8, 1 / 32, 1 / 128, 1 / 1024)
+# A crowd has so many distinct rows, and is so many nats less likely than chance, which seldom happens in 10⁵ cells.
+_FEWEST_ROWS, _SURPRISE = 4, 14.0
 # Below this weight, a component may have taken several rare clusters, and its rows count among the least likely.
 _RARE_WEIGHT = 0.01
 # It has then at least so many times their variance in some column.
@@ -89,8 +91,9 @@ def _with_strays(sample: Sample, whole: Source, leader: Estimate) -> ArraySource
     large = leader.weights >= min(_STRAYS / survey.n_rows, _RARE_WEIGHT, leader.weights.max())
     bulk = leader._replace(log_weights=np.where(large, leader.log_weights, -np.inf)).components
     scores = sample.evaluate(bulk).logpdf
-    limit = np.partition(scores, place := _STRAYS * len(rows) // survey.n_rows)[place]
-    strays = whole.least_likely(bulk, limit, _STRAYS)
+    most = int(_UNLIKELY_SHARE * len(rows))
+    limit = np.partition(scores, place := most * len(rows) // survey.n_rows)[place]
+    strays = whole.least_likely(bulk, limit, most)
     rows = rows[scores > strays.logpdf.max(initial=-np.inf)]
     scale = survey.total / sample.source.survey.total
     parts = (
@@ -101,7 +104,7 @@ def _with_strays(sample: Sample, whole: Source, leader: Estimate) -> ArraySource
 
 
 def _crowds(scanned: ArraySource, leader: Estimate, middle: Floats) -> list[_Crowd | None]:
-    """The best wide crowd and the best tight one. Only the rows of full cells go on to the next finer grid."""
+    """The best wide crowd and the best tight one."""
     rows, units = scanned.rows, np.sqrt(pooled(leader.variances, leader.weights)[0, 0])
     seen, weights = ~np.isnan(rows.values), rows.frequencies
     logs = scanned.backend.evaluate(rows, leader.bare().components).logpdf
@@ -116,28 +119,31 @@ def _crowds(scanned: ArraySource, leader: Estimate, middle: Floats) -> list[_Cro
     kinds, widths = np.einsum("ij,j->i", seen, gaps[:d]), seen.sum(axis=1)
     if rows.codes is not None:
         kinds += np.einsum("ij,j->i", rows.codes, marks[d:])
-    alive, found = np.arange(len(points)), list[_Crowd | None]([None, None])
-    for step in (*_WIDE, *_TIGHT):
-        keys = kinds[alive] + np.einsum("ij,j->i", np.floor(points[alive] / step), marks[:d])
-        order = keys.argsort()
-        alive, firsts = alive[order], np.flatnonzero(np.diff(keys[order], prepend=-np.inf))
-        counts = np.diff(firsts, append=len(alive))
-        own = weights[alive]
-        mass, expected, effective = (
-            np.add.reduceat(part, firsts)
-            for part in (own, own * (logs[alive] + widths[alive] * math.log(step)), np.square(own))
-        )
-        excess = np.maximum(np.log(mass) - expected / mass, 0)
-        worth = excess - 1 + np.exp(-excess)
-        gains = mass * worth * (counts >= _FEWEST_ROWS) * (worth * mass**2 / effective > _SURPRISE)
-        best, is_tight = int(gains.argmax()), step in _TIGHT
-        members = alive[firsts[best] : firsts[best] + counts[best]]
-        known = found[is_tight]
-        if gains[best] > (known.gain if known else _LEAST_GAIN) and _are_distinct(rows.values[members]):
-            found[is_tight] = _Crowd(gains[best], members, step * units)
-        if not d or not len(alive := alive[(counts >= _FEWEST_ROWS).repeat(counts)]):
-            break
-    return found
+
+    def best_among(alive: Ints, steps: tuple[float, ...]) -> _Crowd | None:
+        """Only the rows of full cells go on to the next finer grid."""
+        found = None
+        for step in steps:
+            keys = kinds[alive] + np.einsum("ij,j->i", np.floor(points[alive] / step), marks[:d])
+            order = keys.argsort()
+            counts = np.diff(np.flatnonzero(np.diff(keys[order], prepend=-np.inf)), append=len(order))
+            full = counts >= _FEWEST_ROWS
+            alive, counts = alive[order[full.repeat(counts)]], counts[full]
+            if not len(alive):
+                break
+            own, firsts = weights[alive], counts.cumsum() - counts
+            parts = own, own * (logs[alive] + widths[alive] * math.log(step)), np.square(own)
+            mass, expected, squares = (np.add.reduceat(part, firsts) for part in parts)
+            excess = np.maximum(np.log(mass) - expected / mass, 0)
+            worth = excess - 1 + np.exp(-excess)
+            gains = mass * worth * (worth * mass**2 / squares > _SURPRISE)
+            members = alive[firsts[best := gains.argmax()] :][: counts[best]]
+            if gains[best] > (found.gain if found else _LEAST_GAIN) and _are_distinct(rows.values[members]):
+                found = _Crowd(gains[best], members, step * units)
+        return found
+
+    least_likely = logs.argpartition(count := min(_STRAYS, len(logs) - 1))[:count]
+    return [best_among(least_likely, _WIDE), best_among(np.arange(len(logs)), _TIGHT if d else ())]
 
 
 def _half_of_rare(scanned: ArraySource, leader: Estimate) -> _Crowd | None:
