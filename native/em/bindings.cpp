@@ -292,7 +292,7 @@ class Call {
     require(!rule.noise || rule.noise_size > 2 * d + rule.n_levels, kWrongShape);
     if (const auto gate = get("gate"); !gate.is_none()) {
       const size_t q = rule.n_covariates = last_size(gate);
-      rule.gate = parameter(gate, q * (q + 2));
+      rule.gate = parameter(gate, q * (q + 3));
       // The gate has the weights.
       for (Pull& pull : rule.pulls) pull.weight_rows = {};
     }

@@ -9,6 +9,8 @@ namespace {
 
 // A term with less than this share of its square left, given the earlier ones, says nothing more.
 constexpr double kLeastShare = 1e-11;
+// Log odds beyond which a row adds no curvature to speak of.
+constexpr double kNoChance = 10;
 
 // Solves n normal equations, whose rows hold the matrix and then right-hand sides, in place. The terms that
 // say nothing get 0. `squares` is their size before any centring.
@@ -35,14 +37,29 @@ void add_precise(const Shape& shape, const double* precision, double scale, cons
   }
 }
 
-// The most by which any row's log odds of two classes change, under (k, 1 + q) steps.
-double widest_change(const Vector& steps, const Vector& counts, const double* reach, size_t q) {
+// The most by which any row's log odds of two classes change, under (k, 1 + q) steps from the present logits.
+// A row beyond the bulk counts only as far out as both classes still have a chance there.
+double widest_change(const Vector& steps, const Array& found, const Vector& counts, const double* reach,
+                     const double* bulk, size_t q) {
+  const size_t k = counts.size(), n = q + 1;
+  const auto now = [&](size_t c, size_t i) { return found.values[(c * n + i) * (n + 2) + n + 1]; };
+  Vector least(n, INFINITY), most(n, -INFINITY);
+  for (size_t c = 0; c < k; ++c) {
+    for (size_t i = 0; counts[c] > 0 && i < n; ++i)
+      least[i] = std::min(least[i], now(c, i)), most[i] = std::max(most[i], now(c, i));
+  }
   double widest = 0;
-  for (size_t a = 0; a < counts.size(); ++a) {
+  for (size_t a = 0; a < k; ++a) {
     for (size_t b = 0; counts[a] > 0 && b < a; ++b) {
-      double change = 0;
-      for (size_t i = 0; counts[b] > 0 && i <= q; ++i)
-        change += std::abs(steps[a * (q + 1) + i] - steps[b * (q + 1) + i]) * (i ? reach[i - 1] : 1);
+      if (!(counts[b] > 0)) continue;
+      double change = std::abs(steps[a * n] - steps[b * n]);
+      for (size_t i = 1; i < n; ++i) {
+        const double low = std::min(now(a, i), now(b, i)), high = std::max(now(a, i), now(b, i));
+        const double far =
+            (kNoChance + most[0] - least[0]) / (std::min(most[i] - low, high - least[i]) + 1e-300);
+        change += std::abs(steps[a * n + i] - steps[b * n + i]) *
+                  std::min(reach[i - 1], std::max(bulk[i - 1], far));
+      }
       widest = std::max(widest, change);
     }
   }
@@ -139,9 +156,9 @@ void fit_gate(const double* given, size_t q, const Moments& moments, Estimate& e
   if (found && found->shape[1] != n)
     throw std::invalid_argument("The moments' covariates are not the rule's.");
   const Vector& counts = moments.counts;
-  Vector logits = found ? newton_steps(*found, counts, given + 2 * q, q) : Vector(k * n), middle(n);
+  Vector logits = found ? newton_steps(*found, counts, given + 3 * q, q) : Vector(k * n), middle(n);
   // So short a step cannot go down (Bach 2010).
-  const double widest = widest_change(logits, counts, given + q, q);
+  const double widest = found ? widest_change(logits, *found, counts, given + q, given + 2 * q, q) : 0;
   const double length = widest > 0 ? std::log1p(widest) / widest : 1, all = total(counts);
   const auto present = double(std::ranges::count_if(counts, [](double count) { return count > 0; }));
   for (size_t i = 0; found && i < k * n; ++i) {
@@ -166,7 +183,7 @@ void charge_gate(const double* given, size_t q, Estimate& estimate) {
   for (size_t c = 0; c < estimate.shape.k; ++c) {
     const double* slopes = &gate->values[c * (2 + 2 * q) + 2];
     for (size_t i = 0; i < q * q; ++i)
-      estimate.penalty -= given[2 * q + i] * slopes[i / q] * slopes[i % q] / 2;
+      estimate.penalty -= given[3 * q + i] * slopes[i / q] * slopes[i % q] / 2;
   }
 }
 

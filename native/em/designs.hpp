@@ -12,8 +12,8 @@ void fit_slopes(const Moments& moments, const Array& found, Array& slopes);
 // From sums a row to where Newton's method would go, and where it stands.
 void to_logits(const Vector& counts, Array& sums);
 
-// `given` holds q origins, how far the covariates reach from them, and the q × q ridge on each class's
-// slopes.
+// `given` holds q origins, how far the covariates and their bulk reach from them, and the q × q ridge on each
+// class's slopes.
 void fit_gate(const double* given, size_t q, const Moments& moments, Estimate& estimate);
 void charge_gate(const double* given, size_t q, Estimate& estimate);
 

@@ -60,7 +60,7 @@ class Stages(TypedDict, total=False):
     level_counts: list[int]
     shares: Floats
     smoothing: Floats | float
-    # A logit gate: (q + 2, q). The covariates' origin, their reach from it, and the ridge.
+    # A logit gate: (q + 3, q). The covariates' origin, their reach and their bulk's, and the ridge.
     gate: Floats
 
 

@@ -239,13 +239,19 @@ class Problem:
 
     @cached_property
     def _covariates(self) -> Terms | None:
-        """With spreads that no wild cell or long tail widens, since the ridge follows those."""
+        """With an origin and spreads that no wild cell moves, since the ridge and the steps follow those."""
         if not (terms := terms_of(self.source, GATE)):
             return None
         distinct = map(np.unique, self.sample.source.rows.covariates.T)
-        sds = np.array([(own[-1 - len(own) // 4] - own[len(own) // 4]) / 1.35 for own in distinct])
+        low, high = np.array([(own[len(own) // 4], own[-1 - len(own) // 4]) for own in distinct]).T
+        sds, origin = (high - low) / 1.35, terms.origin.clip(low, high)
         shares = np.where(sds > 0, np.minimum(sds / np.sqrt(terms.cov.diagonal()), 1), 1)
-        return terms._replace(cov=terms.cov * np.outer(shares, shares))
+        return Terms(
+            terms.design,
+            origin,
+            terms.reach + np.abs(origin - terms.origin),
+            terms.cov * np.outer(shares, shares),
+        )
 
     def _prior(self, form: Form) -> Conjugate | None:
         settings = self.settings

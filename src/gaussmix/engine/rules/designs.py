@@ -18,6 +18,8 @@ from gaussmix.stats import GATE, SLOPES, Moments
 
 # Under separation the ridge has this share of the information in some direction, or more.
 _SEPARATED = 0.02
+# Most rows lie within so many standard deviations.
+_BULK = 4.0
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class WithGate(Around):
 
     @cached_property
     def _own_stage(self) -> Stages:
-        return {"gate": np.vstack([self.terms.origin, self.terms.reach, self.ridge * self.terms.cov])}
+        _, origin, reach, cov = self.terms
+        return {"gate": np.vstack([origin, reach, _BULK * np.sqrt(cov.diagonal()), self.ridge * cov])}
 
     @cached_property
     def stages(self) -> Stages:
