@@ -111,12 +111,12 @@ class Elliptical(NamedTuple):
 
     def given(self, values: Floats, free: list[int]) -> tuple[Elliptical, Floats]:
         """The free columns given the observed ones of (d,) values, and each component's log evidence."""
-        known = np.flatnonzero(~np.isnan(values)).tolist()
+        known = (values == values).nonzero()[0].tolist()
         seen, gain, rest = self.split(known, free)
-        deviations = (values[known] - self.means[:, known])[..., None]
-        means = self.means[:, free] + (0 if gain is None else (gain @ deviations)[..., 0])
+        deviations = (values - self.means).take(known, axis=1)[..., None]
+        means = self.means.take(free, axis=1) + (0 if gain is None else (gain @ deviations)[..., 0])
         white = seen.whiten(deviations)
-        squares = np.einsum("kin,kin->k", white, white)
+        squares = np.vecdot(white[..., 0], white[..., 0])
         evidence = seen.log_peaks + student.log_fall(self.dof, squares, len(known))
         if self.dof is None or not free:
             return Elliptical(means, rest), evidence

@@ -42,6 +42,8 @@ def square(values: object, what: str, d: int) -> Floats:
 
 def one_value(value: object, what: str) -> float:
     """Return one number, or NaN for a gap."""
+    if isinstance(value, float) and math.isfinite(value):
+        return value
     numbers = as_numbers(value, f"The value of {what}")
     if numbers.size != 1 or np.isinf(numbers).any():
         raise ValueError(f"The value of {what} is {value!r:.80}. Give one finite number.")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -96,7 +98,7 @@ class Conditional(ConditionalFront):
         self._listed += [j for j in range(d, len(whole)) if j not in self._listed]
         if not self._listed:
             raise ValueError("A conditional needs a given column. List at least one.")
-        self._known, self._given = whole.pick(self._listed), [j for j in self._listed if j < d]
+        self._whole, self._given = whole, [j for j in self._listed if j < d]
         self._free = checks.left_free(self._given, len(schema))
         self._numeric = [j for j in self._free if j not in schema.levels]
         self.given, self.free, self.numeric = (
@@ -105,10 +107,14 @@ class Conditional(ConditionalFront):
         known, unknown = parts.places(self._given)[0], parts.places(self._free)[0]
         numbers, split = parts.numbers, parts.numbers.split(known, unknown)
         seen = numbers.marginal(known, split.given)
-        self._marginal, self._response = parts.marginal(self._given, seen), schema.pick(self._free)
-        self._split, self._unknown = split, numbers.marginal(unknown, split.free)
+        self._marginal, self._split = parts.marginal(self._given, seen), split
+        self._unknown = numbers.marginal(unknown, split.free)
         self._noise = parts.noise and parts.noise.marginal(unknown, [])
         self._transforms = [parts.transforms[i] for i in unknown]
+
+    @cached_property
+    def _response(self) -> Schema:
+        return self._parts.schema.pick(self._free)
 
     def _state(self) -> dict[str, Any]:
         return {"model": self._model, "given": self._listed}
@@ -126,7 +132,7 @@ class Conditional(ConditionalFront):
     def _rows(self, X: Any) -> RowBlock:
         if not self._parts.designs:
             return self._marginal.read(X, on_host=True)
-        cells, order, b = self._known.encode(X), np.argsort(self._listed), len(self._given)
+        cells, order, b = self._whole.pick(self._listed).encode(X), np.argsort(self._listed), len(self._given)
         return self._parts.with_inputs(cells[:, np.sort(order[:b])], cells[:, order[b:]])
 
     def _cut(
@@ -140,11 +146,11 @@ class Conditional(ConditionalFront):
                 _SLIGHT * score(block[lost], self._marginal.components, None, posterior=True).posterior.T
             )
         widening = self._marginal.numbers.widening(block, self._parts.numbers.dof)
-        slicer = Slicer(
-            self._marginal.numbers.centres(block).mT, self._unknown.centres(block).mT, self._split
-        )
-        for places, means, covariances, gap_root in slicer.cut(block.values):
-            dof, ratios = (None if part is None else part[:, places] for part in widening)
+        given, free = (own.centres(block).mT.copy() for own in (self._marginal.numbers, self._unknown))
+        for places, means, covariances, gap_root in Slicer(given, free, self._split).cut(block.values):
+            dof, ratios = (
+                widening if widening[0] is None else (np.asarray(own)[:, places] for own in widening)
+            )
             rest = dof, ratios, self._noise, self._transforms
             yield places, Slices(weights[:, places], means, covariances, gap_root, *rest)
 
@@ -158,14 +164,18 @@ class Conditional(ConditionalFront):
     ) -> Floats:
         """The work takes ``cells`` numbers for each row and component."""
         shape, rows = (self._a, *shape), self._rows(X)
-        require_memory(8.0 * len(rows) * np.prod(shape), "The result", "Take the rows a part at a time.")
+        require_memory(8.0 * len(rows) * math.prod(shape), "The result", "Take the rows a part at a time.")
         result = np.empty((len(rows), *shape))
 
+        blocks = self._blocks(len(rows), cells or (1 if len(shape) > 1 else 2))
+
         def fill(block: slice) -> None:
-            for places, slices in self._cut(rows[block], block.start, for_peaks=for_peaks):
+            for places, slices in self._cut(
+                rows[block] if blocks[1:] else rows, block.start, for_peaks=for_peaks
+            ):
                 result[block][places] = ask(slices)
 
-        in_parallel(fill, self._blocks(len(rows), cells or (1 if len(shape) > 1 else 2)))
+        in_parallel(fill, blocks)
         return blanked(result, rows)
 
     def _blocks(self, n: int, cells: int) -> list[slice]:

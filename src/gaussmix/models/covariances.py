@@ -188,7 +188,7 @@ def inverse_upper(triangles: Floats) -> Floats:
 def lower_root(rows: Floats) -> Floats:
     """The lower-triangular L with L Lᵀ = rows rowsᵀ. Rotations do not square the condition number."""
     root = np.asarray(np.linalg.qr(rows.mT, mode="r")).mT
-    return np.where(root.diagonal(axis1=-2, axis2=-1)[..., None, :] < 0, -root, root) + 0.0
+    return np.asarray(root * np.where(root.diagonal(axis1=-2, axis2=-1) < 0, -1.0, 1.0)[..., None, :] + 0.0)
 
 
 def upper_root(rows: Floats) -> Floats:
@@ -197,4 +197,4 @@ def upper_root(rows: Floats) -> Floats:
 
 
 def _block(stack: Floats, columns: list[int]) -> Floats:
-    return stack[:, columns][:, :, columns]
+    return stack.take(columns, axis=1).take(columns, axis=2)

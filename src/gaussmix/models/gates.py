@@ -26,11 +26,11 @@ class Constant(NamedTuple):
     @staticmethod
     def in_proportion(logs: Floats) -> Constant:
         """Weights in proportion to exp(logs)."""
-        if not logs.max() > -np.inf:
+        if not (top := logs.max()) > -np.inf:
             raise ValueError(
                 "The values are so far from every component that their distance overflows. Check them."
             )
-        logs = logs - logs.max()
+        logs = logs - top
         logs -= np.log(np.exp(logs).sum())
         return Constant.of(np.exp(logs), logs)
 

@@ -70,11 +70,11 @@ class Parts:
         """(k,). Each component's."""
         return self.joins.clusters if self.joins else np.arange(self.k)
 
-    @cached_property
+    @property
     def is_mixed(self) -> bool:
         return bool(self.schema.levels or self.schema.maps)
 
-    @cached_property
+    @property
     def is_robust(self) -> bool:
         return self.numbers.dof is not None or self.noise is not None
 
@@ -82,14 +82,11 @@ class Parts:
     def is_plain(self) -> bool:
         return not (self.is_mixed or self.is_robust or self.designs)
 
-    @cached_property
+    @property
     def designs(self) -> dict[str, Design]:
         """Those that it has, by the field of RowBlock that they fill."""
-        both = {
-            "covariates": self.gate.design,
-            "predictors": self.numbers.slopes and self.numbers.slopes.design,
-        }
-        return {name: design for name, design in both.items() if design}
+        gate, slopes = self.gate.design, self.numbers.slopes
+        return ({"covariates": gate} if gate else {}) | ({"predictors": slopes.design} if slopes else {})
 
     @cached_property
     def inputs(self) -> Schema:
@@ -103,7 +100,7 @@ class Parts:
             names = tuple(f"x{j}" for j in range(1 + max(int(name[1:]) for name in names)))
         return Schema(columns, True, names)
 
-    @cached_property
+    @property
     def table(self) -> Schema:
         """The schema by which users' tables are read and written."""
         return replace(self.schema, source=self.inputs.source) if self.designs else self.schema
@@ -202,10 +199,8 @@ class Parts:
             numbers or self.numbers.marginal(columns),
             self.noise and self.noise.marginal(columns, levels),
         )
-        categories = self.categories.marginal(levels)
-        return replace(
-            self, schema=self.schema.pick(kept), numbers=numbers, categories=categories, noise=noise
-        )
+        categories = self.categories.marginal(levels) if self.schema.levels else self.categories
+        return Parts(self.schema.pick(kept), self.gate, numbers, categories, noise, self.joins)
 
     def unmapped(self) -> Parts:
         """The model of the transformed rows."""
@@ -243,7 +238,7 @@ class Parts:
                 - np.logaddexp.reduce(self.gate.logs + evidence)
             )
             noise = noise._replace(log_odds=float(odds))
-        return replace(rest, gate=gate, noise=noise)
+        return Parts(rest.schema, gate, numbers, rest.categories, noise, self.joins)
 
     def read(self, X: Any, *, on_host: bool = False) -> RowBlock:
         """A user's table or array as rows. One on a GPU stays there if it may, and is otherwise refused."""

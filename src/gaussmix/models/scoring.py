@@ -20,7 +20,7 @@ def score(rows: Any, components: Components, names: Names, first_row: int = 0, *
     block = rows if isinstance(rows, RowBlock) else RowBlock(rows)
     backend = choose(block.values)
     scores = backend.evaluate(block, components, **wanted)
-    if len(rows) and not math.isfinite(scores.logpdf.min()):
+    if len(rows) and not math.isfinite(scores.logpdf.min() if len(rows) > 1 else scores.logpdf[0]):
         _mend_far_rows(block, components, names, first_row, backend, scores)
     return scores
 
