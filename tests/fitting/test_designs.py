@@ -119,6 +119,11 @@ def test_a_far_covariate_does_not_stiffen_the_ridge():
     assert not found.notes
 
 
+def test_a_misspelt_level_is_pointed_out():
+    table = TABLE.assign(sex=TABLE.sex.mask(TABLE.index < 2, "f."))
+    assert any("'f.'" in note for note in gx.fit(table, predictors=["x", "sex"]).notes)
+
+
 def test_select_counts_the_lines(fit):
     assert gx.select(TABLE, [1, 2, 3], covariance="full", **BOTH).best.loglik == pytest.approx(fit.loglik)
 

@@ -192,7 +192,9 @@ def test_any_damage_is_refused_or_harmless(path):
             continue
         with np.errstate(all="ignore"):
             assert model.summary().encode()
-            assert not np.isnan(model.logpdf(model.sample(2, seed=0))).any(), fields
+            inputs = model._parts.inputs.columns if hasattr(model, "logit") and model._parts.designs else ()
+            plain = model.condition({own.name: (*own.levels, 0.0)[0] for own in inputs}) if inputs else model
+            assert not np.isnan(plain.logpdf(plain.sample(2, seed=0))).any(), fields
         assert from_text(as_text(model._record() | {"fit": fit}), "again")[0].summary() == model.summary()
     assert refusals
     assert all(message.startswith("model.json") and message.isprintable() for message in refusals)

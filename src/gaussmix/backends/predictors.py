@@ -55,10 +55,8 @@ def accumulate_with_predictors(backend: Backend, block: RowBlock, request: Reque
 def evaluate_with_predictors(
     backend: Backend, block: RowBlock, components: Components, **wanted: Any
 ) -> Scores:
-    scores, own = (
-        backend.evaluate(*_joint(block, components), **wanted),
-        np.s_[:, block.predictors.shape[1] :],
-    )
+    scores = backend.evaluate(*_joint(block, components), **wanted)
+    own = np.s_[:, block.predictors.shape[1] :]
     if scores.filled is None:
         return scores
     return scores._replace(filled=scores.filled[own], variances=scores.variances[own])

@@ -107,8 +107,8 @@ class Conditional(ConditionalFront):
         known, unknown = parts.places(self._given)[0], parts.places(self._free)[0]
         numbers, split = parts.numbers, parts.numbers.split(known, unknown)
         seen = numbers.marginal(known, split.given)
-        self._marginal, self._split = parts.marginal(self._given, seen), split
-        self._unknown = numbers.marginal(unknown, split.free)
+        self._marginal: Parts = parts.marginal(self._given, seen)
+        self._split, self._unknown = split, numbers.marginal(unknown, split.free)
         self._noise = parts.noise and parts.noise.marginal(unknown, [])
         self._transforms = [parts.transforms[i] for i in unknown]
 
@@ -146,7 +146,7 @@ class Conditional(ConditionalFront):
                 _SLIGHT * score(block[lost], self._marginal.components, None, posterior=True).posterior.T
             )
         widening = self._marginal.numbers.widening(block, self._parts.numbers.dof)
-        given, free = (own.centres(block).mT.copy() for own in (self._marginal.numbers, self._unknown))
+        given, free = (own.centres(block).mT for own in (self._marginal.numbers, self._unknown))
         for places, means, covariances, gap_root in Slicer(given, free, self._split).cut(block.values):
             dof, ratios = (
                 widening if widening[0] is None else (np.asarray(own)[:, places] for own in widening)

@@ -37,7 +37,7 @@ class Entry(NamedTuple):
 
     label: str
     cell: Callable[..., str]
-    arrays: Sequence[Floats]
+    arrays: Sequence[Any]
 
 
 def components_table(parts: Parts, *, with_weights: bool, whole: bool) -> str:

@@ -390,12 +390,8 @@ class Distribution(Model):
         from gaussmix.models.algebra.boxes import box_probability
 
         self._parts.refuse_all_but("cdf", "tails", "noise", "transform", "covariates")
-        high = np.asarray(self._parts.schema.encode(upper), np.float64)
-        low = (
-            np.full((1, self._d), -np.inf)
-            if lower is None
-            else np.asarray(self._parts.schema.encode(lower), np.float64)
-        )
+        high = np.asarray((encode := self._parts.schema.encode)(upper), np.float64)
+        low = np.full((1, self._d), -np.inf) if lower is None else np.asarray(encode(lower), np.float64)
         if len(low) != len(high) and 1 not in (len(low), len(high)):
             raise ValueError(
                 f"upper has {len(high)} rows and lower has {len(low)}. Give as many of each, or one."

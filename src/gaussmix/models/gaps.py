@@ -33,10 +33,8 @@ def _gappy(parts: Parts, rows: RowBlock, step: int, **wanted: bool) -> Iterator[
     """A block at a time: the positions of the rows that have a gap, their scaled block, and their scores."""
     for start in range(0, len(rows), step := max(step, 1)):
         part = rows[start : start + step]
-        block, own = (
-            parts.scaled(part, start)[0],
-            np.flatnonzero(blanked(np.isnan(part.values).any(axis=1), part, False)),
-        )
+        block = parts.scaled(part, start)[0]
+        own = np.flatnonzero(blanked(np.isnan(part.values).any(axis=1), part, False))
         scores = parts.score_scaled(block, start, posterior=True, **wanted)
         yield start + own, block[own], Scores(*(None if found is None else found[own] for found in scores))
 
@@ -159,10 +157,8 @@ def tails(parts: Parts, rows: RowBlock) -> Floats:
 def _numeric_tails(parts: Parts, block: RowBlock, logs: Floats) -> tuple[Floats, Floats]:
     """Under log weights that lack only the components' densities of these values. Those are returned too."""
     numbers, noise, k, values = parts.numbers, parts.noise, parts.k, block.values
-    found, p = (
-        cells.cells(numbers.centres(block), numbers.covariances, values),
-        (values == values).sum(axis=1),
-    )
+    found = cells.cells(numbers.centres(block), numbers.covariances, values)
+    p = (values == values).sum(axis=1)
     dof = None if numbers.dof is None else numbers.dof[:, None, None]
     # A cell's own density is divided out, so that it has no say in which component judges it.
     squares, scales, others = found.squares[..., None], found.sds, np.maximum(p[:, None] - 1, 0)
@@ -172,7 +168,7 @@ def _numeric_tails(parts: Parts, block: RowBlock, logs: Floats) -> tuple[Floats,
         without = np.where(np.arange(numbers.d) == columns[:, None], np.nan, values[rows])
         again = cells.cells(numbers.centres(block[rows]), numbers.covariances, without)
         rest[:, rows, columns] = again.squares
-    weights = (logs[:k] + found.log_peaks + LOG_2PI / 2)[..., None] + np.log(scales)
+    weights: Floats = (logs[:k] + found.log_peaks + LOG_2PI / 2)[..., None] + np.log(scales)
     weights = weights + student.log_fall(dof, rest, others)
     densities = found.log_peaks + student.log_fall(dof, squares, p[:, None])[..., 0]
     if noise:

@@ -113,10 +113,8 @@ def map_rows(model: Any, method: str, X: Any, args: tuple[Any, ...], options: Ma
     known = {name: value for name, value in options.items() if name not in ("draws", "seed", "return_std")}
     if draws is not None:
         rng, draws = checks.generator(given.get("seed")), checks.count(draws, "draws", 1)
-        one_draw, seeds = (
-            {"draws": 1, "return_std": return_std} | known,
-            rng.integers(2**63, size=draws).tolist(),
-        )
+        one_draw = {"draws": 1, "return_std": return_std} | known
+        seeds = rng.integers(2**63, size=draws).tolist()
         replicates = zip(model._replicates(draws, rng), seeds, strict=True)
         return [_mapped(X, _Call(own, method, one_draw, 0, seed)) for own, seed in replicates]
     plain = _mapped(X, _Call(model, method, known))

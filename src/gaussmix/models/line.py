@@ -327,10 +327,8 @@ class _Flanks:
 
 def _tabulated_region(lines: Line, transform: Transform, probability: float) -> tuple[Ints, Floats]:
     """The Jacobian tilts the density, so its peaks are not those of the components."""
-    n, steps = (
-        lines.means.shape[1],
-        _STEPS if lines.dof is None else np.union1d(_STEPS, np.sinh(2 * _STEPS[::3])),
-    )
+    n = lines.means.shape[1]
+    steps = _STEPS if lines.dof is None else np.union1d(_STEPS, np.sinh(2 * _STEPS[::3]))
     grid = (lines.means + steps[:, None, None] * lines.scales).reshape(-1, n)
     jumps = transform._kinks
     if noise := lines.noise:
@@ -351,10 +349,8 @@ def _tabulated_region(lines: Line, transform: Transform, probability: float) -> 
             heights = np.logaddexp(heights, np.log(inside * noise.weights * _ROOT_2PI / noise.width))
         heights = np.fmax(heights + transform.log_jacobian(transform.inverse(grid)), -1e4).T
     # A point beyond each end, below every level, closes an interval that runs up to a bound.
-    heights, grid = (
-        np.pad(heights, ((0, 0), (1, 1)), constant_values=-2e4),
-        np.pad(grid.T, ((0, 0), (1, 1)), "edge"),
-    )
+    heights = np.pad(heights, ((0, 0), (1, 1)), constant_values=-2e4)
+    grid = np.pad(grid.T, ((0, 0), (1, 1)), "edge")
 
     def ends(levels: Floats) -> tuple[Ints, Floats]:
         whose, cell = np.nonzero(np.diff(heights > levels[:, None], axis=1))

@@ -73,10 +73,8 @@ class Noise(NamedTuple):
         own = self.log_odds + self.log_density(block)
         both = np.logaddexp(scores.logpdf, own)
         with np.errstate(invalid="ignore"):
-            rest, share = (
-                np.nan_to_num(np.exp(scores.logpdf - both), nan=1),
-                np.nan_to_num(np.exp(own - both)),
-            )
+            rest = np.nan_to_num(np.exp(scores.logpdf - both), nan=1)
+            share = np.nan_to_num(np.exp(own - both))
         whole = Scores(both - np.logaddexp(0, self.log_odds))
         if scores.labels is not None:
             best = rest * scores.certainty

@@ -195,10 +195,8 @@ class Parts:
     def marginal(self, kept: list[int], numbers: Elliptical | None = None) -> Parts:
         """``numbers`` stands in for the marginal of the numeric block."""
         columns, levels = self.places(kept)
-        numbers, noise = (
-            numbers or self.numbers.marginal(columns),
-            self.noise and self.noise.marginal(columns, levels),
-        )
+        numbers = numbers or self.numbers.marginal(columns)
+        noise = self.noise and self.noise.marginal(columns, levels)
         categories = self.categories.marginal(levels) if self.schema.levels else self.categories
         return Parts(self.schema.pick(kept), self.gate, numbers, categories, noise, self.joins)
 

@@ -115,10 +115,8 @@ class Slices(NamedTuple):
     def landscape(self) -> Landscape:
         """Of the components alone. The noise is flat, and moves no mode."""
         (k, a, _), dof = self.means.shape, None if self.dof is None else self.dof.T
-        logs, means = (
-            log_weights(self.weights[:k]).T + student.log_fall(dof, 0.0, a),
-            self.means.transpose(2, 0, 1),
-        )
+        logs = log_weights(self.weights[:k]).T + student.log_fall(dof, 0.0, a)
+        means = self.means.transpose(2, 0, 1)
         if self.gap_root is None and self.ratios is None:
             precisions = self.covariances.matrices(self.covariances.precisions, k)
             return Landscape(logs + self.covariances.log_peaks, means.copy(), precisions[None], dof)

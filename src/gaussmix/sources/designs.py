@@ -12,7 +12,7 @@ import numpy as np
 from gaussmix._types import Floats, Mask
 from gaussmix.data import RowBlock, Schema, positions
 from gaussmix.data.columns import listing
-from gaussmix.data.levels import as_rows
+from gaussmix.data.levels import as_rows, lookalikes
 from gaussmix.data.reader import means_every_column
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.models import checks
@@ -101,6 +101,8 @@ class Inputs(Field):
                 InputWarning,
             )
             source.notes += (note,)
+        for column in self._design.columns:
+            source.notes += tuple(lookalikes(column.levels, f"column {column.name!r}"))
         found = source.reduce(partial(_Spread.of, self.key))
         cov, (low, high) = found.scatter / max(found.total, 1e-300), found.ends
         if found.total and (why := _first_redundant(cov, low == high, self._design.terms)):

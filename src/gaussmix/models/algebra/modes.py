@@ -63,10 +63,8 @@ class Landscape(NamedTuple):
         else:
             pulls = np.einsum("pkij,kjp->kip", self.precisions[whose], toward)
         squares, dof = np.einsum("kip,kip->kp", toward, pulls), self._dof(whose)
-        scores, u = (
-            self.peaks.T.take(whose, axis=1) - self._fall(dof, squares),
-            student.pull(dof, squares, len(points.T)),
-        )
+        scores = self.peaks.T.take(whose, axis=1) - self._fall(dof, squares)
+        u = student.pull(dof, squares, len(points.T))
         shares = np.exp(scores - (top := scores.max(axis=0)))
         total = shares.sum(axis=0)
         return top + np.log(total), shares / total, pulls if dof is None else pulls * u[:, None], u
