@@ -1,8 +1,10 @@
-"""``gx.learn``: the coverage of its intervals, its CPU time beside missForest's, and its time against the rows.
+"""``gx.learn``: the coverage of its intervals, its CPU time beside missForest's, its time against the rows,
+and its time with a target beside LightGBM's.
 
     python bench/learning.py coverage [CSV ...]
     python bench/learning.py impute [CSV ...]
     python bench/learning.py rows [N ...]
+    python bench/learning.py target [N ...]
 
 With no files, the tables are scikit-learn's bundled ones and the penguins.
 """
@@ -99,16 +101,16 @@ def impute(paths):
     print(f"{totals[0] / totals[1]:.3f} of missForest's CPU time")
 
 
-def mixed_table(n):
-    """Twenty columns that depend on three hidden ones, with 2% of the cells missing."""
+def mixed_table(n, d=20, missing=0.02):
+    """Columns of five kinds that depend on three hidden ones."""
     rng = np.random.default_rng(0)
-    loadings, columns = rng.normal(size=(20, 3)), {}
+    loadings, columns = rng.normal(size=(d, 3)), {}
     hidden = rng.normal(size=(n, 3))
     for j, loading in enumerate(loadings):
         z = np.tanh(hidden @ loading / 2) * 2 + 0.5 * rng.normal(size=n)
         levels = pd.Categorical.from_codes(np.digitize(z, [-1, 0, 1]), list("abcd"))
         values = [z, np.exp(z).round(2), rng.poisson(np.exp(z / 2)), np.maximum(z, 0), levels][j % 5]
-        columns[f"c{j}"] = pd.Series(values).mask(rng.random(n) < 0.02)
+        columns[f"c{j}"] = pd.Series(values).mask(rng.random(n) < missing)
     return pd.DataFrame(columns)
 
 
@@ -124,9 +126,40 @@ def rows(sizes):
         )
 
 
+def boosted(inputs, y):
+    """A mean and two quantiles, at LightGBM's defaults."""
+    from lightgbm import LGBMRegressor
+
+    objectives = [{}, *({"objective": "quantile", "alpha": alpha} for alpha in (0.05, 0.95))]
+    return [LGBMRegressor(verbose=-1, n_jobs=1, **own).fit(inputs, y) for own in objectives]
+
+
+def target(sizes):
+    """Thirty columns, of which the target depends on six. Times are CPU seconds on one thread."""
+    boosted(np.eye(30), np.arange(30))
+    for n in map(int, map(float, sizes or ["2e4", "2e5"])):
+        inputs = mixed_table(n + 2000, 29, 0)
+        y = (
+            np.sin(2 * inputs.c0) * inputs.c5
+            + np.log1p(inputs.c1) * (inputs.c4 == "a")
+            + inputs.c3 * inputs.c10 / 2
+        )
+        y += np.random.default_rng(1).normal(0, 0.3, len(y))
+        model, ours = timed(lambda table: gx.learn(table, target="y", threads=1), inputs.assign(y=y)[:n])
+        (theirs, *_), their_time = timed(boosted, inputs[:n], y[:n])
+        errors = [(own.predict(inputs[n:]) - y[n:]).std() for own in (model, theirs)]
+        print(
+            f"{n:>9,} rows: {ours:.1f} s, {ours / their_time:.1f} of LightGBM's; RMSE {errors[0] / errors[1]:.2f} of its"
+        )
+        for kind, row in ("pandas", inputs[-1:]), ("dict", inputs[-1:].to_dict("list")):
+            print(
+                f"{'':16}one row as {kind}: {1e3 * np.median([timed(model.predict, row)[1] for _ in range(100)]):.2f} ms"
+            )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("job", choices=["coverage", "impute", "rows"])
+    parser.add_argument("job", choices=["coverage", "impute", "rows", "target"])
     parser.add_argument("inputs", nargs="*")
     options = parser.parse_args()
     warnings.simplefilter("ignore", gx.InputWarning)
