@@ -157,7 +157,12 @@ class _Pandas(Frame):
         return rows
 
     def column(self, position: int) -> Vector:
-        return as_vector(self.frame.iloc[:, position], "A column")
+        return as_vector(self._series[position], "A column")
+
+    @cached_property
+    def _series(self) -> list[Any]:
+        """Several times as quick as ``iloc`` for each, which shows where there is one row."""
+        return [series for _, series in self.frame.items()]
 
     def native(self, position: int) -> str | None:
         dtype = self.frame.dtypes.iloc[position]

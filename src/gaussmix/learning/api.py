@@ -29,6 +29,8 @@ from gaussmix.progress import ProgressOption, reporting
 
 MOST_ROWS = 40_000
 _MOST_EFFORT = 100
+# Beside a target, the trees that draw rows are grown on so many.
+_TREE_ROWS = 3000
 
 
 @remembered
@@ -83,7 +85,7 @@ def learn(
         ensemble = assemble(
             described, rows, weights, float(effort), rng, backend, report, _targets(found, target)
         )
-        chain = _chain(found, rng)
+        chain = _chain(found, None if target is None else round(_TREE_ROWS * max(effort, 1)), rng)
     d = len(described)
     return TableModel(Scope(rounded(ensemble), found.origin, list(range(d)), np.full(d, np.nan), chain))
 
@@ -99,11 +101,12 @@ def _targets(found: Sample, target: ColumnKey | Iterable[ColumnKey] | None) -> l
     return list(map(learned.index, asked))
 
 
-def _chain(found: Sample, rng: np.random.Generator) -> Chain:
+def _chain(found: Sample, most: int | None, rng: np.random.Generator) -> Chain:
     """The table's rules, and the trees that draw rows like its own."""
     cells, weights = distinct(*_weighted(np.hstack([found.rows, found.states]), found.weights))
     rows, states = np.hsplit(cells[order := rng.permutation(len(cells))], 2)
     rules = find_rules(found.schema.columns, rows, states == EMPTY, rng).counted(found.rows, found.places)
+    rows, states, order = rows[:most], states[:most], order[:most]
     wild = np.column_stack(list(map(far_out, found.schema.columns, rows.T)))
     steps = grown(rules, np.where(wild, np.nan, rows), states.astype(np.int8), weights[order])
     return Chain(rules, lambda: steps)

@@ -32,7 +32,7 @@ _MANY_GAPS, _SELECTIVE_STEPS, _LITTLE_WORK = 0.15, 25, 1e5
 _MOST_COMPONENTS, _MANY_ROWS = 150, 3000
 # Each member learns from its own sample of at most so many rows, or so many beside a target, so that more rows never
 # make it coarser. Its last step takes all the rows, unless that pass would have more multiply-adds than this.
-_MEMBER_ROWS, _MEMBER_ROWS_WITH_A_TARGET, _MOST_WORK = 8000, 2500, 2e9
+_MEMBER_ROWS, _MEMBER_ROWS_WITH_A_TARGET, _MOST_WORK = 8000, 1200, 2e9
 # A quarter of the rows is held out, up to this many times the root of their number.
 _HELD_OUT_ROOTS = {False: 10, True: 6}
 # Fewer rows than this cannot spare any, and every recipe gets the same weight.
@@ -219,7 +219,10 @@ def assemble(
         bool(gaps.mean() > _FEW_GAPS),
         round(lift * (_MEMBER_ROWS_WITH_A_TARGET if targets else _MEMBER_ROWS)),
     )
-    plan = _Plan(min(n, most), gappy, lift, 0 if targets else lift * _MOST_WORK)
+    # A small table is cheap, and is where the untuned members predict best.
+    plan = _Plan(
+        n if targets and n < 2 * most else min(n, most), gappy, lift, 0 if targets else lift * _MOST_WORK
+    )
     n_held = round(min(n / 4, _HELD_OUT_ROOTS[gappy] * math.sqrt(plan.n))) if n >= _FEWEST_TO_HOLD_OUT else 0
     trials = _trials(views, rows, weights, n_held, plan, rng, backend, report)
     losses, sizes = [trial.losses for trial in trials], np.array([trial.recipe.k for trial in trials])
