@@ -137,7 +137,9 @@ def test_a_tuned_model_is_stored_whole_and_summarised(tuned, tmp_path):
 def test_a_class_is_predicted_in_the_users_own_kind_of_column():
     table = sales(600)
     table["y"] = pd.Categorical(np.where(table.a * table.b > 0, "same", "mixed"))
+    table["y"] = table.y.cat.add_categories("once").mask(table.index == 0, "once")
     model = gx.learn(table[:400], target="y", effort=0.25)
+    assert "once" in model.levels["y"]
     found = model.predict(table[400:])
     assert found.dtype == "category"
     assert (found.astype(str) == table.y[400:].astype(str)).mean() > 0.88

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_wine
 from sklearn.metrics import adjusted_rand_score
+from sklearn.utils.estimator_checks import check_sample_weight_equivalence_on_dense_data
 
 import gaussmix as gx
 from gaussmix.sklearn import MixtureClassifier, MixtureImputer, MixtureOutlierDetector, MixtureRegressor
@@ -98,3 +99,8 @@ def test_set_output_keeps_the_types_of_another_librarys_frame():
     table = pl.DataFrame({"x": [1.5, None, 2.5, 4.0] * 10, "c": ["a", "b"] * 20})
     filled = MixtureImputer(learn=True).set_output(transform="pandas").fit_transform(table)
     assert (filled.x.dtype, filled.c.tolist()) == (np.float64, table["c"].to_list())
+
+
+@pytest.mark.parametrize("kind", [MixtureRegressor, MixtureClassifier])
+def test_whole_weights_are_repeated_rows(kind):
+    check_sample_weight_equivalence_on_dense_data(kind.__name__, kind(learn=True, effort=0.1))

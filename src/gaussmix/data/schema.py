@@ -58,10 +58,12 @@ class Schema:
         kinds: Mapping[str, str],
         like: Frame,
         asked: bool = False,
+        targets: Sequence[str] = (),
     ) -> tuple[Schema, list[Note]]:
         """Describe the columns of some rows of a table ``like`` this, and warn of what was assumed or left out.
 
         ``kinds`` overrule the guesses. Columns that were ``asked`` for are not taken for identifiers.
+        ``targets`` keep every level, since each needs a probability.
         """
         coded, columns, out = {}, {}, dict[str, list[str]]()
         for name, cells in sample.items():
@@ -77,6 +79,10 @@ class Schema:
             storage = replace(Storage.of(cells), native=like.native(where[name]), label=label)
             try:
                 columns[name] = describe(name, cells, storage, weights, people, kinds.get(name), asked)
+                if name in targets and columns[name].novel:
+                    columns[name] = describe(
+                        name, cells, storage, weights, people + 2, kinds.get(name), asked
+                    )
             except LeftOut as reason:
                 out.setdefault(str(reason), []).append(name)
             if name not in kinds or (name in columns and columns[name].codes):

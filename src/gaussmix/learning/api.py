@@ -75,7 +75,8 @@ def learn(
     if not isinstance(kinds, Mapping | None) or any(kind not in KINDS for kind in (kinds or {}).values()):
         raise InputError(f"The kinds are {kinds!r:.200}. Map each column to one of {listing(KINDS)}.")
     rng, backend = checks.generator(seed), NativeBackend(threads)
-    request = Request(_listed(columns), _listed(exclude), kinds or {}, sample_weight)
+    targets = () if target is None else _listed(target)
+    request = Request(_listed(columns), _listed(exclude), kinds or {}, sample_weight, targets)
     with reporting(progress) as report, single_threaded_blas():
         # The rows are sampled by draws of their own, so that the chunks' sizes change nothing.
         sampling = np.random.default_rng(rng.integers(2**63))
@@ -83,16 +84,16 @@ def learn(
         described = list(found.schema.columns)
         rows, weights = _weighted(found.rows, found.weights)
         ensemble = assemble(
-            described, rows, weights, float(effort), rng, backend, report, _targets(found, target)
+            described, rows, weights, float(effort), rng, backend, report, _targets(found, targets)
         )
         chain = _chain(found, None if target is None else round(_TREE_ROWS * max(effort, 1)), rng)
     d = len(described)
     return TableModel(Scope(rounded(ensemble), found.origin, list(range(d)), np.full(d, np.nan), chain))
 
 
-def _targets(found: Sample, target: ColumnKey | Iterable[ColumnKey] | None) -> list[int]:
+def _targets(found: Sample, targets: ColumnKey | Iterable[ColumnKey]) -> list[int]:
     names, learned = found.origin.names, [column.name for column in found.schema.columns]
-    asked = [names[j] for j in positions(() if target is None else _listed(target), names, len(names))]
+    asked = [names[j] for j in positions(targets, names, len(names))]
     if lacking := [name for name in asked if name not in learned]:
         raise InputError(
             f"The target {listing(lacking)} is not among the columns that are learned.",

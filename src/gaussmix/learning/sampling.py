@@ -28,6 +28,7 @@ class Request(NamedTuple):
     exclude: ColumnKey | Iterable[ColumnKey]
     kinds: Mapping[Any, str]
     weights: Any
+    targets: ColumnKey | Iterable[ColumnKey] = ()
 
     def check_width(self, width: int) -> None:
         """Refuse a file that must be too wide, whatever its columns are. Two may be row labels and weights."""
@@ -211,7 +212,8 @@ def gather(data: Any, request: Request, most: int, rng: np.random.Generator, rep
     kinds = {source[j]: kind for j, kind in chosen.items() if kind}
     if isinstance(table, Source):
         kinds = {source[j]: "categorical" for j in table.levels} | kinds
-    schema, more = Schema.infer(sample, weights, kinds, like, request.columns is not None)
+    targets = [source[j] for j in positions(request.targets, source, len(source))]
+    schema, more = Schema.infer(sample, weights, kinds, like, request.columns is not None, targets)
     origin = Origin(
         tuple(source),
         "pandas" if is_read else like.container,

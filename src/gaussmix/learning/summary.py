@@ -68,7 +68,9 @@ def targets(scope: Scope) -> list[str]:
             found = f"the root mean squared error is {error}{' s' * column.dates}, "
             found += f"and the 90% intervals cover {figures['coverage']:.0%}"
         shares = own.importance / max(own.importance.sum(), 1e-300)
-        ranked = [j for j in np.argsort(-shares)[:_MOST_SHOWN] if min(shares[j], own.importance[j]) >= 0.01]
+        ranked = [
+            j for j in np.argsort(-shares)[:_MOST_SHOWN] if shares[j] >= 0.01 < 10 * own.importance.sum()
+        ]
         matter = ", ".join(f"{columns[j].name} {shares[j]:.0%}" for j in ranked) or "none"
         lines.append(f"Target {column.name}: in {figures['rows']:,.0f} held-out rows, {found}.")
         lines.append(f"Columns that matter, by their share of the loss that shuffling them adds: {matter}.")

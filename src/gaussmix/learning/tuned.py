@@ -142,7 +142,8 @@ class Tuned:
     Attributes:
         share: The members' share of the column's forecast. The untuned ones have the rest.
         width: What calibrates their intervals.
-        importance: (columns,). How much shuffling each column adds to the held-out loss, as a multiple of it.
+        importance: (columns,). How much shuffling each column adds to the held-out loss, as a multiple of the
+            untuned members' loss.
         figures: On held-out rows: "rows", and the ``FIGURES``.
         is_target: Whether the user named the column.
         absent: Columns that are not given. A gap in any other may tell something, as it did in the learned rows.

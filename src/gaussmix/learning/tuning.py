@@ -49,8 +49,8 @@ _SURPRISE = 1e-3
 _KEENNESS, _LEAST_SHARE = 0.5, 0.2
 # The tuned members start so many nats ahead, since the held-out rows chose the others' weights.
 _LEAD = 3.0
-# The width of their mixture is believed halfway once it rests on so many rows.
-_WIDTH_ROWS = 100
+# A width is believed halfway once it rests on so many rows.
+_WIDTH_ROWS = 60
 # Importance is measured on so many rows, and on fewer where it would take more rows × slots × columns than this.
 _IMPORTANCE_ROWS, _IMPORTANCE_WORK = 600, 3e6
 # Without a target, a column is tuned if the errors of rows that share a level, or a time of day, week or year,
@@ -108,6 +108,8 @@ def tune(table: Table, j: int, effort: float, rng: np.random.Generator, *, is_ta
         found = _weighed(replace(found, members=members), learner, folds[:_FOLDS])
         untuned, alone = (judged(replace(found, share=share)) for share in (0.0, 1.0))
         found = replace(found, share=_share(column, untuned, alone, weights[: alone.shape[1]], _LEAD))
+        gain = _plain_loss(column, alone) / max(_plain_loss(column, untuned), 1e-300)
+        found = replace(found, importance=found.importance * min(gain, 1))
         if 0 < found.share < 1 and not column.levels:
             # Two forecasts that are each wide enough make a mixture that is too wide.
             scored = judged(found)
@@ -267,6 +269,7 @@ def _weighed(tuned: Tuned, learner: _Learner, folds: list[Ints]) -> Tuned:
     width = 1.0 if column.levels else _width(judged(pairs), weights)
     # The held-out rows chose the scales and the round, and so flatter a pair. Averaging more pairs makes up for that.
     width *= 1 + (len(folds) == 1) / math.sqrt(len(held))
+    width **= len(held) / (len(held) + _WIDTH_ROWS)
     n, slots = designs[0].places.shape
     own = np.arange(
         min(n, _IMPORTANCE_ROWS, max(_FEWEST_ROWS, int(_IMPORTANCE_WORK / slots / len(tuned.importance))))

@@ -4,13 +4,15 @@ from dataclasses import fields
 from typing import Any, ClassVar
 
 import narwhals as nw
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from sklearn.utils.validation import check_is_fitted
 
 from gaussmix._types import Floats
 from gaussmix.data.frames import any_frame
 from gaussmix.data.vectors import as_arrow
-from gaussmix.learning.api import learn
+from gaussmix.learning.api import MOST_ROWS, learn
 from gaussmix.learning.model import TableModel
 from gaussmix.sklearn.estimator import SEEDS, Estimator
 
@@ -47,7 +49,9 @@ class LearningEstimator(Estimator):
     def _learn(self, table: pa.Table, **options: Any) -> TableModel:
         for field in fields(self):
             value = getattr(self, field.name)
-            if field.name not in _STILL_APPLY and repr(value) != repr(field.default):
+            # scikit-learn's checks set n_components to 1 in any estimator, to make it quick.
+            usual = repr(field.default), *["1"] * (field.name == "n_components")
+            if field.name not in _STILL_APPLY and repr(value) not in usual:
                 raise ValueError(
                     f"learn=True makes its own choices. Leave out {field.name}, or set learn=False."
                 )
@@ -62,7 +66,20 @@ class LearningEstimator(Estimator):
             names = [f"{name}_" for name in names]
         for name, values in zip(names, targets.T, strict=True):
             table = table.append_column(name, pa.array(values))
+        table, weights = _tallied(table, weights)
         self.model_ = self._learn(
             table, target=names, sample_weight=weights, kinds=kind and dict.fromkeys(names, kind)
         )
         return self.model_.conditional([name for name in self.model_.names if name not in names])
+
+
+def _tallied(table: pa.Table, weights: Floats | None) -> tuple[pa.Table, Floats | None]:
+    """A table of numbers as its sorted distinct rows, so that whole weights and repeated rows give the same model."""
+    counts = np.ones(len(table)) if weights is None else weights
+    is_numeric = all(pa.types.is_floating(kind) or pa.types.is_integer(kind) for kind in table.schema.types)
+    if not is_numeric or counts.sum() > MOST_ROWS or (counts % 1).any() or not counts.any():
+        return table, weights
+    table, counts = table.filter(counts > 0), counts[counts > 0]
+    ranks = np.column_stack([pc.rank(column, tiebreaker="dense").to_numpy() for column in table.columns])
+    _, first, which = np.unique(ranks, axis=0, return_index=True, return_inverse=True)
+    return table.take(first), np.bincount(which.ravel(), counts).astype(float)

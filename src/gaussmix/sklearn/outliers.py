@@ -68,25 +68,24 @@ class MixtureOutlierDetector(OutlierMixin, SearchingEstimator):  # type: ignore[
     @fitting
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to (n, d) normal rows, which may have gaps."""
-        self._rescored: Any = None
         rows, rng = (self._table if self.learn else self._read)(X, reset=True, fewest=2), self._generator()
         if not self.learn:
             _ = ArraySource(RowBlock(rows), self._names).survey  # It names a bad cell by its place in X.
         order = rng.permutation(np.flatnonzero(_observed(rows).any(axis=1)))
         held, flagged = conformal.split_sizes(len(order), self.calibration_size, self.alpha)
         if self.learn:
-            self.model_ = self._learn(rows.take(order[held:]))
-            scores = -self.model_.outlier_score(rows.take(order[:held]))
+            self.model_, unseen = self._learn(rows.take(order[held:])), rows.take(order[:held])
         else:
             self.model_ = self._search(
                 RowBlock(rows[order[held:]]), self._names, rng, reg=self.reg_covar
             ).model
             unseen = rows[order[:held]].astype(np.float64)
-            # With their gaps drawn, the held-out rows can stand for rows with any other gaps.
-            completed = self.model_.impute(unseen, draws=1, seed=rng)[0] if np.isnan(unseen).any() else unseen
-            scores = self.model_.logpdf(completed)
-            self._rescored = copy(completed[: conformal.MOST_RESCORED])
-            self._rescored_scores = np.sort(scores[: conformal.MOST_RESCORED])
+        # With their gaps drawn, the held-out rows can stand for rows with any other gaps.
+        completed = unseen if _observed(unseen).all() else self.model_.impute(unseen, draws=1, seed=rng)[0]
+        self._by_density = not self.learn
+        scores = self.model_.logpdf(completed) if self._by_density else -self.model_.outlier_score(completed)
+        self._rescored = copy(completed[: conformal.MOST_RESCORED])
+        self._rescored_scores = np.sort(scores[: conformal.MOST_RESCORED])
         self.calibration_scores_ = np.sort(scores)
         self.offset_ = float(self.calibration_scores_[flagged - 1]) if flagged else -math.inf
         if not flagged:
@@ -101,17 +100,23 @@ class MixtureOutlierDetector(OutlierMixin, SearchingEstimator):  # type: ignore[
         """The log density of each row, (n,); lower is stranger.
 
         Densities over different columns do not compare, so a row with gaps gets the score of a complete row
-        that is as rare. With ``learn``, it is minus the model's ``outlier_score``.
+        that is as rare. With ``learn``, minus the model's ``outlier_score`` takes the place of the log density.
         """
         rows = self._table(X).select(self.model_.names) if self._learned else self._fitted_rows(X)
-        if self._rescored is None:
-            return np.asarray(-self.model_.outlier_score(rows))
+        # A detector from the first releases ranks by density, whatever its model.
+        by_density, model = getattr(self, "_by_density", True), self.model_
 
         def rescore(columns: Ints) -> Any:
             held = self._rescored if self._learned else self._rescored[:, columns]
-            return self.model_.marginal(columns).logpdf(held)
+            if by_density:
+                return model.marginal(columns).logpdf(held)
+            cells = model._scope.match(held, warns=False).rows
+            return -model._outlier_scores(np.where(np.isin(range(model._d), columns), cells, np.nan))
 
-        scores, highest = self.model_.logpdf(rows), self.calibration_scores_[-1]
+        scores, highest = (
+            model.logpdf(rows) if by_density else -model.outlier_score(rows),
+            self.calibration_scores_[-1],
+        )
         return conformal.as_if_complete(scores, _observed(rows), rescore, self._rescored_scores, highest)
 
     def p_values(self, X: Any) -> Floats:
