@@ -20,7 +20,7 @@ from gaussmix.search import tuning
 
 CHANGES = {
     "default": {},
-    "no moves": {"MOVED_FROM": 10**6},
+    "no moves": {"TURNS": 0, "TIGHT": 0.0},
     "always moves": {"MOVED_FROM": 2},
     "half the starts": {"STARTS_A_CONTRAST": tuning.STARTS_A_CONTRAST / 2},
     "twice the starts": {"STARTS_A_CONTRAST": tuning.STARTS_A_CONTRAST * 2},

@@ -83,6 +83,7 @@ if __name__ == "__main__":
         under_the_null("k = 2, full", pair, 150, "full")
         under_the_null("k = 2, tied, 15% gaps", pair, 150, "tied", gaps=0.15)
     else:
+        gx.likelihood_ratio_test(real_table("faithful"), 1, resamples=9)  # imports
         for family in ("EEE", "VVV"):
             for most in (1, 2):
                 compare(real_table("faithful"), family, most)

@@ -40,7 +40,8 @@ def best_runs(final: FinalRuns, report: Report = silent) -> list[Runs]:
         return [_likeliest(final, report)]
     search = Search.steadied(problem, family)
     ranking = search.started(plan := _steadied_plan(search))
-    if problem.k >= tuning.MOVED_FROM or problem.settings.effort > 1 or not problem.sample.is_all:
+    is_hard = problem.k >= tuning.MOVED_FROM or _starts_needed(problem) > tuning.MOST_STARTS
+    if is_hard or problem.settings.effort > 1 or not problem.sample.is_all:
         ranking = search.moved(ranking, plan, report)
     winners = on_more_rows(search, family, ranking).best(1).state
     if problem.k > 1 and problem.settings.effort:
@@ -53,10 +54,12 @@ def best_runs(final: FinalRuns, report: Report = silent) -> list[Runs]:
     return [*found[0].where(~unsound), _likeliest(final.of(tables), report)._replace(tables=tables)]
 
 
+def _starts_needed(problem: Problem) -> float:
+    return tuning.FEWEST_STARTS + tuning.STARTS_A_CONTRAST * math.comb(problem.k, 2) * problem.sample.width
+
+
 def _steadied_plan(search: Search) -> Plan:
-    k, effort = search.problem.k, search.problem.settings.effort
-    contrasts = math.comb(k, 2) * search.sample.width
-    widest = min(tuning.FEWEST_STARTS + tuning.STARTS_A_CONTRAST * contrasts, tuning.MOST_STARTS)
+    effort, widest = search.problem.settings.effort, min(_starts_needed(search.problem), tuning.MOST_STARTS)
     return search.plan(effort * tuning.STEADIED_EFFORT, widest * effort)
 
 

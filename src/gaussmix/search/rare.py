@@ -30,7 +30,8 @@ _ROWS, _CELLS, _UNLIKELY_SHARE = 2**17, 2**19, 1 / 3
 # A cluster as wide as the others is sought among so many of those.
 _STRAYS = 1000
 # Its steps, in pooled standard deviations. A wide crowd lies among the least likely rows, and a tight one anywhere.
-_WIDE, _TIGHT = (32, 8, 2), (2, 1 / 2, 1 / 8, 1 / 32, 1 / 128, 1 / 1024)
+# Steps that do not divide each other put their borders elsewhere, which matters in many columns.
+_WIDE, _TIGHT = (32, 8, 2), (2, 1, 0.7, 1 / 2, 1 / 8, 1 / 32, 1 / 128, 1 / 1024)
 # A crowd has so many distinct rows, and is so many nats less likely than chance, which seldom happens in 10⁵ cells.
 _FEWEST_ROWS, _SURPRISE = 4, 14.0
 # Below this weight, a component may have taken several rare clusters, and its rows count among the least likely.

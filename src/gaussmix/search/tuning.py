@@ -78,7 +78,7 @@ FIRST_RACE, STEPS_AN_ENTRANT = 1 / 4, 30
 WIDEST, NARROWEST = 72, 7
 # The steadied search takes so many starts, and so many more for each column and pair of components, up to a limit.
 FEWEST_STARTS, STARTS_A_CONTRAST, MOST_STARTS = 2, 1.0, 24
-# Under the steadied objective, moves gain only from so many components on.
+# Under the steadied objective, moves gain only from so many components on, or where that limit is reached.
 MOVED_FROM = 5
 # One in so many entrants takes so many steps, unless a row can gain only so much. Eight sort out hopeless starts.
 RACE = ((1, 8, 1e-4), (4, 40, 1e-4))
