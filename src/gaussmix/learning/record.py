@@ -85,7 +85,11 @@ def rounded(ensemble: Ensemble) -> Ensemble:
             :, None, None
         ]
         steps = 2 ** np.floor(np.log2(error / sds)) / np.where(np.eye(sds.shape[1]), 16, 1)
-        parts = member.means, np.round(member.factors / steps) * steps + 0.0, *member.shares.values()
+        parts = (
+            member.means,
+            np.round(member.factors / steps) * steps + 0.0,
+            *map(_coarse_shares, member.shares.values()),
+        )
         means, factors, *shares = (part.astype(np.float32).astype(float) for part in parts)
         return Member(
             member.view, member.weights, means, factors, dict(zip(member.shares, shares, strict=True))
@@ -94,6 +98,14 @@ def rounded(ensemble: Ensemble) -> Ensemble:
     return replace(
         ensemble, members=list(map(coarse, ensemble.members)), halves=list(map(coarse, ensemble.halves))
     )
+
+
+def _coarse_shares(shares: Floats) -> Floats:
+    """To eight bits. The largest of each row makes up the difference."""
+    fractions, exponents = np.frexp(shares)
+    coarse: Floats = np.ldexp(np.round(fractions * 256) / 256, exponents)
+    coarse[np.arange(len(coarse)), coarse.argmax(axis=1)] += 1 - coarse.sum(axis=1)
+    return coarse
 
 
 def _of_member(member: Member) -> Fields:
