@@ -135,3 +135,12 @@ def test_a_file_with_no_rows_gives_a_header(cli):
 )
 def test_a_mistake(line, message, cli):
     assert message in cli(line, status=1).err
+
+
+def test_a_target_is_predicted_in_a_file_that_lacks_it(made, cli):
+    made[0].to_csv("all.csv", index=False)
+    made[0].drop(columns="rent").to_csv("new.csv", index=False)
+    cli("learn all.csv --target rent --effort 0.1 -o rent.json")
+    found, rent = table(cli("predict rent.json new.csv")), made[0].rent
+    assert found.rent_predicted.corr(rent) > 0.7
+    assert 0.8 < rent.between(found.rent_low, found.rent_high)[rent.notna()].mean() < 0.99
