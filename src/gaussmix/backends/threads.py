@@ -156,10 +156,10 @@ def in_parallel(
     task: Callable[[Item], Result], items: Sequence[Item], *, fewest: int = 8, threads: int | None = None
 ) -> list[Result]:
     """Map a task of NumPy calls, which release the GIL, over the threads that the kernel would take."""
-    if len(items) < fewest or (threads := threads or default_threads()) == 1:
+    if len(items) < fewest or (count := threads or default_threads()) == 1:
         return [task(item) for item in items]
     from concurrent.futures import ThreadPoolExecutor
 
     # Beyond a few threads, the moments for which each holds the GIL add up to all of the time.
-    with single_threaded_blas(), ThreadPoolExecutor(min(threads, 8)) as pool:
+    with single_threaded_blas(), ThreadPoolExecutor(min(count, 8)) as pool:
         return list(pool.map(task, items))
