@@ -56,11 +56,14 @@ def test_the_classifier_keeps_its_classes_in_order_and_changes_back():
 
 
 def test_the_detector_keeps_its_rate_and_sees_a_wrong_level():
-    detector = MixtureOutlierDetector(alpha=0.1, **QUICK).fit(KNOWN)
+    # The rate is alpha on average over the splits. One split of 239 held-out rows is off by 0.02 or so.
+    detectors = [
+        MixtureOutlierDetector(alpha=0.1, random_state=seed, **QUICK).fit(KNOWN) for seed in range(4)
+    ]
     for rows in FRESH, FRESH.assign(y=np.nan):
-        assert np.mean(detector.predict(rows) < 0) == pytest.approx(0.1, abs=0.05)
+        assert np.mean([detector.predict(rows) < 0 for detector in detectors]) == pytest.approx(0.1, abs=0.05)
     odd = pd.DataFrame({"y": [10, 10, None], "place": ["town", "village", None], "sales": [20, 20, None]})
-    assert_array_equal(detector.predict(odd), [-1, 1, 1])
+    assert_array_equal(detectors[0].predict(odd), [-1, 1, 1])
 
 
 def test_the_imputer_fills_frames_and_arrays():
