@@ -95,3 +95,8 @@ def test_a_compressed_file_that_is_cut_short_is_refused(saved, tmp_path):
     (tmp_path / "model.gz").write_bytes(saved[2].read_bytes()[:-200])
     with pytest.raises(ValueError, match="cut short"):
         gx.load(tmp_path / "model.gz")
+
+
+def test_a_gap_of_one_row_is_not_drawn():
+    x = np.r_[np.nan, np.random.default_rng(0).normal(size=59)]
+    assert not np.isnan(gx.learn({"x": x, "y": np.arange(60) % 3}, **QUICK).sample(999, seed=0)["x"]).any()

@@ -14,7 +14,7 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.backends.threads import in_parallel
 from gaussmix.data import Column
-from gaussmix.data.clues import ENOUGH_ROWS
+from gaussmix.data.clues import ENOUGH_ROWS, FEWEST_ROWS
 from gaussmix.learning.drawing.classes import Stretches, level_classes
 from gaussmix.learning.drawing.features import EMPTY, PRESENT, Features, Trend, straightened, trend_of
 from gaussmix.learning.drawing.trees import OTHER, Trees
@@ -165,6 +165,8 @@ def grown(
     rules: TableRules, rows: Floats, states: Ints, weights: Floats, values: bool | None = None
 ) -> list[Step]:
     """From distinct rows in a random order, and their cells' states. ``values`` says whether to draw those too."""
+    # A gap that so few rows have is an accident, and their own.
+    states = np.where((states != PRESENT).sum(axis=0) < FEWEST_ROWS, PRESENT, states)
     columns, lacking, d = rules.columns, (states != PRESENT).mean(axis=0), len(rules.columns)
     if values is None:
         values = d <= _MOST_COLUMNS and (len(rows) >= _FEWEST_ROWS or any(map(_spans_many_decades, rows.T)))
