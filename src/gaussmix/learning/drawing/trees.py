@@ -15,7 +15,7 @@ from gaussmix.models.record import Fields, numbers
 Bins = NDArray[np.uint8]
 # The bin of a gap, and that of a code or of a level that is too rare to have its own.
 GAP, OTHER = 255, 254
-# What a split must gain, in nats, beyond what choosing among its cuts would by luck, and more for the log of the features.
+# What a split must gain, in nats, beyond the luck of choosing a cut: so much, and more for the log of the features.
 _PENALTY, _LUCK_OF_FEATURES = 1.0, 0.75
 
 
