@@ -270,6 +270,13 @@ def _weighed(tuned: Tuned, learner: _Learner, folds: list[Ints]) -> Tuned:
     # The held-out rows chose the scales and the round, and so flatter a pair. Averaging more pairs makes up for that.
     width *= 1 + (len(folds) == 1) / math.sqrt(len(held))
     width **= len(held) / (len(held) + _WIDTH_ROWS)
+    if not column.levels and len(folds) > 1:
+        # All the members together are wider than a pair by as much as they disagree, and err less by nearly as much.
+        spreads = [
+            np.hstack([_variances(_even(own), design) for own, design in zip(groups, designs, strict=False)])
+            for groups in (pairs, [members] * len(folds))
+        ]
+        width *= float(np.clip(np.median(spreads[0] / spreads[1]), 0.6, 1)) ** 0.8
     n, slots = designs[0].places.shape
     own = np.arange(
         min(n, _IMPORTANCE_ROWS, max(_FEWEST_ROWS, int(_IMPORTANCE_WORK / slots / len(tuned.importance))))
@@ -284,6 +291,10 @@ def _weighed(tuned: Tuned, learner: _Learner, folds: list[Ints]) -> Tuned:
         )
         losses[j] = _plain_loss(column, scored)
     return replace(tuned, members=members, width=width, importance=_rises(losses, tuned.column))
+
+
+def _variances(members: Sequence[TunedMember], design: Design) -> Floats:
+    return np.asarray(sum(normals.variances(len(design.places)) for _, normals in mixtures(members, design)))
 
 
 def _width(scored: Floats, weights: Floats) -> float:
