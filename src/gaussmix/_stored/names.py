@@ -137,7 +137,7 @@ class _Finder:
         if name not in RELEASED and name not in _PACKAGES:
             return None
         found = (other.find_spec(name, path, target) for other in _other_finders())
-        spec = next(filter(None, found), None)
+        spec: ModuleSpec | None = next(filter(None, found), None)
         # A folder that an upgrade has left with only its bytecode passes for a package without a file.
         if spec is None or spec.origin is None:
             if _is_an_import(sys._getframe(1)):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gaussmix._stored import KINDS, Record, class_of, field_names, kind_of
+from gaussmix._stored import KINDS, VERSION, Record, class_of, field_names, kind_of, restore
 
 _RENAMED = {"MixedConditional": "Conditional", "RobustConditional": "Conditional"}
 
@@ -22,7 +22,7 @@ class _Gone:
     DIAGONAL = TIED = FULL = None
 
     def __new__(cls, *fields: Any) -> Any:
-        return fields or super().__new__(cls)
+        return fields or object.__new__(cls)
 
     def __setstate__(self, state: Any) -> None:
         vars(self).update(state[1] if isinstance(state, tuple) else state)
@@ -37,9 +37,9 @@ def converted(blank: Any, state: Record) -> Record:
     """The attributes of today's object, for a blank one that an unpickler has made."""
     cls, kind = type(blank), kind_of(type(blank))
     record = _CONVERTERS.get(kind, dict)(state)
-    if hasattr(cls, "_from_state"):
-        return vars(cls._from_state(record))
-    return vars(cls(**{name: record[name] for name in field_names(cls) if name in record}))
+    if not hasattr(cls, "_from_state"):
+        record = {name: record[name] for name in field_names(cls) if name in record}
+    return dict(vars(restore(cls, VERSION, record)))
 
 
 def _note(state: Record) -> Record:
@@ -165,7 +165,8 @@ def _stream(state: Record) -> Record:
     def seen(old: Any) -> Record | None:
         if old is None:
             return None
-        names, observed, n_rows, held, learnt, before_shock, heir = (*old, None, None)[:7]
+        names, observed, n_rows, held, learnt, *later = old
+        before_shock, heir = later or (None, None)
         return {
             "names": names,
             "observed": observed,

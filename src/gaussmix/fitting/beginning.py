@@ -25,7 +25,8 @@ def as_start(init: Any) -> Fitted | Ints | None:
     """Return ``init`` as a model or as (n,) labels."""
     init = init.model if isinstance(getattr(init, "model", None), Fitted) else init
     if isinstance(init, Gaussian):
-        return as_mixture(init)
+        mixture: Fitted = as_mixture(init)
+        return mixture
     if init is None or isinstance(init, Fitted):
         return init
     labels = None if isinstance(init, str) else as_numbers(init, "init")
