@@ -147,14 +147,11 @@ def target(sizes):
         y += np.random.default_rng(1).normal(0, 0.3, len(y))
         model, ours = timed(lambda table: gx.learn(table, target="y", threads=1), inputs.assign(y=y)[:n])
         (theirs, *_), their_time = timed(boosted, inputs[:n], y[:n])
-        errors = [(own.predict(inputs[n:]) - y[n:]).std() for own in (model, theirs)]
-        print(
-            f"{n:>9,} rows: {ours:.1f} s, {ours / their_time:.1f} of LightGBM's; RMSE {errors[0] / errors[1]:.2f} of its"
-        )
+        error = np.divide(*((own.predict(inputs[n:]) - y[n:]).std() for own in (model, theirs)))
+        print(f"{n:>9,} rows: {ours:.1f} s, {ours / their_time:.1f} of LightGBM's; RMSE {error:.2f} of its")
         for kind, row in ("pandas", inputs[-1:]), ("dict", inputs[-1:].to_dict("list")):
-            print(
-                f"{'':16}one row as {kind}: {1e3 * np.median([timed(model.predict, row)[1] for _ in range(100)]):.2f} ms"
-            )
+            seconds = np.median([timed(model.predict, row)[1] for _ in range(100)])
+            print(f"{'':16}one row as {kind}: {1e3 * seconds:.2f} ms")
 
 
 if __name__ == "__main__":
