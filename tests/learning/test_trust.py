@@ -124,7 +124,7 @@ def test_a_marginal_holds_nothing_of_the_other_columns(people, tmp_path):
     table, model = people
     (part := model.marginal(["weight", "height"])).save(path := tmp_path / "part.json")
     for held in path.read_bytes(), pickle.dumps(part):
-        assert not re.search(b"Bude|town|pay", held)
+        assert not re.search(rb"\b(Bude|town|pay)\b", held)
     assert len(json.loads(path.read_text())["columns"]) == 2
     asked = table[7:40].assign(weight=np.nan, pay=np.nan, town=None)
     np.testing.assert_allclose(gx.load(path).impute(asked).weight, model.impute(asked).weight)

@@ -9,7 +9,7 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
 from gaussmix.data import Column
-from gaussmix.data.kinds import FEWEST_ROWS
+from gaussmix.data.clues import FEWEST_ROWS
 from gaussmix.engine.batch import Estimate
 from gaussmix.learning import screening, tuning, weighing
 from gaussmix.learning.calibration import Calibration, fences
@@ -17,6 +17,7 @@ from gaussmix.learning.ensemble import Ensemble
 from gaussmix.learning.members.member import Member
 from gaussmix.learning.members.training import MOST_ENTRIES, Recipe, Trainer
 from gaussmix.learning.members.viewing import Views, make_views
+from gaussmix.learning.tuned import Tuned
 from gaussmix.progress import Report
 
 # A table with more than this share of gaps is "gappy", and takes the second of each pair of settings below.
@@ -186,9 +187,9 @@ def _members(trial: Trial, count: int, plan: _Plan, rng: np.random.Generator) ->
 
 def _halves(trials: list[Trial], shares: Floats, most: int, rng: np.random.Generator) -> list[Member]:
     """An estimate from half the rows lies as far from that of all as that does from the truth."""
-    pairs = _PAIRS * (1 + shares @ [trial.recipe.k == 1 for trial in trials])
+    pairs = round(_PAIRS * (1 + float(shares @ [trial.recipe.k == 1 for trial in trials])))
     members = []
-    for i in np.searchsorted(shares.cumsum(), (np.arange(round(pairs)) + 0.5) / round(pairs)):
+    for i in np.searchsorted(shares.cumsum(), (np.arange(pairs) + 0.5) / pairs).tolist():
         trainer, recipe = trials[i][:2]
         recipe = recipe._replace(k=min(-(-recipe.k // 2), most))
         if _is_tall(trainer):
@@ -245,7 +246,7 @@ def assemble(
     calibration = Calibration(widths, variances, fences(views.ranges, len(columns)), _FLARE, len(columns))
     tried = [trial.member for trial in trials]
     judged = Ensemble(columns, tried, shares[0], shares[1], shares[2:], calibration, _RESERVED_ROWS / (n + 1))
-    table, tuned = tuning.Table(rows, given[used], weights, judged, n_held, backend.threads), []
+    table, tuned = tuning.Table(rows, given[used], weights, judged, n_held, backend.threads), list[Tuned]()
     for j in (asked := targets or tuning.neglected(table, effort)):
         report("fitting", len(tuned), len(asked))
         tuned.append(tuning.tune(table, j, effort, rng, is_target=bool(targets)))

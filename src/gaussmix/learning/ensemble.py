@@ -83,10 +83,10 @@ class Ensemble:
     def replicates(self, count: int, rng: np.random.Generator) -> list["Ensemble"]:
         """Models that differ from each other as much as the rows leave in doubt, for multiple imputation."""
         if self.halves:
-            members = [self.halves[i] for i in np.resize(rng.permutation(len(self.halves)), count)]
+            members = [self.halves[i] for i in np.resize(rng.permutation(len(self.halves)), count).tolist()]
         elif self.n_rows:
             chosen = choose_components(self.draw_weights, rng.random(count))
-            members = [self.members[i].perturbed(self.n_rows, rng) for i in chosen]
+            members = [self.members[i].perturbed(self.n_rows, rng) for i in chosen.tolist()]
         else:
             return [self] * count
         return [replace(self.of(self.columns, [member]), calibration=self.calibration) for member in members]

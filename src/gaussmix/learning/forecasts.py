@@ -158,7 +158,7 @@ class Forecast(NamedTuple):
         )
 
     def _quantile(self, views: list[tuple[Scale, Line]], asked: Floats | float) -> Floats:
-        level = np.clip(ndtr(self._stretched(ndtri(asked))), 1e-300, 1 - 1e-15)
+        level = np.clip(ndtr(self._stretched(np.asarray(ndtri(asked)))), 1e-300, 1 - 1e-15)
 
         def probe(x: Floats, which: Ints | None) -> tuple[Floats, Floats]:
             excess, density = -(level if which is None else level[which]), np.zeros(len(x))

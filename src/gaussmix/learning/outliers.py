@@ -108,7 +108,7 @@ class OutlierScore:
 
 def _worse(scores: Floats) -> Floats:
     """A soft maximum, to which a row that is rather odd in both ways adds both."""
-    return np.logaddexp(*scores.T)
+    return np.asarray(np.logaddexp(*scores.T))
 
 
 def _groups(gaps: Mask) -> Ints:

@@ -202,7 +202,7 @@ def _scope(fields: Fields) -> Scope:
 
 
 def _tuned(fields: Fields, columns: list[Column]) -> Tuned:
-    places, terms, scales = range(len(columns)), [], {}
+    places, terms, scales = range(len(columns)), [], dict[bytes, Scale]()
     for own in fields["terms"]:
         knots, sizes = (
             numbers(own, "knots"),

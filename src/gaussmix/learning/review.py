@@ -58,7 +58,7 @@ class TableReview:
 
     @cached_property
     def drawn(self) -> Floats:
-        return self._model._scope.sample(self._most, np.random.default_rng(0), codes=False)
+        return np.asarray(self._model._scope.sample(self._most, np.random.default_rng(0), codes=False))
 
     def blamed(self) -> list[OddCell]:
         odd = np.argsort(-self._model._outlier_scores(self._rows), kind="stable")[:MOST_ODD]

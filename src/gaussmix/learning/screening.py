@@ -106,7 +106,7 @@ def _off_the_pattern(
     z = -ndtri(np.nan_to_num(tails, nan=1.0) / 2)
     # Where more than a handful are far out, the tails are heavy or the mixture is too coarse.
     stretch = np.maximum(np.sort(z, axis=0)[-handful - 1] / -ndtri((handful + 0.5) / n / 2), 1)
-    wild[np.ix_(suspects, numeric)] = z > _WILD * stretch
+    wild[suspects[:, None], numeric] = z > _WILD * stretch
     # A column of very few cells has no pattern to judge them by.
     return np.asarray(wild & ((~np.isnan(rows)).sum(axis=0) >= 3 * handful))
 

@@ -8,8 +8,8 @@ from scipy.special import ndtri
 
 from gaussmix._types import Floats
 from gaussmix.data import Column
+from gaussmix.data.clues import FEWEST_ROWS
 from gaussmix.data.dates import DAY
-from gaussmix.data.kinds import FEWEST_ROWS
 from gaussmix.learning.members.scales import Tally
 
 # In the order of TermKind in native/kernels.hpp.
@@ -63,11 +63,11 @@ def terms_of(columns: Sequence[Column], rows: Floats, inputs: Sequence[int], *, 
     return terms
 
 
-def _codes(j: int, x: Floats, scale: float, least: float = _RECURRING, **how: float) -> list[Term]:
+def _codes(j: int, x: Floats, scale: float, least: float = _RECURRING, unit: float = 0.0) -> list[Term]:
     values, counts = np.unique(x, return_counts=True)
     kept = counts >= FEWEST_ROWS
     return (
-        [Term(j, "codes", values[kept], scale=scale)._replace(**how)]
+        [Term(j, "codes", values[kept], unit=unit, scale=scale)]
         if counts[kept].sum() > least * len(x)
         else []
     )

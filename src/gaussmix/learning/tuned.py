@@ -74,9 +74,8 @@ class Layout:
         return np.array(table, float), np.concatenate([t.knots for t in self.terms]), np.concatenate(heights)
 
     def design(self, rows: Floats) -> "Design":
-        places, values = (
-            np.empty((len(rows), len(self.term_of_slot)), kind) for kind in (np.int32, np.float32)
-        )
+        shape = len(rows), len(self.term_of_slot)
+        places, values = np.empty(shape, np.int32), np.empty(shape, np.float32)
         kernel().encode(np.ascontiguousarray(rows), *self._packed, places, values)
         places[:, 0], values[:, 0] = 0, 1
         return Design(

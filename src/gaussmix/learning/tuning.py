@@ -101,7 +101,7 @@ def tune(table: Table, j: int, effort: float, rng: np.random.Generator, *, is_ta
     ):
         size, pace = min(len(rows) // _FOLDS, _MOST_HELD), min(effort, 4) ** 0.5 / (2 - is_target)
         pairs = math.ceil((2 if len(rows) > _SMALL else 4) * effort) if is_target else 1
-        folds = [np.arange(size) + pair % _FOLDS * size for pair in range(pairs)]
+        folds: list[Ints] = [np.arange(size) + pair % _FOLDS * size for pair in range(pairs)]
         learner = _Learner(column, layout, layout.design(rows), y, weights / weights.mean(), pace)
         jobs = [(fold, *own) for fold in folds for own in zip(learner.scales, rng.spawn(2), strict=True)]
         members = in_parallel(lambda job: learner.member(*job), jobs, fewest=2, threads=table.threads)
@@ -121,7 +121,8 @@ def tune(table: Table, j: int, effort: float, rng: np.random.Generator, *, is_ta
             found = replace(found, importance=_untuned_importance(table.judged, j, hidden, y))
     found = replace(found, members=[own for own in found.members if own.weight * found.share])
     scales = [layout.split(member.parameters)[2] for member in found.members]
-    return found.of_terms(np.r_[True, np.max([np.zeros(len(layout.terms)), *scales], axis=0)[1:] > _FADED])
+    largest = np.vstack([np.zeros(len(layout.terms), np.float32), *scales]).max(axis=0)
+    return found.of_terms(np.r_[True, largest[1:] > _FADED])
 
 
 def _even(members: Sequence[TunedMember]) -> list[TunedMember]:
@@ -164,7 +165,8 @@ class _Learner:
             intercepts[-2 * COMPONENTS :] = np.linspace([-0.3, -1], [0.3, 0], COMPONENTS).T.ravel()
         spreads = np.repeat([WIDTH**-0.5, 0, 0.01, 0], np.array([WIDTH, 1, outputs, outputs]) * WIDTH)
         spreads = np.r_[sizes.repeat(WIDTH), spreads]
-        return np.r_[spreads * rng.standard_normal(len(spreads)), intercepts, [term.scale for term in terms]]
+        drawn = spreads * rng.standard_normal(len(spreads))
+        return np.concatenate([drawn, intercepts, [term.scale for term in terms]])
 
     def member(self, held: Ints, scale: Scale | None, rng: np.random.Generator) -> TunedMember:
         """The running mean of the parameters, from the round in which it did best on the ``held`` rows."""
@@ -262,7 +264,8 @@ def _weighed(tuned: Tuned, learner: _Learner, folds: list[Ints]) -> Tuned:
         )
 
     if learner.scales[0] is not learner.scales[1]:
-        share = _share(column, *(judged([[own] for own in members[i::2]]) for i in (0, 1)), weights)
+        raw, logs = (judged([[own] for own in members[i::2]]) for i in (0, 1))
+        share = _share(column, raw, logs, weights)
         members = [own._replace(weight=share if i % 2 else 1 - share) for i, own in enumerate(members)]
     members = [own._replace(weight=own.weight / sum(m.weight for m in members)) for own in members]
     pairs = [members[i : i + 2] for i in range(0, len(members), 2)]
@@ -342,7 +345,7 @@ def neglected(table: Table, effort: float) -> list[int]:
     asked = [j for j, column in enumerate(columns) if len(column.levels) <= _FEW_LEVELS and not column.dates]
     if not groupings or len(table.rows) < 2 * _FEWEST_ROWS:
         return []
-    shared = {}
+    shared: dict[int, float] = {}
     for j, forecast in table.judged.left_out(rows, asked, FOR_TAILS).items():
         y = rows[seen := ~np.isnan(rows[:, j]), j]
         if isinstance(forecast, LevelForecast):

@@ -104,7 +104,7 @@ class Member:
         own = np.isin(self.view.owners, kept)
         shares = {kept.index(j): shares for j, shares in self.shares.items() if j in kept}
         # A triangular root of the marginal covariance, without squaring its condition number.
-        roots = np.linalg.qr(self.roots[:, own].mT, mode="r")
+        roots = np.asarray(np.linalg.qr(self.roots[:, own].mT, mode="r"))
         roots *= np.sign(roots.diagonal(axis1=1, axis2=2))[:, :, None]
         return Member(view, self.weights, self.means[:, own], np.triu(np.linalg.inv(roots)), shares)
 

@@ -13,7 +13,7 @@ from gaussmix._types import Floats, Ints
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
-from gaussmix.data.kinds import FEWEST_ROWS
+from gaussmix.data.clues import FEWEST_ROWS
 from gaussmix.engine.batch import Estimate, pick
 from gaussmix.engine.loop import expect, from_partition, moments_under, run
 from gaussmix.engine.rule import Rule
@@ -222,11 +222,13 @@ class Trainer:
             return from_partition(self._completed, self._rule(recipe), labels, recipe.k)
         # Fills at their means would leave the gaps no variance. Each part takes the Gaussian's expected moments.
         one = self._gaussian.components
-        each = (
+        logs, means, factors = (
             np.tile(part, (m, recipe.k, *[1] * (part.ndim - 2)))
             for part in (one.log_weights, one.means, one.factors)
         )
-        return self.estimate(moments_under(self.source, Components(*each, one.form), labels), recipe)
+        return self.estimate(
+            moments_under(self.source, Components(logs, means, factors, one.form), labels), recipe
+        )
 
     def moments(self, start: Estimate, recipe: Recipe, steps: int, fewest: int = FEWEST_ROWS) -> Moments:
         """What the last of so many passes finds, without the components that have too few rows in it."""
