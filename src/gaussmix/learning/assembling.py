@@ -56,7 +56,7 @@ _FLARE = 0.4
 _TALL = 10
 _PLAIN_VIEWS = ("raw", "log")
 # With this share of gaps in some column, so many pairs of members are fitted to halves of the rows.
-# Each has at most so many components, and pairs of one component are twice as many.
+# Each has at most so many components, and pairs of one component are two or four times as many.
 _FOR_HALVES, _PAIRS, _MOST_IN_A_HALF = 0.05, 8, 24
 
 
@@ -187,7 +187,10 @@ def _members(trial: Trial, count: int, plan: _Plan, rng: np.random.Generator) ->
 
 def _halves(trials: list[Trial], shares: Floats, most: int, rng: np.random.Generator) -> list[Member]:
     """An estimate from half the rows lies as far from that of all as that does from the truth."""
-    pairs = round(_PAIRS * (1 + float(shares @ [trial.recipe.k == 1 for trial in trials])))
+    # The doubt rests on as many differences as there are pairs, and a small table can afford more.
+    n, d = trials[0].trainer.seen.points.shape
+    more = 3 if n * d**2 <= _LITTLE_WORK else 1
+    pairs = round(_PAIRS * (1 + more * float(shares @ [trial.recipe.k == 1 for trial in trials])))
     members = []
     for i in np.searchsorted(shares.cumsum(), (np.arange(pairs) + 0.5) / pairs).tolist():
         trainer, recipe = trials[i][:2]
