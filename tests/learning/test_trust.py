@@ -140,3 +140,10 @@ def test_explain_with_gaps_agrees_with_each_cell_hidden_in_turn(learned, shop):
         expected = scope.ensemble.forecasts(hidden, [j], 1e-5)[j].tails(rows[seen, j])
         np.testing.assert_allclose(tails[seen, j], expected, atol=1e-6)
         assert np.isnan(tails[~seen, j]).all()
+
+
+def test_draws_keep_the_spread_of_a_column_that_is_mostly_gaps():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 2)), columns=["x", "y"])
+    table.loc[30:, "y"] = np.nan
+    drawn = gx.learn(table, effort=0.1).impute(table, draws=20, seed=0)
+    assert np.mean([done.y.std() for done in drawn]) == pytest.approx(table.y.std(), rel=0.12)

@@ -218,7 +218,7 @@ class Trainer:
         if self._guessed is not self:
             return self._guessed.start(recipe, m, rng)
         labels = np.stack([self._partition(recipe.k, rng) for _ in range(m)])
-        if self._completed is self.source or not self.selective:
+        if self._completed is self.source:
             return from_partition(self._completed, self._rule(recipe), labels, recipe.k)
         # Fills at their means would leave the gaps no variance. Each part takes the Gaussian's expected moments.
         one = self._gaussian.components
