@@ -22,7 +22,7 @@ class _Gone:
     DIAGONAL = TIED = FULL = None
 
     def __new__(cls, *fields: Any) -> Any:
-        return fields or object.__new__(cls)
+        return fields if fields else object.__new__(cls)
 
     def __setstate__(self, state: Any) -> None:
         vars(self).update(state[1] if isinstance(state, tuple) else state)
