@@ -17,7 +17,7 @@ N, D, K = 500, 5, 3
 RNG = np.random.default_rng(0)
 ROWS, WEIGHTS = RNG.standard_t(2, (N, D)), RNG.uniform(0.5, 2, N) * (RNG.random(N) > 0.1)
 GAPPY = np.where(RNG.random((N, D)) < 0.3, np.nan, ROWS)
-EXTRAS = {TAILS: np.array([[0.7, 4, 150], [3, 3, 30.5]]), NOISE: RNG.uniform(-2, 3, (2, 1, 1 + D))}
+EXTRAS = {TAILS: np.array([[0.7, 4, 150], [3, 3, 30.5]]), NOISE: RNG.uniform(-2, 3, (2, 1, 1 + 2 * D))}
 
 
 def components(form, names):

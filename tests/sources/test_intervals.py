@@ -197,3 +197,14 @@ def test_refusals():
     with pytest.raises(ValueError, match="allows the value 9"):
         gx.fit({"low": [0, 9, 9], "high": [9, 20, None]}, intervals=B)
     assert gx.fit([1.0, 3.0], intervals={}).model.mean == 2
+
+
+def test_a_named_start_goes_with_an_array_of_intervals():
+    rows = gx.Gaussian([0, 5], [[1, 0.5], [0.5, 1]]).sample(200, seed=0)
+    rows = np.c_[np.floor(rows[:, 0]), rows[:, 1], np.floor(rows[:, 0]) + 1]
+    fits = [
+        gx.fit(rows, init=gx.Gaussian([0, 5], np.eye(2), names), intervals={0: (0, 2)})
+        for names in (None, ["dose", "age"])
+    ]
+    assert fits[1].loglik == fits[0].loglik
+    assert fits[1].model.names == ("dose", "age")

@@ -18,6 +18,7 @@ from gaussmix.search.problem import Problem
 from gaussmix.search.race import Search
 from gaussmix.search.settings import Settings
 from gaussmix.search.soundness import CollapseCheck
+from gaussmix.search.starts import Starts
 from gaussmix.search.tuning import Round
 from gaussmix.sources.base import Source
 
@@ -41,6 +42,7 @@ class ShrunkFits:
         self.source, self.tol, self.d = source, tol, len(source.survey.mean)
         self.problem = Problem(source, Settings(), most, Form.FULL, int(rng.integers(2**63)))
         self.sample = self.problem.sample
+        self.problem.starts = Starts(self.sample, in_units=False)
         self._found: dict[Recipe, Estimate] = {}
 
     def model(self, recipe: Recipe) -> Mixture:

@@ -90,7 +90,8 @@ class Starts:
         if d == self.points.values.shape[1] == 1:
             return cycle([(_STANDARDISED, steps), (_STANDARDISED, 0)])
         simple = not 1 < d <= tuning.MOST_WHITENED or sample.is_scarce(Form.FULL)
-        raw, whitened = _RAW if d else _STANDARDISED, _STANDARDISED if simple else _WHITENED
+        raw = _RAW if d and self._in_units else _STANDARDISED
+        whitened = _STANDARDISED if simple else _WHITENED
         # Latent classes are usually started at random.
         columns = cycle(range(d) or [_NONE])
         cuts = [(whitened, steps), (whitened, 0), (_STANDARDISED, 0), (raw, 0)]

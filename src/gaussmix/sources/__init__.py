@@ -66,7 +66,8 @@ def open_source(
             cast(ArraySource | RereadSource, source).weigh(weights)
         for note in source.notes:
             warn(Note(note).spelt(_reading_option) if is_paths(data) else note, InputWarning)
-        yield with_fields(source, fields, wanted, columns)
+        # A model's names pick nothing among columns that have none.
+        yield with_fields(source, fields, wanted if source.names or columns is not None else None, columns)
 
 
 def _reading_option(name: str, value: Any) -> str:

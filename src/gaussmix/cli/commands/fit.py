@@ -332,7 +332,7 @@ def _open(
             fields,
             (named(*columns) if fields else options.listed_columns(columns, names)) or None,
             (kinds == ["auto"] and "auto" not in names) or kinds or None,
-            [*named(*exclude, *filter(None, [weight_column])), *sides],
+            [*named(*exclude), *named(*filter(None, [weight_column])), *sides],
         )
         choice = Choice(
             table,
