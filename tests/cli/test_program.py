@@ -22,6 +22,14 @@ def program(line, **options):
     )
 
 
+@pytest.mark.parametrize("ending", ["sav", "dta"])
+def test_the_program_writes_spss_and_stata_files(ending):
+    import pyreadstat
+
+    program(f"predict model.json penguins.csv -o scored.{ending}", check=True)
+    assert getattr(pyreadstat, f"read_{ending}")(f"scored.{ending}")[1].number_rows == 344
+
+
 def test_from_a_pipe_to_every_result():
     packed = gzip.compress(Path("penguins.csv").read_bytes())
     fit = program("fit - -k 3 --exclude year --json -o new.json", input=packed, check=True)

@@ -89,7 +89,9 @@ def main() -> NoReturn:
     for ending in ENDINGS:
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))
-    sys.meta_path.insert(0, _WithoutPandas())
+    # pyreadstat writes SPSS and Stata files from a pandas frame.
+    if not any(ending in word.lower() for word in sys.argv[1:] for ending in (".sav", ".dta")):
+        sys.meta_path.insert(0, _WithoutPandas())
     _open_standard_streams()
     status = run()
     if status == CLOSED_PIPE:

@@ -201,9 +201,9 @@ def fit(
 ) -> None:
     """Fit a Gaussian mixture to the numeric columns of FILE, and print it.
 
-    FILE is CSV or other delimited text (compressed or not), JSON lines, a workbook, Parquet, .npy, a
-    folder of Parquet files, or - for standard input. Rows with gaps are used. Unless -k is one number,
-    the number of components and the covariance family are chosen for you.
+    FILE is CSV or other delimited text (compressed or not), JSON lines, a workbook, an SPSS, Stata or SAS
+    file, Parquet, Feather, .npy, a folder of Parquet files, or - for standard input. Rows with gaps are used.
+    Unless -k is one number, the number of components and the covariance family are chosen for you.
 
     \b
     Examples:
