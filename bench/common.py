@@ -1,8 +1,11 @@
 """The shapes, data and timing that the benchmarks share."""
 
+import ctypes
 import json
 import os
 import platform
+import re
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -11,6 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+QUICK = "BENCH_QUICK" in os.environ
+
+
+def size(n):
+    """A number of rows or of trials, which --quick shrinks."""
+    return max(n // 50, 2) if QUICK else n
 
 
 class Shape(NamedTuple):
@@ -29,11 +39,11 @@ class Shape(NamedTuple):
 
 
 SHAPES = {
-    "A": Shape(1_000_000, 2, 8),
-    "B": Shape(200_000, 8, 16),
-    "C": Shape(50_000, 32, 32),
-    "D": Shape(20_000, 128, 16),
-    "E": Shape(50_000, 40, 256, "diag"),
+    "A": Shape(size(1_000_000), 2, 8),
+    "B": Shape(size(200_000), 8, 16),
+    "C": Shape(size(50_000), 32, 32),
+    "D": Shape(20_000, 8 if QUICK else 128, 16),
+    "E": Shape(50_000, 40, size(256), "diag"),
 }
 
 
@@ -66,9 +76,51 @@ def seconds(action, repeats=3):
     return min(times)
 
 
+def once(action):
+    """The result, and the seconds that it took."""
+    start = time.perf_counter()
+    return action(), time.perf_counter() - start
+
+
 def seconds_per_step(run, short, long, repeats=3):
     """The difference between two run lengths, which leaves out start-up, per step."""
     return (seconds(lambda: run(long), repeats) - seconds(lambda: run(short), repeats)) / (long - short)
+
+
+def figure(value):
+    """Two or three digits, which is all that a timing has."""
+    return f"{value:,.{0 if value >= 9.95 else 1 if value >= 0.995 else 2}f}"
+
+
+def duration(spent):
+    scale, unit = (1, "s") if spent >= 1 else (1e3, "ms") if spent >= 1e-3 else (1e6, "µs")
+    return f"{figure(spent * scale)} {unit}"
+
+
+def beside(job, ours, peer, theirs):
+    """A row that sets our seconds beside a peer's."""
+    return {"Job": job, "gaussmix": duration(ours), "Peer": peer, "Times as fast": figure(theirs / ours)}
+
+
+def peak_memory():
+    """Returns a function that gives the most megabytes held since, beyond those held at the start. Linux only."""
+
+    def megabytes(field):
+        return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
+
+    ctypes.CDLL(None).malloc_trim(0)  # kept pages would hide what is allocated next
+    Path("/proc/self/clear_refs").write_text("5")
+    before = megabytes("VmRSS")
+    return lambda: megabytes("VmHWM") - before
+
+
+def in_r(script, *arguments, timeout=600):
+    """The numbers that an R script prints."""
+    command = ["Rscript", "-", *map(str, arguments)]
+    done = subprocess.run(
+        command, input=script, stdout=subprocess.PIPE, text=True, check=True, timeout=timeout
+    )
+    return [float(word) for word in done.stdout.split()]
 
 
 def keep_freed_memory():
@@ -94,7 +146,7 @@ def real_table(name):
     """The complete rows of a reference set. Those lie beside the checkout."""
     import pandas as pd
 
-    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    folder = SHARED / "data"
     if not folder.is_dir():
         sys.exit("This benchmark needs the reference data in ../shared/data.")
     entry = json.loads((folder / "reference.json").read_text())["mclust"][name]

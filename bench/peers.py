@@ -23,7 +23,7 @@ import psutil
 from common import KEEP_FREED_MEMORY, Shape, clusters
 
 HERE = Path(__file__).parent
-CHECKED_STEPS = 3
+CHECKED_STEPS = 2
 # In seconds. A process can touch a few hundred MB in that time.
 WATCHED_EVERY = 0.1
 UNTOUCHED_BYTES = 2**30
@@ -222,13 +222,13 @@ def iteration(run, budget=1.0, whole=False):
     """Milliseconds a step, as the difference between two run lengths, and the log-likelihood to compare."""
     _, loglik = first = run(CHECKED_STEPS)
     shorts = [first[0]]
-    # The first run may include compiling, so there are always two.
-    while len(shorts) < 2 or (len(shorts) < 5 and sum(shorts[1:]) < 2 * budget):
+    # The first run of each length may include compiling, so there are always two.
+    while len(shorts) < 2 or (len(shorts) < 5 and sum(shorts[1:]) < budget):
         shorts.append(run(CHECKED_STEPS)[0])
     if whole:
         return 1000 * min(shorts), loglik
     # Few enough steps that no library stops early for having converged.
-    more = int(np.clip(budget * CHECKED_STEPS / max(min(shorts), 1e-6), 3, 30))
+    more = int(np.clip(budget * CHECKED_STEPS / max(min(shorts), 1e-6), 2, 30))
     longs = [run(CHECKED_STEPS + more)[0] for _ in shorts[:3]]
     return 1000 * (min(longs) - min(shorts)) / more, loglik
 
@@ -252,27 +252,31 @@ def needed_bytes(name, shape):
     return 8 * shape.n * (4 * shape.d + shape.k * (arrays + arrays_a_column * shape.d))
 
 
-def measure(name, shapes, *, budget=1.0, patience=90, environment=None, allowed=None):
+def measure(name, shapes, *, budget=1.0, patience=7, environment=None, allowed=None):
     """For each shape, ``(milliseconds, log-likelihood)``, or the reason why there is none.
 
-    A shape gets ``patience`` seconds and ``allowed`` bytes, and is not tried if it plainly needs more memory.
+    A step gets ``patience`` seconds. A shape gets ``allowed`` bytes, and is not tried if it plainly needs more memory.
     """
     allowed, settings = allowed or allowed_bytes(), os.environ | KEEP_FREED_MEMORY | (environment or {})
     fitting, results = [shape for shape in shapes if needed_bytes(name, shape) <= allowed], []
     while len(results) < len(fitting):
         arguments = json.dumps([name, fitting[len(results) :], budget, patience, allowed])
-        with tempfile.TemporaryFile("w+") as output:
-            failure = watched([sys.executable, __file__, arguments], settings, output, allowed)
-            output.seek(0)
-            results += [json.loads(line[1:]) for line in output if line.startswith("=")]
-        results += [failure] if failure else []
+        found, failure = watched([__file__, arguments], settings, allowed)
+        results += found + ([failure] if failure else [])
     found = dict(zip(fitting, results, strict=False))
     return [found.get(shape, "too large") for shape in shapes]
 
 
-def watched(command, settings, output, allowed):
-    """Run a child, and end it once it and its own children hold too much memory. Says why it failed, if it did."""
-    child = psutil.Popen(command, env=settings, stdout=output, process_group=0)
+def watched(arguments, settings, allowed):
+    """Run a script under a cap on memory. Returns the JSON of its lines that start with "=", and why it failed."""
+    with tempfile.TemporaryFile("w+") as output:
+        child = psutil.Popen([sys.executable, *arguments], env=settings, stdout=output, process_group=0)
+        failure = outcome(child, allowed)
+        output.seek(0)
+        return [json.loads(line[1:]) for line in output if line.startswith("=")], failure
+
+
+def outcome(child, allowed):
     try:
         while child.poll() is None:
             with suppress(psutil.NoSuchProcess):
@@ -287,15 +291,26 @@ def watched(command, settings, output, allowed):
         child.wait()
 
 
+def capped(run, patience):
+    def run_in_time(steps):
+        signal.alarm(patience * min(steps, 2 * CHECKED_STEPS))
+        try:
+            return run(steps)
+        finally:
+            signal.alarm(0)
+
+    return run_in_time
+
+
 def serve(name, shapes, budget, patience, allowed):
     warnings.simplefilter("ignore")
     # This refuses one vast array at once, where Linux enforces it. It also counts pages that are never touched.
     resource.setrlimit(resource.RLIMIT_DATA, (allowed + UNTOUCHED_BYTES,) * 2)
     for shape in map(Shape._make, shapes):
-        signal.alarm(patience)
         try:
+            run = capped(LIBRARIES[name](*clusters(shape), shape.covariance), patience)
             # One component converges in a step, and most libraries then stop: time the whole fit.
-            result = iteration(LIBRARIES[name](*clusters(shape), shape.covariance), budget, shape.k == 1)
+            result = iteration(run, budget, shape.k == 1)
         except ImportError:
             result = "absent"
         except MemoryError:

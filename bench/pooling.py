@@ -1,28 +1,26 @@
 """Coverage of pooled 95% intervals from ``gx.learn(...).impute(draws=)``, beside R's mice at its defaults.
 
-    python bench/pooling.py [--tables 200] [--rows 300] [--draws 10] [--no-mice] [--only NAME ...]
-
 x is normal, g is a category of three that depends on x, and y = x + (g is "c") + noise. About 45% of y, or of g, is
 missing, with log odds that rise by 0.5 (mild) or 2 (strong) for each standard deviation of x. The estimates are
 y's mean, or the share of "c", and the slopes of y on x and on "c". mice needs ``Rscript`` and its package.
 """
 
-import argparse
 import subprocess
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from common import size
 from scipy.special import expit, softmax
 
 import gaussmix as gx
 
+TABLES, ROWS, DRAWS = size(100), 300, 10
 SCENARIOS = {
-    f"{column}-{name}": (column, strength)
-    for column in "yg"
-    for name, strength in (("mild", 0.5), ("strong", 2.0))
+    f"In {kind}, {name} selective": (column, strength)
+    for column, kind in (("y", "a number"), ("g", "a category"))
+    for name, strength in (("mildly", 0.5), ("strongly", 2.0))
 }
 LOGITS = np.array([-0.7, 0.0, 0.7])
 MICE = """
@@ -72,33 +70,19 @@ def mice(tables, draws):
     return [[done[(i * draws + m) * n :][:n] for m in range(draws)] for i in range(len(tables))]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    for name, default in ("tables", 200), ("rows", 300), ("draws", 10):
-        parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--no-mice", action="store_true")
-    parser.add_argument("--only", nargs="*", default=list(SCENARIOS), choices=SCENARIOS)
-    options = parser.parse_args()
-    print(
-        f"{'':18}"
-        + "".join(f"{name + ': cover, bias, width':>32}" for name in ("mean", "slope of x", "slope of c"))
-    )
-    for name in options.only:
-        (column, strength), rng = SCENARIOS[name], np.random.default_rng(0)
-        tables = [complete_table(options.rows, rng) for _ in range(options.tables)]
+def coverage():
+    for name, (column, strength) in SCENARIOS.items():
+        rng, row = np.random.default_rng(0), {"Gaps": name}
+        tables = [complete_table(ROWS, rng) for _ in range(TABLES)]
         for table in tables:
-            table[column] = table[column].mask(rng.random(len(table)) < expit(strength * table.x - 0.25))
-        for method in (ours, mice)[: 2 - options.no_mice]:
+            table[column] = table[column].mask(rng.random(ROWS) < expit(strength * table.x - 0.25))
+        for label, method in {"`learn`": ours, "mice": mice}.items():
             pooled = [
                 gx.pool(*zip(*(estimates(table, column) for table in done), strict=True))
-                for done in method(tables, options.draws)
+                for done in method(tables, DRAWS)
             ]
-            middle, low, high = np.array([(own.estimate, *own.interval()) for own in pooled]).swapaxes(0, 1)
-            figures = (low < truth()) & (truth() < high), middle - truth(), high - low
-            cells = ("{:>18.1%}{:>+8.3f}{:>6.2f}".format(*own) for own in np.mean(figures, axis=1).T)
-            print(f"{name:10}{method.__name__:8}" + "".join(cells), flush=True)
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore", gx.InputWarning)
-    main()
+            low, high = np.array([own.interval() for own in pooled]).swapaxes(0, 1)
+            row[label] = ", ".join(
+                f"{share:.0%}" for share in ((low < truth()) & (truth() < high)).mean(axis=0)
+            )
+        yield row

@@ -1,22 +1,18 @@
-"""Clusters of any shape, beside HDBSCAN and Genie: python bench/shapes.py [ROWS ...]
+"""Clusters of any shape, beside HDBSCAN and Genie.
 
 Two moons and a ring around a blob are turned at random into 2 or 10 columns, with the same noise in each.
 gaussmix and Genie are told that there are four clusters. HDBSCAN is told that each has a twentieth of the rows.
 Each run has a process of its own, which is stopped after SECONDS, and is not tried on more rows after that.
 """
 
-import os
 import subprocess
 import sys
-import time
-from contextlib import suppress
-from importlib.util import find_spec
 
 import numpy as np
-from common import machine
+from common import duration, once, size
 from sklearn.metrics import adjusted_rand_score
 
-SECONDS = float(os.environ.get("SECONDS_A_RUN", 120))
+SECONDS = 15
 
 
 def shapes(n, d):
@@ -51,32 +47,25 @@ def genie():
 def timed(method, n, d):
     cluster, (rows, labels) = method(), shapes(n, d)
     cluster(rows[:200])  # imports and compiles what it needs
-    start = time.perf_counter()
-    found = cluster(rows)
-    print(f"{time.perf_counter() - start:.2f} s ({adjusted_rand_score(labels, found):.3f})")
+    found, spent = once(lambda: cluster(rows))
+    print(f"{duration(spent)} ({adjusted_rand_score(labels, found):.2f})")
 
 
-def main(sizes):
-    methods = [gaussmix, hdbscan] + [genie] * bool(find_spec("genieclust"))
-    print(f"{machine()}: seconds to label every row (adjusted Rand index)")
+def speed():
     for d in 2, 10:
         late = set()
-        for n in sizes:
-            cells = []
-            for method in methods:
-                cell = f"over {SECONDS:g} s"
-                if method not in late:
-                    late.add(method)
-                    with suppress(subprocess.TimeoutExpired):
-                        command = [sys.executable, __file__, method.__name__, str(n), str(d)]
-                        cell = subprocess.check_output(command, text=True, timeout=SECONDS).strip()
-                        late.remove(method)
-                cells.append(f"{method.__name__} {cell}")
-            print(f"{n:,} × {d}: " + ", ".join(cells), flush=True)
+        for n in map(size, (10**4, 10**5, 10**6)):
+            row = {"Rows × columns": f"{n:,} × {d}"}
+            for name, method in {"gaussmix": gaussmix, "HDBSCAN": hdbscan, "Genie": genie}.items():
+                row[name] = f"over {SECONDS} s"
+                if name not in late:
+                    command = [sys.executable, __file__, method.__name__, str(n), str(d)]
+                    try:
+                        row[name] = subprocess.check_output(command, text=True, timeout=SECONDS).strip()
+                    except subprocess.TimeoutExpired:
+                        late.add(name)
+            yield row
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] and sys.argv[1].isalpha():
-        timed(globals()[sys.argv[1]], *map(int, sys.argv[2:]))
-    else:
-        main([int(float(n)) for n in sys.argv[1:]] or [10**4, 10**5, 10**6])
+    timed(globals()[sys.argv[1]], *map(int, sys.argv[2:]))

@@ -1,60 +1,105 @@
-"""cdf against SciPy and mpmath, and how the cost of a conditional mode grows with k: python bench/verbs.py"""
+"""Whole jobs other than the default fit: the drop-in classes, a model's verbs, and the program."""
 
-import mpmath as mp
+import json
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from timeit import timeit
+
 import numpy as np
-from common import keep_freed_memory, machine, seconds
+import pyarrow as pa
+import pyarrow.csv
+import sklearn.mixture
+from common import SHAPES, Shape, beside, clusters, once, real_table, seconds, size
 from scipy.stats import multivariate_normal
 
 import gaussmix as gx
+import gaussmix.sklearn
+
+PROGRAM = str(Path(sys.executable).with_name("gaussmix"))
+# The peer's log-likelihood is the one that its fit left behind, so that scoring adds nothing to its time.
+PANDAS_AND_SKLEARN = """
+import sys, pandas, sklearn.mixture
+model = sklearn.mixture.GaussianMixture(int(sys.argv[2]), random_state=0).fit(pandas.read_csv(sys.argv[1]))
+print(model.lower_bound_)
+"""
 
 
-def correlated(*correlations):
-    """An even mixture of standard normals, and SciPy's cdf of it."""
-    k, covs = len(correlations), [[[1, r], [r, 1]] for r in correlations]
-    peers = [multivariate_normal([0, 0], cov, allow_singular=True) for cov in covs]
-    ours = gx.Mixture(np.full(k, 1 / k), np.zeros((k, 2)), covs)
-    return ours.cdf, lambda high, low=None: sum(peer.cdf(high, lower_limit=low) for peer in peers) / k
-
-
-def speed(*correlations):
-    points = np.random.default_rng(0).normal(size=(1000, 2))
-    for label, corners in (("points", [points]), ("boxes", [points, points - 1])):
-        ours, theirs = (seconds(lambda f=f, c=corners: f(*c), 15) for f in correlated(*correlations))
-        print(
-            f"cdf of 1,000 {label}, correlation {correlations}: {1000 * ours:.2f} ms, {theirs / ours:.1f}× SciPy"
+def drop_in():
+    """The whole default fit, start included."""
+    skewed = np.random.default_rng(0).lognormal(size=(size(100_000), 1))
+    cases = [
+        ("Old Faithful, k = 2", "GaussianMixture", real_table("faithful"), 2, 30),
+        *((str(SHAPES[own]), "GaussianMixture", clusters(SHAPES[own])[0], SHAPES[own].k, 1) for own in "AB"),
+        (f"{len(skewed):,} log-normal values, k = 10", "BayesianGaussianMixture", skewed, 10, 1),
+    ]
+    for job, name, rows, k, repeats in cases:
+        ours, theirs = (
+            getattr(home, name)(n_components=k, random_state=0)
+            for home in (gaussmix.sklearn, sklearn.mixture)
         )
+        quick, slow = (
+            seconds(partial(ours.fit, rows), 3 * repeats),
+            seconds(partial(theirs.fit, rows), repeats),
+        )
+        assert ours.n_iter_ == theirs.n_iter_
+        np.testing.assert_allclose(ours.means_, theirs.means_, atol=1e-7)
+        yield beside(job, quick, f"`{name}`", slow)
 
 
-@mp.workdps(90)
-def digits(x, y, r):
-    """Plackett's integral over the correlation, with digits to spare for its cancellation."""
-    rise = mp.quad(
-        lambda t: mp.exp((2 * x * y * mp.sin(t) - x * x - y * y) / (2 * mp.cos(t) ** 2)), [0, mp.asin(r)]
+def questions():
+    import gmr
+
+    rows, given = clusters(Shape(20_000, 8, 16), 2)[0], np.arange(6)
+    peer = gaussmix.sklearn.GaussianMixture(16, random_state=0).fit(rows)
+    model, theirs = peer.model_, gmr.GMM(16, peer.weights_, peer.means_, peer.covariances_)
+    x = np.ascontiguousarray(rows[:, given])
+    np.testing.assert_allclose(model.conditional(given).mean(x), theirs.predict(given, x), atol=1e-9)
+    ours = seconds(lambda: model.conditional(given).mean(x), 20)
+    yield beside("Conditional means of 20,000 rows", ours, "gmr", seconds(lambda: theirs.predict(given, x)))
+
+    x = x[: size(1000)]
+    ours = seconds(lambda: model.conditional(given).quantile(x, [0.05, 0.5, 0.95]), 20)
+    slow = seconds(lambda: [theirs.condition(given, row) for row in x], 1)
+    yield beside(f"Six quantiles of each of {len(x):,} rows", ours, "gmr, which only conditions", slow)
+
+    scores = model.logpdf, plain(peer).score_samples
+    ours, slow = (min(timeit(partial(f, rows[:1]), number=200) for _ in range(9)) / 200 for f in scores)
+    yield beside("`logpdf` of one row", ours, "scikit-learn", slow)
+
+    cov, points = [[1, 0.9], [0.9, 1]], np.random.default_rng(0).normal(size=(1000, 2))
+    laws = gx.Gaussian([0, 0], cov), multivariate_normal([0, 0], cov)
+    ours, slow = (seconds(partial(law.cdf, points), 15) for law in laws)
+    yield beside("`cdf` of 1,000 points in two columns", ours, "SciPy", slow)
+
+
+def plain(fitted):
+    """The same model in scikit-learn's own class."""
+    theirs = sklearn.mixture.GaussianMixture(fitted.n_components)
+    for name in "weights_", "means_", "precisions_cholesky_", "n_features_in_":
+        setattr(theirs, name, getattr(fitted, name))
+    return theirs
+
+
+def output(*command):
+    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def program():
+    ours, theirs = (
+        seconds(partial(output, *command), 7)
+        for command in ([PROGRAM, "--help"], [sys.executable, "-c", "import numpy"])
     )
-    truth = mp.ncdf(x) * mp.ncdf(y) + rise / (2 * mp.pi)
-    ours, theirs = (float(abs(np.ravel(f([x, y]))[0] / truth - 1)) for f in correlated(r))
-    print(f"cdf({x}, {y}) at {r} = {float(truth):.1e}: relative error {ours:.0e}, SciPy's {theirs:.0e}")
-
-
-def modes(k):
-    """The worst case: all the components overlap, so that none can be left out."""
-    rng = np.random.default_rng(0)
-    roots = rng.normal(size=(k, 3, 6)) / 6**0.5
-    response = gx.Mixture(np.full(k, 1 / k), rng.normal(size=(k, 3)), roots @ roots.mT).conditional(0)
-    given = rng.normal(size=(50, 1))
-    return seconds(lambda: response.mode(given), 2) / len(given)
-
-
-if __name__ == "__main__":
-    keep_freed_memory()
-    print(machine())
-    for correlations in ([0.3], [0.9], [-0.999], [-0.8, 0.1, 0.5, 0.95]):
-        speed(*correlations)
-    for case in ((1, -1, 0.5), (-8, -9, 0.3), (-3, -3, -0.9), (-5, -5, 1 - 1e-10)):
-        digits(*case)
-    sizes = [16, 32, 64, 128, 256]
-    times = [modes(k) for k in sizes]
-    print(
-        "A row's mode:", ", ".join(f"{1000 * t:.2f} ms at k = {k}" for k, t in zip(sizes, times, strict=True))
-    )
-    print(f"  it grows as k to the power {np.polyfit(np.log(sizes), np.log(times), 1)[0]:.2f}")
+    yield beside("`gaussmix --help`", ours, "`import numpy`", theirs)
+    shape = Shape(size(1_000_000), 8, 8)
+    for kind, separation in ("distinct", 3), ("overlapping", 1):
+        with tempfile.TemporaryDirectory() as folder:
+            path, rows = Path(folder, "rows.csv"), clusters(shape, separation)[0]
+            pyarrow.csv.write_csv(pa.table({f"v{j}": column for j, column in enumerate(rows.T)}), path)
+            fit, ours = once(partial(output, PROGRAM, "fit", path, "-k", shape.k, "--json"))
+            bound, theirs = once(partial(output, sys.executable, "-c", PANDAS_AND_SKLEARN, path, shape.k))
+        job = f"`gaussmix fit -k {shape.k}` on a CSV of {shape.n:,} × {shape.d}, {kind}"
+        ahead = json.loads(fit)["loglik"] / shape.n - float(bound)
+        yield beside(job, ours, "pandas and scikit-learn", theirs) | {"Nats a row ahead": f"{ahead:+.4f}"}

@@ -1,23 +1,15 @@
-"""How often 95% intervals hold the truth, in simulation.
+"""How often 95% intervals hold the truth. With 200 tables, a coverage has a standard error of 1.5 points."""
 
-    python bench/coverage.py [--tables 200] [NAME ...]
-
-Names pick the settings that contain them. With 200 tables, a coverage has a standard error of up to 1.5 points.
-"""
-
-import argparse
-import time
-import warnings
 from collections import defaultdict
-from functools import partial
 
 import numpy as np
 import pandas as pd
+from common import size
 from scipy.special import expit
 
 import gaussmix as gx
 
-SHARE, RESAMPLES, DRAWS = 0.6, 100, 10
+SHARE, TABLES, RESAMPLES, DRAWS = 0.6, size(200), 100, 10
 
 
 def clusters(rng, n, d, apart):
@@ -123,31 +115,36 @@ def crossing_lines(rng, sd):
     return held(fit.estimates(table), int(fit.model.coefficients[:, 0, 1].argmin()), truth)
 
 
-SETTINGS = {}
-for how in "bootstrap", "estimates":
-    for n, d, apart in (300, 2, 5), (500, 2, 3), (500, 4, 2.5), (500, 2, 2), (500, 1, 2.5):
-        SETTINGS[f"{how}, {n} × {d}, {apart} sd apart"] = partial(parameters, n=n, d=d, apart=apart, how=how)
-    for apart in 5, 3:
-        own = partial(parameters, n=600, d=2, apart=apart, how=how, weighted=True)
-        SETTINGS[f"{how}, sampling weights, {apart} sd apart"] = own
-SETTINGS |= {f"imputed mean, {apart} sd apart": partial(imputed_mean, apart=apart) for apart in (5, 2.5)}
-for gappy in ["arm"], ["y"], ["arm", "y"]:
-    SETTINGS[f"imputed effect, gaps in {' and '.join(gappy)}"] = partial(imputed_effect, gappy=gappy)
-SETTINGS |= {f"three-step, {apart} sd apart": partial(three_step, apart=apart) for apart in (3.5, 2.5)}
-SETTINGS |= {f"covariates, {apart} sd apart": partial(one_step, apart=apart) for apart in (3.5, 2.5)}
-SETTINGS |= {f"crossing lines, sd {sd}": partial(crossing_lines, sd=sd) for sd in (0.5, 1)}
+def coverage(setting, *arguments):
+    found = defaultdict(list)
+    for seed in range(TABLES):
+        for part, covered in setting(np.random.default_rng(seed), *arguments):
+            found[part].append(covered)
+    return {part: f"{np.mean(own):.0%}" for part, own in found.items()}
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=[""])
-    parser.add_argument("--tables", type=int, default=200)
-    arguments = parser.parse_args()
-    warnings.simplefilter("ignore")
-    for name, setting in SETTINGS.items():
-        if any(part in name for part in arguments.names):
-            found, began = defaultdict(list), time.process_time()
-            for seed in range(arguments.tables):
-                for part, covered in setting(np.random.default_rng(seed)):
-                    found[part].append(covered)
-            shares = ", ".join(f"{part} {np.mean(own):.1%}" for part, own in found.items())
-            print(f"{name}: {shares} ({time.process_time() - began:.0f} s)", flush=True)
+
+def errors():
+    """For the weights, the means and the variances."""
+    settings = [(300, 2, 5), (500, 2, 3), (500, 1, 2.5), (500, 4, 2.5), (500, 2, 2), (600, 2, 3)]
+    for n, d, apart in settings:
+        weighted = n == 600
+        yield {
+            "Rows × columns": f"{n} × {d}" + ", sampling weights" * weighted,
+            "Apart, in sd": f"{apart}",
+        } | {
+            f"`{how}`": ", ".join(coverage(parameters, n, d, apart, how, weighted).values())
+            for how in ("standard_errors", "estimates")
+        }
+
+
+def analyses():
+    settings = {
+        "`Fit.impute`: 400 rows, clusters 2.5 sd apart": (imputed_mean, 2.5),
+        "`Fit.impute`: 200 rows, gaps in a treatment and its response": (imputed_effect, ["arm", "y"]),
+        "`relate`: 600 × 4, classes 2.5 sd apart": (three_step, 2.5),
+        "`covariates=`: the same": (one_step, 2.5),
+        "`predictors=`: 300 rows on two crossing lines": (crossing_lines, 1),
+    }
+    for name, setting in settings.items():
+        shares = coverage(*setting)
+        yield {"Analysis": name, "Held": ", ".join(f"{part} {share}" for part, share in shares.items())}
