@@ -27,10 +27,9 @@ from gaussmix.engine.rules.steady import Steadied, Steadying
 from gaussmix.engine.rules.variational import VariationalBayes
 from gaussmix.models import Noise
 from gaussmix.models.design import Terms
+from gaussmix.sources.base import ArraySource, RangeSource
 from gaussmix.sources.chunks import RereadSource
 from gaussmix.sources.designs import Inputs
-from gaussmix.sources.memory import ArraySource
-from gaussmix.sources.ranges import RangeSource
 
 N, D, K = 90, 3, 3
 REGULARISER = Regulariser.adding(0.0, D, NativeBackend())

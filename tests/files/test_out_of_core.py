@@ -16,8 +16,8 @@ import pytest
 
 import gaussmix as gx
 from gaussmix.files.formats import arrow, npy
+from gaussmix.sources.base import ArraySource
 from gaussmix.sources.chunks import overlapped
-from gaussmix.sources.memory import ArraySource
 
 CUTS = [0, 0, 1, 700, 700, 1900, 3000]
 START = gx.Mixture([0.3, 0.3, 0.4], [[0, 1, 0], [4, 4, 5], [9, 8, 9]], [np.eye(3)] * 3)

@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from gaussmix._types import Mask
-from gaussmix.data import Column
-from gaussmix.data.columns import listing
+from gaussmix.data import Column, listing
 from gaussmix.data.frames import any_frame
 from gaussmix.data.levels import level_numbers
 from gaussmix.data.vectors import Cells, Vector, as_arrow, as_vector, expanded, gaps_in

@@ -6,8 +6,7 @@ from typing import Any
 
 from gaussmix.cli.columns import typed_in
 from gaussmix.cli.options import assignments, listed_columns
-from gaussmix.data import Column, positions
-from gaussmix.data.columns import listing
+from gaussmix.data import Column, listing, positions
 from gaussmix.files.choice import Choice, locate
 from gaussmix.files.table import Table
 from gaussmix.models.display import counted

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats, Names
-from gaussmix.data.aligning import aligned
-from gaussmix.data.arrays import as_numbers
+from gaussmix.data.arrays import aligned, as_numbers
 from gaussmix.data.block import RowBlock
 from gaussmix.data.columns import listing, positions
 from gaussmix.data.dicts import is_dicts

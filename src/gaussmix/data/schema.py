@@ -15,9 +15,8 @@ from gaussmix.data.arrays import is_instance, on_device
 from gaussmix.data.block import RowBlock
 from gaussmix.data.column import Column
 from gaussmix.data.columns import positions
-from gaussmix.data.doubts import doubts
 from gaussmix.data.frames import ArrayFrame, Frame, array_cells, build, like_array
-from gaussmix.data.kinds import LeftOut, describe
+from gaussmix.data.kinds import LeftOut, describe, doubts
 from gaussmix.data.levels import NO_LEVELS, Level, Levels, as_block
 from gaussmix.data.reading import frame_for, matched, places, shaped_rows
 from gaussmix.data.storage import Storage
@@ -71,7 +70,10 @@ class Schema:
                 coded[name] = factorised(cells)
             except TypeError:
                 out.setdefault("not single values", []).append(name)
-        people, where = clues.people(list(coded.values()), weights), {n: j for j, n in enumerate(like.names)}
+        people, where = (
+            clues.people(list(coded.values()), weights),
+            {n: j for j, n in enumerate(like.names)},
+        )
         doubted: list[tuple[Note, Note]] = []
         for name, cells in coded.items():
             label = like.labels[where[name]] if like.container != "numpy" else None

@@ -13,10 +13,8 @@ from gaussmix.engine.batch import Estimate
 from gaussmix.engine.batch import State as State
 from gaussmix.engine.rule import Rule, Stages
 from gaussmix.engine.stopping import RemainingGain
-from gaussmix.sources.base import Source
+from gaussmix.sources.base import ArraySource, RangeSource, Source
 from gaussmix.sources.designs import terms_of
-from gaussmix.sources.memory import ArraySource
-from gaussmix.sources.ranges import RangeSource
 from gaussmix.stats import (
     BOUNDS,
     ERRORS,

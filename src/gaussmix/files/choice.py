@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import ColumnKey, Names, Rows
-from gaussmix.data import positions
+from gaussmix.data import listing, positions
 from gaussmix.data.clues import is_identifier, left_out, may_be_identifier
-from gaussmix.data.columns import listing
-from gaussmix.data.reader import Places, categorical_places, means_every_column
+from gaussmix.data.reading import Places, categorical_places, means_every_column
 from gaussmix.errors import InputError, Note
 from gaussmix.files.numbers import count
 from gaussmix.files.table import Batch, Kind, Table, is_text

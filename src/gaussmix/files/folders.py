@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any, NoReturn
 
-from gaussmix.data.columns import listing
+from gaussmix.data import listing
 from gaussmix.files.streams import first_line
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix._types import Ints, Rows
-from gaussmix.data.columns import positions as find_positions
+from gaussmix.data import positions as find_positions
 from gaussmix.data.levels import nfc
 from gaussmix.errors import InputError, located
 from gaussmix.files.dialect import Dialect

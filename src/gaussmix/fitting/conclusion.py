@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from gaussmix._types import Ints
-from gaussmix.data.columns import listing
+from gaussmix.data import listing
 from gaussmix.data.levels import Level
 from gaussmix.engine.rules.designs import WithGate
 from gaussmix.engine.rules.families import Family

@@ -10,8 +10,8 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import Form
+from gaussmix.data import listing
 from gaussmix.data.clues import far_values
-from gaussmix.data.columns import listing
 from gaussmix.data.levels import lookalikes
 from gaussmix.engine.loop import State, expect
 from gaussmix.engine.rules.loadings import by_column, rank_of

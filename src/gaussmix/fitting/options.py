@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 import numpy as np
 
 from gaussmix._types import ColumnKey, Ints, Seed
-from gaussmix.data.aligning import aligned
-from gaussmix.data.reader import Places, asked_categories
+from gaussmix.data import aligned
+from gaussmix.data.reading import Places, asked_categories
 from gaussmix.engine.batch import Fitted
 from gaussmix.engine.rules.families import CODES, Family, beside_rank
 from gaussmix.engine.rules.prior import Prior

@@ -13,7 +13,7 @@ from gaussmix.errors import InputWarning, warn
 from gaussmix.fitting.api import fit
 from gaussmix.fitting.result import Fit
 from gaussmix.inference.completing import completed
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource
 
 _NEEDED = {"covariance", "n_rows", "n_missing", "n_parameters", "loglik", "bic"}
 # Drawn tables are held to this size. Beyond it the doubt is slight, and is a little overstated.

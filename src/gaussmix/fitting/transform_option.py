@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gaussmix.data.columns import positions
+from gaussmix.data import positions
 from gaussmix.errors import InputError
 from gaussmix.models.transforms import Power, Transform, transform_named
 from gaussmix.search.exponents import exponent_range

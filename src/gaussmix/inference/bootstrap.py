@@ -23,7 +23,7 @@ from gaussmix.search.final import FinalRuns, Start
 from gaussmix.search.problem import Problem
 from gaussmix.search.refits import matching, reweighted
 from gaussmix.search.shapes import best_shaped, converged_roughly
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource
 
 if TYPE_CHECKING:
     from gaussmix.inference.record import FitRecord

@@ -22,7 +22,7 @@ from gaussmix.search import tuning
 from gaussmix.search.choosing import best_run
 from gaussmix.search.final import FinalRuns, Start
 from gaussmix.search.problem import Problem
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource
 
 if TYPE_CHECKING:
     from gaussmix.inference.record import FitRecord

@@ -7,7 +7,7 @@ import numpy as np
 from gaussmix._types import Floats, Rows
 from gaussmix.data import RowBlock
 from gaussmix.search.shrinkage import Recipe, ShrunkFits
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource
 
 SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 SHRINKAGES = tuple(4.0**power for power in range(-4, 6))

@@ -16,12 +16,12 @@ from gaussmix.backends import choose
 from gaussmix.calls import Call, Variable
 from gaussmix.data import Levels
 from gaussmix.data.levels import numeric_positions
-from gaussmix.data.reader import Places
+from gaussmix.data.reading import Places
 from gaussmix.engine.batch import Fitted
 from gaussmix.errors import InputWarning, require_memory
 from gaussmix.sources import Source, is_paths
+from gaussmix.sources.base import ArraySource
 from gaussmix.sources.files import open_files
-from gaussmix.sources.memory import ArraySource
 from gaussmix.sources.options import RowOptions
 from gaussmix.sources.transformed import TransformedSource
 

@@ -11,7 +11,7 @@ import numpy as np
 from gaussmix._stored import stored
 from gaussmix._types import Floats, Ints, Seed
 from gaussmix.backends.threads import blas_kept_aside
-from gaussmix.data.columns import listing
+from gaussmix.data import listing
 from gaussmix.engine.batch import Fitted
 from gaussmix.errors import require_memory
 from gaussmix.inference.bootstrap import refits
@@ -21,7 +21,7 @@ from gaussmix.models import checks
 from gaussmix.models.display import aligned, counted
 from gaussmix.models.joins import jaccard
 from gaussmix.progress import ProgressOption, reporting
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource
 
 if TYPE_CHECKING:
     from gaussmix.inference.record import FitRecord

@@ -24,8 +24,8 @@ from gaussmix.inference.reopening import fitted_rows, scaled
 from gaussmix.inference.sides import Side, read_sides
 from gaussmix.inference.table import ResultTable
 from gaussmix.models import checks
+from gaussmix.sources.base import ArraySource
 from gaussmix.sources.fields import listed
-from gaussmix.sources.memory import ArraySource
 
 # It moves no printed digit, and keeps a logit finite where a covariate separates the classes.
 _RIDGE = 1e-4

@@ -11,8 +11,7 @@ from gaussmix._types import ColumnKey, Floats, Seed
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.threads import single_threaded_blas
 from gaussmix.calls import remembered
-from gaussmix.data import positions
-from gaussmix.data.columns import listing
+from gaussmix.data import listing, positions
 from gaussmix.data.kinds import KINDS
 from gaussmix.errors import InputError
 from gaussmix.learning.assembling import assemble

@@ -10,8 +10,7 @@ import numpy as np
 
 from gaussmix._types import Floats
 from gaussmix.calls import Call, Variable
-from gaussmix.data import Schema
-from gaussmix.data.aligning import aligned
+from gaussmix.data import Schema, aligned
 from gaussmix.errors import InputWarning, warn
 from gaussmix.files.columns import reading_for
 from gaussmix.files.places import RowPlaces

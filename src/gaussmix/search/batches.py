@@ -21,8 +21,7 @@ from gaussmix.search.final import FinalRuns, Runs
 from gaussmix.search.problem import Problem
 from gaussmix.search.settings import Settings
 from gaussmix.search.tables import Tables, between, scarce
-from gaussmix.sources.base import column_faults
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource, column_faults
 from gaussmix.stats import Survey
 
 # A batch has at most so many cells, and numbers in its tables' covariances, at the usual effort. That is enough to

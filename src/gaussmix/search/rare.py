@@ -20,9 +20,8 @@ from gaussmix.search.moves import cheapest_merges
 from gaussmix.search.race import Search
 from gaussmix.search.sample import Sample
 from gaussmix.search.tuning import Round
-from gaussmix.sources.base import Source
+from gaussmix.sources.base import ArraySource, Source
 from gaussmix.sources.labels import classes_of
-from gaussmix.sources.memory import ArraySource
 from gaussmix.stats import SLOPES, Moments
 
 # The grid is laid over an even sample of so many rows and cells, and this share as many of the least likely of all.

@@ -19,10 +19,8 @@ from gaussmix.search.exponents import Solved, powers_of, with_best_exponents
 from gaussmix.search.final import FinalRuns, Start
 from gaussmix.search.problem import Problem
 from gaussmix.search.tables import between
-from gaussmix.sources.base import Source
+from gaussmix.sources.base import ArraySource, RangeSource, Source
 from gaussmix.sources.designs import terms_of
-from gaussmix.sources.memory import ArraySource
-from gaussmix.sources.ranges import RangeSource
 from gaussmix.sources.transformed import TransformedSource
 from gaussmix.stats import LEVELS, RANGES, SLOPES
 

@@ -22,10 +22,9 @@ from gaussmix.engine.stopping import RemainingGain
 from gaussmix.search import tuning
 from gaussmix.search.indicators import Indicators
 from gaussmix.search.scales import Scales
-from gaussmix.sources.base import Source
+from gaussmix.sources.base import ArraySource, Source
 from gaussmix.sources.designs import n_terms
 from gaussmix.sources.labels import labelled_positions
-from gaussmix.sources.memory import ArraySource
 from gaussmix.sources.pool import even_positions
 from gaussmix.stats import LABELS, Components, Moments, Scores, Survey
 

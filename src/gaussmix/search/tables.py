@@ -17,7 +17,7 @@ from gaussmix.engine.loop import partition_moments
 from gaussmix.engine.rule import Rule
 from gaussmix.search.sample import Sample, too_few
 from gaussmix.search.scales import Scales
-from gaussmix.sources.ranges import RangeSource
+from gaussmix.sources.base import RangeSource
 from gaussmix.stats import Components, Moments
 
 

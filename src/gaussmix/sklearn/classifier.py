@@ -21,7 +21,7 @@ from gaussmix.inference import supervised
 from gaussmix.models.mixture import as_mixture
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, in_order, required
 from gaussmix.sklearn.searching import SearchingEstimator
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource
 from gaussmix.stats import log_weights
 
 

@@ -16,8 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gaussmix._stored import VERSION, Record, is_ours, kind_of, plain, restore
 from gaussmix._types import Floats, Names, Rows
-from gaussmix.data import as_table, as_weights
-from gaussmix.data.aligning import aligned
+from gaussmix.data import aligned, as_table, as_weights
 from gaussmix.data.arrays import FLOAT_TYPES, as_array
 from gaussmix.sklearn.private import Interval
 

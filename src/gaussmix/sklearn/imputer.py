@@ -19,7 +19,7 @@ from gaussmix.search.shrinkage import ShrunkFits
 from gaussmix.sklearn.estimator import RandomSeed, fitting
 from gaussmix.sklearn.learned import LearningEstimator
 from gaussmix.sklearn.private import Interval, StrOptions
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource
 
 _TOLERANCE = 1e-4
 

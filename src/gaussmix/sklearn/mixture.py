@@ -22,7 +22,7 @@ from gaussmix.sklearn.layout import Layout
 from gaussmix.sklearn.parameters import MixtureParameters
 from gaussmix.sklearn.private import overridden_hooks
 from gaussmix.sklearn.starts import Starts
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource
 
 
 class LastFit(NamedTuple):

@@ -16,7 +16,7 @@ from gaussmix.inference import conformal
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting
 from gaussmix.sklearn.private import Interval
 from gaussmix.sklearn.searching import SearchingEstimator
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource
 
 _SHARE = Interval(Real, 0, 1, closed="neither")
 

@@ -14,7 +14,7 @@ from gaussmix.fitting.result import Fit
 from gaussmix.fitting.selection.api import select
 from gaussmix.sklearn.learned import LearningEstimator
 from gaussmix.sklearn.private import Interval, StrOptions
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource
 from gaussmix.sources.options import RowOptions
 
 _SIZES = range(1, 10)

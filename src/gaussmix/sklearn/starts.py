@@ -15,7 +15,7 @@ from gaussmix.search.sample import Sample
 from gaussmix.sklearn.estimator import Random
 from gaussmix.sklearn.kmeans import plus_plus
 from gaussmix.sklearn.layout import Layout
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource
 from gaussmix.stats import Components, Moments
 
 # The defaults of scikit-learn's KMeans.

@@ -5,17 +5,15 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 from gaussmix._types import ColumnKey, Names
-from gaussmix.data import Reader
-from gaussmix.data.aligning import aligned
-from gaussmix.data.reader import Places, asked_categories
+from gaussmix.data import Reader, aligned
+from gaussmix.data.reading import Places, asked_categories
 from gaussmix.errors import InputWarning, Note, warn
-from gaussmix.sources.base import Field, Source, backend_for
+from gaussmix.sources.base import ArraySource, Field, Source, backend_for
 from gaussmix.sources.batches import first_frame, is_chunks, is_dask, is_paths
 from gaussmix.sources.chunks import ChunkSource, RereadSource
 from gaussmix.sources.designs import Inputs, to_read
 from gaussmix.sources.fields import widened, with_fields
 from gaussmix.sources.intervals import with_censored
-from gaussmix.sources.memory import ArraySource
 
 __all__ = ["Source", "is_chunks", "is_paths", "open_source"]
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask, Names
 from gaussmix.backends import Backend, choose
-from gaussmix.data import RowBlock
+from gaussmix.data import RowBlock, as_weights
 from gaussmix.data.arrays import as_array
 from gaussmix.data.levels import NO_LEVELS, Levels, numeric_positions
 from gaussmix.errors import InputError, column_label, infinite_value
@@ -262,3 +262,43 @@ def _strays(components: Components, limit: float, most: int, block: Block) -> St
         (worst,) = taken(positions := block.start + start + low, block)
         found += Strays(worst[used := worst.used], positions[used], logpdf[low[used]], most)
     return found
+
+
+class ArraySource(Source):
+    def __init__(
+        self, rows: RowBlock, names: Names = None, backend: Backend | None = None, levels: Levels = NO_LEVELS
+    ) -> None:
+        self.rows, self.names, self.backend, self.levels = rows, names, backend or choose(), levels
+
+    def holding(self, rows: RowBlock) -> ArraySource:
+        """Other rows of the same columns."""
+        other = ArraySource(rows, self.names, self.backend, self.levels)
+        other.fields, other.weight_kind = self.fields, self.weight_kind
+        return other
+
+    def weigh(self, sample_weight: object) -> None:
+        self.rows = replace(self.rows, weights=as_weights(sample_weight, len(self.rows)))
+
+    def reduce(self, task: Callable[[Block], Sum]) -> Sum:
+        return task(Block(self.rows, 0, self.backend))
+
+
+class RangeSource(Source):
+    """``ranges`` is (m, 2) int64: the first row of each model, and the row after its last."""
+
+    def __init__(self, rows: RowBlock, ranges: Ints, backend: Backend) -> None:
+        self.rows, self.ranges, self.backend = rows, ranges, backend
+
+    def reduce(self, task: Callable[[Block], Sum]) -> Sum:
+        return task(Block(self.rows, 0, self.backend))
+
+    def summarize(self, request: Request) -> Stats:
+        return self.backend.accumulate(self.rows, request._replace(ranges=self.ranges))
+
+    def for_models(self, models: Ints | Mask) -> RangeSource:
+        return RangeSource(self.rows, self.ranges[models], self.backend)
+
+    @cached_property
+    def survey(self) -> Survey:
+        """Of each range, as ``Backend.survey_ranges`` lays it out. It refuses nothing."""
+        return self.backend.survey_ranges(self.rows, self.ranges)

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats
-from gaussmix.data import RowBlock, Schema, as_weights, on_device, positions
-from gaussmix.data.aligning import aligned
+from gaussmix.data import RowBlock, Schema, aligned, as_weights, on_device, positions
 from gaussmix.data.arrays import is_instance
 from gaussmix.data.clues import may_be_identifier
 from gaussmix.data.dicts import is_dicts, is_one_row

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats, Mask
-from gaussmix.data import RowBlock, Schema, positions
-from gaussmix.data.columns import listing
+from gaussmix.data import RowBlock, Schema, listing, positions
 from gaussmix.data.levels import as_rows, lookalikes
-from gaussmix.data.reader import means_every_column
+from gaussmix.data.reading import means_every_column
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.models import checks
 from gaussmix.models.design import Design, Terms

@@ -12,13 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gaussmix._types import Names
-from gaussmix.data import Levels, RowBlock, as_block
-from gaussmix.data.columns import listing
+from gaussmix.data import Levels, RowBlock, as_block, listing
 from gaussmix.data.levels import as_rows, numeric_positions
-from gaussmix.data.reader import Places
+from gaussmix.data.reading import Places
 from gaussmix.errors import InputError
-from gaussmix.sources.base import Block, Field, Source, Sum
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource, Block, Field, Source, Sum
 from gaussmix.stats import GATE, SLOPES
 
 

@@ -10,7 +10,7 @@ from gaussmix._types import ColumnKey, Rows
 from gaussmix.backends import Backend
 from gaussmix.calls import remembered
 from gaussmix.data import Levels, RowBlock, as_block
-from gaussmix.data.reader import asked_categories
+from gaussmix.data.reading import asked_categories
 from gaussmix.errors import InputError
 from gaussmix.files.censored import with_highs
 from gaussmix.files.choice import Choice, Columns
@@ -21,9 +21,8 @@ from gaussmix.files.places import RowPlaces
 from gaussmix.files.table import Batch, Table
 from gaussmix.files.totals import TotalsWatch
 from gaussmix.sources import spool
-from gaussmix.sources.base import Source, backend_for
+from gaussmix.sources.base import ArraySource, Source, backend_for
 from gaussmix.sources.chunks import RereadSource
-from gaussmix.sources.memory import ArraySource
 
 _WEIGHTS = "Give each row a weight that is finite and not negative."
 

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Ints
-from gaussmix.data import RowBlock
+from gaussmix.data import RowBlock, listing
 from gaussmix.data.arrays import as_cells
-from gaussmix.data.columns import listing
 from gaussmix.data.frames import as_frame
 from gaussmix.data.levels import Level, Tally, coded
 from gaussmix.data.vectors import Cells

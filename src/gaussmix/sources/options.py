@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from gaussmix._types import Names
-from gaussmix.data.aligning import aligned
+from gaussmix.data import aligned
 from gaussmix.sources import open_source
 from gaussmix.sources.base import Field, Source
 from gaussmix.sources.designs import Inputs

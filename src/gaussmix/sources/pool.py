@@ -10,8 +10,7 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.backends import Backend
 from gaussmix.data import RowBlock
-from gaussmix.sources.base import Block, Source, taken
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource, Block, Source, taken
 from gaussmix.stats import BOUNDS, ERRORS
 
 # It holds this share of the rows at most. It has up to the first number of cells, or the second if a model needs them.

@@ -15,8 +15,7 @@ from gaussmix.backends.reference import ReferenceBackend
 from gaussmix.data.levels import numeric_positions
 from gaussmix.errors import InputError
 from gaussmix.models.transforms import Transform, forward_block
-from gaussmix.sources.base import Block, Source, Sum
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource, Block, Source, Sum
 from gaussmix.stats import Request, Stats
 
 

@@ -16,8 +16,7 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.data import RowBlock
 from gaussmix.errors import InputWarning, Note, warn
-from gaussmix.sources.base import Block, Source, Sum
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource, Block, Source, Sum
 
 KINDS = ("counts", "sampling")
 # Rows that merely repeat seldom do so this often on average, and a respondent stands for far more people.

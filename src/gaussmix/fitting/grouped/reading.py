@@ -12,17 +12,15 @@ import numpy as np
 
 from gaussmix._types import Names
 from gaussmix.backends import choose
-from gaussmix.data import RowBlock, matched, on_device, positions
-from gaussmix.data.aligning import aligned
+from gaussmix.data import RowBlock, aligned, listing, matched, on_device, positions
 from gaussmix.data.clues import identifiers, left_out
-from gaussmix.data.columns import listing
 from gaussmix.data.frames import Frame, any_frame, as_frame
 from gaussmix.data.vectors import Cells, Vector, joined
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.fitting.grouped.keys import Keys
 from gaussmix.sources import Source
+from gaussmix.sources.base import ArraySource
 from gaussmix.sources.batches import batches, is_chunks, is_dask, is_paths
-from gaussmix.sources.memory import ArraySource
 from gaussmix.sources.options import RowOptions
 
 if TYPE_CHECKING:

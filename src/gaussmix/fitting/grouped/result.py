@@ -14,10 +14,9 @@ from gaussmix._types import Floats, Ints
 from gaussmix.backends import choose
 from gaussmix.backends.base import unscored
 from gaussmix.covariance import Form
-from gaussmix.data import Levels, RowBlock
-from gaussmix.data.columns import listing
+from gaussmix.data import Levels, RowBlock, listing
 from gaussmix.data.levels import as_rows
-from gaussmix.data.reader import Places
+from gaussmix.data.reading import Places
 from gaussmix.engine.batch import pick
 from gaussmix.engine.rules.steady import Steadying
 from gaussmix.errors import InputWarning, Note, column_label, printable, warn

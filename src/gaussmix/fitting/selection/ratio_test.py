@@ -30,7 +30,7 @@ from gaussmix.search.final import Run, Runs
 from gaussmix.search.problem import Problem, require_room
 from gaussmix.search.soundness import Flaw
 from gaussmix.sources import Source
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource
 
 # These belong to one k, or say how rows came to be seen, which a model cannot draw.
 NOT_TESTED = "init", "fixed", "method", "checkpoint", "labels", "intervals", "device", "shape"

@@ -15,8 +15,7 @@ from gaussmix._stored import Record, stored
 from gaussmix._types import ColumnKey, Names, Seed
 from gaussmix.backends import Backend, choose
 from gaussmix.backends.threads import blas_kept_aside
-from gaussmix.data import Reader, RowBlock, column_names
-from gaussmix.data.aligning import aligned
+from gaussmix.data import Reader, RowBlock, aligned, column_names
 from gaussmix.data.arrays import as_array
 from gaussmix.engine.batch import Estimate
 from gaussmix.engine.loop import expect
@@ -33,7 +32,7 @@ from gaussmix.search.problem import Problem
 from gaussmix.search.refits import matching
 from gaussmix.search.sample import sample_size
 from gaussmix.search.settings import Settings, components_wanted
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -20,7 +20,7 @@ from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.engine.rules.steady import Steadied, Steadying
 from gaussmix.models import Mixture
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource
 from gaussmix.stats import Moments, log_weights
 
 # After n rows, the recent moments span about the geometric mean of n and this many rows.

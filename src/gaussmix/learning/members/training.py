@@ -27,7 +27,7 @@ from gaussmix.learning.members.scales import WILD
 from gaussmix.learning.members.viewing import Relations
 from gaussmix.learning.members.views import Seen, View
 from gaussmix.models.algebra.drawing import choose_components
-from gaussmix.sources.memory import ArraySource
+from gaussmix.sources.base import ArraySource
 from gaussmix.stats import Components, Moments, Request
 
 # Added to the variance of a level's coordinates, whose points are 1 apart, so that no component is sure of one.
