@@ -13,7 +13,7 @@ import pytest
 
 import gaussmix as gx
 from gaussmix.models import model_file
-from gaussmix.models.record import as_text
+from gaussmix.models.model_file import as_text
 
 TIGHT = {"tol": 1e-12, "effort": 0}
 pytestmark = pytest.mark.filterwarnings("ignore::gaussmix.ConvergenceWarning")

@@ -13,8 +13,7 @@ from making import TYPES, direct_logpdf, random_mixture, two_blobs
 from mixed_models import mixed
 
 import gaussmix as gx
-from gaussmix.models.model_file import VERSION, from_text
-from gaussmix.models.record import as_text
+from gaussmix.models.model_file import VERSION, as_text, from_text
 
 SAMPLES = Path(__file__).with_name("model_files")
 TEXT = (SAMPLES / "v1-fit.json").read_text()

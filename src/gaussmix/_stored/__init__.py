@@ -18,7 +18,7 @@ KINDS = {
     "MixedMixture": "MixedMixture",
     "RobustMixture": "RobustMixture",
     "Conditional": "models.Conditional",
-    "Posteriors": "models.algebra.posteriors.Posteriors",
+    "Posteriors": "models.algebra.updates.Posteriors",
     "TableModel": "learning.TableModel",
     "TableConditional": "learning.TableConditional",
     **{name: name for name in ("Fit", "Selection", "GroupFits", "RatioTest", "Stream", "Prior", "Progress")},

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from gaussmix.models.combinations import UNSOLVED, refuse_pairs
+from gaussmix.models.parts import UNSOLVED, refuse_pairs
 
 _PLAIN = (
     "categorical",

@@ -11,7 +11,7 @@ from gaussmix._types import Floats, Ints
 from gaussmix.data import Levels, RowBlock
 from gaussmix.data.levels import numeric_positions
 from gaussmix.engine.batch import Fitted
-from gaussmix.models import Mixture, gaps
+from gaussmix.models import Mixture, explain, gaps
 from gaussmix.models.scoring import score
 from gaussmix.sources.base import Block, Source
 from gaussmix.stats import log_weights
@@ -196,7 +196,7 @@ def _blame(model: Any, row: RowBlock, position: int) -> OddCell:
         # An interval is only as odd as its most ordinary value.
         ends = {numeric[int(j)]: (low, high) for j, low, high in row.bounds[0].tolist() if j >= 0}
         cells[0, list(ends)] = expected(list(ends)).clip(*np.reshape(list(ends.values()), (-1, 2)).T)
-    tails = gaps.tails(model._parts, RowBlock(cells))[0]
+    tails = explain.tails(model._parts, RowBlock(cells))[0]
     j = _least(tails, cells[0], model)
     value, usual = float(cells[0, j]), float(expected([j])[0])
     shown = (levels[j][int(value)], levels[j][int(usual)]) if j in levels else (ends.get(j, value), usual)

@@ -11,9 +11,9 @@ from gaussmix.learning.members.chain import log_between
 from gaussmix.learning.members.member import Parts
 from gaussmix.learning.members.scales import Scale
 from gaussmix.learning.members.views import View
-from gaussmix.models.algebra.cells import level_tails
 from gaussmix.models.algebra.drawing import choose_components
 from gaussmix.models.algebra.roots import find_roots
+from gaussmix.models.explain import level_tails
 from gaussmix.models.line import Line
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)

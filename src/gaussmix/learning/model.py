@@ -23,7 +23,7 @@ from gaussmix.learning.outliers import N_DRAWS, OutlierScore
 from gaussmix.learning.scope import Matched, Scope
 from gaussmix.models import checks
 from gaussmix.models.model import Model, row_wise
-from gaussmix.models.record import Fields
+from gaussmix.models.model_file import Fields
 from gaussmix.sources.batches import in_memory
 
 

@@ -20,7 +20,7 @@ from gaussmix.learning.sampling import Origin
 from gaussmix.learning.scope import Scope
 from gaussmix.learning.terms import KINDS, Term
 from gaussmix.learning.tuned import FIGURES, Layout, Tuned, TunedMember
-from gaussmix.models.record import Fields, numbers, only
+from gaussmix.models.model_file import Fields, numbers, only
 
 _KEYS = (
     "names",

@@ -13,7 +13,7 @@ from gaussmix.data import RowBlock
 from gaussmix.models.algebra import student
 from gaussmix.models.algebra.drawing import choose_components, draw_intervals, members
 from gaussmix.models.algebra.gradients import gradients
-from gaussmix.models.covariances import Covariances, Diagonal, Split
+from gaussmix.models.covariances import ByVariances, Covariances, Split
 from gaussmix.models.design import Design
 from gaussmix.models.scoring import score
 from gaussmix.stats import LEVELS, NO_EXTRAS, SLOPES, TAILS, Components, Extras, log_weights
@@ -37,7 +37,7 @@ class Elliptical(NamedTuple):
 
     @staticmethod
     def empty(k: int) -> Elliptical:
-        return Elliptical(np.empty((k, 0)), Diagonal(np.empty((k, 0))))
+        return Elliptical(np.empty((k, 0)), ByVariances(np.empty((k, 0))))
 
     @property
     def d(self) -> int:

@@ -16,16 +16,16 @@ from gaussmix.data.columns import listing
 from gaussmix.data.error_bars import errors_for
 from gaussmix.data.intervals import with_intervals
 from gaussmix.errors import InputError, column_label, require_memory
-from gaussmix.models import checks, display, factoring, gaps, record, storing
+from gaussmix.models import checks, display, explain, gaps, storing
 from gaussmix.models.algebra.low_rank import LowRank
-from gaussmix.models.algebra.posteriors import Posteriors
-from gaussmix.models.algebra.updates import mapped, observed
+from gaussmix.models.algebra.updates import Posteriors, mapped, observed
 from gaussmix.models.blocks import Elliptical
 from gaussmix.models.conditional import Conditional
-from gaussmix.models.covariances import ByPrecision, Covariances
+from gaussmix.models.covariances import ByPrecision, Covariances, of_covariances
 from gaussmix.models.gates import Constant
 from gaussmix.models.line import Line
 from gaussmix.models.model import Model, read_only, row_wise
+from gaussmix.models.model_file import Fields
 from gaussmix.models.noise import Noise
 from gaussmix.models.parts import Parts
 from gaussmix.models.transforms import Transform
@@ -82,15 +82,15 @@ class Distribution(Model):
     def _like(self, parts: Parts) -> Any:
         """A model that was derived from this one, in the class that suits its parts."""
 
-    def _record(self) -> record.Fields:
+    def _record(self) -> Fields:
         return storing.as_record(self._parts, self._KIND)
 
     @classmethod
-    def _from_record(cls, fields: record.Fields) -> Self:
+    def _from_record(cls, fields: Fields) -> Self:
         return cls._holding(storing.from_record(fields))
 
     @classmethod
-    def _from_state(cls, fields: record.Fields) -> Self:
+    def _from_state(cls, fields: Fields) -> Self:
         return cls._holding(storing.from_record(fields, trusted=True))
 
     @property
@@ -314,10 +314,10 @@ class Distribution(Model):
         if seen.ndim > 2 or np.atleast_1d(seen).shape[-1] != m:
             raise ValueError(f"y has shape {seen.shape}. Give shape ({m},), or (n, {m}) for many rows.")
         if many and len(seen) and noise.shape == (len(seen), m, m):
-            errors, seen = factoring.of_covariances(noise, None, "noise_cov", "row"), seen[:, None]
+            errors, seen = of_covariances(noise, None, "noise_cov", "row"), seen[:, None]
         else:
             covs = np.full((1, m), noise) if noise.ndim == 0 else checks.square(noise, "noise_cov", m)
-            errors, seen = factoring.of_covariances(covs, None, "noise_cov"), seen.reshape(1, -1, m)
+            errors, seen = of_covariances(covs, None, "noise_cov"), seen.reshape(1, -1, m)
         evidence, means, factors = observed(self._means, self._covariances, matrix, seen, errors)
         logs = evidence.reshape(-1, len(self._means)) + self._parts.gate.logs
         if not many:
@@ -374,7 +374,7 @@ class Distribution(Model):
         >>> gx.Gaussian([0, 0], [[1, 0.6], [0.6, 1]]).explain([[0, 2]]).round(3)
         array([[0.134, 0.012]])
         """
-        tails = gaps.tails(self._parts, self._parts.read(X, on_host=True))
+        tails = explain.tails(self._parts, self._parts.read(X, on_host=True))
         return _as_floats(self._schema.shaped_like(X, tails))
 
     def cdf(self, upper: Any, lower: Any = None) -> Floats:

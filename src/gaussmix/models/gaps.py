@@ -1,4 +1,4 @@
-"""Each cell of a row given the others: what belongs in a gap, and how odd a value is."""
+"""``impute``: the mean, or a draw, of each gap given the rest of its row."""
 
 from __future__ import annotations
 
@@ -9,24 +9,17 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.covariance import LOG_2PI
 from gaussmix.data import RowBlock
-from gaussmix.models import checks
-from gaussmix.models.algebra import cells, student
 from gaussmix.models.algebra.drawing import choose_components
+from gaussmix.models.algebra.moments import NEGLIGIBLE, between, flat, mixed
 from gaussmix.models.blocks import Elliptical
 from gaussmix.models.design import blanked
 from gaussmix.models.line import Line, Uniform
 from gaussmix.models.parts import Parts
 from gaussmix.models.scoring import score
-from gaussmix.models.transforms.moments import NEGLIGIBLE, between, flat, mixed
 from gaussmix.stats import Scores
 
 _BLOCK_CELLS = 2**20
-# Stands in for the log of a probability of 0, so that it can be taken out of a sum again.
-_IMPOSSIBLE = -1e4
-# A cell that makes up all but this share of a large squared distance cannot be subtracted from it.
-_CANCELLED = 1e-5
 
 
 def _gappy(parts: Parts, rows: RowBlock, step: int, **wanted: bool) -> Iterator[tuple[Ints, RowBlock, Any]]:
@@ -131,54 +124,3 @@ def drawn(parts: Parts, rows: RowBlock, rng: np.random.Generator) -> Floats:
             np.isnan(values[places]), parts.with_levels(numbers, labels, rng), values[places]
         )
     return _inside(parts, values, rows.bounds)
-
-
-def tails(parts: Parts, rows: RowBlock) -> Floats:
-    """Each cell's two-sided tail probability given the other cells of its row."""
-    schema, found, table = parts.schema, np.empty(rows.values.shape), parts.all_categories
-    checks.no_infinite(rows.values, schema.names)
-    for own in cells.blocks(len(rows), parts.k, len(schema)):
-        block = parts.scaled(rows[own], own.start)[0]
-        logs = np.broadcast_to(parts.gate.log_weights(block), (parts.k, len(block)))
-        if noise := parts.noise:
-            logs = np.vstack([logs, noise.log_odds + noise.log_density(RowBlock(block.values))])
-        terms = np.zeros((*logs.shape, 0))
-        terms = terms if block.codes is None else np.maximum(table.log_terms(block.codes), _IMPOSSIBLE)
-        logs = logs + terms.sum(axis=2)
-        if parts.numbers.d:
-            found[own, schema.numeric], densities = _numeric_tails(parts, block, logs)
-            logs += densities - densities.max(axis=0)
-        for i, (j, span) in enumerate(schema.spans.items()):
-            probabilities = cells.shares(logs - terms[..., i]).T @ table.probabilities[:, span]
-            found[own, j] = cells.level_tails(probabilities, np.maximum(block.codes[:, i] - span.start, -1))
-    return blanked(found, rows)
-
-
-def _numeric_tails(parts: Parts, block: RowBlock, logs: Floats) -> tuple[Floats, Floats]:
-    """Under log weights that lack only the components' densities of these values. Those are returned too."""
-    numbers, noise, k, values = parts.numbers, parts.noise, parts.k, block.values
-    found = cells.cells(numbers.centres(block), numbers.covariances, values)
-    p = (values == values).sum(axis=1)
-    dof = None if numbers.dof is None else numbers.dof[:, None, None]
-    # A cell's own density is divided out, so that it has no say in which component judges it.
-    squares, scales, others = found.squares[..., None], found.sds, np.maximum(p[:, None] - 1, 0)
-    rest = np.maximum(squares - np.square(cells.standard(values - found.means, scales)), 0)
-    rows, columns = np.nonzero((rest + 1 < _CANCELLED * squares).any(axis=0))
-    if len(rows):
-        without = np.where(np.arange(numbers.d) == columns[:, None], np.nan, values[rows])
-        again = cells.cells(numbers.centres(block[rows]), numbers.covariances, without)
-        rest[:, rows, columns] = again.squares
-    weights: Floats = (logs[:k] + found.log_peaks + LOG_2PI / 2)[..., None] + np.log(scales)
-    weights = weights + student.log_fall(dof, rest, others)
-    densities = found.log_peaks + student.log_fall(dof, squares, p[:, None])[..., 0]
-    if noise:
-        weights = np.vstack([weights, logs[k:, :, None] + np.log(noise.widths)])
-        densities = np.vstack([densities, np.zeros(len(values))])
-    if dof is not None:
-        dof, ratios = student.given(dof, rest, others)
-        scales = scales * np.sqrt(ratios)
-    weights = cells.shares(weights)
-    line = Line(
-        weights[:k], found.means, scales, dof, noise and Uniform(weights[k], noise.centre, noise.widths)
-    )
-    return line.two_sided(values), densities

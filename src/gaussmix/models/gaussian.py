@@ -9,10 +9,10 @@ import numpy as np
 
 from gaussmix._types import Floats, Names
 from gaussmix.data import checked_names
-from gaussmix.models import checks, factoring
+from gaussmix.models import checks
 from gaussmix.models.algebra.updates import observed
 from gaussmix.models.blocks import Elliptical
-from gaussmix.models.covariances import ByPrecision
+from gaussmix.models.covariances import ByPrecision, of_covariances, of_precision, of_root
 from gaussmix.models.display import counted
 from gaussmix.models.distribution import Distribution
 from gaussmix.models.gates import ONE
@@ -45,7 +45,7 @@ class Gaussian(Distribution):
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike, names: Iterable[str] | None = None) -> None:
         means, covs, named = _unpack(mean, cov, names, ("mean", "cov"))
-        self._hold(Parts.of_numbers(ONE, Elliptical(means, factoring.of_covariances(covs, named)), named))
+        self._hold(Parts.of_numbers(ONE, Elliptical(means, of_covariances(covs, named)), named))
 
     def _like(self, parts: Parts) -> Gaussian:
         return self._holding(parts)
@@ -56,13 +56,13 @@ class Gaussian(Distribution):
     ) -> Gaussian:
         """From a mean (d,) and the inverse of the covariance, (d, d)."""
         means, precisions, named = _unpack(mean, precision, names, ("mean", "precision"))
-        return cls._of(np.ones(1), means, factoring.of_precision(precisions, named), named)
+        return cls._of(np.ones(1), means, of_precision(precisions, named), named)
 
     @classmethod
     def from_natural(cls, h: ArrayLike, precision: ArrayLike, names: Iterable[str] | None = None) -> Gaussian:
         """From h = precision × mean, (d,), and the precision, (d, d)."""
         shifts, precisions, named = _unpack(h, precision, names, ("h", "precision"))
-        covariances = factoring.of_precision(precisions, named)
+        covariances = of_precision(precisions, named)
         means = covariances.colour(np.linalg.solve(covariances.factors, shifts[..., None]))[..., 0]
         return cls._of(np.ones(1), means, covariances, named)
 
@@ -70,7 +70,7 @@ class Gaussian(Distribution):
     def from_cholesky(cls, mean: ArrayLike, L: ArrayLike, names: Iterable[str] | None = None) -> Gaussian:
         """From a mean (d,) and a lower-triangular L, (d, d), with covariance L Lᵀ."""
         means, roots, named = _unpack(mean, L, names, ("mean", "L"))
-        return cls._of(np.ones(1), means, factoring.of_root(roots, named), named)
+        return cls._of(np.ones(1), means, of_root(roots, named), named)
 
     @property
     def mean(self) -> Floats:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,9 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.backends.native import NativeBackend
 from gaussmix.models.algebra import student
+from gaussmix.models.algebra.moments import NEGLIGIBLE, flat, mean_and_variance, mixed
 from gaussmix.models.algebra.roots import find_roots
 from gaussmix.models.transforms import Transform
-from gaussmix.models.transforms.moments import NEGLIGIBLE, flat, mean_and_variance, mixed
 
 _ROOT_2PI = math.sqrt(2 * math.pi)
 # Under a transform the density is tabulated at these scales from each centre. The height of a region's end is then
@@ -25,6 +26,36 @@ _BLOCK_CELLS = 2**18
 def _total(weights: Floats, values: Floats) -> Floats:
     sums: Floats = np.einsum("k...,k...->...", weights, values)
     return sums
+
+
+def find_quantiles(
+    sums: Callable[[Floats, Ints | None], Any],
+    levels: Floats,
+    low: Floats,
+    high: Floats,
+    start: Floats,
+    enough: Floats,
+) -> Floats:
+    """As ``find_roots``, for the points below which ``levels`` lie. ``sums`` answers as ``Line.sums`` does."""
+    from scipy.special import ndtri
+
+    probits = ndtri(levels)
+
+    def probe(x: Floats, which: Ints | None) -> tuple[Floats, Floats]:
+        q, probit = (levels, probits) if which is None else (levels[which], probits[which])
+        passed, tails, density, rise = sums(x, which)
+        excess = (passed - q) - tails
+        # Halley's step for Φ⁻¹(F(x)), which is a straight line for one component. Near the root its
+        # value comes from the excess by a series, since the excess has more digits than F.
+        at = ndtri(passed - tails)
+        slope, near = density * np.exp(at * at / 2), excess * -_ROOT_2PI / density
+        newton = np.where(
+            np.abs(excess) < 1e-6 * q, near * (1 + near * slope * at / 2), (probit - at) / slope
+        )
+        bend = at * slope + rise / density
+        return excess, newton / np.maximum(1 + newton * bend / 2, 0.5)
+
+    return find_roots(probe, low, high, start, enough)
 
 
 class Uniform(NamedTuple):
@@ -147,21 +178,6 @@ class Line(NamedTuple):
         probits = ndtri(levels)
         mean = _total(self.weights, self.means)
         sd = np.sqrt(_total(self.weights, np.square(self.means - mean) + np.square(self.scales)))
-
-        def probe(x: Floats, which: Ints | None) -> tuple[Floats, Floats]:
-            q, probit = (levels, probits) if which is None else (levels[which], probits[which])
-            passed, tails, density, rise = self.take(which).sums(x)
-            excess = (passed - q) - tails
-            # Halley's step for Φ⁻¹(F(x)), which is a straight line for one component. Near the root its
-            # value comes from the excess by a series, since the excess has more digits than F.
-            at = ndtri(passed - tails)
-            slope, near = density * np.exp(at * at / 2), excess * -_ROOT_2PI / density
-            newton = np.where(
-                np.abs(excess) < 1e-6 * q, near * (1 + near * slope * at / 2), (probit - at) / slope
-            )
-            bend = at * slope + rise / density
-            return excess, newton / np.maximum(1 + newton * bend / 2, 0.5)
-
         # The mixture's quantile lies among those of its components.
         each = self.means + self.scales * (probits if self.dof is None else stdtrit(self.dof, levels))
         (low, high), start, enough = self._span(each), mean + probits * sd, 1e-5
@@ -170,7 +186,8 @@ class Line(NamedTuple):
         if self.noise:
             own = self.noise.centre + (levels - 0.5) * self.noise.width
             low, high = np.minimum(low, own), np.maximum(high, own)
-        return find_roots(probe, low, high, start, enough * self._narrowest / (1 - probits))
+        tolerance = enough * self._narrowest / (1 - probits)
+        return find_quantiles(lambda x, which: self.take(which).sums(x), levels, low, high, start, tolerance)
 
     def _log_density(self, x: Floats) -> tuple[Floats, Floats, Floats]:
         """log p and its first two derivatives, less the noise, which is flat and so moves no mode or contour."""

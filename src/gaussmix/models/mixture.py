@@ -13,14 +13,16 @@ import numpy as np
 from gaussmix._types import ColumnKey, Floats, Ints, Names, Seed
 from gaussmix.data import Schema, checked_names, positions
 from gaussmix.errors import column_label, require_memory
-from gaussmix.models import checks, factoring, record, storing
+from gaussmix.models import checks, storing
 from gaussmix.models.algebra.low_rank import LowRank
 from gaussmix.models.blocks import Categorical, Elliptical
+from gaussmix.models.covariances import is_covariance, of_covariances, of_factors
 from gaussmix.models.display import counted
 from gaussmix.models.distribution import WITHOUT_INPUTS, Distribution
 from gaussmix.models.gates import Constant
 from gaussmix.models.gaussian import Gaussian
 from gaussmix.models.model import read_only, row_wise
+from gaussmix.models.model_file import Fields
 from gaussmix.models.noise import Noise
 from gaussmix.models.parts import Parts
 from gaussmix.models.transforms import checked_transform, inverse_rows, transform_named
@@ -36,7 +38,7 @@ class MixtureModel(Distribution):
         return assembled(parts)
 
     @classmethod
-    def _from_record(cls, fields: record.Fields) -> Any:
+    def _from_record(cls, fields: Fields) -> Any:
         parts = storing.from_record(fields)
         return MixedMixture._holding(parts) if fields["kind"] == "mixed" else assembled(parts)
 
@@ -265,13 +267,13 @@ class Mixture(MixtureModel):
                 f"covs has shape {stack.shape}, and means of shape {(k, d)} need {(k, d, d)}: a whole matrix each. "
                 f"For diagonal ones, give {(k, d)} variances."
             )
-        if k == d > 1 and stack.ndim == 2 and factoring.is_covariance(stack):
+        if k == d > 1 and stack.ndim == 2 and is_covariance(stack):
             raise ValueError(
                 f"covs has shape {(k, d)}, and could be each component's variances or one matrix for all. Give whole "
                 f"matrices: covs[:, :, None] * np.eye({d}) for the first, or [covs] * {k} for the second."
             )
         named = checked_names(names, d)
-        numbers = Elliptical(centres, factoring.of_covariances(stack, named))
+        numbers = Elliptical(centres, of_covariances(stack, named))
         self._hold(Parts.of_numbers(Constant.of(shares), numbers, named))
 
     @classmethod
@@ -302,7 +304,7 @@ class Mixture(MixtureModel):
         cls, weights: Floats, means: Floats, covs: Floats | None, factors: Floats, names: Names
     ) -> Mixture:
         """Unchecked, from compact stacks: (k, d), (1, d, d) or (k, d, d)."""
-        return cls._of(weights, means, factoring.of_factors(factors, covs), names)
+        return cls._of(weights, means, of_factors(factors, covs), names)
 
     def _text(self, *, whole: bool) -> str:
         size = f"{counted(len(self), 'Gaussian')} in {counted(self._d, 'column')}"

@@ -12,7 +12,7 @@ import numpy as np
 
 from gaussmix._stored import stored
 from gaussmix._types import ColumnKey, Floats, Names, Seed
-from gaussmix.models import record
+from gaussmix.models.model_file import Fields, write
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -72,10 +72,10 @@ class Model(ABC):
     @abstractmethod
     def conditional(self, given: ColumnKey | Iterable[ColumnKey]) -> Any: ...
     @abstractmethod
-    def _record(self) -> record.Fields: ...
+    def _record(self) -> Fields: ...
     @classmethod
     @abstractmethod
-    def _from_record(cls, fields: record.Fields) -> Self:
+    def _from_record(cls, fields: Fields) -> Self:
         """Check every field, and raise a ValueError that names a bad one."""
 
     @row_wise
@@ -86,7 +86,7 @@ class Model(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, atomically. :func:`gaussmix.load` gives back the same scores, to the bit."""
-        record.write(self._record(), path)
+        write(self, path)
 
     def summary(self) -> str:
         """The whole model as text, where ``repr`` cuts a large one short."""
@@ -98,11 +98,11 @@ class Model(ABC):
     def __repr__(self) -> str:
         return self._text(whole=False)
 
-    def _state(self) -> record.Fields:
+    def _state(self) -> Fields:
         return self._record()
 
     @classmethod
-    def _from_state(cls, fields: record.Fields) -> Self:
+    def _from_state(cls, fields: Fields) -> Self:
         return cls._from_record(fields)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -16,8 +17,8 @@ from gaussmix.data.columns import listing
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.models import checks
 from gaussmix.models.algebra.drawing import choose_components
+from gaussmix.models.algebra.moments import mean_and_variance
 from gaussmix.models.blocks import Categorical, Elliptical
-from gaussmix.models.combinations import refuse_pairs
 from gaussmix.models.design import Design, blanked, union
 from gaussmix.models.gates import ONE, Constant, Gate
 from gaussmix.models.joins import Joins
@@ -25,9 +26,17 @@ from gaussmix.models.noise import Noise
 from gaussmix.models.scoring import score
 from gaussmix.models.slices import Slices
 from gaussmix.models.transforms import Transform, forward_block, inverse_rows
-from gaussmix.models.transforms.moments import mean_and_variance
 from gaussmix.stats import Components, Scores
 
+# By the options of ``fit``, with the reason.
+UNSOLVED = {
+    ("error_cov", "tails"): "A t plus a Gaussian error has no density in closed form.",
+    ("error_cov", "transform"): "An error that is Gaussian in the data's units is not so once transformed.",
+    ("error_cov", "intervals"): "The value behind a cell with both has no moments in closed form.",
+    ("intervals", "tails"): "A t that is cut to a box has no moments in closed form.",
+    ("error_cov", "predictors"): "The kernel's stage for errors takes no regression.",
+    ("predictors", "rank"): "Slopes and loadings would need one regression for both.",
+}
 # So many probabilities stay in cache.
 CELLS_AT_ONCE = 2**17
 _BEYOND = {
@@ -40,6 +49,15 @@ _BEYOND = {
         "depends on {}. Give those to condition first, or for many rows use conditional.",
     ),
 }
+
+
+def refuse_pairs(asked: Mapping[str, object], pairs: Mapping[tuple[str, str], str] = UNSOLVED) -> None:
+    """Refuse the first pair of which both are true in ``asked``. A colon narrows an option to some of its values."""
+    for pair, reason in pairs.items():
+        if all(map(asked.get, pair)):
+            a, b = (name.replace(":", " (") + ")" * (":" in name) for name in pair)
+            names = (f"{{{name.partition(':')[0]}}}" for name in pair)
+            raise InputError(f"{a} does not go with {b}. {reason}", f"Leave out {', or '.join(names)}.")
 
 
 @dataclass(frozen=True, eq=False)

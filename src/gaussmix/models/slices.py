@@ -11,11 +11,11 @@ from gaussmix._types import Floats, Ints, Rows
 from gaussmix.models.algebra import student
 from gaussmix.models.algebra.low_rank import LowRank
 from gaussmix.models.algebra.modes import Landscape
-from gaussmix.models.covariances import Covariances, Diagonal, Split, by_gaps, complete, inverse_upper
+from gaussmix.models.algebra.moments import flat, means_and_covs
+from gaussmix.models.covariances import ByVariances, Covariances, Split, by_gaps, complete, inverse_upper
 from gaussmix.models.line import Line, Uniform
 from gaussmix.models.noise import Noise
 from gaussmix.models.transforms import Transform
-from gaussmix.models.transforms.moments import flat, means_and_covs
 from gaussmix.stats import log_weights
 
 
@@ -149,7 +149,7 @@ class Slicer(NamedTuple):
         elif isinstance(given := self.split.given, LowRank):
             # Given the factors, the free columns are independent.
             factors, roots = given.factors_given(self._deviations(rows).mT, missing)
-            loadings, noise = self.split.gain.loadings, Diagonal(1 / cast(LowRank, self.split.free).sds)
+            loadings, noise = self.split.gain.loadings, ByVariances(1 / cast(LowRank, self.split.free).sds)
             yield slice(None), self.means + loadings @ factors.mT, noise, loadings[:, None] @ roots
         else:
             for places, columns in by_gaps(missing):

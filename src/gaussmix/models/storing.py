@@ -12,30 +12,30 @@ from gaussmix._types import Floats, Names
 from gaussmix.data import Schema, checked_names
 from gaussmix.data.arrays import as_numbers
 from gaussmix.errors import column_label
-from gaussmix.models import checks, factoring, record
+from gaussmix.models import checks
 from gaussmix.models.algebra.low_rank import LowRank
 from gaussmix.models.blocks import Categorical, Elliptical, Slopes
-from gaussmix.models.covariances import ByPrecision, Covariances
+from gaussmix.models.covariances import ByPrecision, Covariances, of_covariances, of_factors
 from gaussmix.models.design import Design
 from gaussmix.models.gates import Constant, Logit
 from gaussmix.models.joins import Joins, roots_after
+from gaussmix.models.model_file import KINDS, Fields, numbers, only
 from gaussmix.models.noise import Noise
 from gaussmix.models.parts import Parts
-from gaussmix.models.record import Fields, numbers
 from gaussmix.models.transforms import Bounds, BoxCox, Transform, YeoJohnson, checked_transform
 
 _ALWAYS = ("names", "weights", "log_weights")
 _DENSE = ("structure", "means", "covs", "precisions", "precision_factors")
 _LOW_RANK = ("means", "loadings", "noise_variances")
-# Each kind's version of the file, and its other keys. A model takes the earliest that holds it.
-KINDS = {
-    "gaussian": (1, _DENSE),
-    "mixture": (1, _DENSE),
-    "low_rank_gaussian": (2, _LOW_RANK),
-    "low_rank_mixture": (2, _LOW_RANK),
-    "mixed": (2, ("columns", *_DENSE)),
-    "robust": (2, (*_DENSE, "dof", "noise")),
-    "general": (3, ("columns", *_DENSE, *_LOW_RANK, "dof", "noise", "joins", "gate", "slopes")),
+# Each kind's other keys. A model takes the earliest kind that holds it.
+_KEYS = {
+    "gaussian": _DENSE,
+    "mixture": _DENSE,
+    "low_rank_gaussian": _LOW_RANK,
+    "low_rank_mixture": _LOW_RANK,
+    "mixed": ("columns", *_DENSE),
+    "robust": (*_DENSE, "dof", "noise"),
+    "general": ("columns", *_DENSE, *_LOW_RANK, "dof", "noise", "joins", "gate", "slopes"),
 }
 _TRANSFORMS = (Bounds, BoxCox, YeoJohnson)
 
@@ -71,17 +71,17 @@ def as_record(parts: Parts, kind: str) -> Fields:
     if parts.joins:
         fields["joins"] = parts.joins._asdict()
     held = (
-        own for own in (kind, f"low_rank_{kind}") if own in KINDS and {*fields} <= {*_ALWAYS, *KINDS[own][1]}
+        own for own in (kind, f"low_rank_{kind}") if own in _KEYS and {*fields} <= {*_ALWAYS, *_KEYS[own]}
     )
     kind = next(held, "general")
-    return {"version": KINDS[kind][0], "kind": kind, "names": parts.schema.names, "fit": None} | fields
+    return {"version": KINDS[kind], "kind": kind, "names": parts.schema.names, "fit": None} | fields
 
 
 def from_record(fields: Fields, *, trusted: bool = False) -> Parts:
     """The factors of a ``trusted`` record, such as Dask unpickles for each task, are not inverted to check them."""
-    version, keys = KINDS[kind := fields["kind"]]
-    if version > 1:
-        record.only(fields, _ALWAYS + keys)
+    keys = _KEYS[kind := fields["kind"]]
+    if KINDS[kind] > 1:
+        only(fields, _ALWAYS + keys)
     else:
         fields = {key: fields.get(key) for key in _ALWAYS + keys}
     gate = _gate(fields)
@@ -92,7 +92,7 @@ def from_record(fields: Fields, *, trusted: bool = False) -> Parts:
         if (means := numbers(fields, "means")).ndim != 2 or len(means) != k or not means.size:
             raise ValueError(f"means has shape {means.shape}. Give a row for each of {k} weights.")
         d, categories = means.shape[1], Categorical.empty(k)
-        schema = Schema.of(d, record.names(fields, d))
+        schema = Schema.of(d, _names(fields, d))
     if kind.endswith("gaussian") and k > 1:
         raise ValueError('kind is "gaussian", and there are several components. Make it "mixture".')
     numeric = schema.pick(schema.numeric) if schema.levels else schema
@@ -118,6 +118,12 @@ def from_record(fields: Fields, *, trusted: bool = False) -> Parts:
     return parts
 
 
+def _names(fields: Fields, d: int) -> Names:
+    if not isinstance(fields.get("names"), list | tuple | None):
+        raise ValueError("names is not a list. Give a string for each column.")
+    return checked_names(fields.get("names"), d)
+
+
 def _listed(design: Design) -> list[Fields]:
     return [
         {"name": own.name} | ({"levels": list(own.levels)} if own.levels else {}) for own in design.columns
@@ -128,13 +134,13 @@ def _design(fields: Fields, key: str, others: tuple[str, ...], schema: Schema) -
     entries = own.get("columns") if isinstance(own := fields[key], dict) else None
     if not (isinstance(entries, list) and entries and all(isinstance(entry, dict) for entry in entries)):
         raise ValueError(f"{key} has no list of columns. Give an object with a name for each.")
-    record.only(own, ("columns", *others), key)
+    only(own, ("columns", *others), key)
     if not schema.names:
         raise ValueError(f"names is absent, and a model with {key} needs it. Add it.")
     names, levels = [entry.get("name") for entry in entries], dict[int, Any]()
     checked_names([*schema.names, *names], len(schema) + len(names))
     for j, entry in enumerate(entries):
-        record.only(entry, ("name", "levels"), label := f"column {names[j]!r}")
+        only(entry, ("name", "levels"), label := f"column {names[j]!r}")
         levels |= {j: checks.levels(entry["levels"], label)} if "levels" in entry else {}
     return Design(Schema.of(len(names), tuple(names), levels).columns), own
 
@@ -142,7 +148,7 @@ def _design(fields: Fields, key: str, others: tuple[str, ...], schema: Schema) -
 def _joins(fields: object, k: int) -> Joins:
     if not isinstance(fields, dict) or k < 2:
         raise ValueError("joins is not an object, or there is one component. Delete it.")
-    record.only(fields, Joins._fields, "joins")
+    only(fields, Joins._fields, "joins")
     clusters, pairs = numbers(fields, "clusters", (k,)), numbers(fields, "pairs", (k - 1, 2))
     if np.isin(np.append(clusters, pairs), range(k)).all():
         joins = Joins(clusters.astype(np.intp), pairs.astype(np.intp), numbers(fields, "heights", (k - 1,)))
@@ -167,17 +173,15 @@ def _gate(fields: Fields) -> Constant:
 
 def _elliptical(fields: Fields, k: int, numeric: Schema, *, low_rank: bool, trusted: bool) -> Elliptical:
     if not (d := len(numeric)):
-        record.only(fields, (*_ALWAYS, "columns", "gate", "joins"))
+        only(fields, (*_ALWAYS, "columns", "gate", "joins"))
         return Elliptical.empty(k)
     means = numbers(fields, "means", (k, d))
     covariances: Covariances
     if low_rank or fields.get("loadings") is not None:
-        record.only(fields, set(fields) - set(_DENSE) | {"means"})
+        only(fields, set(fields) - set(_DENSE) | {"means"})
         covariances = LowRank.checked(numbers(fields, "loadings"), numbers(fields, "noise_variances"), k, d)
     elif trusted:
-        covariances = factoring.of_factors(
-            fields["precision_factors"], fields.get("covs"), fields.get("precisions")
-        )
+        covariances = of_factors(fields["precision_factors"], fields.get("covs"), fields.get("precisions"))
     else:
         covariances = _covariances(fields, k, d, numeric.names)
     dof = None if fields.get("dof") is None else checks.dof(numbers(fields, "dof", (k,)), k)
@@ -187,7 +191,7 @@ def _elliptical(fields: Fields, k: int, numeric: Schema, *, low_rank: bool, trus
 def _noise(fields: object, schema: Schema) -> Noise:
     if not isinstance(fields, dict):
         raise ValueError("noise is not an object. Give it a centre, widths and log_odds.")
-    record.only(fields, Noise._fields[: 4 if schema.levels else 3], "noise")
+    only(fields, Noise._fields[: 4 if schema.levels else 3], "noise")
     centre, widths = (numbers(fields, key, (len(schema.numeric),)) for key in ("centre", "widths"))
     if widths.min() <= 0:
         raise ValueError(f"The noise has a width of {widths.min():g}. Make each one positive.")
@@ -219,16 +223,16 @@ def _covariances(fields: Fields, k: int, d: int, names: Names) -> Covariances:
     precisions = None if fields.get("precisions") is None else numbers(fields, "precisions", shape)
     if fields.get("precision_factors") is None:
         # The way to edit covs is to delete the factors, and so the precisions of the old covs have no say.
-        return factoring.of_covariances(covs, names)
+        return of_covariances(covs, names)
     factors = numbers(fields, "precision_factors", shape)
     pivots = factors if len(shape) == 2 else factors.diagonal(axis1=1, axis2=2)
     if (pivots > 0).all() and (len(shape) == 2 or not np.tril(factors, -1).any()):
-        implied = factoring.of_factors(factors)
+        implied = of_factors(factors)
         if _agree(covs, implied.covs):
             if precisions is not None and not _agree(precisions, implied.precisions):
                 raise ValueError("precisions does not agree with covs. Delete it.")
-            return factoring.of_factors(factors, covs, precisions)
-    factoring.of_covariances(covs, names)
+            return of_factors(factors, covs, precisions)
+    of_covariances(covs, names)
     raise ValueError("precision_factors does not agree with covs. If you edited covs, delete that key.")
 
 
@@ -258,7 +262,7 @@ def _columns(whole: Fields, k: int) -> tuple[Schema, Categorical]:
     entries = whole.get("columns")
     if not (isinstance(entries, list) and entries and all(isinstance(entry, dict) for entry in entries)):
         raise ValueError("columns is not a list of objects. Give one for each column.")
-    names = record.names(whole, len(entries))
+    names = _names(whole, len(entries))
     levels, transforms = {}, {}
     tables: list[Floats] = [np.empty((k, 0))]
     for j, entry in enumerate(entries):
@@ -266,7 +270,7 @@ def _columns(whole: Fields, k: int) -> tuple[Schema, Categorical]:
         if "transform" in entry:
             transforms[j] = checked_transform(_transform(entry, label), label)
         elif entry:
-            record.only(entry, ["levels", "probabilities"], label)
+            only(entry, ["levels", "probabilities"], label)
             levels[j] = checks.levels(entry.get("levels"), label)
             tables.append(
                 checks.level_probabilities(numbers(entry, "probabilities"), (k, len(levels[j])), label)
@@ -279,7 +283,7 @@ def _transform(entry: Fields, label: str) -> Transform:
     if kind is None:
         known = [kind.name for kind in _TRANSFORMS]
         raise ValueError(f"The transform of {label} is {entry['transform']!r:.40}. Make it one of {known}.")
-    record.only(entry, ["transform", *(field.name for field in dataclasses.fields(kind))], label)
+    only(entry, ["transform", *(field.name for field in dataclasses.fields(kind))], label)
     if kind is not Bounds:
         numbers(entry, "exponent", ())
     transform: Transform = kind(**{key: value for key, value in entry.items() if key != "transform"})

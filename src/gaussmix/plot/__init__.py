@@ -11,16 +11,11 @@ opens a new figure. Each function returns the Axes that it drew on.
 'height'
 """
 
-from gaussmix.plot._clusters import clusters
-from gaussmix.plot._contours import contours
-from gaussmix.plot._density import density
-from gaussmix.plot._designs import lines, membership
-from gaussmix.plot._fits import convergence, selection
-from gaussmix.plot._panels import conditioning, pairs
-from gaussmix.plot._profiles import profiles
-from gaussmix.plot._regression import regression
-from gaussmix.plot._surface import surface
-from gaussmix.plot._tree import tree
+from gaussmix.plot._clusters import clusters, pairs
+from gaussmix.plot._contours import conditioning, contours, surface
+from gaussmix.plot._density import density, profiles
+from gaussmix.plot._fits import convergence, selection, tree
+from gaussmix.plot._regression import lines, membership, regression
 
 __all__ = [
     "clusters",

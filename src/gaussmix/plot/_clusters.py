@@ -1,4 +1,4 @@
-"""Components as ellipses, over rows coloured by component."""
+"""Components as ellipses, over rows coloured by component: in two columns, or in every pair."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon
 
 from gaussmix.models.display import noun
-from gaussmix.plot._points import draw_points
-from gaussmix.plot._scene import Columns, Model, Scene, levels_of, scene_of
+from gaussmix.plot._density import draw_density, histogram
+from gaussmix.plot._scene import Columns, Model, Scene, draw_points, levels_of, scene_of
 from gaussmix.plot._style import (
     GREY,
     INK,
@@ -22,10 +22,14 @@ from gaussmix.plot._style import (
     Canvas,
     add_legend,
     axes_for,
+    grid_for,
     look,
     name_axes,
     percent,
 )
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -34,6 +38,9 @@ _ANGLES = np.linspace(0, 2 * np.pi, 180, endpoint=False)
 _CIRCLE = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 # The outline of a cluster of several components is found on a grid of this side, at a height that these draws give.
 _GRID, _DRAWS = 200, 10_000
+_MOST_COLUMNS = 12
+# The size of marks in a small panel, and the length of a line of its label.
+_SCALE, _LABEL_WIDTH = 0.7, 20
 
 
 def clusters(
@@ -113,3 +120,62 @@ def cluster_entries(scene: Scene, levels: Sequence[float], most: int) -> dict[st
         "region" if any(scene.transforms) or scene.model._parts.joins else "ellipse",
     )
     return entries | {f"{held} {shape}{'s' * (len(levels) > 1)}": Line2D([], [], color=GREY, linewidth=1.3)}
+
+
+def pairs(
+    model: Model, data: Any = None, columns: Columns = None, *, probability: ArrayLike = 0.95, ax: Any = None
+) -> NDArray[Any]:
+    """Every pair of m columns as in :func:`clusters`, below a diagonal of densities: an (m, m) array of Axes.
+
+    Args:
+        columns: Up to 12; by default all.
+        probability: The share of its component that an ellipse holds.
+        ax: An (m, m) array of Axes, or a Figure.
+
+    >>> import gaussmix as gx
+    >>> from matplotlib.figure import Figure
+    >>> pairs(gx.Gaussian([0, 0, 0], np.eye(3)), ax=Figure()).shape
+    (3, 3)
+    """
+    scene, levels = scene_of(model, data, columns, "pairs", None), levels_of(probability)
+    m = len(scene.titles)
+    if m > _MOST_COLUMNS:
+        raise ValueError(
+            f"pairs shows at most {_MOST_COLUMNS} columns, not {m}. Choose some with columns=[...]."
+        )
+    grid = draw_pairs(ax, scene, levels)
+    if m > 1:
+        entries = cluster_entries(scene, levels, 5 * m)
+        add_legend(grid[0, -1], entries, loc="upper right", ncols=1 + len(entries) // 12)
+        grid[0, -1].get_legend().set_in_layout(False)
+    return grid
+
+
+def draw_pairs(ax: Any, scene: Scene, levels: Sequence[float]) -> NDArray[Any]:
+    m = len(scene.titles)
+    side = max(1.7 * m + 0.6, 4.6)
+    grid: NDArray[Any] = grid_for(ax, (m, m), (side, side))
+    for (i, j), panel in np.ndenumerate(grid):
+        if j > i:
+            panel.set_axis_off()
+            continue
+        if j < i:
+            panel.sharex(grid[j, j])
+            if j:
+                panel.sharey(grid[i, 0])
+            draw_clusters(panel, scene.only(j, i), levels, _SCALE)
+        else:
+            line = scene.only(j)
+            draw_density(panel, line, histogram(line), scale=_SCALE)
+            panel.set_yticks([])
+        _label_outer(
+            panel, scene.titles[j] if i == m - 1 else None, None if j else scene.titles[i] if i else "density"
+        )
+    return grid
+
+
+def _label_outer(panel: Any, x: str | None, y: str | None) -> None:
+    name_axes(panel, x, y, width=_LABEL_WIDTH)
+    panel.tick_params(labelbottom=x is not None, labelleft=y is not None, labelsize="small")
+    for axis, title in ((panel.xaxis, x), (panel.yaxis, y)):
+        axis.get_offset_text().set(visible=title is not None, size="x-small")

@@ -1,4 +1,4 @@
-"""The outlines of the densest regions in two columns."""
+"""The density in two columns: as contours, cut at values of one column, or as a surface."""
 
 from __future__ import annotations
 
@@ -12,10 +12,18 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from gaussmix._types import Floats
-from gaussmix.models import Gaussian
-from gaussmix.plot._points import draw_points
-from gaussmix.plot._scene import Columns, Model, Scene, levels_of, scene_of
-from gaussmix.plot._style import GREY, Canvas, add_legend, axes_for, name_axes, percent
+from gaussmix.models import Gaussian, checks
+from gaussmix.models.display import mean_and_sd
+from gaussmix.plot._density import curve, draw_density, histogram
+from gaussmix.plot._scene import Columns, Model, Scene, draw_points, levels_of, scene_of
+from gaussmix.plot._style import GREY, Canvas, add_legend, axes_for, grid_for, look, name_axes, percent, plain
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+from matplotlib.ticker import MaxNLocator
+
+from gaussmix.plot._density import refined
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -28,6 +36,7 @@ _ASTRAY = 0.1
 _ABOVE_NOISE = 1e-3
 # A Jacobian tilts the density, so contours are then sought out to this many standard deviations.
 _TILTED_REACH = 4.5
+_EVEN_POINTS, _RIDGE_POINTS = 50, 60
 
 
 def contours(
@@ -143,3 +152,110 @@ def _trusted(points: Floats, accurate: Any, covered: list[tuple[Gaussian, float]
     kept = (fresh | np.roll(fresh, 1) | np.roll(fresh, -1)) & accurate
     line: Floats = np.where(kept[:, None], points, np.nan)[kept | np.roll(kept, 1)]
     return line
+
+
+def conditioning(
+    model: Model, data: Any = None, columns: Columns = None, *, at: ArrayLike | None = None, ax: Any = None
+) -> NDArray[Any]:
+    """The joint density of x and y, the marginal of y, and y given x: an array of three Axes that share y.
+
+    Args:
+        columns: (x, y); by default the first two. Other columns are marginalised out.
+        at: The value of x to cut at, or several; by default its median.
+        ax: Three Axes, or a Figure.
+
+    >>> import gaussmix as gx
+    >>> from matplotlib.figure import Figure
+    >>> model = gx.Gaussian([0, 0], [[1, 0.5], [0.5, 1]], names=["x", "y"])
+    >>> [panel.get_title() for panel in conditioning(model, at=[-1, 2], ax=Figure())]
+    ['joint', 'marginal', 'given x']
+    """
+    scene = scene_of(model, data, columns, "conditioning", 2)
+    cuts = (
+        checks.finite(scene.in_units.marginal(0).quantile(0.5) if at is None else at, "at").ravel().tolist()
+    )
+    if not cuts:
+        raise ValueError("at is empty. Give a value of x to cut at.")
+    response, narrowest = scene.only(1), scene.means_and_sds(0)[1].min()
+    models: list[Any] = [scene.in_units.condition({0: x}) for x in cuts]
+    slices = [response.showing(cut)._replace(rows=response.rows[:0]) for cut in models]
+    grid: NDArray[Any] = grid_for(ax, (3,), (8.0, 3.8), width_ratios=[2.6, 1, 1], sharey=True)
+    joint, marginal, given = grid
+    add_legend(joint, draw_contours(joint, scene, levels_of(LEVELS)))
+    draw_density(marginal, response, histogram(response), sideways=True)
+    entries: dict[str, Artist] = {}
+    for place, (x, cut) in enumerate(zip(cuts, slices, strict=True)):
+        style = {"color": look(place + 1).colour, "linestyle": ("-", "--", "-.")[place % 3]}
+        joint.axvline(x, linewidth=1.2, **style)
+        y = curve(_visible(cut))
+        label = f"{x:.4g}" if scene.transforms[0] else mean_and_sd(x, narrowest).partition(" ±")[0]
+        entries[label] = given.plot(cut.in_units.pdf(y), y, linewidth=1.7, **style)[0]
+    add_legend(given, entries)
+    name_axes(joint, *scene.titles)
+    for panel, title in zip(grid, ["joint", "marginal", f"given {scene.titles[0]}"], strict=True):
+        text, properties = plain(title, 24)
+        panel.set_title(text, size="medium", **properties)
+    for panel in (marginal, given):
+        panel.set_xlabel("density")
+        panel.set_xlim(left=0)
+        panel.set_xticks([])
+        if panel is not joint and joint not in panel.get_shared_y_axes().get_siblings(panel):
+            panel.sharey(joint)
+    joint.autoscale_view()
+    return grid
+
+
+def _visible(cut: Scene) -> Scene:
+    """Without the components that are too light to see, whose extrapolated means would stretch the axis."""
+    model = cut.model
+    weights = np.where(model.weights > 1e-4, model.weights, 0)
+    return cut._replace(model=model._of(weights / weights.sum(), model.means, model._covariances, None))
+
+
+def surface(model: Model, columns: Columns = None, *, ax: Canvas = None) -> Axes:
+    """The density in two columns as a 3-D surface.
+
+    Args:
+        columns: (x, y); by default the first two.
+        ax: Axes made with ``projection="3d"``, or a Figure.
+
+    >>> import gaussmix as gx
+    >>> from matplotlib.figure import Figure
+    >>> surface(gx.Gaussian([0, 0], [[1, 0.5], [0.5, 1]]), ax=Figure()).get_zlabel()
+    'density'
+    """
+    scene = scene_of(model, None, columns, "surface", 2)
+    x, y = (scene.back(j, z) for j, z in enumerate(_mesh(scene)))
+    heights = scene.in_units.pdf(np.column_stack([x.ravel(), y.ravel()])).reshape(x.shape)
+    space: Any = axes_for(ax, "3d", (5.6, 4.6))
+    space.plot_surface(
+        x, y, heights, rstride=1, cstride=1, cmap="viridis", linewidth=0, antialiased=False, rasterized=True
+    )
+    name_axes(space, *scene.titles, width=30)
+    space.set_zlabel("density")
+    for axis in (space.xaxis, space.yaxis, space.zaxis):
+        # Ticks are written in full, since in 3-D an offset or an exponent lands on the label.
+        axis.set_major_formatter("{x:.12g}")
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        letters = max(len(f"{tick:.12g}") for tick in axis.get_majorticklocs())
+        axis.set_tick_params(labelsize="small", pad=letters)
+        axis.labelpad = 1.8 * letters
+    # Layout engines do not count the labels of 3-D Axes, so the box leaves room for them.
+    space.set_box_aspect((4, 4, 2.6), zoom=0.88)
+    drawn: Axes = space
+    return drawn
+
+
+def _mesh(scene: Scene) -> tuple[Floats, Floats]:
+    """Lines of constant x, on which points gather about each component's ridge, however thin and slanted."""
+    means, sds = scene.means_and_sds(0)
+    each = max(2, _RIDGE_POINTS // len(means))
+    x = refined(np.linspace(*scene.span(0), _EVEN_POINTS), means, sds, sds * min(max(4 / each, 0.15), 0.4))
+    span = scene.span(1)
+    y = [np.broadcast_to(np.linspace(*span, _EVEN_POINTS), (len(x), _EVEN_POINTS))]
+    across = np.linspace(-4, 4, 2 * min(each, 24) + 1)
+    for c in scene.present:
+        ridge = scene.model[c].conditional(0)
+        y.append(ridge.mean(x) + np.sqrt(ridge.cov(x[:1]).item()) * across)
+    ordered = np.sort(np.hstack(y).clip(*span), axis=1)
+    return np.broadcast_to(x[:, None], ordered.shape), ordered

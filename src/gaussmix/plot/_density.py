@@ -1,4 +1,4 @@
-"""One column's density."""
+"""One column at a time: a number's density, or the probabilities of levels."""
 
 from __future__ import annotations
 
@@ -9,14 +9,31 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from gaussmix._types import Floats
+from gaussmix.data import column_names, positions
+from gaussmix.models import checks
 from gaussmix.models.display import noun
-from gaussmix.plot._grids import bin_edges, curve_points
-from gaussmix.plot._profiles import profiles
 from gaussmix.plot._scene import Columns, Model, Scene, mixture_of, scene_of
-from gaussmix.plot._style import INK, MOST_IN_LEGEND, PALE, Canvas, add_legend, axes_for, look, name_axes
+from gaussmix.plot._style import (
+    INK,
+    MOST_IN_LEGEND,
+    PALE,
+    SIZE,
+    Canvas,
+    add_legend,
+    axes_for,
+    look,
+    name_axes,
+    plain,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+_REACH = 4.5
+_MOST_BINS = 120
+# More lines than this cannot be told apart on a page.
+_MOST_LEVELS = 120
+_INCHES_A_LEVEL = 0.22
 
 
 def density(
@@ -112,3 +129,88 @@ def draw_density(
             level, color=look(-1).colour, linestyle=look(-1).dashes, linewidth=1.2 * scale
         )
     return entries
+
+
+def refined(points: Floats, means: Floats, sds: Floats, steps: Floats) -> Floats:
+    """Around each component for which the points are too sparse, put points ``steps`` apart, one at its mean."""
+    low, high = points[0], points[-1]
+    for c in np.argsort(-steps):
+        reach = np.ceil(_REACH * sds[c] / steps[c])
+        own = means[c] + steps[c] * np.arange(-reach, reach + 1)
+        first, last = points.searchsorted([own[0] - steps[c] / 2, own[-1] + steps[c] / 2])
+        if np.diff(points[max(first - 1, 0) : last + 1]).max(initial=0) > 1.5 * steps[c]:
+            points = np.unique([low, *points[:first], *own[(own > low) & (own < high)], *points[last:], high])
+    return points
+
+
+def curve_points(span: tuple[float, float], means: Floats, sds: Floats) -> Floats:
+    """Points on which every component's bell is smooth, reaches its peak, and comes down to the axis."""
+    landmarks = (means + sds * np.array([[-12], [-6], [0], [6], [12]])).clip(*span)
+    return np.union1d(refined(np.linspace(*span, 400), means, sds, sds / 10), landmarks)
+
+
+def bin_edges(values: Floats, weights: Floats, means: Floats, sds: Floats) -> Floats:
+    """Even bins that suit a typical component, with finer ones under any that is much narrower than a bin."""
+    suited = 2.5 * sds * np.clip(len(values) * weights, 8, 10_000) ** (-1 / 3)
+    low, high = values.min(), values.max()
+    width = max(float(np.exp(weights @ np.log(suited))), (high - low) / _MOST_BINS)
+    # Rounded data would alias, unless each bin spans a whole number of its steps.
+    gaps = np.diff(np.unique(values[:: 1 + len(values) // 5000]))
+    unit = float(np.median(gaps)) if 0 < len(gaps) < 0.75 * min(len(values), 2500) else 0.0
+    if not 0 < unit < 4 * width:
+        unit = 0.0
+    else:
+        width = unit * max(1, round(width / unit))
+    start = low - (unit or width) / 2
+    edges = start + width * np.arange((high - start) // width + 2)
+    narrow = np.maximum(sds, unit) < width / 2
+    return np.unique(refined(edges, means[narrow], sds[narrow], np.maximum(suited, unit)[narrow]))
+
+
+def profiles(model: Model, data: Any = None, columns: Columns = None, *, ax: Canvas = None) -> Axes:
+    """The probability of each level in each component, over bars of its share of the data, or of the model.
+
+    Args:
+        columns: Categorical columns; by default all.
+
+    >>> import gaussmix as gx
+    >>> from matplotlib.figure import Figure
+    >>> model = gx.MixedMixture([0.5, 0.5], levels={"a": ["no", "yes"]}, probabilities={"a": [[0.9, 0.1], [0.2, 0.8]]})
+    >>> [label.get_text() for label in profiles(model, ax=Figure()).get_yticklabels()]
+    ['a = no', 'a = yes']
+    """
+    mixture = mixture_of(model, "profiles")
+    if not mixture.levels:
+        raise ValueError("profiles shows categorical columns, and the model has none. Use plot.density.")
+    listed = list(mixture.levels) if columns is None else positions(columns, mixture.names, mixture._d)
+    chosen = [checks.categorical(mixture._schema, column) for column in listed]
+    shown = mixture._like(mixture._parts.marginal(chosen))
+    table, spans = shown._probabilities, shown._schema.spans
+    if not 0 < table.shape[1] <= _MOST_LEVELS:
+        raise ValueError(
+            f"profiles shows 1 to {_MOST_LEVELS} levels, not {table.shape[1]}. Choose other columns."
+        )
+    shares = shown._parts.whole.weights[:, 0] @ shown._parts.all_categories.probabilities
+    if data is not None:
+        by_name = mixture.names and set(mixture.names) & set(column_names(data) or ())
+        codes = shown._schema.block(shown._rows(data) if by_name else mixture._rows(data)[:, chosen]).codes
+        counts = np.bincount(codes[codes >= 0], minlength=len(shares))
+        shares = np.concatenate([counts[span] / max(counts[span].sum(), 1) for span in spans.values()])
+    # Half a line is left between columns.
+    y = np.concatenate([np.arange(span.start, span.stop) + j / 2 for j, span in spans.items()])
+    ax = axes_for(ax, size=(SIZE[0] + 1, max(SIZE[1], 1 + _INCHES_A_LEVEL * y[-1])))
+    entries: dict[str, Artist] = {"model" if data is None else "data": ax.barh(y, shares, 0.8, color=PALE)[0]}
+    present = np.flatnonzero(shown.weights).tolist()
+    for place, c in enumerate(present):
+        offset, style = 0.6 * ((place + 0.5) / len(present) - 0.5), look(c)
+        (dots,) = ax.plot(table[c], y + offset, style.marker, color=style.colour, ms=5, clip_on=False)
+        if len(present) <= 2 * MOST_IN_LEGEND:
+            entries[f"component {c}"] = dots
+    titles = [mixture.names[j] if mixture.names else f"column {j}" for j in chosen]
+    labels = [plain(f"{titles[j]} = {level}", 40) for j in spans for level in shown._levels[j]]
+    ax.set_yticks(y, [text for text, _ in labels], size="small", parse_math=False, usetex=False)
+    for label, (_, properties) in zip(ax.get_yticklabels(), labels, strict=True):
+        label.set(**properties)
+    ax.set(xlim=(0, 1), ylim=(y[-1] + 0.7, -0.7), xlabel="probability")
+    add_legend(ax, entries, loc="upper left", bbox_to_anchor=(1.01, 1))
+    return ax

@@ -1,4 +1,4 @@
-"""One column given another, as bands."""
+"""One column given another: as bands, as the lines of a mixture of regressions, or as class probabilities."""
 
 from __future__ import annotations
 
@@ -11,13 +11,28 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
+from matplotlib.ticker import PercentFormatter
 
-from gaussmix._types import Floats, Mask
+from gaussmix._types import Floats, Ints, Mask
+from gaussmix.data import RowBlock, positions
+from gaussmix.engine.batch import Fitted
 from gaussmix.models import Conditional
-from gaussmix.plot._grids import refined
-from gaussmix.plot._points import draw_points
-from gaussmix.plot._scene import Columns, Model, Scene, levels_of, scene_of
-from gaussmix.plot._style import COLOURS, INK, Canvas, add_legend, axes_for, name_axes, percent
+from gaussmix.models.design import Design
+from gaussmix.plot._density import refined
+from gaussmix.plot._scene import Columns, Model, Scene, draw_points, levels_of, mixture_of, scene_of
+from gaussmix.plot._style import (
+    COLOURS,
+    GREY,
+    INK,
+    MOST_IN_LEGEND,
+    Canvas,
+    add_legend,
+    axes_for,
+    look,
+    name_axes,
+    percent,
+    plain,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -25,6 +40,7 @@ if TYPE_CHECKING:
 # A stretch in which a band bends or branches is cut in four, this many times over.
 _REFINEMENTS = 3
 _QUARTERS = np.array([0.25, 0.5, 0.75])
+_POINTS, _MOST_TICKS = 101, 200
 
 
 def regression(
@@ -117,3 +133,126 @@ def _outline(x: Floats, ends: Floats) -> Path:
                 corners = [np.r_[along, along[::-1], along[0]], np.r_[low, high[::-1], low[0]]]
                 polygons.append(Path(np.column_stack(corners), closed=True))
     return Path.make_compound_path(*polygons)
+
+
+def lines(model: Model, data: Any, columns: Columns = None, *, ax: Canvas = None) -> Axes:
+    """Each component's regression on one predictor, over the rows in their components' colours.
+
+    The other predictors are held at each component's own means. A transformed column's line is its median.
+
+    Args:
+        columns: A predictor, and then perhaps a numeric column; by default the first of each.
+
+    >>> import gaussmix as gx
+    >>> from matplotlib.figure import Figure
+    >>> table = {"x": [1, 2, 3, 4, 5], "y": [2.1, 3.8, 6.3, 7.9, 10.2]}
+    >>> lines(gx.fit(table, predictors="x"), table, ax=Figure()).get_xlabel()
+    'x'
+    """
+    mixture, design = _with("predictors", model, "lines")
+    listed = [0] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)
+    if not 1 <= len(listed) <= 2:
+        raise ValueError(f"lines shows a predictor and a column, and columns lists {len(listed)}.")
+    (y,) = mixture._schema.positions(listed[1:] or mixture._schema.numeric[:1])
+    if y in mixture._levels:
+        raise ValueError(
+            f"lines shows a numeric column, and {listed[1]!r} is categorical. Use plot.profiles for it."
+        )
+    rows = _used(mixture, data)
+    labels = mixture._parts.score(rows, labels=True).labels
+    return draw_lines(axes_for(ax), mixture, rows, labels, _place(design, listed[0]), y)
+
+
+def membership(model: Model, data: Any, columns: Columns = None, *, ax: Canvas = None) -> Axes:
+    """Each component's probability against one covariate, with the others at their means.
+
+    Args:
+        data: It gives the covariate's range, and the ticks along the axis.
+        columns: The covariate; by default the first.
+    """
+    mixture, design = _with("covariates", model, "membership")
+    place = _place(design, 0 if columns is None else columns)
+    return draw_membership(axes_for(ax), mixture, _used(mixture, data), place)
+
+
+def _with(option: str, model: Model, plot: str) -> tuple[Fitted, Design]:
+    if not (design := (mixture := mixture_of(model, plot))._parts.designs.get(option)):
+        raise ValueError(f"{plot} needs a model with {option}, and this has none. Fit one with them.")
+    return mixture, design
+
+
+def _place(design: Design, column: Any) -> int:
+    if len(places := positions(column, design.names, len(design.names))) != 1:
+        raise ValueError(f"This plot has one column along its x axis, and columns lists {len(places)}.")
+    return places[0]
+
+
+def _used(model: Fitted, data: Any) -> RowBlock:
+    rows = model._parts.read(data, on_host=True)
+    if not len(rows := rows if rows.weights is None else rows[rows.weights > 0]):
+        raise ValueError("The data has no row to draw. Pass rows that have every covariate and predictor.")
+    return rows
+
+
+class _Axis:
+    """One column of a design along x, and the ``cells`` that (n, terms) rows have in it."""
+
+    def __init__(self, design: Design, place: int, terms: Floats) -> None:
+        self.column = column = design.columns[place]
+        self.own = np.array([name == column.name for name, _ in design.owned_terms])
+        self.cells = terms[:, self.own] @ np.arange(1.0, 1 + self.own.sum())
+
+    def across(self, cells: Floats, others: Floats) -> tuple[Floats, Floats]:
+        """Points that span these cells, and their terms beside the ``others``."""
+        x = (
+            np.arange(float(len(self.column.levels)))
+            if self.column.levels
+            else np.linspace(cells.min(), cells.max(), _POINTS)
+        )
+        terms = np.tile(others, (len(x), 1))
+        terms[:, self.own] = Design((self.column,)).matrix(x[:, None])
+        return x, terms
+
+    def draw(self, ax: Axes, curves: dict[int, tuple[Floats, Floats]], title: str) -> Axes:
+        levels, entries = self.column.levels, {}
+        for c, (x, y) in curves.items():
+            colour, marker, dashes = look(c)
+            style: dict[str, Any] = {"marker": marker, "linestyle": ":"} if levels else {"linestyle": dashes}
+            entries[f"component {c}"] = ax.plot(x, y, color=colour, linewidth=1.8, **style)[0]
+        if levels:
+            ax.set_xticks(range(len(levels)), [plain(str(own), 16)[0] for own in levels], parse_math=False)
+            ax.set_xlim(-0.5, len(levels) - 0.5)
+        name_axes(ax, self.column.name, title)
+        add_legend(ax, dict(entries) if 1 < len(entries) <= MOST_IN_LEGEND else {})
+        return ax
+
+
+def draw_lines(ax: Axes, model: Fitted, rows: RowBlock, labels: Ints, place: int, y: int) -> Axes:
+    """``rows`` have all the model's columns, in the user's units."""
+    numbers, j, curves = model._parts.numbers, model._schema.numeric.index(y), {}
+    assert numbers.slopes
+    axis, transform = _Axis(numbers.slopes.design, place, rows.predictors), model._parts.transforms[j]
+    for c in np.flatnonzero(model.weights).tolist():
+        own = axis.cells[labels == c]
+        x, terms = axis.across(own if len(own) > 1 else axis.cells, numbers.slopes.origins[c])
+        centres = numbers.pick(c).centres(RowBlock(x, predictors=terms))[0, :, j]
+        curves[c] = x, transform.inverse(centres) if transform else centres
+    spread = np.random.default_rng(0).uniform(-0.2, 0.2, len(rows)) * bool(axis.column.levels)
+    dots = np.column_stack([axis.cells + spread, rows.values[:, y]])
+    draw_points(ax, Scene(model._base, [], [], dots, labels), scale=0.9)
+    return axis.draw(ax, curves, str(model._schema.key(y)))
+
+
+def draw_membership(ax: Axes, model: Fitted, rows: RowBlock, place: int) -> Axes:
+    gate: Any = model._parts.gate
+    axis = _Axis(gate.design, place, rows.covariates)
+    x, terms = axis.across(axis.cells, gate.origin)
+    shares = np.exp(gate.log_weights(RowBlock(x, covariates=terms)))
+    if not axis.column.levels:
+        ticks = axis.cells[:: 1 + len(rows) // _MOST_TICKS]
+        ax.plot(
+            ticks, 0 * ticks - 0.04, marker=2, linestyle="none", color=GREY, markeredgewidth=0.6, alpha=0.7
+        )
+    ax.set_ylim(-0.04, 1.02)
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    return axis.draw(ax, {c: (x, own) for c, own in enumerate(shares) if gate.weights[c]}, "probability")

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from gaussmix.engine.batch import Fitted
 from gaussmix.inference.review import Review
-from gaussmix.plot._designs import draw_lines, draw_membership
+from gaussmix.plot._regression import draw_lines, draw_membership
 from gaussmix.plot._style import axes_for
 from gaussmix.report.pictures import picture
 

@@ -13,9 +13,8 @@ from gaussmix.inference.record import FitRecord
 from gaussmix.inference.review import Review
 from gaussmix.inference.viewpoint import best_columns, discriminants
 from gaussmix.models.transforms import Transform
-from gaussmix.plot._clusters import draw_clusters
+from gaussmix.plot._clusters import draw_clusters, draw_pairs
 from gaussmix.plot._density import draw_density, histogram
-from gaussmix.plot._panels import draw_pairs
 from gaussmix.plot._scene import Scene, scene_of
 from gaussmix.plot._style import INK, MOST_IN_LEGEND, axes_for, name_axes
 from gaussmix.report.pictures import WIDTH, Picture, legend, picture

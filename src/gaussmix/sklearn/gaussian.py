@@ -14,7 +14,8 @@ from gaussmix.engine.batch import Estimate
 from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.fitting.stream.api import Stream
-from gaussmix.models import checks, factoring
+from gaussmix.models import checks
+from gaussmix.models.covariances import of_precision
 from gaussmix.sklearn.estimator import SEEDS, Random, RandomSeed, fitting, row_weights
 from gaussmix.sklearn.iterations import Bound
 from gaussmix.sklearn.layout import Layout, shaped
@@ -187,5 +188,5 @@ def _inverted(precisions: Floats) -> tuple[Floats, Floats]:
     """The covariances and precision Cholesky factors of a stack of precisions."""
     if precisions.ndim == 3:
         return 1 / precisions, np.sqrt(precisions)
-    spreads = [factoring.of_precision(matrix[None], None) for matrix in precisions[0]]
+    spreads = [of_precision(matrix[None], None) for matrix in precisions[0]]
     return np.stack([s.covs for s in spreads], axis=1), np.stack([s.factors for s in spreads], axis=1)

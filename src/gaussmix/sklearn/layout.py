@@ -6,8 +6,8 @@ import numpy as np
 
 from gaussmix._types import Floats
 from gaussmix.engine.rules.families import Family
-from gaussmix.models import checks, factoring
-from gaussmix.models.covariances import upper_root
+from gaussmix.models import checks
+from gaussmix.models.covariances import of_covariances, upper_root
 
 
 class Layout(NamedTuple):
@@ -44,7 +44,7 @@ class Layout(NamedTuple):
     def definite(self, values: Any, name: str) -> Floats:
         """As ``stack``, for matrices that must be symmetric and positive definite."""
         stack = self.stack(values, name)
-        factoring.of_covariances(stack[0], None, name)
+        of_covariances(stack[0], None, name)
         return stack / 2 + stack.mT / 2 if stack.ndim == 4 else stack
 
     def factors(self, values: Any, name: str) -> Floats:

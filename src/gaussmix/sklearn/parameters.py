@@ -14,7 +14,8 @@ from gaussmix._types import Floats, Ints, Rows
 from gaussmix.covariance import Form
 from gaussmix.engine.batch import Estimate
 from gaussmix.errors import require_memory
-from gaussmix.models import Mixture, checks, factoring
+from gaussmix.models import Mixture, checks
+from gaussmix.models.covariances import of_covariances
 from gaussmix.models.scoring import score
 from gaussmix.sklearn.estimator import Estimator, Method, frequencies
 from gaussmix.sklearn.layout import Layout, shaped
@@ -82,7 +83,7 @@ class MixtureParameters(Estimator):
 
     def _factors_of_covariances(self, layout: Layout) -> Floats:
         covs = layout.stack(self.covariances_, "covariances_")
-        return factoring.of_covariances(covs[0], self._names, "covariances_").factors[None]
+        return of_covariances(covs[0], self._names, "covariances_").factors[None]
 
     def _components(self) -> Components:
         factors = self._factors(layout := self._layout())

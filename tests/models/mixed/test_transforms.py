@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 from gaussmix.data import RowBlock
+from gaussmix.models.algebra.moments import mean_and_variance, means_and_covs
 from gaussmix.models.transforms import Bounds, BoxCox, YeoJohnson, forward_block, transform_named
-from gaussmix.models.transforms.moments import mean_and_variance, means_and_covs
 
 EXPONENTS = [-2, -0.4, 0, 1e-9, 0.3, 1, 2, 2.7]
 POWERS = [BoxCox(e, c, (0.5, 9)) for e in EXPONENTS for c in (1, 3)] + [

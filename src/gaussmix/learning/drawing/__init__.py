@@ -20,7 +20,7 @@ from gaussmix.learning.drawing.features import EMPTY, PRESENT, Features, Trend, 
 from gaussmix.learning.drawing.trees import OTHER, Trees
 from gaussmix.learning.rules import TableRules, in_order
 from gaussmix.learning.rules.kinds import Order
-from gaussmix.models.record import Fields, numbers
+from gaussmix.models.model_file import Fields, numbers
 
 # With fewer rows or more columns than these, the mixtures draw the values better, and the trees only the gaps.
 _FEWEST_ROWS, _MOST_COLUMNS = 500, 120

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gaussmix import _native
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.data.clues import FEWEST_ROWS
-from gaussmix.models.record import Fields, numbers
+from gaussmix.models.model_file import Fields, numbers
 
 Bins = NDArray[np.uint8]
 # The bin of a gap, and that of a code or of a level that is too rare to have its own.

@@ -1,22 +1,159 @@
-"""Box-Cox and Yeo-Johnson, continued so that they reach the whole line."""
+"""Rising maps from a skewed or bounded column to the whole line, where it is modelled as Gaussian."""
 
 from __future__ import annotations
 
 import math
-from abc import abstractmethod
-from dataclasses import dataclass
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, ClassVar
 
 import numpy as np
 
-from gaussmix._types import Floats
-from gaussmix.models.transforms.bounds import Transform, make_floats
+from gaussmix._types import Floats, Mask, Names
+from gaussmix.data import RowBlock
+from gaussmix.errors import InputError, column_label, infinite_value
 
 # A straight continuation has at least this share of the mean slope over the span. Where a power has gone flat,
 # its own slope would throw draws thousands of times as far out as the data.
 _LEAST_SLOPE = 0.25
 # The inverse of a power is singular just beyond a knot, so quadrature panels shrink towards it by these steps.
 _TOWARDS = np.array([1 / 4, 1 / 20, 1 / 128, 1 / 1024, 1 / 16384])
+
+
+class Transform(ABC):
+    """A rising map of a column's domain onto the whole line. It works cell by cell, and passes NaN through."""
+
+    name: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def domain(self) -> tuple[float, float]:
+        """The values lie strictly between these."""
+
+    @abstractmethod
+    def forward(self, x: Floats) -> Floats:
+        """From the user's units to the Gaussian scale."""
+
+    @abstractmethod
+    def log_jacobian(self, x: Floats) -> Floats:
+        """The log of the slope of ``forward``."""
+
+    @abstractmethod
+    def _log_jacobian_slope(self, x: Floats) -> Floats: ...
+
+    def pulled_back(self, x: Floats, slopes: Floats) -> Floats:
+        """The slopes of a log density at x, from those on the Gaussian scale."""
+        with np.errstate(over="ignore"):
+            return slopes * np.exp(self.log_jacobian(x)) + self._log_jacobian_slope(x)
+
+    @abstractmethod
+    def _inverse(self, z: Floats) -> Floats: ...
+
+    @property
+    @abstractmethod
+    def _bends(self) -> Floats:
+        """Points of the Gaussian scale between which ``inverse`` is smooth enough for a short quadrature."""
+
+    @property
+    def _kinks(self) -> Floats:
+        """Points of the Gaussian scale at which the formula changes."""
+        return np.empty(0)
+
+    @property
+    def _is_onto(self) -> bool:
+        return True
+
+    def inverse(self, z: Floats) -> Floats:
+        """Back to the user's units. Rounding never puts the value of a finite z on a bound."""
+        low, high = self.domain
+        with np.errstate(all="ignore"):
+            x = self.inside(self._inverse(z))
+        return np.where(z == -np.inf, low, np.where(z == np.inf, high, x)) if np.isinf(z).any() else x
+
+    def forward_ends(self, x: Floats) -> Floats:
+        """As ``forward``, for the ends of ranges. One that lies outside the domain is infinite."""
+        outside, beyond = self.outside(x), np.where(x <= self.domain[0], -np.inf, np.inf)
+        return np.where(outside, beyond, self.forward(np.where(outside, np.nan, x)))
+
+    def inside(self, x: Floats) -> Floats:
+        """The nearest values in the domain, clear of the subnormal numbers that a division would flush to 0."""
+        low, high = self.domain
+        return np.clip(
+            x, np.nextafter(low, high) if low else 1e-300, np.nextafter(high, low) if high else -1e-300
+        )
+
+    def outside(self, x: Floats) -> Mask:
+        """Which values are not in the domain."""
+        return (x <= self.domain[0]) | (x >= self.domain[1])
+
+
+@dataclass(frozen=True)
+class Bounds(Transform):
+    """The logit between two bounds, or the log of the distance from one. ``Bounds(0, inf)`` is the log.
+
+    >>> Bounds(0, 10).inverse(np.array([0.0]))
+    array([5.])
+    """
+
+    name = "bounds"
+    low: float = -math.inf
+    high: float = math.inf
+
+    def __post_init__(self) -> None:
+        _make_floats(self, "low", "high")
+        if not self.low < self.high or (math.isinf(self.low) and math.isinf(self.high)):
+            raise ValueError(
+                f"The bounds are {self.domain}. Give a low one below a high one, at least one of them finite."
+            )
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        return self.low, self.high
+
+    def _log_distances(self, x: Floats) -> tuple[Any, Any]:
+        """From each bound, or 0 where there is none."""
+        return (
+            np.log(x - self.low) if self.low > -math.inf else 0.0,
+            np.log(self.high - x) if self.high < math.inf else 0.0,
+        )
+
+    def forward(self, x: Floats) -> Floats:
+        above, below = self._log_distances(x)
+        return np.asarray(above - below)
+
+    def log_jacobian(self, x: Floats) -> Floats:
+        above, below = self._log_distances(x)
+        width = self.high - self.low
+        return np.asarray((math.log(width) if width < math.inf else 0.0) - above - below)
+
+    def _log_jacobian_slope(self, x: Floats) -> Floats:
+        return 1 / (self.high - x) - 1 / (x - self.low)
+
+    def _inverse(self, z: Floats) -> Floats:
+        if (width := self.high - self.low) == math.inf:
+            return np.asarray(self.low + np.exp(z) if self.high == math.inf else self.high - np.exp(-z))
+        # Measured from the nearer bound, which keeps the digits of a value close to it.
+        distance = width / (1 + np.exp(np.abs(z)))
+        return np.asarray(np.where(z < 0, self.low + distance, self.high - distance))
+
+    @property
+    def _bends(self) -> Floats:
+        return np.array([-24.0, -10, -3, 0, 3, 10, 24] if self.high - self.low < math.inf else [])
+
+    def __str__(self) -> str:
+        if self.high == math.inf:
+            return f"above {self.low:g}" if self.low else "log"
+        return f"below {self.high:g}" if self.low == -math.inf else f"{self.low:g} to {self.high:g}"
+
+
+def _make_floats(transform: Transform, *fields: str) -> None:
+    for field in fields:
+        value = getattr(transform, field)
+        if isinstance(value, bool) or not isinstance(value, Real) or 1e308 < abs(value) < math.inf:  # type: ignore[operator]
+            raise ValueError(f"A transform's {field} must be a number, not {value!r:.40}.")
+        object.__setattr__(transform, field, float(value))
 
 
 def _power(u: Any, exponent: float) -> Any:
@@ -50,7 +187,7 @@ class Power(Transform):
     span: tuple[float, float] | None
 
     def __post_init__(self) -> None:
-        make_floats(self, "exponent", "centre")
+        _make_floats(self, "exponent", "centre")
         if not math.isfinite(self.exponent) or not self.domain[0] < self.centre < math.inf:
             raise ValueError(f"{self!r} needs a finite exponent, and a centre inside its domain.")
         if self.span is not None:
@@ -262,3 +399,79 @@ class YeoJohnson(Power):
         near, far = self._logs(sign * x)
         across = stretch * (log * _power(far, 2 - own) + _power_by_exponent(far, 2 - own))
         return math.exp(log) * _power_by_exponent(near - log, own) + across, self._log_ratio(x)
+
+
+def transform_named(name: object) -> Transform:
+    """From "log", "box-cox", "yeo-johnson" or bounds ``(low, high)``, of which one may be None or infinite."""
+    known = {"log": Bounds(0), BoxCox.name: BoxCox(), YeoJohnson.name: YeoJohnson()}
+    if isinstance(name, Transform):
+        return name
+    if isinstance(name, str) and name.lower() in known:
+        return known[name.lower()]
+    if isinstance(name, tuple | list | np.ndarray) and np.shape(name) == (2,):
+        low, high = name
+        return Bounds(-math.inf if low is None else low, math.inf if high is None else high)
+    raise ValueError(
+        f'A transform is "log", "box-cox", "yeo-johnson" or bounds (low, high), not {name!r:.80}.'
+    )
+
+
+def checked_transform(transform: Transform, label: str) -> Transform:
+    if not transform._is_onto:
+        raise ValueError(
+            f"The transform of {label}, {transform}, reaches only part of the line. "
+            "Give it a span: the least and the greatest value of the data."
+        )
+    with np.errstate(all="ignore"):
+        if not np.isfinite(
+            [*transform._kinks, *transform.log_jacobian(transform.inverse(transform._kinks))]
+        ).all():
+            raise ValueError(f"The transform of {label}, {transform}, overflows. Give it a milder exponent.")
+    return transform
+
+
+def forward_block(
+    block: RowBlock, transforms: Mapping[int, Transform], names: Names, first_row: int = 0
+) -> tuple[RowBlock, Floats]:
+    """A float64 copy on the transformed scale, intervals too, and the log Jacobian of each row's exact cells."""
+    moved, logs = np.array(block.values, np.float64), np.zeros(len(block))
+    bounds = None if block.bounds is None else block.bounds.copy()
+    for j, transform in transforms.items():
+        x, rough = moved[:, j].copy(), np.empty(0, np.intp)
+        if bounds is not None:
+            rough, slots = np.nonzero(bounds[..., 0] == j)
+            given, stand_ins = bounds[rough, slots, 1:], x[rough]
+            ends = bounds[rough, slots, 1:] = transform.forward_ends(given)
+            # An interval that covers the domain is a gap. One that misses it is refused by its nearer end.
+            whole, missed = (ends == [-np.inf, np.inf]).all(axis=1), ends == [np.inf, -np.inf]
+            bounds[rough[whole], slots[whole], 0] = -1
+            x[rough] = np.where(missed[:, 0], given[:, 0], np.where(missed[:, 1], given[:, 1], np.nan))
+        if (outside := transform.outside(x)).any():
+            row = int(outside.argmax())
+            raise _outside(float(x[row]), transform, first_row + row, j, names)
+        logs += np.where(np.isnan(x), 0, transform.log_jacobian(x))
+        # A value whose power overflows is far away, but it is not infinite.
+        moved[:, j] = np.clip(transform.forward(x), -1e300, 1e300)
+        if len(rough):
+            middles, finite = transform.forward_ends(stand_ins), np.where(np.isinf(ends[:, 0]), *ends.T[::-1])
+            moved[rough, j] = np.where(whole, np.nan, np.where(np.isinf(middles), finite, middles))
+    return replace(block, values=moved, bounds=bounds), logs
+
+
+def inverse_rows(rows: Floats, transforms: Mapping[int, Transform]) -> Floats:
+    """Turn (n, d) rows back into the user's units, in place."""
+    for j, transform in transforms.items():
+        rows[:, j] = transform.inverse(rows[:, j])
+    return rows
+
+
+def _outside(value: float, transform: Transform, row: int, column: int, names: Names) -> ValueError:
+    if math.isinf(value):
+        return infinite_value(row, column, names)
+    low, high = transform.domain
+    allowed = [f"above {low:.15g}"] * (low > -math.inf) + [f"below {high:.15g}"] * (high < math.inf)
+    return InputError(
+        f"Row {row}, {column_label(column, names)} is {value:.15g}, and its transform takes only values "
+        f"{' and '.join(allowed)}. Correct the cell, or make it a gap, or fit with wider bounds or yeo-johnson.",
+        code="outside-domain",
+    )

@@ -1,4 +1,4 @@
-"""Each cell of a row given the row's other cells, and how far out in that distribution it lies."""
+"""``explain``: how far out each cell lies in its distribution given the other cells of its row."""
 
 from __future__ import annotations
 
@@ -8,14 +8,24 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Rows
 from gaussmix.covariance import LOG_2PI
+from gaussmix.data import RowBlock
+from gaussmix.models import checks
+from gaussmix.models.algebra import student
 from gaussmix.models.algebra.low_rank import LowRank
 from gaussmix.models.covariances import Covariances, by_gaps, complete
+from gaussmix.models.design import blanked
+from gaussmix.models.line import Line, Uniform
+from gaussmix.models.parts import Parts
 
 # In standard deviations. A cell that is further out has the same tail, 0, and its square would overflow.
 _FARTHEST = 1e100
 _BLOCK_CELLS = 2**18
 # Probabilities that differ by less than this share are tied, since rounding alone may order them.
 _TIED = 1e-9
+# Stands in for the log of a probability of 0, so that it can be taken out of a sum again.
+_IMPOSSIBLE = -1e4
+# A cell that makes up all but this share of a large squared distance cannot be subtracted from it.
+_CANCELLED = 1e-5
 
 
 class Cells(NamedTuple):
@@ -84,3 +94,54 @@ def level_tails(probabilities: Floats, codes: Ints) -> Floats:
     own = np.take_along_axis(probabilities, codes[:, None], axis=1)
     tails = np.where(probabilities <= own * (1 + _TIED), probabilities, 0).sum(axis=1)
     return np.where(codes < 0, np.nan, np.minimum(tails, 1))
+
+
+def tails(parts: Parts, rows: RowBlock) -> Floats:
+    """Each cell's two-sided tail probability given the other cells of its row."""
+    schema, found, table = parts.schema, np.empty(rows.values.shape), parts.all_categories
+    checks.no_infinite(rows.values, schema.names)
+    for own in blocks(len(rows), parts.k, len(schema)):
+        block = parts.scaled(rows[own], own.start)[0]
+        logs = np.broadcast_to(parts.gate.log_weights(block), (parts.k, len(block)))
+        if noise := parts.noise:
+            logs = np.vstack([logs, noise.log_odds + noise.log_density(RowBlock(block.values))])
+        terms = np.zeros((*logs.shape, 0))
+        terms = terms if block.codes is None else np.maximum(table.log_terms(block.codes), _IMPOSSIBLE)
+        logs = logs + terms.sum(axis=2)
+        if parts.numbers.d:
+            found[own, schema.numeric], densities = _numeric_tails(parts, block, logs)
+            logs += densities - densities.max(axis=0)
+        for i, (j, span) in enumerate(schema.spans.items()):
+            probabilities = shares(logs - terms[..., i]).T @ table.probabilities[:, span]
+            found[own, j] = level_tails(probabilities, np.maximum(block.codes[:, i] - span.start, -1))
+    return blanked(found, rows)
+
+
+def _numeric_tails(parts: Parts, block: RowBlock, logs: Floats) -> tuple[Floats, Floats]:
+    """Under log weights that lack only the components' densities of these values. Those are returned too."""
+    numbers, noise, k, values = parts.numbers, parts.noise, parts.k, block.values
+    found = cells(numbers.centres(block), numbers.covariances, values)
+    p = (values == values).sum(axis=1)
+    dof = None if numbers.dof is None else numbers.dof[:, None, None]
+    # A cell's own density is divided out, so that it has no say in which component judges it.
+    squares, scales, others = found.squares[..., None], found.sds, np.maximum(p[:, None] - 1, 0)
+    rest = np.maximum(squares - np.square(standard(values - found.means, scales)), 0)
+    rows, columns = np.nonzero((rest + 1 < _CANCELLED * squares).any(axis=0))
+    if len(rows):
+        without = np.where(np.arange(numbers.d) == columns[:, None], np.nan, values[rows])
+        again = cells(numbers.centres(block[rows]), numbers.covariances, without)
+        rest[:, rows, columns] = again.squares
+    weights: Floats = (logs[:k] + found.log_peaks + LOG_2PI / 2)[..., None] + np.log(scales)
+    weights = weights + student.log_fall(dof, rest, others)
+    densities = found.log_peaks + student.log_fall(dof, squares, p[:, None])[..., 0]
+    if noise:
+        weights = np.vstack([weights, logs[k:, :, None] + np.log(noise.widths)])
+        densities = np.vstack([densities, np.zeros(len(values))])
+    if dof is not None:
+        dof, ratios = student.given(dof, rest, others)
+        scales = scales * np.sqrt(ratios)
+    weights = shares(weights)
+    line = Line(
+        weights[:k], found.means, scales, dof, noise and Uniform(weights[k], noise.centre, noise.widths)
+    )
+    return line.two_sided(values), densities

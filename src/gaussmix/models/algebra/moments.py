@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats
-from gaussmix.models.transforms.bounds import Bounds, Transform
+from gaussmix.models.transforms import Bounds, Transform
 
 # The ends of the quadrature's panels, in standard deviations. An inverse that grows exponentially moves the
 # weight of an integral far out.
