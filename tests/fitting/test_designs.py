@@ -150,6 +150,13 @@ def test_plots_and_the_report(fit, tmp_path):
     assert "sex=m" in path.read_text(encoding="utf-8")
 
 
+def test_membership_is_averaged_over_the_rows_other_covariates():
+    fit = gx.fit(TABLE, 2, columns="y", covariates=["sex", "x"], effort=0.1)
+    drawn = gx.plot.membership(fit, TABLE, ax=Figure()).lines[1].get_ydata()
+    each = [fit.model.posterior(TABLE.assign(sex=sex, y=np.nan))[:, 1].mean() for sex in "fm"]
+    assert_allclose(drawn, each)
+
+
 def test_verbs_ask_for_inputs_by_name(fit):
     with pytest.raises(ValueError, match="depends on 'sex'"):
         fit.model.predict(TABLE[["y", "x"]])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon
+from numpy.typing import ArrayLike, NDArray
 
 from gaussmix.models.display import noun
 from gaussmix.plot._density import draw_density, histogram
@@ -24,15 +25,10 @@ from gaussmix.plot._style import (
     axes_for,
     grid_for,
     look,
+    markers,
     name_axes,
     percent,
 )
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 _ANGLES = np.linspace(0, 2 * np.pi, 180, endpoint=False)
 _CIRCLE = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
@@ -69,16 +65,19 @@ def clusters(
     ax = axes_for(ax)
     draw_clusters(ax, scene, levels)
     name_axes(ax, *scene.titles)
-    add_legend(ax, cluster_entries(scene, levels, MOST_IN_LEGEND))
+    add_legend(ax, _legend_entries(scene, levels, MOST_IN_LEGEND))
     return ax
 
 
 def draw_clusters(ax: Axes, scene: Scene, levels: Sequence[float], scale: float = 1.0) -> None:
-    draw_points(ax, scene, scale=scale)
-    for c in scene.clusters if scene.model._parts.joins else ():
-        _outline(ax, scene.alone(c), c, levels, scale)
-    for c in () if scene.model._parts.joins else scene.present:
-        component, (colour, marker, dashes) = scene.model[c], look(c)
+    draw_points(ax, scene.rows, scene.labels, scale=scale)
+    (_draw_outlines if scene.model._parts.joins else _draw_ellipses)(ax, scene, levels, scale)
+    ax.autoscale_view()
+
+
+def _draw_ellipses(ax: Axes, scene: Scene, levels: Sequence[float], scale: float) -> None:
+    for c in scene.present:
+        component, (colour, marker, dashes) = scene.model._base[c], look(c)
         for level in levels:
             # Through the Cholesky factor, since axes and an angle lose their digits in columns of unlike units.
             outline = component.mean + scene.radius_holding(c, level) * _CIRCLE @ component.cholesky.T
@@ -91,34 +90,27 @@ def draw_clusters(ax: Axes, scene: Scene, levels: Sequence[float], scale: float 
             ax.annotate(
                 str(c), (x, y), (5, 4), textcoords="offset points", color=INK, size="x-small", bbox=box
             )
-    ax.autoscale_view()
 
 
-def _outline(ax: Axes, scene: Scene, cluster: int, levels: Sequence[float], scale: float) -> None:
-    model, style = scene.robust or scene.model, look(cluster)
-    draws = model.sample(_DRAWS, seed=0)
-    floors = np.quantile(logs := model.logpdf(draws), 1 - np.array(levels))
-    inside = draws[logs >= floors[0]]
-    margin = np.ptp(inside, axis=0) / 10
-    x, y = np.linspace(inside.min(axis=0) - margin, inside.max(axis=0) + margin, _GRID).T
-    heights = model.logpdf(np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)).reshape(_GRID, _GRID)
-    lines: dict[str, Any] = {"colors": style.colour, "linestyles": style.dashes, "linewidths": 1.3 * scale}
-    drawn = ax.contour(scene.back(0, x), scene.back(1, y), heights, np.unique(floors), zorder=2, **lines)
-    del drawn.sticky_edges.x[:], drawn.sticky_edges.y[:]
+def _draw_outlines(ax: Axes, scene: Scene, levels: Sequence[float], scale: float) -> None:
+    for c in scene.clusters:
+        model = scene.among(scene.model.clusters == c).model.gaussians._with(noise=None)
+        draws = model.sample(_DRAWS, seed=0)
+        floors = np.quantile(logs := model.logpdf(draws), 1 - np.array(levels))
+        inside = draws[logs >= floors[0]]
+        margin = np.ptp(inside, axis=0) / 10
+        x, y = np.linspace(inside.min(axis=0) - margin, inside.max(axis=0) + margin, _GRID).T
+        heights = model.logpdf(np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)).reshape(_GRID, _GRID)
+        style = {"colors": look(c).colour, "linestyles": look(c).dashes, "linewidths": 1.3 * scale}
+        drawn = ax.contour(scene.back(0, x), scene.back(1, y), heights, np.unique(floors), zorder=2, **style)
+        del drawn.sticky_edges.x[:], drawn.sticky_edges.y[:]
 
 
-def cluster_entries(scene: Scene, levels: Sequence[float], most: int) -> dict[str, Artist]:
-    entries: dict[str, Artist] = {
-        f"{noun(scene.model._parts)} {c}" if c >= 0 else "noise": Line2D(
-            [], [], color=look(c).colour, marker=look(c).marker, linestyle="none", ms=5
-        )
-        for c in (scene.clusters if 1 < len(scene.clusters) <= most else [])
-        + [-1] * bool((scene.labels < 0).any())
-    }
-    held, shape = (
-        ", ".join(map(percent, reversed(levels))),
-        "region" if any(scene.transforms) or scene.model._parts.joins else "ellipse",
-    )
+def _legend_entries(scene: Scene, levels: Sequence[float], most: int) -> dict[str, Artist]:
+    parts, listed = scene.model._parts, scene.clusters if 1 < len(scene.clusters) <= most else []
+    entries = markers(listed + [-1] * bool((scene.labels < 0).any()), noun(parts))
+    held = ", ".join(map(percent, reversed(levels)))
+    shape = "region" if any(scene.transforms) or parts.joins else "ellipse"
     return entries | {f"{held} {shape}{'s' * (len(levels) > 1)}": Line2D([], [], color=GREY, linewidth=1.3)}
 
 
@@ -145,7 +137,7 @@ def pairs(
         )
     grid = draw_pairs(ax, scene, levels)
     if m > 1:
-        entries = cluster_entries(scene, levels, 5 * m)
+        entries = _legend_entries(scene, levels, 5 * m)
         add_legend(grid[0, -1], entries, loc="upper right", ncols=1 + len(entries) // 12)
         grid[0, -1].get_legend().set_in_layout(False)
     return grid
@@ -168,14 +160,10 @@ def draw_pairs(ax: Any, scene: Scene, levels: Sequence[float]) -> NDArray[Any]:
             line = scene.only(j)
             draw_density(panel, line, histogram(line), scale=_SCALE)
             panel.set_yticks([])
-        _label_outer(
-            panel, scene.titles[j] if i == m - 1 else None, None if j else scene.titles[i] if i else "density"
-        )
+        x = scene.titles[j] if i == m - 1 else None
+        y = None if j else scene.titles[i] if i else "density"
+        name_axes(panel, x, y, width=_LABEL_WIDTH)
+        panel.tick_params(labelbottom=x is not None, labelleft=y is not None, labelsize="small")
+        for axis, title in ((panel.xaxis, x), (panel.yaxis, y)):
+            axis.get_offset_text().set(visible=title is not None, size="x-small")
     return grid
-
-
-def _label_outer(panel: Any, x: str | None, y: str | None) -> None:
-    name_axes(panel, x, y, width=_LABEL_WIDTH)
-    panel.tick_params(labelbottom=x is not None, labelleft=y is not None, labelsize="small")
-    for axis, title in ((panel.xaxis, x), (panel.yaxis, y)):
-        axis.get_offset_text().set(visible=title is not None, size="x-small")

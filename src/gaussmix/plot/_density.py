@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from gaussmix._types import Floats
 from gaussmix.data import column_names, positions
@@ -23,12 +24,10 @@ from gaussmix.plot._style import (
     axes_for,
     look,
     name_axes,
-    plain,
+    name_ticks,
 )
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
+# In standard deviations: how far around a narrow component the points are made denser.
 _REACH = 4.5
 _MOST_BINS = 120
 # More lines than this cannot be told apart on a page.
@@ -78,7 +77,7 @@ def histogram(scene: Scene, bins: Any = None) -> tuple[Floats, Floats] | None:
         means, sds = scene.means_and_sds(0)
         if scene.transforms[0]:
             means, sds = scene.back(0, means), scene.back(0, means + sds / 2) - scene.back(0, means - sds / 2)
-        bins = bin_edges(values, scene.model.weights[scene.present], means, sds)
+        bins = _bin_edges(values, scene.model._parts.gate.weights[scene.present], means, sds)
     try:
         counts, edges = np.histogram(values, bins)
     except (TypeError, ValueError) as error:
@@ -87,16 +86,19 @@ def histogram(scene: Scene, bins: Any = None) -> tuple[Floats, Floats] | None:
 
 
 def curve(scene: Scene) -> Floats:
-    box = None if scene.robust is None else scene.robust.noise_box
-    ends = np.array([*scene.span(0), *(() if box is None else box[:, 0])])
-    return scene.back(0, curve_points((ends.min(), ends.max()), *scene.means_and_sds(0)))
+    """Points on which every component's bell is smooth, reaches its peak, and comes down to the axis."""
+    (means, sds), noise = scene.means_and_sds(0), scene.model._noise
+    ends = [*scene.span(0), *(noise.box[:, 0] if noise else ())]
+    even = np.linspace(min(ends), max(ends), 400)
+    landmarks = (means + sds * np.array([[-12], [-6], [0], [6], [12]])).clip(even[0], even[-1])
+    return scene.back(0, np.union1d(refined(even, means, sds, sds / 10), landmarks))
 
 
 def draw_density(
     ax: Axes, scene: Scene, bars: tuple[Floats, Floats] | None, *, sideways: bool = False, scale: float = 1.0
 ) -> dict[str, Artist]:
     """Draw, and return the entries for a legend. ``sideways`` turns the plot, and leaves the components out."""
-    model, x = scene.in_units, curve(scene)
+    model, x = scene.model, curve(scene)
     entries: dict[str, Artist] = {}
 
     def line(heights: Floats, **style: Any) -> Artist:
@@ -122,12 +124,10 @@ def draw_density(
             ax.annotate(
                 str(c), peak, (0, 2), textcoords="offset points", ha="center", color=colour, size="x-small"
             )
-    if scene.robust and (noise := scene.robust._noise) and not sideways:
+    if (noise := model._noise) and not sideways:
         slopes = np.exp(transform.log_jacobian(x)) if (transform := scene.transforms[0]) else np.ones(len(x))
-        level = slopes * scene.robust.noise_weight / noise.widths[0]
-        entries["noise"] = line(
-            level, color=look(-1).colour, linestyle=look(-1).dashes, linewidth=1.2 * scale
-        )
+        level, (colour, _, dashes) = slopes * model.noise_weight / noise.widths[0], look(-1)
+        entries["noise"] = line(level, color=colour, linestyle=dashes, linewidth=1.2 * scale)
     return entries
 
 
@@ -143,13 +143,7 @@ def refined(points: Floats, means: Floats, sds: Floats, steps: Floats) -> Floats
     return points
 
 
-def curve_points(span: tuple[float, float], means: Floats, sds: Floats) -> Floats:
-    """Points on which every component's bell is smooth, reaches its peak, and comes down to the axis."""
-    landmarks = (means + sds * np.array([[-12], [-6], [0], [6], [12]])).clip(*span)
-    return np.union1d(refined(np.linspace(*span, 400), means, sds, sds / 10), landmarks)
-
-
-def bin_edges(values: Floats, weights: Floats, means: Floats, sds: Floats) -> Floats:
+def _bin_edges(values: Floats, weights: Floats, means: Floats, sds: Floats) -> Floats:
     """Even bins that suit a typical component, with finer ones under any that is much narrower than a bin."""
     suited = 2.5 * sds * np.clip(len(values) * weights, 8, 10_000) ** (-1 / 3)
     low, high = values.min(), values.max()
@@ -184,16 +178,17 @@ def profiles(model: Model, data: Any = None, columns: Columns = None, *, ax: Can
         raise ValueError("profiles shows categorical columns, and the model has none. Use plot.density.")
     listed = list(mixture.levels) if columns is None else positions(columns, mixture.names, mixture._d)
     chosen = [checks.categorical(mixture._schema, column) for column in listed]
-    shown = mixture._like(mixture._parts.marginal(chosen))
-    table, spans = shown._probabilities, shown._schema.spans
+    shown = mixture._parts.marginal(chosen)
+    schema, table, spans = shown.schema, shown.categories.probabilities, shown.schema.spans
     if not 0 < table.shape[1] <= _MOST_LEVELS:
         raise ValueError(
             f"profiles shows 1 to {_MOST_LEVELS} levels, not {table.shape[1]}. Choose other columns."
         )
-    shares = shown._parts.whole.weights[:, 0] @ shown._parts.all_categories.probabilities
+    shares = shown.whole.weights[:, 0] @ shown.all_categories.probabilities
     if data is not None:
         by_name = mixture.names and set(mixture.names) & set(column_names(data) or ())
-        codes = shown._schema.block(shown._rows(data) if by_name else mixture._rows(data)[:, chosen]).codes
+        cells = schema.encode(data) if by_name else mixture._schema.encode(data)[:, chosen]
+        codes = schema.block(cells).codes
         counts = np.bincount(codes[codes >= 0], minlength=len(shares))
         shares = np.concatenate([counts[span] / max(counts[span].sum(), 1) for span in spans.values()])
     # Half a line is left between columns.
@@ -207,10 +202,8 @@ def profiles(model: Model, data: Any = None, columns: Columns = None, *, ax: Can
         if len(present) <= 2 * MOST_IN_LEGEND:
             entries[f"component {c}"] = dots
     titles = [mixture.names[j] if mixture.names else f"column {j}" for j in chosen]
-    labels = [plain(f"{titles[j]} = {level}", 40) for j in spans for level in shown._levels[j]]
-    ax.set_yticks(y, [text for text, _ in labels], size="small", parse_math=False, usetex=False)
-    for label, (_, properties) in zip(ax.get_yticklabels(), labels, strict=True):
-        label.set(**properties)
+    labels = [f"{titles[j]} = {level}" for j in spans for level in schema.levels[j]]
+    name_ticks(ax.yaxis, y, labels, 40, size="small")
     ax.set(xlim=(0, 1), ylim=(y[-1] + 0.7, -0.7), xlabel="probability")
     add_legend(ax, entries, loc="upper left", bbox_to_anchor=(1.01, 1))
     return ax

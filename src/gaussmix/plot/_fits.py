@@ -22,7 +22,16 @@ from gaussmix.search.shapes import LEAST_DEPTH, LEAST_REPEATABILITY
 
 # Differences in a criterion below this are weak evidence, and get a linear scale.
 _CLOSE = 10
-_MOST_NUMBERED = 30
+# More steps, or components, than these would crowd their marks and numbers.
+_MOST_MARKED, _MOST_NUMBERED = 60, 30
+
+
+def _count_along(ax: Axes) -> None:
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+
+
+def _ring(ax: Axes, x: float, y: float) -> Artist:
+    return ax.plot(x, y, "o", markersize=12, markerfacecolor="none", color=INK, zorder=3)[0]
 
 
 def convergence(fit: FitRecord, *, ax: Canvas = None) -> Axes:
@@ -36,17 +45,13 @@ def convergence(fit: FitRecord, *, ax: Canvas = None) -> Axes:
     if not isinstance(fit, FitRecord):
         raise ValueError(f"convergence takes the Fit that gaussmix.fit returns, not {type(fit).__name__}.")
     ax, history = axes_for(ax), fit.history
-    ax.plot(
-        history, color=COLOURS[0], linewidth=1.5, marker="o" if len(history) <= 60 else "", markersize=3.5
-    )
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    marker = "o" if len(history) <= _MOST_MARKED else ""
+    ax.plot(history, color=COLOURS[0], linewidth=1.5, marker=marker, markersize=3.5)
+    _count_along(ax)
     ax.ticklabel_format(axis="y", useOffset=bool(np.ptp(history) < 1e-5 * abs(history[-1])))
     is_loglik = math.isclose(history[-1], fit.loglik, rel_tol=1e-9, abs_tol=1e-9)
-    name_axes(
-        ax,
-        "step" if fit.converged else "step (not converged)",
-        "log-likelihood" if is_loglik else "objective",
-    )
+    steps = "step" if fit.converged else "step (not converged)"
+    name_axes(ax, steps, "log-likelihood" if is_loglik else "objective")
     return ax
 
 
@@ -89,12 +94,12 @@ def selection(result: SelectionRecord, *, ax: Canvas = None) -> Axes:
         above = np.array([scores.get((family, k)) for k in sizes], float) - least
         width = 2.0 if family == titles[0] else 1.0
         entries[family] = ax.plot(sizes, above, color=colour, marker=marker, ls=dashes, lw=width, ms=4.5)[0]
-    ring = ax.plot(best.k, 0, "o", markersize=12, markerfacecolor="none", color=INK, zorder=3)[0]
+    ring = _ring(ax, best.k, 0)
     ax.set_yscale("symlog", linthresh=_CLOSE, linscale=0.7)
     highest = max((score - least for score in scores.values() if score is not None), default=0)
     ax.set_ylim(-1.5, max(1.4 * highest, 1.1 * _CLOSE))
     ax.yaxis.set_major_formatter("{x:,.0f}")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    _count_along(ax)
     name_axes(ax, "number of components", f"{criterion.upper()} above the best ({least:,.1f})")
     entries[f"best: {titles[0]}, {best.k}"] = ring
     add_legend(ax, entries, loc="center left", bbox_to_anchor=(1, 0.5), handlelength=2.6, frameon=False)
@@ -110,11 +115,9 @@ def _valleys(result: SelectionRecord, ax: Axes) -> Axes:
         entries[name] = ax.plot(k[own], repeatability[own], "o", color=COLOURS[0], markerfacecolor=fill)[0]
     entries["least to pass"] = ax.axhline(LEAST_REPEATABILITY, color=INK, linestyle="--", linewidth=0.8)
     best = result.table[0]
-    ring = ax.plot(
-        best["k"], best["repeatability"] or 1, "o", markersize=12, markerfacecolor="none", color=INK
-    )[0]
+    ring = _ring(ax, best["k"], best["repeatability"] or 1)
     ax.set_ylim(0, 1.06)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    _count_along(ax)
     name_axes(ax, "number of clusters", "repeatability")
     add_legend(ax, entries | {f"best: {best['k']}": ring})
     return ax
@@ -153,9 +156,8 @@ def tree(model: Model | Merging, *, ax: Canvas = None) -> Axes:
         places = np.flatnonzero(clusters[order] == c)
         ax.plot(places, 0 * places, look(c).marker, color=look(c).colour, ms=min(5, 200 / k), clip_on=False)
     if 1 < joins.n_clusters < k:
-        ax.axhline(
-            joins.heights[k - joins.n_clusters - 1 :][:2].mean(), color=INK, linestyle="--", linewidth=0.8
-        )
+        cut = joins.heights[k - joins.n_clusters - 1 :][:2].mean()
+        ax.axhline(cut, color=INK, linestyle="--", linewidth=0.8)
     if k <= _MOST_NUMBERED:
         ax.set_xticks(range(k), map(str, order), size="small" if k <= 20 else "x-small")
     else:

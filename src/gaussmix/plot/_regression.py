@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -12,14 +12,23 @@ from matplotlib.colors import to_rgb
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from matplotlib.ticker import PercentFormatter
+from numpy.typing import ArrayLike
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.data import RowBlock, positions
-from gaussmix.engine.batch import Fitted
-from gaussmix.models import Conditional
+from gaussmix.models import Conditional, MixtureModel
 from gaussmix.models.design import Design
 from gaussmix.plot._density import refined
-from gaussmix.plot._scene import Columns, Model, Scene, draw_points, levels_of, mixture_of, scene_of
+from gaussmix.plot._scene import (
+    MOST_TICKS,
+    Columns,
+    Model,
+    Scene,
+    draw_points,
+    levels_of,
+    mixture_of,
+    scene_of,
+)
 from gaussmix.plot._style import (
     COLOURS,
     GREY,
@@ -30,17 +39,15 @@ from gaussmix.plot._style import (
     axes_for,
     look,
     name_axes,
+    name_ticks,
     percent,
-    plain,
 )
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 # A stretch in which a band bends or branches is cut in four, this many times over.
 _REFINEMENTS = 3
 _QUARTERS = np.array([0.25, 0.5, 0.75])
-_POINTS, _MOST_TICKS = 101, 200
+# The points along a line, and the rows over whose other covariates a probability is averaged.
+_POINTS, _MOST_AVERAGED = 101, 2000
 
 
 def regression(
@@ -66,7 +73,7 @@ def regression(
     ['mean', '90% band']
     """
     scene, levels = scene_of(model, data, columns, "regression", 2), levels_of(probability)
-    response, x = scene.in_units.conditional(0), _abscissae(scene)
+    response, x = scene.model.conditional(0), _abscissae(scene)
     bands = [_traced(response, x, level) for level in levels]
     ax = axes_for(ax)
     entries: dict[str, Artist] = {}
@@ -74,7 +81,7 @@ def regression(
         tint = 1 - depth * (1 - np.array(to_rgb(COLOURS[0])))
         patch = PathPatch(_outline(*band), color=tint, linewidth=0.6, joinstyle="round", zorder=1)
         entries[f"{percent(level)} band"] = ax.add_patch(patch)
-    draw_points(ax, scene, INK, 0.8)
+    draw_points(ax, scene.rows, scene.labels, INK, 0.8)
     x, ends = bands[0]
     mean = response.mean(x)
     likely = np.sum((ends[..., 0] <= mean) & (mean <= ends[..., 1]), axis=1) > 0
@@ -149,7 +156,7 @@ def lines(model: Model, data: Any, columns: Columns = None, *, ax: Canvas = None
     >>> lines(gx.fit(table, predictors="x"), table, ax=Figure()).get_xlabel()
     'x'
     """
-    mixture, design = _with("predictors", model, "lines")
+    mixture, design = _with_design("predictors", model, "lines")
     listed = [0] if columns is None else [columns] if isinstance(columns, str | int) else list(columns)
     if not 1 <= len(listed) <= 2:
         raise ValueError(f"lines shows a predictor and a column, and columns lists {len(listed)}.")
@@ -158,24 +165,24 @@ def lines(model: Model, data: Any, columns: Columns = None, *, ax: Canvas = None
         raise ValueError(
             f"lines shows a numeric column, and {listed[1]!r} is categorical. Use plot.profiles for it."
         )
-    rows = _used(mixture, data)
+    rows = _rows_with_inputs(mixture, data)
     labels = mixture._parts.score(rows, labels=True).labels
     return draw_lines(axes_for(ax), mixture, rows, labels, _place(design, listed[0]), y)
 
 
 def membership(model: Model, data: Any, columns: Columns = None, *, ax: Canvas = None) -> Axes:
-    """Each component's probability against one covariate, with the others at their means.
+    """Each component's probability against one covariate, averaged over the others as the rows have them.
 
     Args:
-        data: It gives the covariate's range, and the ticks along the axis.
+        data: It gives the covariate's range, the ticks along the axis, and the other covariates.
         columns: The covariate; by default the first.
     """
-    mixture, design = _with("covariates", model, "membership")
+    mixture, design = _with_design("covariates", model, "membership")
     place = _place(design, 0 if columns is None else columns)
-    return draw_membership(axes_for(ax), mixture, _used(mixture, data), place)
+    return draw_membership(axes_for(ax), mixture, _rows_with_inputs(mixture, data), place)
 
 
-def _with(option: str, model: Model, plot: str) -> tuple[Fitted, Design]:
+def _with_design(option: str, model: Model, plot: str) -> tuple[MixtureModel, Design]:
     if not (design := (mixture := mixture_of(model, plot))._parts.designs.get(option)):
         raise ValueError(f"{plot} needs a model with {option}, and this has none. Fit one with them.")
     return mixture, design
@@ -187,7 +194,7 @@ def _place(design: Design, column: Any) -> int:
     return places[0]
 
 
-def _used(model: Fitted, data: Any) -> RowBlock:
+def _rows_with_inputs(model: MixtureModel, data: Any) -> RowBlock:
     rows = model._parts.read(data, on_host=True)
     if not len(rows := rows if rows.weights is None else rows[rows.weights > 0]):
         raise ValueError("The data has no row to draw. Pass rows that have every covariate and predictor.")
@@ -204,11 +211,8 @@ class _Axis:
 
     def across(self, cells: Floats, others: Floats) -> tuple[Floats, Floats]:
         """Points that span these cells, and their terms beside the ``others``."""
-        x = (
-            np.arange(float(len(self.column.levels)))
-            if self.column.levels
-            else np.linspace(cells.min(), cells.max(), _POINTS)
-        )
+        n_levels = len(self.column.levels)
+        x = np.arange(float(n_levels)) if n_levels else np.linspace(cells.min(), cells.max(), _POINTS)
         terms = np.tile(others, (len(x), 1))
         terms[:, self.own] = Design((self.column,)).matrix(x[:, None])
         return x, terms
@@ -220,14 +224,14 @@ class _Axis:
             style: dict[str, Any] = {"marker": marker, "linestyle": ":"} if levels else {"linestyle": dashes}
             entries[f"component {c}"] = ax.plot(x, y, color=colour, linewidth=1.8, **style)[0]
         if levels:
-            ax.set_xticks(range(len(levels)), [plain(str(own), 16)[0] for own in levels], parse_math=False)
+            name_ticks(ax.xaxis, range(len(levels)), map(str, levels), 16)
             ax.set_xlim(-0.5, len(levels) - 0.5)
         name_axes(ax, self.column.name, title)
         add_legend(ax, dict(entries) if 1 < len(entries) <= MOST_IN_LEGEND else {})
         return ax
 
 
-def draw_lines(ax: Axes, model: Fitted, rows: RowBlock, labels: Ints, place: int, y: int) -> Axes:
+def draw_lines(ax: Axes, model: MixtureModel, rows: RowBlock, labels: Ints, place: int, y: int) -> Axes:
     """``rows`` have all the model's columns, in the user's units."""
     numbers, j, curves = model._parts.numbers, model._schema.numeric.index(y), {}
     assert numbers.slopes
@@ -239,20 +243,20 @@ def draw_lines(ax: Axes, model: Fitted, rows: RowBlock, labels: Ints, place: int
         curves[c] = x, transform.inverse(centres) if transform else centres
     spread = np.random.default_rng(0).uniform(-0.2, 0.2, len(rows)) * bool(axis.column.levels)
     dots = np.column_stack([axis.cells + spread, rows.values[:, y]])
-    draw_points(ax, Scene(model._base, [], [], dots, labels), scale=0.9)
+    draw_points(ax, dots, labels, scale=0.9)
     return axis.draw(ax, curves, str(model._schema.key(y)))
 
 
-def draw_membership(ax: Axes, model: Fitted, rows: RowBlock, place: int) -> Axes:
+def draw_membership(ax: Axes, model: MixtureModel, rows: RowBlock, place: int) -> Axes:
     gate: Any = model._parts.gate
     axis = _Axis(gate.design, place, rows.covariates)
     x, terms = axis.across(axis.cells, gate.origin)
-    shares = np.exp(gate.log_weights(RowBlock(x, covariates=terms)))
+    others = rows.covariates[np.random.default_rng(0).permutation(len(rows))[:_MOST_AVERAGED]]
+    at_each = (RowBlock(others, covariates=np.where(axis.own, own, others)) for own in terms)
+    shares = np.transpose([np.exp(gate.log_weights(block)).mean(axis=1) for block in at_each])
     if not axis.column.levels:
-        ticks = axis.cells[:: 1 + len(rows) // _MOST_TICKS]
-        ax.plot(
-            ticks, 0 * ticks - 0.04, marker=2, linestyle="none", color=GREY, markeredgewidth=0.6, alpha=0.7
-        )
+        ticks = axis.cells[:: 1 + len(rows) // MOST_TICKS]
+        ax.plot(ticks, 0 * ticks - 0.04, marker=2, linestyle="none", color=GREY, mew=0.6, alpha=0.7)
     ax.set_ylim(-0.04, 1.02)
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     return axis.draw(ax, {c: (x, own) for c, own in enumerate(shares) if gate.weights[c]}, "probability")

@@ -4,105 +4,81 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
-from gaussmix._types import ColumnKey, Floats, Ints
+from gaussmix._types import ColumnKey, Floats, Ints, Mask
 from gaussmix.data import column_names, positions
-from gaussmix.engine.batch import Fitted
 from gaussmix.errors import column_label
 from gaussmix.inference.record import FitRecord
-from gaussmix.models import Distribution, Mixture, checks
+from gaussmix.models import Distribution, MixtureModel, checks
 from gaussmix.models.display import counted
 from gaussmix.models.gates import Constant
-from gaussmix.models.mixture import as_mixture, assembled
+from gaussmix.models.mixture import as_mixture
 from gaussmix.models.transforms import BoxCox, Transform
 from gaussmix.plot._style import look
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 Model: TypeAlias = Distribution | FitRecord
 Columns: TypeAlias = ColumnKey | Iterable[ColumnKey] | None
 
 # Without data, an axis reaches this many standard deviations beyond each mean.
 _REACH = 3.5
-_MOST_DOTS, _MOST_VECTOR_DOTS, _MOST_TICKS = 10_000, 1_000, 200
-_CELLS = 48
+_MOST_DOTS, _MOST_VECTOR_DOTS, MOST_TICKS = 10_000, 1_000, 200
+# A thinned scatter keeps a row from each occupied patch, of so many a side.
+_PATCHES = 48
 
 
 class Scene(NamedTuple):
     """What a plot shows. Shapes are worked out on the Gaussian scale, and drawn in the user's units.
 
     Attributes:
-        model: The marginal of the plotted columns, on the Gaussian scale.
-        transforms: Each column's map to that scale, or None.
+        model: The marginal of the plotted columns.
         rows: (n, columns), in the user's units.
         labels: Each row's cluster, or −1 for noise.
-        robust: The marginal, if it has t components or noise. ``model`` then gives their centres and scales.
     """
 
-    model: Mixture
-    transforms: list[Transform | None]
+    model: MixtureModel
     titles: list[str]
     rows: Floats
     labels: Ints
-    robust: Fitted | None = None
 
-    def only(self, *columns: int) -> Scene:
-        kept = list(columns)
-        transforms, titles = [self.transforms[j] for j in kept], [self.titles[j] for j in kept]
-        robust = self.robust and self.robust.marginal(kept)
-        return Scene(self.model.marginal(kept), transforms, titles, self.rows[:, kept], self.labels, robust)
-
-    def showing(self, model: Any) -> Scene:
-        """Another model of these columns, in the user's units."""
-        return self._replace(model=model._base, robust=model.gaussians if model._parts.is_robust else None)
-
-    def radius(self, component: int, fall: float) -> float:
-        """The distance, in scales, at which a component's log density in two columns has fallen by so much."""
-        dof = self.dof(component)
-        return math.sqrt(2 * fall if dof == math.inf else dof * math.expm1(2 * fall / (dof + 2)))
-
-    def radius_holding(self, component: int, probability: float) -> float:
-        """In two columns, the mass beyond a distance is the density's fall to the power ν / (ν + 2)."""
-        return self.radius(component, -math.log1p(-probability) * (1 + 2 / self.dof(component)))
-
-    def dof(self, component: int) -> float:
-        return math.inf if self.robust is None else float(self.robust.dof[component])
+    @property
+    def transforms(self) -> list[Transform | None]:
+        return self.model._parts.transforms
 
     @property
     def present(self) -> list[int]:
         """The components that have weight."""
-        return [c for c, weight in enumerate(self.model.weights) if weight > 0]
+        return np.flatnonzero(self.model.weights).tolist()
 
     @property
     def clusters(self) -> list[int]:
         """Those that have weight."""
-        found: list[int] = np.unique(self.model.clusters[self.present]).tolist()
-        return found
+        return sorted(set(self.model.clusters[self.present].tolist()))
 
-    def alone(self, cluster: int) -> Scene:
-        """Without the noise and the other clusters."""
-        weights = self.model.weights * (self.model.clusters == cluster)
-        own = {"gate": Constant.of(weights / weights.sum()), "noise": None}
-        return self._replace(model=self.model._with(**own), robust=self.robust and self.robust._with(**own))  # type: ignore[arg-type]
+    def only(self, *columns: int) -> Scene:
+        titles = [self.titles[j] for j in columns]
+        return Scene(self.model.marginal(columns), titles, self.rows[:, columns], self.labels)
 
-    @property
-    def in_units(self) -> Fitted:
-        """The model in the user's units."""
-        maps = {j: transform for j, transform in enumerate(self.transforms) if transform}
-        return assembled((self.robust or self.model)._parts.mapped(maps))
+    def among(self, components: Mask) -> Scene:
+        """Without the other components."""
+        weights = self.model.weights * components
+        return self._replace(model=self.model._with(gate=Constant.of(weights / weights.sum())))
+
+    def radius(self, component: int, fall: float) -> float:
+        """The distance, in scales, at which a component's log density in two columns has fallen by so much."""
+        dof = self.model.dof[component]
+        return math.sqrt(2 * fall if dof == math.inf else dof * math.expm1(2 * fall / (dof + 2)))
+
+    def radius_holding(self, component: int, probability: float) -> float:
+        """In two columns, the mass beyond a distance is the density's fall to the power ν / (ν + 2)."""
+        return self.radius(component, -math.log1p(-probability) * (1 + 2 / self.model.dof[component]))
 
     def back(self, column: int, z: Floats) -> Floats:
         return z if (transform := self.transforms[column]) is None else transform.inverse(z)
-
-    def log_jacobian(self, points: Floats) -> Floats:
-        """What turns a log density at (n, columns) points of the Gaussian scale into one in the user's units."""
-        pairs = zip(points.T, self.transforms, strict=True)
-        return sum((own.log_jacobian(own.inverse(z)) for z, own in pairs if own), np.zeros(len(points)))
 
     def placed(self, points: Floats) -> Floats:
         """(n, columns) points of the Gaussian scale, in the user's units."""
@@ -120,8 +96,9 @@ class Scene(NamedTuple):
         return ends if transform is None else transform.forward(ends)
 
     def means_and_sds(self, column: int) -> tuple[Floats, Floats]:
-        line = self.model.marginal(column)
-        return line.means[self.present, 0], np.sqrt(line.covs[self.present, 0, 0])
+        """Of the components that have weight, on the Gaussian scale. A t gives its centre and scale."""
+        line = self.model._parts.whole.line(column)
+        return line.means[self.present, 0], line.scales[self.present, 0]
 
     def span(self, column: int, reach: float = _REACH) -> tuple[float, float]:
         """The range of the Gaussian scale that holds the data and every component."""
@@ -149,10 +126,8 @@ def scene_of(model: Model, data: Any, columns: Columns, plot: str, count: int | 
             f"{plot} takes no model with predictors. Use plot.lines, or give them to condition first."
         )
     if len(numeric) < (count or 1):
-        needs, other = (
-            counted(count or 1, "numeric column" if mixture.levels else "column"),
-            "density" if numeric else "profiles",
-        )
+        needs = counted(count or 1, "numeric column" if mixture.levels else "column")
+        other = "density" if numeric else "profiles"
         raise ValueError(f"{plot} needs {needs}, and the model has {len(numeric)}. Use plot.{other}.")
     chosen = positions(numeric[:count] if columns is None else columns, names, d)
     if count and len(chosen) != count:
@@ -162,10 +137,13 @@ def scene_of(model: Model, data: Any, columns: Columns, plot: str, count: int | 
         raise ValueError(
             f"{plot} shows numeric columns, and {label} is categorical. Use plot.profiles for it."
         )
-    shown: Any = mixture.marginal(chosen)._with(gate=Constant(*mixture._parts.gate[:2]))
-    maps: Any = shown._parts.transforms
-    titles = [names[j] if names else f"column {j}" for j in chosen]
-    scene = Scene(shown, maps, titles, np.empty((0, len(chosen))), np.empty(0, np.intp)).showing(shown)
+    shown = mixture.marginal(chosen)._with(gate=Constant(*mixture._parts.gate[:2]))
+    scene = Scene(
+        shown,
+        [names[j] if names else f"column {j}" for j in chosen],
+        np.empty((0, len(chosen))),
+        np.empty(0, np.intp),
+    )
     if data is None:
         return scene
     # A row's colour draws on every column that the data has, and not only on those in the picture.
@@ -173,10 +151,10 @@ def scene_of(model: Model, data: Any, columns: Columns, plot: str, count: int | 
     judge = mixture if len(known) == d else mixture.marginal(known)
     rows = judge._parts.read(data, on_host=True)
     values = np.array(rows.values[:, [known.index(j) for j in chosen]], np.float64, order="F")
-    return scene._replace(rows=values, labels=judge._score(rows, labels=True).labels)
+    return scene._replace(rows=values, labels=judge._parts.score(rows, labels=True).labels)
 
 
-def mixture_of(model: Model, plot: str) -> Fitted:
+def mixture_of(model: Model, plot: str) -> MixtureModel:
     if isinstance(model, FitRecord):
         return model.model
     if not isinstance(model, Distribution):
@@ -184,11 +162,11 @@ def mixture_of(model: Model, plot: str) -> Fitted:
             f"{plot} takes a Gaussian, a Mixture or a Fit first, not {type(model).__name__}. "
             "The data comes second, and a Selection's fit is its .best."
         )
-    mixture: Fitted = as_mixture(model)
+    mixture: MixtureModel = as_mixture(model)
     return mixture
 
 
-def _known_columns(data: Any, model: Fitted, chosen: list[int]) -> list[int]:
+def _known_columns(data: Any, model: MixtureModel, chosen: list[int]) -> list[int]:
     """A frame may lack the columns that are not plotted."""
     labels = set(column_names(data) or ())
     if model.names is None or not labels.intersection(model.names):
@@ -204,26 +182,28 @@ def levels_of(probability: ArrayLike) -> Sequence[float]:
     return [float(level) for level in levels[::-1]]
 
 
-def thinned(x: Floats, y: Floats, most: int) -> Ints:
+def _thinned(x: Floats, y: Floats, most: int) -> Ints:
     """A fixed random sample, and a row from each occupied patch of the plot, so that no outlier is lost."""
     if len(x) <= most:
         return np.arange(len(x))
-    across, up = (((v - v.min()) / (np.ptp(v) or 1) * (_CELLS - 1)).astype(np.intp) for v in (x, y))
-    patches, sample = across * _CELLS + up, np.random.default_rng(0).choice(len(x), most, replace=False)
-    witnesses = np.full(_CELLS**2, -1)
-    witnesses[patches] = np.arange(len(x))
-    witnesses[patches[sample]] = -1
-    return np.union1d(sample, witnesses[witnesses >= 0])
+    across, up = (((v - v.min()) / (np.ptp(v) or 1) * (_PATCHES - 1)).astype(np.intp) for v in (x, y))
+    patches, sample = across * _PATCHES + up, np.random.default_rng(0).choice(len(x), most, replace=False)
+    kept = np.full(_PATCHES**2, -1)
+    kept[patches] = np.arange(len(x))
+    kept[patches[sample]] = -1
+    return np.union1d(sample, kept[kept >= 0])
 
 
-def draw_points(ax: Axes, scene: Scene, colour: str | None = None, scale: float = 1.0) -> None:
+def draw_points(
+    ax: Axes, points: Floats, labels: Ints, colour: str | None = None, scale: float = 1.0
+) -> None:
     """Dots in one colour, or else by component. A row that lacks one of the two cells is a tick on the other's axis."""
-    x, y = scene.rows.T
+    x, y = points.T
     has_x, has_y = ~np.isnan(x), ~np.isnan(y)
     whole = np.flatnonzero(has_x & has_y)
-    dots = whole[thinned(x[whole], y[whole], int(_MOST_DOTS * scale**2))]
+    dots = whole[_thinned(x[whole], y[whole], int(_MOST_DOTS * scale**2))]
     ticks = [np.flatnonzero(only) for only in (has_x & ~has_y, has_y & ~has_x)]
-    on_x, on_y = (rows[:: 1 + len(rows) // _MOST_TICKS] for rows in ticks)
+    on_x, on_y = (rows[:: 1 + len(rows) // MOST_TICKS] for rows in ticks)
     crowding = max(len(dots) / 300, 1)
     dot = {
         "markersize": scale * max(4 * crowding**-0.25, 1.8),
@@ -232,7 +212,7 @@ def draw_points(ax: Axes, scene: Scene, colour: str | None = None, scale: float 
         "rasterized": len(dots) > _MOST_VECTOR_DOTS * scale**2,
     }
     tick = {"markersize": 6 * scale, "markeredgewidth": 0.7, "alpha": 0.7}
-    labels = np.zeros_like(scene.labels) if colour else scene.labels
+    labels = np.zeros_like(labels) if colour else labels
     for c in np.unique(labels[np.concatenate([dots, on_x, on_y])]).tolist():
         shared = {"color": colour or look(c).colour, "linestyle": "none", "zorder": 1.5}
         own, own_x, own_y = (rows[labels[rows] == c] for rows in (dots, on_x, on_y))

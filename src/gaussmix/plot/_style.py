@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import textwrap
+from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
+from matplotlib.lines import Line2D
 
 from gaussmix.errors import printable
 
@@ -80,14 +82,27 @@ def name_axes(ax: Axes, x: str | None, y: str | None, *, width: int = 48) -> Non
             set_label(text, **properties)
 
 
+def name_ticks(axis: Any, places: Any, names: Iterable[str], width: int, **style: Any) -> None:
+    """Users' text along an axis."""
+    labels = [plain(name, width) for name in names]
+    axis.set_ticks(places, [text for text, _ in labels], **style)
+    for label, (_, properties) in zip(axis.get_ticklabels(), labels, strict=True):
+        label.set(**properties)
+
+
+def markers(labels: Iterable[int], noun: str) -> dict[str, Artist]:
+    """A legend's entries for the rows with these labels."""
+    return {
+        f"{noun} {c}" if c >= 0 else "noise": Line2D(
+            [], [], color=look(c).colour, marker=look(c).marker, linestyle="none", ms=5
+        )
+        for c in labels
+    }
+
+
 def add_legend(ax: Axes, entries: dict[str, Artist], **options: Any) -> None:
     if entries:
-        style: dict[str, Any] = {
-            "fontsize": "small",
-            "framealpha": 0.8,
-            "edgecolor": "none",
-            "handlelength": 1.6,
-        }
+        style: Any = {"fontsize": "small", "framealpha": 0.8, "edgecolor": "none", "handlelength": 1.6}
         legend = ax.legend(entries.values(), entries.keys(), **style | options)
         for text in legend.get_texts():
             text.set(parse_math=False, usetex=False)

@@ -38,24 +38,22 @@ def views(fit: FitRecord, found: Review, columns: list[int]) -> dict[str, Any]:
         rows[:, j] = transform.forward(rows[:, j]) if transform else rows[:, j]
     is_odd = np.arange(len(rows)) >= len(found.drawn)
     scene = scene._replace(
-        transforms=[None] * len(maps),
+        model=scene.model.gaussians,
         titles=[short(name, _TITLE_WIDTH) for name in names],
         rows=rows,
         labels=np.r_[found.drawn.labels, found.odd.labels],
     )
-    best, blends = best_columns(scene.model, _MOST_PAIRED), []
+    best, blends = best_columns(scene.model._base, _MOST_PAIRED), []
     main, main_maps = scene.only(*best[:2]), [maps[j] for j in best[:2]]
     if fit.k > 1 and len(columns) > _MOST_PAIRED:
-        seen = discriminants(scene.model)
+        seen = discriminants(scene.model._base)
         blends = [[names[j] for j in np.argsort(-np.abs(own))[:2]] for own in seen.correlations.T]
         dof, main_maps = fit.model._dof, [None, None]
         main = Scene(
-            seen.model,
-            main_maps,
+            seen.model._with(numbers=seen.model._parts.numbers._replace(dof=dof)),
             ["first blend of the columns", "second blend"],
-            (scene.model.impute(rows) - seen.centre) @ seen.matrix,
+            (scene.model._base.impute(rows) - seen.centre) @ seen.matrix,
             scene.labels,
-            None if dof is None else seen.model._with(numbers=seen.model._parts.numbers._replace(dof=dof)),
         )
     near, paired = _near(main), scene.only(*best)
     has_pairs = len(best) > 2 and fit.k <= MOST_IN_LEGEND
@@ -106,7 +104,7 @@ def _tick(axis: Any, transform: Transform | None, count: int) -> None:
 
 def _fit_to_rows(ax: Any, scene: Scene, column: int) -> None:
     """The noise's own density reaches the farthest row."""
-    if scene.robust and scene.robust.noise_weight:
+    if scene.model.noise_weight:
         outline = max(scene.radius_holding(c, _ELLIPSE[0]) for c in scene.present)
         ax.set_xlim(scene.span(column, outline + 1))
 
