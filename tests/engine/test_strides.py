@@ -88,8 +88,8 @@ def test_all_rows_as_the_sample_need_no_correction(name):
     )
     with opened as source:
         family = Family.named(fits[0].covariance, 2)
-        problem = Problem(source, fits[0]._settings, 3, family.form, 0)
-        rule = problem.rule(family)
+        problem = Problem(source, fits[0]._settings, 3, family, 0)
+        rule = problem.rule()
         old, new = (
             expect(source, rule.update(expect(source, rule.start(f.model)).moments, np.empty((1, 0))))
             for f in fits
@@ -218,7 +218,7 @@ def test_doubling_leaves_an_optimum_that_em_cannot(name):
     stuck = gx.fit(rows, init=labels, tol=1e-4, **options)
     with open_source(rows, categorical=options.get("categorical")) as source:
         family = Family.named(stuck.covariance, 2)
-        rule = Problem(source, stuck._settings, 3, family.form, 0).rule(family)
+        rule = Problem(source, stuck._settings, 3, family, 0).rule()
         state = expect(source, rule.start(stuck.model))
         moments = doubled(state.moments, np.zeros(2), rng)
         assert moments.counts.sum() == pytest.approx(state.moments.counts.sum())

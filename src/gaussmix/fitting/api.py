@@ -131,7 +131,7 @@ def solved(source: Source, k: int, options: Options, report: Report = silent) ->
     if k > n and original is None:
         raise ValueError(f"k is {k:,}, but there are only {n:,} rows to fit. Ask for fewer components.")
     ((family, covariance),) = options.families(d).items()
-    raw = Problem(source, settings, k, family.form, options.search_seed)
+    raw = Problem(source, settings, k, family, options.search_seed)
     if model is not None:
         model = matched_start(model, k, source)
         raw.names = source.names or (model.names if model._d == d + len(source.levels) else None)
@@ -158,14 +158,12 @@ def solved(source: Source, k: int, options: Options, report: Report = silent) ->
         held, start = _holding(values, k, d, start)
         raw.settings = replace(settings, fixed=held)
 
-    saved = (
-        None if checkpoint is None else Checkpoint(checkpoint, raw, family, start, options.seed, transforms)
-    )
+    saved = None if checkpoint is None else Checkpoint(checkpoint, raw, start, options.seed, transforms)
 
     def solve(source: Source, *, trial: bool = False) -> Solved:
         problem = raw.on(source)
         return Solved(
-            problem, covariance, _run(problem, family, start, *(None, silent) if trial else (saved, report))
+            problem, covariance, _run(problem, start, *(None, silent) if trial else (saved, report))
         )
 
     if saved is None:
@@ -204,7 +202,6 @@ def _implied_k(start: Fitted | Ints | None, held: Mapping[str, Any]) -> int:
 
 def _run(
     problem: Problem,
-    family: Family,
     init: Fitted | Ints | None,
     checkpoint: Checkpoint | None,
     report: Report,
@@ -215,36 +212,37 @@ def _run(
         if step:
             report("fitting", step, problem.settings.max_iter)
 
-    final = FinalRuns(problem, family, watch if checkpoint or report is not silent else None)
-    check = _collapse_check(problem, family, init)
+    final = FinalRuns(problem, watch if checkpoint or report is not silent else None)
+    check = _collapse_check(problem, init)
     if checkpoint and (ran := checkpoint.resumed(final, check)):
         return ran
     search = best_shaped if problem.settings.shape else best_run
-    return search(final, report) if init is None else _from_init(final, init, check)
+    return search(problem, report, final.watch) if init is None else _from_init(final, init, check)
 
 
-def _collapse_check(problem: Problem, family: Family, init: Fitted | Ints | None) -> CollapseCheck:
+def _collapse_check(problem: Problem, init: Fitted | Ints | None) -> CollapseCheck:
     """How few rows are too few is a rule for choosing among fits. The caller who gave the start has chosen."""
-    check = problem.collapse_check(family)
+    check = problem.check
     return check if init is None else replace(check, fewest=min(check.fewest, 1))
 
 
 def concluded(solved: Solved, init: Fitted | Ints | None) -> Fit:
-    (problem, name, ran), family = solved, solved.family
-    estimate, settings, check = ran.state.estimate, problem.settings, _collapse_check(problem, family, init)
+    problem, name, ran = solved
+    estimate, settings, check = ran.state.estimate, problem.settings, _collapse_check(problem, init)
     order = np.arange(problem.k) if init is not None or settings.holds_values else problem.order(estimate)
-    if isinstance(init, Fitted) and not settings.max_iter and not family.holds(estimate.covs, estimate.form):
-        name = "full"  # The start comes back as it is, and must be charged for its own parameters.
+    if (
+        isinstance(init, Fitted)
+        and not settings.max_iter
+        and not problem.family.holds(estimate.covs, estimate.form)
+    ):
+        # The start comes back as it is, and must be charged for its own parameters.
+        problem = problem.in_family(Family.named(name := "full", problem.d))
     return conclude(problem, name, ran._replace(from_init=init is not None), order, check)
 
 
 def _from_init(final: FinalRuns, init: Fitted | Ints, check: CollapseCheck) -> Run:
     problem, settings = final.problem, final.problem.settings
-    start = (
-        problem.rule(final.family).start(init)
-        if isinstance(init, Fitted)
-        else from_labels(problem, final.family, init)
-    )
+    start = problem.rule().start(init) if isinstance(init, Fitted) else from_labels(problem, init)
     ran = final.converge(Start(start))
     flaw = check.worst(ran.state, problem.survey)
     # A run that was cut short gives the steps that were asked for, and an empty component harms no score.

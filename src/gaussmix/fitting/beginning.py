@@ -11,7 +11,6 @@ from gaussmix.data.arrays import as_numbers
 from gaussmix.data.levels import numeric_positions
 from gaussmix.engine.batch import Estimate, Fitted
 from gaussmix.engine.loop import from_partition
-from gaussmix.engine.rules.families import Family
 from gaussmix.errors import InputError, column_label
 from gaussmix.models import Gaussian
 from gaussmix.models.mixture import as_mixture
@@ -68,7 +67,7 @@ def matched_start(model: Fitted, k: int, source: Source) -> Fitted:
     return model
 
 
-def from_labels(problem: Problem, family: Family, labels: Ints) -> Estimate:
+def from_labels(problem: Problem, labels: Ints) -> Estimate:
     n, k = problem.survey.length, problem.k
     if len(labels) != n:
         raise ValueError(
@@ -80,6 +79,6 @@ def from_labels(problem: Problem, family: Family, labels: Ints) -> Estimate:
         )
     if not (sizes := np.bincount(labels, minlength=k)).all():
         raise ValueError(f"init gives component {sizes.argmin()} no rows. Use every label from 0 to {k - 1}.")
-    start = from_partition(problem.source, problem.rule(family), labels[None], k)
+    start = from_partition(problem.source, problem.rule(), labels[None], k)
     problem.source.require_order("the labels in init")
     return start

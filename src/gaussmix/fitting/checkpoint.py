@@ -17,7 +17,6 @@ from gaussmix._stored.checkpoints import settings_implied
 from gaussmix._types import Floats, Ints, Seed
 from gaussmix.engine.batch import Fitted, on_gaussian_scale
 from gaussmix.engine.loop import State
-from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.prior import Prior
 from gaussmix.engine.rules.steady import Steadying
 from gaussmix.errors import printable
@@ -46,7 +45,6 @@ class Checkpoint:
         self,
         path: str | os.PathLike[str],
         problem: Problem,
-        family: Family,
         init: Fitted | Ints | None,
         seed: Seed,
         transforms: Mapping[int, Transform],
@@ -54,8 +52,8 @@ class Checkpoint:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or os.path.isdir(path):
             raise ValueError(f"checkpoint must be the name of a file, not {path!r:.200}.")
         self._path, self._label, self._problem = os.path.abspath(path), printable(os.fspath(path)), problem
-        self._family, self._data = family, _measures(problem)
-        self._identity = partial(_options, problem, family, init, seed, transforms)
+        self._data = _measures(problem)
+        self._identity = partial(_options, problem, init, seed, transforms)
         self._options = self._identity()
         self.model: Fitted | None = None
         self.history: list[float] = []
@@ -103,13 +101,11 @@ class Checkpoint:
         if self.model is None:
             return None
         problem, earlier = final.problem, self.history
-        start = Start(
-            problem.rule(final.family).start(on_gaussian_scale(self.model)), steadying=self._steadying
-        )
+        start = Start(problem.rule().start(on_gaussian_scale(self.model)), steadying=self._steadying)
         ran = final._replace(steps_taken=len(earlier) - 1).converge(start)
         ran = ran._replace(history=earlier[:-1] + ran.history)
         if self._steadying is not None:
-            plain = FinalRuns(problem, final.family).converge(Start(ran.state.estimate), while_sound=True)
+            plain = FinalRuns(problem).converge(Start(ran.state.estimate), while_sound=True)
             return ran._replace(collapsed=plain.state)
         if (self._options["init"] is None or problem.settings.may_steady) and check.worst(
             ran.state, problem.survey
@@ -155,7 +151,7 @@ class Checkpoint:
             record["steadying"] = {
                 name: np.asarray(part).tolist() for name, part in steadying._asdict().items()
             }
-        model = problem.model(self._family, state.estimate, slice(None))
+        model = problem.model(state.estimate, slice(None))
         try:
             model_file.write(model, self._path, {"checkpoint": record})
         except OSError as error:
@@ -170,7 +166,6 @@ class Checkpoint:
 
 def _options(
     problem: Problem,
-    family: Family,
     init: Fitted | Ints | None,
     seed: Seed,
     transforms: Mapping[int, Transform],
@@ -179,7 +174,7 @@ def _options(
     settings = problem.settings
     return {
         "k": problem.k,
-        "covariance": family.code,
+        "covariance": problem.family.code,
         "columns": problem.names and list(problem.names),
         "init": _digest(*_parts(init)),
         "reg": None if settings.reg is None else float(settings.reg),
@@ -193,7 +188,7 @@ def _options(
         and _digest(list(repr(problem.source.levels).encode()), problem.survey.levels),
         "tails": settings.tails,
         "noise": settings.noise or None,
-        "rank": family.rank or None,
+        "rank": problem.family.rank or None,
         "transform": [f"{j} {type(own).__name__} {own.domain}" for j, own in transforms.items()] or None,
     } | {field.option: repr(field.asked) for field in problem.source.fields.values()}
 

@@ -10,8 +10,7 @@ from gaussmix._types import Ints
 from gaussmix.data import listing
 from gaussmix.data.levels import Level
 from gaussmix.engine.rules.designs import WithGate
-from gaussmix.engine.rules.families import Family
-from gaussmix.engine.rules.loadings import loadings_in, rank_of
+from gaussmix.engine.rules.loadings import loadings_in
 from gaussmix.errors import CollapseWarning, ConvergenceWarning, Note, warn
 from gaussmix.fitting.diagnosis import data_notes
 from gaussmix.fitting.result import Fit
@@ -30,7 +29,6 @@ def conclude(
 ) -> Fit:
     """``order`` lists the components as the caller is to see them."""
     survey, settings = problem.survey, problem.settings
-    family = Family.named(name, problem.d, rank_of(ran.state.estimate))
     ran.require_success(settings)
     state = problem.rescored(ran.state)
     pull = ran.start.steadying.pull if ran.start.steadying else 0.0
@@ -38,8 +36,8 @@ def conclude(
     if not ran.converged and settings.max_iter > int(settings.adapts):
         remedies = "Raise {max_iter}.", "Or go on from here, with {init}fit.model."
         warn(Note(f"EM had not converged after {len(ran.history) - 1} steps.", *remedies), ConvergenceWarning)
-    classes, n_parameters = classes_of(problem.source), problem.n_parameters(family, len(order))
-    model = problem.model(family, ran.state.estimate, order)
+    classes, n_parameters = classes_of(problem.source), problem.n_parameters(len(order))
+    model = problem.model(ran.state.estimate, order)
     return Fit(
         model=model._with(joins=ran.joins.among(order, model.weights)) if ran.joins else model,
         covariance=name,
@@ -54,9 +52,9 @@ def conclude(
             *problem.source.notes,
             *filter(None, [ran.note]),
             *_classes(classes, len(order)),
-            *_flat_columns(problem, family, ran),
-            *_floored_noise(problem, family, ran, order),
-            *_separation(problem, family, ran),
+            *_flat_columns(problem, ran),
+            *_floored_noise(problem, ran, order),
+            *_separation(problem, ran),
             # A cluster's pieces are steadied, and mean nothing one by one.
             *(() if ran.joins else _soundness(problem, ran, order, check)),
             *(
@@ -84,12 +82,12 @@ def _classes(classes: tuple[Level, ...], k: int) -> Iterator[Note]:
         yield Note(f"From component 0 on, the labels are {listing(classes)}.{rest}", code="classes")
 
 
-def _flat_columns(problem: Problem, family: Family, ran: Run) -> Iterator[Note]:
+def _flat_columns(problem: Problem, ran: Run) -> Iterator[Note]:
     sample, estimate = problem.sample, ran.state.estimate
     if problem.settings.reg is None and not problem.settings.is_steady and estimate.status.all():
         flat = np.flatnonzero(sample.at_floor(sample.overall(estimate.form))[0, 0])
     else:
-        flat = np.flatnonzero(problem.stand_ins(family))
+        flat = np.flatnonzero(problem.stand_ins)
     if len(flat):
         which = problem.label(int(flat[0])) + (f" and {len(flat) - 1} more" if len(flat) > 1 else "")
         yield flat_note(which)
@@ -103,10 +101,10 @@ def flat_note(which: str) -> Note:
     )
 
 
-def _floored_noise(problem: Problem, family: Family, ran: Run, order: Ints) -> Iterator[Note]:
-    if not family.rank:
+def _floored_noise(problem: Problem, ran: Run, order: Ints) -> Iterator[Note]:
+    if not problem.family.rank:
         return
-    rule = loadings_in(problem.rule(family))
+    rule = loadings_in(problem.rule())
     floored = (
         rule.is_floored(ran.state.estimate, ran.state.moments)[0, order] & ~problem.sample.scales.constant
     )
@@ -122,8 +120,8 @@ def _floored_noise(problem: Problem, family: Family, ran: Run, order: Ints) -> I
         )
 
 
-def _separation(problem: Problem, family: Family, ran: Run) -> Iterator[Note]:
-    if isinstance(rule := problem.rule(family), WithGate) and (names := rule.separated(ran.state.moments)):
+def _separation(problem: Problem, ran: Run) -> Iterator[Note]:
+    if isinstance(rule := problem.rule(), WithGate) and (names := rule.separated(ran.state.moments)):
         yield Note(
             f"Some values of {listing(names)} rule a component out (separation), so the likeliest logits are infinite. "
             "A weak ridge keeps them finite: trust their signs, and not their sizes or standard errors.",

@@ -184,31 +184,28 @@ def _shaped(
     (weights,), family = _drawn_weights(held, 1, rng), Family.named(fit.covariance, len(fit._centre))
     weights *= held.survey.total / weights.sum()
     rows = scaled(held.holding(replace(held.rows, weights=weights)), fit.model)
-    final = FinalRuns(
-        problem := Problem(rows, fit._settings, fit.k, family.form, int(rng.integers(2**63))), family
-    )
-    start = Start(problem.rule(family).start(on_gaussian_scale(fit.model)), fit._steadying)
+    problem = Problem(rows, fit._settings, fit.k, family, int(rng.integers(2**63)))
+    start = Start(problem.rule().start(on_gaussian_scale(fit.model)), fit._steadying)
     ran = (
-        best_shaped(final)
+        best_shaped(problem)
         if afresh
-        else converged_roughly(final, start)._replace(joins=fit.model._parts.joins)
+        else converged_roughly(FinalRuns(problem), start)._replace(joins=fit.model._parts.joins)
     )
     ran.require_success(fit._settings)
-    return problem.model(family, ran.state.estimate, slice(None))._with(joins=ran.joins), weights
+    return problem.model(ran.state.estimate, slice(None))._with(joins=ran.joins), weights
 
 
 class _Batch(NamedTuple):
     """Refits, the (m, k) orders in which their components match the fit's, and their (m, n) row weights."""
 
     problem: Problem
-    family: Family
     estimate: Estimate
     orders: Ints
     row_weights: Floats
 
     def models(self) -> Iterator[Fitted]:
         for place, order in enumerate(self.orders):
-            yield self.problem.model(self.family, pick(self.estimate, [place]), order)
+            yield self.problem.model(pick(self.estimate, [place]), order)
 
     def stacked(self, arrays: Callable[[Any], dict[str, Floats]]) -> dict[str, Floats]:
         """Each array of all the models. To build a plain mixture takes longer than to refit it."""
@@ -234,10 +231,10 @@ def _batches(
     family = Family.named(fit.covariance, len(survey.mean), fit.rank)
     # A thousandth of a nat is far below what the resamples differ by.
     settings = replace(fit._settings, max_iter=max(fit._settings.max_iter, 1000), tol=1e-3 / survey.total)
-    original = Problem(scaled(held, model), settings, fit.k, family.form, int(rng.integers(2**63)))
-    start = Start(original.rule(family).start(on_gaussian_scale(model)), fit._steadying)
+    original = Problem(scaled(held, model), settings, fit.k, family, int(rng.integers(2**63)))
+    start = Start(original.rule().start(on_gaussian_scale(model)), fit._steadying)
     size = sum(field.size for field in held.rows.arrays()) + _COPIES * start.estimate.covs.size
-    most, final = max(_CELLS_AT_ONCE // size, 1), FinalRuns(original, family)
+    most, final = max(_CELLS_AT_ONCE // size, 1), FinalRuns(original)
     for done in range(0, count, most):
         weights = _drawn_weights(held, min(most, count - done), rng, evenness)
         weights *= survey.total / weights.sum(axis=1, keepdims=True)
@@ -247,7 +244,7 @@ def _batches(
             orders = (
                 numbered if settings.holds_values or fit.classes else matching(start.estimate, batch, held)
             )
-            yield _Batch(problem, family, batch, orders, own)
+            yield _Batch(problem, batch, orders, own)
 
 
 def _drawn_weights(held: ArraySource, count: int, rng: np.random.Generator, evenness: float = 1.0) -> Floats:

@@ -102,14 +102,13 @@ def _unseen(fit: FitRecord, rows: RowBlock, rng: np.random.Generator) -> Iterato
             continue
         # A search of its own, since a start from the fit would remember the held-out rows.
         source = scaled(ArraySource(rows[folds != fold]), fit.model)
-        problem = Problem(source, settings, k, family.form, int(rng.integers(2**63)))
-        final = FinalRuns(problem, family)
+        problem = Problem(source, settings, k, family, int(rng.integers(2**63)))
         if original is None:
-            state = best_run(final).state
+            state = best_run(problem).state
         else:
-            state = final.converge(Start(problem.rule(family).start(original))).state
+            state = FinalRuns(problem).converge(Start(problem.rule().start(original))).state
         if state.objective[0] > -np.inf:
             yield (
-                cast(Mixture, problem.model(family, state.estimate, slice(None))),
+                cast(Mixture, problem.model(state.estimate, slice(None))),
                 rows[folds == fold][:_ENOUGH_ROWS],
             )

@@ -17,7 +17,7 @@ from gaussmix.engine.rules.families import Family
 from gaussmix.errors import column_label
 from gaussmix.search import tuning
 from gaussmix.search.choosing import best_runs
-from gaussmix.search.final import FinalRuns, Runs
+from gaussmix.search.final import Runs
 from gaussmix.search.problem import Problem
 from gaussmix.search.settings import Settings
 from gaussmix.search.tables import Tables, between, scarce
@@ -119,12 +119,12 @@ class ManyTables:
             for k in sizes:
                 if not len(enough := np.flatnonzero(self.sizes[batch] >= k)):
                     break
-                problem = Problem(sample.whole, settings, k, family.form, self.seed)
+                problem = Problem(sample.whole, settings, k, family, self.seed)
                 problem.sample = sample
                 problem = problem.of(enough)
                 # An overflow fails one model, as its flaw then says, and is no concern of the other tables.
                 with np.errstate(all="ignore"):
-                    for runs in best_runs(FinalRuns(problem, family)):
+                    for runs in best_runs(problem):
                         own = problem.of(runs.tables)
                         found.append(summarise(own, runs._replace(tables=batch[enough[runs.tables]])))
             return found

@@ -15,10 +15,9 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.engine.batch import overwrite, pick
 from gaussmix.engine.loop import State
-from gaussmix.engine.rules.families import Family
 from gaussmix.progress import Report, silent
 from gaussmix.search import tuning
-from gaussmix.search.final import FinalRuns, Run, Runs, Start
+from gaussmix.search.final import FinalRuns, Run, Runs, Start, Watch
 from gaussmix.search.nested import on_more_rows
 from gaussmix.search.problem import Problem
 from gaussmix.search.race import Plan, Search
@@ -26,26 +25,26 @@ from gaussmix.search.rare import with_rare_clusters
 from gaussmix.search.soundness import Flaw, thinnest
 
 
-def best_run(final: FinalRuns, report: Report = silent) -> Run:
+def best_run(problem: Problem, report: Report = silent, watch: Watch | None = None) -> Run:
     """For a lone table."""
-    (runs,) = best_runs(final, report)
-    return runs.lone()._replace(searched=(final.problem.spent[0], final.problem.spent[1]))
+    (runs,) = best_runs(problem, report, watch)
+    return runs.lone()._replace(searched=(problem.spent[0], problem.spent[1]))
 
 
-def best_runs(final: FinalRuns, report: Report = silent) -> list[Runs]:
+def best_runs(problem: Problem, report: Report = silent, watch: Watch | None = None) -> list[Runs]:
     """Search each table for the problem's k components, and run its winner to the end."""
-    problem, family = final.problem, final.family
+    final = FinalRuns(problem, watch)
     report("searching", 0, 1)
     if not problem.settings.is_steady:
         return [_likeliest(final, report)]
-    search = Search.steadied(problem, family)
+    search = Search.steadied(problem)
     ranking = search.started(plan := _steadied_plan(search))
     is_hard = problem.k >= tuning.MOVED_FROM or _starts_needed(problem) > tuning.MOST_STARTS
     if is_hard or problem.settings.effort > 1 or not problem.sample.is_all:
         ranking = search.moved(ranking, plan, report)
-    winners = on_more_rows(search, family, ranking).best(1).state
+    winners = on_more_rows(search, ranking).best(1).state
     if problem.k > 1 and problem.settings.effort:
-        winners = with_rare_clusters(search, family, _with_tight_clusters(problem, family, winners))
+        winners = with_rare_clusters(search, _with_tight_clusters(problem, winners))
     found = final.near(winners)
     if problem.settings.may_steady or not (unsound := found[0].flaws > 0).any():
         return found
@@ -65,14 +64,14 @@ def _steadied_plan(search: Search) -> Plan:
 
 def _likeliest(final: FinalRuns, report: Report) -> Runs:
     """The best of each table's finalists that stays sound in the final run."""
-    problem, family, effort = final.problem, final.family, final.problem.settings.effort
-    search = Search.plain(problem, family, least_weight=(least := problem.least_weight(family)))
+    problem, effort = final.problem, final.problem.settings.effort
+    search = Search.plain(problem, least_weight=(least := problem.least_weight))
     plan = search.plan(effort, tuning.WIDEST * effort)
-    ranking = on_more_rows(search, family, search.moved(search.started(plan), plan, report))
+    ranking = on_more_rows(search, search.moved(search.started(plan), plan, report))
     places = np.arange(len(ranking.jobs)) - ranking.jobs.searchsorted(ranking.jobs)
     winners = pick(ranking.state, places == 0)
     if problem.k > 1 and effort:
-        winners = with_rare_clusters(search, family, winners)
+        winners = with_rare_clusters(search, winners)
     runs = final.converge_all(Start(winners.estimate, None, least))
     for place in range(1, tuning.FINALISTS):
         if (next_ := (places == place) & (ranking.flaws == 0) & (runs.flaws[ranking.jobs] > 0)).any():
@@ -83,13 +82,13 @@ def _likeliest(final: FinalRuns, report: Report) -> Runs:
     return runs
 
 
-def _with_tight_clusters(problem: Problem, family: Family, winners: State) -> State:
+def _with_tight_clusters(problem: Problem, winners: State) -> State:
     """Pooling hides tight clusters beside a wide one. A rival without it wins, if the evidence is overwhelming."""
-    if not len(tables := np.flatnonzero(_may_hide_clusters(problem, family, winners))):
+    if not len(tables := np.flatnonzero(_may_hide_clusters(problem, winners))):
         return winners
     problem, own = problem.of(tables), pick(winners, tables)
     sample, survey = problem.sample, problem.sample.source.survey
-    search = Search.plain(problem, family, sample.scales.blur)
+    search = Search.plain(problem, sample.scales.blur)
     unpooled = search.race(search.rule.adopt(own.estimate), np.arange(len(tables)), [tuning.SHORT_RUN])
     rivals = search.moved(unpooled, _steadied_plan(search)).best(1)
     margin = (
@@ -100,7 +99,7 @@ def _with_tight_clusters(problem: Problem, family: Family, winners: State) -> St
     return winners
 
 
-def _may_hide_clusters(problem: Problem, family: Family, winners: State) -> Mask:
+def _may_hide_clusters(problem: Problem, winners: State) -> Mask:
     """Whether a large component is so much tighter than its target that steadying could not split it."""
     sample, estimate, scales = problem.sample, winners.estimate, problem.sample.scales
     least = winners.moments.covs.copy()
@@ -111,13 +110,13 @@ def _may_hide_clusters(problem: Problem, family: Family, winners: State) -> Mask
     if tight.any():
         survey = sample.source.survey
         rows = estimate.weights * survey.total / survey.row_weight
-        tight = tight & (rows >= tuning.PLENTY * problem.collapse_check(family).fewest)
+        tight = tight & (rows >= tuning.PLENTY * problem.check.fewest)
     return np.asarray(tight.any(axis=1))
 
 
 def steadied_from(final: FinalRuns, labels: Ints) -> Run:
     """A steadied estimate from one partition of a lone sample, whose numbering it keeps."""
-    search = Search.steadied(final.problem, final.family)
+    search = Search.steadied(final.problem)
     partition, only = final.problem.starts.agreeing(labels[None], final.problem.k), np.ones((1, 1), bool)
     start = search.sample.moments(partition, only, final.problem.k, search.rule)
     return final.steadied(search.race(start, np.zeros(1, np.intp), [tuning.SHORT_RUN]).state).lone()
@@ -141,8 +140,8 @@ class Verdict(NamedTuple):
     has_rows: Mask
 
     @staticmethod
-    def of(problem: Problem, family: Family, ran: Run | Runs) -> Verdict:
-        check, survey, state = problem.collapse_check(family), problem.survey, problem.rescored(ran.state)
+    def of(problem: Problem, ran: Run | Runs) -> Verdict:
+        check, survey, state = problem.check, problem.survey, problem.rescored(ran.state)
         flaw = (
             ran.flaws
             if isinstance(ran, Runs)
@@ -152,6 +151,4 @@ class Verdict(NamedTuple):
         if ran.collapsed:
             collapse, by_rows = flaw, replace(check, steadied=True).flaws(ran.state, survey).max(axis=1)
             flaw, has_rows = by_rows * (by_rows > Flaw.FEW_ROWS), by_rows == 0
-        return Verdict(
-            state, problem.without_ties(family, state, ran.start.steadying), flaw, collapse, has_rows
-        )
+        return Verdict(state, problem.without_ties(state, ran.start.steadying), flaw, collapse, has_rows)

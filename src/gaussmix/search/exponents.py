@@ -17,7 +17,6 @@ from gaussmix._types import Floats
 from gaussmix.covariance import Form
 from gaussmix.engine.batch import Estimate
 from gaussmix.engine.rules.families import Family
-from gaussmix.engine.rules.loadings import rank_of
 from gaussmix.engine.stopping import default_tolerance
 from gaussmix.models.blocks import Elliptical
 from gaussmix.models.transforms import Power, Transform
@@ -53,13 +52,9 @@ class Solved(NamedTuple):
     ran: Run
 
     @property
-    def family(self) -> Family:
-        return Family.named(self.name, self.problem.d, rank_of(self.ran.state.estimate))
-
-    @property
     def bic(self) -> float:
         problem, state = self.problem, self.ran.state
-        size = problem.n_parameters(self.family, state.estimate.weights.size)
+        size = problem.n_parameters(state.estimate.weights.size)
         return float(criteria(problem.rescored(state).loglik[0], 0.0, size, problem.survey.total)["bic"])
 
 
@@ -101,16 +96,16 @@ def powers_of(transforms: Mapping[int, Transform]) -> dict[int, Power]:
 
 def _as_one_gaussian(raw: Problem, transforms: Mapping[int, Transform]) -> Mapping[int, Transform]:
     source = TransformedSource(raw.sample.numbers, transforms)
-    name = "diag" if raw.form is Form.DIAGONAL else "full"
-    problem = Problem(source, Settings(threads=raw.settings.threads, choose="steady"), 1, raw.form, raw.seed)
-    solved = Solved(problem, name, best_run(FinalRuns(problem, Family.named(name, problem.d))))
+    family = Family.named(name := "diag" if raw.form is Form.DIAGONAL else "full", raw.d)
+    problem = Problem(source, Settings(threads=raw.settings.threads, choose="steady"), 1, family, raw.seed)
+    solved = Solved(problem, name, best_run(problem))
     return with_best_exponents(solved).problem.source.transforms
 
 
 def with_best_exponents(solved: Solved, on_gain: OnGain = lambda *_: None) -> Solved:
     from scipy.optimize import minimize
 
-    problem, first, family = solved.problem, solved.ran, solved.family
+    problem, _, first = solved
     source, total = problem.source, problem.survey.total
     assert isinstance(source, TransformedSource)
     powers, rows = powers_of(source.transforms), problem.sample.rows
@@ -126,7 +121,7 @@ def with_best_exponents(solved: Solved, on_gain: OnGain = lambda *_: None) -> So
     )
     limits = np.array([exponent_range(power) for power in powers.values()])
     origin = np.array([power.exponent for power in powers.values()])
-    best, best_source, flaw = first, source, FinalRuns(problem, family).flaw(first.state)
+    best, best_source, flaw = first, source, FinalRuns(problem).flaw(first.state)
 
     def cost(steps: Floats) -> tuple[float, Floats]:
         nonlocal best, best_source
@@ -136,7 +131,7 @@ def with_best_exponents(solved: Solved, on_gain: OnGain = lambda *_: None) -> So
         }
         tried = TransformedSource(source.raw, {**source.transforms, **moved})
         # The floor, the prior and the steadying stay as they are, so that objectives compare.
-        final = FinalRuns(problem.reweighted(tried), family)
+        final = FinalRuns(problem.reweighted(tried))
         ran = final.converge(
             best.start._replace(estimate=_in_box(best.state.estimate, final.problem)),
             while_sound=not flaw and not first.collapsed,
@@ -155,7 +150,7 @@ def with_best_exponents(solved: Solved, on_gain: OnGain = lambda *_: None) -> So
                 ]
             )
         else:
-            numbers = problem.model(family, estimate, slice(None))._parts.numbers
+            numbers = problem.model(estimate, slice(None))._parts.numbers
             slopes = source.raw.reduce(
                 partial(_slopes, tried.transforms, moved, estimate.components, numbers)
             )
@@ -163,8 +158,8 @@ def with_best_exponents(solved: Solved, on_gain: OnGain = lambda *_: None) -> So
         return scale * (ran.state.objective[0] - first.state.objective[0]), scale * units * slopes
 
     k = first.state.estimate.weights.size
-    work, n = family.form.pass_work(problem.survey.n_rows, problem.d, k), problem.survey.n_rows
-    tol = problem.settings.tol or default_tolerance(n, work, problem.n_parameters(family, k), 2) / 10
+    work, n = problem.form.pass_work(problem.survey.n_rows, problem.d, k), problem.survey.n_rows
+    tol = problem.settings.tol or default_tolerance(n, work, problem.n_parameters(k), 2) / 10
     bounds = (limits - origin[:, None]) / units[:, None]
     options: Any = {"maxiter": _MOST_STEPS, "ftol": tol, "gtol": tol**0.5}
     found = minimize(cost, np.zeros(len(units)), jac=True, method="L-BFGS-B", bounds=bounds, options=options)

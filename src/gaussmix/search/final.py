@@ -13,7 +13,6 @@ from gaussmix.backends.native import SINGULAR
 from gaussmix.engine.batch import Estimate, overwrite, pick
 from gaussmix.engine.loop import State, run
 from gaussmix.engine.rule import Rule
-from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.robust_options import NOISE_REMEDY
 from gaussmix.engine.rules.steady import Steadying
 from gaussmix.engine.shortcuts import run_with_shortcuts
@@ -108,10 +107,9 @@ class Runs(NamedTuple):
 
 
 class FinalRuns(NamedTuple):
-    """Runs of one family. ``steps_taken`` by an earlier call count towards ``max_iter``."""
+    """``steps_taken`` by an earlier call count towards ``max_iter``."""
 
     problem: Problem
-    family: Family
     watch: Watch | None = None
     steps_taken: int = 0
 
@@ -130,9 +128,9 @@ class FinalRuns(NamedTuple):
 
     def converge(self, start: Start, *, while_sound: bool = False, is_near: bool = False) -> Run:
         """For a lone table."""
-        problem, family, watch, steps_taken = self
+        problem, watch, steps_taken = self
         settings, k = problem.settings, start.estimate.weights.shape[1]
-        rule = problem.rule(family, start.steadying, least_weight=start.least_weight)
+        rule = problem.rule(start.steadying, least_weight=start.least_weight)
 
         def heard(step: int, state: State) -> bool:
             if watch:
@@ -148,20 +146,20 @@ class FinalRuns(NamedTuple):
             stop=self.stopping(rule, k),
             accelerate=settings.accelerate,
             watch=heard if watch or while_sound else None,
-            pool=lambda: problem.pool_for(family, k, small=True),
+            pool=lambda: problem.pool_for(k, small=True),
             is_near=is_near,
         )
         return Run(ran.state, bool(ran.converged[0]), ran.history[0].tolist(), start)
 
     def flaw(self, state: State) -> int:
-        return self.problem.collapse_check(self.family).worst(state, self.problem.survey)
+        return self.problem.check.worst(state, self.problem.survey)
 
     def converge_all(self, start: Start, *, while_sound: bool = False) -> Runs:
         """Only a plain run is checked for flaws."""
         problem, settings, (m, k) = self.problem, self.problem.settings, start.estimate.weights.shape
         histories: Any
         if isinstance(problem.sample, Tables):
-            rule = problem.rule(self.family, start.steadying, least_weight=start.least_weight)
+            rule = problem.rule(start.steadying, least_weight=start.least_weight)
             first, stop = rule.adopt(start.estimate), self.stopping(rule, k)
             ran = run(
                 problem.source,
@@ -177,12 +175,12 @@ class FinalRuns(NamedTuple):
             )
         else:
             # A collapse is worth stopping early on many rows, and where too few make it certain.
-            watched = not problem.sample.is_all or problem.sample.is_scarce(self.family.form)
+            watched = not problem.sample.is_all or problem.sample.is_scarce(problem.form)
             lone = self.converge(start, while_sound=while_sound and watched, is_near=True)
             state, converged, histories = lone.state, np.array([lone.converged]), [lone.history]
         flaws = np.zeros(m, np.intp)
         if start.steadying is None:
-            flaws = problem.collapse_check(self.family).flaws(state, problem.survey).max(axis=1)
+            flaws = problem.check.flaws(state, problem.survey).max(axis=1)
         return Runs(np.arange(m), state, converged, np.fromiter(histories, object, m), start, flaws)
 
     def near(self, winners: State) -> list[Runs]:

@@ -11,7 +11,6 @@ import numpy as np
 
 from gaussmix.engine.batch import Estimate, join, pick
 from gaussmix.engine.loop import State, expect, run
-from gaussmix.engine.rules.families import Family
 from gaussmix.engine.stopping import RemainingGain
 from gaussmix.search import tuning
 from gaussmix.search.doubling import doubled, merged_down
@@ -23,12 +22,12 @@ from gaussmix.sources.pool import Pool
 from gaussmix.stats import LABELS, Moments
 
 
-def on_more_rows(search: Search, family: Family, ranking: Ranking) -> Ranking:
+def on_more_rows(search: Search, ranking: Ranking) -> Ranking:
     """Let fresh rows rank a lone table's models, since what fits a sample best has fitted its noise too."""
     problem, sample, objective = search.problem, search.sample, ranking.state.objective
     if sample.is_all or (k := ranking.state.estimate.weights.shape[1]) == 1:
         return ranking
-    pool = problem.pool_for(family, k)
+    pool = problem.pool_for(k)
     larger = pool.part(tuning.LARGER_CELLS // sample.width) if pool else sample.larger
     if larger is None:
         near = objective >= objective[0] - tuning.FAR_BEHIND * sample.source.survey.total
@@ -36,10 +35,10 @@ def on_more_rows(search: Search, family: Family, ranking: Ranking) -> Ranking:
             return ranking
     rounds = tuning.ON_ALL_ROWS if larger is None else tuning.ON_LARGER_SAMPLE
     ranking = search.race(ranking.state.estimate, ranking.jobs, rounds, larger or sample.whole).best(2)
-    return _on_nested_samples(search, family, pool, ranking) if pool and problem.settings.effort else ranking
+    return _on_nested_samples(search, pool, ranking) if pool and problem.settings.effort else ranking
 
 
-def _on_nested_samples(search: Search, family: Family, pool: Pool, ranking: Ranking) -> Ranking:
+def _on_nested_samples(search: Search, pool: Pool, ranking: Ranking) -> Ranking:
     """The best of the leader and its rivals, and the leader as it was in case that collapses."""
     settings, leader = search.problem.settings, ranking.best(1)
     state, flaw = leader.state, leader.flaws[0]
@@ -47,7 +46,7 @@ def _on_nested_samples(search: Search, family: Family, pool: Pool, ranking: Rank
     # Variational Bayes is meant to empty components, and held values belong to particular ones.
     if settings.method != "em" or settings.holds_values or flaw == Flaw.FAILED or are_apart:
         return ranking
-    nest = _Nest(search, family, pool, state.estimate)
+    nest = _Nest(search, pool, state.estimate)
     best = nest.tried(state.moments, 0.0, tuning.RELAXED_STEPS)
     if nest.beats(rival := nest.annealed(state.moments), best):
         best = rival
@@ -75,8 +74,8 @@ class _Tried(NamedTuple):
 class _Nest:
     """Runs on parts of the pool. A ``shrinkage`` is a pull, as a share of an average component's rows."""
 
-    def __init__(self, search: Search, family: Family, pool: Pool, like: Estimate) -> None:
-        self.search, self.family, self.pool = search, family, pool
+    def __init__(self, search: Search, pool: Pool, like: Estimate) -> None:
+        self.search, self.pool = search, pool
         self.rng = search.problem.generator(0, 1)
         _, self.k, d = like.means.shape
         self.large = self._part(tuning.NESTED_SHARES[2])
@@ -122,9 +121,7 @@ class _Nest:
     def _fitted(self, source: Source, moments: Moments, shrinkage: float, steps: int) -> State:
         total = source.survey.total
         rule = (
-            self.search.problem.steadied_rule(self.family, shrinkage * total / self.k)
-            if shrinkage
-            else self.search.rule
+            self.search.problem.steadied_rule(shrinkage * total / self.k) if shrinkage else self.search.rule
         )
         moments = moments._replace(counts=moments.counts * (total / moments.counts.sum()))
         stop = RemainingGain(tuning.NESTED_TOL * total)

@@ -13,7 +13,6 @@ from gaussmix._types import Floats, Ints, Mask
 from gaussmix.data import RowBlock
 from gaussmix.engine.batch import Estimate, Fitted, pick
 from gaussmix.engine.loop import expect, partition_moments, run
-from gaussmix.engine.rules.families import Family
 from gaussmix.models import Mixture
 from gaussmix.models.joins import Joins
 from gaussmix.models.valleys import Valleys, valleys
@@ -62,9 +61,9 @@ class Pieces:
         best: The fit that ``best_size`` found, if it has found one.
     """
 
-    def __init__(self, problem: Problem, family: Family) -> None:
-        self.problem, self.family, self.sample = problem, family, problem.sample
-        self.rule, survey = problem.steadied_rule(family, self.pull), self.sample.source.survey
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.sample = problem, problem.sample
+        self.rule, survey = problem.steadied_rule(self.pull), self.sample.source.survey
         self.n_rows = min(survey.n_rows, survey.total / survey.row_weight)
         self.best: list[Fitted] = []
         self._rng = problem.generator(0, 0, 1)

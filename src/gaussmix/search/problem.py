@@ -46,7 +46,7 @@ _COPIES = 24
 
 
 class Problem:
-    """``k`` and ``form`` are the most components and the most general covariances that will be fitted.
+    """One model to be fitted: k components of a family. For several, it is the largest and the most general.
 
     Attributes:
         seed: All draws follow from it and from what they are for, so no verb's other work changes them.
@@ -55,8 +55,9 @@ class Problem:
 
     _pool: Pool | None = None
 
-    def __init__(self, source: Source, settings: Settings, k: int, form: Form, seed: int) -> None:
-        self.source, self.settings, self.k, self.form, self.seed = source, settings, k, form, seed
+    def __init__(self, source: Source, settings: Settings, k: int, family: Family, seed: int) -> None:
+        self.source, self.settings, self.k, self.family, self.seed = source, settings, k, family, seed
+        self.form = family.form
         self.spent = [0, 0]
         self.survey, self.backend = source.survey, NativeBackend(settings.threads)
         self.d = d = self.survey.mean.shape[-1]
@@ -64,7 +65,7 @@ class Problem:
         self.categories = Categories(source.levels, self.survey.levels) if source.levels else None
         # Where the numeric columns stand among all.
         self.numeric = numeric_positions(d + len(source.levels), source.levels)
-        require_room(k, d, form, settings.rank)
+        require_room(k, d, self.form, settings.rank)
 
     def asked(self, transforms: Mapping[int, Transform]) -> dict[str, object]:
         """The options that ``fit`` and ``select`` share, as ``combinations`` names them."""
@@ -92,7 +93,7 @@ class Problem:
         """The same columns in other rows, or on another scale."""
         if source is self.source:
             return self
-        other = Problem(source, self.settings, self.k, self.form, self.seed)
+        other = Problem(source, self.settings, self.k, self.family, self.seed)
         other.names = self.names
         return other
 
@@ -104,12 +105,19 @@ class Problem:
             other.noise = self.noise
         return other
 
-    def narrowed(self, form: Form, k: int, rank: int) -> Problem:
+    def narrowed(self, family: Family, k: int) -> Problem:
         """The problem that ``fit`` poses for this one model. What is already known of the rows is kept."""
-        other = Problem(self.source, replace(self.settings, rank=rank), k, form, self.seed)
+        other = Problem(self.source, replace(self.settings, rank=family.rank), k, family, self.seed)
         other.names, other.categories, other.noise = self.names, self.categories, self.noise
         if min(other._sample_size, self.survey.length) == min(self._sample_size, self.survey.length):
             other.sample, other.starts = self.sample, self.starts
+        return other
+
+    def in_family(self, family: Family) -> Problem:
+        """Other covariances, on the same sample."""
+        other = Problem(self.source, self.settings, self.k, family, self.seed)
+        other.names, other.categories, other.noise = self.names, self.categories, self.noise
+        other.sample, other.starts = self.sample, self.starts
         return other
 
     def of(self, tables: Ints) -> Problem:
@@ -135,9 +143,9 @@ class Problem:
     def starts(self) -> Starts:
         return Starts(self.sample, in_units=not self.settings.shape)
 
-    def pool_for(self, family: Family, k: int, *, small: bool = False) -> Pool | None:
+    def pool_for(self, k: int, *, small: bool = False) -> Pool | None:
         """The large sample, if it can save passes in fitting such a model. The first caller decides its size."""
-        n, d, most = self.survey.n_rows, self.d, self.k
+        n, d, most, family = self.survey.n_rows, self.d, self.k, self.family
         if (
             k == 1
             or family.rank
@@ -152,7 +160,7 @@ class Problem:
             # Beside a GPU's passes, steps on the host would be no saving.
             backend = getattr(self.source, "backend", self.sample.source.backend)
             self._pool = Pool(self.source, parameters, self.sample.scales.spread, backend, small=small)
-        return self._pool if self._pool.suits(self.rule(family).n_parameters(k, d)) else None
+        return self._pool if self._pool.suits(self.rule().n_parameters(k, d)) else None
 
     @cached_property
     def noise(self) -> Noise | None:
@@ -179,48 +187,53 @@ class Problem:
         transform = self.source.transforms.get(column)
         return float(value if transform is None else f"{transform.inverse(np.array(value)):.12g}")
 
-    def n_parameters(self, family: Family, k: int) -> int:
+    def n_parameters(self, k: int) -> int:
         exponents = sum(isinstance(transform, Power) for transform in self.source.transforms.values())
-        return self.rule(family).n_parameters(k, self.d) + exponents
+        return self.rule().n_parameters(k, self.d) + exponents
 
     def order(self, estimate: Estimate) -> Ints:
         """A batch of one's components as the caller sees them: the labels' in their order, and then by weight."""
         order, labelled = estimate.order(), len(classes_of(self.source))
         return np.concatenate([np.arange(labelled), order[order >= labelled]])
 
-    def model(self, family: Family, estimate: Estimate, order: Ints | slice) -> Fitted:
+    def model(self, estimate: Estimate, order: Ints | slice) -> Fitted:
         """What the caller gets for a batch of one."""
-        model = self.rule(family).model(estimate, order, self.names)
+        model = self.rule().model(estimate, order, self.names)
         transforms = {self.numeric[j]: transform for j, transform in self.source.transforms.items()}
         return model._like(model._parts.mapped(transforms)) if transforms else model
 
     def rule(
-        self,
-        family: Family,
-        steadying: Steadying | None = None,
-        least_smoothing: float = 0.0,
-        least_weight: float = 0.0,
+        self, steadying: Steadying | None = None, least_weight: float = 0.0, *, rough: bool = False
     ) -> Rule:
-        """The rule of a final run."""
-        settings = self.settings
+        """That of a final run or, if ``rough``, of a search. One sweep of an M-step raises the objective too."""
+        if steadying is None and not least_weight and not rough:
+            return self._final_rule
+        return self._rule(steadying, least_weight, rough)
+
+    @cached_property
+    def _final_rule(self) -> Rule:
+        return self._rule(None, 0.0, False)
+
+    def _rule(self, steadying: Steadying | None, least_weight: float, rough: bool) -> Rule:
+        settings, family = self.settings, replace(self.family, sweeps=1) if rough else self.family
         if (given := settings.prior) and given.model is not None and given.relevance:
             # The model keeps every covariance positive, and a floor from a few rows would only disturb it.
             regulariser = Regulariser.adding(float(settings.reg or 0), self.d, self.backend)
             plain = MaximumLikelihood(family, regulariser, fixed=settings.fixed)
-            return self._with_extras(Adapted(plain, given.model, given.relevance), family, least_smoothing)
+            return self._with_extras(Adapted(plain, given.model, given.relevance), rough)
         prior = self._prior(family.form)
         if settings.method == "variational" and prior is not None:
             from gaussmix.engine.rules.variational import variational_rule
 
             return variational_rule(family, self._regulariser, prior, self.k, self.survey.total)
         plain = MaximumLikelihood(family, self._regulariser, prior, settings.fixed, least_weight)
-        if steadying is None and (stand_ins := self.stand_ins(family)).any():
-            steadying = Steadying(stand_ins)
+        if steadying is None and self.stand_ins.any():
+            steadying = Steadying(self.stand_ins)
         rule = plain if steadying is None else Steadied(plain, steadying)
-        return self._with_extras(rule, family, least_smoothing)
+        return self._with_extras(rule, rough)
 
-    def _with_extras(self, rule: Rule, family: Family, least_smoothing: float) -> Rule:
-        if family.rank:
+    def _with_extras(self, rule: Rule, rough: bool) -> Rule:
+        if (family := self.family).rank:
             # One column cannot take a sphere's variance to 0.
             floored = self.settings.reg is None and family.shape != "I"
             floor = NOISE_FLOOR * self.sample.scales.spread if floored else None
@@ -228,12 +241,12 @@ class Problem:
         if self.settings.is_robust:
             rule = Robust(rule, self.settings.tails, self.noise)
         if self.categories is not None:
-            rows = least_smoothing if self.settings.reg == 0 else tuning.SMOOTHING
+            rows = tuning.SEARCH_SMOOTHING * rough if self.settings.reg == 0 else tuning.SMOOTHING
             rule = WithCategories(rule, self.categories, rows * self.survey.row_weight)
         if terms := terms_of(self.source, SLOPES):
             rule = WithSlopes(rule, terms)
         if terms := self._covariates:
-            ridge = tuning.RIDGE if self.settings.reg != 0 or least_smoothing else tuning.LEAST_RIDGE
+            ridge = tuning.RIDGE if self.settings.reg != 0 or rough else tuning.LEAST_RIDGE
             rule = WithGate(rule, terms, ridge * self.survey.row_weight)
         return rule
 
@@ -263,32 +276,35 @@ class Problem:
         # Beside loadings the prior sees the diagonal alone, by which any mean would be far away.
         return prior._replace(shrinkage=0.0) if settings.rank and form is Form.DIAGONAL else prior
 
-    def stand_ins(self, family: Family) -> Floats:
+    @cached_property
+    def stand_ins(self) -> Floats:
         """(d,). Variances for the columns that have none of their own, and else 0. A sphere lends them its own."""
         if (
             not self.settings.may_steady
             or self.settings.reg is not None
-            or (family.shape == "I" and self.d > 1)
+            or (self.family.shape == "I" and self.d > 1)
         ):
             return np.zeros(self.d)
-        if not (redundant := self.sample.redundant(family.form)).any():
+        if not (redundant := self.sample.redundant(self.form)).any():
             return np.zeros(self.d)
         scales = self.sample.scales
         return np.where(redundant, np.maximum(scales.least_blur, tuning.REDUNDANT_BLUR * scales.spread), 0.0)
 
-    def collapse_check(self, family: Family) -> CollapseCheck:
+    @cached_property
+    def check(self) -> CollapseCheck:
         # A sphere cannot follow each column's rounding.
-        strict = self.settings.may_steady and (family.shape != "I" or self.d == 1)
-        fewest = self.rule(family).fewest_rows(self.d)
+        strict = self.settings.may_steady and (self.family.shape != "I" or self.d == 1)
+        fewest = self.rule().fewest_rows(self.d)
         least = self.sample.scales.rounding if strict else None
         return CollapseCheck(self.sample, fewest, least, steadied=self.settings.adapts)
 
-    def least_weight(self, family: Family) -> float:
+    @property
+    def least_weight(self) -> float:
         """The likeliest sound fit may lie beside an optimum that lacks a fraction of a row.
 
         A floor under the weights (Hathaway 1985) then keeps it at the edge of soundness.
         """
-        settings, survey, fewest = self.settings, self.survey, self.collapse_check(family).fewest
+        settings, survey, fewest = self.settings, self.survey, self.check.fewest
         least = float(np.max((fewest + 1e-12) * survey.row_weight / survey.total))
         is_free = settings.choose == "likelihood" and not (
             settings.holds_values or settings.noise or GATE in self.source.fields
@@ -300,11 +316,13 @@ class Problem:
         usual = self.sample.steadying(self.sample.scales.blur)
         return usual._replace(pull=pull, weight_pull=pull / 2, decorrelation=0.0) if pull else usual
 
-    def steadied_rule(self, family: Family, pull: float = 0.0) -> Rule:
-        plain = MaximumLikelihood(replace(family, sweeps=1), self._regulariser, fixed=self.settings.fixed)
-        return self._with_extras(Steadied(plain, self.steadying(pull)), family, tuning.SEARCH_SMOOTHING)
+    def steadied_rule(self, pull: float = 0.0) -> Rule:
+        plain = MaximumLikelihood(
+            replace(self.family, sweeps=1), self._regulariser, fixed=self.settings.fixed
+        )
+        return self._with_extras(Steadied(plain, self.steadying(pull)), rough=True)
 
-    def without_ties(self, family: Family, state: State, steadying: Steadying | None = None) -> Floats:
+    def without_ties(self, state: State, steadying: Steadying | None = None) -> Floats:
         """Each model's log-likelihood of blurred rows, to which tied values add nothing. ``state`` is rescored."""
         scales, moments = self.sample.scales, state.moments
         share = np.sum(scales.blur / scales.spread, axis=-1) * self.survey.n_rows
@@ -313,7 +331,7 @@ class Problem:
         if steadying is not None:
             moments = moments._replace(covs=state.estimate.covs.copy())
             moments.form.diagonals(moments.covs)[...] -= steadying.blur
-        rule = self.rule(replace(family, sweeps=1), Steadying(self.sample.steadying(scales.blur).blur))
+        rule = self.rule(Steadying(self.sample.steadying(scales.blur).blur), rough=True)
         blurred = expect(self.source, rule.update(moments, state.estimate.memory)).loglik
         return np.where(matters & np.isfinite(blurred), blurred, state.loglik)
 

@@ -13,7 +13,6 @@ from gaussmix._types import Floats, Ints, Mask
 from gaussmix.engine.batch import Estimate, join, overwrite, pick
 from gaussmix.engine.loop import State, run
 from gaussmix.engine.rule import Rule
-from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.steady import Steadying
 from gaussmix.engine.stopping import RemainingGain
 from gaussmix.progress import Report, silent
@@ -73,23 +72,19 @@ class Search:
         self.sizes: Ints | None = None
 
     @staticmethod
-    def plain(
-        problem: Problem, family: Family, blur: Floats | None = None, least_weight: float = 0.0
-    ) -> Search:
+    def plain(problem: Problem, blur: Floats | None = None, least_weight: float = 0.0) -> Search:
         """Under the fit's own objective, or that of rows with this blur."""
-        # A few sweeps of an M-step raise the objective too, and the final run completes them.
-        family, check = replace(family, sweeps=1), problem.collapse_check(family)
+        check = problem.check
         if blur is None:
-            rule = problem.rule(family, None, tuning.SEARCH_SMOOTHING, least_weight)
-            return Search(problem, rule, check)
-        rule = problem.rule(family, Steadying(problem.sample.steadying(blur).blur), tuning.SEARCH_SMOOTHING)
+            return Search(problem, problem.rule(None, least_weight, rough=True), check)
+        rule = problem.rule(Steadying(problem.sample.steadying(blur).blur), rough=True)
         return Search(problem, rule, replace(check, least=None if check.least is None else blur / 2))
 
     @staticmethod
-    def steadied(problem: Problem, family: Family) -> Search:
+    def steadied(problem: Problem) -> Search:
         fewest = tuning.MORE_THAN_WILD if problem.settings.is_robust else 1
         check = CollapseCheck(problem.sample, fewest, steadied=True)
-        return Search(problem, problem.steadied_rule(family), check)
+        return Search(problem, problem.steadied_rule(), check)
 
     @property
     def by_chance(self) -> float:

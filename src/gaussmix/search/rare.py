@@ -13,7 +13,6 @@ from gaussmix.covariance import Form, pooled
 from gaussmix.data import RowBlock
 from gaussmix.engine.batch import Estimate, join, of_components, pick
 from gaussmix.engine.loop import State, expect, partition_moments
-from gaussmix.engine.rules.families import Family
 from gaussmix.search import tuning
 from gaussmix.search.doubling import by_component, with_noise
 from gaussmix.search.moves import cheapest_merges
@@ -52,11 +51,11 @@ class _Crowd(NamedTuple):
     sides: Floats
 
 
-def with_rare_clusters(search: Search, family: Family, leader: State) -> State:
+def with_rare_clusters(search: Search, leader: State) -> State:
     """The leader, or a model that gives some of its components to rare clusters."""
     problem, sample = search.problem, search.sample
     # Loadings fit a sample of very wide rows so closely that all other rows look like strays.
-    too_wide = family.rank and sample.width > len(sample.rows)
+    too_wide = problem.family.rank and sample.width > len(sample.rows)
     if np.max(problem.survey.n_rows) < tuning.LONE_ROWS or too_wide or problem.settings.holds_values:
         return leader
     if SLOPES in problem.source.fields:  # The grid knows nothing of lines.
@@ -64,12 +63,10 @@ def with_rare_clusters(search: Search, family: Family, leader: State) -> State:
     size = min(_ROWS, _CELLS // sample.width)
     if size > len(sample.rows) and not sample.is_all:
         # The large sample has been read already, which saves a pass.
-        pool = problem.pool_for(family, problem.k)
+        pool = problem.pool_for(problem.k)
         sample = Sample(pool.source if pool else problem.source, size, problem.seed, problem.backend)
     # Steadying would widen a tight crowd until nothing was left of it.
-    sharp = (
-        Search.plain(problem, family, problem.sample.scales.blur) if problem.settings.is_steady else search
-    )
+    sharp = Search.plain(problem, problem.sample.scales.blur) if problem.settings.is_steady else search
     for _ in range(min(problem.k - 1, _MOST_CLUSTERS)):
         if leader.objective[0] == -np.inf:
             break

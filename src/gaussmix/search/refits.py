@@ -32,7 +32,7 @@ def reweighted(
 
     ``held`` has the rows in their own units, and ``final`` is that of their fit. With no ``start``, each is searched.
     """
-    problem, family, settings = final.problem, final.family, final.problem.settings
+    problem, family, settings = final.problem, final.problem.family, final.problem.settings
     transforms, (m, n) = problem.source.transforms, weights.shape
     batched = n < tuning.LONE_ROWS and not (family.rank or transforms) and held.backend.supports({RANGES})
     if batched:
@@ -40,7 +40,7 @@ def reweighted(
         tiled, edges = replace(tiled, weights=weights.ravel()), np.arange(m + 1) * n
         if start is not None:
             rule, source = (
-                problem.rule(family, start.steadying),
+                problem.rule(start.steadying),
                 RangeSource(tiled, between(edges), held.backend),
             )
             starts, stop = (
@@ -74,8 +74,8 @@ def reweighted(
     for own in weights:
         rows = held.holding(replace(held.rows, weights=own))
         scaled = TransformedSource(rows, transforms) if transforms else rows
-        each = FinalRuns(problem.on(scaled) if start is None else problem.reweighted(scaled), family)
-        solved = Solved(each.problem, name, best_run(each) if start is None else each.converge(start))
+        each = FinalRuns(problem.on(scaled) if start is None else problem.reweighted(scaled))
+        solved = Solved(each.problem, name, best_run(each.problem) if start is None else each.converge(start))
         solved.ran.require_success(settings)
         solved = with_best_exponents(solved) if powers_of(transforms) else solved
         yield solved.problem, solved.ran.state.estimate

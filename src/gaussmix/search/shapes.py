@@ -11,13 +11,12 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.threads import single_threaded_blas
 from gaussmix.engine.batch import Fitted
-from gaussmix.engine.rules.families import Family
 from gaussmix.errors import Note
 from gaussmix.models.display import counted
 from gaussmix.models.joins import jaccard
 from gaussmix.progress import Report, silent
 from gaussmix.search.choosing import best_run
-from gaussmix.search.final import FinalRuns, Run, Start
+from gaussmix.search.final import FinalRuns, Run, Start, Watch
 from gaussmix.search.pieces import Density, Pieces
 from gaussmix.search.problem import Problem
 
@@ -45,11 +44,11 @@ _HOPELESS, LEAST_REPEATABILITY, _SAME = 0.4, 0.7, 0.85
 
 # BLAS's threads would spin, after each product of posteriors, on the cores that the next fit needs.
 @single_threaded_blas()
-def best_shaped(final: FinalRuns, report: Report = silent) -> Run:
+def best_shaped(problem: Problem, report: Report = silent, watch: Watch | None = None) -> Run:
     """The problem's k clusters, as plain Gaussians or as groups of components. The run's note says which."""
-    problem, family, k = final.problem, final.family, final.problem.k
-    pieces, is_all = Pieces(problem, family), problem.sample.is_all
-    plain = best_run(final, report) if is_all else _plain(pieces, k)
+    final, k = FinalRuns(problem, watch), problem.k
+    pieces, is_all = Pieces(problem), problem.sample.is_all
+    plain = best_run(problem, report, watch) if is_all else _plain(pieces, k)
     report("following valleys", 0, 2)
     has_rows = pieces.n_rows >= _FEWEST_ROWS * k * problem.d
     size, score = pieces.best_size(k) if has_rows else (k, -np.inf)
@@ -64,16 +63,14 @@ def best_shaped(final: FinalRuns, report: Report = silent) -> Run:
         if k == 1 or _agree(pieces, density, [Density.of(fits[::2]), Density.of(fits[1::2])], k):
             return _joined(final, pieces, density, pieces.best + fits)
         why = f"the density has no valleys that part it reliably into {k:,}"
-    ran = plain if is_all else best_run(final, report)
+    ran = plain if is_all else best_run(problem, report, watch)
     return ran._replace(note=Note(f"The clusters are plain Gaussians, since {why}.", code="plain_shapes"))
 
 
 def _plain(pieces: Pieces, k: int, rows: Mask | None = None) -> Run:
     """The search for k Gaussians, on the sample or some of its rows."""
     problem, source = pieces.problem, pieces.sample.source if rows is None else pieces.sample.part(rows)
-    return best_run(
-        FinalRuns(Problem(source, problem.settings, k, problem.form, problem.seed), pieces.family)
-    )
+    return best_run(Problem(source, problem.settings, k, problem.family, problem.seed))
 
 
 def _will_do(pieces: Pieces, plain: Run, best_aic: float) -> bool:
@@ -160,9 +157,9 @@ class Cut(NamedTuple):
 
 
 @single_threaded_blas()
-def cuts(problem: Problem, family: Family, ks: list[int], report: Report = silent) -> list[Cut]:
+def cuts(problem: Problem, ks: list[int], report: Report = silent) -> list[Cut]:
     """For each of these numbers of clusters."""
-    pieces, several, rng = Pieces(problem, family), [k for k in ks if k > 1], problem.generator(0, 0, 2)
+    pieces, several, rng = Pieces(problem), [k for k in ks if k > 1], problem.generator(0, 0, 2)
     found = [Cut(1, None, None)] * (1 in ks)
     if not several or pieces.n_rows < _FEWEST_ROWS * problem.d:
         return found + [Cut(k, 0.0, 0.0) for k in several]

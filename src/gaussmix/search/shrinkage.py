@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats
-from gaussmix.covariance import Form
 from gaussmix.engine.batch import Estimate
 from gaussmix.engine.loop import run
 from gaussmix.engine.rule import Rule
@@ -40,7 +39,9 @@ class ShrunkFits:
 
     def __init__(self, source: Source, most: int, tol: float, rng: np.random.Generator) -> None:
         self.source, self.tol, self.d = source, tol, len(source.survey.mean)
-        self.problem = Problem(source, Settings(), most, Form.FULL, int(rng.integers(2**63)))
+        self.problem = Problem(
+            source, Settings(), most, Family.named("full", self.d), int(rng.integers(2**63))
+        )
         self.sample = self.problem.sample
         self.problem.starts = Starts(self.sample, in_units=False)
         self._found: dict[Recipe, Estimate] = {}

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import Form
 from gaussmix.engine.batch import pick
-from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.steady import Steadying
 from gaussmix.fitting.api import concluded
 from gaussmix.fitting.many import fit_each
@@ -78,7 +77,7 @@ def best_fits(
     for variant in options.variants:
         for family, name in families.items():
             one = options.one(name, family, variant)
-            for entry in fit_each(tables, sizes, one, partial(_entry, one, family, name), failures):
+            for entry in fit_each(tables, sizes, one, partial(_entry, one, name), failures):
                 groups, tier, score = entry[:3]
                 better = (tier < tiers[groups]) | ((tier == tiers[groups]) & (score < scores[groups]))
                 won = groups[better := better & (tier < _NONE)]
@@ -105,10 +104,8 @@ def best_fits(
     return batches, {int(groups[0]): fits for fits, groups, _ in winners if isinstance(fits, Fit)}, reasons
 
 
-def _entry(
-    options: Options, family: Family, name: str, groups: Ints, problem: Problem, ran: Run | Runs
-) -> _Entry:
-    verdict, n_parameters = Verdict.of(problem, family, ran), problem.n_parameters(family, problem.k)
+def _entry(options: Options, name: str, groups: Ints, problem: Problem, ran: Run | Runs) -> _Entry:
+    verdict, n_parameters = Verdict.of(problem, ran), problem.n_parameters(problem.k)
     tiers = np.select(
         [verdict.flaw == Flaw.FAILED, verdict.flaw > 0, ~verdict.has_rows], [_NONE, _UNSOUND, _FEW_ROWS]
     )
@@ -137,7 +134,7 @@ def _entry(
             ran.history,
             verdict.flaw,
             verdict.collapse,
-            problem.stand_ins(family) > np.zeros(problem.survey.mean.shape),
+            problem.stand_ins > np.zeros(problem.survey.mean.shape),
             steadying and steadying._replace(target=steadying.target[own]),  # type: ignore[index]
         )
     return _Entry(groups, tiers, np.where(tiers, n_parameters, bic), verdict.flaw == Flaw.FAILED, fits)

@@ -164,8 +164,8 @@ def select(
             )
         families = options.families(d)
         most = max(size for size in sizes if size <= n)
-        form, criterion = max(family.form for family in families), criterion.lower()
-        raw = Problem(source, settings, most, form, options.search_seed)
+        general, criterion = max(families, key=lambda family: family.form), criterion.lower()
+        raw = Problem(source, settings, most, general, options.search_seed)
         asked = raw.asked(transforms := transforms_for(options.transform, raw, {}))
         refuse(asked := asked | {name: any(v[name] for v in tried) for name in tried[0]})
         if settings.shape:
@@ -176,7 +176,9 @@ def select(
         winners, table = [], []
         with blas_kept_aside(d):
             for variant in tried:
-                own = Problem(source, replace(settings, **variant), most, form, raw.seed) if variant else raw
+                own = (
+                    Problem(source, replace(settings, **variant), most, general, raw.seed) if variant else raw
+                )
                 (tournament := Tournament(own, transforms, families, sizes)).open(report)
                 if criterion == "cv":
                     cross_validate(tournament, report)
@@ -192,6 +194,6 @@ def select(
             solved = next(winner for row, winner in winners if row is table[0])
             assert solved is not None
             problem, name, ran = solved
-            order, check = problem.order(ran.state.estimate), problem.collapse_check(solved.family)
+            order, check = problem.order(ran.state.estimate), problem.check
             best = conclude(problem, name, ran, order, check, selection_notes(problem, len(order), sizes))
     return Selection(best, table, criterion)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -173,8 +172,8 @@ def _statistics(fewer: _Fits, more: _Fits) -> Floats:
     return 2 * np.maximum(gains, 0)
 
 
-def _summary(family: Family, tables: Ints, problem: Problem, ran: Run | Runs) -> tuple[int, Ints, _Fits]:
-    state, merit, flaw, collapse, _ = Verdict.of(problem, family, ran)
+def _summary(tables: Ints, problem: Problem, ran: Run | Runs) -> tuple[int, Ints, _Fits]:
+    state, merit, flaw, collapse, _ = Verdict.of(problem, ran)
     loglik, merit = (np.where(flaw == Flaw.NONE, own, -np.inf) for own in (state.loglik, merit))
     return problem.k, tables, _Fits(loglik, merit, collapse > 0, np.atleast_1d(ran.converged))
 
@@ -192,9 +191,7 @@ class _Test(NamedTuple):
         count, settings = len(edges) - 1, options.settings
         found = [_Fits(*np.full((2, count), -np.inf), *np.zeros((2, count), bool)) for _ in range(2)]
         tables = ManyTables(source, edges, options.search_seed, settings.threads)
-        for k, own, fits in fit_each(
-            tables, [self.k, self.k + 1], options, partial(_summary, self.family), {}
-        ):
+        for k, own, fits in fit_each(tables, [self.k, self.k + 1], options, _summary, {}):
             overwrite(found[k - self.k], own, fits)
         # Whatever the options, a steadied estimate stands in where the larger model has no sound maximum.
         if (
@@ -222,10 +219,10 @@ class _Test(NamedTuple):
                 "test. Leave that column out."
             )
         fewer, more = self._fits(data, edges, self.options)
-        needed = self.k * problem.collapse_check(self.family).fewest * (self.k > 1)
+        needed = self.k * problem.check.fewest * (self.k > 1)
         if fewer.loglik[0] == -np.inf or needed > problem.survey.total / problem.survey.row_weight:
             raise self._unsound("The data has")
-        return fewer, more, problem.model(self.family, ran.state.estimate, slice(None))
+        return fewer, more, problem.model(ran.state.estimate, slice(None))
 
     def of_resamples(self, null: Fitted, resamples: int, report: Report) -> Floats:
         """A table with no fit of k components is drawn again, since the data had one."""

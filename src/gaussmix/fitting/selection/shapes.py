@@ -42,12 +42,9 @@ def chosen(
     raw: Problem, transforms: Mapping[int, Transform], options: Options, sizes: list[int], report: Report
 ) -> tuple[Fit, list[dict[str, Any]]]:
     """The best fit, which is what ``fit`` gives for its k, and the table."""
-    (family,), scaled = (
-        options.families(raw.d),
-        TransformedSource(raw.source, transforms) if transforms else raw.source,
-    )
+    scaled = TransformedSource(raw.source, transforms) if transforms else raw.source
     with blas_kept_aside(raw.d):
-        table = _ranked(cuts(raw.on(scaled), family, sizes, report))
+        table = _ranked(cuts(raw.on(scaled), sizes, report))
         best = concluded(solved(raw.source, table[0]["k"], options, report), None)
     return replace(best, notes=(*best.notes, *_notes(table))), table
 

@@ -18,7 +18,6 @@ from gaussmix.inference.memberships import Scorer, separation
 from gaussmix.progress import Report, silent
 from gaussmix.search.choosing import Verdict, best_run
 from gaussmix.search.exponents import Solved, powers_of, solve_transformed
-from gaussmix.search.final import FinalRuns
 from gaussmix.search.problem import Problem
 from gaussmix.search.race import Search
 from gaussmix.search.soundness import Flaw
@@ -78,7 +77,7 @@ class Tournament:
     ) -> None:
         self.raw, self.transforms, self.families, self.criterion = raw, transforms, families, "bic"
         self.problem = problem = raw.on(TransformedSource(raw.source, transforms)) if transforms else raw
-        survey, rules = problem.survey, {family: problem.rule(family) for family in families}
+        survey, rules = problem.survey, {family: problem.in_family(family).rule() for family in families}
         exponents = len(powers_of(transforms))
         self.candidates = [
             Candidate(name, family, k, rules[family].n_parameters(k, problem.d) + exponents)
@@ -102,9 +101,7 @@ class Tournament:
             self._screen(report)
         if powers_of(self.transforms):
             # The others are screened, and all are validated, at the leader's exponents.
-            self.problem = self._finish(self.leaders()[0]).problem.narrowed(
-                self.raw.form, self.raw.k, self.raw.settings.rank
-            )
+            self.problem = self.raw.on(self._finish(self.leaders()[0]).problem.source)
             self._screen(report)
 
     def decide(self, criterion: str) -> Candidate:
@@ -135,21 +132,21 @@ class Tournament:
         if candidate.solved:
             return candidate.solved
         family, has_powers = candidate.family, bool(powers_of(self.transforms))
-        own = (self.raw if has_powers else self.problem).narrowed(family.form, candidate.k, family.rank)
+        own = (self.raw if has_powers else self.problem).narrowed(family, candidate.k)
 
         def solve(source: Source) -> Solved:
-            return Solved(problem := own.on(source), candidate.name, best_run(FinalRuns(problem, family)))
+            return Solved(problem := own.on(source), candidate.name, best_run(problem))
 
         candidate.solved = solve_transformed(own, self.transforms if has_powers else {}, solve, search=True)
         problem, _, ran = candidate.solved
-        state, merit, (flaw,), (collapse,), (has_rows,) = Verdict.of(problem, family, ran)
+        state, merit, (flaw,), (collapse,), (has_rows,) = Verdict.of(problem, ran)
         # Ties are data: where they alone make a maximum unsound, the steadied estimate competes in its place.
         if not (has_rows and collapse in (Flaw.NONE, Flaw.TIES, Flaw.FLAT)):
             flaw = flaw or collapse
         self._enter([candidate], state, merit, np.array([flaw]))
         candidate.converged, candidate.abandoned = ran.converged, False
         if flaw:
-            check, order = problem.collapse_check(family), problem.order(ran.state.estimate)
+            check, order = problem.check, problem.order(ran.state.estimate)
             candidate.reason = (
                 check.describe(ran.collapsed or ran.state, problem.survey, order) or candidate.reason
             )
@@ -165,9 +162,9 @@ class Tournament:
 
     def _race(self, candidates: list[Candidate], starts: dict[Any, tuple[Moments, Ints]]) -> None:
         """Those of one family. ``starts`` keeps the moments that other families can start from too."""
-        problem, family, settings = self.problem, candidates[0].family, self.problem.settings
-        plain, sizes = Search.plain(problem, family), [one.k for one in candidates]
-        search = Search.steadied(problem, family)
+        problem, settings = self.problem.in_family(family := candidates[0].family), self.problem.settings
+        plain, sizes = Search.plain(problem), [one.k for one in candidates]
+        search = Search.steadied(problem)
         search.sizes = plain.sizes = np.array(sizes)
         costly = (
             plain.rule.pass_work(len(problem.sample.rows), problem.d, sum(sizes)) > _COSTLY * settings.effort
@@ -188,7 +185,7 @@ class Tournament:
                 replace(plain.check, steadied=True).flaws(state, problem.survey, plain.sizes).max(axis=1)
             )
             flaws = np.where(tied, by_rows, flaws)
-        self._enter(candidates, state, problem.without_ties(family, state), flaws)
+        self._enter(candidates, state, problem.without_ties(state), flaws)
         for candidate, exact in zip(candidates, is_exact.tolist(), strict=True):
             candidate.converged, candidate.abandoned = exact, not exact
 
@@ -250,5 +247,5 @@ class Tournament:
         if candidate.k == 1 and not self.problem.noise:
             return {"smallest_class": 1.0}
         problem, _, ran = self._finish(candidate)
-        model = problem.rule(candidate.family).model(ran.state.estimate, slice(None), None)
+        model = problem.rule().model(ran.state.estimate, slice(None), None)
         return separation(problem.source, [Scorer.of(model, problem.source)])[0]

@@ -36,7 +36,7 @@ def cross_validate(whole: Tournament, report: Report) -> None:
             for weights in (rows.frequencies - held, held)
         )
         most = max(min(problem.k, len(kept.rows)), sizes[0])
-        part = Problem(kept, problem.settings, most, problem.form, problem.seed)
+        part = Problem(kept, problem.settings, most, problem.family, problem.seed)
         # A level that only the held-out rows have must not be impossible.
         part.categories, part.noise = problem.categories, problem.noise
         (tournament := Tournament(part, {}, whole.families, sizes)).open()

@@ -295,10 +295,8 @@ class Stream:
 
     def _method(self, source: ArraySource) -> Method:
         family = Family.named(self._covariance, len(source.survey.mean))
-        problem = Problem(source, self._settings, self._k, family.form, 0)
-        return Method(
-            problem.rule(family), self._backend, self._forgetting, max(family.fewest_rows(problem.d), 4)
-        )
+        problem = Problem(source, self._settings, self._k, family, 0)
+        return Method(problem.rule(), self._backend, self._forgetting, max(family.fewest_rows(problem.d), 4))
 
     def _continued(self, model: Mixture, total: float, rows: float) -> Learner:
         # Draws stand in for the model's rows, whose spread sets the variance floor.
