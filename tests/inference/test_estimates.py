@@ -113,7 +113,10 @@ def test_overlapping_classes_get_the_doubt_of_the_search():
     fit = gx.fit(rows, 2)
     from_there = gx.fit(rows, init=fit.model)
     assert fit.standard_errors(rows, 60).weights[0] > from_there.standard_errors(rows, 60).weights[0]
-    assert "resamples=200" in fit.estimates(rows).notes[0]
+    default, derived = fit.estimates(rows), fit.estimates(rows, resamples=0)
+    assert default == fit.estimates(rows, resamples=200)
+    assert "resamples=0" in default.notes[0]
+    assert (derived[0]["method"], "too short" in derived.notes[0]) == ("observed information", True)
 
 
 def test_known_classes_give_each_its_own_mean(table):
@@ -162,7 +165,7 @@ def test_other_rows_are_refused(table):
 def test_an_array_is_taken_whole_or_as_the_columns_fitted(table):
     rows = table.to_numpy()
     fit = gx.fit(rows, columns=[1, 0])
-    assert fit.estimates(rows) == fit.estimates(rows[:, [1, 0]])
+    assert fit.estimates(rows) == fit.estimates(rows[:, [1, 0]]) == fit.estimates(rows[:, :2])
 
 
 @pytest.mark.parametrize("ending", ["csv", "xlsx"])

@@ -136,6 +136,17 @@ def test_chunks_dask_and_pickles(truth):
     )
 
 
+def test_a_fit_reads_the_rows_as_it_did(truth, tmp_path):
+    table = pd.DataFrame(truth.sample(200, seed=0), columns=list("abc")).assign(n=np.arange(200) % 4)
+    table.loc[::5, "b"] = np.nan
+    table.fillna(-999).to_csv(path := tmp_path / "coded.csv", index=False)
+    fit = gx.fit(gx.open_files(path, missing="-999", weight_column="n"), 3)
+    expected = by_the_book(fit.model.posterior(table), table["n"].to_numpy(), 3)
+    np.testing.assert_allclose(gx.merge_components(fit, path).entropy, expected, atol=1e-9)
+    named = gx.fit(table, init=fit.model, sample_weight="n", max_iter=0)
+    np.testing.assert_allclose(gx.merge_components(named, table).entropy, expected, atol=1e-9)
+
+
 def test_mistakes(truth):
     rows = truth.sample(20, seed=0)
     for arguments, message in [

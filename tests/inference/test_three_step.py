@@ -110,13 +110,14 @@ def test_separation_gives_a_finite_answer_and_a_note():
         ({"outcomes": "absent"}, "absent"),
         ({"covariates": ["age", "twice"]}, "'twice' is constant, or follows"),
         ({"outcomes": "name"}, "levels"),
+        ({"outcomes": ["pay", "empty"]}, "'empty' has no"),
         ({"outcomes": "pay", "categorical": "age"}, "neither an outcome nor a covariate"),
     ],
 )
 def test_mistakes(options, message):
     table = study().assign(twice=lambda own: 2 * own["age"], name=[f"n{j // 2}" for j in range(400)])
     with pytest.raises(ValueError, match=message):
-        fitted(table).relate(table, **options)
+        fitted(table).relate(table.assign(empty=np.nan), **options)
 
 
 @pytest.mark.parametrize("options", [{"noise": True}, {"intervals": {"a": ("a", "high")}}, {"tails": 5}])

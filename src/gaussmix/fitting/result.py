@@ -110,9 +110,9 @@ class Fit(FitRecord):
 
         Each row has ``part``, ``component``, ``column``, ``term``, ``estimate``, ``stderr``, ``low``, ``high``,
         ``p_value`` (for logits and coefficients) and ``method``: "observed information", "sandwich" under sampling
-        weights, or "bootstrap" where neither applies or ``resamples`` is given.
-        ``arrays`` are ``sample_weight``, ``labels`` and ``error_cov``,
-        if the fit had them as arrays.
+        weights, or "bootstrap" where neither applies, where the classes overlap too much for them, or where
+        ``resamples`` is given. ``resamples=0`` keeps the first two at any overlap. ``arrays`` are ``sample_weight``,
+        ``labels`` and ``error_cov``, if the fit had them as arrays.
 
         >>> import gaussmix as gx
         >>> rows = gx.Gaussian(0, 1).sample(100, seed=0)
@@ -163,7 +163,7 @@ class Fit(FitRecord):
         >>> [round(row["posterior_0"]) for row in gx.fit(rows, 2).classification(rows)]
         [1, 0]
         """
-        from gaussmix.inference.agreement import classification
+        from gaussmix.inference.goodness_of_fit import classification
 
         return classification(self, data, arrays)
 
@@ -179,7 +179,7 @@ class Fit(FitRecord):
         >>> [round(row["value"], 2) for row in fit.residuals(rows, sample_weight=[3, 1, 1, 3])]
         [2.09, 2.0, 2.0]
         """
-        from gaussmix.inference.agreement import residuals
+        from gaussmix.inference.goodness_of_fit import residuals
 
         return residuals(self, data, arrays)
 

@@ -1,1 +1,1 @@
-"""How sure a fit is: the bootstrap, multiple imputation and pooling."""
+"""What follows from a fit and its rows: standard errors, checks of fit, three-step analysis and multiple imputation."""

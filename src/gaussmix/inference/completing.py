@@ -1,8 +1,8 @@
 """One completed table of a multiple imputation.
 
 In a mixture only the components carry a category's relations, and a criterion keeps too few for that. So the model's
-draws are followed by chained equations, in which each column is the model's conditional, bent by a regression on the
-others. Where the model is right that regression finds nothing, and where it has one component it is the usual one.
+draws are followed by chained equations, in which each column is the model's conditional, adjusted by a regression on
+the others. Where the model is right that regression finds nothing, and where it has one component it is the usual one.
 """
 
 from __future__ import annotations
@@ -34,11 +34,10 @@ def completed(model: Any, data: Any, weights: Floats, rng: np.random.Generator, 
     values, missing = gaps.drawn(model._parts, rows, rng), np.isnan(rows.values)
     if rows.bounds is not None:
         members, slots = np.nonzero(rows.bounds[..., 0] >= 0)
-        missing[members, np.take(model._schema.numeric, rows.bounds[members, slots, 0].astype(np.intp))] = (
-            False
-        )
-    bends = model._levels and model._d > 1 and not model._parts.designs
-    gappy = np.flatnonzero(missing.any(axis=0)).tolist() if bends else []
+        columns = np.take(model._schema.numeric, rows.bounds[members, slots, 0].astype(np.intp))
+        missing[members, columns] = False
+    is_chained = model._levels and model._d > 1 and not model._parts.designs
+    gappy = np.flatnonzero(missing.any(axis=0)).tolist() if is_chained else []
     for j in gappy * (_SWEEPS if gappy[1:] else 1):
         own = weights * ~missing[:, j]
         # A table of counts may have few rows of levels, but a spread needs many distinct numbers.
@@ -57,16 +56,12 @@ def _levels(
     blanked[:, j] = np.nan
     posterior = parts.score_scaled(parts.scaled(RowBlock(blanked))[0], posterior=True).posterior
     expected = posterior @ parts.all_categories.probabilities[:, model._schema.spans[j]]
-    found, offset, seen = (
-        values[:, [j]] == np.arange(expected.shape[1]),
-        np.log(expected + 1e-300),
-        weights > 0,
-    )
+    found = values[:, [j]] == np.arange(expected.shape[1])
+    offset, seen = np.log(expected + 1e-300), weights > 0
     design = _design(model, values, j, found - expected, weights, most)
-    bend = logit.fitted_logit(design[seen], found[seen], weights[seen], _RIDGE, offset[seen], tol=1e-4)
-    return choose_components(
-        logit.probabilities(bend, design[missing], offset[missing]), rng.random(missing.sum())
-    )
+    slopes = logit.fitted_logit(design[seen], found[seen], weights[seen], _RIDGE, offset[seen], tol=1e-4)
+    chances = logit.probabilities(slopes, design[missing], offset[missing])
+    return choose_components(chances, rng.random(missing.sum()))
 
 
 def _numbers(
@@ -75,16 +70,16 @@ def _numbers(
     """The regression is of normal scores, so tails, bounds and branches stay as the model has them."""
     others = np.delete(np.arange(model._d), j).tolist()
     ((_, slices),) = Conditional(model, others)._cut(RowBlock(values[:, others]), 0, for_peaks=False)
-    line, scaled = (
-        slices.line(0),
-        model._parts.scaled(RowBlock(values))[0].values[:, model._schema.numeric.index(j)],
-    )
+    line = slices.line(0)
+    scaled = model._parts.scaled(RowBlock(values))[0].values[:, model._schema.numeric.index(j)]
     scores = ndtri(line.below(scaled).clip(0, 1)).clip(-_MOST_PROBIT, _MOST_PROBIT)
     design = _design(model, values, j, scores[:, None], weights, most)
     terms, total = design.shape[1], weights.sum()
-    bend = np.linalg.solve((design.T * weights) @ design + 1e-6 * np.eye(terms), (weights * scores) @ design)
-    spread = np.sqrt(weights @ np.square(scores - design @ bend) / (total - terms))
-    drawn = design[missing] @ bend + spread * rng.standard_normal(missing.sum())
+    slopes = np.linalg.solve(
+        (design.T * weights) @ design + 1e-6 * np.eye(terms), (weights * scores) @ design
+    )
+    spread = np.sqrt(weights @ np.square(scores - design @ slopes) / (total - terms))
+    drawn = design[missing] @ slopes + spread * rng.standard_normal(missing.sum())
     return line.take(np.flatnonzero(missing)).quantile(ndtr(drawn.clip(-_MOST_PROBIT, _MOST_PROBIT)))
 
 

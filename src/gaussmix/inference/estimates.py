@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import product
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -13,23 +13,20 @@ from gaussmix._types import Floats, Seed
 from gaussmix.covariance import Form
 from gaussmix.engine.rules.families import Family
 from gaussmix.errors import Note
-from gaussmix.inference.bootstrap import bootstrap_errors, parameters
+from gaussmix.inference.bootstrap import bootstrap_errors, parameters, search_matters
 from gaussmix.inference.information import Information
 from gaussmix.inference.record import FitRecord
-from gaussmix.inference.reopening import in_memory, refitted, scaled
+from gaussmix.inference.reopening import in_memory, scaled, verified
 from gaussmix.inference.table import ResultTable
 from gaussmix.models import checks
 from gaussmix.search.exponents import powers_of
 from gaussmix.sources import Source
 
-_SHARES, _POSITIVE, _TESTED = (
-    ("weight", "probability"),
-    ("variance", "scale", "dof"),
-    ("logit", "coefficient"),
-)
 _RESAMPLES = 200
-# A share whose error is this many times what known classes would give has lost nine tenths of its information.
-_WEAK = 3.0
+# The likelihood is far from quadratic where a share's error is above this part of the share, and is also this many
+# times what known classes would give. The information's 95% intervals then held the truth as seldom as 74%.
+_VAGUE_SHARE, _LOST_TO_OVERLAP = 0.15, 1.5
+_CAVEATS = "unidentified", "unseen_pair", "steadied", "separation"
 
 
 def estimates(
@@ -41,37 +38,42 @@ def estimates(
     arrays: Mapping[str, Any],
 ) -> ResultTable:
     fit._require_parameters()
-    reach, (resamples, may_derive) = reach_of(probability), plan(fit, resamples)
-    with refitted(fit, data, **arrays) as source:
+    z, (count, may_derive) = critical_value(probability), plan(fit, resamples)
+    notes: list[str] = ["Means and spreads are on the transformed scale."] * bool(fit.model._transforms)
+    notes += [note for note in map(Note, fit.notes) if note.code in _CAVEATS]
+    method = "sandwich" if fit.weight_kind == "sampling" else "observed information"
+    with verified(fit, data, **arrays) as source:
         errors = _from_information(fit, scaled(source, fit.model)) if may_derive else None
-        method = "sandwich" if fit.weight_kind == "sampling" else "observed information"
+        if errors is not None and _is_far_from_quadratic(fit, errors["weights"]):
+            text = "The classes overlap so much that the likelihood is far from quadratic"
+            # Only refits that search afresh do better.
+            if resamples is None and search_matters(fit):
+                errors, remedy = None, f"For the {method}, pass {{resamples}}."
+                notes.append(Note(f"{text}, so the bootstrap was used.", remedy, code="weak", resamples=0))
+            else:
+                notes.append(Note(f"{text}, and intervals may be too short.", code="weak"))
         if errors is None:
-            errors = bootstrap_errors(fit, in_memory(fit, source), resamples, checks.generator(seed))
+            errors = bootstrap_errors(fit, in_memory(fit, source), count, checks.generator(seed))
             method = "bootstrap"
     values = parameters(fit.model)
-    rows = (row(*names, values[key][at], errors[key][at], reach, method) for key, at, names in _listed(fit))
-    notes = ["Means and spreads are on the transformed scale."] * bool(fit.model._transforms)
-    notes += [
-        note
-        for note in fit.notes
-        if getattr(note, "code", "") in ("unidentified", "unseen_pair", "steadied", "separation")
-    ]
-    binomial = np.sqrt(values["weights"] * (1 - values["weights"]) / fit._total)
-    if method != "bootstrap" and fit.k > 1 and (errors["weights"] > _WEAK * binomial).any():
-        text = "The classes overlap so much that the likelihood is far from quadratic, and intervals may be too short."
-        notes.append(Note(text, "For the bootstrap's, pass {resamples}.", code="weak", resamples=_RESAMPLES))
-    return ResultTable(rows, title("Estimates", probability, method, resamples), notes)
+    rows = (row(*names, values[key][at], errors[key][at], z, method) for key, at, names in _listed(fit))
+    return ResultTable(rows, title("Estimates", probability, method, count), notes)
+
+
+def _is_far_from_quadratic(fit: FitRecord, errors: Floats) -> bool:
+    shares = fit.model.weights
+    binomial = np.sqrt(shares * (1 - shares).clip(0) / fit._total)
+    return bool(((errors > _VAGUE_SHARE * shares) & (errors > _LOST_TO_OVERLAP * binomial)).any())
 
 
 def plan(fit: FitRecord, resamples: int | None) -> tuple[int, bool]:
     """The size of any bootstrap, and whether the information may stand in for it."""
-    if resamples is None:
+    if resamples is None or resamples == 0:
         return _RESAMPLES, Information.applies(fit)
     return checks.count(resamples, "resamples", 2), False
 
 
-def reach_of(probability: float) -> float:
-    """How many standard errors an interval reaches."""
+def critical_value(probability: float) -> float:
     if not 0 < (level := checks.one_value(probability, "probability")) < 1:
         raise ValueError(f"probability must be above 0 and below 1, not {probability!r}. For 95%, give 0.95.")
     return float(ndtri((1 + level) / 2))
@@ -89,26 +91,23 @@ def row(
     term: Any,
     value: float,
     error: float,
-    reach: float,
+    z: float,
     method: str,
 ) -> dict[str, Any]:
     """A share's interval is Wilson's, for as many rows as its error implies. A spread's is made on the log scale."""
-    steps = np.array([-reach, reach]) * error
+    steps = np.array([-z, z]) * error
     with np.errstate(all="ignore"):
-        if part in _SHARES and 0 < value < 1:
-            pull = (reach * error) ** 2 / (value * (1 - value))
-            ends = (value + pull / 2 + np.sign(steps) * np.hypot(reach * error, pull / 2)) / (1 + pull)
+        if part in ("weight", "probability") and 0 < value < 1:
+            pull = (z * error) ** 2 / (value * (1 - value))
+            ends = (value + pull / 2 + np.sign(steps) * np.hypot(z * error, pull / 2)) / (1 + pull)
             ends = np.where(np.isfinite(ends), ends, [0, 1])
+        elif part in ("variance", "scale", "dof") and term is None:
+            ends = value * np.exp(steps / value)
         else:
-            ends = value * np.exp(steps / value) if part in _POSITIVE and term is None else value + steps
-        p_value = float(2 * ndtr(-np.abs(value / error))) if part in _TESTED else None
+            ends = value + steps
+        p_value = float(2 * ndtr(-np.abs(value / error))) if part in ("logit", "coefficient") else None
     names = {"part": part, "component": component, "column": column, "term": term}
-    numbers = {
-        "estimate": float(value),
-        "stderr": float(error),
-        "low": float(ends[0]),
-        "high": float(ends[1]),
-    }
+    numbers = dict(zip(("estimate", "stderr", "low", "high"), map(float, (value, error, *ends)), strict=True))
     return names | numbers | {"p_value": p_value, "method": method}
 
 
@@ -136,13 +135,9 @@ def _listed(fit: FitRecord) -> Iterator[tuple[str, Any, tuple[str, int | None, A
         yield from each("means", "mean", plain)
     yield from each("variances", "scale" if "dof" in held else "variance", plain)
     if "covs" in held and Family.named(fit.covariance, len(numeric)).form is not Form.DIAGONAL:
-        for c in range(k):
-            for a, b in zip(*np.triu_indices(len(numeric), 1), strict=True):
-                yield (
-                    "covs",
-                    (c, a, b),
-                    ("scale" if "dof" in held else "covariance", c, numeric[a], numeric[b]),
-                )
+        part = "scale" if "dof" in held else "covariance"
+        for c, (a, b) in product(range(k), combinations(range(len(numeric)), 2)):
+            yield "covs", (c, a, b), (part, c, numeric[a], numeric[b])
     if fit._settings.tails == "t":
         yield from each("dof", "dof", [(None, None)])
     yield from each(

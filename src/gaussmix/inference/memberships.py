@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Floats, Ints
 from gaussmix.data import RowBlock, on_device
 from gaussmix.engine.batch import Fitted
+from gaussmix.inference.reopening import scaled
 from gaussmix.models import Noise
 from gaussmix.models.joins import Joins
 from gaussmix.models.parts import CELLS_AT_ONCE
@@ -44,23 +45,20 @@ class Scorer(NamedTuple):
         """For a source that may have other levels than the model. One that the model lacks is a gap."""
         components = model._components
         if source.levels:
-            logs = np.pad(components.extras[LEVELS], ((0, 0), (0, 0), (0, 1))).take(
-                level_places(model, source), axis=2
-            )
+            logs = np.pad(components.extras[LEVELS], ((0, 0), (0, 0), (0, 1)))
+            logs = logs.take(level_places(model, source), axis=2)
             components = replace(components, extras={**components.extras, LEVELS: logs})
         return Scorer(components, model._noise, model._parts.joins)
 
     @property
     def classes(self) -> int:
-        return (self.joins.n_clusters if self.joins else int(self.components.log_weights.size)) + bool(
-            self.noise
-        )
+        k = self.joins.n_clusters if self.joins else int(self.components.log_weights.size)
+        return k + bool(self.noise)
 
     def posteriors(self, block: Block) -> Iterator[tuple[Floats, Floats]]:
         """The used rows, a few at a time: their (n, classes) probabilities and (n,) weights."""
-        for rows, posterior in self.scored(
-            block, max(CELLS_AT_ONCE // self.components.log_weights.size, 256)
-        ):
+        step = max(CELLS_AT_ONCE // self.components.log_weights.size, 256)
+        for rows, posterior in self.scored(block, step):
             yield posterior, np.ones(len(rows)) if rows.weights is None else rows.weights
 
     def scored(self, block: Block, step: int) -> Iterator[tuple[RowBlock, Floats]]:
@@ -80,6 +78,13 @@ class Scorer(NamedTuple):
                 yield rows, posterior
             elif (used := rows.used).any():
                 yield rows[used], posterior[used]
+
+
+def posteriors(model: Fitted, held: Source, kept: Callable[[Floats], Any] = np.asarray) -> Any:
+    """(n, classes) for the used rows of a source in memory, or what is ``kept`` of each few of them."""
+    scorer = Scorer.of(model, held)
+    parts = scaled(held, model).reduce(lambda block: [kept(z) for z, _ in scorer.posteriors(block)])
+    return np.concatenate(parts)
 
 
 def entropy_of(posterior: Floats, weights: Floats) -> float:

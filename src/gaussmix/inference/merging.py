@@ -14,11 +14,10 @@ from gaussmix._types import Floats, Ints
 from gaussmix.engine.batch import Fitted
 from gaussmix.inference.memberships import TINY, Scorer, entropy_of
 from gaussmix.inference.record import FitRecord
-from gaussmix.inference.reopening import opened_for, scaled
+from gaussmix.inference.reopening import opened_for, reopened, scaled
 from gaussmix.models import checks
 from gaussmix.models.display import aligned, counted
 from gaussmix.models.joins import Joins, summed
-from gaussmix.models.model import row_wise
 from gaussmix.sources.base import Block, Source
 from gaussmix.sources.labels import classes_of
 from gaussmix.sources.options import RowOptions
@@ -78,16 +77,10 @@ class Merging:
         """(clusters,)."""
         return np.bincount(self._joins.clusters, self.model.weights)  # type: ignore[return-value]
 
-    @property
-    def _d(self) -> int:
-        return self.model._d
-
-    @row_wise
     def posterior(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
         """The probability of each cluster given each row: (n, d) to (n, clusters), and a last column for any noise."""
         return self.model._with(joins=self._joins).posterior(X, error_cov=error_cov, intervals=intervals)
 
-    @row_wise
     def predict(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
         """The most probable cluster of each row, or −1 for noise: (n, d) to (n,) integers."""
         return self.model._with(joins=self._joins).predict(X, error_cov=error_cov, intervals=intervals)
@@ -143,8 +136,8 @@ def merge_components(
     A cluster that is skewed or bent takes several Gaussians. This finds which belong together, in k passes.
 
     Args:
-        model: Any kind of mixture, or a Fit, whose ``labels``, ``error_cov`` and ``intervals`` then count too.
-            Noise stays apart.
+        model: Any kind of mixture, or a Fit, which reads the rows as it did: with its weights, ``labels``,
+            ``error_cov`` and ``intervals``. Noise stays apart.
         data: Rows of any kind that ``fit`` takes, usually those that were fitted.
         clusters: Where to stop. None stops before the first pair that is distinct.
 
@@ -154,30 +147,24 @@ def merge_components(
     >>> merged.groups, merged.predict([0, 3, 11])
     (((0, 1), (2,)), array([0, 0, 1]))
     """
-    fields, classes = dict(getattr(model, "_fields", ())), getattr(model, "classes", ())
-    model = getattr(model, "model", model)
-    if not isinstance(model, Fitted):
-        raise ValueError(f"Only a Fit or a mixture has components to merge, not a {type(model).__name__}.")
-    model = model._with(joins=None) if model._parts.joins else model
-    if (k := len(model)) > _MOST_COMPONENTS:
+    fit, mixture = model if isinstance(model, FitRecord) else None, getattr(model, "model", model)
+    if not isinstance(mixture, Fitted):
+        raise ValueError(f"Only a Fit or a mixture has components to merge, not a {type(mixture).__name__}.")
+    mixture = mixture._with(joins=None) if mixture._parts.joins else mixture
+    if (k := len(mixture)) > _MOST_COMPONENTS:
         raise ValueError(f"The model has {k:,} components, and at most {_MOST_COMPONENTS:,} can be merged.")
     clusters = None if clusters is None else _clusters_wanted(clusters, k)
-    if lost := [option for option, asked in fields.items() if asked is None]:
+    rows: dict[str, Any] = {"sample_weight": sample_weight, "weight_kind": "counts"}
+    if fit and (lost := [option for option, asked in fit._fields if asked is None]):
         raise ValueError(
             f"This needs {lost[0]} again, and a fit keeps no array. Fit a table, with {lost[0]} naming its columns."
         )
-    with opened_for(
-        model, data, RowOptions(sample_weight=sample_weight, weight_kind="counts", **fields)
-    ) as source:
-        if (width := len(source.survey.mean) + len(source.levels)) != model._d:
-            raise ValueError(
-                f"The data has {counted(width, 'column')}, and the model has {model._d}. Pass the model's columns."
-            )
-        if classes_of(source) != classes:
+    with reopened(fit, data, **rows) if fit else opened_for(mixture, data, RowOptions(**rows)) as source:
+        if classes_of(source) != (fit.classes if fit else ()):
             raise ValueError("This data has other labels than the fit had. Pass fit.model, which reads none.")
-        merges, entropy, overlap = _hierarchy(scaled(source, model), Scorer.of(model, source), k)
+        merges, entropy, overlap = _hierarchy(scaled(source, mixture), Scorer.of(mixture, source), k)
     suggested = k - int(np.append(overlap < _DISTINCT, True).argmax())
-    return Merging(model, merges, entropy, overlap, suggested, clusters or suggested)
+    return Merging(mixture, merges, entropy, overlap, suggested, clusters or suggested)
 
 
 def _hierarchy(source: Source, scorer: Scorer, k: int) -> tuple[Any, Floats, Floats]:

@@ -6,27 +6,24 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gaussmix.backends import choose
 from gaussmix.calls import Call, Variable
-from gaussmix.data import Levels
-from gaussmix.data.levels import numeric_positions
 from gaussmix.data.reading import Places
 from gaussmix.engine.batch import Fitted
 from gaussmix.errors import InputWarning, require_memory
-from gaussmix.sources import Source, is_paths
+from gaussmix.inference.record import FitRecord
+from gaussmix.models.display import counted
+from gaussmix.sources import Source, is_paths, open_source
 from gaussmix.sources.base import ArraySource
 from gaussmix.sources.files import open_files
 from gaussmix.sources.options import RowOptions
 from gaussmix.sources.transformed import TransformedSource
-
-if TYPE_CHECKING:
-    from gaussmix.inference.record import FitRecord
 
 # In standard deviations: how far a mean may move when the rows are stored as float32, or as text.
 _MOVED = 1e-4
@@ -36,79 +33,82 @@ def scaled(source: Source, model: Fitted) -> Source:
     """The rows on the scale on which the model is Gaussian."""
     if not model._transforms:
         return source
-    numeric = numeric_positions(model._d, model._levels)
+    numeric = model._schema.numeric
     return TransformedSource(source, {numeric.index(j): own for j, own in model._transforms.items()})
 
 
 @contextmanager
 def opened_for(model: Fitted, data: Any, options: RowOptions) -> Iterator[Source]:
-    """The rows in a model's columns."""
+    """Any rows, in a model's columns."""
     with replace(options, categorical=Places(model._levels)).open(data, model.names) as source:
         if source.names and model.names and source.names != model.names:
             raise ValueError(
                 "This data was opened with other columns than the fit had. Open it as for the fit."
             )
+        width, levels = len(source.survey.mean) + len(source.levels), model._levels
+        if width != model._d or source.levels.keys() != levels.keys():
+            raise ValueError(
+                f"This data has {counted(width, 'column')} ({len(source.levels)} categorical), and the model has "
+                f"{model._d} ({len(levels)}). Pass the columns that were fitted."
+            )
         yield source
 
 
-def row_options(fit: FitRecord, data: Any, **arrays: Any) -> RowOptions:
-    """How the fit read its rows. ``arrays`` are the options with a value for each row, which it does not keep."""
+@contextmanager
+def reopened(fit: FitRecord, data: Any, **arrays: Any) -> Iterator[Source]:
+    """Any rows, read as the fit read its own. ``arrays`` are the options by row, which a fit does not keep."""
+    if unknown := arrays.keys() - RowOptions.__dataclass_fields__.keys():
+        raise TypeError(f"Got an unexpected keyword argument {min(unknown)!r}.")
     called = {} if fit._call is None or isinstance(data, Source) else fit._call.options
     options: dict[str, Any] = {"sample_weight": called.get("sample_weight"), "weight_kind": fit.weight_kind}
     options |= {option: Variable(option) if asked is None else asked for option, asked in fit._fields}
     if not (fit.model.names or isinstance(called.get("columns"), Variable)):
         options["columns"] = called.get("columns")
-    if unknown := arrays.keys() - {field.name for field in fields(RowOptions)}:
-        raise TypeError(f"Got an unexpected keyword argument {min(unknown)!r}.")
     options |= {option: value for option, value in arrays.items() if value is not None}
     if lost := [option for option, value in options.items() if isinstance(value, Variable)]:
         raise ValueError(f"The fit had an array for {lost[0]}, and keeps none. Pass it again, as {lost[0]}=.")
-    return RowOptions(**options)
-
-
-@contextmanager
-def reopened(fit: FitRecord, data: Any, **arrays: Any) -> Iterator[Source]:
-    """The rows as the fit saw them. A path is read with the options that ``open_files`` had."""
     with ExitStack() as stack:
         # They are the fit's notes already.
         with warnings.catch_warnings(action="ignore", category=InputWarning):
             data = as_opened(data, fit._call, stack)
-            source = stack.enter_context(opened_for(fit.model, data, row_options(fit, data, **arrays)))
+            source = stack.enter_context(opened_for(fit.model, data, RowOptions(**options)))
         yield source
 
 
 def as_opened(data: Any, call: Call | None, stack: ExitStack) -> Any:
+    """A path is read with the options that ``open_files`` had in the call."""
     if call and isinstance(call.data, Call) and is_paths(data):
         return stack.enter_context(open_files(data, **call.data.options))
     return data
 
 
 @contextmanager
-def refitted(fit: FitRecord, data: Any, **arrays: Any) -> Iterator[Source]:
-    """As ``reopened``, if they are the rows that were fitted."""
-    model, shape = fit.model, np.shape(data[:1]) if isinstance(data, list) else getattr(data, "shape", None)
-    if (
-        fit._call
-        and "columns" in fit._call.options
-        and not model.names
-        and shape
-        and math.prod(shape[1:]) == model._d
-    ):
-        arrays["columns"] = range(model._d)  # The caller has picked them already.
-    with reopened(fit, data, **arrays) as source:
-        survey = source.survey
-        width = len(survey.mean) + len(source.levels)
-        if (survey.n_rows, width) != (fit.n_rows, model._d) or not np.isclose(survey.total, fit._total):
-            raise ValueError(
-                f"This data has {survey.n_rows:,} rows of weight {survey.total:g} in {width} columns, "
-                f"and the fit had {fit.n_rows:,} of weight {fit._total:g} in {model._d}. Pass the data and "
-                "weights that were fitted. To fill other rows, use fit.model.impute."
-            )
-        if not (is_of(fit, source) and _same_levels(model._levels, source)):
-            raise ValueError(
-                "This data has other values than the fit had. Pass the columns that were fitted, in the same order."
-            )
+def verified(fit: FitRecord, data: Any, **arrays: Any) -> Iterator[Source]:
+    """As ``reopened``, if they are the rows that were fitted. Of an array, the columns fitted will do too."""
+    d, shape = fit.model._d, np.shape(data[:1]) if isinstance(data, list) else getattr(data, "shape", ())
+    with ExitStack() as stack:
+        try:
+            _verify(fit, source := stack.enter_context(reopened(fit, data, **arrays)))
+        except ValueError:
+            if fit.model.names or not shape or math.prod(shape[1:]) != d:
+                raise
+            _verify(fit, source := stack.enter_context(reopened(fit, data, **arrays | {"columns": range(d)})))
         yield source
+
+
+def _verify(fit: FitRecord, source: Source) -> None:
+    survey, levels = source.survey, fit.model._levels
+    if survey.n_rows != fit.n_rows or not np.isclose(survey.total, fit._total):
+        raise ValueError(
+            f"This data has {survey.n_rows:,} rows of weight {survey.total:g}, and the fit had {fit.n_rows:,} of "
+            f"weight {fit._total:g}. Pass the data and weights that were fitted. To fill other rows, use "
+            "fit.model.impute."
+        )
+    found = compress((level for own in source.levels.values() for level in own), survey.levels)
+    if not is_of(fit, source) or list(found) != [level for j in sorted(levels) for level in levels[j]]:
+        raise ValueError(
+            "This data has other values than the fit had. Pass the columns that were fitted, in the same order."
+        )
 
 
 def is_of(fit: FitRecord, source: Source) -> bool:
@@ -121,7 +121,7 @@ def is_of(fit: FitRecord, source: Source) -> bool:
 
 def fitted_rows(fit: FitRecord, data: Any, **arrays: Any) -> ArraySource:
     """The rows that were fitted, in memory and in their own units."""
-    with refitted(fit, data, **arrays) as source:
+    with verified(fit, data, **arrays) as source:
         return in_memory(fit, source)
 
 
@@ -135,6 +135,16 @@ def in_memory(fit: FitRecord, source: Source) -> ArraySource:
     return held
 
 
-def _same_levels(levels: Levels, source: Source) -> bool:
-    found = compress((level for own in source.levels.values() for level in own), source.survey.levels)
-    return list(found) == [level for j in sorted(levels) for level in levels[j]]
+def other_columns(fit: FitRecord, data: Any, columns: list[Any], categorical: Any) -> Any:
+    """Open columns that the fit left out, as a context manager. A file is read with the fit's options."""
+    call = getattr(data, "_call", None) if isinstance(data, Source) else fit._call and fit._call.data
+    if not (isinstance(call, Call) and (isinstance(data, Source) or is_paths(data))):
+        return open_source(data, columns=columns, categorical=categorical)
+    own = {
+        "columns": columns,
+        "categorical": categorical,
+        "exclude": (),
+        "censored": (),
+        "weight_column": None,
+    }
+    return open_files(data if is_paths(data) else call.data, **call.options | own)

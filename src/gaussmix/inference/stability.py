@@ -4,27 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
 from gaussmix._stored import stored
-from gaussmix._types import Floats, Ints, Seed
+from gaussmix._types import Floats, Seed
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.data import listing
-from gaussmix.engine.batch import Fitted
 from gaussmix.errors import require_memory
 from gaussmix.inference.bootstrap import refits
-from gaussmix.inference.memberships import Scorer
-from gaussmix.inference.reopening import fitted_rows, scaled
+from gaussmix.inference.memberships import posteriors
+from gaussmix.inference.record import FitRecord
+from gaussmix.inference.reopening import fitted_rows
 from gaussmix.models import checks
 from gaussmix.models.display import aligned, counted
 from gaussmix.models.joins import jaccard
 from gaussmix.progress import ProgressOption, reporting
-from gaussmix.sources.base import ArraySource
-
-if TYPE_CHECKING:
-    from gaussmix.inference.record import FitRecord
 
 # Hennig's limits for the Jaccard similarity.
 _RECOVERED, _TRUSTED, _DISSOLVED = 0.75, 0.6, 0.5
@@ -78,9 +75,7 @@ class Stability:
         figures = zip(names, self.jaccard, self.recovered, self.dissolved, strict=True)
         lines = [[name, f"{mean:.3f}", f"{back:.0%}", f"{gone:.0%}"] for name, mean, back, gone in figures]
         table = aligned([["cluster", "Jaccard", "recovered", "dissolved"], *lines])
-        return f"Stability in {counted(resamples, 'resample')}\n{table}" + (
-            f"\n{self._alert}" if self._alert else ""
-        )
+        return "\n".join(filter(None, [f"Stability in {counted(resamples, 'resample')}", table, self._alert]))
 
     def __repr__(self) -> str:
         return self.summary()
@@ -92,21 +87,12 @@ def stability(
     resamples, rng = checks.count(resamples, "resamples", 1), checks.generator(seed)
     require_memory(8.0 * resamples * (fit.k + 1), f"{resamples:,} resamples", "Ask for fewer.")
     held = fitted_rows(fit, data, **by_row)
-    weights, scorer = held.rows.frequencies[held.rows.used], Scorer.of(fit.model, held)
-    own, classes = _partition(fit.model, held), scorer.classes
+    weights, likeliest = held.rows.frequencies[held.rows.used], partial(np.argmax, axis=1)
+    own, classes = posteriors(fit.model, held, likeliest), fit.k + (noise := bool(fit.model._noise))
     found = np.empty((resamples, classes))
     with reporting(progress) as report, blas_kept_aside(len(fit._centre)):
         for done, (refit, _) in enumerate(refits(fit, held, resamples, rng, afresh=True)):
-            both = np.bincount(own * classes + _partition(refit, held), weights, classes**2).reshape(
-                classes, -1
-            )
-            found[done] = jaccard(both.astype(np.float64))
+            both = np.bincount(own * classes + posteriors(refit, held, likeliest), weights, classes**2)
+            found[done] = jaccard(both.reshape(classes, -1).astype(np.float64))
             report("resampling", done + 1, resamples)
-    return Stability(found, bool(scorer.noise))
-
-
-def _partition(model: Fitted, held: ArraySource) -> Ints:
-    """Of the used rows."""
-    scorer = Scorer.of(model, held)
-    parts = scaled(held, model).reduce(lambda block: [z.argmax(axis=1) for z, _ in scorer.posteriors(block)])
-    return np.concatenate(parts)
+    return Stability(found, noise)

@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from gaussmix._types import Floats, Ints, Seed
+from gaussmix._types import Floats, Ints, Mask, Seed
+from gaussmix.data.levels import Level
 from gaussmix.errors import InputError, Note
 from gaussmix.inference import logit
 from gaussmix.inference.bootstrap import refits, search_matters
-from gaussmix.inference.estimates import plan, reach_of, row, title
+from gaussmix.inference.estimates import critical_value, plan, row, title
 from gaussmix.inference.information import Information
-from gaussmix.inference.memberships import Scorer
+from gaussmix.inference.memberships import posteriors
 from gaussmix.inference.record import FitRecord
-from gaussmix.inference.reopening import fitted_rows, scaled
-from gaussmix.inference.sides import Side, read_sides
+from gaussmix.inference.reopening import fitted_rows, other_columns, scaled
 from gaussmix.inference.table import ResultTable
 from gaussmix.models import checks
 from gaussmix.sources.base import ArraySource
@@ -33,6 +33,25 @@ _RIDGE = 1e-4
 _SEPARATED = 0.02
 _WALD = "wald", "wald_dof", "wald_p"
 _STEP = 1e-6
+_MOST_LEVELS = 100
+
+
+class _Auxiliary(NamedTuple):
+    """A column that was not fitted: its (n,) numbers or level numbers, with NaN for a gap."""
+
+    key: Any
+    values: Floats
+    levels: Sequence[Level] = ()
+
+    def indicators(self, wanted: Any) -> tuple[list[Any], Floats]:
+        """Its terms and their (n, terms) values: itself, or each level that the ``wanted`` rows have."""
+        if not self.levels:
+            return [None], self.values[:, None]
+        if len(found := np.unique(self.values[wanted]).astype(np.intp)) > _MOST_LEVELS:
+            raise ValueError(
+                f"Column {self.key!r} has {len(found):,} levels. Group them into {_MOST_LEVELS} or fewer."
+            )
+        return [self.levels[j] for j in found], (self.values[:, None] == found).astype(np.float64)
 
 
 class _Assigned(NamedTuple):
@@ -52,9 +71,9 @@ class _Assigned(NamedTuple):
 class _Outcome:
     """One column's mean, or its levels' probabilities, in each class. The estimate is (k, terms)."""
 
-    def __init__(self, side: Side) -> None:
-        self.side, self.seen = side, ~np.isnan(side.values)
-        self.terms, values = side.indicators(self.seen)
+    def __init__(self, column: _Auxiliary) -> None:
+        self.column, self.seen = column, ~np.isnan(column.values)
+        self.terms, values = column.indicators(self.seen)
         self.values, self.back = np.where(self.seen[:, None], values, 0), np.eye(len(self.terms))
         self.ridge = 0.0
 
@@ -69,34 +88,33 @@ class _Outcome:
         return self._shares(rows)[..., None] * (self.values[:, None] - means)
 
     def names(self, classes: Sequence[int]) -> Iterator[tuple[str, int, Any, Any]]:
-        part = "probability" if self.side.levels else "mean"
-        return ((part, c, self.side.key, term) for c in classes for term in self.terms)
+        part = "probability" if self.column.levels else "mean"
+        return ((part, c, self.column.key, term) for c in classes for term in self.terms)
 
     def contrasts(self, k: int) -> dict[Any, Floats]:
         """For each column, what is 0 if the classes do not differ in it."""
-        return {
-            self.side.key: np.kron(
-                np.diff(np.eye(k), axis=0), np.eye(len(self.terms))[bool(self.side.levels) :]
-            )
-        }
+        free = np.eye(len(self.terms))[bool(self.column.levels) :]
+        return {self.column.key: np.kron(np.diff(np.eye(k), axis=0), free)}
 
 
 class _Covariates:
     """The logits of all but class 0, as (k − 1, terms) in standardised columns."""
 
-    def __init__(self, sides: Sequence[Side], weights: Floats) -> None:
-        self.seen = np.asarray(~np.isnan([side.values for side in sides]).any(axis=0))
+    def __init__(self, columns: Sequence[_Auxiliary], weights: Floats) -> None:
+        self.seen = np.asarray(~np.isnan([column.values for column in columns]).any(axis=0))
         if not self.seen.any():
             raise InputError("No row has all the covariates.", "List fewer in {covariates}.")
-        self.terms, columns = [(None, "intercept")], []
-        for side in sides:
-            levels, values = side.indicators(self.seen)
-            columns.append(values[:, bool(side.levels) :])
+        self.terms, parts = [(None, "intercept")], []
+        for column in columns:
+            levels, values = column.indicators(self.seen)
+            parts.append(values[:, bool(column.levels) :])
             self.terms += (
-                [(side.key, f"{side.key}={one}") for one in levels[1:]] if side.levels else [(side.key,) * 2]
+                [(column.key, f"{column.key}={one}") for one in levels[1:]]
+                if column.levels
+                else [(column.key,) * 2]
             )
         self.design, self.back = logit.standardised(
-            np.where(self.seen[:, None], np.hstack(columns), 0), weights * self.seen
+            np.where(self.seen[:, None], np.hstack(parts), 0), weights * self.seen
         )
         for j in range(1, len(self.terms) + 1):
             if np.linalg.matrix_rank(self.design[self.seen, :j], rtol=1e-8) < j:
@@ -107,9 +125,8 @@ class _Covariates:
         self.ridge = _RIDGE
 
     def estimate(self, rows: _Assigned) -> Floats:
-        return logit.fitted_logit(
-            self.design, rows.confusion.T[rows.modal], rows.weights * self.seen, _RIDGE
-        )[1:]
+        evidence = rows.confusion.T[rows.modal]
+        return logit.fitted_logit(self.design, evidence, rows.weights * self.seen, _RIDGE)[1:]
 
     def equations(self, logits: Floats, rows: _Assigned) -> Floats:
         prior = logit.probabilities(np.pad(logits, ((1, 0), (0, 0))), self.design)
@@ -139,7 +156,7 @@ def relate(
     seed: Seed,
     arrays: Mapping[str, Any],
 ) -> ResultTable:
-    reach, (resamples, may_derive) = reach_of(probability), plan(fit, resamples)
+    z, (resamples, may_derive) = critical_value(probability), plan(fit, resamples)
     outcomes, covariates, categorical = (
         [] if own is None else listed(own) for own in (outcomes, covariates, categorical)
     )
@@ -151,28 +168,24 @@ def relate(
             "Add these to the fit's own {covariates}, or fit without any.",
         )
     held = fitted_rows(fit, data, **arrays)
-    sides = read_sides(fit, data, outcomes + covariates, categorical, len(held.rows))
-    used, posterior = held.rows.used, _posterior(fit.model, held)
+    used, posterior = held.rows.used, posteriors(fit.model, held)
+    columns = _read(fit, data, outcomes + covariates, categorical, used)
     if not (posterior.argmax(axis=1) >= fit.k).any():
         posterior = _among(posterior, fit.k)  # Noise that is given no row is no class.
     rows, k = _Assigned.of(posterior, held.rows.frequencies[used]), posterior.shape[1]
     if k == 1 or np.linalg.cond(rows.confusion) > 1e6:
         cause = "The fit has one class" if k == 1 else "Some class of the fit cannot be told from the others"
         raise ValueError(f"{cause}, so there is nothing to compare. Use another k.")
-    sides = [side._replace(values=side.values[used]) for side in sides]
-    analyses: list[_Analysis] = list(map(_Outcome, sides[: len(outcomes)]))
+    analyses: list[_Analysis] = list(map(_Outcome, columns[: len(outcomes)]))
     if covariates:
-        analyses.append(_Covariates(sides[len(outcomes) :], rows.weights))
+        analyses.append(_Covariates(columns[len(outcomes) :], rows.weights))
     found, notes = [analysis.estimate(rows) for analysis in analyses], list(_gaps(analyses))
     influence = _influence(fit, held, posterior, rows) if may_derive else None
     if influence is None:
         method, covs = "bootstrap", _resampled(fit, held, analyses, k, resamples, checks.generator(seed))
     else:
-        counts = rows.weights ** (2 if fit.weight_kind == "sampling" else 1)
-        method, covs = (
-            "sandwich",
-            [_sandwich(*pair, rows, influence, counts) for pair in zip(analyses, found, strict=True)],
-        )
+        method, counts = "sandwich", rows.weights ** (2 if fit.weight_kind == "sampling" else 1)
+        covs = [_sandwich(*pair, rows, influence, counts) for pair in zip(analyses, found, strict=True)]
     table, classes = [], [*range(fit.k), *[-1] * (k - fit.k)]
     for analysis, estimate, cov in zip(analyses, found, covs, strict=True):
         tests = {
@@ -183,14 +196,40 @@ def relate(
         errors = np.sqrt(np.diagonal(back.T @ cov @ back).clip(0))
         for names, value, error in zip(analysis.names(classes), estimate.ravel() @ back, errors, strict=True):
             test = tests.get(names[2], (None,) * 3)
-            table.append(row(*names, value, error, reach, method) | dict(zip(_WALD, test, strict=True)))
+            table.append(row(*names, value, error, z, method) | dict(zip(_WALD, test, strict=True)))
         notes += _cautions(analysis, estimate, rows)
     return ResultTable(table, title("Three-step estimates", probability, method, resamples), notes)
 
 
-def _posterior(model: Any, held: ArraySource) -> Floats:
-    scorer = Scorer.of(model, held)
-    return np.concatenate(scaled(held, model).reduce(lambda block: [z for z, _ in scorer.posteriors(block)]))
+def _read(
+    fit: FitRecord, data: Any, columns: list[Any], categorical: list[Any], used: Mask
+) -> list[_Auxiliary]:
+    """The ``used`` rows of some columns. Text, truth values and the ``categorical`` ones have levels."""
+    inputs = [name for option, asked in fit._fields if option in fit.model._parts.designs for name in asked]
+    if fitted := [column for column in columns if column in (*(fit.model.names or ()), *inputs)]:
+        raise InputError(
+            f"The classes were found from {fitted[0]!r}, so they differ in it by construction.",
+            "Leave it out of {columns}, or take its figures from the fit's estimates.",
+        )
+    if unused := [column for column in categorical if column not in columns]:
+        raise InputError(
+            f"{unused[0]!r} is neither an outcome nor a covariate.", "Leave it out of {categorical}."
+        )
+    found = {}
+    for is_listed in {column in categorical for column in columns}:
+        keys = [column for column in dict.fromkeys(columns) if (column in categorical) == is_listed]
+        with other_columns(fit, data, keys, "all" if is_listed else True) as source:
+            if (n := source.survey.length) != len(used):
+                raise ValueError(f"{keys[0]!r} has {n:,} rows, and the columns fitted have {len(used):,}.")
+            rows, first = source.take(np.flatnonzero(used)), 0
+        numbers, codes = iter(rows.values.T.astype(float)), iter(() if rows.codes is None else rows.codes.T)
+        for j, (key, name) in enumerate(zip(keys, source.names or keys, strict=True)):
+            levels = source.levels.get(j, ())
+            values = np.where((own := next(codes)) < 0, np.nan, own - first) if levels else next(numbers)
+            found[key], first = _Auxiliary(name, values, levels), first + len(levels)
+            if np.isnan(values).all():
+                raise ValueError(f"Column {name!r} has no value in any row that was fitted. Leave it out.")
+    return [found[column] for column in columns]
 
 
 def _among(posterior: Floats, k: int) -> Floats:
@@ -206,7 +245,7 @@ def _wald(apart: Floats, cov: Floats) -> tuple[float, int, float]:
 
 def _gaps(analyses: Sequence[_Analysis]) -> Iterator[Note]:
     for analysis in analyses:
-        which = repr(analysis.side.key) if isinstance(analysis, _Outcome) else "a covariate"
+        which = repr(analysis.column.key) if isinstance(analysis, _Outcome) else "a covariate"
         if lacking := np.count_nonzero(~analysis.seen):
             yield Note(
                 f"Left out {lacking:,} of {len(analysis.seen):,} rows, with a gap in {which}.", code="gaps"
@@ -222,9 +261,9 @@ def _cautions(analysis: _Analysis, estimate: Floats, rows: _Assigned) -> Iterato
                 "sign, and not its size or its standard error.",
                 code="separation",
             )
-    elif analysis.side.levels and (estimate < 0).any():
+    elif analysis.column.levels and (estimate < 0).any():
         yield Note(
-            f"The correction gives {analysis.side.key!r} a probability below 0. It is unbiased, and so can overshoot "
+            f"The correction gives {analysis.column.key!r} a probability below 0. It is unbiased, and so can overshoot "
             "where a level is rare in a class. Read that as 0.",
             code="negative",
         )
@@ -232,8 +271,6 @@ def _cautions(analysis: _Analysis, estimate: Floats, rows: _Assigned) -> Iterato
 
 def _influence(fit: FitRecord, held: ArraySource, posterior: Floats, rows: _Assigned) -> Floats | None:
     """(n, k²). How a unit of each row's weight moves the confusion, directly and through the fit's parameters."""
-    if fit.model._parts.joins:
-        return None
     source = scaled(held, fit.model)
     information, k = Information(fit, source), fit.k
     if (inverse := information.inverse(source.reduce(information.sums))) is None:
@@ -278,6 +315,6 @@ def _resampled(
 ) -> list[Floats]:
     found = []
     for model, weights in refits(fit, held, resamples, rng, afresh=search_matters(fit)):
-        rows = _Assigned.of(_among(_posterior(model, held), k), weights[held.rows.used])
+        rows = _Assigned.of(_among(posteriors(model, held), k), weights[held.rows.used])
         found.append([analysis.estimate(rows).ravel() for analysis in analyses])
     return [np.atleast_2d(np.cov(own, rowvar=False)) for own in zip(*found, strict=True)]

@@ -53,23 +53,19 @@ def residuals(fit: FitRecord, data: Any, arrays: Mapping[str, Any]) -> ResultTab
     rows = held.rows[held.rows.used]
     codes, weights = np.append(level_places(model, held), -1)[rows.codes], rows.frequencies
     shares, table = model.weights / model.weights.sum(), model._probabilities
-    found, notes = [], []
+    found, notes = list[tuple[Any, ...]](), []
     if not len(fit._centre) and (complete := (codes >= 0).all(axis=1)).any():
         patterns, places = np.unique(codes[complete], axis=0, return_inverse=True)
-        counts, cells = (
-            np.bincount(places.ravel(), weights[complete]),
-            math.prod(map(len, model.levels.values())),
-        )
+        counts = np.bincount(places.ravel(), weights[complete])
         expected = counts.sum() * shares @ np.exp(np.log(table + 1e-300)[:, patterns].sum(axis=2))
-        dof = cells - 1 - fit.n_parameters
-        statistics = {
-            "G2": 2 * counts @ np.log(counts / expected),
-            "X2": counts @ (counts / expected) - counts.sum(),
-        }
-        for name, statistic in statistics.items():
-            # The cells of many columns outnumber what an integer column holds.
-            p_value = float(chdtrc(float(dof), statistic)) if dof > 0 else None
-            found.append(_row(name, None, None, statistic, dof if dof < 2**53 else float(dof), p_value))
+        # The cells of many columns outnumber what an integer column holds.
+        cells = math.prod(map(len, model.levels.values()))
+        dof = (int if cells < 2**53 else float)(cells - 1 - fit.n_parameters)
+        g2, x2 = 2 * counts @ np.log(counts / expected), counts @ (counts / expected) - counts.sum()
+        for name, value in ("G2", g2), ("X2", x2):
+            found.append(
+                (name, None, None, float(value), dof, float(chdtrc(dof, value)) if dof > 0 else None)
+            )
         if not complete.all():
             notes.append(f"G2 and X2 are of the {complete.sum():,} rows that have no gap.")
         if counts.sum() < _ROWS_A_CELL * cells:
@@ -81,10 +77,13 @@ def residuals(fit: FitRecord, data: Any, arrays: Mapping[str, Any]) -> ResultTab
         "A bivariate residual is Pearson's X2 over its degrees of freedom. Above about 4, the classes leave "
         "some of that pair's association unexplained."
     )
-    return ResultTable(found, "Fit to the tables of counts", notes)
+    keys = "statistic", "column", "term", "value", "dof", "p_value"
+    return ResultTable(
+        (dict(zip(keys, row, strict=True)) for row in found), "Fit to the tables of counts", notes
+    )
 
 
-def _bivariate(model: Any, codes: Any, weights: Floats, shares: Floats) -> Iterator[dict[str, Any]]:
+def _bivariate(model: Any, codes: Any, weights: Floats, shares: Floats) -> Iterator[tuple[Any, ...]]:
     sizes = list(map(len, model.levels.values()))
     columns = zip(model.probabilities.items(), codes.T - np.cumsum([0, *sizes[:-1]])[:, None], strict=True)
     for ((first, left), a), ((second, right), b) in combinations(columns, 2):
@@ -92,23 +91,5 @@ def _bivariate(model: Any, codes: Any, weights: Floats, shares: Floats) -> Itera
         counts = np.bincount(a[both] * shape[1] + b[both], weights[both], math.prod(shape)).reshape(shape)
         expected = counts.sum() * (left.T * shares) @ right
         if (dof := (shape[0] - 1) * (shape[1] - 1)) and both.any():
-            yield _row(
-                "bivariate",
-                first,
-                second,
-                (np.square(counts - expected) / (expected + 1e-300)).sum() / dof,
-                dof,
-            )
-
-
-def _row(
-    name: str, column: Any, term: Any, value: float, dof: float, p_value: float | None = None
-) -> dict[str, Any]:
-    return {
-        "statistic": name,
-        "column": column,
-        "term": term,
-        "value": float(value),
-        "dof": dof,
-        "p_value": p_value,
-    }
+            x2 = (np.square(counts - expected) / (expected + 1e-300)).sum()
+            yield "bivariate", first, second, float(x2 / dof), dof, None
