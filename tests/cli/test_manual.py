@@ -2,25 +2,28 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
+SHELL = re.compile(r"^```(?:sh|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(r"^(?:\$ |pip install \. && )?gaussmix ([^#\n]*)", re.MULTILINE)
 
 
-def test_the_commands_in_the_manual_run(cli):
+def commands(page):
+    return COMMAND.findall("".join(SHELL.findall(page.read_text("utf-8"))))
+
+
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if commands(page)]
+
+
+def test_the_pages_with_commands_are_found():
+    assert {"README.md", "command-line.md", "study.md"} <= {page.name for page in PAGES}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_run(cli, page):
     shutil.copytree(ROOT / "examples", "examples")
-    lines = re.findall(r"^\$ gaussmix (.*)", (ROOT / "docs/command-line.md").read_text("utf-8"), re.MULTILINE)
-    assert len(lines) >= 8
-    for line in lines:
+    for line in commands(page):
         result = cli(line)
         assert "Warning" not in result.err
         assert Path(line.split()[-1]).stat().st_size if " -o " in line else result.out
-
-
-def test_the_commands_in_the_readme_run(cli):
-    shutil.copytree(ROOT / "examples", "examples")
-    lines = re.findall(
-        r"(?m)^(?:pip install \. && )?gaussmix ([^#\n]*)", (ROOT / "README.md").read_text("utf-8")
-    )
-    assert len(lines) > 5
-    for line in lines:
-        result = cli(line)
-        assert result.out or Path(line.split()[-1]).stat().st_size

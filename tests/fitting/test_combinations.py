@@ -170,7 +170,7 @@ def test_loadings_beside_held_means_are_at_a_maximum():
 
 
 def test_the_manual_lists_what_is_refused():
-    manual = (Path(__file__).parents[2] / "docs" / "options.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "awkward-tables.md").read_text(encoding="utf-8")
     listed = {}
     for line in re.findall(r"^\| `.*", manual.partition("## Refused")[2], re.MULTILINE):
         first, *others = (":".join(filter(None, own)) for own in re.findall(r"`(\w+)`(?: \((.*?)\))?", line))
