@@ -110,7 +110,7 @@ def test_separation_gives_a_finite_answer_and_a_note():
         ({"outcomes": "absent"}, "absent"),
         ({"covariates": ["age", "twice"]}, "'twice' is constant, or follows"),
         ({"outcomes": "name"}, "levels"),
-        ({"outcomes": ["pay", "empty"]}, "'empty' has no"),
+        ({"outcomes": ["pay", "empty"]}, "'empty' is missing"),
         ({"outcomes": "pay", "categorical": "age"}, "neither an outcome nor a covariate"),
     ],
 )

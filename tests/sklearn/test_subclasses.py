@@ -135,4 +135,4 @@ def test_private_modules_are_imported_in_one_file():
                 names = [f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names]
                 if any(name.startswith("sklearn.") and "._" in name for name in names):
                     found.add(path.relative_to(source).as_posix())
-    assert found == {"sklearn/private.py"}
+    assert found == {"sklearn/estimator.py"}

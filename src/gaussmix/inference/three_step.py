@@ -227,8 +227,6 @@ def _read(
             levels = source.levels.get(j, ())
             values = np.where((own := next(codes)) < 0, np.nan, own - first) if levels else next(numbers)
             found[key], first = _Auxiliary(name, values, levels), first + len(levels)
-            if np.isnan(values).all():
-                raise ValueError(f"Column {name!r} has no value in any row that was fitted. Leave it out.")
     return [found[column] for column in columns]
 
 

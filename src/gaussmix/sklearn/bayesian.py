@@ -13,9 +13,8 @@ from gaussmix.engine.rules.likelihood import Regulariser
 from gaussmix.engine.rules.prior import Conjugate
 from gaussmix.engine.rules.variational import Posterior, VariationalBayes, wishart_shapes
 from gaussmix.sklearn.estimator import SEEDS, RandomSeed
-from gaussmix.sklearn.iterations import Bound
-from gaussmix.sklearn.layout import Layout, shaped
-from gaussmix.sklearn.mixture import MixtureEstimator
+from gaussmix.sklearn.mixture import Bound, MixtureEstimator
+from gaussmix.sklearn.parameters import Layout, shaped
 from gaussmix.sklearn.starts import Starts
 
 
@@ -126,17 +125,16 @@ class BayesianGaussianMixture(MixtureEstimator, mixture.BayesianGaussianMixture)
             self.degrees_of_freedom_ = dof[0, 0] if layout.kind == "tied" else dof[0]
 
     def _offsets(self, layout: Layout) -> Floats:
-        k = layout.k
-        concentration = shaped(
-            self.weight_concentration_, "weight_concentration_", (2, k) if self._sticks else (k,)
+        def read(name: str, *shape: int) -> Floats:
+            return shaped(getattr(self, name), name, shape)
+
+        k, sticks = layout.k, self._sticks
+        concentration = (
+            read("weight_concentration_", 2, k).T if sticks else read("weight_concentration_", k)[None]
         )
+        dof = read("degrees_of_freedom_") if layout.kind == "tied" else read("degrees_of_freedom_", k)
         posterior = Posterior(
-            concentration.T[None] if self._sticks else concentration[None, None],
-            shaped(self.mean_precision_, "mean_precision_", (k,))[None],
-            shaped(
-                self.degrees_of_freedom_, "degrees_of_freedom_", () if layout.kind == "tied" else (k,)
-            ).reshape(1, -1),
-            self._sticks,
+            concentration[None], read("mean_precision_", k)[None], dof.reshape(1, -1), sticks
         )
         return posterior.offsets(wishart_shapes(posterior.dof, layout.d))
 

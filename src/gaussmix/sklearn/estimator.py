@@ -12,13 +12,14 @@ import numpy as np
 from narwhals.dependencies import is_polars_dataframe
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_random_state
+from sklearn.utils._param_validation import Interval as Interval
+from sklearn.utils._param_validation import StrOptions as StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gaussmix._stored import VERSION, Record, is_ours, kind_of, plain, restore
 from gaussmix._types import Floats, Names, Rows
 from gaussmix.data import aligned, as_table, as_weights
 from gaussmix.data.arrays import FLOAT_TYPES, as_array
-from gaussmix.sklearn.private import Interval
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Random: TypeAlias = np.random.RandomState | np.random.Generator

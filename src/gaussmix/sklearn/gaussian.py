@@ -17,10 +17,8 @@ from gaussmix.fitting.stream.api import Stream
 from gaussmix.models import checks
 from gaussmix.models.covariances import of_precision
 from gaussmix.sklearn.estimator import SEEDS, Random, RandomSeed, fitting, row_weights
-from gaussmix.sklearn.iterations import Bound
-from gaussmix.sklearn.layout import Layout, shaped
-from gaussmix.sklearn.mixture import LastFit, MixtureEstimator, not_on_its_loop
-from gaussmix.sklearn.private import overridden_hooks
+from gaussmix.sklearn.mixture import Bound, LastFit, MixtureEstimator, not_on_its_loop
+from gaussmix.sklearn.parameters import Layout, overridden_hooks, shaped
 from gaussmix.sklearn.starts import Starts
 from gaussmix.stats import criteria, log_weights
 
@@ -116,10 +114,8 @@ class GaussianMixture(MixtureEstimator, mixture.GaussianMixture):  # type: ignor
         if hooks := overridden_hooks(self):
             raise not_on_its_loop(self, hooks, "partial_fit")
         rows = self._read(X, reset=not hasattr(self, "means_"))
-        weights, layout = (
-            row_weights(sample_weight, len(rows)),
-            Layout(self.covariance_type, self.n_components, rows.shape[1]),
-        )
+        weights = row_weights(sample_weight, len(rows))
+        layout = Layout(self.covariance_type, self.n_components, rows.shape[1])
         dtype = getattr(getattr(self, "means_", rows), "dtype", rows.dtype)
         settings = layout, self.reg_covar, forgetting
         known, stream = self._last.stream or (None, None)

@@ -16,9 +16,8 @@ from gaussmix.data.frames import any_frame, build
 from gaussmix.inference.imputing import SHRINKAGES, SIZES, best_recipe
 from gaussmix.search.problem import require_room
 from gaussmix.search.shrinkage import ShrunkFits
-from gaussmix.sklearn.estimator import RandomSeed, fitting
+from gaussmix.sklearn.estimator import Interval, RandomSeed, StrOptions, fitting
 from gaussmix.sklearn.learned import LearningEstimator
-from gaussmix.sklearn.private import Interval, StrOptions
 from gaussmix.sources.base import ArraySource
 
 _TOLERANCE = 1e-4

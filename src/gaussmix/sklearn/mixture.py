@@ -2,6 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from time import perf_counter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,18 +13,32 @@ from gaussmix._types import Floats, Ints, Names, Rows
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.data import RowBlock
 from gaussmix.engine.batch import Estimate
-from gaussmix.engine.loop import expect
+from gaussmix.engine.loop import State, expect, run
 from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.likelihood import Regulariser
 from gaussmix.errors import CollapseWarning, warn
 from gaussmix.search.problem import require_room
 from gaussmix.sklearn.estimator import Estimator, Random, fitting, frequencies
-from gaussmix.sklearn.iterations import Bound, Iterations, ill_defined
-from gaussmix.sklearn.layout import Layout
-from gaussmix.sklearn.parameters import MixtureParameters
-from gaussmix.sklearn.private import overridden_hooks
+from gaussmix.sklearn.parameters import Layout, MixtureParameters, overridden_hooks
 from gaussmix.sklearn.starts import Starts
 from gaussmix.sources.base import ArraySource
+
+# The lower bound of a step, from the states before and after it.
+Bound = Callable[[State, State], float]
+
+_ILL_DEFINED = (
+    "A component has an ill-defined empirical covariance: its rows are too few, or lie in a plane. "
+    "Raise reg_covar, or lower n_components."
+)
+
+
+class _Run(NamedTuple):
+    """How one initialisation ended: its last lower bound, or −inf, and that of each step."""
+
+    state: State
+    bound: float
+    bounds: list[float]
+    converged: bool
 
 
 class LastFit(NamedTuple):
@@ -127,11 +143,15 @@ class MixtureEstimator(MixtureParameters, ABC):
             starts = Starts(source, layout)
             rule, bound = self._rule(starts, self._regulariser(starts))
             if self._can_go_on(layout, names):
-                best = self._go_on(source, rule, bound)
+                start = expect(source, self._as_estimate(rule))
+                # The same parameters give the same log-likelihood only on the same data.
+                same = math.isclose(start.loglik[0], self._last.loglik, rel_tol=1e-12)
+                best = self._run(0, source, rule, bound, start, self._last.bound if same else -math.inf)
             else:
                 rng = self._random()
-                runs = (self._run_afresh(number, starts, rule, bound, rng) for number in range(self.n_init))
-                best = max(runs, key=lambda run: run.bound)
+                firsts = (self._first_state(starts, rule, rng) for _ in range(self.n_init))
+                runs = (self._run(number, source, rule, bound, first) for number, first in enumerate(firsts))
+                best = max(runs, key=lambda ran: ran.bound)
         self._keep(best.state.estimate, rule, layout, rows.dtype)
         self._record(best.bounds, best.converged)
         self._last_fit = LastFit(
@@ -175,16 +195,47 @@ class MixtureEstimator(MixtureParameters, ABC):
         # scikit-learn goes on when a variance collapses after the start, since rounding keeps it above 0.
         return Regulariser(0.0, starts.rounding, starts.backend)
 
-    def _iterations(self, number: int, bound: Bound) -> Iterations:
-        return Iterations(number, bound, self.tol, self.verbose, self.verbose_interval)
-
-    def _run_afresh(self, number: int, starts: Starts, rule: Rule, bound: Bound, rng: Random) -> Iterations:
-        iterations, start = self._iterations(number, bound), self._start(starts, rule, rng)
+    def _first_state(self, starts: Starts, rule: Rule, rng: Random) -> State:
+        start = self._start(starts, rule, rng)
         # Rounding can leave a singular covariance a positive pivot.
         if not self.reg_covar and starts.backend.factorize(start.covs.copy(), 2 * starts.rounding)[1].any():
-            raise ill_defined()
-        iterations.run(starts.source, rule, expect(starts.source, start), -math.inf, self.max_iter)
-        return iterations
+            raise ValueError(_ILL_DEFINED)
+        return expect(starts.source, start)
+
+    def _run(
+        self,
+        number: int,
+        source: ArraySource,
+        rule: Rule,
+        bound: Bound,
+        state: State,
+        last: float = -math.inf,
+    ) -> _Run:
+        """The loop under scikit-learn's stopping rule, with its output. ``last`` is a warm start's lower bound."""
+        bounds, converged, began, lap = [last], False, perf_counter(), perf_counter()
+
+        def say(line: str, detail: str = "") -> None:
+            if self.verbose:
+                print(line + detail if self.verbose > 1 else line)
+
+        def stop(step: int, after: State) -> bool:
+            nonlocal state, converged, lap
+            bounds.append(bound(state, _finite(after)))
+            state, converged = after, bool(abs(change := bounds[-1] - bounds[-2]) < self.tol)
+            if self.verbose and step % self.verbose_interval == 0:
+                earlier, lap = lap, perf_counter()
+                say(f"  Iteration {step}", f"\t time lapse {lap - earlier:.5f}s\t ll change {change:.5f}")
+            return converged
+
+        say(f"Initialization {number}")
+        if not self.max_iter:
+            return _Run(_finite(state), -math.inf, [], False)
+        run(source, rule, _finite(state), max_iter=self.max_iter, accelerate=False, watch=stop)
+        say(
+            f"Initialization {'converged' if converged else 'did not converge'}.",
+            f" time lapse {perf_counter() - began:.5f}s\t lower bound {bounds[-1]:.5f}.",
+        )
+        return _Run(state, bounds[-1], bounds[1:], converged)
 
     def _can_go_on(self, layout: Layout, names: Names) -> bool:
         """A warm start needs parameters of the same kind, for the same columns."""
@@ -197,13 +248,13 @@ class MixtureEstimator(MixtureParameters, ABC):
         """Parameters that were assigned by hand stand on no rows."""
         return LastFit(*getattr(self, "_last_fit", (self._structure, 0.0)))
 
-    def _go_on(self, source: ArraySource, rule: Rule, bound: Bound) -> Iterations:
-        iterations = self._iterations(0, bound)
-        start = expect(source, self._as_estimate(rule))
-        # The same parameters give the same log-likelihood only on the same data.
-        same = math.isclose(start.loglik[0], self._last.loglik, rel_tol=1e-12)
-        iterations.run(source, rule, start, self._last.bound if same else -math.inf, self.max_iter)
-        return iterations
-
     def _as_estimate(self, rule: Rule) -> Estimate:
         return Estimate.of(self.model_, rule.form)
+
+
+def _finite(state: State) -> State:
+    if state.objective[0] > -np.inf:
+        return state
+    if state.estimate.status.any():
+        raise ValueError(_ILL_DEFINED)
+    raise ValueError("The log-likelihood overflowed. Check X and the starting parameters for extreme values.")

@@ -13,8 +13,7 @@ from gaussmix._types import Floats, Ints, Mask
 from gaussmix.data import RowBlock
 from gaussmix.errors import InputWarning, warn
 from gaussmix.inference import conformal
-from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting
-from gaussmix.sklearn.private import Interval
+from gaussmix.sklearn.estimator import NOT_NEGATIVE, Interval, RandomSeed, fitting
 from gaussmix.sklearn.searching import SearchingEstimator
 from gaussmix.sources.base import ArraySource
 

@@ -5,22 +5,101 @@ float64 value that it was rounded from stands in for it.
 """
 
 import functools
-from typing import Any, cast
+from inspect import isfunction
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from sklearn import mixture
 from sklearn.utils.validation import check_is_fitted
 
 from gaussmix._types import Floats, Ints, Rows
 from gaussmix.covariance import Form
 from gaussmix.engine.batch import Estimate
+from gaussmix.engine.rules.families import Family
 from gaussmix.errors import require_memory
 from gaussmix.models import Mixture, checks
-from gaussmix.models.covariances import of_covariances
+from gaussmix.models.covariances import of_covariances, upper_root
 from gaussmix.models.scoring import score
 from gaussmix.sklearn.estimator import Estimator, Method, frequencies
-from gaussmix.sklearn.layout import Layout, shaped
-from gaussmix.sklearn.private import overridden_hooks
 from gaussmix.stats import Components, Scores, log_weights
+
+
+class Layout(NamedTuple):
+    """k components in d columns, with covariances of one of the four kinds."""
+
+    kind: str
+    k: int
+    d: int
+
+    @property
+    def family(self) -> Family:
+        return Family.named(self.kind, self.d)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        kind, k, d = self
+        return {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}[kind]
+
+    def compact(self, stack: Floats) -> Floats:
+        """A stack's first model, in scikit-learn's shape."""
+        own = (
+            stack[0, :1] if self.kind == "tied" else stack[0, :, 0] if self.kind == "spherical" else stack[0]
+        )
+        return own.reshape(self.shape)
+
+    def stack(self, values: Any, name: str) -> Floats:
+        """Check values in scikit-learn's shape, and return them as a batch of one."""
+        kind, k, d = self
+        numbers = shaped(values, name, self.shape)
+        if d == 1 or kind == "spherical":
+            return np.broadcast_to(numbers.reshape(-1, 1), (1, k, d)).copy()
+        return numbers[None, None] if kind == "tied" else numbers[None]
+
+    def definite(self, values: Any, name: str) -> Floats:
+        """As ``stack``, for matrices that must be symmetric and positive definite."""
+        stack = self.stack(values, name)
+        of_covariances(stack[0], None, name)
+        return stack / 2 + stack.mT / 2 if stack.ndim == 4 else stack
+
+    def factors(self, values: Any, name: str) -> Floats:
+        """As ``stack``, for any square roots of the precisions. NumPy's Cholesky factors are lower triangular."""
+        stack = self.stack(values, name)
+        if stack.ndim == 4 and (np.tril(stack, -1).any() or stack.diagonal(axis1=2, axis2=3).min() < 0):
+            stack = np.ascontiguousarray(upper_root(stack))
+        if not (stack if stack.ndim == 3 else stack.diagonal(axis1=2, axis2=3)).min() > 0:
+            raise ValueError(f"{name} is not the factor of a precision. Its diagonal must be above 0.")
+        return stack
+
+
+def shaped(values: Any, name: str, shape: tuple[int, ...]) -> Floats:
+    """A finite float64 copy."""
+    numbers = checks.finite(values, name)
+    if numbers.shape != shape:
+        raise ValueError(
+            f"{name} has shape {numbers.shape}. These components, columns and covariance_type need {shape}."
+        )
+    return numbers
+
+
+def _hooks(estimator: type) -> dict[str, Any]:
+    """The private steps of its loop, in whichever version is installed. Our criteria call ``_n_parameters`` too."""
+    return {
+        name: getattr(estimator, name)
+        for owner in estimator.__mro__
+        if owner.__module__.startswith("sklearn.mixture.")
+        for name, member in vars(owner).items()
+        if isfunction(member) and name[0] == "_" and name[1] != "_" and name != "_n_parameters"
+    }
+
+
+_EM_HOOKS, _VARIATIONAL_HOOKS = _hooks(mixture.GaussianMixture), _hooks(mixture.BayesianGaussianMixture)
+
+
+def overridden_hooks(estimator: Any) -> list[str]:
+    """The steps of scikit-learn's loop that a subclass, a mixin, a patch or the instance itself has replaced."""
+    hooks = _EM_HOOKS if isinstance(estimator, mixture.GaussianMixture) else _VARIATIONAL_HOOKS
+    kind, own = type(estimator), vars(estimator)
+    return [name for name, hook in hooks.items() if name in own or getattr(kind, name) is not hook]
 
 
 def unless_overridden(method: Method) -> Method:
@@ -128,9 +207,9 @@ class MixtureParameters(Estimator):
         """The mean of ``score_samples``."""
         scores = self.score_samples(X)
         weights = frequencies(sample_weight, len(scores))
-        return float(
-            scores.mean() if weights is None else np.average(scores[weights > 0], 0, weights[weights > 0])
-        )
+        if weights is None:
+            return float(scores.mean())
+        return float(np.average(scores[weights > 0], 0, weights[weights > 0]))
 
     @unless_overridden
     def predict(self, X: Any) -> Ints:

@@ -12,8 +12,8 @@ from gaussmix.engine.rules.families import ALIASES, CODES
 from gaussmix.fitting.api import fit
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.selection.api import select
+from gaussmix.sklearn.estimator import Interval, StrOptions
 from gaussmix.sklearn.learned import LearningEstimator
-from gaussmix.sklearn.private import Interval, StrOptions
 from gaussmix.sources.base import ArraySource
 from gaussmix.sources.options import RowOptions
 

@@ -1,5 +1,6 @@
 """scikit-learn's four starts, from the same random numbers, as moments for a first M-step."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -13,8 +14,7 @@ from gaussmix.engine.loop import moments_near, partition_moments
 from gaussmix.errors import warn
 from gaussmix.search.sample import Sample
 from gaussmix.sklearn.estimator import Random
-from gaussmix.sklearn.kmeans import plus_plus
-from gaussmix.sklearn.layout import Layout
+from gaussmix.sklearn.parameters import Layout
 from gaussmix.sources.base import ArraySource
 from gaussmix.stats import Components, Moments
 
@@ -60,7 +60,7 @@ class Starts:
         if method == "random_from_data":
             chances = None if self.weights is None else self.weights / self.weights.sum()
             return self._single_rows(rng.choice(n, size=k, replace=False, p=chances))
-        chosen = plus_plus(self.backend, self._rows, self.weights, k, rng)
+        chosen = self._plus_plus(rng)
         if method == "k-means++":
             return self._single_rows(chosen)
         tolerance = _LLOYD_TOLERANCE * float(self.source.survey.variance.sum()) / self.layout.d
@@ -88,8 +88,20 @@ class Starts:
         counts, centres, covs, form, _ = self.draw(method, rng)
         order = linear_sum_assignment(cdist(means, centres[0], "sqeuclidean"))[1]
         return Moments(
-            counts[:, order], centres[:, order], covs if self.form is Form.TIED else covs[:, order], form
+            counts[:, order], centres[:, order], covs if form is Form.TIED else covs[:, order], form
         )
+
+    def _plus_plus(self, rng: Random) -> Ints:
+        """The positions of k rows, by greedy k-means++. It uses its draws as scikit-learn does."""
+        n, trials = len(self._rows), 2 + int(math.log(self.k))
+        draws = rng.random(1 + (self.k - 1) * trials)
+        if self.weights is None:
+            first = int(draws[0] * n)
+        else:
+            running = np.cumsum(self.weights)
+            first = int(running.searchsorted(draws[0] * running[-1], side="right"))
+        later = draws[1:].reshape(self.k - 1, trials)
+        return self.backend.seed_centres(self._rows, self.weights, min(first, n - 1), later)
 
     def _of(self, labels: Ints) -> Moments:
         return partition_moments(self.source, labels[None], self.k, self.form)
@@ -101,10 +113,8 @@ class Starts:
         spheres = Components(np.zeros((1, self.k)), means[None], np.ones((1, *means.shape)), Form.DIAGONAL)
         # Distances must stand out from the normalising constant, whatever the units.
         spheres.factors /= np.sqrt(self.source.survey.variance.mean()) or 1
-        labels: Ints = self.source.backend.evaluate(RowBlock(self._rows), spheres, labels=True).labels.astype(
-            np.int32
-        )
-        return labels
+        labels: Ints = self.source.backend.evaluate(RowBlock(self._rows), spheres, labels=True).labels
+        return labels.astype(np.int32)
 
     def _single_rows(self, chosen: Ints) -> Moments:
         means, d = self._rows[chosen].astype(np.float64), self.layout.d
