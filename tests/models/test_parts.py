@@ -55,6 +55,21 @@ def test_the_likeliest_component_changes_at_each_boundary(kind):
     assert (line.predict(points - 1e-8) != line.predict(points + 1e-8)).all()
 
 
+def test_boundaries_lie_between_clusters_of_any_shape():
+    rng = np.random.default_rng(0)
+    model = gx.fit(np.r_[rng.exponential(1, 400), 14 - rng.exponential(1, 400)], 2, shape="any", seed=0).model
+    assert len(model) > model.n_clusters == 2
+    (point,) = model.boundaries()
+    assert_allclose(model.posterior([point]), [[0.5, 0.5]], atol=1e-6)
+
+
+def test_the_pole_of_a_log_t_at_0_is_no_interval():
+    logs = gx.RobustMixture([1], [[0, 3]], [np.diag([1, 0.004])], 5, names=["x", "y"])
+    y = gx.MixedMixture(logs, transforms={"y": "log"}).conditional("x")
+    ((ends,),) = y.interval([0], 0.9)
+    assert np.diff(stats.t.cdf(np.log(ends), 6, 3, np.sqrt(0.004 * 5 / 6))) == pytest.approx(0.9, abs=1e-9)
+
+
 def test_a_box_under_t_components_and_noise():
     model, low, high = made(transform="log"), [-1, 0.1, -np.inf], [1.5, 6, 0.7]
     rows = model.sample(200_000, seed=0)

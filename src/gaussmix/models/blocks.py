@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,7 +11,6 @@ from gaussmix._types import Floats, Ints
 from gaussmix.data import RowBlock
 from gaussmix.models.algebra import student
 from gaussmix.models.algebra.drawing import choose_components, draw_intervals, members
-from gaussmix.models.algebra.gradients import gradients
 from gaussmix.models.covariances import ByVariances, Covariances, Split
 from gaussmix.models.design import Design
 from gaussmix.models.scoring import score
@@ -71,9 +69,8 @@ class Elliptical(NamedTuple):
     def pick(self, c: int) -> Elliptical:
         own, slopes = slice(c, c + 1), self.slopes
         slopes = slopes and Slopes(slopes.design, slopes.matrix[own], slopes.origins[own])
-        return Elliptical(
-            self.means[own], self.covariances.pick(c), None if self.dof is None else self.dof[own], slopes
-        )
+        dof = None if self.dof is None else self.dof[own]
+        return Elliptical(self.means[own], self.covariances.pick(c), dof, slopes)
 
     def marginal(self, columns: list[int], covariances: Covariances | None = None) -> Elliptical:
         """``covariances`` are theirs, if a split has found them already."""
@@ -105,9 +102,7 @@ class Elliptical(NamedTuple):
         """What seeing these rows does to t's with (k,) ``dof``, as ``student.given`` has it. Nothing to Gaussians."""
         if dof is None:
             return None, None
-        return student.given(
-            dof[:, None], self.distances(rows), np.count_nonzero(~np.isnan(rows.values), axis=1)
-        )
+        return student.given(dof[:, None], self.distances(rows), (~np.isnan(rows.values)).sum(axis=1))
 
     def given(self, values: Floats, free: list[int]) -> tuple[Elliptical, Floats]:
         """The free columns given the observed ones of (d,) values, and each component's log evidence."""
@@ -122,14 +117,6 @@ class Elliptical(NamedTuple):
             return Elliptical(means, rest), evidence
         dof, ratios = student.given(self.dof, squares, len(known))
         return Elliptical(means, rest.times(ratios), dof), evidence
-
-    def gradients(self, rows: RowBlock, posterior: Callable[[slice], Floats]) -> Floats:
-        """(n, d). Of the mixture's log density, given a function for the posterior of some of the rows."""
-
-        def of_rows(part: slice) -> tuple[Floats, Floats]:
-            return posterior(part), self.centres(rows[part])
-
-        return gradients(rows.values, len(self.means), of_rows, self.covariances, self.dof)
 
     def draw(self, normals: Floats, labels: Ints, rng: np.random.Generator) -> Floats:
         """Turn (n, d) standard normals into rows of these components, in place and continuously in the parameters."""
@@ -153,9 +140,7 @@ class Elliptical(NamedTuple):
             part = RowBlock(given, predictors=part.predictors)
             free = single.covariances.colour(normals[own].T[None])[0].T
             if self.dof is not None:
-                dof, ratios = student.given(
-                    self.dof[c], single.distances(part)[0], (given == given).sum(axis=1)
-                )
+                dof, ratios = (each[0] for each in single.widening(part, self.dof[c : c + 1]))  # type: ignore[index]
                 free = free * (np.sqrt(ratios) * student.stretches(dof, rng))[:, None]
             moved = free + score(replace(part, values=given - free), gaussian, None, fill=True).filled
             rows[own] = np.where(np.isnan(given), moved, given)
@@ -187,11 +172,11 @@ class Categorical(NamedTuple):
         terms: Floats = np.pad(log_weights(self.probabilities), ((0, 0), (0, 1)))[:, codes]
         return terms
 
-    def draw(self, spans: Iterable[slice], labels: Ints, rng: np.random.Generator) -> list[Floats]:
-        """For each column, the number of a level from each row's own component."""
-        rows, columns = [np.flatnonzero(labels == c) for c in range(len(self.probabilities))], []
-        for span in spans:
-            columns.append(drawn := np.empty(len(labels)))
+    def draw(self, spans: list[slice], labels: Ints, rng: np.random.Generator) -> Floats:
+        """(n, columns). The number of a level from each row's own component."""
+        drawn = np.empty((len(spans), len(labels)))
+        rows = [np.flatnonzero(labels == c) for c in range(len(self.probabilities))]
+        for column, span in zip(drawn, spans, strict=True):
             for own, probabilities in zip(rows, self.probabilities[:, span], strict=True):
-                drawn[own] = choose_components(probabilities, rng.random(len(own)))
-        return list(columns)
+                column[own] = choose_components(probabilities, rng.random(len(own)))
+        return drawn.T

@@ -127,6 +127,13 @@ def probabilities(values: object, what: str) -> Floats:
     return numbers
 
 
+def coverage(value: object, what: str) -> float:
+    """The probability that an interval or a region is to hold."""
+    if not 0 < (level := one_value(value, what)) < 1:
+        raise ValueError(f"{what} must be above 0 and below 1, not {value!r}. For 95%, give 0.95.")
+    return level
+
+
 def count(value: object, what: str, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{what} must be an integer of at least {least}, not {value!r:.80}.")

@@ -7,9 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gaussmix._stored import stored
 from gaussmix._types import ColumnKey, Floats, Ints, Rows, Seed
@@ -20,16 +21,14 @@ from gaussmix.models import checks, gaps
 from gaussmix.models.design import blanked
 from gaussmix.models.parts import Parts
 from gaussmix.models.scoring import score
-from gaussmix.models.slices import Slicer, Slices
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+from gaussmix.models.slices import Slices, conditioned
 
 # The work arrays of a block hold about this many numbers, and so stay in cache.
 _BLOCK_CELLS = 2**16
 # Below this log density of the given columns, joint less marginal would keep fewer than 11 decimals.
 _FAR = -1e5
-_SLIGHT = 1e-250
+# What the components are given where the noise leaves them less, or nothing.
+_LEAST_SHARE = 1e-250
 
 
 class ConditionalFront(ABC):
@@ -93,7 +92,7 @@ class Conditional(ConditionalFront):
         self._parts: Parts = model._parts
         parts, schema = self._parts, self._parts.schema
         # Covariates and predictors are always given, whether or not they are listed.
-        whole, d = Schema(schema.columns + parts.inputs.columns) if parts.designs else schema, len(schema)
+        whole, d = parts.all_columns, len(schema)
         self._listed = whole.positions(given)
         self._listed += [j for j in range(d, len(whole)) if j not in self._listed]
         if not self._listed:
@@ -124,7 +123,7 @@ class Conditional(ConditionalFront):
         return record["model"].conditional(record["given"])
 
     @property
-    def _a(self) -> int:
+    def _width(self) -> int:
         if not self._numeric:
             raise ValueError("Every free column is categorical. Ask for its probabilities, or for a sample.")
         return len(self._numeric)
@@ -138,56 +137,58 @@ class Conditional(ConditionalFront):
     def _cut(
         self, rows: RowBlock, first_row: int, *, for_peaks: bool
     ) -> Iterator[tuple[Ints | slice, Slices]]:
-        block = self._marginal.scaled(rows, first_row)[0]
-        weights = self._marginal.score_scaled(block, first_row, posterior=True).posterior.T
-        if for_peaks and self._noise and (lost := weights[:-1].sum(axis=0) < _SLIGHT).any():
+        """Groups of the rows, with their mixtures."""
+        marginal, block = self._marginal, self._marginal.scaled(rows, first_row)[0]
+        weights = marginal.score_scaled(block, first_row, posterior=True).posterior.T
+        if for_peaks and self._noise and (lost := weights[:-1].sum(axis=0) < _LEAST_SHARE).any():
             # The noise is flat, so the other components say where the peaks are, however slight their share.
-            weights[:-1, lost] = (
-                _SLIGHT * score(block[lost], self._marginal.components, None, posterior=True).posterior.T
-            )
-        widening = self._marginal.numbers.widening(block, self._parts.numbers.dof)
-        given, free = (own.centres(block).mT for own in (self._marginal.numbers, self._unknown))
-        for places, means, covariances, gap_root in Slicer(given, free, self._split).cut(block.values):
-            dof, ratios = (
-                widening if widening[0] is None else (np.asarray(own)[:, places] for own in widening)
-            )
-            rest = dof, ratios, self._noise, self._transforms
-            yield places, Slices(weights[:, places], means, covariances, gap_root, *rest)
+            others = score(block[lost], marginal.components, None, posterior=True)
+            weights[:-1, lost] = _LEAST_SHARE * others.posterior.T
+        widening = marginal.numbers.widening(block, self._parts.numbers.dof)
+        deviations = np.ascontiguousarray(block.values.T) - marginal.numbers.centres(block).mT
+        centres, missing = self._unknown.centres(block).mT, np.isnan(block.values)
+        for places, *gaussians in conditioned(self._split, deviations, centres, missing):
+            dof, ratios = (None if own is None else own[:, places] for own in widening)
+            yield places, Slices(weights[:, places], *gaussians, dof, ratios, self._noise, self._transforms)  # type: ignore[call-arg]
+
+    def _each_group(
+        self, rows: RowBlock, task: Callable[[slice, Ints | slice, Slices], Any], cells: int, for_peaks: bool
+    ) -> None:
+        """In blocks of rows, whose work takes ``cells`` numbers for each row and component."""
+        d = len(self._parts.schema)
+        cells = max(cells, d if self._parts.is_robust else d // 8, 1)
+        step = max(16, _BLOCK_CELLS // (self._parts.k * cells))
+
+        def of_block(start: int) -> None:
+            block = slice(start, start + step)
+            for places, slices in self._cut(
+                rows[block] if len(rows) > step else rows, start, for_peaks=for_peaks
+            ):
+                task(block, places, slices)
+
+        in_parallel(of_block, range(0, len(rows), step))
 
     def _answer(
         self,
         X: Any,
         ask: Callable[[Any], Floats],
         shape: tuple[int, ...] = (),
-        cells: int = 0,
+        cells: int = 1,
         for_peaks: bool = False,
     ) -> Floats:
-        """The work takes ``cells`` numbers for each row and component."""
-        shape, rows = (self._a, *shape), self._rows(X)
+        shape, rows = (self._width, *shape), self._rows(X)
         require_memory(8.0 * len(rows) * math.prod(shape), "The result", "Take the rows a part at a time.")
         result = np.empty((len(rows), *shape))
 
-        blocks = self._blocks(len(rows), cells or (1 if len(shape) > 1 else 2))
+        def fill(block: slice, places: Ints | slice, slices: Slices) -> None:
+            result[block][places] = ask(slices)
 
-        def fill(block: slice) -> None:
-            for places, slices in self._cut(
-                rows[block] if blocks[1:] else rows, block.start, for_peaks=for_peaks
-            ):
-                result[block][places] = ask(slices)
-
-        in_parallel(fill, blocks)
+        self._each_group(rows, fill, cells, for_peaks)
         return blanked(result, rows)
-
-    def _blocks(self, n: int, cells: int) -> list[slice]:
-        d = len(self._parts.schema)
-        step = max(
-            16, _BLOCK_CELLS // (self._parts.k * max(cells, d if self._parts.is_robust else d // 8, 1))
-        )
-        return [slice(start, start + step) for start in range(0, n, step)]
 
     def cov(self, X: Any) -> Floats:
         """The covariance, between branches as well as within them: (n, numeric, numeric)."""
-        return self._answer(X, Slices.cov, (self._a,), self._a * (8 if any(self._transforms) else 1))
+        return self._answer(X, Slices.cov, (self._width,), self._width * (8 if any(self._transforms) else 1))
 
     def mode(self, X: Any) -> Floats:
         """The highest mode of the free columns together: (n, numeric)."""
@@ -196,43 +197,28 @@ class Conditional(ConditionalFront):
                 "mode takes no transformed column, whose density may pile up at a bound. "
                 "Use quantile(X, 0.5) or interval, or take the marginal of the other columns first."
             )
-        if (a := self._a) == 1:
-            return self._answer(X, lambda slices: slices.line(0).mode()[:, None], cells=1, for_peaks=True)
-        return self._answer(
-            X,
-            lambda slices: slices.landscape().highest_modes(),
-            cells=a * a * self._parts.k // 4,
-            for_peaks=True,
-        )
+        if (a := self._width) == 1:
+            return self._answer(X, lambda slices: slices.line(0).mode()[:, None], for_peaks=True)
+        cells = a * a * self._parts.k // 4
+        return self._answer(X, lambda slices: slices.mode_finder().highest_modes(), (), cells, for_peaks=True)
 
     def interval(self, X: Any, probability: float = 0.95) -> Floats:
         """The shortest set that holds this probability, for one free column: (n, intervals, 2).
 
         A row has an interval for each branch, from left to right, and is padded with NaN.
         """
-        if self._a > 1:
-            raise ValueError(
-                f"interval needs one free column, not {self._a}. Take the model's marginal first."
-            )
-        if not 0 < (level := checks.one_value(probability, "probability")) < 1:
-            raise ValueError(
-                f"probability must be above 0 and below 1, not {probability!r}. For 95%, give 0.95."
-            )
-        rows = self._rows(X)
+        if (a := self._width) > 1:
+            raise ValueError(f"interval needs one free column, not {a}. Take the model's marginal first.")
+        level = checks.coverage(probability, "probability")
+        rows, found = self._rows(X), []
 
-        def regions(block: slice) -> list[tuple[Any, Floats]]:
-            return [
-                (places, own.line(0).region(level))
-                for places, own in self._cut(rows[block], block.start, for_peaks=True)
-            ]
+        def keep(block: slice, places: Ints | slice, slices: Slices) -> None:
+            found.append((block, places, slices.line(0).region(level)))
 
-        blocks = self._blocks(len(rows), 2)
-        found = in_parallel(regions, blocks)
-        most = max((ends.shape[1] for parts in found for _, ends in parts), default=1)
-        result = np.full((len(rows), most, 2), np.nan)
-        for block, parts in zip(blocks, found, strict=True):
-            for places, ends in parts:
-                result[block][places, : ends.shape[1]] = ends
+        self._each_group(rows, keep, 2, for_peaks=True)
+        result = np.full((len(rows), max((ends.shape[1] for *_, ends in found), default=1), 2), np.nan)
+        for block, places, ends in found:
+            result[block][places, : ends.shape[1]] = ends
         return blanked(result, rows)
 
     def probabilities(self, X: Any, column: ColumnKey) -> Floats:
@@ -243,11 +229,9 @@ class Conditional(ConditionalFront):
         if (j := checks.categorical(schema, column)) in self._given:
             raise ValueError(f"The model's {column_label(j, schema.names)} is given. Name a free column.")
         rows = self._rows(X)
-        posterior = blanked(
-            self._marginal.score_scaled(self._marginal.scaled(rows)[0], posterior=True).posterior, rows
-        )
+        posterior = self._marginal.score_scaled(self._marginal.scaled(rows)[0], posterior=True).posterior
         table: Floats = posterior @ self._parts.all_categories.probabilities[:, schema.spans[j]]
-        return table
+        return blanked(table, rows)
 
     def _joined(self, x: RowBlock, Y: Any = None) -> RowBlock:
         """Whole rows. Without Y, the free columns are gaps."""

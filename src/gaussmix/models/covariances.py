@@ -219,7 +219,7 @@ def of_covariances(
             covs = variances.copy()
         elif (covs == covs[0]).all():
             covs = covs[:1].copy()
-    return of_factors(_factored(covs, names, subject), covs)
+    return of_factors(_factors_or_error(covs, names, subject), covs)
 
 
 def is_covariance(matrix: Floats) -> bool:
@@ -239,7 +239,7 @@ def of_factors(factors: Floats, covs: Any = None, precisions: Any = None, roots:
 def of_precision(precision: Floats, names: Names) -> Covariances:
     subject = _subject("The precision", 1)
     precision = _symmetric(precision, names, subject)
-    _factored(precision, names, subject)
+    _factors_or_error(precision, names, subject)
     # Cholesky from the last column back gives Λ = U Uᵀ with U upper triangular.
     return ByPrecision(np.linalg.cholesky(precision[:, ::-1, ::-1])[:, ::-1, ::-1], precisions=precision)
 
@@ -262,8 +262,8 @@ def _subject(what: str, k: int, each: str = "component") -> Callable[[int], str]
 def _symmetric(stack: Floats, names: Names, subject: Callable[[int], str]) -> Floats:
     sds = np.sqrt(np.abs(stack.diagonal(axis1=1, axis2=2)))
     apart = stack.mT - stack
-    if len(lopsided := np.argwhere(np.abs(apart) > _ASYMMETRY * sds[:, :, None] * sds[:, None, :])):
-        c, i, j = lopsided[0].tolist()
+    if len(asymmetric := np.argwhere(np.abs(apart) > _ASYMMETRY * sds[:, :, None] * sds[:, None, :])):
+        c, i, j = asymmetric[0].tolist()
         raise ValueError(
             f"{subject(c)} is not symmetric: for {column_label(i, names)} and {column_label(j, names)} "
             f"it has both {stack[c, i, j]:g} and {stack[c, j, i]:g}. Correct one of them."
@@ -281,7 +281,7 @@ def _factor(stack: Floats) -> tuple[Floats, Mask]:
     return factors, (status != 0) | ~(inflation.max(axis=1) * _ROUNDING < 1)
 
 
-def _factored(stack: Floats, names: Names, subject: Callable[[int], str]) -> Floats:
+def _factors_or_error(stack: Floats, names: Names, subject: Callable[[int], str]) -> Floats:
     factors, failed = _factor(stack)
     if not failed.any():
         return factors

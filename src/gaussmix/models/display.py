@@ -7,6 +7,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Names
 from gaussmix.errors import printable
+from gaussmix.models.algebra.low_rank import LowRank
 from gaussmix.models.parts import Parts
 
 _MOST_COLUMNS, _MOST_COMPONENTS, _MOST_LEVELS = 12, 10, 6
@@ -40,6 +41,23 @@ class Entry(NamedTuple):
     arrays: Sequence[Any]
 
 
+def heading(parts: Parts, kind: str) -> str:
+    """For the class that writes this ``kind`` of file."""
+    numbers, columns = parts.numbers, counted(len(parts.schema), "column")
+    key = ["mean ± sd"] * bool(numbers.d and not numbers.slopes) + ["probability"] * bool(parts.schema.levels)
+    legend = f" ({', or '.join(key)})" * bool(key)
+    if kind == "gaussian":
+        return f"Gaussian in {columns}{legend}"
+    if kind == "mixed":
+        return f"MixedMixture of {counted(parts.k, 'component')} in {columns}{legend}"
+    if kind == "robust":
+        size = counted(parts.k, "Gaussian" if numbers.dof is None else "t component")
+        return f"RobustMixture of {size}{' and noise' * bool(parts.noise)} in {columns}"
+    if isinstance(numbers.covariances, LowRank):
+        columns += f", of rank {numbers.covariances.loadings.shape[1]} plus a diagonal"
+    return f"Mixture of {counted(parts.k, 'Gaussian')} in {columns}{legend}"
+
+
 def components_table(parts: Parts, *, with_weights: bool, whole: bool) -> str:
     """Each column's mean ± sd, or its levels' probabilities, in each component. Unless ``whole``, it is cut."""
     schema, (weights, means, variances), joins = parts.schema, parts.profile, parts.joins
@@ -62,9 +80,8 @@ def components_table(parts: Parts, *, with_weights: bool, whole: bool) -> str:
         blocks[0][:0] = _term_lines("logit", design.terms, parts.gate.logit)
     lines = [_side_by_side(weights if with_weights else None, len(weights), blocks, noun(parts), whole=whole)]
     lines += ["Each t is given as centre ± scale."] * (dof is not None and not parts.numbers.slopes)
-    lines += ["The logits are log odds against component 0, and each weight is a mean over the rows."] * bool(
-        design
-    )
+    if design:
+        lines.append("The logits are log odds against component 0, and each weight is a mean over the rows.")
     if parts.noise:
         lines.append(f"Noise (label -1) has weight {parts.noise.shares[1]:.4g}.")
     return "\n".join(lines)

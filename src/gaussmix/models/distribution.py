@@ -6,9 +6,10 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gaussmix._types import ColumnKey, Floats, Names, Seed
 from gaussmix.data import RowBlock, Schema, checked_names, column_names
@@ -30,10 +31,6 @@ from gaussmix.models.noise import Noise
 from gaussmix.models.parts import Parts
 from gaussmix.models.transforms import Transform
 from gaussmix.stats import Components, Scores
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
 
 WITHOUT_INPUTS = "categorical", "transform", "tails", "noise"
 # A gate's weights, averaged over the rows that were fitted, still make a distribution. A regression alone makes none.
@@ -57,16 +54,11 @@ class Distribution(Model):
     _transforms: Mapping[int, Transform]
 
     def _hold(self, parts: Parts) -> Self:
-        schema, own = parts.table, vars(self)
-        own.update(zip(("_means", "_covariances", "_dof"), parts.numbers, strict=False))
+        schema, (means, covariances, dof, _) = parts.table, parts.numbers
+        own = vars(self)
         own.update(_parts=parts, _noise=parts.noise, _probabilities=parts.categories.probabilities)
-        own.update(
-            _schema=schema,
-            _names=schema.names,
-            _d=len(schema),
-            _levels=schema.levels,
-            _transforms=schema.maps,
-        )
+        own.update(_means=means, _covariances=covariances, _dof=dof, _schema=schema, _d=len(schema))
+        own.update(_names=schema.names, _levels=schema.levels, _transforms=schema.maps)
         return self
 
     @classmethod
@@ -127,9 +119,6 @@ class Distribution(Model):
         """The overall covariance: (numeric, numeric)."""
         self._parts.refuse_all_but("cov", *_BUT_PREDICTORS)
         return read_only(self._parts.whole.cov()[0] if self._means.size else np.empty((0, 0)))
-
-    def _rows(self, X: Any) -> Any:
-        return self._parts.read(X).values
 
     def _read(self, X: Any, error_cov: Any = None, intervals: Any = None) -> tuple[Any, RowBlock]:
         """X with the columns that ``intervals`` makes, and its rows."""
@@ -244,8 +233,7 @@ class Distribution(Model):
         >>> gx.Gaussian([0, 0], [[1, 0.5], [0.5, 1]]).condition({1: 2.0}).mean.round(12)
         array([1.])
         """
-        parts, d = self._parts, self._d
-        whole = Schema(self._schema.columns + parts.inputs.columns) if parts.designs else self._schema
+        parts, d, whole = self._parts, self._d, self._parts.all_columns
         given, listed = checks.assignments(values, whole.names, len(whole))
         free = checks.left_free([j for j in given if j < d], d)
         row = np.full((1, len(whole)), None if whole.levels else np.nan)
@@ -287,12 +275,9 @@ class Distribution(Model):
         matrix = self._matrix(A, "A")
         shift = 0.0 if b is None else checks.vector(b, "b", 1 if np.ndim(b) == 0 else len(matrix))
         named = checked_names(names, len(matrix))
-        numbers = Elliptical(
-            self._means @ matrix.T + shift, mapped(self._covariances, matrix, named), self._dof
-        )
-        return self._like(
-            replace(Parts.of_numbers(self._parts.gate, numbers, named), joins=self._parts.joins)
-        )
+        means, covariances = self._means @ matrix.T + shift, mapped(self._covariances, matrix, named)
+        numbers = Elliptical(means, covariances, self._dof)
+        return self._like(replace(self._parts, schema=Schema.of(len(matrix), named), numbers=numbers))
 
     def observe(self, H: ArrayLike, y: ArrayLike, noise_cov: ArrayLike) -> Any:
         """The distribution of x once y = H x + noise is seen: H (m, d), y (m,), noise_cov (m, m) or a number.
@@ -409,9 +394,8 @@ class Distribution(Model):
             dof = None if self._dof is None else self._dof[c]
             mass += weights[c] * box_probability(self._means[c], self._covariances.pick(c), dof, low, high)
         if noise := self._noise:
-            mass += noise.shares[1] * ((high.clip(*noise.box) - low.clip(*noise.box)) / noise.widths).prod(
-                axis=1
-            )
+            sides = (high.clip(*noise.box) - low.clip(*noise.box)) / noise.widths
+            mass += noise.shares[1] * sides.prod(axis=1)
         return np.minimum(mass, 1.0)
 
     def _line(self, what: str) -> Line:
@@ -442,6 +426,9 @@ class Distribution(Model):
             )
         reordered = self._names and other._names and self._names != other._names
         return other.marginal(self._names or ()) if reordered else other
+
+    def _text(self, *, whole: bool) -> str:
+        return f"{display.heading(self._parts, self._KIND)}\n{self._table(whole=whole)}"
 
     def _table(self, *, whole: bool) -> str:
         return display.components_table(self._parts, with_weights=self._KIND != "gaussian", whole=whole)

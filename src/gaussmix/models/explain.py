@@ -28,7 +28,7 @@ _IMPOSSIBLE = -1e4
 _CANCELLED = 1e-5
 
 
-class Cells(NamedTuple):
+class _Conditionals(NamedTuple):
     """What each of k Gaussians makes of n rows.
 
     Attributes:
@@ -44,27 +44,29 @@ class Cells(NamedTuple):
     sds: Floats
 
 
-def blocks(n: int, k: int, d: int) -> list[slice]:
-    """Parts of n rows for which the work arrays of ``cells`` stay small, with about half the cells missing."""
+def _blocks(n: int, k: int, d: int) -> list[slice]:
+    """Parts of n rows for which the work arrays of ``_conditionals`` stay small, with about half the cells missing."""
     step = max(4, _BLOCK_CELLS // (k * d * (1 + d // 8)))
     return [slice(start, start + step) for start in range(0, n, step)]
 
 
-def standard(deviations: Floats, sds: Floats) -> Floats:
+def _standardised(deviations: Floats, sds: Floats) -> Floats:
     return np.asarray(deviations.clip(-_FARTHEST * sds, _FARTHEST * sds) / sds)
 
 
-def cells(centres: Floats, covariances: Covariances, rows: Rows) -> Cells:
+def _conditionals(centres: Floats, covariances: Covariances, rows: Rows) -> _Conditionals:
     """For (k, n or 1, d) centres and (n, d) rows. One product with the precision serves all d cells of a row."""
     missing, scales = np.isnan(rows), np.sqrt(covariances.variances)[:, None]
-    z = standard(np.where(missing, 0, rows - centres), scales)
+    z = _standardised(np.where(missing, 0, rows - centres), scales)
     if isinstance(covariances, LowRank):
-        peaks, squares, shifts, sds = covariances.cells(z * scales, missing)
-        return Cells(peaks, squares, centres + shifts, sds)
+        peaks, squares, shifts, sds = covariances.conditionals(z * scales, missing)
+        return _Conditionals(peaks, squares, centres + shifts, sds)
     if covariances.factors.ndim == 2:
         peaks = -(np.log(scales[:, 0]) + LOG_2PI / 2) @ ~missing.T
-        return Cells(peaks, (z * z).sum(axis=2), *(np.broadcast_to(p, z.shape) for p in (centres, scales)))
-    found = Cells(*np.empty((2, *z.shape[:2])), *np.empty((2, *z.shape)))
+        return _Conditionals(
+            peaks, (z * z).sum(axis=2), *(np.broadcast_to(p, z.shape) for p in (centres, scales))
+        )
+    found = _Conditionals(*np.empty((2, *z.shape[:2])), *np.empty((2, *z.shape)))
     precisions = covariances.precisions
     for places, columns in by_gaps(missing):
         deviations, gaps = (z[:, places] * scales).mT, (np.arange(len(places))[:, None], columns)
@@ -82,7 +84,7 @@ def cells(centres: Floats, covariances: Covariances, rows: Rows) -> Cells:
     return found
 
 
-def shares(logs: Floats) -> Floats:
+def _shares(logs: Floats) -> Floats:
     """Weights in proportion to exp(logs), along the first axis."""
     weights: Floats = np.exp(logs - logs.max(axis=0))
     weights /= weights.sum(axis=0)
@@ -100,7 +102,7 @@ def tails(parts: Parts, rows: RowBlock) -> Floats:
     """Each cell's two-sided tail probability given the other cells of its row."""
     schema, found, table = parts.schema, np.empty(rows.values.shape), parts.all_categories
     checks.no_infinite(rows.values, schema.names)
-    for own in blocks(len(rows), parts.k, len(schema)):
+    for own in _blocks(len(rows), parts.k, len(schema)):
         block = parts.scaled(rows[own], own.start)[0]
         logs = np.broadcast_to(parts.gate.log_weights(block), (parts.k, len(block)))
         if noise := parts.noise:
@@ -112,7 +114,7 @@ def tails(parts: Parts, rows: RowBlock) -> Floats:
             found[own, schema.numeric], densities = _numeric_tails(parts, block, logs)
             logs += densities - densities.max(axis=0)
         for i, (j, span) in enumerate(schema.spans.items()):
-            probabilities = shares(logs - terms[..., i]).T @ table.probabilities[:, span]
+            probabilities = _shares(logs - terms[..., i]).T @ table.probabilities[:, span]
             found[own, j] = level_tails(probabilities, np.maximum(block.codes[:, i] - span.start, -1))
     return blanked(found, rows)
 
@@ -120,16 +122,16 @@ def tails(parts: Parts, rows: RowBlock) -> Floats:
 def _numeric_tails(parts: Parts, block: RowBlock, logs: Floats) -> tuple[Floats, Floats]:
     """Under log weights that lack only the components' densities of these values. Those are returned too."""
     numbers, noise, k, values = parts.numbers, parts.noise, parts.k, block.values
-    found = cells(numbers.centres(block), numbers.covariances, values)
+    found = _conditionals(numbers.centres(block), numbers.covariances, values)
     p = (values == values).sum(axis=1)
     dof = None if numbers.dof is None else numbers.dof[:, None, None]
     # A cell's own density is divided out, so that it has no say in which component judges it.
     squares, scales, others = found.squares[..., None], found.sds, np.maximum(p[:, None] - 1, 0)
-    rest = np.maximum(squares - np.square(standard(values - found.means, scales)), 0)
+    rest = np.maximum(squares - np.square(_standardised(values - found.means, scales)), 0)
     rows, columns = np.nonzero((rest + 1 < _CANCELLED * squares).any(axis=0))
     if len(rows):
         without = np.where(np.arange(numbers.d) == columns[:, None], np.nan, values[rows])
-        again = cells(numbers.centres(block[rows]), numbers.covariances, without)
+        again = _conditionals(numbers.centres(block[rows]), numbers.covariances, without)
         rest[:, rows, columns] = again.squares
     weights: Floats = (logs[:k] + found.log_peaks + LOG_2PI / 2)[..., None] + np.log(scales)
     weights = weights + student.log_fall(dof, rest, others)
@@ -140,7 +142,7 @@ def _numeric_tails(parts: Parts, block: RowBlock, logs: Floats) -> tuple[Floats,
     if dof is not None:
         dof, ratios = student.given(dof, rest, others)
         scales = scales * np.sqrt(ratios)
-    weights = shares(weights)
+    weights = _shares(weights)
     line = Line(
         weights[:k], found.means, scales, dof, noise and Uniform(weights[k], noise.centre, noise.widths)
     )

@@ -22,7 +22,9 @@ from gaussmix.stats import Scores
 _BLOCK_CELLS = 2**20
 
 
-def _gappy(parts: Parts, rows: RowBlock, step: int, **wanted: bool) -> Iterator[tuple[Ints, RowBlock, Any]]:
+def _rows_with_gaps(
+    parts: Parts, rows: RowBlock, step: int, **wanted: bool
+) -> Iterator[tuple[Ints, RowBlock, Any]]:
     """A block at a time: the positions of the rows that have a gap, their scaled block, and their scores."""
     for start in range(0, len(rows), step := max(step, 1)):
         part = rows[start : start + step]
@@ -42,7 +44,9 @@ def filled(parts: Parts, rows: RowBlock, *, with_variances: bool = True) -> tupl
         return scores.filled, scores.variances
     schema, values = parts.schema, np.array(rows.values, np.float64)
     variances = np.where(np.isnan(values), np.nan, 0)
-    for places, block, scores in _gappy(parts, rows, _BLOCK_CELLS // (parts.k * len(schema)), fill=True):
+    for places, block, scores in _rows_with_gaps(
+        parts, rows, _BLOCK_CELLS // (parts.k * len(schema)), fill=True
+    ):
         for j, span in schema.spans.items():
             own = np.isnan(values[places, j])
             probabilities = scores.posterior[own] @ parts.all_categories.probabilities[:, span]
@@ -113,7 +117,9 @@ def _normals(numbers: Elliptical, block: RowBlock, weights: Floats) -> Floats:
 def drawn(parts: Parts, rows: RowBlock, rng: np.random.Generator) -> Floats:
     """The rows with each gap drawn given the rest of its row, and within any interval."""
     values = np.array(rows.values, np.float64, order="C")
-    for places, block, scores in _gappy(parts, rows, _BLOCK_CELLS // max(parts.k, len(parts.schema))):
+    for places, block, scores in _rows_with_gaps(
+        parts, rows, _BLOCK_CELLS // max(parts.k, len(parts.schema))
+    ):
         labels = choose_components(scores.posterior, rng.random(len(places)))
         numbers, own = np.empty(block.values.shape), labels < parts.k
         if parts.numbers.d:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gaussmix._types import Floats, Names
 from gaussmix.data import checked_names
@@ -13,14 +14,10 @@ from gaussmix.models import checks
 from gaussmix.models.algebra.updates import observed
 from gaussmix.models.blocks import Elliptical
 from gaussmix.models.covariances import ByPrecision, of_covariances, of_precision, of_root
-from gaussmix.models.display import counted
 from gaussmix.models.distribution import Distribution
 from gaussmix.models.gates import ONE
 from gaussmix.models.model import read_only, row_wise
 from gaussmix.models.parts import Parts
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
 
 def _unpack(
@@ -109,9 +106,9 @@ class Gaussian(Distribution):
         >>> Gaussian([0, 0], [[1, 0], [0, 4]]).mahalanobis([[3, 8]])
         array([5.])
         """
-        rows = np.asarray(self._rows(X))
+        rows = np.asarray(self._parts.read(X).values)
         if not np.isfinite(rows).all():
-            rows = self._score(rows, fill=True).filled
+            rows = self._parts.score(rows, fill=True).filled
         white = self._covariances.whiten((rows - self.mean).T[None])[0]
         distances: Floats = np.sqrt(np.einsum("in,in->n", white, white))
         return distances
@@ -144,9 +141,8 @@ class Gaussian(Distribution):
         evidence, means, factors = observed(
             self._means, self._covariances, np.eye(self._d), other._means[None], other._covariances
         )
-        return self._of(
-            np.ones(1), means[0, 0], ByPrecision(factors[0]), self._names or other._names
-        ), evidence.item()
+        product = self._of(np.ones(1), means[0, 0], ByPrecision(factors[0]), self._names or other._names)
+        return product, evidence.item()
 
     def _other_gaussian(self, other: Gaussian, what: str) -> Gaussian:
         if not isinstance(other, Gaussian):
@@ -155,6 +151,3 @@ class Gaussian(Distribution):
             )
         aligned: Gaussian = self._aligned(other, what)
         return aligned
-
-    def _text(self, *, whole: bool) -> str:
-        return f"Gaussian in {counted(self._d, 'column')} (mean ± sd)\n{self._table(whole=whole)}"

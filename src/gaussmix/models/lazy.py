@@ -59,6 +59,7 @@ class _Call(NamedTuple):
     Attributes:
         item: Which of the method's results to keep, if it has several.
         entropy: With a partition's number, it seeds that partition's draws.
+        dtypes: What a frame is cast to.
     """
 
     model: Any
@@ -66,6 +67,7 @@ class _Call(NamedTuple):
     options: Mapping[str, Any]
     item: int | None = None
     entropy: int | None = None
+    dtypes: Any = None
 
     def on(self, rows: Any, partition: int = 0) -> Any:
         seeded = {} if self.entropy is None else {"seed": np.random.default_rng([self.entropy, partition])}
@@ -77,71 +79,60 @@ class _Call(NamedTuple):
             if result.ndim == 1:
                 return pd.Series(result, rows.index, name=self.method, copy=False)
             return pd.DataFrame(result, rows.index, copy=False)
-        return result
-
-
-class _OnPartition:
-    """Dask passes a block's place to an array's function as ``block_id``, and to a frame's as ``partition_info``."""
-
-    def __init__(self, call: _Call, dtypes: Any = None) -> None:
-        self.call, self.dtypes, self.__name__ = call, dtypes, call.method
-
-    def block(self, rows: Any, block_id: tuple[int, ...] = (0,)) -> Any:
-        with in_partition(block_id[0]), one_thread():
-            return self.call.on(rows, block_id[0])
-
-    def frame(self, rows: Any, partition_info: Mapping[str, int] | None = None) -> Any:
-        result = self.block(rows, (partition_info["number"] if partition_info else 0,))
         return result if self.dtypes is None else result.astype(self.dtypes)
+
+    # Dask passes a block's place to an array's function as ``block_id``, and to a frame's as ``partition_info``.
+    def on_block(self, rows: Any, block_id: tuple[int, ...] = (0,)) -> Any:
+        with in_partition(block_id[0]), one_thread():
+            return self.on(rows, block_id[0])
+
+    def on_frame(self, rows: Any, partition_info: Mapping[str, int] | None = None) -> Any:
+        return self.on_block(rows, (partition_info["number"] if partition_info else 0,))
 
 
 def map_rows(model: Any, method: str, X: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
     """Arrays give lazy arrays. Frames give lazy series or frames, with their own index."""
-    given = inspect.signature(getattr(model, method)).bind(X, *args, **options).arguments
-    X = whole_rows(X)
+    by_place = list(inspect.signature(getattr(model, method)).bind_partial(X, *args).arguments.items())[1:]
+    X, known = whole_rows(X), dict(by_place, **options)
     if X.ndim == 1 and model._d > 1 and X.dtype.kind != "V":
         raise ValueError(f"The data is flat, and the model needs shape (n, {model._d}). Pass a 2-D table.")
-    if given.get("error_cov") is not None:
-        if not (named := ErrorColumns.of(given["error_cov"])):
+    if known.get("error_cov") is not None:
+        known["error_cov"] = ErrorColumns.of(known["error_cov"])
+        if not known["error_cov"]:
             raise ValueError("With Dask, error_cov must name columns. Put the errors in the same frame.")
-        items = (0, 1) if method == "denoise" else (None,)
-        results = tuple(
-            _mapped(X, _Call(model, method, {**options, "error_cov": named}, item)) for item in items
-        )
-        return results if len(results) > 1 else results[0]
-    draws, return_std = given.get("draws"), given.get("return_std", False)
-    known = {name: value for name, value in options.items() if name not in ("draws", "seed", "return_std")}
+    draws, seed = known.pop("draws", None), known.pop("seed", None)
     if draws is not None:
-        rng, draws = checks.generator(given.get("seed")), checks.count(draws, "draws", 1)
-        one_draw = {"draws": 1, "return_std": return_std} | known
+        rng, draws = checks.generator(seed), checks.count(draws, "draws", 1)
         seeds = rng.integers(2**63, size=draws).tolist()
         replicates = zip(model._replicates(draws, rng), seeds, strict=True)
-        return [_mapped(X, _Call(own, method, one_draw, 0, seed)) for own, seed in replicates]
-    plain = _mapped(X, _Call(model, method, known))
-    return (plain, _mapped(X, _Call(model, method, {"return_std": True} | known, 1))) if return_std else plain
+        return [_mapped(X, _Call(own, method, known | {"draws": 1}, 0, seed)) for own, seed in replicates]
+    if method == "denoise" or known.get("return_std"):
+        return tuple(_mapped(X, _Call(model, method, known, item)) for item in (0, 1))
+    return _mapped(X, _Call(model, method, known))
 
 
 def _mapped(X: Any, call: _Call) -> Any:
     empty = call.on(without_rows(X))
     if is_array(X):
         return X.map_blocks(
-            _OnPartition(call).block,
+            call.on_block,
             token=call.method,
             chunks=(X.chunks[0], *((size,) for size in empty.shape[1:])),
             drop_axis=1 if empty.ndim < X.ndim else None,
             new_axis=1 if empty.ndim > X.ndim else None,
             meta=np.asarray(empty),
         )
-    dtypes = _filled_dtypes(without_rows(X), call) if call.method == "impute" and call.item != 1 else None
-    task, meta = _OnPartition(call, dtypes).frame, empty if dtypes is None else empty.astype(dtypes)
+    is_filled = call.method == "impute" and call.item != 1
+    if is_filled and (dtypes := _filled_dtypes(without_rows(X), call)) is not None:
+        call, empty = call._replace(dtypes=dtypes), empty.astype(dtypes)
     if call.entropy is None:
-        return X.map_partitions(task, meta=meta, token=call.method, enforce_metadata=False)
+        return X.map_partitions(call.on_frame, meta=empty, token=call.method, enforce_metadata=False)
     from dask import dataframe, delayed
 
     # Dask renumbers partitions when only some are asked for, and they would then share a seed.
-    X, task = X.optimize(), delayed(task)
+    X, task = X.optimize(), delayed(call.on_frame)
     parts = [task(part, {"number": i}) for i, part in enumerate(X.to_delayed(optimize_graph=False))]
-    return dataframe.from_delayed(parts, meta, X.divisions, prefix=call.method, verify_meta=False)
+    return dataframe.from_delayed(parts, empty, X.divisions, prefix=call.method, verify_meta=False)
 
 
 def _filled_dtypes(empty: Any, call: _Call) -> Any:

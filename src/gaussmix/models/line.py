@@ -19,6 +19,9 @@ _ROOT_2PI = math.sqrt(2 * math.pi)
 # Under a transform the density is tabulated at these scales from each centre. The height of a region's end is then
 # right to about 0.1%, while the probability between the ends is exact.
 _STEPS = np.linspace(-7.5, 7.5, 151)
+# Under a transform, the density of a t rises without end towards a bound. An interval that the bound closes is left
+# out of a region unless it holds this share of its probability.
+_LEAST_AT_BOUND = 1e-5
 _HALVINGS = 48
 _BLOCK_CELLS = 2**18
 
@@ -87,11 +90,9 @@ class Line(NamedTuple):
     def take(self, which: Ints | None) -> Line:
         if which is None:
             return self
-        scales, dof = (
-            part if part is None or part.shape[1] == 1 else part.take(which, axis=1) for part in self[2:4]
-        )
-        noise = self.noise and Uniform(*(part[which] if np.ndim(part) else part for part in self.noise))
         weights, means = (part.take(which, axis=1) for part in (self.weights, self.means))
+        scales, dof = (own if own is None or own.shape[1] == 1 else own.take(which, 1) for own in self[2:4])
+        noise = self.noise and Uniform(*(part[which] if np.ndim(part) else part for part in self.noise))
         return Line(weights, means, scales, dof, noise, self.transform)  # type: ignore[arg-type]
 
     def _mirrored(self, sign: Any = -1.0) -> Line:
@@ -267,12 +268,12 @@ class Line(NamedTuple):
             ends = [self._log_density(self._quantile(q))[0] for q in (tail, 1 - tail)]
             least = np.min([*ends, np.minimum.reduceat(turns[2], firsts)], axis=0)
         low = np.minimum(least, levels) - 1
-        flanks = _Flanks(self, *turns, low)
+        pieces = _MonotonePieces(self, *turns, low)
 
         def probe(level: Floats, which: Ints | None) -> tuple[Floats, Floats]:
             levels[slice(None) if which is None else which] = level
-            cut, x = flanks.cut(levels, which)
-            lines, whose, side = self.take(flanks.whose[cut]), flanks.whose[cut], flanks.side[cut]
+            cut, x = pieces.cut(levels, which)
+            lines, whose, side = self.take(pieces.whose[cut]), pieces.whose[cut], pieces.side[cut]
             passed, tails, density, _ = lines.sums(x)
             mass = np.bincount(whose, side * (passed - tails), n)
             rate = np.bincount(whose, density / np.abs(lines._log_density(x)[1]), n) / _ROOT_2PI
@@ -280,17 +281,19 @@ class Line(NamedTuple):
             short: Any = probability - mass[chosen]
             return short, -short / rate[chosen]
 
-        cut, x = flanks.cut(find_roots(probe, low, peak, levels.copy(), np.full(n, 1e-8 * reach**2)), None)
-        return flanks.whose[cut], x
+        cut, x = pieces.cut(find_roots(probe, low, peak, levels.copy(), np.full(n, 1e-8 * reach**2)), None)
+        return pieces.whose[cut], x
 
-    def boundaries(self, logs: Floats) -> Floats:
-        """The points, ascending, at which one mixture's likeliest component changes. ``logs`` are of its weights."""
-        if self.dof is None and not self.noise:
-            return _takeovers(logs, self.means[:, 0], self.scales[:, 0])
+    def boundaries(self, logs: Floats, clusters: Ints) -> Floats:
+        """The points, ascending, at which one mixture's likeliest cluster changes. ``logs`` are of its weights."""
+        groups = [clusters == c for c in range(clusters.max() + 1)]
+        if self.dof is None and not self.noise and len(groups) == len(clusters):
+            return _gaussian_boundaries(logs, self.means[:, 0], self.scales[:, 0])
 
         def likeliest(x: Floats) -> Ints:
             falls = student.log_fall(self.dof, np.square((x - self.means) / self.scales), 1)
             scores = logs[:, None] - np.log(self.scales * _ROOT_2PI) + falls
+            scores = np.array([np.logaddexp.reduce(scores[own]) for own in groups])
             floor = np.log(self.noise.weights / self.noise.width) if self.noise else -np.inf
             return np.where(scores.max(axis=0) < floor, -1, scores.argmax(axis=0))
 
@@ -303,11 +306,11 @@ class Line(NamedTuple):
         return high
 
 
-class _Flanks:
+class _MonotonePieces:
     """The two sides of every mode, from left to right. On each, the density only falls away from the mode."""
 
     def __init__(self, lines: Line, whose: Ints, points: Floats, heights: Floats, least: Floats) -> None:
-        """From the turning points. The outermost flanks reach down to the level ``least``."""
+        """From the turning points. The outermost pieces reach down to the level ``least``."""
         modes = np.flatnonzero((np.arange(len(whose)) - whose.searchsorted(whose)) % 2 == 0).repeat(2)
         self.lines, self.whose, self.side = lines, whose[modes], np.tile([-1, 1], len(modes) // 2)
         self.mode, self.top = points[modes], heights[modes]
@@ -319,14 +322,13 @@ class _Flanks:
             squares = 2 * fall if lines.dof is None else lines.dof * np.expm1(2 * fall / (lines.dof + 1))
         reach = np.sqrt(squares).clip(40, 1e100) * lines.scales
         left, right = lines._span(lines.means - reach)[0], lines._span(lines.means + reach)[1]
-        self.foot = np.where(
-            outer, np.where(self.side < 0, left[self.whose], right[self.whose]), points[dips]
-        )
+        beyond = np.where(self.side < 0, left[self.whose], right[self.whose])
+        self.foot = np.where(outer, beyond, points[dips])
         self.bottom = np.where(outer, -np.inf, heights[dips])
         self.latest = self.mode + self.side * 2 * lines._narrowest[self.whose]
 
     def cut(self, levels: Floats, mixtures: Ints | None) -> tuple[Ints, Floats]:
-        """The flanks of these mixtures that pass through their level of log p, and where."""
+        """The pieces of these mixtures that pass through their level of log p, and where."""
         level = levels[self.whose]
         crossing = (self.bottom < level) & (level < self.top)
         cut = np.flatnonzero(crossing if mixtures is None else crossing & np.isin(self.whose, mixtures))
@@ -357,9 +359,8 @@ def _tabulated_region(lines: Line, transform: Transform, probability: float) -> 
     heights = np.full(grid.shape, -np.inf)
     with np.errstate(all="ignore"):
         for c, (weight, mean, scale) in enumerate(zip(*lines[:3], strict=True)):
-            fall = student.log_fall(
-                None if lines.dof is None else lines.dof[c], np.square((grid - mean) / scale), 1
-            )
+            dof = None if lines.dof is None else lines.dof[c]
+            fall = student.log_fall(dof, np.square((grid - mean) / scale), 1)
             heights = np.logaddexp(heights, np.log(weight / scale) + fall)
         if noise:
             inside = np.abs(grid - noise.centre) <= noise.width / 2
@@ -369,23 +370,27 @@ def _tabulated_region(lines: Line, transform: Transform, probability: float) -> 
     heights = np.pad(heights, ((0, 0), (1, 1)), constant_values=-2e4)
     grid = np.pad(grid.T, ((0, 0), (1, 1)), "edge")
 
-    def ends(levels: Floats) -> tuple[Ints, Floats]:
+    def intervals(levels: Floats) -> tuple[Ints, Floats, Floats]:
+        """Those above each level: whose they are, their (m, 2) ends, and their probabilities."""
         whose, cell = np.nonzero(np.diff(heights > levels[:, None], axis=1))
         share = (levels[whose] - heights[whose, cell]) / (heights[whose, cell + 1] - heights[whose, cell])
-        return whose, grid[whose, cell] + share * (grid[whose, cell + 1] - grid[whose, cell])
+        z = grid[whose, cell] + share * (grid[whose, cell + 1] - grid[whose, cell])
+        passed, tails, _, _ = lines.take(whose).sums(z)
+        z = np.where(z == grid[whose, 0], -np.inf, np.where(z == grid[whose, -1], np.inf, z)).reshape(-1, 2)
+        masses = (passed - tails)[1::2] - (passed - tails)[::2]
+        kept = np.isfinite(z).all(axis=1) | (masses >= _LEAST_AT_BOUND * probability)
+        return whose[::2][kept], z[kept], masses[kept]
 
     low, high = np.full(n, -1.5e4), heights.max(axis=1)
     for _ in range(_HALVINGS):
-        whose, z = ends(middle := (low + high) / 2)
-        passed, tails, _, _ = lines.take(whose).sums(z)
-        enough = np.bincount(whose, (passed - tails) * np.resize([-1, 1], len(z)), n) >= probability
+        whose, _, masses = intervals(middle := (low + high) / 2)
+        enough = np.bincount(whose, masses, n) >= probability
         low, high = np.where(enough, middle, low), np.where(enough, high, middle)
-    whose, z = ends(low)
-    z = np.where(z == grid[whose, 0], -np.inf, np.where(z == grid[whose, -1], np.inf, z))
-    return whose, transform.inverse(z)
+    whose, z, _ = intervals(low)
+    return whose.repeat(2), transform.inverse(z.ravel())
 
 
-def _takeovers(log_weights: Floats, means: Floats, sds: Floats) -> Floats:
+def _gaussian_boundaries(log_weights: Floats, means: Floats, sds: Floats) -> Floats:
     """The points, ascending, at which the most probable of (k,) components changes."""
     present = log_weights > -np.inf
     heights, means, sds = (log_weights - np.log(sds))[present], means[present], sds[present]

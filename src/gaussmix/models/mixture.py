@@ -6,18 +6,18 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gaussmix._types import ColumnKey, Floats, Ints, Names, Seed
-from gaussmix.data import Schema, checked_names, positions
-from gaussmix.errors import column_label, require_memory
+from gaussmix.data import checked_names, positions
+from gaussmix.errors import require_memory
 from gaussmix.models import checks, storing
 from gaussmix.models.algebra.low_rank import LowRank
 from gaussmix.models.blocks import Categorical, Elliptical
 from gaussmix.models.covariances import is_covariance, of_covariances, of_factors
-from gaussmix.models.display import counted
 from gaussmix.models.distribution import WITHOUT_INPUTS, Distribution
 from gaussmix.models.gates import Constant
 from gaussmix.models.gaussian import Gaussian
@@ -25,10 +25,7 @@ from gaussmix.models.model import read_only, row_wise
 from gaussmix.models.model_file import Fields
 from gaussmix.models.noise import Noise
 from gaussmix.models.parts import Parts
-from gaussmix.models.transforms import checked_transform, inverse_rows, transform_named
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+from gaussmix.models.transforms import inverse_rows
 
 
 class MixtureModel(Distribution):
@@ -137,11 +134,9 @@ class MixtureModel(Distribution):
     def gaussians(self) -> Any:
         """The mixture of the numeric columns on their transformed scale, or None if there are none."""
         parts = self._parts
-        return (
-            assembled(parts.unmapped().marginal(self._schema.numeric, parts.numbers))
-            if parts.numbers.d
-            else None
-        )
+        if not parts.numbers.d:
+            return None
+        return assembled(parts.unmapped().marginal(self._schema.numeric, parts.numbers))
 
     @cached_property
     def _base(self) -> Any:
@@ -154,20 +149,17 @@ class MixtureModel(Distribution):
     def _with(self, **parts: Any) -> MixtureModel:
         return assembled(replace(self._parts, **parts))
 
-    def _component(self, c: int) -> Any:
-        parts = self._parts.pick(c)
-        return Gaussian._holding(parts) if parts.is_plain else assembled(parts)
-
     def __len__(self) -> int:
         return self._parts.k
 
     def __getitem__(self, component: int) -> Any:
         if not -len(self) <= operator.index(component) < len(self):
             raise IndexError(f"There is no component {component}: they run from 0 to {len(self) - 1}.")
-        return self._component(operator.index(component) % len(self))
+        parts = self._parts.pick(operator.index(component) % len(self))
+        return Gaussian._holding(parts) if parts.is_plain else assembled(parts)
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self._component, range(len(self)))
+        return map(self.__getitem__, range(len(self)))
 
     @row_wise
     def posterior(self, X: Any, *, error_cov: Any = None, intervals: Any = None) -> Any:
@@ -200,10 +192,10 @@ class MixtureModel(Distribution):
         if self._d == 1:
             _, points, heights = self._line("modes").turning_points(41)
             return points[::2, None][np.argsort(-heights[::2], kind="stable")]
-        return self._parts.whole.landscape().all_modes()
+        return self._parts.whole.mode_finder().all_modes()
 
     def boundaries(self, *, tails: bool = False) -> Floats:
-        """The points, ascending, at which one component of a one-column model takes over from the next.
+        """The points, ascending, at which ``predict`` of a one-column model changes.
 
         Far out, the widest component always takes over again. ``tails`` adds the points beyond the outermost means.
 
@@ -211,7 +203,8 @@ class MixtureModel(Distribution):
         array([2.])
         """
         line, logs = self._line("boundaries"), self._parts.gate.logs
-        points = line.boundaries(logs + np.log(self._noise.shares[0]) if self._noise else logs)
+        logs = logs + np.log(self._noise.shares[0]) if self._noise else logs
+        points = line.boundaries(logs, self._parts.clusters)
         points = points if tails else points[(points >= line.means.min()) & (points <= line.means.max())]
         return line.transform.inverse(points) if line.transform else points
 
@@ -306,11 +299,6 @@ class Mixture(MixtureModel):
         """Unchecked, from compact stacks: (k, d), (1, d, d) or (k, d, d)."""
         return cls._of(weights, means, of_factors(factors, covs), names)
 
-    def _text(self, *, whole: bool) -> str:
-        size = f"{counted(len(self), 'Gaussian')} in {counted(self._d, 'column')}"
-        size += f", of rank {self.rank} plus a diagonal" if self.rank else ""
-        return f"Mixture of {size} (mean ± sd)\n{self._table(whole=whole)}"
-
 
 class RobustMixture(MixtureModel):
     """An immutable mixture of k Student's t components, or with one more for noise, or both.
@@ -361,12 +349,6 @@ class RobustMixture(MixtureModel):
             raise ValueError("There is neither dof nor noise. Give one of them, or make it a Mixture.")
         numbers = base._parts.numbers._replace(dof=None if dof is None else checks.dof(dof, len(base)))
         self._hold(replace(base._parts, numbers=numbers, noise=noise))
-
-    def _text(self, *, whole: bool) -> str:
-        size = counted(len(self), "Gaussian" if self._dof is None else "t component") + " and noise" * bool(
-            self._noise
-        )
-        return f"RobustMixture of {size} in {counted(self._d, 'column')}\n{self._table(whole=whole)}"
 
 
 class MixedMixture(MixtureModel):
@@ -422,32 +404,18 @@ class MixedMixture(MixtureModel):
         if names is None and own is not None and all(isinstance(column, str) for column in levels):
             names = (*own, *levels)
         named = checked_names(names, d)
-        found, maps = {}, {}
-        tables: list[Floats] = [np.empty((len(weights), 0))]
-        for j, column in sorted(zip(positions(list(levels), named, d), levels, strict=True)):
-            found[j] = checks.levels(levels[column], label := column_label(j, named))
-            tables.append(
-                checks.level_probabilities(probabilities[column], (len(weights), len(found[j])), label)
-            )
-        for j, name in zip(positions(list(transforms), named, d), transforms.values(), strict=True):
-            if j in found:
-                raise ValueError(
-                    f"The {column_label(j, named)} has both levels and a transform. Give it one."
-                )
-            maps[j] = checked_transform(transform_named(name), column_label(j, named))
-        schema, table = Schema.of(d, named, found, maps), np.hstack(tables)
+        columns = dict(zip(positions(list(levels), named, d), levels, strict=True))
+        schema, table = storing.checked_columns(
+            (len(weights), d),
+            named,
+            {j: (levels[column], probabilities[column]) for j, column in columns.items()},
+            dict(zip(positions(list(transforms), named, d), transforms.values(), strict=True)),
+        )
         if base and own and named and (numeric := schema.pick(schema.numeric).names) != own:
             base = base.marginal(numeric or ())
-        numbers, noise = (
-            (base._parts.numbers, base._noise) if base else (Elliptical.empty(len(weights)), None)
-        )
-        noise = noise and noise._replace(probabilities=weights @ table)
+        numbers = base._parts.numbers if base else Elliptical.empty(len(weights))
+        noise = base._noise._replace(probabilities=weights @ table) if base and base._noise else None
         self._hold(Parts(schema, gate, numbers, Categorical(table), noise))
-
-    def _text(self, *, whole: bool) -> str:
-        size = f"{counted(len(self), 'component')} in {counted(self._d, 'column')}"
-        key = ["mean ± sd"] * bool(self._means.size) + ["probability"] * bool(self._levels)
-        return f"MixedMixture of {size} ({', or '.join(key)})\n{self._table(whole=whole)}"
 
 
 def assembled(parts: Parts) -> MixtureModel:
@@ -455,12 +423,9 @@ def assembled(parts: Parts) -> MixtureModel:
     return (MixedMixture if parts.is_mixed else RobustMixture if parts.is_robust else Mixture)._holding(parts)
 
 
-def as_mixture(model: Distribution) -> Any:
-    return (
-        Mixture._holding(model._parts)
-        if hasattr(model, "_parts") and not isinstance(model, MixtureModel)
-        else model
-    )
+def as_mixture(model: Any) -> Any:
+    """A Gaussian as a mixture of one. Anything else stays as it is."""
+    return Mixture._holding(model._parts) if isinstance(model, Gaussian) else model
 
 
 def _mean_and_error(values: Floats) -> tuple[float, float]:

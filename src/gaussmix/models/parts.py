@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from gaussmix.data.columns import listing
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.models import checks
 from gaussmix.models.algebra.drawing import choose_components
+from gaussmix.models.algebra.gradients import gradients
 from gaussmix.models.algebra.moments import mean_and_variance
 from gaussmix.models.blocks import Categorical, Elliptical
 from gaussmix.models.design import Design, blanked, union
@@ -39,7 +39,8 @@ UNSOLVED = {
 }
 # So many probabilities stay in cache.
 CELLS_AT_ONCE = 2**17
-_BEYOND = {
+# Why a verb is refused, by the option of ``fit`` that stands in its way.
+_WHY_NOT = {
     "categorical": "takes numeric columns only. Take their marginal, or condition on the others.",
     "transform": "takes no transformed column. Use model.gaussians, which is on the transformed scale.",
     "tails": "needs Gaussian components, and these are Student's t. Fit without tails.",
@@ -119,6 +120,11 @@ class Parts:
         return Schema(columns, True, names)
 
     @property
+    def all_columns(self) -> Schema:
+        """Its own, and then the ``inputs``."""
+        return Schema(self.schema.columns + self.inputs.columns) if self.designs else self.schema
+
+    @property
     def table(self) -> Schema:
         """The schema by which users' tables are read and written."""
         return replace(self.schema, source=self.inputs.source) if self.designs else self.schema
@@ -151,10 +157,8 @@ class Parts:
         """The numeric columns, as the one slice that nothing was given for."""
         means, covariances, dof = self.numbers[:3]
         weights = np.append(self.weights, self.noise.shares[1]) if self.noise else self.weights
-        dof = None if dof is None else dof[:, None]
-        return Slices(
-            weights[:, None], means[..., None], covariances, None, dof, None, self.noise, self.transforms
-        )
+        dof, rest = None if dof is None else dof[:, None], (self.noise, self.transforms)
+        return Slices(weights[:, None], means[..., None], covariances, None, dof, None, *rest)
 
     @cached_property
     def moments(self) -> Floats:
@@ -196,7 +200,7 @@ class Parts:
         for option, present in self.options.items():
             if present and option not in allowed:
                 names = listing(self.inputs.names or ()) if self.designs else ""
-                raise ValueError(f"{verb} {_BEYOND[option].format(names)}")
+                raise ValueError(f"{verb} {_WHY_NOT[option].format(names)}")
 
     def places(self, columns: list[int]) -> tuple[list[int], list[int]]:
         """Where these columns lie in the blocks: the numeric ones, and the levels of the others."""
@@ -248,12 +252,8 @@ class Parts:
         rest = self.marginal(free, numbers)
         gate, noise = self.gate.given(evidence), rest.noise
         if self.noise and noise:
-            odds = (
-                noise.log_odds
-                + self.noise.log_density(block)[0]
-                - np.logaddexp.reduce(self.gate.logs + evidence)
-            )
-            noise = noise._replace(log_odds=float(odds))
+            odds = self.noise.log_density(block)[0] - np.logaddexp.reduce(self.gate.logs + evidence)
+            noise = noise._replace(log_odds=float(noise.log_odds + odds))
         return Parts(rest.schema, gate, numbers, rest.categories, noise, self.joins)
 
     def read(self, X: Any, *, on_host: bool = False) -> RowBlock:
@@ -282,11 +282,11 @@ class Parts:
             key: own.matrix(cells[:, self.inputs.positions(own.names)]) for key, own in self.designs.items()
         }
         if (missing := np.isnan(cells)).any():
-            fields["weights"] = np.where(missing.any(axis=1), 0.0, 1.0)
-            names = listing(
-                [own.name for own in compress(self.inputs.columns, np.ravel(missing.any(axis=0)))]
+            lacking, (columns,) = missing.any(axis=1), missing.any(axis=0).nonzero()
+            fields["weights"], names = np.where(lacking, 0.0, 1.0), self.inputs.pick(columns).names or ()
+            text = (
+                f"{lacking.sum():,} of {len(cells):,} rows have a gap in {listing(names)}, and get no answer."
             )
-            text = f"{missing.any(axis=1).sum():,} of {len(cells):,} rows have a gap in {names}, and get no answer."
             warn(Note(text, code="no_inputs"), InputWarning)
         return RowBlock(values, **fields)
 
@@ -307,16 +307,13 @@ class Parts:
             return self._score_components(rows, first_row, **wanted)
         if on_device((rows := as_rows(rows)).values):
             raise ValueError("Clusters of several components take no array on a GPU. Copy it to the host.")
-        found, step = [], max(CELLS_AT_ONCE // self.k, 4096)
+        found, step, shares = [], max(CELLS_AT_ONCE // self.k, 4096), wanted | {"posterior": True}
         for start in range(0, max(len(rows), 1), step):
-            own = self._score_components(
-                rows[start : start + step], first_row + start, **wanted | {"posterior": True}
+            own = self.joins.scores(
+                self._score_components(rows[start : start + step], first_row + start, **shares)
             )
-            own = self.joins.scores(own)
             found.append(own if wanted.get("posterior") else own._replace(posterior=None))
-        return Scores(
-            *(None if parts[0] is None else np.concatenate(parts) for parts in zip(*found, strict=True))
-        )
+        return Scores(*(None if own[0] is None else np.concatenate(own) for own in zip(*found, strict=True)))
 
     def _score_components(self, rows: Any, first_row: int, **wanted: bool) -> Scores:
         if self.is_plain:
@@ -345,7 +342,7 @@ class Parts:
             found: Floats = self.score_scaled(block[part], part.start, posterior=True).posterior
             return found
 
-        slopes = blanked(self.numbers.gradients(block, posterior), rows)
+        slopes = blanked(gradients(self.numbers, block, posterior), rows)
         if not self.is_mixed:
             return slopes
         found = np.full(rows.values.shape, np.nan)
@@ -371,10 +368,7 @@ class Parts:
             return values
         schema, rows = self.schema, np.empty((len(labels), len(self.schema)))
         rows[:, schema.numeric] = values
-        for j, drawn in zip(
-            schema.spans, self.all_categories.draw(schema.spans.values(), labels, rng), strict=True
-        ):
-            rows[:, j] = drawn
+        rows[:, list(schema.spans)] = self.all_categories.draw(list(schema.spans.values()), labels, rng)
         return inverse_rows(rows, schema.maps)
 
 

@@ -21,11 +21,11 @@ def score(rows: Any, components: Components, names: Names, first_row: int = 0, *
     backend = choose(block.values)
     scores = backend.evaluate(block, components, **wanted)
     if len(rows) and not math.isfinite(scores.logpdf.min() if len(rows) > 1 else scores.logpdf[0]):
-        _mend_far_rows(block, components, names, first_row, backend, scores)
+        _rescore_far_rows(block, components, names, first_row, backend, scores)
     return scores
 
 
-def _mend_far_rows(
+def _rescore_far_rows(
     block: RowBlock, components: Components, names: Names, first_row: int, backend: Backend, scores: Scores
 ) -> None:
     """Where a squared distance overflowed, the density is 0, and a nearer row on the same ray has the posterior."""
@@ -59,6 +59,6 @@ def _mend_far_rows(
     again = backend.evaluate(
         replace(block[positions], values=nearer), components, labels=True, posterior=True
     )
-    for part, mended in zip(scores[1:], again[1:], strict=True):
+    for part, rescored in zip(scores[1:], again[1:], strict=True):
         if part is not None:
-            part[positions] = mended
+            part[positions] = rescored

@@ -7,10 +7,10 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Rows
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.models.algebra import student
 from gaussmix.models.algebra.low_rank import LowRank
-from gaussmix.models.algebra.modes import Landscape
+from gaussmix.models.algebra.modes import ModeFinder
 from gaussmix.models.algebra.moments import flat, means_and_covs
 from gaussmix.models.covariances import ByVariances, Covariances, Split, by_gaps, complete, inverse_upper
 from gaussmix.models.line import Line, Uniform
@@ -66,9 +66,8 @@ class Slices(NamedTuple):
     def std(self) -> Floats:
         if self.noise or any(self.transforms) or self.dof is not None or self.gap_root is not None:
             return np.column_stack([line.std() for line in self._lines()])
-        return np.sqrt(
-            self._averaged(self.covariances.variances[..., None] + np.square(self.means - self.mean().T))
-        )
+        squares = self.covariances.variances[..., None] + np.square(self.means - self.mean().T)
+        return np.sqrt(self._averaged(squares))
 
     def quantiles(self, levels: Floats) -> Floats:
         return np.stack([line.quantiles(levels) for line in self._lines()], axis=1)
@@ -100,10 +99,9 @@ class Slices(NamedTuple):
             within = within[..., None] * np.eye(a) if within.ndim == 2 else within
         else:
             means, covs = self.of_components()
+            present = weights[:, :k, None, None] > 0
             with np.errstate(invalid="ignore"):
-                within = np.einsum(
-                    "nk,nkab->nab", weights[:, :k], np.where(weights[:, :k, None, None] > 0, covs, 0)
-                )
+                within = np.einsum("nk,nkab->nab", weights[:, :k], np.where(present, covs, 0))
         if self.noise:
             middles, variances = np.transpose(list(map(flat, self.transforms, *self.noise.box)))
             means = np.hstack([means, np.broadcast_to(middles, (n, 1, a))])
@@ -112,53 +110,42 @@ class Slices(NamedTuple):
         total: Floats = within + apart.mT @ apart
         return total
 
-    def landscape(self) -> Landscape:
+    def mode_finder(self) -> ModeFinder:
         """Of the components alone. The noise is flat, and moves no mode."""
         (k, a, _), dof = self.means.shape, None if self.dof is None else self.dof.T
         logs = log_weights(self.weights[:k]).T + student.log_fall(dof, 0.0, a)
         means = self.means.transpose(2, 0, 1)
         if self.gap_root is None and self.ratios is None:
             precisions = self.covariances.matrices(self.covariances.precisions, k)
-            return Landscape(logs + self.covariances.log_peaks, means.copy(), precisions[None], dof)
+            return ModeFinder(logs + self.covariances.log_peaks, means.copy(), precisions[None], dof)
         factors = inverse_upper(np.linalg.cholesky(self._scales()).mT)
         peaks = logs + np.log(factors.diagonal(axis1=2, axis2=3)).sum(axis=2)
-        return Landscape(peaks, means.copy(), factors @ factors.mT, dof)
+        return ModeFinder(peaks, means.copy(), factors @ factors.mT, dof)
 
 
-class Slicer(NamedTuple):
-    """The components' centres for n rows, or for all: (k, b, n or 1) in the given columns, and (k, a, n or 1)."""
+def conditioned(
+    split: Split, deviations: Floats, centres: Floats, missing: Mask
+) -> Iterator[tuple[Ints | slice, Floats, Covariances, Floats | None]]:
+    """Groups of rows that have as many gaps as each other, with their Gaussians' fields of ``Slices``.
 
-    given: Floats
-    means: Floats
-    split: Split
-
-    def _deviations(self, rows: Rows, places: Ints | slice = slice(None)) -> Floats:
-        return np.ascontiguousarray(rows[places].T) - _at(self.given, places)
-
-    def _means(self, deviations: Floats, places: Ints | slice = slice(None)) -> Floats:
-        if self.split.gain is None:
-            return np.broadcast_to(self.means, (*self.means.shape[:2], deviations.shape[2]))
-        means: Floats = _at(self.means, places) + self.split.gain @ deviations
-        return means
-
-    def cut(self, rows: Rows) -> Iterator[tuple[Ints | slice, Floats, Covariances, Floats | None]]:
-        """Groups of rows that have as many gaps as each other, with their Gaussians' fields of ``Slices``."""
-        missing = np.isnan(rows)
-        if self.split.gain is None or not missing.any():
-            yield slice(None), self._means(self._deviations(rows)), self.split.free, None
-        elif isinstance(given := self.split.given, LowRank):
-            # Given the factors, the free columns are independent.
-            factors, roots = given.factors_given(self._deviations(rows).mT, missing)
-            loadings, noise = self.split.gain.loadings, ByVariances(1 / cast(LowRank, self.split.free).sds)
-            yield slice(None), self.means + loadings @ factors.mT, noise, loadings[:, None] @ roots
-        else:
-            for places, columns in by_gaps(missing):
-                deviations, gap_root = np.nan_to_num(self._deviations(rows, places)), None
-                if columns.size:
-                    roots = complete(self.split.given.precisions, deviations, columns)
-                    gap_root = self.split.gain[:, :, columns].swapaxes(1, 2) @ roots
-                yield places, self._means(deviations, places), self.split.free, gap_root
-
-
-def _at(centres: Floats, places: Ints | slice) -> Floats:
-    return centres if centres.shape[2] == 1 else centres[..., places]
+    ``deviations`` are (k, b, n), from the centres of the given columns. The free ones' are (k, a, n or 1).
+    """
+    given, gain, free = split
+    centres = np.broadcast_to(centres, (*centres.shape[:2], len(missing)))
+    if gain is None:
+        yield slice(None), centres, free, None
+    elif not missing.any():
+        means = gain @ deviations
+        means += centres
+        yield slice(None), means, free, None
+    elif isinstance(given, LowRank):
+        # Given the factors, the free columns are independent.
+        factors, roots = given.factors_given(deviations.mT, missing)
+        noise = ByVariances(1 / cast(LowRank, free).sds)
+        yield slice(None), centres + gain.loadings @ factors.mT, noise, gain.loadings[:, None] @ roots
+    else:
+        for places, columns in by_gaps(missing):
+            own, gap_root = np.nan_to_num(deviations.take(places, axis=2), copy=False), None
+            if columns.size:
+                gap_root = gain[:, :, columns].swapaxes(1, 2) @ complete(given.precisions, own, columns)
+            yield places, centres[..., places] + gain @ own, free, gap_root

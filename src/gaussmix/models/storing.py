@@ -22,7 +22,14 @@ from gaussmix.models.joins import Joins, roots_after
 from gaussmix.models.model_file import KINDS, Fields, numbers, only
 from gaussmix.models.noise import Noise
 from gaussmix.models.parts import Parts
-from gaussmix.models.transforms import Bounds, BoxCox, Transform, YeoJohnson, checked_transform
+from gaussmix.models.transforms import (
+    Bounds,
+    BoxCox,
+    Transform,
+    YeoJohnson,
+    checked_transform,
+    transform_named,
+)
 
 _ALWAYS = ("names", "weights", "log_weights")
 _DENSE = ("structure", "means", "covs", "precisions", "precision_factors")
@@ -57,23 +64,13 @@ def as_record(parts: Parts, kind: str) -> Fields:
     if parts.noise:
         fields["noise"] = {key: part for key, part in parts.noise._asdict().items() if np.size(part)}
     if isinstance(gate := parts.gate, Logit):
-        fields["gate"] = {
-            "columns": _listed(gate.design),
-            "coefficients": gate.coefficients,
-            "origin": gate.origin,
-        }
+        fields["gate"] = _listed(gate.design) | {"coefficients": gate.coefficients, "origin": gate.origin}
     if slopes := parts.numbers.slopes:
-        fields["slopes"] = {
-            "columns": _listed(slopes.design),
-            "matrix": slopes.matrix,
-            "origins": slopes.origins,
-        }
+        fields["slopes"] = _listed(slopes.design) | {"matrix": slopes.matrix, "origins": slopes.origins}
     if parts.joins:
         fields["joins"] = parts.joins._asdict()
-    held = (
-        own for own in (kind, f"low_rank_{kind}") if own in _KEYS and {*fields} <= {*_ALWAYS, *_KEYS[own]}
-    )
-    kind = next(held, "general")
+    keys, plainest = fields.keys() - _ALWAYS, (kind, f"low_rank_{kind}")
+    kind = next((own for own in plainest if own in _KEYS and keys.issubset(_KEYS[own])), "general")
     return {"version": KINDS[kind], "kind": kind, "names": parts.schema.names, "fit": None} | fields
 
 
@@ -87,11 +84,11 @@ def from_record(fields: Fields, *, trusted: bool = False) -> Parts:
     gate = _gate(fields)
     k = len(gate.weights)
     if kind == "mixed" or fields.get("columns") is not None:
-        schema, categories = _columns(fields, k)
+        schema, table = _columns(fields, k)
     else:
         if (means := numbers(fields, "means")).ndim != 2 or len(means) != k or not means.size:
             raise ValueError(f"means has shape {means.shape}. Give a row for each of {k} weights.")
-        d, categories = means.shape[1], Categorical.empty(k)
+        d, table = means.shape[1], np.empty((k, 0))
         schema = Schema.of(d, _names(fields, d))
     if kind.endswith("gaussian") and k > 1:
         raise ValueError('kind is "gaussian", and there are several components. Make it "mixture".')
@@ -107,7 +104,7 @@ def from_record(fields: Fields, *, trusted: bool = False) -> Parts:
         block = block._replace(slopes=Slopes(design, matrix, numbers(own, "origins", matrix.shape[:2])))
         if isinstance(block.covariances, LowRank):
             raise ValueError("It has both slopes and loadings. Delete one of them.")
-    parts = Parts(schema, gate, block, categories, noise, joins)
+    parts = Parts(schema, gate, block, Categorical(table), noise, joins)
     if fields.get("gate") is not None:
         design, own = _design(fields, "gate", ("coefficients", "origin"), schema)
         origin = numbers(own, "origin", (len(design.terms),))
@@ -124,16 +121,16 @@ def _names(fields: Fields, d: int) -> Names:
     return checked_names(fields.get("names"), d)
 
 
-def _listed(design: Design) -> list[Fields]:
-    return [
-        {"name": own.name} | ({"levels": list(own.levels)} if own.levels else {}) for own in design.columns
-    ]
+def _listed(design: Design) -> Fields:
+    levels = {own.name: {"levels": list(own.levels)} if own.levels else {} for own in design.columns}
+    return {"columns": [{"name": name} | own for name, own in levels.items()]}
 
 
 def _design(fields: Fields, key: str, others: tuple[str, ...], schema: Schema) -> tuple[Design, Fields]:
-    entries = own.get("columns") if isinstance(own := fields[key], dict) else None
-    if not (isinstance(entries, list) and entries and all(isinstance(entry, dict) for entry in entries)):
-        raise ValueError(f"{key} has no list of columns. Give an object with a name for each.")
+    own = fields[key] if isinstance(fields[key], dict) else {}
+    entries = _objects(
+        own.get("columns"), f"{key} has no list of columns. Give an object with a name for each."
+    )
     only(own, ("columns", *others), key)
     if not schema.names:
         raise ValueError(f"names is absent, and a model with {key} needs it. Add it.")
@@ -247,10 +244,8 @@ def _described(parts: Parts) -> list[Fields]:
     schema = parts.schema
     entries: list[Fields] = [{} for _ in schema.columns]
     for j, span in schema.spans.items():
-        entries[j] = {
-            "levels": list(schema.levels[j]),
-            "probabilities": parts.categories.probabilities[:, span],
-        }
+        table = parts.categories.probabilities[:, span]
+        entries[j] = {"levels": list(schema.levels[j]), "probabilities": table}
     for j, transform in schema.maps.items():
         settings = dataclasses.asdict(transform).items()
         stated = {key: value for key, value in settings if value not in (None, -math.inf, math.inf)}
@@ -258,24 +253,41 @@ def _described(parts: Parts) -> list[Fields]:
     return entries
 
 
-def _columns(whole: Fields, k: int) -> tuple[Schema, Categorical]:
-    entries = whole.get("columns")
-    if not (isinstance(entries, list) and entries and all(isinstance(entry, dict) for entry in entries)):
-        raise ValueError("columns is not a list of objects. Give one for each column.")
-    names = _names(whole, len(entries))
-    levels, transforms = {}, {}
+def checked_columns(
+    shape: tuple[int, int], names: Names, categories: dict[int, tuple[Any, Any]], transforms: dict[int, Any]
+) -> tuple[Schema, Floats]:
+    """The schema and the levels' probabilities, for k components in d columns.
+
+    ``categories`` are pairs of levels and probabilities. They and the ``transforms`` are keyed by position.
+    """
+    (k, d), levels, maps = shape, {}, {}
     tables: list[Floats] = [np.empty((k, 0))]
+    for j, (values, table) in sorted(categories.items()):
+        levels[j] = checks.levels(values, label := column_label(j, names))
+        tables.append(checks.level_probabilities(table, (k, len(levels[j])), label))
+    for j, transform in transforms.items():
+        if j in levels:
+            raise ValueError(f"The {column_label(j, names)} has both levels and a transform. Give it one.")
+        maps[j] = checked_transform(transform_named(transform), column_label(j, names))
+    return Schema.of(d, names, levels, maps), np.hstack(tables)
+
+
+def _columns(fields: Fields, k: int) -> tuple[Schema, Floats]:
+    entries = _objects(fields.get("columns"), "columns is not a list of objects. Give one for each column.")
+    names, categories, transforms = _names(fields, len(entries)), {}, {}
     for j, entry in enumerate(entries):
-        label = column_label(j, names)
         if "transform" in entry:
-            transforms[j] = checked_transform(_transform(entry, label), label)
+            transforms[j] = _transform(entry, column_label(j, names))
         elif entry:
-            only(entry, ["levels", "probabilities"], label)
-            levels[j] = checks.levels(entry.get("levels"), label)
-            tables.append(
-                checks.level_probabilities(numbers(entry, "probabilities"), (k, len(levels[j])), label)
-            )
-    return Schema.of(len(entries), names, levels, transforms), Categorical(np.hstack(tables))
+            only(entry, ["levels", "probabilities"], column_label(j, names))
+            categories[j] = entry.get("levels"), numbers(entry, "probabilities")
+    return checked_columns((k, len(entries)), names, categories, transforms)
+
+
+def _objects(entries: Any, otherwise: str) -> list[Fields]:
+    if not (isinstance(entries, list) and entries and all(isinstance(entry, dict) for entry in entries)):
+        raise ValueError(otherwise)
+    return entries
 
 
 def _transform(entry: Fields, label: str) -> Transform:

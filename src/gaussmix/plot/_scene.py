@@ -176,10 +176,8 @@ def _known_columns(data: Any, model: MixtureModel, chosen: list[int]) -> list[in
 
 def levels_of(probability: ArrayLike) -> Sequence[float]:
     """One probability or several, the largest first."""
-    levels = np.unique(checks.finite(probability, "probability"))
-    if not len(levels) or levels[0] <= 0 or levels[-1] >= 1:
-        raise ValueError(f"probability must be above 0 and below 1, not {probability!r}. For 95%, give 0.95.")
-    return [float(level) for level in levels[::-1]]
+    levels = np.unique(checks.vector(probability, "probability")).tolist()
+    return [checks.coverage(level, "probability") for level in levels[::-1]]
 
 
 def _thinned(x: Floats, y: Floats, most: int) -> Ints:

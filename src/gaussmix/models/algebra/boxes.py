@@ -5,7 +5,7 @@ from scipy.special import ndtr, stdtr
 
 from gaussmix._types import Floats
 from gaussmix.backends.native import NativeBackend
-from gaussmix.models.covariances import Covariances
+from gaussmix.models.covariances import ByVariances, Covariances
 
 # A side with less than this share of the tail that it lies in has lost digits to the subtraction.
 _THIN = 0.1
@@ -21,35 +21,26 @@ def box_probability(
     with np.errstate(invalid="ignore", over="ignore"):
         low, high = (lower - mean) / sds, (upper - mean) / sds
         sides = np.stack([low, high, np.where(upper > lower, (upper - lower) / sds, 0)], axis=-1)
-    if dof is not None:
-        return _of_t(covariances.matrices(covariances.covs)[0] / sds / sds[:, None], dof, low, high)
-    margins = _margins(sides)
+    if dof is None:
+        margins = _margins(sides)
+    else:
+        margins = stdtr(dof, np.minimum(high, -low)) - stdtr(dof, np.minimum(low, -high))
+    # This is right for independent columns, and for bounds in one column.
     mass: Floats = margins.prod(axis=1)
-    if covariances.factors.ndim == 2:
+    if dof is None and isinstance(covariances, ByVariances):
         return mass
-    correlation = covariances.covs[0] / sds / sds[:, None]
+    correlation = covariances.matrices(covariances.covs)[0] / sds / sds[:, None]
     bounded = np.isfinite(low) | np.isfinite(high)
     counts = bounded.sum(axis=1) * margins.all(axis=1)
-    pairs = np.flatnonzero(counts == 2)
+    pairs = (counts == 2) & (dof is None)
     columns = bounded[pairs].nonzero()[1].reshape(-1, 2)
-    mass[pairs] = NativeBackend().rectangles(sides[pairs[:, None], columns], correlation[*columns.T])
-    for row in np.flatnonzero(counts > 2):
+    mass[pairs] = NativeBackend().rectangles(
+        sides[pairs.nonzero()[0][:, None], columns], correlation[*columns.T]
+    )
+    for row in np.flatnonzero((counts > 1) & ~pairs):
         used = bounded[row]
-        mass[row] = min(
-            _integrate(correlation[np.ix_(used, used)], low[row, used], high[row, used]), margins[row].min()
-        )
-    return mass
-
-
-def _of_t(correlation: Floats, dof: float, low: Floats, high: Floats) -> Floats:
-    margins = stdtr(dof, np.minimum(high, -low)) - stdtr(dof, np.minimum(low, -high))
-    mass: Floats = margins.min(axis=1)
-    bounded = np.isfinite(low) | np.isfinite(high)
-    for row in np.flatnonzero((bounded.sum(axis=1) > 1) & (mass > 0)):
-        used = bounded[row]
-        mass[row] = min(
-            _integrate(correlation[np.ix_(used, used)], low[row, used], high[row, used], dof), mass[row]
-        )
+        found = _integrate(correlation[np.ix_(used, used)], low[row, used], high[row, used], dof)
+        mass[row] = np.clip(found, 0, margins[row].min())
     return mass
 
 
@@ -65,12 +56,12 @@ def _margins(sides: Floats) -> Floats:
     return mass
 
 
-def _integrate(correlation: Floats, low: Floats, high: Floats, dof: float | None = None) -> float:
+def _integrate(correlation: Floats, low: Floats, high: Floats, dof: float | None) -> float:
     from scipy.stats import multivariate_normal, multivariate_t
 
     # A fixed seed makes the quasi-random integral the same on every call.
     if dof is not None:
         t = multivariate_t(np.zeros(len(low)), correlation, dof, allow_singular=True, seed=0)  # type: ignore[arg-type]
-        return max(float(t.cdf(high, lower_limit=low, maxpts=_T_POINTS)), 0.0)
+        return float(t.cdf(high, lower_limit=low, maxpts=_T_POINTS))
     normal = multivariate_normal(np.zeros(len(low)), correlation, allow_singular=True, seed=0)
-    return max(float(normal.cdf(high, lower_limit=low)), 0.0)
+    return float(normal.cdf(high, lower_limit=low))

@@ -4,9 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gaussmix._types import Floats, Mask, Rows
+from gaussmix._types import Floats, Mask
 from gaussmix.backends.threads import in_parallel
+from gaussmix.data import RowBlock
 from gaussmix.models.algebra.low_rank import LowRank
+from gaussmix.models.blocks import Elliptical
 from gaussmix.models.covariances import Covariances
 
 # The work arrays of a block hold about this many numbers, and so stay in cache.
@@ -15,47 +17,42 @@ _BLOCK_CELLS = 2**16
 _FARTHEST = 200
 
 
-def gradients(
-    rows: Rows,
-    k: int,
-    of_rows: Callable[[slice], tuple[Floats, Floats]],
-    covariances: Covariances,
-    dof: Floats | None = None,
-) -> Floats:
-    """(n, d), with NaN for a gap. ``of_rows`` gives some rows' posterior and (k, n or 1, d) centres, or refuses them.
+def gradients(numbers: Elliptical, given: RowBlock, posterior: Callable[[slice], Floats]) -> Floats:
+    """(n, d), with NaN for a gap. ``posterior`` gives that of some of the rows, or refuses them.
 
-    With (k,) ``dof`` the components are Student's t. Columns of the posterior beyond k are of flat components.
+    A column of the posterior beyond the components' is of the noise, which is flat.
     """
-    d, result = rows.shape[1], np.empty(rows.shape)
+    (k, d), covariances, dof, rows = numbers.means.shape, numbers.covariances, numbers.dof, given.values
+    result = np.empty(rows.shape)
     # Each row with gaps has a matrix of its own.
     width = covariances.loadings.shape[1] if isinstance(covariances, LowRank) else d // 8
     step = max(32, _BLOCK_CELLS // (k * d * (1 + width * bool(np.isnan(rows.min(initial=0))))))
     exponents = np.frexp(np.sqrt(covariances.variances).min(axis=0))[1]
 
     def fill(start: int) -> None:
-        block = np.asarray(rows[start : start + step], np.float64)
-        posterior, centres = of_rows(slice(start, start + step))
-        shares, missing = posterior[:, :k].T, np.isnan(block)
-        deviations = np.ascontiguousarray(block.T) - centres.mT
+        part = slice(start, start + step)
+        block = np.asarray(rows[part], np.float64)
+        shares, missing = posterior(part)[:, :k].T, np.isnan(block)
+        deviations = np.ascontiguousarray(block.T) - numbers.centres(given[part]).mT
         if missing.any():
             deviations[:, missing.T] = 0
         reach = (np.frexp(deviations[0].T)[1] - exponents).max(axis=1)
         if (shifts := np.maximum(reach - _FARTHEST, 0)).any():
             deviations = np.ldexp(deviations, -shifts)
-        pulls = _pulls(covariances, deviations, missing)
+        solved = _solved(covariances, deviations, missing)
         if dof is not None:
             seen, own = d - missing.sum(axis=1), dof[:, None]
-            distances = np.einsum("kdn,kdn->kn", deviations, pulls)
+            distances = np.einsum("kdn,kdn->kn", deviations, solved)
             shares, shifts = shares * (own + seen) / (np.ldexp(own, -2 * shifts) + distances), -shifts
         with np.errstate(over="ignore"):
-            found = np.ldexp(np.einsum("kn,kdn->dn", shares, pulls), shifts).T
-        result[start : start + step] = np.where(missing, np.nan, 0 - found)
+            found = np.ldexp(np.einsum("kn,kdn->dn", shares, solved), shifts).T
+        result[part] = np.where(missing, np.nan, 0 - found)
 
     in_parallel(fill, range(0, len(rows), step))
     return result
 
 
-def _pulls(covariances: Covariances, deviations: Floats, missing: Mask) -> Floats:
+def _solved(covariances: Covariances, deviations: Floats, missing: Mask) -> Floats:
     """The precision of each row's observed cells times their (k, d, n) deviations."""
     if isinstance(covariances, LowRank):
         factors = covariances.factors_given(deviations.mT, missing)[0]

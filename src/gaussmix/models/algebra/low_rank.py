@@ -35,11 +35,7 @@ class LowRank(Covariances):
     """``loadings`` is (k, q, d), which is Lᵀ, and ``noise`` is (k, d)."""
 
     def __init__(self, loadings: Floats, noise: Floats) -> None:
-        self.loadings, self.noise, self._known = (
-            np.ascontiguousarray(loadings),
-            np.ascontiguousarray(noise),
-            {},
-        )
+        self.loadings, self.noise = np.ascontiguousarray(loadings), np.ascontiguousarray(noise)
         self.sds = np.sqrt(self.noise)
 
     @staticmethod
@@ -167,8 +163,8 @@ class LowRank(Covariances):
     def times(self, ratios: Floats) -> Covariances:
         return LowRank(self.loadings * np.sqrt(ratios)[:, None, None], self.noise * ratios[:, None])
 
-    def cells(self, deviations: Floats, missing: Mask) -> tuple[Floats, Floats, Floats, Floats]:
-        """The fields of ``cells.Cells`` for (k, n, d) deviations, with the means as deviations too."""
+    def conditionals(self, deviations: Floats, missing: Mask) -> tuple[Floats, Floats, Floats, Floats]:
+        """The fields of ``explain._Conditionals`` for (k, n, d) deviations, with the means as deviations too."""
         factors, roots = self.factors_given(deviations, missing)
         fitted, sds = factors @ self.loadings, self.sds[:, None]
         leverages = (

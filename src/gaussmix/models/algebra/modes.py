@@ -6,30 +6,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Mask
+from gaussmix._types import Floats, Ints
 from gaussmix.models.algebra import student
 
 _MOST_STEPS = 500
-# In standard deviations: the longest Newton step, the last step, and two summits that are one.
-_TRUSTED, _ARRIVED, _SAME = 0.5, 1e-9, 1e-3
+# In standard deviations: the longest Newton step, the last step, and two maxima that are one.
+_TRUST_RADIUS, _LAST_STEP, _SAME_MODE = 0.5, 1e-9, 1e-3
 # Work arrays of this many numbers stay in cache.
 _BLOCK_CELLS = 2**16
 # To score all k² / 2 crossings would be cubic. This many for each component are all of them up to k = 17.
 _CROSSINGS_EACH = 8
 # A crossing that makes a mode lies almost on it, so its height ranks it well, and only the highest are climbed.
 _CLIMBED_CROSSINGS = 8
+# In nats. Two ridges make a mode of their own only where they cross within this of the lower peak.
+_MOST_FALL = 8
 
 
 class _Derivatives(NamedTuple):
-    """log p at some points, its gradient, and its Hessian as ``scatter − stiffness``."""
+    """log p at some points, its gradient, and its Hessian as ``scatter − precision``."""
 
     height: Floats
     gradient: Floats
-    stiffness: Floats
+    precision: Floats
     scatter: Floats
 
 
-class Landscape(NamedTuple):
+class ModeFinder(NamedTuple):
     """n mixtures of k components in d columns.
 
     Attributes:
@@ -82,35 +84,34 @@ class Landscape(NamedTuple):
             height, shares, pulls, u = self._shares(whose[block], points[block])
             gradient = np.einsum("kp,kip->ip", shares, pulls)
             if len(self.precisions) == 1:
-                stiffness = np.tensordot((shares * u).T, self.precisions[0], 1)
+                precision = np.tensordot((shares * u).T, self.precisions[0], 1)
             else:
-                stiffness = np.einsum("kp,pkij->pij", shares * u, self.precisions[whose[block]])
+                precision = np.einsum("kp,pkij->pij", shares * u, self.precisions[whose[block]])
             spread = (pulls - gradient) * np.sqrt(shares)[:, None]
             if (dof := self._dof(whose[block])) is not None:
                 spread = np.vstack([spread, pulls * np.sqrt(2 * shares / (dof + len(gradient)))[:, None]])
             spread = spread.T.copy()
-            parts.append((height, gradient.T, stiffness, spread @ spread.mT))
+            parts.append((height, gradient.T, precision, spread @ spread.mT))
         return _Derivatives(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _climb(self, whose: Ints, starts: Floats) -> Floats:
         """The fixed-point step always climbs, but slowly. Newton's is taken where it is short and goes up."""
-        points, retreats, heights = starts.copy(), starts.copy(), np.full(len(starts), -np.inf)
+        points, fallbacks, heights = starts.copy(), starts.copy(), np.full(len(starts), -np.inf)
         going = np.arange(len(starts))
         for _ in range(_MOST_STEPS):
-            height, gradient, stiffness, scatter = self._derivatives(whose[going], points[going])
-            safe = np.linalg.solve(stiffness, gradient[..., None])[..., 0]
-            bold = np.linalg.solve((1 + 1e-12) * stiffness - scatter, gradient[..., None])[..., 0]
-            length = np.sqrt(np.abs(np.einsum("pi,pij,pj->p", bold, stiffness, bold)))
-            uphill = np.einsum("pi,pi->p", bold, gradient) > 0
-            short = np.einsum("pi,pi->p", safe, gradient) < _TRUSTED**2
-            step = np.where(
-                (uphill & short)[:, None], bold * (_TRUSTED / np.maximum(length, _TRUSTED))[:, None], safe
-            )
+            height, gradient, precision, scatter = self._derivatives(whose[going], points[going])
+            fixed_point = np.linalg.solve(precision, gradient[..., None])[..., 0]
+            newton = np.linalg.solve((1 + 1e-12) * precision - scatter, gradient[..., None])[..., 0]
+            length = np.sqrt(np.abs(np.einsum("pi,pij,pj->p", newton, precision, newton)))
+            uphill = np.einsum("pi,pi->p", newton, gradient) > 0
+            short = np.einsum("pi,pi->p", fixed_point, gradient) < _TRUST_RADIUS**2
+            newton *= (_TRUST_RADIUS / np.maximum(length, _TRUST_RADIUS))[:, None]
+            step = np.where((uphill & short)[:, None], newton, fixed_point)
             fell = height < heights[going] - 1e-13 * (1 + np.abs(height))
             here = points[going]
-            points[going] = np.where(fell[:, None], retreats[going], here + step)
-            retreats[going], heights[going] = here + safe, np.where(fell, -np.inf, height)
-            going = going[fell | ((length > _ARRIVED) & (points[going] != here).any(axis=1))]
+            points[going] = np.where(fell[:, None], fallbacks[going], here + step)
+            fallbacks[going], heights[going] = here + fixed_point, np.where(fell, -np.inf, height)
+            going = going[fell | ((length > _LAST_STEP) & (points[going] != here).any(axis=1))]
             if not len(going):
                 break
         return points
@@ -120,13 +121,9 @@ class Landscape(NamedTuple):
         first, second = self._precisions(whose, i), self._precisions(whose, j)
         apart = (self.means[whose, j] - self.means[whose, i])[..., None]
         along = np.linalg.solve(first + second, second @ apart)
-        squares = (
-            (along.mT @ first @ along)[:, 0, 0],
-            ((along - apart).mT @ second @ (along - apart))[:, 0, 0],
-        )
         scores = [
-            self.peaks[whose, c] - self._fall(self._dof(whose, c), own)
-            for c, own in zip((i, j), squares, strict=True)
+            self.peaks[whose, c] - self._fall(self._dof(whose, c), (step.mT @ precision @ step)[:, 0, 0])
+            for c, precision, step in ((i, first, along), (j, second, along - apart))
         ]
         return self.means[whose, i] + along[..., 0], np.minimum(*scores)
 
@@ -135,50 +132,42 @@ class Landscape(NamedTuple):
         # At the highest mode some component gives a k-th of the density, and so at least that at its mean.
         least = self.peaks.max(axis=1) - np.log(self.peaks.shape[1])
         strong = self.peaks >= least[:, None]
-        paired, crossings = self._high_crossings(strong, least)
+        paired, crossings = self._high_crossings(np.broadcast_to(least[:, None], strong.shape))
         kept = _places(paired, self._heights(paired, crossings)) < _CLIMBED_CROSSINGS
         whose = np.concatenate([np.nonzero(strong)[0], paired[kept]])
-        summits = self._climb(whose, np.concatenate([self.means[strong], crossings[kept]]))
-        first, highest = _places(whose, self._heights(whose, summits)) == 0, np.empty(self.means[:, 0].shape)
-        highest[whose[first]] = summits[first]
+        maxima = self._climb(whose, np.concatenate([self.means[strong], crossings[kept]]))
+        first, highest = _places(whose, self._heights(whose, maxima)) == 0, np.empty(self.means[:, 0].shape)
+        highest[whose[first]] = maxima[first]
         return highest
 
-    def _high_crossings(self, strong: Mask, least: Floats) -> tuple[Ints, Floats]:
-        """Where two strong components both give at least ``least``: whose points they are, and the points."""
-        k, d = self.means.shape[1:]
-        whose, i, j = np.nonzero(np.triu(strong[:, :, None] & strong[:, None, :], 1))
+    def _high_crossings(self, floors: Floats) -> tuple[Ints, Floats]:
+        """Where two components both score above the lower of their (n, k) floors: whose points, and the points."""
+        (k, d), reaching = self.means.shape[1:], (self.peaks >= floors) & (self.peaks > -np.inf)
+        whose, i, j = np.nonzero(np.triu(reaching[:, :, None] & reaching[:, None, :], 1))
         points, lower = np.empty((len(whose), d)), np.empty(len(whose))
         for start in range(0, len(whose), step := max(1, _BLOCK_CELLS // d**2)):
             b = slice(start, start + step)
             points[b], lower[b] = self._crossings(whose[b], i[b], j[b])
-        high = np.flatnonzero(lower >= least[whose])
-        high = high[_places(whose[high], lower[high]) < _CROSSINGS_EACH * k]
+        above = lower - np.minimum(floors[whose, i], floors[whose, j])
+        high = np.flatnonzero(above >= 0)
+        high = high[_places(whose[high], above[high]) < _CROSSINGS_EACH * k]
         return whose[high], points[high]
 
     def all_modes(self) -> Floats:
-        """The modes of the first mixture, the highest first: (m, d)."""
-        present = np.flatnonzero(self.peaks[0] > -np.inf)
-        starts, first = [self.means[0, present]], np.zeros(len(present), np.intp)
-        for place, i in enumerate(present[:-1]):
-            later = present[place + 1 :]
-            points, lower = self._crossings(first[: len(later)], np.full(len(later), i), later)
-            # Two ridges can make a mode of their own only where both are still high.
-            close = lower > np.minimum(self.peaks[0, i], self.peaks[0, later]) - 8
-            starts.append(points[close][np.argsort(-lower[close])[:8]])
-        whose = np.zeros(sum(map(len, starts)), np.intp)
-        summits = self._climb(whose, np.concatenate(starts))
-        height, _, stiffness, scatter = self._derivatives(whose, summits)
+        """The modes of one mixture, the highest first: (m, d)."""
+        crossings = self._high_crossings(self.peaks - _MOST_FALL)[1]
+        starts = np.vstack([self.means[self.peaks > -np.inf], crossings])
+        maxima = self._climb(whose := np.zeros(len(starts), np.intp), starts)
+        height, _, precision, scatter = self._derivatives(whose, maxima)
         modes: list[int] = []
         for p in np.argsort(-height):
-            apart = summits[modes] - summits[p]
-            if (np.einsum("mi,ij,mj->m", apart, stiffness[p], apart) > _SAME**2).all():
-                scale = stiffness[p].diagonal() ** -0.5
-                if (
-                    np.linalg.eigvalsh(((1 + 1e-6) * stiffness[p] - scatter[p]) * scale * scale[:, None])[0]
-                    > 0
-                ):
+            apart = maxima[modes] - maxima[p]
+            if (np.einsum("mi,ij,mj->m", apart, precision[p], apart) > _SAME_MODE**2).all():
+                scale = precision[p].diagonal() ** -0.5
+                curvature = ((1 + 1e-6) * precision[p] - scatter[p]) * scale * scale[:, None]
+                if np.linalg.eigvalsh(curvature)[0] > 0:
                     modes.append(int(p))
-        return summits[modes]
+        return maxima[modes]
 
 
 def _places(whose: Ints, heights: Floats) -> Ints:

@@ -57,8 +57,8 @@ def observed(
     system[..., :m, d:] = whitening if n > m else whitening @ apart
     system[..., m:, :d] = covariances.matrices(covariances.factors).mT[..., ::-1]
     # Householder reflections keep a light row's digits only if the heavy rows come first.
-    heft = np.abs(system[..., :d] * np.sqrt(covariances.variances)[:, None, ::-1]).max(axis=-1)
-    system = np.take_along_axis(system, np.argsort(-heft, axis=-1, kind="stable")[..., None], axis=-2)
+    sizes = np.abs(system[..., :d] * np.sqrt(covariances.variances)[:, None, ::-1]).max(axis=-1)
+    system = np.take_along_axis(system, np.argsort(-sizes, axis=-1, kind="stable")[..., None], axis=-2)
     solved = lower_root(system.mT).mT
     triangle, residuals = solved[..., :d, :d], solved[..., d:, d:]
     steps = np.linalg.solve(triangle, solved[..., :d, d:])[..., ::-1, :]
