@@ -16,6 +16,8 @@ _TRUST_RADIUS, _LAST_STEP, _SAME_MODE = 0.5, 1e-9, 1e-3
 _BLOCK_CELLS = 2**16
 # To score all k² / 2 crossings would be cubic. This many for each component are all of them up to k = 17.
 _CROSSINGS_EACH = 8
+# One mixture can afford more, which are all of them up to k = 63.
+_CROSSINGS_OF_ONE = 2000
 # A crossing that makes a mode lies almost on it, so its height ranks it well, and only the highest are climbed.
 _CLIMBED_CROSSINGS = 8
 # In nats. Two ridges make a mode of their own only where they cross within this of the lower peak.
@@ -130,9 +132,9 @@ class ModeFinder(NamedTuple):
     def highest_modes(self) -> Floats:
         """(n, d)."""
         # At the highest mode some component gives a k-th of the density, and so at least that at its mean.
-        least = self.peaks.max(axis=1) - np.log(self.peaks.shape[1])
-        strong = self.peaks >= least[:, None]
-        paired, crossings = self._high_crossings(np.broadcast_to(least[:, None], strong.shape))
+        least = self.peaks.max(axis=1, keepdims=True) - np.log(k := self.peaks.shape[1])
+        strong = self.peaks >= least
+        paired, crossings = self._high_crossings(np.broadcast_to(least, strong.shape), _CROSSINGS_EACH * k)
         kept = _places(paired, self._heights(paired, crossings)) < _CLIMBED_CROSSINGS
         whose = np.concatenate([np.nonzero(strong)[0], paired[kept]])
         maxima = self._climb(whose, np.concatenate([self.means[strong], crossings[kept]]))
@@ -140,9 +142,12 @@ class ModeFinder(NamedTuple):
         highest[whose[first]] = maxima[first]
         return highest
 
-    def _high_crossings(self, floors: Floats) -> tuple[Ints, Floats]:
-        """Where two components both score above the lower of their (n, k) floors: whose points, and the points."""
-        (k, d), reaching = self.means.shape[1:], (self.peaks >= floors) & (self.peaks > -np.inf)
+    def _high_crossings(self, floors: Floats, most: int) -> tuple[Ints, Floats]:
+        """Where two components both score above the lower of their (n, k) floors: whose points, and the points.
+
+        Each mixture keeps the ``most`` that are highest above their floors.
+        """
+        d, reaching = self.means.shape[2], (self.peaks >= floors) & (self.peaks > -np.inf)
         whose, i, j = np.nonzero(np.triu(reaching[:, :, None] & reaching[:, None, :], 1))
         points, lower = np.empty((len(whose), d)), np.empty(len(whose))
         for start in range(0, len(whose), step := max(1, _BLOCK_CELLS // d**2)):
@@ -150,12 +155,13 @@ class ModeFinder(NamedTuple):
             points[b], lower[b] = self._crossings(whose[b], i[b], j[b])
         above = lower - np.minimum(floors[whose, i], floors[whose, j])
         high = np.flatnonzero(above >= 0)
-        high = high[_places(whose[high], above[high]) < _CROSSINGS_EACH * k]
+        high = high[_places(whose[high], above[high]) < most]
         return whose[high], points[high]
 
     def all_modes(self) -> Floats:
         """The modes of one mixture, the highest first: (m, d)."""
-        crossings = self._high_crossings(self.peaks - _MOST_FALL)[1]
+        most = max(_CROSSINGS_EACH * self.peaks.size, _CROSSINGS_OF_ONE)
+        crossings = self._high_crossings(self.peaks - _MOST_FALL, most)[1]
         starts = np.vstack([self.means[self.peaks > -np.inf], crossings])
         maxima = self._climb(whose := np.zeros(len(starts), np.intp), starts)
         height, _, precision, scatter = self._derivatives(whose, maxima)
