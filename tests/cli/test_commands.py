@@ -74,6 +74,12 @@ def test_fit_takes_columns_by_name_or_position_and_weights(cli):
     np.testing.assert_allclose(fit["means"], [[2, 7, 1]])
 
 
+def test_one_of_two_columns_of_a_name_is_left_out_by_position(cli):
+    Path("t.csv").write_text("a,b,a\n1,2,7\n3,1,5\n5,6,9\n", encoding="utf-8")
+    assert "--exclude 2" in cli("fit t.csv -k 1", status=1).err
+    assert json.loads(cli("fit t.csv -k 1 --exclude 2 --json").out)["means"] == [[3, 3]]
+
+
 def test_a_warning_names_a_flag(cli):
     result = cli("fit penguins.csv -k 2 --max-iter 1 --tol 0")
     assert "Warning: EM had not converged" in result.err

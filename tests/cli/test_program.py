@@ -30,6 +30,17 @@ def test_the_program_writes_spss_and_stata_files(ending):
     assert getattr(pyreadstat, f"read_{ending}")(f"scored.{ending}")[1].number_rows == 344
 
 
+def test_pandas_is_loaded_only_for_what_needs_it():
+    import pandas as pd
+
+    timed = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    assert b"pandas.core" not in program("impute model.json penguins.csv", env=timed, check=True).stderr
+    months = pd.period_range("2024-01", periods=4, freq="M")
+    pd.DataFrame({"x": [1.0, 2, 4, 8], "month": months}).to_parquet("t.parquet")
+    assert b"Left out 'month'" in program("fit t.parquet -k 1 -o m.json", check=True).stderr
+    assert b"\n2,2024-02," in program("predict m.json t.parquet", check=True).stdout
+
+
 def test_from_a_pipe_to_every_result():
     packed = gzip.compress(Path("penguins.csv").read_bytes())
     fit = program("fit - -k 3 --exclude year --json -o new.json", input=packed, check=True)

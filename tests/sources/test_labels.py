@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import gaussmix as gx
-from gaussmix.cli.commands.fit import fit as fit_command
+from gaussmix.cli.commands import FIT
 from gaussmix.errors import InputWarning
 from gaussmix.sklearn import MixtureClassifier
 
@@ -76,7 +76,7 @@ def test_every_source_with_weights_and_gaps(tmp_path):
             fit = gx.fit(rows, columns=["x", "y"], labels=labels, sample_weight="w", effort=0, tol=1e-9)
             assert_allclose(fit.loglik, expected.loglik, rtol=1e-8)
     arguments = [str(path), "-k3", "--labels", "kind", "--weight-column", "w", "--exclude", "kind", "--json"]
-    assert_allclose(json.loads(CliRunner().invoke(fit_command, arguments).stdout)["loglik"], expected.loglik)
+    assert_allclose(json.loads(CliRunner().invoke(FIT, arguments).stdout)["loglik"], expected.loglik)
 
 
 def test_with_categories_a_transform_and_the_bootstrap():

@@ -1,34 +1,20 @@
-"""The ``gaussmix`` program. Its commands translate arguments and hold no mathematics.
-
-Each command imports what it computes with only when it runs, so that ``--help`` is quick.
-"""
+"""The ``gaussmix`` program. Its commands translate arguments and hold no mathematics."""
 
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import click
 
 from gaussmix import __version__
 from gaussmix._platform import CLOSED_PIPE, ENDINGS, end_by_closed_pipe, standard_stream
-from gaussmix.cli.commands import condition, fit, impute, learn, plot, predict, sample, show
+from gaussmix.cli.commands import COMMANDS
 from gaussmix.cli.console import say
 
-_COMMANDS = [
-    fit.fit,
-    learn.learn,
-    show.show,
-    predict.predict,
-    condition.condition,
-    impute.impute,
-    sample.sample,
-    plot.plot,
-]
 
-
-@click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="gaussmix")
 def program() -> None:
     """Find clusters in a table (fit) or model all of it (learn), then predict, fill gaps, sample and plot.
@@ -46,11 +32,13 @@ def program() -> None:
     """
 
 
-def run(arguments: Sequence[str] | None = None) -> int:
+def run(arguments: Sequence[str] | None = None, prepare: Callable[[], None] | None = None) -> int:
     """Run one command and return its exit status: 1 for bad input, 2 for bad arguments."""
     try:
         # Click would expand patterns and variables in every argument, columns' names too. Files do their own.
-        status = program.main(arguments, "gaussmix", standalone_mode=False, windows_expand_args=False)
+        status = program.main(
+            arguments, "gaussmix", standalone_mode=False, windows_expand_args=False, obj=prepare
+        )
         sys.stdout.flush()
     except click.ClickException as error:
         error.show()
@@ -75,12 +63,19 @@ def _explained(error: Exception) -> str:
     return str(error)
 
 
-class _WithoutPandas:
-    """Arrow loads pandas wherever it is installed, which takes longer than most commands do."""
-
+class _NoPandas:
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         if name == "pandas":
-            raise ModuleNotFoundError("The gaussmix program does without pandas.", name=name)
+            raise ModuleNotFoundError(name, name=name)
+
+
+def _load_arrow_without_pandas() -> None:
+    """Arrow looks for pandas once, and loading it takes longer than most commands do. Others may still import it."""
+    import pyarrow
+
+    sys.meta_path.insert(0, finder := _NoPandas())
+    pyarrow.array([0])
+    sys.meta_path.remove(finder)
 
 
 def main() -> NoReturn:
@@ -89,11 +84,8 @@ def main() -> NoReturn:
     for ending in ENDINGS:
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))
-    # pyreadstat writes SPSS and Stata files from a pandas frame.
-    if not any(ending in word.lower() for word in sys.argv[1:] for ending in (".sav", ".dta")):
-        sys.meta_path.insert(0, _WithoutPandas())
     _open_standard_streams()
-    status = run()
+    status = run(prepare=_load_arrow_without_pandas)
     if status == CLOSED_PIPE:
         end_by_closed_pipe()
     # Python would try again to write what a full disk refused, and change the status.

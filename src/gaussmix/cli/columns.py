@@ -1,23 +1,25 @@
-"""How a file's cells reach a model of any kind, and how its answers come back."""
+"""Which columns an argument names, and where a model's columns stand in a file."""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
-import pyarrow as pa
+import click
 
-from gaussmix._types import Mask
-from gaussmix.data import Column, listing
-from gaussmix.data.frames import any_frame
+from gaussmix.cli.flags import Flags
+from gaussmix.data import Column, listing, positions
+from gaussmix.data.error_bars import ErrorColumns
 from gaussmix.data.levels import level_numbers
-from gaussmix.data.vectors import Cells, Vector, as_arrow, as_vector, expanded, gaps_in
-from gaussmix.files.censored import with_highs
-from gaussmix.files.columns import LABELS, NUMBERS, reading_of, typed
+from gaussmix.files.choice import Choice, locate
 from gaussmix.files.numbers import PLAIN_NUMBER
-from gaussmix.files.table import Batch, is_text
-from gaussmix.models.model import Model
+from gaussmix.files.table import Table
+from gaussmix.models.display import counted
+
+
+def is_learned(model: Any) -> bool:
+    """Whether ``learn`` made it, in which case it has no clusters."""
+    return hasattr(model, "kinds")
 
 
 def columns_of(model: Any) -> list[Column]:
@@ -30,21 +32,58 @@ def inputs_of(model: Any) -> list[Column]:
     return [] if is_learned(model) or not model._parts.designs else list(model._parts.inputs.columns)
 
 
-def is_learned(model: Model) -> bool:
-    """Whether ``learn`` made it, in which case it has no clusters."""
-    return hasattr(model, "kinds")
+def names_of(columns: Sequence[Column]) -> list[str]:
+    return [column.name for column in columns]
 
 
-def is_amount(column: Column) -> bool:
-    return not (column.levels or column.dates)
+def listed(values: Sequence[str] | str | None, names: Sequence[str]) -> list[Any]:
+    """Split ``a,b``, unless a column is called that.
+
+    Digits that name no column are a position. It gives way to the column's name, unless another has that too.
+    """
+    known, found = set(names), list[Any]()
+    for value in [values] if isinstance(values, str) else values or ():
+        for part in [value] if value in known else value.split(","):
+            if part in known or (part := part.strip()) in known or not re.fullmatch("-?[0-9]+", part):
+                found.append(part)
+            else:
+                (j,) = positions(int(part), None, len(names))
+                found.append(names[j] if names.count(names[j]) == 1 else j)
+    return found
 
 
-def is_truth(column: Column) -> bool:
-    return {type(level) for level in column.levels} == {bool}
+def listed_positions(values: Sequence[str], names: Sequence[str]) -> list[int]:
+    return positions(listed(values, names), names, len(names))
 
 
-def typed_in(column: Column, text: str) -> Any:
-    """The value of some text on the command line."""
+def assignments(
+    values: Sequence[str], names: Sequence[str], flag: str, example: str
+) -> list[tuple[int, str]]:
+    """Split ``a=1``, ``a=1,b=2`` and ``a,b=1``. A name or a value may itself hold a comma or an equals sign."""
+    pairs = []
+    for value in values:
+        parts = value.split(",")
+        whole = value.rpartition("=")[0] in names or not all("=" in part for part in parts)
+        for part in [value] if whole else parts:
+            name = max((name for name in names if part.startswith(f"{name}=")), key=len, default=None)
+            if not (name := name or part.partition("=")[0]) or name == part:
+                raise ValueError(
+                    f"{flag} needs a column and a value, as in {names[0]}={example}, not {part!r}."
+                )
+            pairs += [(j, part[len(name) + 1 :]) for j in listed_positions([name], names)]
+    positions([j for j, _ in pairs], names, len(names))  # refuses a column that comes twice
+    return pairs
+
+
+def given_values(values: Sequence[str], columns: Sequence[Column]) -> dict[int, Any]:
+    """``--given``, by the model's positions."""
+    pairs = assignments(values, names_of(columns), "--given", "1.5")
+    if len(pairs) == len(columns):
+        raise ValueError("--given names all the model's columns, which leaves none free. Leave one out.")
+    return {j: _value(columns[j], text) for j, text in pairs}
+
+
+def _value(column: Column, text: str) -> Any:
     if column.dates:
         return text.strip()
     if column.levels:
@@ -58,84 +97,73 @@ def typed_in(column: Column, text: str) -> Any:
     return value
 
 
-class Given(NamedTuple):
-    """Some rows, as any model of their columns takes them, and where their cells are unknown: (n, d).
+def error_columns(flags: Flags, names: Sequence[str]) -> ErrorColumns | None:
+    """``--errors`` or ``--error-cov``, as ``a_sd,b_sd`` or ``a=a_sd``. One column may serve several."""
+    sds, variances = flags.error_cov, flags.variances
+    if sds and variances:
+        raise click.UsageError("Give --errors (standard deviations) or --error-cov (variances), not both.")
+    if not (values := sds or variances):
+        return None
 
-    ``options`` are the arguments that a model's verbs need to read them.
-    """
+    def checked(some: Sequence[str]) -> list[str]:
+        return [names[positions(one, names, len(names))[0]] for one in listed(some, names)]
 
-    rows: Any
-    gaps: Mask
-    options: Mapping[str, Any] = {}
-
-    def n_vacant(self) -> int:
-        """The rows that have no value, and no limit either."""
-        if not self.options:
-            return int(self.gaps.all(axis=1).sum())
-        return int(np.all([own.is_null(nan_is_null=True) for own in unpacked(self.rows)], axis=0).sum())
-
-
-def joined(parts: Sequence[Given]) -> Given:
-    rows = [part.rows for part in parts]
-    whole = (
-        pa.concat_tables(rows, promote_options="permissive")
-        if isinstance(rows[0], pa.Table)
-        else np.vstack(rows)
-    )
-    return Given(whole, np.vstack([part.gaps for part in parts]), parts[0].options)
+    if not any("=" in value and value not in names for value in values):
+        return ErrorColumns(checked(values), deviations=bool(sds))
+    pairs = assignments(values, names, *(("--errors", "its_sd") if sds else ("--error-cov", "its_variance")))
+    return ErrorColumns({names[j]: checked([own])[0] for j, own in pairs}, deviations=bool(sds))
 
 
-def read(
-    batch: Batch,
-    positions: Sequence[int],
-    columns: Sequence[Column],
-    as_table: bool,
-    censored: Sequence[int] = (),
-) -> Given:
-    """Without ``as_table``, all columns are numbers and the rows are an array, which is quicker."""
-    if not as_table:
-        numbers, highs = with_highs(batch, positions, censored)
-        places, gaps = list(map(positions.index, censored)), np.isnan(numbers)
-        if not censored:
-            return Given(numbers, gaps)
-        gaps[:, places] |= np.isnan(highs)
-        intervals = {j: (j, len(positions) + i) for i, j in enumerate(places)}
-        return Given(np.column_stack([numbers, highs]), gaps, {"intervals": intervals})
-    own = dict(zip(positions, columns, strict=True))
-    words = [p for p in positions if reading_of(own[p]) == LABELS and is_text(batch.columns[p].type)]
-    cells = typed(batch, {p: reading_of(own[p]) for p in positions if p not in (*words, *censored)})
-    cells |= {p: _labels(batch, p, own[p]) for p in words}
-    lows, highs = with_highs(batch, censored, censored)
-    cells |= dict(zip(censored, lows.T, strict=True))
-    table = pa.table([as_arrow(cells[p]) for p in positions], [column.name for column in columns])
-    gaps, pairs = np.column_stack([gaps_in(cells[p]) & (not own[p].is_ticked) for p in positions]), {}
-    for j, high in zip(map(positions.index, censored), highs.T, strict=True):
-        name, gaps[:, j] = columns[j].name, gaps[:, j] | np.isnan(high)
-        table, pairs[name] = table.append_column(f"{name} (high)", [high]), (name, f"{name} (high)")
-    return Given(table, gaps, {"intervals": pairs} if censored else {})
+def find_columns(table: Table, wanted: Sequence[str], named: bool, stand_ins: Sequence[str]) -> list[int]:
+    """Return the positions of the wanted columns: as listed, by name, or in order where a side has no names."""
+    names = table.names()
+    if stand_ins:
+        found = locate(table, listed(stand_ins, names))
+        if len(found) != len(wanted):
+            raise ValueError(
+                f"--file-columns lists {counted(len(found), 'column')}. List one for each of {listing(wanted)}."
+            )
+        return found
+    spelt = spellings(table, wanted)
+    absent = [name for name in wanted if name not in spelt]
+    if not absent and (named or table.header or len(names) == len(wanted)):
+        table.notes += [
+            f"Took {own!r} for the model's {name!r}." for name, own in spelt.items() if own != name
+        ]
+        found = locate(table, list(spelt.values()))
+        if named and not table.header:
+            table.notes.append(
+                f"Took columns {listing(found)}, counted from 0, for the model's {listing(wanted)}."
+            )
+        return found
+    if named and table.header:
+        raise ValueError(
+            f"{table.label} lacks the model's column {listing(absent)}; it has {listing(names)}. "
+            f"Rename its columns, or list with --file-columns those that stand for {listing(wanted)}."
+        )
+    found = list(range(len(names))) if len(names) == len(wanted) else numeric_columns(table)
+    if len(found) != len(wanted):
+        raise ValueError(
+            f"The model reads {counted(len(wanted), 'column')} and {table.label} has {len(found)} with numbers, and "
+            f"they have no names in common. List with --file-columns those that stand for {listing(wanted)}."
+        )
+    table.notes.append(f"Took {listing([names[j] for j in found])} for the model's {listing(wanted)}.")
+    return found
 
 
-def _labels(batch: Batch, position: int, column: Column) -> Vector:
-    """A word such as NA is a gap unless it is one of the model's levels, and so is any that the user has named."""
-    cells, marks = Cells.of(as_vector(batch.columns[position], "A column")), batch.table.gaps(position)
-    exact = level_numbers(cells.values, column.values)
-    texts = [text if j >= 0 else text.strip() for text, j in zip(cells.values, exact, strict=True)]
-    for i, (text, j) in enumerate(zip(texts, level_numbers(texts, column.values), strict=True)):
-        if text.strip() in marks.given or (j < 0 and text.lower() in marks.missing):
-            texts[i] = None
-        elif j < 0 and is_truth(column) and text.lower() not in ("true", "false"):
-            row = int((cells.places == i).argmax())
-            raise ValueError(f"{batch.where(row, position)}: {text!r} is neither true nor false.")
-    return expanded(Cells(pa.array(texts, pa.string()), cells.places))
+def numeric_columns(table: Table) -> list[int]:
+    return Choice(table, None, (), None).columns()
 
 
-def is_read_as_numbers(column: Column) -> bool:
-    return reading_of(column) == NUMBERS
+def spellings(table: Table, wanted: Sequence[str]) -> dict[str, str]:
+    """The file's name for each wanted column that it has. Case and word breaks may differ, if only one fits."""
+    names = set(table.names())
+    loose: dict[str, list[str]] = {}
+    for name in names - set(wanted):
+        loose.setdefault(_loosely(name), []).append(name)
+    fits = {name: [name] if name in names else loose.get(_loosely(name), []) for name in wanted}
+    return {name: found[0] for name, found in fits.items() if len(found) == 1}
 
 
-def unpacked(answer: Any) -> list[Any]:
-    """The columns of a model's answer, which is a table or an array, as Arrow's."""
-    if isinstance(answer, pa.Table):
-        return list(answer.columns)
-    frame = any_frame(answer)
-    return [pa.chunked_array([as_arrow(frame.column(j))]) for j in range(len(frame.labels))]
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_.]+", " ", name.casefold())

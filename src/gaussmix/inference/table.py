@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from types import SimpleNamespace
 from typing import Any
 
 from gaussmix._stored import Record, stored
@@ -72,7 +71,7 @@ class ResultTable(list[dict[str, Any]]):
                 columns.append(pa.array([cell if cell is None else str(cell) for cell in cells], pa.string()))
             else:
                 columns.append(pa.array(cells))
-        with writing(SimpleNamespace(path=os.fspath(path), as_json=False, verbatim=False)) as writer:
+        with writing(os.fspath(path)) as writer:
             writer.expect(len(self))
             writer.write(keys, [pa.chunked_array([column]) for column in columns], [])
 

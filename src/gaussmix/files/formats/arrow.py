@@ -5,6 +5,8 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +33,8 @@ class _ArrowTable(Table):
         self._schema, self.metadata = schema, schema.metadata
         self.header, self.n_rows = tuple(schema.names), n_rows
         index = index_columns(schema)
-        self.kinds = [Kind.INDEX if j in index else kind_of(kind) for j, kind in enumerate(schema.types)]
+        kinds = (Kind.OTHER if _is_period(field) else kind_of(field.type) for field in schema)
+        self.kinds = [Kind.INDEX if j in index else kind for j, kind in enumerate(kinds)]
 
     def holds_labels(self, position: int) -> bool:
         return super().holds_labels(position) and is_label(self._schema.field(position).type)
@@ -62,6 +65,11 @@ class _ArrowTable(Table):
         return undamaged(self.label, pa.ArrowException, OSError, ValueError)
 
 
+def _is_period(field: Any) -> bool:
+    """Whether it holds pandas' periods, which Arrow gives as bare integers until pandas has registered the type."""
+    return bool(field.metadata and field.metadata.get(b"ARROW:extension:name") == b"pandas.period")
+
+
 class _ArrowFile(_ArrowTable):
     def __init__(self, source: Bytes, dialect: Dialect) -> None:
         super().__init__(source.label, dialect)
@@ -69,6 +77,9 @@ class _ArrowFile(_ArrowTable):
         self._file = pa.OSFile(os.fsencode(source.path)) if source.is_plain_file else source.random_access()
         with self._reading():
             self._open()
+            if any(_is_period(field) for field in self._schema) and find_spec("pandas"):
+                pa.array(import_module("pandas").array([], "period[D]"))  # registers the type
+                self._open()
 
     @abstractmethod
     def _open(self) -> None: ...

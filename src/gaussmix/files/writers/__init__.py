@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, Protocol
+from typing import Any
 
 import pyarrow as pa
 
@@ -19,15 +19,6 @@ from gaussmix.files.writers.typed import Feather, JsonLines, Parquet, WholeColum
 from gaussmix.files.writers.workbook import Workbook
 
 __all__ = ["Writer", "writing"]
-
-
-class _Destination(Protocol):
-    @property
-    def path(self) -> str | None: ...
-    @property
-    def as_json(self) -> bool: ...
-    @property
-    def verbatim(self) -> bool: ...
 
 
 def _through_arrow(codec: str) -> Callable[[Any], Any]:
@@ -58,9 +49,8 @@ _UNWRITTEN = (
 
 
 @contextmanager
-def writing(to: _Destination) -> Iterator[Writer]:
-    """The file's ending chooses the format and the compression."""
-    output = to.path
+def writing(output: str | None, as_json: bool = False, verbatim: bool = False) -> Iterator[Writer]:
+    """The file's ending chooses the format and the compression. None is standard output."""
     name, ending = os.path.splitext((output or "").lower())
     pack = _PACKERS.get(ending)
     name += "" if pack else ending
@@ -79,10 +69,10 @@ def writing(to: _Destination) -> Iterator[Writer]:
             writer: Writer
             if typed := _TYPED.get(os.path.splitext(name)[1]):
                 writer = typed(file, stack)
-            elif to.as_json or name.endswith((".json", ".jsonl", ".ndjson")):
+            elif as_json or name.endswith((".json", ".jsonl", ".ndjson")):
                 writer = JsonLines(file)
             else:
-                writer = Text(file, "\t" if name.endswith(".tsv") else ",", to.verbatim)
+                writer = Text(file, "\t" if name.endswith(".tsv") else ",", verbatim)
             yield writer
             writer.finish()
     except OSError as error:

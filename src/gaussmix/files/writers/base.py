@@ -39,7 +39,7 @@ class Writer(ABC):
         """Refuse now if so many rows will not fit."""
 
     def write(self, names: Sequence[str], columns: Sequence[Cells], added: Sequence[tuple[str, Any]]) -> None:
-        """Write carried columns and then new ones, whose names give way to those already taken."""
+        """Write carried columns and then new ones, whose names give way to those already taken. Their NaN is a gap."""
         labels: list[str] = []
         taken, own = set(names), set()
         for position, name in enumerate([*names, *(name for name, _ in added)]):
@@ -52,7 +52,7 @@ class Writer(ABC):
             taken.add(label)
             own.add(name)
         new = (
-            values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
+            values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
             for _, values in added
         )
         self._write(pa.table([*columns, *new], labels))

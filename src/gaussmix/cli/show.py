@@ -1,49 +1,32 @@
-"""A model, and what is known about its fit, as text or as one JSON object."""
+"""``gaussmix show``: a model, and what is known about its fit, as text or as one JSON object."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any
 
-from gaussmix import Fit, ResultTable, Selection
-from gaussmix.cli.columns import columns_of, is_learned
+from gaussmix.cli.columns import columns_of, is_learned, names_of
 from gaussmix.cli.console import print_json, print_table, say_notes
-from gaussmix.inference.record import Finding
-
-_LEADERS = 5
-
-
-def print_fit(
-    fit: Fit,
-    selection: Selection | None,
-    as_json: bool,
-    findings: Iterable[Finding],
-    tables: dict[str, ResultTable],
-) -> None:
-    if as_json:
-        more = ({"selection": selection.table} if selection else {}) | tables
-        print_json(_as_object(fit.model, fit._record()) | more | {own.key: own.value for own in findings})
-        return
-    fit = replace(fit, notes=())  # they have gone to standard error
-    if selection:
-        print(replace(selection, best=fit).summary(_LEADERS), end="\n\n")
-    print(fit.summary(), *(own.text for own in findings), *tables.values(), sep="\n\n")
+from gaussmix.cli.flags import Flags
+from gaussmix.models import model_file
+from gaussmix.models.mixture import as_mixture
 
 
-def print_model(model: Any, record: dict[str, Any], matrices: bool, as_json: bool) -> None:
+def main(flags: Flags) -> None:
+    saved, record = model_file.read(flags.model_path)
+    model: Any = as_mixture(saved)
+    if is_learned(model) and flags.covariances:
+        raise ValueError("A learned model has no clusters. Leave --covariances out.")
     if is_learned(model):
-        if matrices:
-            raise ValueError("A learned model has no clusters. Leave --covariances out.")
-        print_learned(model, as_json)
-        return
-    if as_json:
-        print_json(_as_object(model, record))
-        return
-    record = {"k": model.n_clusters, **record}
+        print_learned(model, flags.as_json)
+    elif flags.as_json:
+        print_json(as_object(model, record or {}))
+    else:
+        _print_mixture(model, {"k": model.n_clusters} | (record or {}), flags.covariances)
+
+
+def _print_mixture(model: Any, record: dict[str, Any], matrices: bool) -> None:
     notes = record.pop("notes", None)
     say_notes(map(str, notes) if isinstance(notes, list) else ())
-    print_table(
-        [[key, f"{value:.3f}" if isinstance(value, float) else value] for key, value in record.items()]
-    )
+    print_table([[key, f"{own:.3f}" if isinstance(own, float) else own] for key, own in record.items()])
     print(f"\n{model._table(whole=True)}")
     names = [column.name for column in columns_of(model) if not column.levels]
     for j in range(len(model) if matrices and names else 0):
@@ -66,10 +49,10 @@ def with_notes(model: Any, notes: Iterable[str]) -> Any:
     return type(model)(scope._replace(origin=scope.origin._replace(notes=tuple(notes))))
 
 
-def _as_object(model: Any, record: dict[str, Any]) -> dict[str, Any]:
+def as_object(model: Any, record: dict[str, Any]) -> dict[str, Any]:
     columns = columns_of(model)
     described = record | {
-        "columns": [column.name for column in columns],
+        "columns": names_of(columns),
         "k": model.n_clusters,
         "weights": model.weights.tolist(),
         "means": model.means.tolist(),
