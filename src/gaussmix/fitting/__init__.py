@@ -1,1 +1,1 @@
-"""Fitting: one EM loop, and the rules, starts and searches around it."""
+"""The verbs that fit: their options, and what they return."""

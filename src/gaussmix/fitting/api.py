@@ -2,45 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 import numpy as np
 
 from gaussmix._types import Ints
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.calls import remembered
-from gaussmix.engine.batch import Fitted, on_gaussian_scale
+from gaussmix.engine.batch import Fitted
 from gaussmix.engine.loop import State
 from gaussmix.engine.rules.families import Family
-from gaussmix.engine.rules.likelihood import Fixed
-from gaussmix.fitting.beginning import (
-    from_labels,
-    matched_model,
-    matched_start,
-)
 from gaussmix.fitting.checkpoint import Checkpoint
-from gaussmix.fitting.combinations import refuse
-from gaussmix.fitting.conclusion import conclude
-from gaussmix.fitting.options import Keywords, Options, takes_options
+from gaussmix.fitting.diagnosis import fit_notes
+from gaussmix.fitting.matching import from_labels, posed
+from gaussmix.fitting.options import Keywords, Options, checked_size, takes_options
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.transform_option import transforms_for
 from gaussmix.progress import Report, reporting, silent
 from gaussmix.search.choosing import best_run, steadied_from
 from gaussmix.search.exponents import Solved, solve_transformed
 from gaussmix.search.final import FinalRuns, Run, Start
 from gaussmix.search.problem import Problem
-from gaussmix.search.settings import (
-    components_wanted,
-    held_values,
-    with_values,
-)
 from gaussmix.search.shapes import best_shaped
 from gaussmix.search.soundness import CollapseCheck, Flaw
 from gaussmix.sources import Source
-from gaussmix.sources.labels import sizes_for_labels
+from gaussmix.sources.labels import classes_of, sizes_for_labels
 
 
 @remembered
@@ -111,7 +99,7 @@ def fit(data: Any, k: int | None = None, **keywords: Unpack[Keywords]) -> Fit:
     """
     options = Options.parse(data, k, keywords)
     implied = k is None and options.init is None and not options.fixed
-    (k,) = options.sizes or [components_wanted(_implied_k(options.init, options.fixed))]
+    (k,) = options.sizes or [checked_size(_implied_k(options.init, options.fixed))]
     with reporting(options.progress) as report, options.open(data) as source:
         (k,) = sizes_for_labels(source, [k], implied=implied)
         with blas_kept_aside(len(source.survey.mean)):
@@ -120,78 +108,26 @@ def fit(data: Any, k: int | None = None, **keywords: Unpack[Keywords]) -> Fit:
 
 def solved(source: Source, k: int, options: Options, report: Report = silent) -> Solved:
     """The final run of one model, with every option."""
-    settings, start, values = options.settings, options.init, options.fixed
-    prior, checkpoint = settings.prior, options.checkpoint
-    original, model = prior.model if prior else None, start if isinstance(start, Fitted) else None
-    n, d = source.survey.n_rows, len(source.survey.mean)
-    if prior and original is not None:
-        refuse({"prior:a model": True, "categorical": source.levels})
-        matched = matched_model(original, k, source.names, d, "the prior")
-        settings = replace(settings, prior=replace(prior, model=matched))
-    if k > n and original is None:
-        raise ValueError(f"k is {k:,}, but there are only {n:,} rows to fit. Ask for fewer components.")
-    ((family, covariance),) = options.families(d).items()
-    raw = Problem(source, settings, k, family, options.search_seed)
-    if model is not None:
-        model = matched_start(model, k, source)
-        raw.names = source.names or (model.names if model._d == d + len(source.levels) else None)
-        start = on_gaussian_scale(model)
-    own = {} if model is None else model._transforms
-    transforms = transforms_for(options.transform, raw, own)
-    # What is held at a start's own values is on the fit's scale, unless an exponent moves that.
-    asked, scaled = raw.asked(transforms), {name: values[name] for name in values.keys() - {"weights"}}
-    if own and not asked["transform:a power"]:
-        scaled = {
-            name: x
-            for name, x in scaled.items()
-            if not np.array_equal(x, held_values(name, cast(Fitted, options.init))[name])
-        }
-    refuse(
-        asked
-        | {"init": start is not None, "checkpoint": checkpoint}
-        | {"fixed": values, "fixed:means or covs": scaled}
-        | {f"fixed:{name}": True for name in values}
-        | {"init:an untransformed model": model is not None and not own}
-        | {"init:a model of another rank": model is not None and model.rank != options.ranks[0]}
-    )
-    if values:
-        held, start = _holding(values, k, d, start)
-        raw.settings = replace(settings, fixed=held)
+    raw, start, transforms = posed(source, k, options)
+    (name,) = options.families(raw.d).values()
 
-    saved = None if checkpoint is None else Checkpoint(checkpoint, raw, start, options.seed, transforms)
+    def solve(source: Source, saved: Checkpoint | None = None, report: Report = report) -> Solved:
+        return Solved(problem := raw.on(source), name, _run(problem, start, saved, report))
 
-    def solve(source: Source, *, trial: bool = False) -> Solved:
-        problem = raw.on(source)
-        return Solved(
-            problem, covariance, _run(problem, start, *(None, silent) if trial else (saved, report))
-        )
-
-    if saved is None:
+    if options.checkpoint is None:
         return solve_transformed(raw, transforms, solve, search=start is None)
+    saved = Checkpoint(options.checkpoint, raw, start, options.seed, transforms)
     try:
-        search = start is None and saved.model is None
         return solve_transformed(
             raw,
             saved.transforms,
-            solve,
-            search=search,
-            trial=partial(solve, trial=True),
+            partial(solve, saved=saved),
+            search=start is None and saved.model is None,
+            trial=partial(solve, report=silent),
             on_gain=saved.note_run,
         )
     finally:
         saved.write()
-
-
-def _holding(
-    values: Mapping[str, Any], k: int, d: int, start: Fitted | Ints | None
-) -> tuple[Fixed, Fitted | Ints | None]:
-    """The held values, and the start with them in place."""
-    if not isinstance(start, Fitted):
-        return with_values(values, k, d, None)[0], start
-    held, own = with_values(values, k, d, start._base)
-    numbers = start._parts.numbers._replace(means=own._means) if d else start._parts.numbers
-    numbers = numbers._replace(covariances=own._covariances) if "covs" in values else numbers
-    return held, start._with(gate=own._parts.gate, numbers=numbers)
 
 
 def _implied_k(start: Fitted | Ints | None, held: Mapping[str, Any]) -> int:
@@ -200,12 +136,7 @@ def _implied_k(start: Fitted | Ints | None, held: Mapping[str, Any]) -> int:
     return len(start) if isinstance(start, Fitted) else int(start.max()) + 1
 
 
-def _run(
-    problem: Problem,
-    init: Fitted | Ints | None,
-    checkpoint: Checkpoint | None,
-    report: Report,
-) -> Run:
+def _run(problem: Problem, init: Fitted | Ints | None, checkpoint: Checkpoint | None, report: Report) -> Run:
     def watch(step: int, state: State, start: Start) -> None:
         if checkpoint:
             checkpoint.note(problem, step, state, start.steadying)
@@ -226,29 +157,55 @@ def _collapse_check(problem: Problem, init: Fitted | Ints | None) -> CollapseChe
     return check if init is None else replace(check, fewest=min(check.fewest, 1))
 
 
-def concluded(solved: Solved, init: Fitted | Ints | None) -> Fit:
-    problem, name, ran = solved
-    estimate, settings, check = ran.state.estimate, problem.settings, _collapse_check(problem, init)
-    order = np.arange(problem.k) if init is not None or settings.holds_values else problem.order(estimate)
-    if (
-        isinstance(init, Fitted)
-        and not settings.max_iter
-        and not problem.family.holds(estimate.covs, estimate.form)
-    ):
-        # The start comes back as it is, and must be charged for its own parameters.
-        problem = problem.in_family(Family.named(name := "full", problem.d))
-    return conclude(problem, name, ran._replace(from_init=init is not None), order, check)
-
-
 def _from_init(final: FinalRuns, init: Fitted | Ints, check: CollapseCheck) -> Run:
     problem, settings = final.problem, final.problem.settings
     start = problem.rule().start(init) if isinstance(init, Fitted) else from_labels(problem, init)
     ran = final.converge(Start(start))
     flaw = check.worst(ran.state, problem.survey)
     # A run that was cut short gives the steps that were asked for, and an empty component harms no score.
-    if settings.may_steady and (
-        (ran.converged and flaw not in (Flaw.NONE, Flaw.EMPTY)) or flaw == Flaw.FAILED
-    ):
+    has_collapsed = flaw == Flaw.FAILED or (ran.converged and flaw not in (Flaw.NONE, Flaw.EMPTY))
+    if settings.may_steady and has_collapsed:
         steadied = steadied_from(final, problem.sample.labels(start.components))
         return steadied._replace(collapsed=ran.state)
     return ran
+
+
+def concluded(solved: Solved, init: Fitted | Ints | None) -> Fit:
+    problem, name, ran = solved
+    estimate, settings, check = ran.state.estimate, problem.settings, _collapse_check(problem, init)
+    order = np.arange(problem.k) if init is not None or settings.holds_values else problem.order(estimate)
+    is_start = isinstance(init, Fitted) and not settings.max_iter
+    if is_start and not problem.family.holds(estimate.covs, estimate.form):
+        # The start comes back as it is, and must be charged for its own parameters.
+        problem = problem.in_family(Family.named(name := "full", problem.d))
+    return conclude(problem, name, ran._replace(from_init=init is not None), order, check)
+
+
+def conclude(
+    problem: Problem, name: str, ran: Run, order: Ints, check: CollapseCheck, notes: Iterable[str] = ()
+) -> Fit:
+    """``order`` lists the components as the caller is to see them."""
+    ran.require_success(problem.settings)
+    survey, state = problem.survey, problem.rescored(ran.state)
+    model = problem.model(ran.state.estimate, order)
+    return Fit(
+        model=model._with(joins=ran.joins.among(order, model.weights)) if ran.joins else model,
+        covariance=name,
+        n_rows=survey.n_rows,
+        n_missing=survey.n_missing,
+        loglik=float(state.loglik[0]),
+        n_parameters=problem.n_parameters(len(order)),
+        n_iter=len(ran.history) - 1,
+        converged=ran.converged,
+        history=np.array(ran.history),
+        notes=(*problem.source.notes, *fit_notes(problem, ran, state, order, check), *notes),
+        _total=survey.total,
+        _centre=survey.mean,
+        _log_certainty=float(state.log_certainty[0]),
+        _settings=problem.settings,
+        _steadying=ran.start.steadying and ran.start.steadying.in_order(order),
+        _searched=ran.searched,
+        classes=classes_of(problem.source),
+        weight_kind=problem.source.weight_kind,
+        _fields=tuple((field.option, field.asked) for field in problem.source.fields.values()),
+    )

@@ -1,4 +1,4 @@
-"""What a careful analyst would remark on in the data, once it has been fitted."""
+"""The notes and warnings of a fit: what is unsound in the model, and what a careful analyst would see in the data."""
 
 from __future__ import annotations
 
@@ -14,13 +14,15 @@ from gaussmix.data import listing
 from gaussmix.data.clues import far_values
 from gaussmix.data.levels import lookalikes
 from gaussmix.engine.loop import State, expect
-from gaussmix.engine.rules.loadings import by_column, rank_of
+from gaussmix.engine.rules.designs import WithGate
+from gaussmix.engine.rules.loadings import by_column, loadings_in, rank_of
 from gaussmix.engine.rules.robust_options import NOISE_REMEDY, noise_box
-from gaussmix.errors import InputWarning, Note, column_label, warn
+from gaussmix.errors import CollapseWarning, ConvergenceWarning, InputWarning, Note, column_label, warn
 from gaussmix.fitting.combinations import goes_with
 from gaussmix.inference import identification
+from gaussmix.search.final import Run
 from gaussmix.search.problem import Problem
-from gaussmix.search.soundness import thinnest
+from gaussmix.search.soundness import CollapseCheck, thinnest
 from gaussmix.sources.base import Block, taken
 from gaussmix.sources.designs import n_terms
 from gaussmix.sources.labels import classes_of
@@ -39,30 +41,127 @@ _EXPECTED_CELLS = 5.0
 _RESOLVED = 0.25
 # With fewer rows than this, and two for each column, any criterion often takes noise for clusters.
 _ROWS_TO_CHOOSE = 20
+STEADIED = "This is the steadied estimate, since the likelihood has no sound maximum near it"
 
 
-def data_notes(
-    problem: Problem, state: State, order: Ints, pull: float, n_parameters: int, *, pieces: bool = False
-) -> Iterator[Note]:
-    """``state`` is a batch of one on all rows, and ``order`` lists its components as the caller sees them.
+def fit_notes(problem: Problem, ran: Run, state: State, order: Ints, check: CollapseCheck) -> Iterator[Note]:
+    """``state`` is the run's under the plain likelihood, and ``order`` lists its components as the caller sees them."""
+    settings, classes = problem.settings, classes_of(problem.source)
+    # One step is the classical adaptation, and no run cut short.
+    if not ran.converged and settings.max_iter > int(settings.adapts):
+        remedies = "Raise {max_iter}.", "Or go on from here, with {init}fit.model."
+        warn(Note(f"EM had not converged after {len(ran.history) - 1} steps.", *remedies), ConvergenceWarning)
+    if ran.note:
+        yield ran.note
+    if classes:
+        rest = " The rest are groups that have no label." * (len(order) > len(classes))
+        yield Note(f"From component 0 on, the labels are {listing(classes)}.{rest}", code="classes")
+    yield from _flat_columns(problem, ran)
+    if problem.family.rank:
+        yield from _heywood_cases(problem, ran, order)
+    yield from _separation(problem, ran)
+    # The components of a cluster of any shape are steadied, and mean nothing one by one.
+    if not ran.joins:
+        yield from _soundness(problem, ran, order, check)
+    if settings.max_iter and settings.method == "em":
+        yield from _gap_codes(problem)
+        for j, levels in problem.source.levels.items():
+            yield from lookalikes(levels, column_label(j, problem.names))
+        # An adapted component is meant to have few rows, or none.
+        if not (ran.joins or settings.adapts):
+            yield from _of_components(problem, ran, state, order)
+        if not ran.joins and settings.is_robust:
+            yield from _of_tails_and_noise(problem, state, order)
 
-    ``pull`` is the weight that steadying has added to each covariance's rows. ``pieces`` of clusters get no notes.
-    """
-    numbers, survey = order.argsort(), problem.survey
-    yield from _codes(problem)
-    for j, levels in problem.source.levels.items():
-        yield from lookalikes(levels, column_label(j, problem.names))
-    if pieces:
-        return
-    # An adapted component is meant to have few rows, or none.
-    if problem.d and not (problem.settings.is_robust or problem.settings.adapts):
-        yield from _wild_rows(problem, state, numbers, pull)
+
+def _of_components(problem: Problem, ran: Run, state: State, order: Ints) -> Iterator[Note]:
+    if problem.d and not problem.settings.is_robust:
+        pull = ran.start.steadying.pull if ran.start.steadying else 0.0
+        yield from _wild_rows(problem, state, order.argsort(), pull)
+    if not problem.settings.holds_values:
+        yield from _unidentified(problem, state)
+    if ERRORS in problem.source.fields:
+        yield from _unresolved(problem, state, order)
+    if problem.survey.n_missing and len(order) > 1:
+        yield from _unseen_columns(problem, state, order.argsort())
+
+
+def _flat_columns(problem: Problem, ran: Run) -> Iterator[Note]:
+    sample, estimate = problem.sample, ran.state.estimate
+    if problem.settings.reg is None and not problem.settings.is_steady and estimate.status.all():
+        flat = np.flatnonzero(sample.at_floor(sample.overall(estimate.form))[0, 0])
+    else:
+        flat = np.flatnonzero(problem.stand_ins)
+    if len(flat):
+        which = problem.label(int(flat[0])) + (f" and {len(flat) - 1} more" if len(flat) > 1 else "")
+        yield flat_note(which)
+
+
+def flat_note(which: str) -> Note:
+    return Note(
+        f"The rows do not vary in {which}, once the earlier columns are known. A small variance stands in "
+        "there, which steadies the estimate and adds a constant to the log-likelihood.",
+        code="flat_columns",
+    )
+
+
+def _heywood_cases(problem: Problem, ran: Run, order: Ints) -> Iterator[Note]:
+    floored = loadings_in(problem.rule()).is_floored(ran.state.estimate, ran.state.moments)[0, order]
+    if cases := np.argwhere(floored & ~problem.sample.scales.constant).tolist():
+        named = ", ".join(f"{problem.label(column)} in component {c}" for c, column in cases[:_MOST_NAMED])
+        more = f" and {len(cases) - _MOST_NAMED:,} more" if len(cases) > _MOST_NAMED else ""
+        yield Note(
+            f"The noise variance heads for 0, and is held at a floor, for {named}{more}. "
+            "The factors explain nearly all of such a column (a Heywood case).",
+            "Try a lower {rank}, or leave out a column that repeats others.",
+            "A small {reg} replaces the floor.",
+            code="noise_floor",
+        )
+
+
+def _separation(problem: Problem, ran: Run) -> Iterator[Note]:
+    if isinstance(rule := problem.rule(), WithGate) and (names := rule.separated(ran.state.moments)):
+        yield Note(
+            f"Some values of {listing(names)} rule a component out (separation), so the likeliest logits are infinite. "
+            "A weak ridge keeps them finite: trust their signs, and not their sizes or standard errors.",
+            "Merge rare levels, or leave such a column out of {covariates}.",
+            code="separation",
+        )
+
+
+def _soundness(problem: Problem, ran: Run, order: Ints, check: CollapseCheck) -> Iterator[Note]:
+    collapse = None if ran.is_sound else check.describe(ran.collapsed or ran.state, problem.survey, order)
+    if ran.collapsed:
+        text = STEADIED + (f": under plain EM, {collapse}." if collapse else ".")
+        codes = problem.sample.scales.are_codes and not problem.categories
+        remedy = ["If the values are codes, as a survey's are, pass {categorical}."] * codes
+        note = Note(text, *remedy, code="steadied", categorical="all")
+        # Ties in some columns are ordinary, unlike a component with no spread, or leaving the caller's start.
+        if ran.from_init or _has_no_spread(problem, ran):
+            warn(note, CollapseWarning)
+        yield note
+    elif collapse:
+        remedy = ["Try fewer components, a simpler {covariance}, or {prior}."]
+        note = Note(f"The fit is not sound: {collapse}.", *remedy, code="unsound", prior=True)
+        warn(note, CollapseWarning)
+        yield note
+    weights, least = ran.state.estimate.weights[0, order], ran.start.least_weight
+    for component in np.flatnonzero((weights == least) & (least > 0)):
+        text = f"The weight of component {component} is held at {least:.3g}. Left free, it would keep too few rows."
+        yield Note(text, code="held_weight")
+
+
+def _has_no_spread(problem: Problem, ran: Run) -> bool:
+    """Whether some component is empty, or its rows are all the same."""
+    sample = problem.sample
+    labels = sample.labels(ran.state.estimate.components)
+    parts = (sample.rows[labels == component] for component in range(ran.state.estimate.weights.size))
+    return any(not (part[1:] != part[:1]).any() for part in parts) and ran.state.estimate.weights.size > 1
+
+
+def _of_tails_and_noise(problem: Problem, state: State, order: Ints) -> Iterator[Note]:
     if problem.settings.tails == "t":
         yield from _dof_at_limits(state.estimate.extras[TAILS][0, order])
-    if not (problem.settings.adapts or problem.settings.holds_values):
-        yield from _unidentified(problem, state, n_parameters)
-    if ERRORS in problem.source.fields and not problem.settings.adapts:
-        yield from _unresolved(problem, state, order)
     if problem.settings.noise and state.estimate.extras[NOISE][0, 0, 0] > 0:
         yield Note("The noise takes more than half of the rows.", NOISE_REMEDY, code="mostly_noise")
     if problem.noise and (mass := _noise_mass(problem)) > 1 + 1e-6:
@@ -73,8 +172,6 @@ def data_notes(
             code="noise_density",
             noise=True,
         )
-    if survey.n_missing and len(order) > 1 and not problem.settings.adapts:
-        yield from _unseen_columns(problem, state, numbers)
 
 
 def _noise_mass(problem: Problem) -> float:
@@ -124,16 +221,14 @@ def _dof_at_limits(dof: Floats) -> Iterator[Note]:
         )
 
 
-def _unidentified(problem: Problem, state: State, n_parameters: int) -> Iterator[Note]:
+def _unidentified(problem: Problem, state: State) -> Iterator[Note]:
     sample, estimate, d = problem.sample, state.estimate, problem.d
     k, rank, levels = estimate.weights.size, rank_of(estimate) or 0, problem.source.levels
-    cells = identification.bracket_cells(sample.source.rows) if d else math.prod(map(len, levels.values()))
-    # Covariates tell the cells of a table apart.
-    if not (classes_of(problem.source) or n_terms(problem.source)) and (
-        n_parameters >= cells
-        if d
-        else not identification.classes_are_identified(list(map(len, levels.values())), k)
-    ):
+    sizes, n_parameters = list(map(len, levels.values())), problem.n_parameters(k)
+    cells = identification.bracket_cells(sample.source.rows) if d else math.prod(sizes)
+    is_identified = n_parameters < cells if d else identification.classes_are_identified(sizes, k)
+    # Labels and covariates tell the cells of a table apart.
+    if not (is_identified or classes_of(problem.source) or n_terms(problem.source)):
         note = Note(
             f"The model is not identified: its {n_parameters:,} parameters cannot be told from a table of "
             f"{cells:,} cells, and other values fit exactly as well.",
@@ -166,7 +261,7 @@ def _seen_together(block: Block) -> Mask:
     return identification.seen_together(taken(block.start + np.arange(len(block.rows)), block)[0])
 
 
-def _codes(problem: Problem) -> Iterator[Note]:
+def _gap_codes(problem: Problem) -> Iterator[Note]:
     columns: dict[float, list[tuple[int, float]]] = {}
     for column in np.flatnonzero(problem.sample.scales.spike_shares()).tolist():
         values, counts = problem.sample.scales.counted(column)
@@ -243,18 +338,21 @@ def _wild_rows(problem: Problem, state: State, numbers: Ints, pull: float) -> It
         scores = sample.evaluate(estimate.components, own_only, labels=True, fill=True)
         values = np.where(np.isnan(block.values), values, block.values)
     behind = np.broadcast_to(estimate.form.rows_behind(counts + pull / survey.row_weight), counts.shape)[0]
-    wild = lone[scores.labels]
-    factors = by_column(estimate, given_others=False).factors
-    for component in np.flatnonzero(~lone).tolist():
-        members, own = np.flatnonzero(scores.labels == component), min(component, estimate.covs.shape[1] - 1)
-        apart = scores.filled[members] - estimate.means[0, component]
+    apart, factors = (
+        scores.filled - estimate.means[0, scores.labels],
+        by_column(estimate, given_others=False).factors,
+    )
+    for component in range(counts.size):
+        members, factor = scores.labels == component, factors[0, min(component, factors.shape[1] - 1)]
+        own = apart[members]
         if SLOPES in estimate.extras:
             slopes = estimate.extras[SLOPES][0, component]
-            apart -= (block.predictors[members] - slopes[:, -1]) @ slopes[:, :-1]
-        wild[members] = _distorting(apart, factors[0, own], estimate.form, behind[component], survey.n_rows)
-    odd = np.abs(scores.filled[wild] - sample.scales.middle) / np.sqrt(sample.scales.spread)
-    if not odd.size:
+            own -= (block.predictors[members] - slopes[:, -1]) @ slopes[:, :-1]
+        apart[members] = own * factor if estimate.form is Form.DIAGONAL else own @ factor
+    wild = lone[scores.labels] | _distorting(apart, estimate.form, behind[scores.labels], survey.n_rows)
+    if not wild.any():
         return
+    odd = np.abs(scores.filled[wild] - sample.scales.middle) / np.sqrt(sample.scales.spread)
     named = odd.max(axis=1).argsort()[::-1][:_MOST_NAMED]
     cases, places = [], problem.source.places
     for row, column in zip(np.flatnonzero(wild)[named], odd[named].argmax(axis=1).tolist(), strict=True):
@@ -282,13 +380,13 @@ def _unlike_sample(problem: Problem, state: State) -> bool:
     return bool((own * (1 - _LEVERAGE) > sampled).any() or (own < sampled * (1 - _LEVERAGE)).any())
 
 
-def _distorting(apart: Floats, factor: Floats, form: Form, rows: float, n: int) -> Mask:
-    """Which of a component's rows, given as distances from its mean, hold too much of its variance."""
+def _distorting(whitened: Floats, form: Form, rows: Floats, n: int) -> Mask:
+    """Which rows hold too much of their component's variance, which has so many ``rows`` behind it."""
     if form is Form.DIAGONAL:
-        squares, d, n = np.square(apart * factor).max(axis=1, initial=0), 1, n * len(factor)
+        squares, d, n = np.square(whitened).max(axis=1), 1, n * whitened.shape[1]
     else:
-        squares, d = np.square(apart @ factor).sum(axis=1), len(factor)
-    leverage, odds = np.minimum(squares / max(rows - 1, 1), 1 - 1e-15), math.log(n) + _LOG_ODDS
+        squares, d = np.einsum("ij,ij->i", whitened, whitened), whitened.shape[1]
+    leverage, odds = np.minimum(squares / np.maximum(rows - 1, 1), 1 - 1e-15), math.log(n) + _LOG_ODDS
     # Bartlett's chi-squared for leaving one row out, against Laurent and Massart's bound on its tail.
     surprise = -(rows - 2 - d / 2) * np.log1p(-leverage)
     wild: Mask = (leverage > _LEVERAGE) & (surprise > d + 2 * math.sqrt(d * odds) + 2 * odds)

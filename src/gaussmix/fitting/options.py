@@ -7,22 +7,24 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, cast
 
 import numpy as np
 
 from gaussmix._types import ColumnKey, Ints, Seed
+from gaussmix.covariance import Form
 from gaussmix.data import aligned
+from gaussmix.data.arrays import as_numbers
 from gaussmix.data.reading import Places, asked_categories
 from gaussmix.engine.batch import Fitted
 from gaussmix.engine.rules.families import CODES, Family, beside_rank
 from gaussmix.engine.rules.prior import Prior
 from gaussmix.engine.rules.robust_options import checked_noise, checked_tails
 from gaussmix.errors import InputError
-from gaussmix.fitting.beginning import as_start
-from gaussmix.models import Mixture, checks
+from gaussmix.models import Gaussian, Mixture, Model, checks
+from gaussmix.models.mixture import as_mixture
 from gaussmix.progress import ProgressOption
-from gaussmix.search.settings import Settings, as_prior, components_wanted, held_values, rank_wanted
+from gaussmix.search.settings import Settings
 from gaussmix.sources import Source
 from gaussmix.sources.options import RowOptions
 
@@ -30,6 +32,9 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
+
+_MOST = {"k": 10_000, "rank": 1000}
+HOLDABLE = "weights", "means", "covs"
 
 
 class Keywords(TypedDict, total=False):
@@ -78,6 +83,9 @@ DEFAULTS: dict[str, Any] = dict.fromkeys(Keywords.__annotations__) | {
     "accelerate": True,
     "seed": 0,
 }
+_OF_ROWS, _OF_SETTINGS = (
+    {field.name for field in fields(kind)} & DEFAULTS.keys() for kind in (RowOptions, Settings)
+)
 
 
 def takes_options(**defaults: Any) -> Callable[[Verb], Verb]:
@@ -156,38 +164,33 @@ class Options:
                     Family.named(beside_rank(name, rank), 0, rank)
             return name
 
-        prior = as_prior(asked["prior"], may_adapt=not several)
-        init = aligned(asked["init"], data, "init")
-        init = as_start(prior.model if prior and init is None else init)
-        model = init if isinstance(init, Fitted) else None
-        ranks = each("rank", asked["rank"], lambda rank: None if rank is None else rank_wanted(rank))
+        prior = _as_prior(asked["prior"], may_adapt=not several)
+        init = as_start(
+            prior.model if prior and asked["init"] is None else aligned(asked["init"], data, "init")
+        )
+        fixed = _held_values(asked["fixed"], init if isinstance(init, Fitted) else None)
+        ranks = each("rank", asked["rank"], lambda rank: None if rank is None else checked_size(rank, "rank"))
         # Held covariances leave no loadings to fit.
-        ranks = (None,) if "covs" in (fixed := held_values(asked["fixed"], model)) else ranks
+        ranks = (None,) if "covs" in fixed else ranks
         tails = each("value of tails", asked["tails"], lambda tails: checked_tails(tails, init))
-        parsed = {
+        parsed = asked | {
             "prior": prior,
             "noise": checked_noise(asked["noise"], init),
             "tails": None if several else tails[0],
             "rank": max(rank or 0 for rank in ranks),
             "categorical": asked_categories(asked["categorical"]),
         }
-
-        def record(kind: Any) -> Any:
-            names = {field.name for field in fields(kind)} & asked.keys() - {"fixed"}
-            return kind(**{name: parsed.get(name, asked[name]) for name in names})
-
+        compares_tails = several and asked["tails"] is not None
         return Options(
-            sizes=() if k is None else tuple(sorted(each("k", k, components_wanted))),
+            sizes=() if k is None else tuple(sorted(each("k", k, checked_size))),
             covariances=each("covariance", asked["covariance"], family),
             ranks=ranks,
-            variants=tuple({"tails": own} for own in tails)
-            if several and asked["tails"] is not None
-            else ({},),
+            variants=tuple({"tails": own} for own in tails) if compares_tails else ({},),
             transform=asked["transform"],
             fixed=fixed,
             init=init,
-            rows=record(RowOptions),
-            settings=record(Settings),
+            rows=RowOptions(**{name: parsed[name] for name in _OF_ROWS}),
+            settings=Settings(**{name: parsed[name] for name in _OF_SETTINGS - {"fixed"}}),
             seed=asked["seed"],
             rng=(rng := checks.generator(asked["seed"])),
             search_seed=int(rng.integers(2**63)),
@@ -240,3 +243,76 @@ def _is_default(value: Any, default: Any) -> bool:
     if default is None:
         return value is None or value is False
     return isinstance(value, str | int | float) and value == default
+
+
+def checked_size(value: object, name: str = "k") -> int:
+    """A number of components, or a "rank"."""
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        raise ValueError(
+            f"{name} must be one integer, not {value!r:.80}. To compare several, use gaussmix.select."
+        )
+    if (count := checks.count(value, name, int(name == "k"))) > _MOST[name]:
+        raise ValueError(f"{name} is {count:,}, and the limit is {_MOST[name]:,}. Ask for less.")
+    return count
+
+
+def as_start(init: Any) -> Fitted | Ints | None:
+    """Return ``init`` as a model or as (n,) labels."""
+    init = init.model if isinstance(getattr(init, "model", None), Fitted) else init
+    if isinstance(init, Gaussian):
+        mixture: Fitted = as_mixture(init)
+        return mixture
+    if init is None or isinstance(init, Fitted):
+        return init
+    labels = None if isinstance(init, str) else as_numbers(init, "init")
+    if labels is None or labels.ndim != 1 or not labels.size:
+        raise ValueError(
+            f"init must be a Mixture, or a flat list with a label for each row, not {init!r:.80}."
+        )
+    if not (whole := (labels >= 0) & (labels < 2**31) & (labels == np.floor(labels))).all():
+        raise ValueError(
+            f"init has the label {labels[whole.argmin()]:g} in row {whole.argmin()}. Use 0 to k − 1."
+        )
+    return labels.astype(np.int32)
+
+
+def _as_prior(prior: object, *, may_adapt: bool) -> Prior | None:
+    if prior is None or isinstance(prior, bool):
+        return Prior() if prior else None
+    if not isinstance(prior, Prior):
+        # A Fit stands for its model, as it does for init.
+        if not isinstance(model := getattr(prior, "model", prior), Model):
+            raise ValueError(
+                f"prior must be True, None or a gaussmix.Prior, or a Mixture to adapt, not {prior!r:.80}."
+            )
+        prior = Prior(model=cast(Mixture, model))
+    if prior.model is not None and not may_adapt:
+        raise ValueError(
+            "A model as the prior settles the components, and leaves no search. Use gaussmix.fit."
+        )
+    return prior
+
+
+def _held_values(fixed: object, init: Fitted | None) -> dict[str, Any]:
+    """``fixed`` as a dict of values. Names alone take theirs from ``init``."""
+    if fixed is None:
+        return {}
+    listed: list[Any] = [fixed] if isinstance(fixed, str) or not isinstance(fixed, Iterable) else list(fixed)
+    if unknown := [name for name in listed if not isinstance(name, str) or name not in HOLDABLE]:
+        raise ValueError(f"fixed can hold 'weights', 'means' and 'covs', not {unknown[0]!r:.80}.")
+    if isinstance(fixed, Mapping):
+        return dict(fixed)
+    if init is None and listed:
+        raise ValueError(
+            f"fixed names {listed[0]!r} but has no value. Pass init=model, or fixed={{{listed[0]!r}: values}}."
+        )
+    return {name: value_in(init, name) for name in listed if init}
+
+
+def value_in(model: Fitted, name: str) -> Any:
+    """As the loop sees it: on the transformed scale, a t's scale matrix, and weights that leave the noise out."""
+    if name != "covs":
+        return model._parts.gate.weights if name == "weights" else model._means
+    # Diagonal covariances stay (k, d), except where that is a square, which could be one matrix.
+    own = model._covariances
+    return own.covs if own.form is Form.DIAGONAL and len(model) != model._means.shape[1] else model.scales

@@ -20,7 +20,7 @@ from gaussmix.data.reading import Places
 from gaussmix.engine.batch import pick
 from gaussmix.engine.rules.steady import Steadying
 from gaussmix.errors import InputWarning, Note, column_label, printable, warn
-from gaussmix.fitting.conclusion import STEADIED, flat_note
+from gaussmix.fitting.diagnosis import STEADIED, flat_note
 from gaussmix.fitting.grouped.choosing import Batch
 from gaussmix.fitting.grouped.keys import in_order
 from gaussmix.fitting.grouped.reading import Keyed, Layout, read_again

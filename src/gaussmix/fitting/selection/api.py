@@ -11,9 +11,10 @@ from gaussmix._stored import stored
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.calls import remembered
 from gaussmix.errors import printable
+from gaussmix.fitting.api import conclude
 from gaussmix.fitting.combinations import refuse
-from gaussmix.fitting.conclusion import conclude
 from gaussmix.fitting.diagnosis import selection_notes
+from gaussmix.fitting.matching import transforms_for
 from gaussmix.fitting.options import Keywords, Options, takes_options
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.selection import shapes
@@ -21,7 +22,6 @@ from gaussmix.fitting.selection.enumeration import enumeration, remark
 from gaussmix.fitting.selection.ranks import unasked_families
 from gaussmix.fitting.selection.tournament import Tournament
 from gaussmix.fitting.selection.validation import cross_validate
-from gaussmix.fitting.transform_option import transforms_for
 from gaussmix.inference.record import VALLEYS, SelectionRecord, listed_options, spelt
 from gaussmix.inference.table import ResultTable
 from gaussmix.models.display import aligned, counted

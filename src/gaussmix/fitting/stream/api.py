@@ -22,7 +22,8 @@ from gaussmix.engine.loop import expect
 from gaussmix.engine.rules.families import Family
 from gaussmix.errors import column_label, infinite_value, require_memory
 from gaussmix.fitting.api import fit
-from gaussmix.fitting.beginning import as_start, matched_model
+from gaussmix.fitting.matching import matched_model
+from gaussmix.fitting.options import as_start, checked_size
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.stream.shocks import FORGOTTEN_AFTER, is_shock, spoilt_start
 from gaussmix.fitting.stream.stepwise import Learner, Method, implied_moments
@@ -31,7 +32,7 @@ from gaussmix.models.display import counted
 from gaussmix.search.problem import Problem
 from gaussmix.search.refits import matching
 from gaussmix.search.sample import sample_size
-from gaussmix.search.settings import Settings, components_wanted
+from gaussmix.search.settings import Settings
 from gaussmix.sources.base import ArraySource
 
 if TYPE_CHECKING:
@@ -132,7 +133,7 @@ class Stream:
         weight = (init._total if isinstance(init, Fit) else 0.0) if init_weight is None else init_weight
         if not (isinstance(weight, Real) and 0 <= weight < np.inf) or (weight and start is None):
             raise ValueError(f"init_weight must be a finite number of at least 0, with init, not {weight!r}.")
-        self._k = components_wanted((1 if start is None else len(start)) if k is None else k)
+        self._k = checked_size((1 if start is None else len(start)) if k is None else k)
         self._covariance, self._forgetting, self._init = covariance, float(forgetting), start
         self._columns = list(columns) if isinstance(columns, Iterator) else columns
         self._settings = Settings(reg=reg, effort=effort, threads=threads)
