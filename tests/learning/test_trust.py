@@ -147,3 +147,15 @@ def test_draws_keep_the_spread_of_a_column_that_is_mostly_gaps():
     table.loc[30:, "y"] = np.nan
     drawn = gx.learn(table, effort=0.1).impute(table, draws=20, seed=0)
     assert np.mean([done.y.std() for done in drawn]) == pytest.approx(table.y.std(), rel=0.12)
+
+
+def test_rows_of_levels_that_a_join_repeats_count_once():
+    answers = np.random.default_rng(0).choice(list("abc"), (150, 12))
+    assert gx.learn(answers.repeat(4, axis=0), effort=0.1)._scope.ensemble.n_rows == 150
+
+
+def test_a_common_pattern_is_no_set_of_copies():
+    rows = np.random.default_rng(0).lognormal(size=(600, 4))
+    rows[:45] = 0
+    drawn = gx.learn(rows, effort=0.1).sample(4000, seed=0)
+    assert (drawn == 0).all(axis=1).mean() == pytest.approx(0.075, abs=0.015)

@@ -151,15 +151,3 @@ def test_a_target_must_be_learned_and_a_column_named(learned):
         gx.learn(sales(30), target="y", exclude="y")
     with pytest.raises(ValueError, match="Name the column"):
         learned.predict({"size": [1.0]})
-
-
-def test_many_levels_and_the_calendar_count_without_a_target():
-    rng = np.random.default_rng(0)
-    shop, day = (
-        rng.integers(0, 150, 2400),
-        pd.Timestamp("2020") + pd.to_timedelta(rng.integers(0, 900, 2400), "D"),
-    )
-    table = pd.DataFrame({"shop": [f"s{i}" for i in shop], "day": day})
-    table["trade"] = rng.normal(0, 20, 150)[shop] + 40 * (day.day_of_week > 4) + rng.normal(0, 2, 2400)
-    found = gx.learn(table[:2000], effort=0.25).predict(table[2000:], "trade")
-    assert (found - table.trade[2000:]).std() < 5

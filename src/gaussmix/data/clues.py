@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Ints
 from gaussmix.data.columns import listing
 from gaussmix.data.frames import Frame
 from gaussmix.data.vectors import Cells, as_list, family
@@ -25,6 +25,9 @@ _MOST_DECIMALS = 9
 _FAR_RANGES, _NEGATIVE_CODE = 2.0, -7.0
 # A table whose columns' values combine in at most so many ways for each row is a table of counts.
 _COMBINATIONS_A_ROW = 20
+# Rows lie apart if this share of them stay distinct without any one column. One that then has this share of the
+# table, and so many times the mean number of copies, is a pattern, as all zeros is.
+_APART, _PATTERN_SHARE, _PATTERN_TIMES = 0.8, 0.02, 5
 
 NAMES_THINGS = re.compile(r"(?i:(^|[ _.-])(id|uuid|code|zip|zipcode|postcode))$|[a-z]I[dD]$")
 _NAMES_ROWS = re.compile(r"(?i)((^|[ _.-])(idx|index|key|row|rownames|no|nr|#)|^(unnamed: 0)?)$")
@@ -95,23 +98,51 @@ def far_values(values: Floats, counts: Floats, suspect: Callable[[float], bool] 
 
 
 def people(columns: Sequence[Cells], weights: Floats) -> Floats:
-    """How many individuals each row stands for: 1, or 0 if it repeats another, or its weight in a table of counts.
+    """How many individuals each row stands for: 1, or 0 if it is a copy, or its weight in a table of counts."""
+    if is_counted(columns, weights):
+        return np.maximum(weights, 1)
+    return np.asarray(originals(columns) == np.arange(len(weights)), float)
 
-    Rows agree by chance where their values are few or zero, so only a row with a fine measurement is a repeat.
+
+def is_counted(columns: Sequence[Cells], weights: Floats) -> bool:
+    """Whether these are distinct rows of few-valued columns with whole weights, as in a contingency table."""
+    if weights.max() <= 1 or (weights % 1).any() or not _are_few_valued(columns, len(weights)):
+        return False
+    return len(np.unique(_hashes(columns).sum(axis=0))) == len(weights)
+
+
+def originals(columns: Sequence[Cells]) -> Ints:
+    """For each row, the first of which it is a copy, such as a join leaves, or else itself.
+
+    Equal rows are different individuals wherever chance could make them equal. It cannot if they share a fine
+    measurement, or if the table's rows hardly ever agree in all columns but one.
     """
-    key = np.zeros(len(weights), np.uint64)
+    hashes = _hashes(columns)
+    keys, first, which, copies = np.unique(
+        hashes.sum(axis=0), return_index=True, return_inverse=True, return_counts=True
+    )
+    n, distinct = len(which), len(first)
+    if distinct == n or _are_few_valued(columns, distinct):
+        return np.arange(n)
+    is_copied = np.zeros(distinct, bool)
     for cells in columns:
-        key = (key ^ key >> np.uint64(29)) * np.uint64(0x9E3779B97F4A7C15) + cells.places.astype(np.uint64)
-    _, first, which, copies = np.unique(key, return_index=True, return_inverse=True, return_counts=True)
-    if math.prod(len(cells.values) + 1 for cells in columns) <= _COMBINATIONS_A_ROW * len(first):
-        is_counted = len(first) == len(key) and (weights == weights.round()).all()
-        return np.maximum(weights, 1) if is_counted else np.ones(len(key))
-    repeats = (first[which] != np.arange(len(key))) & (copies[which] < len(key) / 10)
-    is_fine = np.zeros(len(key), bool)
-    for cells in columns if repeats.any() else ():
-        if len(cells.values) > max(ENOUGH_ROWS, len(first) / 2):
-            is_fine |= np.array([value != 0 for value in as_list(cells.values)] + [False])[cells.places]
-    return np.where(repeats & is_fine, 0.0, 1.0)
+        if len(cells.values) > max(ENOUGH_ROWS, distinct / 2):
+            is_copied |= np.array([x != 0 for x in as_list(cells.values)] + [False])[cells.places[first]]
+    if distinct >= ENOUGH_ROWS and all(
+        len(np.unique(keys - own[first])) > _APART * distinct for own in hashes
+    ):
+        is_copied |= copies < max(_PATTERN_SHARE * n, _PATTERN_TIMES * n / distinct)
+    return np.where((is_copied & (copies < n / 10))[which], first[which], np.arange(n))
+
+
+def _are_few_valued(columns: Sequence[Cells], n: int) -> bool:
+    return math.prod(len(cells.values) + 1 for cells in columns) <= _COMBINATIONS_A_ROW * n
+
+
+def _hashes(columns: Sequence[Cells]) -> Ints:
+    """(d, n). Their sum over any columns is a key of the row's cells in those."""
+    rng = np.random.default_rng(0)
+    return np.array([rng.integers(2**63, size=len(cells.values) + 1)[cells.places] for cells in columns])
 
 
 def decimals_of(values: Floats, single: bool) -> int | None:

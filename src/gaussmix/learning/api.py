@@ -1,13 +1,12 @@
 """``learn``: from any table to a model of it."""
 
-import math
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from gaussmix._types import ColumnKey, Floats, Seed
+from gaussmix._types import ColumnKey, Seed
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.threads import single_threaded_blas
 from gaussmix.calls import remembered
@@ -22,7 +21,7 @@ from gaussmix.learning.record import rounded
 from gaussmix.learning.rules.finding import find_rules
 from gaussmix.learning.sampling import Request, Sample, gather
 from gaussmix.learning.scope import Scope
-from gaussmix.learning.screening import distinct, far_out
+from gaussmix.learning.screening import far_out
 from gaussmix.models import checks
 from gaussmix.progress import ProgressOption, reporting
 
@@ -79,13 +78,16 @@ def learn(
     with reporting(progress) as report, single_threaded_blas():
         # The rows are sampled by draws of their own, so that the chunks' sizes change nothing.
         sampling = np.random.default_rng(rng.integers(2**63))
-        found = gather(table, request, max(1000, round(MOST_ROWS * effort)), sampling, report)
-        described = list(found.schema.columns)
-        rows, weights = _weighted(found.rows, found.weights)
-        ensemble = assemble(
-            described, rows, weights, float(effort), rng, backend, report, _targets(found, targets)
-        )
-        chain = _chain(found, None if target is None else round(_TREE_ROWS * max(effort, 1)), rng)
+        most, lift = max(1000, round(MOST_ROWS * effort)), max(float(effort), 1)
+        found = gather(table, request, most, sampling, report)
+        described, asked = list(found.schema.columns), _targets(found, targets)
+        rows, states, weights = found.observations(round(MOST_ROWS * lift), rng)
+        ensemble = assemble(described, rows, weights, float(effort), rng, backend, report, asked)
+        rules = find_rules(described, rows, states == EMPTY, lift).counted(found.rows, found.places)
+        own = slice(round(_TREE_ROWS * lift) if asked else None)
+        wild = np.column_stack(list(map(far_out, described, rows[own].T)))
+        steps = grown(rules, np.where(wild, np.nan, rows[own]), states[own], weights[own], lift)
+    chain = Chain(rules, lambda: steps)
     d = len(described)
     return TableModel(Scope(rounded(ensemble), found.origin, list(range(d)), np.full(d, np.nan), chain))
 
@@ -101,35 +103,5 @@ def _targets(found: Sample, targets: ColumnKey | Iterable[ColumnKey]) -> list[in
     return list(map(learned.index, asked))
 
 
-def _chain(found: Sample, most: int | None, rng: np.random.Generator) -> Chain:
-    """The table's rules, and the trees that draw rows like its own."""
-    cells, weights = distinct(*_weighted(np.hstack([found.rows, found.states]), found.weights))
-    rows, states = np.hsplit(cells[order := rng.permutation(len(cells))], 2)
-    rules = find_rules(found.schema.columns, rows, states == EMPTY, rng).counted(found.rows, found.places)
-    rows, states, order = rows[:most], states[:most], order[:most]
-    wild = np.column_stack(list(map(far_out, found.schema.columns, rows.T)))
-    steps = grown(rules, np.where(wild, np.nan, rows), states.astype(np.int8), weights[order])
-    return Chain(rules, lambda: steps)
-
-
 def _listed(columns: Any) -> Any:
     return list(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else columns
-
-
-def _weighted(rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """The rows that have a value, with weights that average 1.
-
-    In a table of counts, such as a contingency table, each row stands for so many rows. Elsewhere it is
-    one observation whatever its weight, and to repeat it would be to learn it by heart.
-    """
-    used = ~np.isnan(rows).all(axis=1)
-    rows, weights = rows[used], weights[used]
-    if weights.max() > 1 and (weights == weights.round()).all():
-        combinations = math.prod(len(np.unique(column)) for column in rows.T)
-        if combinations <= 20 * len(rows) and len(np.unique(rows, axis=0)) == len(rows):
-            repeats = weights if weights.sum() <= MOST_ROWS else np.ceil(weights * MOST_ROWS / weights.sum())
-            rows, weights = (
-                part.repeat(repeats.astype(np.intp), axis=0) for part in (rows, weights / repeats)
-            )
-    weights = weights / weights.max()
-    return rows, weights / weights.mean()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,12 @@ from gaussmix.backends.native import NativeBackend
 from gaussmix.data import Column
 from gaussmix.data.clues import FEWEST_ROWS
 from gaussmix.engine.batch import Estimate
-from gaussmix.learning import screening, tuning, weighing
+from gaussmix.learning import groupings, screening, tuning, weighing
 from gaussmix.learning.calibration import Calibration, fences
 from gaussmix.learning.ensemble import Ensemble
 from gaussmix.learning.members.member import Member
 from gaussmix.learning.members.training import MOST_ENTRIES, Recipe, Trainer
-from gaussmix.learning.members.viewing import Views, make_views
+from gaussmix.learning.members.views import Views, make_views
 from gaussmix.learning.tuned import Tuned
 from gaussmix.progress import Report
 
@@ -36,6 +37,8 @@ _MOST_COMPONENTS, _MANY_ROWS = 150, 3000
 _MEMBER_ROWS, _MEMBER_ROWS_WITH_A_TARGET, _MOST_WORK = 8000, 1200, 2e9
 # A quarter of the rows is held out, up to this many times the root of their number.
 _HELD_OUT_ROOTS = {False: 10, True: 6}
+# The search for shared errors takes so many times the root of the rows, if so many are unseen.
+_SEARCHED_ROOTS = 12
 # Fewer rows than this cannot spare any, and every recipe gets the same weight.
 _FEWEST_TO_HOLD_OUT = 12
 # Multiples of a recipe's pull and decorrelation, among which held-out rows choose. Past the third, they stop at a fall.
@@ -79,26 +82,27 @@ def _shrunk(
     part: Trainer, judge: Trainer, recipe: Recipe, rng: np.random.Generator
 ) -> tuple[Recipe, Estimate]:
     """Fit a recipe, and let the judge's rows choose how far its last step shrinks."""
-    moments, best = part.moments(part.start(recipe, 1, rng), recipe, recipe.steps), -np.inf
+    moments = part.moments(recipe, part.start(recipe.k, rng))
     if recipe.k == 1 and _is_tall(part):
-        return recipe, part.estimate(moments, recipe)
-    for number, (a, b) in enumerate(_SHRINKAGES):
-        tried = recipe._replace(pull=a * recipe.pull, decorrelation=1 - (1 - recipe.decorrelation) ** b)
-        estimate = part.estimate(moments, tried)
-        if (loglik := judge.loglik(estimate)) > best or not number:
-            best, chosen = loglik, (tried, estimate)
-        elif number > 1:
-            break
-    previous = -np.inf
-    for rank in _RANKS if len(part.view.scales) >= _WIDE else ():
-        tried = recipe._replace(pull=_FACTOR_PULL * len(part.weights), decorrelation=1.0, rank=rank)
-        estimate = part.estimate(moments, tried)
-        if (loglik := judge.loglik(estimate)) > best:
-            best, chosen = loglik, (tried, estimate)
-        if loglik < previous:
-            break
-        previous = loglik
-    return chosen
+        return recipe, part.estimate(recipe, moments)
+    shrunk = [
+        recipe._replace(pull=a * recipe.pull, decorrelation=1 - (1 - recipe.decorrelation) ** b)
+        for a, b in _SHRINKAGES
+    ]
+    factored = [
+        recipe._replace(pull=_FACTOR_PULL * len(part.weights), decorrelation=1.0, rank=rank)
+        for rank in (_RANKS if len(part.view.scales) >= _WIDE else ())
+    ]
+    tried: list[tuple[float, Recipe, Estimate]] = []
+    for series, fewest in (shrunk, 3), (factored, 2):
+        logliks = []
+        for own in series:
+            estimate = part.estimate(own, moments)
+            logliks.append(judge.weights @ judge.scores(estimate).logpdf)
+            tried.append((logliks[-1], own, estimate))
+            if len(logliks) >= fewest and logliks[-1] < max(logliks):
+                break
+    return max(tried, key=lambda own: own[0])[1:]
 
 
 class _Plan(NamedTuple):
@@ -145,7 +149,7 @@ def _trials(
 ) -> list[Trial]:
     """The first view is tried at every size. The others keep to its best, and the plain ones to the extremes too."""
     n, d, order = plan.n, len(views.views[0].owners), np.arange(len(rows))
-    held, kept = (order[:n_held], order[n_held:][:n]) if n_held else (order, order)
+    held, kept = order[: n_held or None], order[n_held:][-n:]
     slow = np.isnan(rows[:, views.selective]).mean(axis=0).max(initial=0) > _MANY_GAPS
     recipes, turns = _recipes(plan, d, slow), _turns(len(held), rows.shape[1], plan.gappy, rng)
     trials: list[Trial] = []
@@ -159,11 +163,11 @@ def _trials(
         if view.name in _PLAIN_VIEWS and np.isnan(rows).mean(axis=0).max() > _FOR_HALVES:
             sizes.append(Recipe.of(1, 2, n, d))
         validation = weighing.Validation(view, rows[held], weights[held], turns)
-        whole = Trainer(view, views.relations, rows, weights, backend, selective=views.selective)
+        whole = replace(Trainer.of(view, rows, weights, backend), flat=views.flat, selective=views.selective)
         part, judge = whole.part(kept), whole.part(held)
         for size in dict.fromkeys(sizes):
             recipe, estimate = _shrunk(part, judge, size, rng)
-            (member,) = part.members(estimate)
+            member = part.member(estimate)
             trials.append(Trial(whole, recipe, estimate, member, validation.losses(member)))
     return trials
 
@@ -172,16 +176,18 @@ def _members(trial: Trial, count: int, plan: _Plan, rng: np.random.Generator) ->
     """The one that was tried, after one more step, and the rest from new starts."""
     trainer, recipe = trial.trainer, trial.recipe
     if recipe.k == 1:
-        return trainer.members(trainer.improve(trainer.start(recipe, 1, rng), recipe, 1))
+        return [trainer.member(trainer.fit(recipe._replace(steps=1), rng))]
     (n, d), members = trainer.seen.points.shape, []
     for number in range(count):
         own = trainer.part(rng.permutation(n)[: plan.n]) if plan.n < n else trainer
         last = trainer if n * recipe.k * d**2 <= plan.most_work else own
         estimate = trial.estimate
         if number:
-            recipe = trial.recipe._replace(pull=_AVERAGED_PULL * trial.recipe.pull)
-            estimate = own.improve(own.start(recipe, 1, rng), recipe, recipe.steps - 1, fewest=0)
-        members += last.members(last.improve(estimate, recipe, 1))
+            recipe = trial.recipe._replace(
+                pull=_AVERAGED_PULL * trial.recipe.pull, steps=trial.recipe.steps - 1
+            )
+            estimate = own.fit(recipe, rng, fewest=0)
+        members.append(last.member(last.step(recipe, estimate)))
     return members
 
 
@@ -200,7 +206,7 @@ def _halves(trials: list[Trial], shares: Floats, most: int, rng: np.random.Gener
         # Each half gets its share of the rows that have the fewest gaps.
         order = np.lexsort([rng.random(len(trainer.weights)), np.isnan(trainer.seen.points).sum(axis=1)])
         for half in map(trainer.part, (order[::2], order[1::2])):
-            members += half.members(half.improve(half.start(recipe, 1, rng), recipe, recipe.steps))
+            members.append(half.member(half.fit(recipe, rng)))
     return members
 
 
@@ -214,9 +220,11 @@ def assemble(
     report: Report,
     targets: Sequence[int] = (),
 ) -> Ensemble:
-    given, weights = screening.distinct(rows, weights)
+    """From distinct rows in random order."""
+    has_value = ~np.isnan(rows).all(axis=1)
+    given, weights = rows[has_value], weights[has_value]
     rows = screening.without_wild_cells(columns, given, rng, backend)
-    used = rng.permutation(np.flatnonzero(~np.isnan(rows).all(axis=1)))
+    used = np.flatnonzero(~np.isnan(rows).all(axis=1))
     rows, weights, n, lift = rows[used], weights[used] / weights[used].mean(), len(used), max(effort, 1)
     views, gaps = make_views(columns, rows, weights, rng, lift), np.isnan(rows).mean(axis=0)
     gappy, most = (
@@ -237,8 +245,8 @@ def assemble(
     )
     density = np.zeros(len(trials))
     density[finest] = weighing.density_weights([losses[i] for i in finest])
-    by_column = weighing.column_weights(losses, sizes.tolist(), views.relations.columns)
-    for j in set(views.selective) - set(views.relations.columns):
+    by_column = weighing.column_weights(losses, sizes.tolist(), views.flat.columns)
+    for j in set(views.selective) - set(views.flat.columns):
         by_column[j] += min(gaps[j] / _MANY_GAPS, 1) * (
             weighing.plain_first(losses, np.eye(len(gaps))[j], plain) - by_column[j]
         )
@@ -250,9 +258,12 @@ def assemble(
     tried = [trial.member for trial in trials]
     judged = Ensemble(columns, tried, shares[0], shares[1], shares[2:], calibration, _RESERVED_ROWS / (n + 1))
     table, tuned = tuning.Table(rows, given[used], weights, judged, n_held, backend.threads), list[Tuned]()
-    for j in (asked := targets or tuning.neglected(table, effort)):
+    unseen = rows[: max(n_held, min(n - plan.n, round(_SEARCHED_ROOTS * math.sqrt(n))))]
+    tunable = [j for j, column in enumerate(columns) if tuning.can_tune(column, rows[:, j], effort)]
+    asked = dict.fromkeys(targets) or groupings.missed(judged, unseen, tunable)
+    for j, sources in asked.items():
         report("fitting", len(tuned), len(asked))
-        tuned.append(tuning.tune(table, j, effort, rng, is_target=bool(targets)))
+        tuned.append(tuning.tune(table, j, effort, rng, sources))
     demand = _DEMAND[gappy] @ np.vstack([shares[:2], shares[2:][list(targets) or slice(None)].mean(axis=0)])
     # The untuned members get as much of their usual effort as they have of the targets' forecasts.
     needed = 1 - min((own.share for own in tuned if own.is_target), default=0)

@@ -14,8 +14,9 @@ from scipy.special import logsumexp
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
 from gaussmix.data import Column
+from gaussmix.learning.members.scales import Tally
 from gaussmix.learning.members.training import MOST_ENTRIES, Recipe, Trainer
-from gaussmix.learning.members.viewing import plain_view
+from gaussmix.learning.members.views import plain_view
 
 N_DRAWS = 4000
 # On ADBench, finer mixtures give the outliers a place, and coarser ones miss new rows among the old.
@@ -35,15 +36,12 @@ class OutlierScore:
 
     def __init__(self, columns: Sequence[Column], draws: Floats) -> None:
         self._columns, self._draws, rng = columns, draws, np.random.default_rng(0)
-        weights = np.ones(len(draws))
-        self._view, relations = plain_view(columns, draws, weights, rng, logs=False)
-        trainer, d = (
-            Trainer(self._view, relations, draws, weights, NativeBackend(), _BLUR),
-            len(self._view.owners),
-        )
+        self._view = view = plain_view(columns, draws, rng, Tally.raw)
+        trainer, d = Trainer.of(view, draws, np.ones(len(draws)), NativeBackend(), _BLUR), len(view.owners)
         recipe = Recipe.of(max(1, min(_COMPONENTS, MOST_ENTRIES // d**2)), _STEPS, len(draws), d)
-        start = trainer.start(recipe, _MEMBERS if recipe.k > 1 else 1, rng)
-        self._members = trainer.members(trainer.improve(start, recipe, _STEPS))
+        self._members = [
+            trainer.member(trainer.fit(recipe, rng)) for _ in range(_MEMBERS if recipe.k > 1 else 1)
+        ]
         self._sorted = np.sort(draws, axis=0)
         self._complete = self._surprises(draws)
         self._centres, self._spreads = _centres_and_spreads(self._complete)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gaussmix._types import ColumnKey, Floats, Ints
 from gaussmix.data import Column, Schema, positions
-from gaussmix.data.clues import FEWEST_ROWS
+from gaussmix.data.clues import FEWEST_ROWS, is_counted, originals
 from gaussmix.data.frames import Frame, any_frame
 from gaussmix.data.vectors import Vector, factorised, gaps_in, joined, length, taken
 from gaussmix.errors import InputError, InputWarning, Note, warn
@@ -75,6 +75,24 @@ class Sample(NamedTuple):
     weights: Floats
     states: Ints
     places: Ints
+
+    def observations(self, most: int, rng: np.random.Generator) -> tuple[Floats, Ints, Floats]:
+        """The rows, states and weights of independent observations, in random order. The weights average 1.
+
+        Copies of a row are one, with their summed weight, since to repeat it would be to learn it by heart.
+        But in a table of counts, each row stands for so many, up to about ``most`` in all.
+        """
+        columns, weights = list(map(factorised, self.rows.T)), self.weights
+        if is_counted(columns, weights):
+            repeats = np.ceil(weights * min(most / weights.sum(), 1)).astype(np.intp)
+            kept, weights = np.arange(len(weights)).repeat(repeats), weights / repeats
+        else:
+            kept, weights = (
+                np.unique(first := originals(columns)),
+                np.bincount(first, weights / weights.max()),
+            )
+        kept = rng.permutation(kept)
+        return self.rows[kept], self.states[kept], weights[kept] / weights[kept].mean()
 
 
 class _Reservoir:
@@ -226,7 +244,7 @@ def gather(data: Any, request: Request, most: int, rng: np.random.Generator, rep
     states = [
         _states(column, sample[column.name], x) for column, x in zip(schema.columns, rows.T, strict=True)
     ]
-    return Sample(schema, origin, rows, weights, np.column_stack(states), reservoir.places)
+    return Sample(schema, origin, rows, weights, np.array(states, np.int8).T, reservoir.places)
 
 
 def _states(column: Column, cells: Vector, x: Floats) -> Ints:

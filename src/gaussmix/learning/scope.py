@@ -76,7 +76,9 @@ class Scope(NamedTuple):
             rows, states = whole._sampled(n, np.random.default_rng(0))
             rows, states = rows[:, kept], states[:, kept]
             absent = (states != PRESENT) & (states == PRESENT).any(axis=0)
-            return grown(rules, np.where(absent, np.nan, rows), states, np.ones(n), self.chain.draws_values)
+            return grown(
+                rules, np.where(absent, np.nan, rows), states, np.ones(n), 1.0, self.chain.draws_values
+            )
 
         shown = [kept.index(j) for j in self.shown]
         return Scope(self.ensemble.of_columns(kept), origin, shown, self.known[kept], Chain(rules, regrown))

@@ -1,4 +1,4 @@
-"""What the members may learn from: each row once, and none of the cells that only a handful of rows vouch for."""
+"""Finding wild cells, which only a handful of rows vouch for. The members learn them as gaps."""
 
 import math
 from collections.abc import Sequence
@@ -10,12 +10,12 @@ from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
 from gaussmix.data import Column
 from gaussmix.data.clues import FEWEST_ROWS
+from gaussmix.engine.batch import Estimate
 from gaussmix.learning.ensemble import Ensemble
+from gaussmix.learning.members.scales import Tally
 from gaussmix.learning.members.training import Recipe, Trainer
-from gaussmix.learning.members.viewing import plain_view
+from gaussmix.learning.members.views import plain_view
 
-# Equal rows are copies of one if independent cells would give less than this share of their number.
-_CHANCE = 0.02
 # A handful is this many times the root of the number of rows. More rows that lie apart are a group of their own.
 _HANDFUL = 0.4
 # A cell is wild beyond this many standard deviations, as the rest of its column measures them.
@@ -24,35 +24,14 @@ _WILD = 6.0
 _ROUGH_ROWS = 20
 # The judging mixture has one component for so many rows and so many more for each coordinate, up to a limit.
 _ROWS_A_COMPONENT, _ROWS_A_COORDINATE, _MOST_COMPONENTS = 60, 6, 10
-_TRIMMING_STEPS = 4
-
-
-def distinct(rows: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Merge copies of a row, such as a join leaves, and add up their weights.
-
-    Where columns have few values, equal rows are different observations, and they stay.
-    """
-    keys = np.ascontiguousarray(np.where(np.isnan(rows), np.inf, rows + 0.0))
-    _, first, which, counts = np.unique(
-        keys.view(f"V{8 * rows.shape[1]}").ravel(), return_index=True, return_inverse=True, return_counts=True
-    )
-    if len(first) == len(rows):
-        return rows, weights
-    expected = np.full(len(first), float(len(rows)))
-    for column in keys[first].T:
-        _, places, times = np.unique(column, return_inverse=True, return_counts=True)
-        expected *= times[places] / len(first)
-    # A few distinct rows cannot show whether their values recur.
-    copies = (expected < _CHANCE * counts) & (len(first) >= _ROUGH_ROWS)
-    heads = np.where(copies[which], first[which], np.arange(len(rows)))
-    kept = np.unique(heads)
-    return rows[kept], np.bincount(heads, weights)[kept]
+# It is fitted to so many rows, in so many steps.
+_MOST_FITTED, _TRIMMING_STEPS = 4000, 4
 
 
 def without_wild_cells(
     columns: Sequence[Column], rows: Floats, rng: np.random.Generator, backend: NativeBackend
 ) -> Floats:
-    """The rows, with gaps for cells that are far from the rest of their column, or from what their row implies."""
+    """Rows in random order, with gaps for cells that are far from their column, or from what their row implies."""
     wild = np.column_stack([far_out(column, x) for column, x in zip(columns, rows.T, strict=True)])
     rows = np.where(_unexplained(columns, rows, wild), np.nan, rows)
     return np.where(_unexplained(columns, rows, _off_the_pattern(columns, rows, rng, backend)), np.nan, rows)
@@ -90,25 +69,37 @@ def _off_the_pattern(
     numeric = [j for j, column in enumerate(columns) if not column.levels]
     if not numeric or len(columns) < 2 or n < _ROWS_A_COMPONENT:
         return wild
-    view, relations = plain_view(columns, rows, np.ones(n), rng, logs=True)
-    d, handful = len(view.owners), _handful(n)
+    # Each column's first value comes along, however rare values are.
+    fitted = np.union1d(np.arange(min(n, _MOST_FITTED)), (~np.isnan(rows)).argmax(axis=0))
+    view = plain_view(columns, rows[fitted], rng, Tally.log_if_skewed)
+    d, handful, trimmed = len(view.owners), _handful(n), _handful(len(fitted))
     if not (k := min(n // (_ROWS_A_COMPONENT + _ROWS_A_COORDINATE * d), _MOST_COMPONENTS) or n > 10 * d):
         return wild
-    everyone, recipe = Trainer(view, relations, rows, np.ones(n), backend), Recipe.of(int(k), 1, n, d)
-    estimate = everyone.start(recipe, 1, rng)
-    # Gaps change a density's units, so a row is ranked by its distance from its component.
+    everyone, recipe = Trainer.of(view, rows, np.ones(n), backend), Recipe.of(int(k), 1, len(fitted), d)
+    sample = everyone.part(fitted)
+    estimate = sample.estimate(recipe, sample.start(recipe.k, rng))
     for _ in range(_TRIMMING_STEPS):
-        ranked: Ints = np.argsort(everyone.remoteness(estimate))
-        trimmed = everyone.part(ranked[: -2 * handful])
-        estimate = trimmed.improve(estimate, recipe, 1, fewest=handful + 1)
-    suspects = np.argsort(everyone.remoteness(estimate))[-3 * handful :]
-    tails = Ensemble.of(columns, trimmed.members(estimate)).tail_probabilities(rows[suspects], numeric)
+        nearest = sample.part(_by_distance(sample, estimate)[: -2 * trimmed])
+        estimate = nearest.step(recipe, estimate, fewest=trimmed + 1)
+    suspects = _by_distance(everyone, estimate)[-3 * handful :]
+    tails = Ensemble.of(columns, [nearest.member(estimate)]).tail_probabilities(rows[suspects], numeric)
     z = -ndtri(np.nan_to_num(tails, nan=1.0) / 2)
     # Where more than a handful are far out, the tails are heavy or the mixture is too coarse.
     stretch = np.maximum(np.sort(z, axis=0)[-handful - 1] / -ndtri((handful + 0.5) / n / 2), 1)
     wild[suspects[:, None], numeric] = z > _WILD * stretch
     # A column of very few cells has no pattern to judge them by.
     return np.asarray(wild & ((~np.isnan(rows)).sum(axis=0) >= 3 * handful))
+
+
+def _by_distance(trainer: Trainer, estimate: Estimate) -> Ints:
+    """The rows, by their squared distance from their component less its mean. Gaps would change a density's units."""
+    scores, d = trainer.scores(estimate, labels=True, fill=True), len(trainer.blur)
+    squares = np.zeros(len(scores.labels))
+    for c in np.unique(scores.labels):
+        own = scores.labels == c
+        apart = (scores.filled[own] - estimate.means[0, c]) @ estimate.factors[0, c].reshape(d, d)
+        squares[own] = np.einsum("nd,nd->n", apart, apart)
+    return np.argsort(squares - (~np.isnan(trainer.seen.points)).sum(axis=1))
 
 
 def _unexplained(columns: Sequence[Column], rows: Floats, wild: Mask) -> Mask:

@@ -1,6 +1,6 @@
 """The ways in which a row's cells feed tuned members: as lines, as curves, and value by value."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -49,8 +49,10 @@ class Term(NamedTuple):
         return 1 + (self.kind == "hats")
 
 
-def terms_of(columns: Sequence[Column], rows: Floats, inputs: Sequence[int], *, fine: bool) -> list[Term]:
-    """The first is a constant. Only ``fine`` terms tell a number's single values apart."""
+def terms_of(
+    columns: Sequence[Column], rows: Floats, inputs: Sequence[int], fine: Collection[int]
+) -> list[Term]:
+    """The first is a constant. Only ``fine`` inputs have their single values told apart."""
     terms = [Term(0, "line", np.array([0.0, 1.0]), np.ones(2))]
     for j in inputs:
         if len(x := rows[~np.isnan(rows[:, j]), j]) >= FEWEST_ROWS:
@@ -58,8 +60,8 @@ def terms_of(columns: Sequence[Column], rows: Floats, inputs: Sequence[int], *, 
             if column.levels:
                 terms += _codes(j, x, _PLAIN if len(column.levels) < _FEW_LEVELS else _FLEXIBLE, 0)
             else:
-                terms += _of_number(j, Tally.of(column, x, np.ones(len(x))), x, fine)
-                terms += _of_date(j, column, x, fine) if column.dates else []
+                terms += _of_number(j, Tally.of(column, x, np.ones(len(x))), x, j in fine)
+                terms += _of_date(j, column, x, j in fine) if column.dates else []
     return terms
 
 

@@ -1,7 +1,7 @@
 """Tuning members to predict one column, and weighing them against the untuned ones on held-out rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,11 +11,11 @@ from scipy.special import ndtr, ndtri
 from gaussmix._types import Floats, Ints
 from gaussmix.backends.threads import in_parallel
 from gaussmix.data import Column
-from gaussmix.learning.ensemble import FOR_MEANS, FOR_TAILS, Ensemble
+from gaussmix.learning.ensemble import FOR_MEANS, Ensemble
 from gaussmix.learning.forecasts import Forecast, LevelForecast
 from gaussmix.learning.members.member import normalised
 from gaussmix.learning.members.scales import Scale, Tally
-from gaussmix.learning.terms import cycles, terms_of
+from gaussmix.learning.terms import terms_of
 from gaussmix.learning.tuned import (
     COMPONENTS,
     WIDTH,
@@ -53,9 +53,6 @@ _LEAD = 3.0
 _WIDTH_ROWS = 60
 # Importance is measured on so many rows, and on fewer where it would take more rows × slots × columns than this.
 _IMPORTANCE_ROWS, _IMPORTANCE_WORK = 600, 3e6
-# Without a target, a column is tuned if the errors of rows that share a level, or a time of day, week or year,
-# correlate by this much and by so many standard errors. So many columns are, times the effort.
-_SHARED_ERROR, _SURE, _MOST_UNASKED, _FEW_LEVELS = 0.2, 4.0, 2, 8
 
 
 class Table(NamedTuple):
@@ -72,12 +69,21 @@ class Table(NamedTuple):
     threads: int | None
 
 
-def tune(table: Table, j: int, effort: float, rng: np.random.Generator, *, is_target: bool) -> Tuned:
+def can_tune(column: Column, x: Floats, effort: float) -> bool:
+    enough = np.count_nonzero(~np.isnan(x)) >= _FEWEST_ROWS
+    return bool(enough and 1 != len(column.levels) <= _MOST_CLASSES * max(effort, 1))
+
+
+def tune(
+    table: Table, j: int, effort: float, rng: np.random.Generator, fine: Collection[int] | None
+) -> Tuned:
+    """``fine`` are the inputs whose single values are told apart. A target, for which it is None, has all."""
+    is_target = fine is None
     columns, seen = table.judged.columns, ~np.isnan(table.rows[:, j])
     rows, weights, n_held = table.unscreened[seen], table.weights[seen], int(seen[: table.n_held].sum())
     column, y, hidden = columns[j], rows[:, j], np.where(np.arange(len(columns)) == j, np.nan, rows[:n_held])
     inputs = [i for i in range(len(columns)) if i != j]
-    layout = Layout(terms_of(columns, rows, inputs, fine=is_target), len(column.levels))
+    layout = Layout(terms_of(columns, rows, inputs, inputs if fine is None else fine), len(column.levels))
     found, size = Tuned(j, layout, [], 0.0, 1.0, np.zeros(len(columns)), {}, is_target), max(n_held, 1)
 
     def judged(tuned: Tuned) -> Floats:
@@ -93,12 +99,7 @@ def tune(table: Table, j: int, effort: float, rng: np.random.Generator, *, is_ta
                 )
         return np.hstack(parts)
 
-    if (
-        len(rows) >= _FEWEST_ROWS
-        and len(layout.terms) > 1
-        and 1 != layout.classes <= _MOST_CLASSES
-        and n_held
-    ):
+    if can_tune(column, table.rows[:, j], effort) and len(layout.terms) > 1 and n_held:
         size, pace = min(len(rows) // _FOLDS, _MOST_HELD), min(effort, 4) ** 0.5 / (2 - is_target)
         pairs = math.ceil((2 if len(rows) > _SMALL else 4) * effort) if is_target else 1
         folds: list[Ints] = [np.arange(size) + pair % _FOLDS * size for pair in range(pairs)]
@@ -333,31 +334,3 @@ def _figures(column: Column, scored: Floats, weights: Floats) -> dict[str, float
         cells = {"rmse": np.square(errors * column.spread), "coverage": (upper >= 0.05) & (lower <= 0.95)}
     figures = {name: float(np.average(own, weights=weights[: len(errors)])) for name, own in cells.items()}
     return {"rows": len(errors)} | {name: x**0.5 if name == "rmse" else x for name, x in figures.items()}
-
-
-def neglected(table: Table, effort: float) -> list[int]:
-    """The columns that depend on a column of many levels, or on the calendar, in ways that the members have missed."""
-    columns, rows = table.judged.columns, table.rows[: table.n_held]
-    groupings = [(j, rows[:, j]) for j, column in enumerate(columns) if len(column.levels) > _FEW_LEVELS]
-    for j, column in enumerate(columns):
-        if column.dates and not column.levels and len(x := rows[~np.isnan(rows[:, j]), j]):
-            groupings += [(j, rows[:, j] % period * parts // period) for period, parts in cycles(column, x)]
-    asked = [j for j, column in enumerate(columns) if len(column.levels) <= _FEW_LEVELS and not column.dates]
-    if not groupings or len(table.rows) < 2 * _FEWEST_ROWS:
-        return []
-    shared: dict[int, float] = {}
-    for j, forecast in table.judged.left_out(rows, asked, FOR_TAILS).items():
-        y = rows[seen := ~np.isnan(rows[:, j]), j]
-        if isinstance(forecast, LevelForecast):
-            errors = np.eye(len(columns[j].levels))[y.astype(np.intp)] - forecast.probabilities
-        else:
-            errors = np.tanh((y - forecast.mean()) / columns[j].spread)[:, None]
-        errors -= errors.mean(axis=0)
-        for _, groups in groupings:
-            order = groups[seen].argsort(kind="stable")
-            alike = np.diff(groups[seen][order]) == 0
-            products = (errors[order][1:] * errors[order][:-1]).sum(axis=1)[alike]
-            size = products.sum() / max(alike.sum(), 1) / (np.square(errors).sum(axis=1).mean() + 1e-4)
-            if size > _SHARED_ERROR and products.sum() > _SURE * np.sqrt(products @ products):
-                shared[j] = max(shared.get(j, 0), size)
-    return sorted(shared, key=shared.__getitem__, reverse=True)[: math.ceil(_MOST_UNASKED * effort)]

@@ -25,7 +25,7 @@ from gaussmix.models.model_file import Fields, numbers
 # With fewer rows or more columns than these, the mixtures draw the values better, and the trees only the gaps.
 _FEWEST_ROWS, _MOST_COLUMNS = 500, 120
 _MANY_DECADES = 5
-# The trees take so many rows as keep rows × columns² within this.
+# The trees take so many rows as keep rows × columns² within this, times the effort.
 _MOST_WORK, _ROWS_OF_A_WIDE_TABLE = 1e8, 1000
 # A column with this share of gaps comes after the others, from which its gaps mostly follow.
 _MANY_GAPS = 0.1
@@ -162,7 +162,7 @@ def _step_of(fields: Fields, columns: Sequence[Column]) -> Step:
 
 
 def grown(
-    rules: TableRules, rows: Floats, states: Ints, weights: Floats, values: bool | None = None
+    rules: TableRules, rows: Floats, states: Ints, weights: Floats, lift: float, values: bool | None = None
 ) -> list[Step]:
     """From distinct rows in a random order, and their cells' states. ``values`` says whether to draw those too."""
     # A gap that so few rows have is an accident, and their own.
@@ -174,7 +174,7 @@ def grown(
         return []
     # Each column's first value comes along, however rare values are.
     used = np.union1d(
-        np.arange(len(rows))[: max(_ROWS_OF_A_WIDE_TABLE, int(_MOST_WORK / d**2))],
+        np.arange(len(rows))[: round(lift * max(_ROWS_OF_A_WIDE_TABLE, _MOST_WORK / d**2))],
         (~np.isnan(rows)).argmax(axis=0),
     )
     rows, states, weights = np.asfortranarray(rows[used]), states[used], weights[used]

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -37,7 +36,7 @@ class Scale:
         """With the outermost pieces carried on."""
         x, z = self.x, self.z
         left, right = _FARTHEST / self._slopes[[0, -1]]
-        return np.r_[x[0] - left, x, x[-1] + right], np.r_[z[0] - _FARTHEST, z, z[-1] + _FARTHEST]
+        return np.hstack([x[0] - left, x, x[-1] + right]), np.hstack([z[0] - _FARTHEST, z, z[-1] + _FARTHEST])
 
     @cached_property
     def _slopes(self) -> Floats:
@@ -53,7 +52,8 @@ class Scale:
         return self._slopes[self.x[1:-1].searchsorted(x)]
 
 
-class Tally(NamedTuple):
+@dataclass(frozen=True)
+class Tally:
     """A column's distinct values, ascending, and the weight and the rows of each."""
 
     column: Column
@@ -67,12 +67,12 @@ class Tally(NamedTuple):
         values, places = np.unique(column.snapped(x[seen]), return_inverse=True)
         return Tally(column, values, np.bincount(places, weights[seen]).astype(float), np.bincount(places))
 
-    @property
+    @cached_property
     def blurred(self) -> Floats:
         """Each value, or where it has too few rows, the mean of those around it. Knots are made of these."""
         ranked = self.values.repeat(self.rows)
         width = min(FEWEST_ROWS, len(ranked))
-        means = np.lib.stride_tricks.sliding_window_view(ranked, width).mean(axis=1)
+        means = np.convolve(ranked, np.ones(width), "valid") / width
         first = np.clip(self.rows.cumsum() - (self.rows + width + 1) // 2, 0, len(means) - 1)
         return np.where(self.rows < width, means[first], self.values)
 
@@ -94,9 +94,10 @@ class Tally(NamedTuple):
         ends = self.column.centre + np.array([0.0, self.column.spread])
         return self._standardised(ends, np.array([0.0, 1.0]))
 
-    @property
+    @cached_property
     def _skew(self) -> float:
-        return float(np.average(self.raw().forward(self.values) ** 3, weights=self.counts))
+        z = self.raw().forward(self.values)
+        return float(np.average(z * z * z, weights=self.counts))
 
     @property
     def is_skewed(self) -> bool:
@@ -124,6 +125,9 @@ class Tally(NamedTuple):
             x = np.unique(np.r_[scale.x, edges, edges + np.array([-1, 1]) * column.spread])
             scale = _rising(x, scale.forward(x) + np.interp(x, edges, [0, width]))
         return self._standardised(scale.x, scale.z)
+
+    def log_if_skewed(self) -> Scale:
+        return self.with_spikes(self.log() if self.is_skewed else self.raw())
 
     def log(self) -> Scale:
         """Where there are zeros, a small value is added first."""

@@ -23,24 +23,30 @@ _MOST_IN_A_FORMULA, _MOST_FORMULA_ROWS = 100, 2000
 _FLAT = 2e-3
 # Slips thicken a flat direction up to this. Each round drops the rows that lie farthest along such directions.
 _THIN, _TRIMMINGS, _TRIMMED = 0.05, 3, 0.015
+# A look-up is proposed from so many pairs of rows that share a key.
+_MOST_PAIRS = 4000
 # So many of a formula's columns are tried as its result.
 _MOST_RESULTS = 10
 
 
-def find_rules(columns: Columns, rows: Floats, gaps: Mask, rng: np.random.Generator) -> TableRules:
-    """From distinct rows. ``gaps`` marks the NaN that are empty cells."""
-    if len(columns) > _MOST_COLUMNS:
+def find_rules(columns: Columns, rows: Floats, gaps: Mask, lift: float) -> TableRules:
+    """From distinct rows in random order. ``gaps`` marks the NaN that are empty cells. ``lift`` multiplies the caps."""
+    if len(columns) > _MOST_COLUMNS * lift:
         return TableRules(columns)
-    rows, shuffle = np.asfortranarray(rows), rng.permutation(len(rows))
-    some = shuffle[: max(_FEWEST_ROWS_SEARCHED, int(_MOST_WORK / len(columns) ** 2))]
-    shuffled, rules = rows.copy("F"), list[TableRule]()
+    rows, gaps, rules = np.asfortranarray(rows), np.asfortranarray(gaps), list[TableRule]()
+    some, shuffled = (
+        rows[: round(lift * max(_FEWEST_ROWS_SEARCHED, _MOST_WORK / len(columns) ** 2))],
+        rows.copy("F"),
+    )
+    numeric = [j for j, column in enumerate(columns) if column.is_numeric and len(column.levels) != 1]
+    numeric = numeric[: round(_MOST_IN_A_FORMULA * lift)]
 
     def tested(rule: TableRule) -> TableRule | None:
         """Against chance, which is the same rows with the last column shuffled."""
         speaks, broken = rule.judged(columns, rows)
         if broken.sum() > _BROKEN * speaks.sum():
             return None
-        shuffled[:, rule.at[-1]] = rows[shuffle, rule.at[-1]]
+        shuffled[:, rule.at[-1]] = np.roll(rows[:, rule.at[-1]], 1)
         asked, failed = rule.judged(columns, shuffled)
         shuffled[:, rule.at[-1]] = rows[:, rule.at[-1]]
         by_chance = speaks.sum() * failed.sum() / max(asked.sum(), 1)
@@ -50,11 +56,11 @@ def find_rules(columns: Columns, rows: Floats, gaps: Mask, rng: np.random.Genera
 
     # Each group holds ways to say one thing, the best first. A product's column is the less free to choose.
     groups = chain(
-        _formulas(columns, rows[some], is_product=True),
-        _formulas(columns, rows[some], is_product=False),
-        _lookups(columns, rows, some, rules),
+        _formulas(columns, some, [j for j in numeric if not columns[j].dates], is_product=True),
+        _formulas(columns, some, numeric, is_product=False),
+        _lookups(rows, some, rules),
         _absences(columns, rows, gaps, rules),
-        _orders(columns, rows[some], rules),
+        _orders(columns, some, rules),
     )
     for group in groups:
         found = (tested(rule) for rule in group if _fits_among(rule, rules))
@@ -77,14 +83,9 @@ def _fits_among(rule: TableRule, rules: Sequence[TableRule]) -> bool:
         return False
 
 
-def _formulas(columns: Columns, rows: Floats, is_product: bool) -> Iterator[list[TableRule]]:
-    """Flat directions of the amounts or their logs, each on as few columns as will do."""
-    own = [
-        j
-        for j, c in enumerate(columns)
-        if c.is_numeric and len(c.levels) != 1 and not (is_product and c.dates)
-    ]
-    if len(own := own[:_MOST_IN_A_FORMULA]) < 2:
+def _formulas(columns: Columns, rows: Floats, own: list[int], is_product: bool) -> Iterator[list[TableRule]]:
+    """Flat directions of the ``own`` columns' amounts or their logs, each on as few columns as will do."""
+    if len(own) < 2:
         return
     x = values = np.column_stack([amounts(columns[j], rows[:, j]) for j in own])
     if is_product:
@@ -192,17 +193,14 @@ def _to_digits(x: Floats, digits: int) -> Floats:
     return np.array([float(f"{value:.{digits}g}") for value in x])
 
 
-def _lookups(
-    columns: Columns, rows: Floats, some: Ints, rules: Sequence[TableRule]
-) -> Iterator[list[TableRule]]:
+def _lookups(rows: Floats, sample: Floats, rules: Sequence[TableRule]) -> Iterator[list[TableRule]]:
     """Sources of few keys come first, so that a shop fixes its town, and the town its region."""
-    sample = rows[some]
     sizes = [len(np.unique(x[~np.isnan(x)])) for x in sample.T]
-    for source in sorted(
-        (j for j, size in enumerate(sizes) if 1 < size <= len(some) / 3), key=sizes.__getitem__
-    ):
-        ordered = sample[sample[:, source].argsort()]
-        apart = np.diff(ordered, axis=0)[np.diff(ordered[:, source]) == 0]
+    for source in (j for j in np.argsort(sizes, kind="stable").tolist() if 1 < sizes[j] <= len(sample) / 3):
+        order = sample[:, source].argsort()
+        pairs = np.flatnonzero(np.diff(sample[order, source]) == 0)
+        pairs = pairs[:: len(pairs) // _MOST_PAIRS + 1]
+        apart = sample[order[pairs]] - sample[order[pairs + 1]]
         agree = (np.abs(apart) > 0).sum(axis=0) <= 3 * _BROKEN * (~np.isnan(apart)).sum(axis=0)
         for target in (j for j in np.flatnonzero(agree).tolist() if j != source and sizes[j] > 1):
             if target not in _computed(rules) and (rule := _table(rows, source, target)):
