@@ -4,9 +4,13 @@ import base64
 import os
 import re
 import shutil
+from pathlib import Path
 
+import pandas as pd
 import pytest
 from selenium import webdriver
+
+import gaussmix as gx
 
 _FLAGS = [
     "--headless",
@@ -51,3 +55,17 @@ def test_a_page_shows_fits_the_screen_and_prints(browser, awkward, name):
     # Whatever the page's own policy blocked would be logged.
     assert browser.get_log("browser") == []
     assert 2 <= len(re.findall(rb"/Type /Page\b", base64.b64decode(browser.print_page()))) <= 7
+
+
+def test_a_table_of_estimates_fits_the_page(browser, tmp_path, without_figures):
+    path, responses = "examples/penguins.csv", ["bill_length_mm", "bill_depth_mm"]
+    rows = pd.read_csv(Path(__file__).parents[2] / path).dropna()
+    fit = gx.fit(rows, 2, columns=responses, predictors="body_mass_g", covariates="sex")
+    fit.report(page := tmp_path / "study.html", rows, tables=[fit.estimates(rows)])
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    browser.set_window_size(1280, 800)
+    browser.get(page.as_uri())
+    hidden = (
+        "const box = document.querySelector('#results .scroll'); return box.scrollWidth - box.clientWidth"
+    )
+    assert browser.execute_script(hidden) == 0

@@ -186,3 +186,17 @@ def test_numbers_are_not_rounded_into_claims():
         "1.23e−100",
         "undefined",
     ]
+
+
+def test_regressions_with_a_gap_in_a_predictor(report, table, without_figures):
+    table.loc[:4, "x"] = np.nan
+    with pytest.warns(gx.InputWarning, match="Left out 5 rows"):
+        fit = gx.fit(table, 2, columns="y", predictors="x")
+    page = report(fit, table)
+    assert "5 left out, with no value, or a gap in the predictors" in page.text("#read")
+    term, *slopes = page.table("#predictors")[1]
+    assert (term, list(map(float, slopes))) == (
+        "y: x",
+        pytest.approx(fit.model.coefficients[:, 0, 1], rel=1e-3),
+    )
+    assert ["±" in cell for cell in page.table(".averages")[0][1:]] == [True, True, False]

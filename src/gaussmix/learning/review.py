@@ -10,9 +10,9 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints
 from gaussmix.data import Column
-from gaussmix.inference.review import MOST_DRAWN, MOST_ODD, OddCell
 from gaussmix.learning.scope import Scope
 from gaussmix.report.pictures import Bars
+from gaussmix.report.review import MOST_DRAWN, MOST_ODD, OddCell
 
 # Scoring is slow, so of a larger table only a sample of this size, and each column's extremes, are searched.
 _MOST_SCORED, _MOST_SCORED_CELLS = 20_000, 1_000_000

@@ -1,4 +1,4 @@
-"""A fit, a selection or a learned model as one HTML page. The figures on it are worked out in the layers below."""
+"""A fit, a selection or a learned model as one HTML page."""
 
 from gaussmix.report.clusters import write_fit
 from gaussmix.report.page import Voice, check_path

@@ -17,8 +17,8 @@ from gaussmix.data.arrays import is_instance
 from gaussmix.files.folders import expand
 from gaussmix.files.places import RowPlaces
 from gaussmix.inference.record import Finding
-from gaussmix.inference.review import OddCell
 from gaussmix.report import wording
+from gaussmix.report.review import OddCell
 
 Path = str | os.PathLike[str]
 

@@ -13,7 +13,6 @@ import matplotlib.style
 import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from gaussmix import plot
@@ -28,8 +27,9 @@ from gaussmix.plot._style import (
     MOST_IN_LEGEND,
     axes_for,
     look,
+    markers,
     name_axes,
-    plain,
+    name_ticks,
 )
 from gaussmix.report.wording import short
 
@@ -64,30 +64,18 @@ def picture(draw: Callable[[Figure], object], height: float, width: float = WIDT
 
 
 def _label_rows(ax: Any, labels: Sequence[str], width: int) -> None:
-    cut = [plain(short(printable(text), width), width) for text in labels]
-    ax.set_yticks(range(len(cut)), [text for text, _ in cut], parse_math=False, color=INK)
-    for label, (_, properties) in zip(ax.get_yticklabels(), cut, strict=True):
-        label.set(**properties)
-    ax.set_ylim(len(cut) - 0.5, -0.5)
+    names = [short(printable(text), width) for text in labels]
+    name_ticks(ax.yaxis, range(len(names)), names, width, color=INK)
+    ax.set_ylim(len(names) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
 
 
 def legend(figure: Figure, clusters: Sequence[int], more: dict[str, Any] | None = None) -> None:
-    entries = {
-        f"cluster {c}" if c >= 0 else "noise": Line2D(
-            [], [], color=look(c).colour, marker=look(c).marker, ls="none"
-        )
-        for c in (clusters if 1 < len(clusters) <= MOST_IN_LEGEND + 1 else [])
-    } | (more or {})
-    if entries:
+    entries = markers(clusters if 1 < len(clusters) <= MOST_IN_LEGEND + 1 else [], "cluster") | (more or {})
+    if n := len(entries):
         style: dict[str, Any] = {"frameon": False, "handletextpad": 0.3, "columnspacing": 1.2}
-        figure.legend(
-            entries.values(),
-            entries.keys(),
-            loc="outside upper center",
-            ncols=len(entries) if len(entries) <= 5 else -(-len(entries) // 2),
-            **style,
-        )
+        style |= {"loc": "outside upper center", "ncols": n if n <= 5 else -(-n // 2)}
+        figure.legend(entries.values(), entries.keys(), **style)
 
 
 def profile(

@@ -1,23 +1,28 @@
-"""The clusters' picture. It is drawn on the scale on which the model is Gaussian, with ticks in the user's units."""
+"""The pictures of a fit's rows. Clusters are drawn where the model is Gaussian, with ticks in the user's units."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from scipy.linalg import eigh
 
 from gaussmix._types import Floats, Mask
+from gaussmix.engine.batch import Fitted
 from gaussmix.inference.record import FitRecord
-from gaussmix.inference.review import Review
-from gaussmix.inference.viewpoint import best_columns, discriminants
+from gaussmix.models import Mixture
 from gaussmix.models.transforms import Transform
 from gaussmix.plot._clusters import draw_clusters, draw_pairs
 from gaussmix.plot._density import draw_density, histogram
+from gaussmix.plot._regression import draw_lines, draw_membership
 from gaussmix.plot._scene import Scene, scene_of
 from gaussmix.plot._style import INK, MOST_IN_LEGEND, axes_for, name_axes
 from gaussmix.report.pictures import WIDTH, Picture, legend, picture
+from gaussmix.report.review import Review
 from gaussmix.report.wording import short
 
 # The pictures are of so many of the numeric columns that tell most by themselves.
@@ -27,6 +32,11 @@ _ELLIPSE = [0.95]
 # A wild row would squeeze the clusters into a corner. At most this share is left out at each end of an axis.
 _FAR_SHARE = 0.01
 _TITLE_WIDTH, _PAIRED_TITLE_WIDTH = 44, 32
+_MOST_DESIGN_COLUMNS = 4
+# Added to the standardised covariance, so that a direction in which the rows hardly vary is not chosen.
+_RIDGE = 1e-3
+# Two components differ in one direction only. This gives the second to the widest spread that is left.
+_TIE_BREAK = 1e-7
 
 
 def views(fit: FitRecord, found: Review, columns: list[int]) -> dict[str, Any]:
@@ -46,15 +56,16 @@ def views(fit: FitRecord, found: Review, columns: list[int]) -> dict[str, Any]:
     best, blends = best_columns(scene.model._base, _MOST_PAIRED), []
     main, main_maps = scene.only(*best[:2]), [maps[j] for j in best[:2]]
     if fit.k > 1 and len(columns) > _MOST_PAIRED:
-        seen = discriminants(scene.model._base)
-        blends = [[names[j] for j in np.argsort(-np.abs(own))[:2]] for own in seen.correlations.T]
-        dof, main_maps = fit.model._dof, [None, None]
-        main = Scene(
-            seen.model._with(numbers=seen.model._parts.numbers._replace(dof=dof)),
-            ["first blend of the columns", "second blend"],
-            (scene.model._base.impute(rows) - seen.centre) @ seen.matrix,
-            scene.labels,
+        base = scene.model._base
+        matrix, correlations = discriminants(base)
+        blends = [[names[j] for j in np.argsort(-np.abs(own))[:2]] for own in correlations.T]
+        covs = matrix.T @ base.covs @ matrix
+        seen = Mixture(base.weights, (base.means - base.mean) @ matrix, (covs + covs.mT) / 2)
+        seen = seen._with(
+            numbers=seen._parts.numbers._replace(dof=fit.model._dof), joins=fit.model._parts.joins
         )
+        titles, main_maps = ["first blend of the columns", "second blend"], [None, None]
+        main = Scene(seen, titles, (base.impute(rows) - base.mean) @ matrix, scene.labels)
     near, paired = _near(main), scene.only(*best)
     has_pairs = len(best) > 2 and fit.k <= MOST_IN_LEGEND
     pairs_near = _near(paired) if has_pairs else near
@@ -68,6 +79,36 @@ def views(fit: FitRecord, found: Review, columns: list[int]) -> dict[str, Any]:
         "main": _main(_of_rows(main, shown), main_maps, main.rows[near & is_odd]),
         "pairs": has_pairs and _pairs(_of_rows(paired, pairs_near & ~is_odd), [maps[j] for j in best]),
     }
+
+
+def _scatter(model: Mixture) -> tuple[Floats, Floats, Floats]:
+    """The columns' standard deviations, and in those units the covariance between components and in all."""
+    sds = np.sqrt(np.diag(model.cov))
+    shifts = (model.means - model.mean) / sds
+    return sds, (shifts.T * model.weights) @ shifts, model.cov / sds / sds[:, None]
+
+
+def best_columns(model: Mixture, most: int) -> list[int]:
+    """Each adds most to the separation of those before it (Pillai's trace). A tie goes to the earlier."""
+    _, between, total = _scatter(model)
+
+    def separation(j: int) -> float:
+        part, ridge = np.ix_(*[[*chosen, j]] * 2), _RIDGE * np.eye(len(chosen) + 1)
+        return round(float(np.trace(np.linalg.solve(total[part] + ridge, between[part]))), 9)
+
+    chosen: list[int] = []
+    for _ in range(min(most, len(total))):
+        chosen.append(max((j for j in range(len(total)) if j not in chosen), key=separation))
+    return chosen
+
+
+def discriminants(model: Mixture) -> tuple[Floats, Floats]:
+    """The (d, 2) map to Fisher's first two coordinates, of variance near 1, and their correlations with the columns."""
+    sds, between, total = _scatter(model)
+    axes = eigh(between + _TIE_BREAK * total @ total, total + _RIDGE * np.eye(len(sds)))[1][:, :-3:-1]
+    correlations = total @ axes
+    signs = np.sign(correlations[np.abs(correlations).argmax(axis=0), [0, 1]])
+    return signs * axes / sds[:, None], signs * correlations
 
 
 def _of_rows(scene: Scene, kept: Mask) -> Scene:
@@ -148,3 +189,22 @@ def _pairs(scene: Scene, maps: list[Transform | None]) -> Picture:
         grid[0, 0].set_ylabel("")
 
     return picture(draw, WIDTH * 0.9)
+
+
+def against(option: str, model: Fitted, found: Review, columns: list[int]) -> list[Picture]:
+    """The clusters' chances against each of the first "covariates", or their lines against the "predictors"."""
+    values = np.full((len(found.drawn), model._d), np.nan)
+    values[:, columns] = found.drawn.values
+    rows = replace(found.drawn, values=values)
+
+    def draw(place: int, figure: Figure) -> None:
+        if option == "covariates":
+            ax = draw_membership(axes_for(figure), model, rows, place)
+        else:
+            ax = draw_lines(axes_for(figure), model, rows, rows.labels, place, columns[0])
+        # The plot's own legend would lie over its curves.
+        ax.legend([], []).remove()
+        legend(figure, range(len(model)))
+
+    places = range(len(model._parts.designs[option].columns))[:_MOST_DESIGN_COLUMNS]
+    return [picture(partial(draw, place), 3.2) for place in places]

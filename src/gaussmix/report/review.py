@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial, reduce
+from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.data import Levels, RowBlock
-from gaussmix.data.levels import numeric_positions
+from gaussmix.data import RowBlock
 from gaussmix.engine.batch import Fitted
+from gaussmix.inference.memberships import level_places
 from gaussmix.models import Mixture, explain, gaps
 from gaussmix.models.scoring import score
 from gaussmix.sources.base import Block, Source
 from gaussmix.stats import log_weights
-
-if TYPE_CHECKING:
-    pass
 
 MOST_ODD, MOST_DRAWN = 10, 5000
 # A row counts as clearly placed if its cluster has at least this probability.
@@ -63,7 +62,7 @@ class Review:
 
     def __add__(self, later: Review) -> Review:
         surprises = np.r_[self.surprises, later.surprises]
-        kept = oddest(surprises)
+        kept = _oddest(surprises)
         return Review(
             self.sizes + later.sizes,
             self.clear + later.clear,
@@ -75,78 +74,60 @@ class Review:
         )
 
 
-def oddest(surprises: Floats) -> Ints:
+def _oddest(surprises: Floats) -> Ints:
     return np.argsort(-surprises, kind="stable")[:MOST_ODD]
 
 
 def review(model: Fitted, source: Source, drawn: list[int]) -> Review:
     """``drawn`` are the columns that the sample keeps."""
-    survey, levels = source.survey, model._levels
-    if len(survey.mean) + len(source.levels) != model._d or set(levels) != set(source.levels):
-        raise ValueError(
-            f"This data has {len(survey.mean)} numeric and {len(source.levels)} categorical columns, and the fit had "
-            f"{model._d - len(levels)} and {len(levels)}. Pass the columns that were fitted."
-        )
+    survey = source.survey
     wanted = min(MOST_DRAWN, survey.n_rows * (1 if survey.total == survey.n_rows else _COPIES))
-    return source.reduce(_Reviewer(model, _recoding(source.levels, levels), drawn, wanted / survey.total))
+    # The model's number for each of the source's codes. The last place serves the code of a gap.
+    numbers = np.array([*(i for j in sorted(model._levels) for i in range(len(model._levels[j]))), np.nan])
+    recoding = numbers[np.append(level_places(model, source), -1)]
+    return source.reduce(partial(_of_block, model, recoding, drawn, wanted / survey.total))
 
 
-def _recoding(read: Levels, own: Levels) -> Floats:
-    """The model's number for each of a source's codes. The last place serves the code of a gap."""
-    numbers = {j: {level: i for i, level in enumerate(own[j])} for j in own}
-    return np.array([*(numbers[j].get(level, np.nan) for j in sorted(read) for level in read[j]), np.nan])
-
-
-@dataclass
-class _Reviewer:
-    model: Fitted
-    recoding: Floats
-    drawn: list[int]
-    rate: float
-
-    def __call__(self, block: Block) -> Review:
-        n, width = len(block.rows), self.model._d ** (1 if block.rows.errors is None else 2)
-        step = _CELLS_AT_ONCE // (width + len(self.model)) + 1
-        total = self._part(block, np.arange(min(step, n)))
-        for start in range(step, n, step):
-            total += self._part(block, np.arange(start, min(start + step, n)))
-        return total
-
-    def _part(self, block: Block, positions: Ints) -> Review:
-        model, levels, joins = self.model, self.model._levels, self.model._parts.joins
+def _of_block(model: Fitted, recoding: Floats, drawn: list[int], rate: float, block: Block) -> Review:
+    def part(positions: Ints) -> Review:
         rows = block.rows.each(lambda field: block.backend.take(field, positions))
         rows, positions = rows[used := rows.used], block.start + positions[used]
         coded = np.empty((len(rows), model._d))
-        coded[:, numeric_positions(model._d, levels)] = rows.values
-        if levels:
-            coded[:, sorted(levels)] = self.recoding[rows.codes]
-        plain = model._parts.scaled(
-            whole := replace(rows, values=coded, weights=None, codes=None, labels=None)
-        )[0]
-        scores = score(plain, model._components, None, labels=True, posterior=bool(joins))
-        # The noise's density is flat, and would make all far rows equally odd.
-        surprises = _usual_density(model, plain) - scores.logpdf
-        scores = model._noise.added_to(scores, plain) if model._noise else scores
-        scores = joins.scores(scores) if joins else scores
-        known = np.full(len(rows), -1) if rows.labels is None else rows.labels
-        clusters, weights = np.where(known < 0, scores.labels, known), rows.frequencies
-        bins, is_clear = clusters % (model.n_clusters + 1), (known >= 0) | (scores.certainty >= CLEAR)
+        coded[:, model._schema.numeric] = rows.values
+        if model._levels:
+            coded[:, sorted(model._levels)] = recoding[rows.codes]
+        whole = replace(rows, values=coded, weights=None, codes=None, labels=None)
+        clusters, certainty, surprises = _scored(model, whole)
+        if rows.labels is not None:
+            is_known = rows.labels >= 0
+            clusters, certainty = np.where(is_known, rows.labels, clusters), np.maximum(certainty, is_known)
+        weights, bins, whole = rows.frequencies, model.n_clusters + 1, replace(whole, labels=clusters)
         chances = np.random.default_rng(positions[:1]).random(len(rows))
-        sample = np.arange(len(rows)).repeat((np.round(weights * self.rate, 9) + chances).astype(np.intp))
-        odd = oddest(surprises)
-        sizes, clear = (
-            np.bincount(bins, own, model.n_clusters + 1).astype(float)
-            for own in (weights, weights * is_clear)
-        )
+        sample = np.arange(len(rows)).repeat((np.round(weights * rate, 9) + chances).astype(np.intp))
         return Review(
-            sizes,
-            clear,
+            np.bincount(clusters % bins, weights, bins).astype(float),
+            np.bincount(clusters % bins, weights * (certainty >= CLEAR), bins).astype(float),
             np.isnan(coded).sum(axis=0),
-            replace(whole, values=coded[:, self.drawn], labels=clusters, errors=None, bounds=None)[sample],
-            replace(whole, labels=clusters)[odd],
+            replace(whole, values=coded[:, drawn], errors=None, bounds=None)[sample],
+            whole[odd := _oddest(surprises)],
             positions[odd],
             surprises[odd],
         )
+
+    n, width = len(block.rows), model._d ** (1 if block.rows.errors is None else 2)
+    step = _CELLS_AT_ONCE // (width + len(model)) + 1
+    return reduce(add, (part(np.arange(start, min(start + step, n))) for start in range(0, n or 1, step)))
+
+
+def _scored(model: Fitted, rows: RowBlock) -> tuple[Ints, Floats, Floats]:
+    """Each row's likeliest cluster, the probability of that, and how far its log density is below the usual."""
+    plain, joins = model._parts.scaled(rows)[0], model._parts.joins
+    scores = score(plain, model._components, None, labels=True, posterior=bool(joins))
+    # The noise's density is flat, and would make all far rows equally odd.
+    surprises = _usual_density(model, plain) - scores.logpdf
+    scores = model._noise.added_to(scores, plain) if model._noise else scores
+    scores = joins.scores(scores) if joins else scores
+    return scores.labels, scores.certainty, surprises
 
 
 def _usual_density(model: Fitted, rows: RowBlock) -> Floats:
@@ -159,11 +140,9 @@ def _usual_density(model: Fitted, rows: RowBlock) -> Floats:
         centre, empty, bounds = base.means[base.weights.argmax()], np.isnan(rows.values), rows.bounds
         if bounds is not None:
             # An open interval is as likely as can be when it reaches far past the centre.
-            middle, half = centre[bounds[..., 0].astype(np.intp)], (bounds[..., 2] - bounds[..., 1]) / 2
-            far = 10 * np.sqrt(np.diag(base.cov))[bounds[..., 0].astype(np.intp)]
-            bounds = np.stack(
-                [bounds[..., 0], middle - np.fmin(half, far), middle + np.fmin(half, far)], axis=-1
-            )
+            j = bounds[..., 0].astype(np.intp)
+            half = np.fmin((bounds[..., 2] - bounds[..., 1]) / 2, 10 * np.sqrt(np.diag(base.cov))[j])
+            bounds = np.stack([bounds[..., 0], centre[j] - half, centre[j] + half], axis=-1)
         centred = RowBlock(np.where(empty, np.nan, centre), errors=rows.errors, bounds=bounds)
         usual += score(centred, base._components, None).logpdf - (~empty).sum(axis=1) / 2
     if rows.codes is not None:
@@ -206,7 +185,7 @@ def _blame(model: Any, row: RowBlock, position: int) -> OddCell:
 def _least(tails: Floats, cells: Floats, model: Fitted) -> int:
     """One wild cell makes the others odd too, and all their tails may be 0. It is the one that is odd by itself."""
     suspects, base = np.flatnonzero(tails <= max(float(np.nanmin(tails)), 1e-300)), model._base
-    numeric = numeric_positions(model._d, model._levels)
+    numeric = model._schema.numeric
     if len(suspects) == 1 or base is None:
         return int(suspects[0])
     values = model._parts.scaled(RowBlock(cells[None]))[0].values[0]

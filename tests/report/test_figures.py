@@ -6,9 +6,9 @@ from scipy import stats
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import gaussmix as gx
-from gaussmix.inference import review as reviewing
-from gaussmix.inference.contrasts import Contrasts
-from gaussmix.inference.viewpoint import best_columns, discriminants
+from gaussmix.report import review as reviewing
+from gaussmix.report.profiles import Profiles
+from gaussmix.report.views import best_columns, discriminants
 from gaussmix.sources import open_source
 
 
@@ -54,10 +54,14 @@ def test_gaps_make_no_row_odd_in_any_units(unit):
 
 def test_contrasts():
     model = gx.Mixture([0.5, 0.5], [[0, -3, 1], [0, 3, -1]], [np.diag([1, 16, 3])] * 2)
-    contrasts = Contrasts(model)
+    contrasts = Profiles(model)
     np.testing.assert_allclose(contrasts.separations, [0, 9 / 25, 1 / 4], atol=1e-15)
     np.testing.assert_allclose(contrasts.shifts[1], [0, 0.6, -0.5])
-    assert (contrasts.telling(), contrasts.marks(1, 0.55, 3)) == ([1, 2, 0], [1])
+    assert contrasts.ranked == [1, 2, 0]
+    assert [(mark["word"], mark["name"]) for mark in contrasts.marks(1)] == [
+        ("high", "column 1"),
+        ("low", "column 2"),
+    ]
 
 
 def test_a_copy_of_a_column_adds_nothing_to_a_view():
@@ -71,7 +75,7 @@ def test_discriminants_are_fishers(truth):
     model = gx.Mixture(
         [len(p) / 4000 for p in parts], [p.mean(0) for p in parts], [np.cov(p.T, ddof=0) for p in parts]
     )
-    seen, rows = discriminants(model), rows * [1e-3, 1, 1e3]
-    own, theirs = (rows - seen.centre) @ seen.matrix, LinearDiscriminantAnalysis().fit_transform(rows, labels)
+    matrix, rows = discriminants(model)[0], rows * [1e-3, 1, 1e3]
+    own, theirs = rows @ matrix, LinearDiscriminantAnalysis().fit_transform(rows, labels)
     assert np.abs(np.corrcoef(own.T, theirs.T)[[0, 1], [2, 3]]).min() > 0.999
-    np.testing.assert_allclose(seen.model.cov, np.cov(own.T, ddof=0), atol=1e-9)
+    np.testing.assert_allclose(np.cov(own.T, ddof=0), np.eye(2), atol=0.01)
