@@ -91,7 +91,7 @@ def test_a_page_opens_with_a_failed_stability_check(table, read):
     [
         ("fit t.csv --report t.csv --overwrite", "overwrite the input"),
         ("fit t.csv -o r.html --report r.html", "two outputs"),
-        ("learn - --report r.html", "cannot take a pipe"),
+        ("learn - --report r.html", "Save the pipe to a file"),
     ],
 )
 def test_mistakes_are_refused_before_the_fit(line, message, capsys):
