@@ -174,7 +174,7 @@ struct Term {
   const double *knots, *heights;
 };
 
-constexpr size_t kTunedWidth = 64, kTunedComponents = 5;
+constexpr size_t kTunedWidth = 64, kTunedComponents = 7;
 // n rows, each with `slots` features and their values. Outputs come in whole blocks of 16.
 struct TunedRows {
   size_t n, slots, features, terms, outputs, classes;  // no classes for a number
@@ -197,8 +197,8 @@ struct Tuning {
 struct TunedPass {
   void (*encode)(const Term&, size_t n, const double* cells, size_t stride, size_t slots, int32_t* places,
                  float* values);
-  size_t (*answer_bytes)(const TunedRows&), (*tune_bytes)(const TunedRows&);
-  void (*answer)(const TunedRows&, const float* parameters, void* scratch, float* outputs);
+  size_t (*view_bytes)(const TunedRows&), (*tune_bytes)(const TunedRows&);
+  void (*view)(const TunedRows&, const float* parameters, void* scratch, double* views);
   double (*tune)(const TunedRows&, const Tuning&, void* scratch, float* parameters, float* firsts,
                  float* seconds);
 };

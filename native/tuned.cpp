@@ -5,12 +5,12 @@ namespace gaussmix {
 namespace {
 
 using Singles = Dense<const float>;
-// The fields of gaussmix.learning.tuned.Design.
-using DesignArrays = std::tuple<Codes, Singles, Codes, size_t, size_t, size_t>;
+// The fields of gaussmix.learning.terms.Features.
+using FeatureArrays = std::tuple<Codes, Singles, Codes, size_t, size_t, size_t>;
 
-TunedRows design_of(const DesignArrays& arrays) {
+TunedRows rows_of(const FeatureArrays& arrays) {
   const auto& [places, values, term_of, features, terms, classes] = arrays;
-  require(places.ndim() == 2, "A design comes as rows by slots.");
+  require(places.ndim() == 2, "Features come as rows by slots.");
   const size_t n = places.shape(0), slots = places.shape(1),
                outputs = classes ? (classes + 15) / 16 * 16 : 16;
   require_below(places.data(), n * slots, features);
@@ -20,7 +20,7 @@ TunedRows design_of(const DesignArrays& arrays) {
 }
 
 size_t size_of(const TunedRows& in) {
-  return (in.features + kTunedWidth + 1 + 2 * in.outputs) * kTunedWidth + in.outputs + in.terms;
+  return (in.features + kTunedWidth + 1 + 2 * in.outputs) * kTunedWidth + in.outputs + 16 + in.terms;
 }
 
 struct Tuner : Runner {
@@ -49,20 +49,20 @@ struct Tuner : Runner {
     }
   }
 
-  void answer(DesignArrays arrays, Singles parameters, Dense<float> outputs) const {
-    const TunedRows in = design_of(arrays);
+  void view(FeatureArrays arrays, Singles parameters, Dense<double> views) const {
+    const TunedRows in = rows_of(arrays);
     const float* from = sized(parameters, size_of(in));
-    float* out = sized(outputs, in.n * in.outputs);
+    double* out = sized(views, in.n * 2 * kTunedWidth);
     run([&](Job& job) {
-      const Buffer scratch(job.kernels.tuned.answer_bytes(in));
-      job.kernels.tuned.answer(in, from, scratch.data(), out);
+      const Buffer scratch(job.kernels.tuned.view_bytes(in));
+      job.kernels.tuned.view(in, from, scratch.data(), out);
     });
   }
 
-  double tune(DesignArrays arrays, Codes rows, Singles rates, Singles targets, Singles weights, Singles paces,
-              Codes column_of, std::tuple<uint64_t, float, float, float> settings, Dense<float> parameters,
-              Dense<float> firsts, Dense<float> seconds) const {
-    const TunedRows in = design_of(arrays);
+  double tune(FeatureArrays arrays, Codes rows, Singles rates, Singles targets, Singles weights,
+              Singles paces, Codes column_of, std::tuple<uint64_t, float, float, float> settings,
+              Dense<float> parameters, Dense<float> firsts, Dense<float> seconds) const {
+    const TunedRows in = rows_of(arrays);
     require(rows.ndim() == 2 && rows.shape(1) % 64 == 0, "Batches come in multiples of 64 rows.");
     require_below(rows.data(), rows.size(), in.n);
     const float* y = sized(targets, in.n);
@@ -98,7 +98,7 @@ void bind_tuner(nb::module_& module) {
   nb::class_<Tuner>(module, "Tuner")
       .def(nb::init<const Runner&>())
       .def("encode", &Tuner::encode, in, in, in, in, out, out)
-      .def("answer", &Tuner::answer, in, in, out)
+      .def("view", &Tuner::view, in, in, out)
       .def("tune", &Tuner::tune, in, in, in, in, in, in, in, in, out, out, out);
 }
 

@@ -32,7 +32,7 @@ const Kernels kernels = {
     .listed = {listed::plan, listed::scratch_bytes, listed::accumulate},
     .algebra = {algebra::dot, algebra::add, algebra::rotate, algebra::multiply},
     .tuned = {tuned::encode, tuned::scratch_bytes<tuned::Batch>, tuned::scratch_bytes<tuned::Work>,
-              tuned::answer, tuned::tune},
+              tuned::view, tuned::tune},
 };
 
 }  // namespace gaussmix::GAUSSMIX_TARGET

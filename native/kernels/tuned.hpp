@@ -1,8 +1,9 @@
-// A tuned member's pass and its steps of Adam, in float32.
+// A tuned member's map of the inputs, and its steps of Adam, in float32.
 //
-// A row's terms each pick entries of a table, which are scaled and summed. Two smooth hinges with a linear
-// map between them turn the sum into a view, in which the gate and the regressions are linear.
-// tests/learning/test_tuned.py has the same in NumPy.
+// A row's terms each pick entries of a table, which are scaled and summed. The row's view is that sum after
+// two smooth hinges with a linear map between them, and beside it the sum itself. The view serves as the
+// covariates of a logit gate and as the predictors of regressions, which models/ evaluates. Only their
+// gradient is taken here, and tests/learning/test_tuned.py checks it against models/ and NumPy.
 #pragma once
 
 #include "tile.hpp"
@@ -15,9 +16,10 @@ using V = Vec<float>;
 constexpr size_t kL = kLanes<float>, kH = kTunedWidth, kBlock = 16, kRows = 64, kK = kTunedComponents;
 // A row that is more standard deviations out than this must not throw the parameters.
 constexpr float kFarthest = 4;
-// How much of the step the hinges' maps and the scales take, the decay of the weights, and the pull on the
-// scales.
-constexpr float kDensePace = 0.5f, kScalePace = 2.5f, kDecay = 0.03f, kSparsity = 0.02f;
+// How much of the step the dense maps, the log deviations and the terms' scales take.
+constexpr float kDensePace = 0.5f, kSdPace = 3, kScalePace = 2.5f;
+// The decay of the weights, and the pull on the scales.
+constexpr float kDecay = 0.03f, kSparsity = 0.02f;
 // A scale changes in proportion to itself plus the first of these, up to the second.
 constexpr float kLeastScale = 0.05f, kMostScale = 4;
 
@@ -65,45 +67,58 @@ inline void bend(size_t count, const float* from, float* to, float* slopes) {
 // The parts of one flat array of parameters, or of their gradients. The table has a row for each feature.
 template <class T>
 struct Layout {
-  T *table, *mixing, *bias, *head, *skip, *intercepts, *scales, *end;
+  T *table, *mixing, *bias, *head, *skip, *intercepts, *log_sds, *scales, *end;
 
   Layout(const TunedRows& in, T* flat) {
     table = flat, mixing = table + in.features * kH, bias = mixing + kH * kH, head = bias + kH;
-    skip = head + kH * in.outputs, intercepts = skip + kH * in.outputs, scales = intercepts + in.outputs;
-    end = scales + in.terms;
+    skip = head + kH * in.outputs, intercepts = skip + kH * in.outputs, log_sds = intercepts + in.outputs;
+    scales = log_sds + kBlock, end = scales + in.terms;
   }
 };
 
-// Up to kRows rows on their way through a member.
+// Up to kRows rows on their way through the map, each with `count` of its slots.
 struct Batch {
-  const TunedRows& in;
-  float *sums, *first, *first_slopes, *second, *second_slopes, *out, *values;
+  float *sums, *first, *first_slopes, *second, *second_slopes, *values, *scales;
+  int32_t *places, *slots;
+  size_t count = 0;
 
-  Batch(Arena& arena, const TunedRows& design) : in(design) {
+  Batch(Arena& arena, const TunedRows& in) {
     float** hidden[] = {&sums, &first, &first_slopes, &second, &second_slopes};
     for (float** part : hidden) *part = arena.take<float>(kRows * kH);
-    out = arena.take<float>(kRows * in.outputs), values = arena.take<float>(kRows * in.slots);
+    values = arena.take<float>(kRows * in.slots), scales = arena.take<float>(in.slots);
+    places = arena.take<int32_t>(kRows * in.slots), slots = arena.take<int32_t>(in.slots);
   }
 
-  // `values` must hold the rows' values. m is a multiple of 4.
-  void forward(const Layout<const float>& p, const int32_t* rows, size_t m) {
+  // A term whose scale is negative has been dropped.
+  void choose_slots(const TunedRows& in, const Layout<const float>& p) {
+    count = 0;
+    for (size_t s = 0; s < in.slots; ++s) {
+      if ((scales[count] = p.scales[in.term_of[s]]) >= 0) slots[count++] = int32_t(s);
+    }
+  }
+
+  void take(const TunedRows& in, size_t row, size_t i) {
+    for (size_t s = 0; s < count; ++s) {
+      places[i * count + s] = in.places[row * in.slots + slots[s]];
+      values[i * count + s] = in.values[row * in.slots + slots[s]];
+    }
+  }
+
+  // m is a multiple of 4.
+  void forward(const Layout<const float>& p, size_t m) {
     for (size_t i = 0; i < m; ++i) {
-      const int32_t* places = in.places + size_t(rows[i]) * in.slots;
       V sum[kH / kL] = {};
-      for (size_t s = 0; s < in.slots; ++s) {
-        const float value = values[i * in.slots + s] * p.scales[in.term_of[s]];
-        const float* entry = p.table + size_t(places[s]) * kH;
+      for (size_t s = 0; s < count; ++s) {
+        const float value = values[i * count + s] * scales[s];
+        const float* entry = p.table + size_t(places[i * count + s]) * kH;
         UNROLLED for (size_t v = 0; v < kH / kL; ++v) sum[v] += value * load<V>(entry + v * kL);
       }
       UNROLLED for (size_t v = 0; v < kH / kL; ++v) store(sums + i * kH + v * kL, sum[v]);
       __builtin_memcpy(second + i * kH, p.bias, kH * sizeof(float));
-      __builtin_memcpy(out + i * in.outputs, p.intercepts, in.outputs * sizeof(float));
     }
     bend(m * kH, sums, first, first_slopes);
     multiply(m, kH, kH, first, kH, 1, p.mixing, second);
     bend(m * kH, second, second, second_slopes);
-    multiply(m, kH, in.outputs, second, kH, 1, p.head, out);
-    multiply(m, kH, in.outputs, sums, kH, 1, p.skip, out);
   }
 };
 
@@ -116,29 +131,28 @@ inline void softmax(float* logs, size_t count, size_t padded) {
     exp_in_place(one, -30.f);
     store(logs + c, one[0]), total += float(sum_lanes<float>(one[0]));
   }
-  for (size_t c = 0; c < padded; ++c) logs[c] /= total;
+  for (size_t c = 0; c < padded; c += kL) store(logs + c, load<V>(logs + c) * (1 / total));
 }
 
-// Replaces a row's outputs (a shared mean, then each component's logit, mean and log deviation) by the
-// gradient of its loss. Returns its squared error.
-inline float regression_gradient(float* out, float y, float weight, float of_squares, float least) {
-  float prior[kBlock], posterior[kBlock], inverse[kK], z[kK], mean = 0;
-  float *logits = out + 1, *means = logits + kK, *logs = means + kK;
-  for (size_t c = 0; c < kK; ++c) inverse[c] = __builtin_expf(-greater(logs[c], least));
+// Replaces a row's outputs (a mean that the components share, then their logits and their own means) by the
+// gradient of its loss, and adds that of the log deviations to `of_logs`. Returns its squared error.
+inline float regression_gradient(float* out, const float* logs, const float* inverse, float y, float weight,
+                                 float of_squares, float* of_logs) {
+  float prior[kBlock], posterior[kBlock], z[kK], mean = 0;
+  float *logits = out + 1, *means = logits + kK;
   for (size_t c = 0; c < kK; ++c) {
     z[c] = (y - out[0] - means[c]) * inverse[c], prior[c] = logits[c];
-    posterior[c] = logits[c] - greater(logs[c], least) - z[c] * z[c] / 2;
+    posterior[c] = logits[c] - logs[c] - z[c] * z[c] / 2;
   }
   softmax(prior, kK, kBlock), softmax(posterior, kK, kBlock);
   for (size_t c = 0; c < kK; ++c) mean += prior[c] * means[c];
   const float error = out[0] + mean - y, pull = of_squares * error;
-  out[0] = 0;
+  out[0] = out[kBlock - 1] = 0;
   for (size_t c = 0; c < kK; ++c) {
-    const float near = lesser(greater(z[c], -kFarthest), kFarthest),
-                growth = posterior[c] * (1 - near * near);
+    const float near = lesser(greater(z[c], -kFarthest), kFarthest);
     logits[c] = weight * (prior[c] - posterior[c] + pull * prior[c] * (means[c] - mean));
     means[c] = weight * (pull * prior[c] - posterior[c] * near * inverse[c]);
-    logs[c] = logs[c] > least || growth < 0 ? weight * growth : 0;
+    of_logs[c] += weight * posterior[c] * (1 - near * near);
     out[0] += means[c];
   }
   return error * error;
@@ -153,13 +167,15 @@ INLINE float uniform(uint64_t& state) {
 
 struct Work {
   Batch batch;
-  float *back, *further, *turned, *gradient;
+  float *out, *back, *further, *turned, *gradient;
   int32_t *term, *touched;  // each feature's term once a row has it in this step, or −1; and a list of those
 
   Work(Arena& arena, const TunedRows& in) : batch(arena, in) {
+    out = arena.take<float>(kRows * in.outputs);
     back = arena.take<float>(kRows * kH), further = arena.take<float>(kRows * kH);
     turned = arena.take<float>(kH * (kH + 2 * in.outputs));
-    gradient = arena.take<float>((in.features + kH + 1 + 2 * in.outputs) * kH + in.outputs + in.terms);
+    gradient =
+        arena.take<float>((in.features + kH + 1 + 2 * in.outputs) * kH + in.outputs + kBlock + in.terms);
     term = arena.take<int32_t>(in.features), touched = arena.take<int32_t>(in.features);
   }
 };
@@ -171,18 +187,18 @@ size_t scratch_bytes(const TunedRows& in) {
   return arena.used;
 }
 
-inline void answer(const TunedRows& in, const float* parameters, void* scratch, float* out) {
+inline void view(const TunedRows& in, const float* parameters, void* scratch, double* out) {
   Arena arena{scratch};
   Batch batch(arena, in);
+  const Layout<const float> p(in, parameters);
+  batch.choose_slots(in, p);
   for (size_t begin = 0; begin < in.n; begin += kRows) {
     const size_t count = lesser(kRows, in.n - begin), m = divide_up(count, 4) * 4;
-    int32_t rows[kRows];
-    for (size_t i = 0; i < m; ++i) {
-      rows[i] = int32_t(begin + lesser(i, count - 1));
-      __builtin_memcpy(batch.values + i * in.slots, in.values + rows[i] * in.slots, in.slots * sizeof(float));
+    for (size_t i = 0; i < m; ++i) batch.take(in, begin + lesser(i, count - 1), i);
+    batch.forward(p, m);
+    for (size_t i = 0; i < count; ++i, out += 2 * kH) {
+      for (size_t h = 0; h < kH; ++h) out[h] = batch.second[i * kH + h], out[kH + h] = batch.sums[i * kH + h];
     }
-    batch.forward({in, parameters}, rows, m);
-    __builtin_memcpy(out + begin * in.outputs, batch.out, count * in.outputs * sizeof(float));
   }
 }
 
@@ -194,37 +210,40 @@ inline float add_gradient(const TunedRows& in, const Tuning& how, const Layout<c
   const size_t o = in.outputs;
   bool masked[kRows];
   for (size_t i = 0; i < kRows; ++i) {
-    float* values = b.values + i * in.slots;
-    __builtin_memcpy(values, in.values + size_t(rows[i]) * in.slots, in.slots * sizeof(float));
+    b.take(in, size_t(rows[i]), i);
+    __builtin_memcpy(work.out + i * o, p.intercepts, o * sizeof(float));
     masked[i] = uniform(random) < how.masked;
     const float rate = masked[i] ? uniform(random) : 0;
     bool hidden = false;
-    for (size_t s = 1; s < in.slots && masked[i]; ++s) {
-      if (how.column_of[s] != how.column_of[s - 1]) hidden = uniform(random) < rate;
-      if (hidden) values[s] = 0;
+    for (size_t s = 1; s < b.count && masked[i]; ++s) {
+      if (how.column_of[b.slots[s]] != how.column_of[b.slots[s - 1]]) hidden = uniform(random) < rate;
+      if (hidden) b.values[i * b.count + s] = 0;
     }
   }
-  b.forward(p, rows, kRows);
-  float squares = 0;
+  b.forward(p, kRows);
+  multiply(kRows, kH, o, b.second, kH, 1, p.head, work.out);
+  multiply(kRows, kH, o, b.sums, kH, 1, p.skip, work.out);
+  float squares = 0, inverse[kK];
+  for (size_t c = 0; c < kK; ++c) inverse[c] = __builtin_expf(-p.log_sds[c]);
   for (size_t i = 0; i < kRows; ++i) {
-    float *out = b.out + i * o, y = how.targets[rows[i]], weight = how.weights[rows[i]] / float(how.batch);
+    float *out = work.out + i * o, y = how.targets[rows[i]], weight = how.weights[rows[i]] / float(how.batch);
     if (in.classes) {
       softmax(out, in.classes, o);
       out[size_t(y)] -= 1;
       for (size_t c = 0; c < o; ++c) out[c] *= weight;
     } else {
       const float square =
-          regression_gradient(out, y, weight, masked[i] ? 0 : how.of_squares, how.least_log_sd);
+          regression_gradient(out, p.log_sds, inverse, y, weight, masked[i] ? 0 : how.of_squares, g.log_sds);
       squares += masked[i] ? 0 : square;
     }
     for (size_t c = 0; c < o; ++c) g.intercepts[c] += out[c];
   }
   const float *mixing = work.turned, *head = mixing + kH * kH, *skip = head + kH * o;
-  multiply(kH, kRows, o, b.second, 1, kH, b.out, g.head);
-  multiply(kH, kRows, o, b.sums, 1, kH, b.out, g.skip);
+  multiply(kH, kRows, o, b.second, 1, kH, work.out, g.head);
+  multiply(kH, kRows, o, b.sums, 1, kH, work.out, g.skip);
   __builtin_memset(work.back, 0, kRows * kH * sizeof(float));
   __builtin_memset(work.further, 0, kRows * kH * sizeof(float));
-  multiply(kRows, o, kH, b.out, o, 1, head, work.back);
+  multiply(kRows, o, kH, work.out, o, 1, head, work.back);
   for (size_t i = 0; i < kRows * kH; i += kL) {
     const V slope = load<V>(work.back + i) * load<V>(b.second_slopes + i);
     store(work.back + i, slope), store(g.bias + i % kH, load<V>(g.bias + i % kH) + slope);
@@ -233,16 +252,15 @@ inline float add_gradient(const TunedRows& in, const Tuning& how, const Layout<c
   multiply(kRows, kH, kH, work.back, kH, 1, mixing, work.further);
   for (size_t i = 0; i < kRows * kH; i += kL)
     store(work.further + i, load<V>(work.further + i) * load<V>(b.first_slopes + i));
-  multiply(kRows, o, kH, b.out, o, 1, skip, work.further);
+  multiply(kRows, o, kH, work.out, o, 1, skip, work.further);
   for (size_t i = 0; i < kRows; ++i) {
-    const int32_t* places = in.places + size_t(rows[i]) * in.slots;
     V slope[kH / kL];
     UNROLLED for (size_t v = 0; v < kH / kL; ++v) slope[v] = load<V>(work.further + i * kH + v * kL);
-    for (size_t s = 0; s < in.slots; ++s) {
-      const float value = b.values[i * in.slots + s];
-      const int32_t place = places[s];
+    for (size_t s = 0; s < b.count; ++s) {
+      const float value = b.values[i * b.count + s];
+      const int32_t place = b.places[i * b.count + s];
       if (value == 0) continue;
-      if (work.term[place] < 0) work.term[place] = in.term_of[s], work.touched[n_touched++] = place;
+      if (work.term[place] < 0) work.term[place] = in.term_of[b.slots[s]], work.touched[n_touched++] = place;
       float* entry = g.table + size_t(place) * kH;
       UNROLLED for (size_t v = 0; v < kH / kL; ++v)
           store(entry + v * kL, load<V>(entry + v * kL) + value * slope[v]);
@@ -258,7 +276,8 @@ inline double tune(const TunedRows& in, const Tuning& how, void* scratch, float*
   Work work(arena, in);
   const Layout<const float> p(in, parameters);
   const Layout<float> g(in, work.gradient);
-  const size_t o = in.outputs, dense = g.mixing - g.table, scales = g.scales - g.table;
+  const size_t o = in.outputs, dense = g.mixing - g.table, logs = g.log_sds - g.table,
+               scales = g.scales - g.table;
   __builtin_memset(g.table, 0, (g.end - g.table) * sizeof(float));
   __builtin_memset(work.term, 0xff, in.features * sizeof(int32_t));
   uint64_t random = how.seed;
@@ -278,6 +297,7 @@ inline double tune(const TunedRows& in, const Tuning& how, void* scratch, float*
     transpose(kH, kH, p.mixing, work.turned);
     transpose(kH, o, p.head, work.turned + kH * kH);
     transpose(kH, o, p.skip, work.turned + kH * (kH + o));
+    work.batch.choose_slots(in, p);
     size_t n_touched = 0;
     for (size_t i = 0; i < how.batch; i += kRows) {
       squares += add_gradient(in, how, p, how.rows + step * how.batch + i, work, random, n_touched);
@@ -295,10 +315,13 @@ inline double tune(const TunedRows& in, const Tuning& how, void* scratch, float*
       work.term[place] = -1;
       move(place * kH, kH, rate * how.paces[place], kDecay, p.scales[term]);
     }
-    move(dense, scales - dense - o, rate * kDensePace, kDecay / kDensePace, 1);
-    move(scales - o, o, rate, 0, 1);
+    move(dense, logs - dense - o, rate * kDensePace, kDecay / kDensePace, 1);
+    move(logs - o, o, rate, 0, 1);
+    move(logs, kBlock, rate * kSdPace, 0, 1);
+    for (size_t i = logs; i < logs + kK; ++i) parameters[i] = greater(parameters[i], how.least_log_sd);
     for (size_t i = scales; i < scales + in.terms && of_scales; ++i) {
       const float slope = work.gradient[i], scale = parameters[i];
+      if (scale < 0) continue;
       firsts[i] = 0.7f * firsts[i] + 0.3f * slope, work.gradient[i] = 0;
       seconds[i] = 0.95f * seconds[i] + 0.05f * (slope * slope + 1e-20f);
       const float change =

@@ -5,11 +5,13 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special, stats
+from scipy import stats
 
 import gaussmix as gx
+from gaussmix.data import RowBlock
+from gaussmix.learning.members.scales import Scale
 from gaussmix.learning.terms import Term
-from gaussmix.learning.tuned import COMPONENTS, WIDTH, Layout, TunedMember, kernel
+from gaussmix.learning.tuned import Network, TunedMember, kernel
 
 TERMS = [
     Term(0, "line", np.array([0.0, 1.0]), np.ones(2)),
@@ -19,62 +21,62 @@ TERMS = [
 ]
 
 
-def reference_outputs(layout, parameters, design):
-    """The kernel's pass, in float64."""
-    table, dense, scales = layout.split(parameters)
-    sizes = np.cumsum(np.array([WIDTH, 1, layout.outputs, layout.outputs]) * WIDTH)
-    mixing, bias, head, skip, intercepts = np.split(dense, sizes)
-    sums = np.einsum("ns,nsh->nh", design.values * scales[design.term_of_slot], table[design.places])
+def reference_view(network, parameters, features):
+    """The kernel's map, in float64."""
+    own = network.split(parameters)
+    values = features.values * np.maximum(own.scales, 0)[features.term_of_slot]
+    sums = np.einsum("ns,nsh->nh", values, own.table[features.places])
 
     def hinge(x):
         return x * (1 + x / np.hypot(1, x)) / 2
 
-    view = hinge(hinge(sums) @ mixing.reshape(WIDTH, -1) + bias)
-    return view @ head.reshape(WIDTH, -1) + sums @ skip.reshape(WIDTH, -1) + intercepts
+    return np.hstack([hinge(hinge(sums) @ own.mixing + own.bias), sums])
 
 
-def reference_loss(layout, out, y, of_squares):
-    if layout.classes:
-        return -special.log_softmax(out[:, : layout.classes], axis=1)[np.arange(len(y)), y.astype(int)]
-    logits, means, logs = np.split(out[:, 1:], 3, axis=1)
-    gate, means = special.softmax(logits, axis=1), out[:, :1] + means
-    density = (gate * stats.norm.pdf(y[:, None], means, np.exp(logs))).sum(axis=1)
-    return of_squares * ((gate * means).sum(axis=1) - y) ** 2 / 2 - np.log(density)
+def reference_loss(network, parameters, features, y, of_squares):
+    """By the gate and the regressions of the one model."""
+    member = TunedMember(network, parameters, scale=None if network.classes else Scale(*[np.arange(2.0)] * 2))
+    view = reference_view(network, parameters, features)
+    logs = member.gate.log_weights(rows := RowBlock(y[:, None], covariates=view, predictors=view))
+    if network.classes:
+        return -logs[y.astype(int), np.arange(len(y))]
+    gate, means = np.exp(logs), member.regressions.centres(rows)[..., 0]
+    density = (gate * stats.norm.pdf(y, means, np.sqrt(member.regressions.covariances.variances))).sum(axis=0)
+    return of_squares * ((gate * means).sum(axis=0) - y) ** 2 / 2 - np.log(density)
 
 
 def test_terms_encode_as_described():
-    design = Layout(TERMS, 0).design(np.array([[5.0, 2], [np.nan, 1], [0.25, np.nan]]))
+    design = Network(TERMS, 0).features(np.array([[5.0, 2], [np.nan, 1], [0.25, np.nan]]))
     assert design.places.tolist() == [[0, 2, 5, 6, 8], [0, 3, 4, 5, 9], [0, 2, 4, 5, 10]]
     assert design.values.tolist() == [[1, 3.5, 0.5, 0.5, 1], [1, 1, 0, 0, 1], [1, 1.125, 0.75, 0.25, 1]]
 
 
-@pytest.mark.parametrize("classes", [0, 19])
+@pytest.mark.parametrize(("classes", "last_scale"), [(0, 0.1), (19, 0.1), (0, -1)])
 @pytest.mark.parametrize("target", gx._native.targets())
-def test_the_kernels_gradient_is_that_of_the_reference(classes, target, monkeypatch):
+def test_the_kernels_gradient_is_that_of_the_reference(classes, last_scale, target, monkeypatch):
     monkeypatch.setenv("GAUSSMIX_TARGET", target)
-    rng, layout = np.random.default_rng(0), Layout(TERMS, classes)
-    design = layout.design(np.c_[rng.normal(size=128), rng.integers(0, 3, 128)])
+    rng, network = np.random.default_rng(0), Network(TERMS, classes)
+    features, size = network.features(np.c_[rng.normal(size=128), rng.integers(0, 3, 128)]), network.ends[-1]
     y = (rng.integers(0, classes, 128) if classes else rng.uniform(-1, 1, 128)).astype(np.float32)
-    start, weights = rng.normal(0, 0.15, layout.size).astype(np.float32), rng.random(128, np.float32)
-    assert layout.outputs == (32 if classes else 1 + 3 * COMPONENTS)
-    expected = reference_outputs(layout, start.astype(float), design)
-    np.testing.assert_allclose(TunedMember(start).outputs(design), expected, atol=1e-5)
+    start, weights = rng.normal(0, 0.15, size).astype(np.float32), rng.random(128, np.float32)
+    network.split(start).scales[:] = 0.3, 0.2, 0.4, last_scale
+    expected = reference_view(network, start.astype(float), features)
+    np.testing.assert_allclose(TunedMember(network, start).view(features).covariates, expected, atol=1e-5)
     # One step leaves a tenth of the gradient in Adam's first moments, and one of the scales three tenths.
-    gradient = np.zeros(layout.size)
+    gradient = np.zeros(size)
     for rate, share in (1e-3, 0.1), (-1e-3, 0.3):
-        moments, paces = np.zeros((2, layout.size), np.float32), np.ones(design.n_features, np.float32)
+        moments, paces = np.zeros((2, size), np.float32), np.ones(features.n_features, np.float32)
         steps = np.arange(128, dtype=np.int32)[None], np.float32([rate])
-        how = layout.column_of_slot, (0, 0.0, 0.7, -9.0)
-        kernel().tune(design, *steps, y, weights, paces, *how, start.copy(), *moments)
+        how = network.column_of_slot, (0, 0.0, 0.7, -9.0)
+        kernel().tune(features, *steps, y, weights, paces, *how, start.copy(), *moments)
         gradient += moments[0] / share
-    for part in np.split(np.arange(layout.size), [11 * WIDTH, 75 * WIDTH, 76 * WIDTH, -len(TERMS)]):
-        step = np.zeros(layout.size)
+    for part in np.split(np.arange(size), network.ends[:-1]):
+        step = np.zeros(size)
         step[part] = 1e-6 * rng.normal(size=len(part))
         up, down = (
-            reference_loss(layout, reference_outputs(layout, start + own, design), y, 0.7) @ weights / 128
-            for own in (step, -step)
+            reference_loss(network, start + own, features, y, 0.7) @ weights / 128 for own in (step, -step)
         )
-        assert gradient @ step == pytest.approx((up - down) / 2, rel=2e-3)
+        assert gradient @ step == pytest.approx((up - down) / 2, rel=2e-3, abs=1e-15)
 
 
 def sales(n, seed=0):

@@ -4,29 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
-from gaussmix._types import Floats, Ints, Mask
+from gaussmix._types import Floats, Ints
 
 # An input is doubted from this many times the learned range beyond its ends, and ignored from the second.
 _DOUBTED, _IGNORED = 0.25, 2.0
 _NEVER = 1e300 * np.array([-2, -1, 1, 2])
-
-
-class Copies(NamedTuple):
-    """Rows, then a copy of each that has doubtful cells, without them. Each counts for a share of its origin."""
-
-    rows: Floats
-    origins: Ints
-    shares: Floats
-
-    @staticmethod
-    def of(rows: Floats) -> "Copies":
-        return Copies(rows, np.arange(len(rows)), np.ones(len(rows)))
-
-    def take(self, wanted: Mask) -> "Copies":
-        """Those of some origins, which are numbered among themselves."""
-        own = wanted[self.origins]
-        return Copies(self.rows[own], (wanted.cumsum() - 1)[self.origins[own]], self.shares[own])
 
 
 class Calibration(NamedTuple):
@@ -67,16 +51,6 @@ class Calibration(NamedTuple):
         beyond = np.maximum((low - rows) / (low - lowest), (rows - high) / (highest - high))
         return np.asarray(np.square(np.nan_to_num(beyond).clip(0, 1)))
 
-    def hedged(self, rows: Floats) -> Copies:
-        doubts = self.doubts(rows)
-        doubt = doubts.max(axis=1)
-        twice = np.flatnonzero(doubt)
-        return Copies(
-            np.r_[rows, np.where(doubts[twice] > 0, np.nan, rows[twice])],
-            np.r_[np.arange(len(rows)), twice],
-            np.r_[1 - doubt, doubt[twice]],
-        )
-
 
 def fences(ranges: dict[int, tuple[float, float, float]], d: int) -> Floats:
     """From the low end, the high end and the reach of each numeric column."""
@@ -86,3 +60,12 @@ def fences(ranges: dict[int, tuple[float, float, float]], d: int) -> Floats:
             [-_IGNORED, -_DOUBTED, _DOUBTED, _IGNORED]
         )
     return found
+
+
+def needed_width(ranks: Floats, weights: Floats) -> float:
+    """How wide 90% intervals should have been, in normal scores, given the probabilities below held-out values."""
+    order = np.abs(ranks - 0.5).argsort()
+    reach = np.interp(
+        0.9 * (weights.sum() + weights.mean()), weights[order].cumsum(), np.abs(ranks - 0.5)[order]
+    )
+    return float(ndtri(0.5 + min(reach, 0.499)) / ndtri(0.95))

@@ -3,19 +3,18 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Floats, Mask
 from gaussmix.data import Column
-from gaussmix.learning.calibration import Calibration, Copies
+from gaussmix.learning.calibration import Calibration
 from gaussmix.learning.forecasts import Forecast, LevelForecast, Normals
 from gaussmix.learning.members import chain
 from gaussmix.learning.members.member import Member, Parts
 from gaussmix.learning.members.scales import Scale
-from gaussmix.learning.members.views import Seen, View
-from gaussmix.learning.tuned import Tuned, mixtures, probabilities
+from gaussmix.learning.members.views import Seen
+from gaussmix.learning.tuned import Tuned
 from gaussmix.models.algebra.drawing import choose_components
 
 # The least share of the likeliest component's that counts: for a mean, and for a tail.
@@ -23,6 +22,8 @@ FOR_MEANS, FOR_TAILS = 2e-2, 1e-5
 _BLOCK_CELLS, _MOST_BLOCK_ROWS = 2**23, 4096
 # Of the reserve, this much goes to levels that were never seen.
 _UNKNOWN_SHARE = 0.1
+# Given a member and rows in its view, the components that matter for each column.
+_Question = Callable[[Member, Seen], Callable[[int], Parts]]
 
 
 @dataclass(frozen=True)
@@ -98,114 +99,103 @@ class Ensemble:
         step = min(_MOST_BLOCK_ROWS, max(16, _BLOCK_CELLS // cells))
         return [slice(start, start + step) for start in range(0, n, step)]
 
-    def _by_view(self, rows: Floats, wanted: Mask) -> Iterator[tuple[View, Seen, list[int]]]:
-        for view in {id(member.view): member.view for member in self.members}.values():
-            if own := [i for i in np.flatnonzero(wanted).tolist() if self.members[i].view is view]:
-                yield view, view.see(rows), own
-
     def forecasts(
         self, rows: Floats, columns: Sequence[int], least: float
     ) -> dict[int, Forecast | LevelForecast]:
-        """Of some columns, each for the rows in which it is a gap."""
+        """Of those of some columns that have gaps, each for the rows in which it is one."""
         rows = rows[np.isnan(rows[:, columns]).any(axis=1)]
-        copies = self.calibration.hedged(rows)
+        gaps, doubts = np.isnan(rows), self.calibration.doubts(rows)
 
         def of_gaps(member: Member, seen: Seen) -> Callable[[int], Parts]:
             parts = member.parts(seen, least)
-            parts = parts._replace(
-                rows=copies.origins[parts.rows], shares=parts.shares * copies.shares[parts.rows]
-            )
             return lambda _: parts
 
-        return self._averaged(copies, np.isnan(rows), columns, of_gaps)
+        found = self._with_tuned(rows, gaps, columns, of_gaps)
+        if (doubt := doubts.max(axis=1)).any():
+            believed = np.where(doubts > 0, np.nan, rows)
+            for j, other in self._with_tuned(believed, gaps & (doubt[:, None] > 0), columns, of_gaps).items():
+                found[j] = found[j].mixed(other, doubt[gaps[:, j]])
+        return found
 
     def left_out(
         self, rows: Floats, columns: Sequence[int], least: float
     ) -> dict[int, Forecast | LevelForecast]:
         """Of some columns, each for the rows that have a known value in it, given their other cells."""
-        seen = self._known(rows)
-        asked = [j for j in columns if seen[:, j].any()]
-        return self._averaged(Copies.of(rows), seen, asked, lambda member, own: member.left_out(own, least))
+        return self._with_tuned(
+            rows, self._known(rows), columns, lambda member, own: member.left_out(own, least)
+        )
 
     def _known(self, rows: Floats) -> Mask:
         return rows >= [0 if column.levels else -np.inf for column in self.columns]
 
-    def _averaged(
-        self,
-        copies: Copies,
-        gaps: Mask,
-        columns: Sequence[int],
-        ask: Callable[[Member, Seen], Callable[[int], Parts]],
+    def _with_tuned(
+        self, rows: Floats, asked: Mask, columns: Sequence[int], ask: _Question
     ) -> dict[int, Forecast | LevelForecast]:
-        """``gaps`` marks the cells that are asked about, in the copies' origins."""
-        tuned = {
-            own.column: _tuned(own, copies.take(gaps[:, own.column]), int(gaps[:, own.column].sum()))
-            for own in self.tuned
-            if own.members and own.column in columns
-        }
-        untuned = [j for j in columns if j not in tuned or (tuned[j].shares < 1 - 1e-9).any()]
+        """Of the cells in some columns that are ``asked`` about."""
+        found, rest, untuned = {}, {}, np.zeros(rows.shape, bool)
+        untuned[:, columns] = asked[:, columns]
+        for tuned in self.tuned:
+            if tuned.members and (own := untuned[:, (j := tuned.column)].copy()).any():
+                found[j], shares = tuned.forecast(self.columns[j], rows[own], self.calibration.flare)
+                rest[j] = np.where(shares < 1 - 1e-9, 1 - shares, 0)
+                untuned[own, j] = rest[j] > 0
+        if (needed := untuned.any(axis=1)).any():
+            for j, other in self._averaged(rows[needed], untuned[needed], ask):
+                found[j] = found[j].mixed(other, rest[j]) if j in rest else other
+        return {j: found[j] for j in columns if j in found}
+
+    def _averaged(
+        self, rows: Floats, asked: Mask, ask: _Question
+    ) -> Iterator[tuple[int, Forecast | LevelForecast]]:
+        """What the untuned members say."""
+        columns = np.flatnonzero(asked.any(axis=0)).tolist()
         lines: dict[int, list[tuple[Scale, Normals]]] = {j: [] for j in columns if not self.columns[j].levels}
         levels = {
-            j: np.zeros((gaps[:, j].sum(), len(self.columns[j].levels))) for j in columns if j not in lines
+            j: np.zeros((asked[:, j].sum(), len(self.columns[j].levels))) for j in columns if j not in lines
         }
-        for view, seen, own in self._by_view(copies.rows, self.column_weights[untuned].sum(axis=0) > 0):
-            terms: dict[int, list[Normals]] = {}
-            for i in own:
+        used = np.flatnonzero(self.column_weights[columns].any(axis=0)).tolist()
+        for view in {id(self.members[i].view): self.members[i].view for i in used}.values():
+            seen, terms = view.see(rows), dict[int, list[Normals]]()
+            for i in (i for i in used if self.members[i].view is view):
                 member, weights = self.members[i], self.column_weights[:, i]
                 parts = ask(member, seen)
-                for j in (j for j in untuned if weights[j]):
+                for j in (j for j in columns if weights[j]):
                     if j in lines:
-                        terms.setdefault(j, []).append(Normals.of(parts(j), view, j, gaps[:, j], weights[j]))
+                        terms.setdefault(j, []).append(Normals.of(parts(j), view, j, asked[:, j], weights[j]))
                     else:
-                        found = member.class_probabilities(parts(j), j, gaps[:, j])
+                        found = member.class_probabilities(parts(j), j, asked[:, j])
                         levels[j] += weights[j] * chain.level_probabilities(view, j, found)
             for j, listed in terms.items():
                 lines[j].append((view.scales[j], Normals(*map(np.concatenate, zip(*listed, strict=True)))))
-        known = ~np.isnan(copies.rows[: len(gaps)])
-        n_given = known.sum(axis=1)
-
-        def calibrated(j: int) -> Forecast | LevelForecast:
-            own, other = gaps[:, j], tuned.get(j)
-            rest = np.maximum(1 - other.shares, 1e-300) if other else np.ones(own.sum())
-            if j in levels:
-                return LevelForecast(
-                    self.columns[j], rest[:, None] * levels[j] + (other.levels if other else 0)
-                )
-            variances = sum((normals.variances(len(rest)) for _, normals in lines[j]), np.zeros(len(rest)))
-            widths = self.calibration.row_widths(j, n_given[own] - known[own, j], variances)
-            if other:
-                lines[j] = [
-                    (scale, part._replace(shares=part.shares * rest[part.rows])) for scale, part in lines[j]
-                ]
-                lines[j], widths = lines[j] + other.lines, widths**rest * other.width**other.shares
-            # Tuned members learn much of their tails themselves.
-            flare = self.calibration.flare * (
-                1 - 0.6 * sum(own.share for own in self.tuned if own.column == j)
-            )
-            return Forecast(self.columns[j], widths, flare, lines[j])
-
-        return {j: calibrated(j) for j in columns}
+        yield from ((j, LevelForecast(self.columns[j], own)) for j, own in levels.items())
+        n_known = (~np.isnan(rows)).sum(axis=1)
+        for j, views in lines.items():
+            n_given = (n_known - ~np.isnan(rows[:, j]))[asked[:, j]]
+            plain = Forecast(self.columns[j], np.ones(len(n_given)), self.calibration.flare, views)
+            yield j, plain._replace(widths=self.calibration.row_widths(j, n_given, plain.variances()))
 
     def predicted(self, rows: Floats, columns: Sequence[int]) -> Floats:
         """The rows, with the gaps of some columns set to the likeliest level or the value nearest the mean."""
         filled, gaps = rows.copy(), np.isnan(rows)
-        for j, forecast in self.forecasts(rows, [j for j in columns if gaps[:, j].any()], FOR_MEANS).items():
+        for j, forecast in self.forecasts(rows, columns, FOR_MEANS).items():
             filled[gaps[:, j], j] = forecast.best()
         return filled
 
     def log_density(self, rows: Floats, given: Floats) -> Floats:
         """Of the cells of ``rows`` given those of ``given``. A new level is a gap, times the chance of one."""
         novel = np.array([column.novel for column in self.columns])
-        new, copies = (rows < 0) & (novel > 0), self.calibration.hedged(given)
+        new, doubts = (rows < 0) & (novel > 0), self.calibration.doubts(given)
         of_novelty = np.log(np.where(new, novel, 1)).sum(axis=1)
         rows = np.where(new, np.nan, rows)
         possible = np.all([c.is_possible(x) for c, x in zip(self.columns, rows.T, strict=True)], axis=0)
         total = math.log(self.reserve) + sum(map(self._reserved, self.columns, rows.T), np.zeros(len(rows)))
-        own = np.flatnonzero(possible[copies.origins] & (copies.shares > 0))
-        origins, shares = copies.origins[own], copies.shares[own] * (1 - self.reserve)
-        for i in np.flatnonzero(self.weights * len(own)).tolist():
-            logs = chain.log_density(self.members[i], rows[origins], copies.rows[own])
-            np.logaddexp.at(total, origins, logs + np.log(self.weights[i] * shares))
+        doubt = doubts.max(axis=1)
+        for shares, believed in (1 - doubt, given), (doubt, np.where(doubts > 0, np.nan, given)):
+            own = np.flatnonzero(possible & (shares > 0))
+            for i in np.flatnonzero(self.weights * len(own)).tolist():
+                logs = chain.log_density(self.members[i], rows[own], believed[own])
+                logs += np.log(self.weights[i] * shares[own] * (1 - self.reserve))
+                total[own] = np.logaddexp(total[own], logs)
         return np.asarray(np.where(np.isnan(rows).all(axis=1), 0.0, total) + of_novelty)
 
     def forecast_density(self, rows: Floats, given: Floats) -> Floats:
@@ -279,24 +269,3 @@ class Ensemble:
             for block in self.blocks(len(own), 1):
                 rows[own[block], j] = self.forecasts(given[own[block]], [j], FOR_TAILS)[j].draw(rng)
         return np.where(doubts > 0, given, rows)
-
-
-class _TunedPart(NamedTuple):
-    """The tuned members' (n,) shares of some rows' forecasts, and their mixtures or probabilities times those."""
-
-    shares: Floats
-    width: float
-    lines: list[tuple[Scale, Normals]]
-    levels: Floats
-
-
-def _tuned(tuned: Tuned, copies: Copies, n: int) -> _TunedPart:
-    design, shares = tuned.design(copies.rows)
-    shares, levels, lines = shares * copies.shares, np.zeros((n, design.classes)), []
-    if design.classes:
-        np.add.at(levels, copies.origins, shares[:, None] * probabilities(tuned.members, design))
-    for scale, own in mixtures(tuned.members, design):
-        lines.append(
-            (scale, own._replace(rows=copies.origins[own.rows], shares=own.shares * shares[own.rows]))
-        )
-    return _TunedPart(np.bincount(copies.origins, shares, n).astype(float), tuned.width, lines, levels)

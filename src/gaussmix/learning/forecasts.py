@@ -1,6 +1,7 @@
 """What several members say of one numeric column in many rows: a mixture of normals on each view's scale."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -12,9 +13,8 @@ from gaussmix.learning.members.member import Parts
 from gaussmix.learning.members.scales import Scale
 from gaussmix.learning.members.views import View
 from gaussmix.models.algebra.drawing import choose_components
-from gaussmix.models.algebra.roots import find_roots
 from gaussmix.models.explain import level_tails
-from gaussmix.models.line import Line
+from gaussmix.models.line import Line, find_quantiles
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 # A density is the probability of an interval of twice this many spreads, over its width.
@@ -24,7 +24,7 @@ _UNFLARED = ndtri(0.95)
 
 
 class Normals(NamedTuple):
-    """Normal distributions of a coordinate, each with its row and its share of that row's forecast."""
+    """A sparse ``Line``: normal distributions of a coordinate, each with its row and its share of that row."""
 
     rows: Ints
     shares: Floats
@@ -39,6 +39,19 @@ class Normals(NamedTuple):
         rows = (wanted.cumsum() - 1)[parts.rows[own]]
         return Normals(rows, weight * parts.shares[own], means[:, 0], np.sqrt(variances[:, 0]))
 
+    @staticmethod
+    def of_lines(weighted: Sequence[tuple[float, Line]]) -> "Normals":
+        parts = [
+            np.broadcast_arrays(weight * line.weights, line.means, line.scales) for weight, line in weighted
+        ]
+        shares, means, sds = np.concatenate(parts, axis=1)
+        return Normals(np.arange(shares.size) % shares.shape[1], shares.ravel(), means.ravel(), sds.ravel())
+
+    def scaled(self, shares: Floats, places: Ints) -> "Normals":
+        """With its rows moved to these places, and multiplied by the shares there."""
+        rows = places[self.rows]
+        return self._replace(rows=rows, shares=self.shares * shares[rows])
+
     def below(self, z: Floats, n: int) -> Floats:
         """The share below each of (n, points) coordinates."""
         shares = self.shares[:, None] * ndtr((z[self.rows] - self.means[:, None]) / self.sds[:, None])
@@ -52,11 +65,11 @@ class Normals(NamedTuple):
             np.bincount(self.rows, self.shares * (np.square(self.sds) + np.square(apart)), n), float
         )
 
-    def dense(self, n: int) -> Line:
+    def line(self, n: int) -> Line:
         order = self.rows.argsort(kind="stable")
         rows = self.rows[order]
         at = np.arange(len(rows)) - rows.searchsorted(rows), rows
-        weights, means, sds = (np.full((at[0].max() + 1, n), fill) for fill in (0.0, 0.0, 1.0))
+        weights, means, sds = (np.full((at[0].max(initial=0) + 1, n), fill) for fill in (0.0, 0.0, 1.0))
         weights[at], means[at], sds[at] = self.shares[order], self.means[order], self.sds[order]
         return Line(weights, means, sds)
 
@@ -82,6 +95,18 @@ class Forecast(NamedTuple):
     @property
     def n(self) -> int:
         return len(self.widths)
+
+    def mixed(self, other: Any, shares: Floats) -> "Forecast":
+        """With (n,) shares of another forecast, which is of just the rows whose share is above 0."""
+        widths, places = self.widths ** (1 - shares), np.flatnonzero(shares)
+        widths[places] *= other.widths ** shares[places]
+        views = [(scale, own.scaled(1 - shares, np.arange(self.n))) for scale, own in self.views]
+        views += [(scale, own.scaled(shares, places)) for scale, own in other.views]
+        return self._replace(widths=widths, views=views)
+
+    def variances(self) -> Floats:
+        """In the views' units, and before calibration."""
+        return np.asarray(np.sum([normals.variances(self.n) for _, normals in self.views], axis=0))
 
     def _expected(self, power: int, about: Floats) -> Floats:
         total = np.zeros(self.n)
@@ -145,42 +170,40 @@ class Forecast(NamedTuple):
         ]
         return np.asarray(logs - np.maximum(log_between(*cuts), -700))
 
+    @property
+    def _lines(self) -> list[tuple[Scale, Line]]:
+        return [(scale, normals.line(self.n)) for scale, normals in self.views]
+
     def quantiles(self, levels: Floats) -> Floats:
         """(n, levels), as values that the column can hold."""
-        views = [(scale, normals.dense(self.n)) for scale, normals in self.views]
-        found = [self._quantile(views, level) if 0 < level < 1 else None for level in levels.tolist()]
-        ends = [np.full(self.n, self.column.high if level else self.column.low) for level in levels]
-        return np.column_stack([end if x is None else x for x, end in zip(found, ends, strict=True)])
+        lines, ends = self._lines, {0.0: self.column.low, 1.0: self.column.high}
+        found = [np.full(self.n, ends[q]) if q in ends else self._quantile(lines, q) for q in levels.tolist()]
+        return np.column_stack(found)
 
     def draw(self, rng: np.random.Generator) -> Floats:
-        return self._quantile(
-            [(scale, normals.dense(self.n)) for scale, normals in self.views], rng.random(self.n)
-        )
+        return self._quantile(self._lines, rng.random(self.n))
 
-    def _quantile(self, views: list[tuple[Scale, Line]], asked: Floats | float) -> Floats:
-        level = np.clip(ndtr(self._stretched(np.asarray(ndtri(asked)))), 1e-300, 1 - 1e-15)
+    def _quantile(self, lines: list[tuple[Scale, Line]], asked: Floats | float) -> Floats:
+        levels = np.clip(ndtr(self._stretched(np.asarray(ndtri(asked)))), 1e-300, 1 - 1e-15)
+        # The search runs on the first scale, where a spike is as wide as any other value.
+        first = lines[0][0]
 
-        def probe(x: Floats, which: Ints | None) -> tuple[Floats, Floats]:
-            excess, density = -(level if which is None else level[which]), np.zeros(len(x))
-            for scale, mixtures in views:
-                passed, tails, height, _ = mixtures.take(which).sums(scale.forward(x))
-                excess += passed - tails
-                density += height * scale.slope(x)
-            return excess, -excess * np.sqrt(2 * np.pi) / density
+        def sums(z: Floats, which: Ints | None) -> Floats:
+            x, total = first.inverse(z), lines[0][1].take(which).sums(z)
+            for scale, line in lines[1:]:
+                slope = scale.slope(x) / first.slope(x)
+                total += line.take(which).sums(scale.forward(x)) * slope ** np.c_[[0, 0, 1, 2]]
+            return total
 
-        # The quantile of an average lies between those of its terms.
-        own = np.array(
-            [
-                scale.inverse(
-                    mixtures._replace(weights=mixtures.weights / mixtures.weights.sum(axis=0)).quantile(level)
-                )
-                for scale, mixtures in views
-            ]
-        )
-        enough = np.full(self.n, 1e-10 * self.column.spread)
-        return self.column.snapped(
-            find_roots(probe, own.min(axis=0), own.max(axis=0), own.mean(axis=0), enough)
-        )
+        # The mixture's quantile lies among those of its components.
+        spans = [
+            scale.inverse(np.array(line._span(line.means + line.scales * ndtri(levels))))
+            for scale, line in lines
+        ]
+        lows, highs = first.forward(np.stack(spans, axis=1))
+        low, high = lows.min(axis=0), highs.max(axis=0)
+        found = find_quantiles(sums, levels, low, high, low / 2 + high / 2, np.full(self.n, 1e-9))
+        return self.column.snapped(first.inverse(found))
 
 
 class LevelForecast(NamedTuple):
@@ -188,6 +211,11 @@ class LevelForecast(NamedTuple):
 
     column: Column
     probabilities: Floats
+
+    def mixed(self, other: Any, shares: Floats) -> "LevelForecast":
+        probabilities = (1 - shares[:, None]) * self.probabilities
+        probabilities[shares > 0] += shares[shares > 0, None] * other.probabilities
+        return LevelForecast(self.column, probabilities)
 
     def best(self) -> Floats:
         return np.asarray(self.probabilities.argmax(axis=1).astype(float))

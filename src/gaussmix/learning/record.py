@@ -19,7 +19,7 @@ from gaussmix.learning.rules import TableRules
 from gaussmix.learning.sampling import Origin
 from gaussmix.learning.scope import Scope
 from gaussmix.learning.terms import KINDS, Term
-from gaussmix.learning.tuned import FIGURES, Layout, Tuned, TunedMember
+from gaussmix.learning.tuned import FIGURES, Network, Tuned, TunedMember
 from gaussmix.models.model_file import Fields, numbers, only
 
 _KEYS = (
@@ -120,10 +120,13 @@ def _of_member(member: Member) -> Fields:
 
 def _of_tuned(tuned: Tuned) -> Fields:
     return {key: getattr(tuned, key) for key in _TUNED_KEYS} | {
-        "terms": [term._asdict() for term in tuned.layout.terms],
+        "terms": [term._asdict() for term in tuned.network.terms],
         "members": [
-            own._asdict()
-            | {"parameters": own.parameters.astype(float), "scale": own.scale and asdict(own.scale)}
+            {
+                "parameters": own.parameters.astype(float),
+                "weight": own.weight,
+                "scale": own.scale and asdict(own.scale),
+            }
             for own in tuned.members
         ],
     }
@@ -213,21 +216,21 @@ def _tuned(fields: Fields, columns: list[Column]) -> Tuned:
         _require(rises and own["kind"] in KINDS and own["column"] in places, "A tuned term")
         terms.append(Term(int(own["column"]), own["kind"], knots, heights, *sizes))
     column = columns[j := places.index(fields["column"])]
-    layout, members = Layout(terms, len(column.levels)), []
+    network, members = Network(terms, len(column.levels)), []
     for own in fields["members"]:
         # Members on one scale share it.
         scale = None if column.levels else cast(Scale, _map(own["scale"], column))
         scale = scale and scales.setdefault(np.r_[scale.x, scale.z].tobytes(), scale)
-        parameters = numbers(own, "parameters", (layout.size,))
-        _require(min(own["weight"], own["least_sd"]) > 0 and np.abs(parameters).max() < 1e5, "A tuned member")
-        members.append(TunedMember(parameters.astype(np.float32), own["weight"], scale, own["least_sd"]))
+        parameters = numbers(own, "parameters", (network.ends[-1],))
+        _require(own["weight"] > 0 and np.abs(parameters).max() < 1e5, "A tuned member")
+        members.append(TunedMember(network, parameters.astype(np.float32), own["weight"], scale))
     importance = numbers(fields, "importance", (len(columns),))
     figures = {key: float(numbers(fields["figures"], key, ())) for key in fields["figures"]}
     share, width = (float(numbers(fields, key, ())) for key in ("share", "width"))
     sound = terms and 0 <= share <= 1 and width > 0 and importance.min() >= 0
     sound = sound and (not figures or set(figures) == {"rows", *FIGURES[bool(column.levels)]})
     _require(sound and np.isclose(sum(own.weight for own in members), bool(members)), "tuned")
-    return Tuned(j, layout, members, share, width, importance, figures, fields["is_target"] is True)
+    return Tuned(j, network, members, share, width, importance, figures, fields["is_target"] is True)
 
 
 def _calibration(fields: Fields, d: int) -> Calibration:

@@ -4,14 +4,16 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Ints
 from gaussmix.data import Column
 from gaussmix.data.clues import FEWEST_ROWS
 from gaussmix.data.dates import DAY
 from gaussmix.learning.members.scales import Tally
 
+Singles = NDArray[np.float32]
 # In the order of TermKind in native/kernels.hpp.
 KINDS = ("line", "hats", "codes")
 YEAR = 365.2425 * DAY
@@ -49,14 +51,25 @@ class Term(NamedTuple):
         return 1 + (self.kind == "hats")
 
 
-def terms_of(
-    columns: Sequence[Column], rows: Floats, inputs: Sequence[int], fine: Collection[int]
-) -> list[Term]:
-    """The first is a constant. Only ``fine`` inputs have their single values told apart."""
+class Features(NamedTuple):
+    """Rows as the kernel reads them: (n, slots) features and their values."""
+
+    places: NDArray[np.int32]
+    values: Singles
+    term_of_slot: NDArray[np.int32]
+    n_features: int
+    n_terms: int
+    classes: int
+
+    def take(self, rows: Ints) -> "Features":
+        return self._replace(places=self.places[rows], values=self.values[rows])
+
+
+def terms_of(columns: Sequence[Column], rows: Floats, fine: Collection[int]) -> list[Term]:
+    """The first is a constant. Only ``fine`` columns have their single values told apart."""
     terms = [Term(0, "line", np.array([0.0, 1.0]), np.ones(2))]
-    for j in inputs:
+    for j, column in enumerate(columns):
         if len(x := rows[~np.isnan(rows[:, j]), j]) >= FEWEST_ROWS:
-            column = columns[j]
             if column.levels:
                 terms += _codes(j, x, _PLAIN if len(column.levels) < _FEW_LEVELS else _FLEXIBLE, 0)
             else:

@@ -1,4 +1,4 @@
-"""Members that were tuned to predict one column: mixtures of regressions behind a logit gate, in a learned view."""
+"""Members that were tuned to predict one column: a learned map of the inputs, then a gate and regressions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,18 +9,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gaussmix import _native
-from gaussmix._types import Floats, Ints
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
-from gaussmix.learning.forecasts import Normals
-from gaussmix.learning.members.member import normalised
+from gaussmix.data import Column, RowBlock, Schema
+from gaussmix.learning.forecasts import Forecast, LevelForecast, Normals
 from gaussmix.learning.members.scales import Scale
-from gaussmix.learning.terms import KINDS, Term
+from gaussmix.learning.terms import KINDS, Features, Singles, Term
+from gaussmix.models.blocks import Elliptical, Slopes
+from gaussmix.models.covariances import ByVariances
+from gaussmix.models.design import Design
+from gaussmix.models.gates import Logit
+from gaussmix.models.line import Line
 
-Singles = NDArray[np.float32]
 # kTunedWidth and kTunedComponents of the kernel, whose outputs come in blocks of 16.
-WIDTH, COMPONENTS, _BLOCK = 64, 5, 16
+WIDTH, COMPONENTS, BLOCK = 64, 7, 16
+# The map's directions, which are the gate's covariates and the regressions' predictors.
+_VIEW = Design(Schema.of(2 * WIDTH, tuple(f"v{i}" for i in range(2 * WIDTH))).columns)
 # Without columns whose importance adds up to this, the tuned members hand half their share to the untuned ones.
 _HALVING_LOSS = 0.4
+# Tuned members learn much of their tails themselves, and need less of the flare by this share.
+_OWN_TAILS = 0.6
 # What is measured of a number, and of levels.
 FIGURES = ("rmse", "coverage"), ("log_loss", "accuracy")
 
@@ -29,16 +37,28 @@ def kernel() -> _native.Tuner:
     return _native.Tuner(NativeBackend()._engine(0))
 
 
+class TunedParameters(NamedTuple):
+    """Views of a member's flat array, in the order of ``Layout`` in native/kernels/tuned.hpp.
+
+    The outputs are the logits of classes. For a number, they are a mean that the components share, then their logits,
+    and then their own means.
+    """
+
+    table: Singles
+    mixing: Singles
+    bias: Singles
+    slopes: Singles
+    intercepts: Singles
+    log_sds: Singles
+    scales: Singles
+
+
 @dataclass(frozen=True)
-class Layout:
-    """Where a member's parameters lie in one flat array, as ``Layout`` in native/kernels/tuned.hpp has them."""
+class Network:
+    """What the members of one column have in common: their inputs, and how many classes they tell, or 0."""
 
     terms: Sequence[Term]
     classes: int
-
-    @property
-    def outputs(self) -> int:
-        return -(-max(self.classes, 1) // _BLOCK) * _BLOCK
 
     @cached_property
     def term_of_feature(self) -> Ints:
@@ -50,22 +70,28 @@ class Layout:
 
     @cached_property
     def column_of_slot(self) -> NDArray[np.int32]:
+        """The constant's is −1."""
         return np.array([-1, *(term.column for term in self.terms[1:])], np.int32)[self.term_of_slot]
 
     @cached_property
-    def size(self) -> int:
-        return (
-            (len(self.term_of_feature) + WIDTH + 1 + 2 * self.outputs) * WIDTH
-            + self.outputs
-            + len(self.terms)
-        )
+    def _shapes(self) -> list[tuple[int, ...]]:
+        outputs, table = -(-max(self.classes, 1) // BLOCK) * BLOCK, (len(self.term_of_feature), WIDTH)
+        return [
+            table,
+            (WIDTH, WIDTH),
+            (WIDTH,),
+            (2 * WIDTH, outputs),
+            (outputs,),
+            (BLOCK,),
+            (len(self.terms),),
+        ]
 
-    def split(self, flat: Singles) -> tuple[Singles, Singles, Singles]:
-        """Views of the (features, WIDTH) table, of the dense maps, and of the terms' scales."""
-        table, dense, scales = np.split(
-            flat, [len(self.term_of_feature) * WIDTH, len(flat) - len(self.terms)]
-        )
-        return table.reshape(-1, WIDTH), dense, scales
+    @cached_property
+    def ends(self) -> Ints:
+        return np.cumsum([np.prod(shape) for shape in self._shapes])
+
+    def split(self, flat: Singles) -> TunedParameters:
+        return TunedParameters(*map(np.reshape, np.split(flat, self.ends[:-1]), self._shapes))
 
     @cached_property
     def _packed(self) -> tuple[Floats, Floats, Floats]:
@@ -73,65 +99,74 @@ class Layout:
         heights = [t.heights if t.kind == "line" else t.knots for t in self.terms]
         return np.array(table, float), np.concatenate([t.knots for t in self.terms]), np.concatenate(heights)
 
-    def design(self, rows: Floats) -> "Design":
+    def features(self, rows: Floats) -> Features:
         shape = len(rows), len(self.term_of_slot)
         places, values = np.empty(shape, np.int32), np.empty(shape, np.float32)
         kernel().encode(np.ascontiguousarray(rows), *self._packed, places, values)
         places[:, 0], values[:, 0] = 0, 1
-        return Design(
+        return Features(
             places, values, self.term_of_slot, len(self.term_of_feature), len(self.terms), self.classes
         )
 
 
-class Design(NamedTuple):
-    """Rows as (n, slots) features and their values."""
+@dataclass(frozen=True)
+class TunedMember:
+    """A mixture of regressions in a learned view, on the ``scale`` of a numeric target. Classes need the gate alone."""
 
-    places: NDArray[np.int32]
-    values: Singles
-    term_of_slot: NDArray[np.int32]
-    n_features: int
-    n_terms: int
-    classes: int
-
-    def take(self, rows: Ints) -> "Design":
-        return self._replace(places=self.places[rows], values=self.values[rows])
-
-
-class TunedMember(NamedTuple):
-    """``scale`` is that of a numeric target, on which no component is narrower than ``least_sd``."""
-
+    network: Network
     parameters: Singles
     weight: float = 1.0
     scale: Scale | None = None
-    least_sd: float = 1.0
 
-    def outputs(self, design: Design) -> Floats:
-        found = np.empty((len(design.places), -(-max(design.classes, 1) // _BLOCK) * _BLOCK), np.float32)
-        kernel().answer(design, self.parameters, found)
-        return found.astype(float)
+    def view(self, features: Features) -> RowBlock:
+        view = np.empty((len(features.places), 2 * WIDTH))
+        kernel().view(features, self.parameters, view)
+        return RowBlock(view[:, :0], covariates=view, predictors=view)
+
+    @cached_property
+    def _coefficients(self) -> Floats:
+        """(outputs, 1 + directions)."""
+        own = self.network.split(self.parameters)
+        return np.column_stack([own.intercepts, own.slopes.T]).astype(float)
+
+    @cached_property
+    def gate(self) -> Logit:
+        logits = self._coefficients[
+            slice(self.network.classes) if self.scale is None else slice(1, 1 + COMPONENTS)
+        ]
+        even = np.full(len(logits), 1 / len(logits))
+        return Logit(even, np.log(even), _VIEW, logits, np.zeros(2 * WIDTH))
+
+    @cached_property
+    def regressions(self) -> Elliptical:
+        means = self._coefficients[0] + self._coefficients[1 + COMPONENTS : 1 + 2 * COMPONENTS]
+        logs = self.network.split(self.parameters).log_sds[:COMPONENTS, None].astype(float)
+        slopes = Slopes(_VIEW, means[:, 1:, None], np.zeros((1, 2 * WIDTH)))
+        return Elliptical(means[:, :1], ByVariances(np.exp(-logs)), slopes=slopes)
+
+    def probabilities(self, features: Features) -> Floats:
+        """(n, classes)."""
+        return np.exp(self.gate.log_weights(self.view(features)).T)
+
+    def line(self, features: Features) -> Line:
+        rows = self.view(features)
+        means, sds = self.regressions.centres(rows)[..., 0], self.regressions.covariances.roots
+        return Line(np.exp(self.gate.log_weights(rows)), means, sds)
 
 
-def probabilities(members: Sequence[TunedMember], design: Design) -> Floats:
-    """(n, classes)."""
-    return np.asarray(
-        sum(own.weight * normalised(own.outputs(design)[:, : design.classes]) for own in members)
-    )
-
-
-def mixtures(members: Sequence[TunedMember], design: Design) -> list[tuple[Scale, Normals]]:
-    """Each row's mixture on each of the members' scales."""
-    found, n, k = [], len(design.places), COMPONENTS
-    for scale in {id(member.scale): member.scale for member in members if member.scale}.values():
-        own = [member for member in members if member.scale is scale]
-        out = np.concatenate([member.outputs(design) for member in own])
-        shares = normalised(out[:, 1 : 1 + k]) * np.repeat([member.weight for member in own], n)[:, None]
-        means, sds = (
-            out[:, :1] + out[:, 1 + k : -k],
-            np.maximum(np.exp(np.minimum(out[:, -k:], 1)), own[0].least_sd),
+def averaged(
+    members: Sequence[TunedMember], column: Column, features: Features, width: float = 1.0, flare: float = 0.0
+) -> Forecast | LevelForecast:
+    total = sum(member.weight for member in members)
+    if column.levels:
+        return LevelForecast(
+            column, np.asarray(sum(m.weight / total * m.probabilities(features) for m in members))
         )
-        rows = np.arange(len(out) * k) // k % n
-        found.append((scale, Normals(rows, shares.ravel(), means.ravel(), sds.ravel())))
-    return found
+    views = [
+        (scale, Normals.of_lines([(m.weight / total, m.line(features)) for m in members if m.scale is scale]))
+        for scale in {id(m.scale): m.scale for m in members if m.scale and m.weight}.values()
+    ]
+    return Forecast(column, np.full(len(features.places), width), flare, views)
 
 
 @dataclass(frozen=True)
@@ -149,7 +184,7 @@ class Tuned:
     """
 
     column: int
-    layout: Layout
+    network: Network
     members: Sequence[TunedMember]
     share: float
     width: float
@@ -158,51 +193,47 @@ class Tuned:
     is_target: bool
     absent: tuple[int, ...] = ()
 
-    def design(self, rows: Floats) -> tuple[Design, Floats]:
-        """Also returns the members' share of each row's forecast."""
-        design, lacking = self.layout.design(rows), np.isnan(rows) & self._never_missing
-        if self.absent:
-            lacking[:, self.absent] = True
-        # The constant's column is −1.
-        design.values[np.c_[lacking, np.zeros(len(rows), bool)][:, self.layout.column_of_slot]] = 0
-        return design, self._share_without(lacking @ self.importance)
+    def forecast(self, column: Column, rows: Floats, flare: float) -> tuple[Forecast | LevelForecast, Floats]:
+        """Also returns the share that is theirs of each row's whole forecast."""
+        features, lacking = self.network.features(rows), np.isnan(rows) & self._never_missing
+        lacking[:, list(self.absent)] = True
+        features.values[:, 1:][lacking[:, self.network.column_of_slot[1:]]] = 0
+        found = averaged(self.members, column, features, self.width, flare * (1 - _OWN_TAILS * self.share))
+        return found, self._share_without(lacking @ self.importance)
 
     def _share_without(self, lost: Any) -> Any:
         return self.share / (1 + np.square(lost / _HALVING_LOSS))
 
     @cached_property
-    def _never_missing(self) -> NDArray[np.bool_]:
-        """The features for their gaps were never trained."""
-        found, terms = np.ones(len(self.importance), bool), self.layout.terms
+    def _never_missing(self) -> Mask:
+        """The columns whose features for a gap were never trained."""
+        terms = self.network.terms
         lasts = np.cumsum([term.n_features for term in terms]) - 1
-        for member in self.members:
-            trained = self.layout.split(member.parameters)[0][lasts].any(axis=1)
-            found[
-                [t.column for t, own in zip(terms[1:], trained[1:], strict=True) if own and t.kind != "hats"]
-            ] = False
-        return found
+        trained = np.any([self.network.split(m.parameters).table[lasts] for m in self.members], axis=(0, 2))
+        gappy = [t.column for t, own in zip(terms[1:], trained[1:], strict=True) if own and t.kind != "hats"]
+        return ~np.isin(range(len(self.importance)), gappy)
 
-    def of_terms(self, kept: NDArray[np.bool_]) -> "Tuned":
-        layout = replace(
-            self.layout, terms=[t for t, own in zip(self.layout.terms, kept, strict=True) if own]
-        )
+    def of_terms(self, terms: dict[int, Term]) -> "Tuned":
+        """With only the terms in these places, which ascend."""
+        network, kept = Network(list(terms.values()), self.network.classes), list(terms)
         members = []
         for member in self.members:
-            table, dense, scales = self.layout.split(member.parameters)
-            flat = np.r_[table[kept[self.layout.term_of_feature]].ravel(), dense, scales[kept]]
-            members.append(member._replace(parameters=flat))
-        return replace(self, layout=layout, members=members)
+            table, *dense, scales = self.network.split(member.parameters)
+            parts = table[np.isin(self.network.term_of_feature, kept)], *dense, scales[kept]
+            members.append(replace(member, network=network, parameters=np.concatenate(parts, axis=None)))
+        return replace(self, network=network, members=members)
 
     def of_columns(self, kept: list[int]) -> "Tuned":
         """The figures were of forecasts from all the columns, and go."""
-        cut = self.of_terms(np.array([True, *(term.column in kept for term in self.layout.terms[1:])]))
-        first, *rest = cut.layout.terms
-        layout = replace(cut.layout, terms=[first, *(t._replace(column=kept.index(t.column)) for t in rest)])
+        terms = {
+            i: term._replace(column=kept.index(term.column)) if i else term
+            for i, term in enumerate(self.network.terms)
+            if not i or term.column in kept
+        }
         lost = max(self.importance.sum() - self.importance[kept].sum(), 0)
         return replace(
-            cut,
+            self.of_terms(terms),
             column=kept.index(self.column),
-            layout=layout,
             share=float(self._share_without(lost)),
             importance=self.importance[kept],
             figures={},

@@ -1,32 +1,24 @@
 """Tuning members to predict one column, and weighing them against the untuned ones on held-out rows."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from numpy.typing import NDArray
+from scipy.special import ndtr
 
 from gaussmix._types import Floats, Ints
 from gaussmix.backends.threads import in_parallel
 from gaussmix.data import Column
+from gaussmix.learning.calibration import needed_width
 from gaussmix.learning.ensemble import FOR_MEANS, Ensemble
 from gaussmix.learning.forecasts import Forecast, LevelForecast
 from gaussmix.learning.members.member import normalised
 from gaussmix.learning.members.scales import Scale, Tally
-from gaussmix.learning.terms import terms_of
-from gaussmix.learning.tuned import (
-    COMPONENTS,
-    WIDTH,
-    Design,
-    Layout,
-    Tuned,
-    TunedMember,
-    kernel,
-    mixtures,
-    probabilities,
-)
+from gaussmix.learning.terms import Features, Singles, terms_of
+from gaussmix.learning.tuned import COMPONENTS, WIDTH, Network, Tuned, TunedMember, averaged, kernel
 
 _FEWEST_ROWS, _MOST_CLASSES = 48, 1024
 # Members come in pairs, and each pair holds out its own eighth of the rows, or so many. A small table gets more pairs.
@@ -41,8 +33,8 @@ _SCALE_PERIOD = 5
 _MASKED = 0.1
 # A feature that fewer rows have moves more slowly, by the root.
 _COMMON = 100
-# A term whose scale ends below this in every member is dropped.
-_FADED = 0.004
+# After so many rounds, a curve or a set of codes is dropped once its scale falls below this, which saves its time.
+_GRACE, _FADED = 3, 0.02
 # No row's density counts as less than this, in units of the column's spread.
 _SURPRISE = 1e-3
 # What each held-out row counts for in choosing a share, and the least share that is worth its time.
@@ -53,6 +45,8 @@ _LEAD = 3.0
 _WIDTH_ROWS = 60
 # Importance is measured on so many rows, and on fewer where it would take more rows × slots × columns than this.
 _IMPORTANCE_ROWS, _IMPORTANCE_WORK = 600, 3e6
+# It takes so many cells at a time.
+_IMPORTANCE_CELLS = 2**16
 
 
 class Table(NamedTuple):
@@ -81,101 +75,115 @@ def tune(
     is_target = fine is None
     columns, seen = table.judged.columns, ~np.isnan(table.rows[:, j])
     rows, weights, n_held = table.unscreened[seen], table.weights[seen], int(seen[: table.n_held].sum())
-    column, y, hidden = columns[j], rows[:, j], np.where(np.arange(len(columns)) == j, np.nan, rows[:n_held])
-    inputs = [i for i in range(len(columns)) if i != j]
-    layout = Layout(terms_of(columns, rows, inputs, inputs if fine is None else fine), len(column.levels))
-    found, size = Tuned(j, layout, [], 0.0, 1.0, np.zeros(len(columns)), {}, is_target), max(n_held, 1)
+    column, y, inputs = columns[j], rows[:, j], np.where(np.arange(len(columns)) == j, np.nan, rows)
+    network = Network(
+        terms_of(columns, inputs, range(len(columns)) if fine is None else fine), len(column.levels)
+    )
+    found, size, narrowing = (
+        Tuned(j, network, [], 0.0, 1.0, np.zeros(len(columns)), {}, is_target),
+        n_held,
+        1.0,
+    )
+
+    def with_pair(tuned: Tuned, fold: int) -> Ensemble:
+        """The untuned members, and the pair that has not seen a fold."""
+        return replace(table.judged, tuned=[replace(tuned, members=tuned.members[2 * fold : 2 * fold + 2])])
 
     def judged(tuned: Tuned) -> Floats:
-        """The held-out rows, each by the untuned members and the pair that has not seen it."""
-        parts = []
-        for i, start in enumerate(range(0, n_held, size)):
-            own, pair = slice(start, min(start + size, n_held)), _even(tuned.members[2 * i : 2 * i + 2])
-            if pair or not tuned.members:
-                parts.append(
-                    _judged(
-                        replace(table.judged, tuned=[replace(tuned, members=pair)]), j, hidden[own], y[own]
-                    )
-                )
-        return np.hstack(parts)
+        folds = [slice(start, min(start + size, n_held)) for start in range(0, n_held, size)]
+        folds = folds[: max(len(tuned.members) // 2, 1)]
+        return np.hstack(
+            [_judged(with_pair(tuned, i), j, inputs[own], y[own]) for i, own in enumerate(folds)]
+        )
 
-    if can_tune(column, table.rows[:, j], effort) and len(layout.terms) > 1 and n_held:
+    if not n_held:
+        return found.of_terms({0: network.terms[0]})
+    if can_tune(column, y, effort) and len(network.terms) > 1:
         size, pace = min(len(rows) // _FOLDS, _MOST_HELD), min(effort, 4) ** 0.5 / (2 - is_target)
         pairs = math.ceil((2 if len(rows) > _SMALL else 4) * effort) if is_target else 1
         folds: list[Ints] = [np.arange(size) + pair % _FOLDS * size for pair in range(pairs)]
-        learner = _Learner(column, layout, layout.design(rows), y, weights / weights.mean(), pace)
-        jobs = [(fold, *own) for fold in folds for own in zip(learner.scales, rng.spawn(2), strict=True)]
-        members = in_parallel(lambda job: learner.member(*job), jobs, fewest=2, threads=table.threads)
-        found = _weighed(replace(found, members=members), learner, folds[:_FOLDS])
-        untuned, alone = (judged(replace(found, share=share)) for share in (0.0, 1.0))
-        found = replace(found, share=_share(column, untuned, alone, weights[: alone.shape[1]], _LEAD))
-        gain = _plain_loss(column, alone) / max(_plain_loss(column, untuned), 1e-300)
-        found = replace(found, importance=found.importance * min(gain, 1))
-        if 0 < found.share < 1 and not column.levels:
-            # Two forecasts that are each wide enough make a mixture that is too wide.
-            scored = judged(found)
-            power = scored.shape[1] / (scored.shape[1] + _WIDTH_ROWS) / found.share
-            found = replace(found, width=found.width * _width(scored, weights[: scored.shape[1]]) ** power)
-    if is_target and n_held:
-        found = replace(found, figures=_figures(column, judged(found), weights))
-        if not found.members:
-            found = replace(found, importance=_untuned_importance(table.judged, j, hidden, y))
-    found = replace(found, members=[own for own in found.members if own.weight * found.share])
-    scales = [layout.split(member.parameters)[2] for member in found.members]
-    largest = np.vstack([np.zeros(len(layout.terms), np.float32), *scales]).max(axis=0)
-    return found.of_terms(np.r_[True, largest[1:] > _FADED])
+        tuner = _Tuner(column, network, network.features(inputs), y, weights / weights.mean(), pace)
+        jobs = [(fold, *own) for fold in folds for own in zip(tuner.scales, rng.spawn(2), strict=True)]
+        members = in_parallel(lambda job: tuner.member(*job), jobs, fewest=2, threads=table.threads)
+        members, width, narrowing = tuner.weighed(members, folds[:_FOLDS])
+        found = replace(found, members=members, share=1.0, width=width)
+        untuned, alone = judged(replace(found, share=0.0)), judged(found)
+        held = weights[: alone.shape[1]]
+        share = _share(column, untuned, alone, held, _LEAD)
+        gain = min(_plain_loss(column, alone) / max(_plain_loss(column, untuned), 1e-300), 1)
+        n = int(
+            np.clip(
+                _IMPORTANCE_WORK / len(network.term_of_slot) / len(columns), _FEWEST_ROWS, _IMPORTANCE_ROWS
+            )
+        )
+        importance = _importance(with_pair(found, 0), j, inputs[: min(n, size)], y)
+        found = replace(found, share=share, importance=gain * importance)
+        if 0 < share < 1 and not column.levels:
+            # Two forecasts that are each wide enough make a mixture that is too wide. The same rows show by how much.
+            ratio = (
+                _width(judged(found), held)
+                / _width(alone, held) ** share
+                / _width(untuned, held) ** (1 - share)
+            )
+            found = replace(found, width=width * ratio ** (len(held) / (len(held) + _WIDTH_ROWS) / share))
+    elif is_target:
+        found = replace(
+            found, importance=_importance(table.judged, j, inputs[: min(n_held, _FEWEST_ROWS // 4)], y)
+        )
+    figures = _figures(column, judged(found), weights) if is_target else {}
+    members = [own for own in found.members if own.weight * found.share]
+    # All was measured on single pairs, so the width that suits the whole average is set last.
+    found = replace(found, members=members, width=found.width * narrowing, figures=figures)
+    used = np.any([network.split(own.parameters).scales > 0 for own in members], axis=0) | np.zeros(
+        len(network.terms), bool
+    )
+    return found.of_terms({i: term for i, term in enumerate(network.terms) if not i or used[i]})
 
 
-def _even(members: Sequence[TunedMember]) -> list[TunedMember]:
-    total = sum(member.weight for member in members)
-    return [member._replace(weight=member.weight / total) for member in members if member.weight]
-
-
-class _Learner:
+class _Tuner:
     """The rows that have the target. The two members of a pair take ``scales``: raw, and logs if it is skewed."""
 
     def __init__(
-        self, column: Column, layout: Layout, design: Design, y: Floats, weights: Floats, effort: float
+        self, column: Column, network: Network, features: Features, y: Floats, weights: Floats, effort: float
     ) -> None:
-        self.column, self.layout, self.design, self.y, self.weights = column, layout, design, y, weights
+        self.column, self.network, self.features, self.y, self.weights = column, network, features, y, weights
         self.scales: list[Scale | None] = [None, None]
         if not column.levels:
             tally = Tally.of(column, y, weights)
             raw = tally.with_spikes(tally.raw())
             self.scales = [raw, tally.with_spikes(tally.log()) if tally.is_skewed else raw]
-        n, slots = design.places.shape
+        n, slots = features.places.shape
         self.batch = 128 if n > _SMALL else 64
         steps = _STEPS * math.sqrt(max(n / _USUAL_ROWS, 1) * min(_USUAL_SLOTS / slots, 1))
         steps = effort * min(steps, _EPOCHS * n / self.batch)
         self.steps = _SCALE_PERIOD * math.ceil(steps / (_ROUNDS * _SCALE_PERIOD))
-        self.counts = np.bincount(design.places.ravel(), design.values.ravel() != 0, design.n_features)
+        self.counts = np.bincount(features.places.ravel(), features.values.ravel() != 0, features.n_features)
 
-    def _start(self, rng: np.random.Generator) -> Floats:
+    def _start(self, rng: np.random.Generator) -> Singles:
         """Only the lines and the columns of few levels start off zero."""
-        terms, outputs = self.layout.terms, self.layout.outputs
-        sizes = np.array(
-            [1.0 if t.kind == "line" else 0.3 * (t.kind == "codes" and t.scale == 1) for t in terms]
+        terms, flat = self.network.terms, np.zeros(self.network.ends[-1], np.float32)
+        own, sizes = (
+            self.network.split(flat),
+            [{"line": 1, "codes": 0.3}.get(t.kind, 0) * (t.scale == 1) for t in terms],
         )
-        sizes = (
-            sizes[self.layout.term_of_feature] * (self.counts > 0) / math.sqrt(len({t.column for t in terms}))
+        spreads = np.take(sizes, self.network.term_of_feature) * (self.counts > 0)
+        own.table[:] = rng.normal(
+            0, spreads[:, None] / math.sqrt(len({t.column for t in terms})), own.table.shape
         )
-        intercepts = np.zeros(outputs)
-        if classes := self.layout.classes:
-            intercepts[:classes] = np.log(np.bincount(self.y.astype(np.intp), self.weights, classes) + 0.5)
+        own.mixing[:] = rng.normal(0, WIDTH**-0.5, own.mixing.shape)
+        own.slopes[:WIDTH] = rng.normal(0, 0.01, own.slopes[:WIDTH].shape)
+        own.scales[:] = [term.scale for term in terms]
+        if classes := self.network.classes:
+            own.intercepts[:classes] = np.log(
+                np.bincount(self.y.astype(np.intp), self.weights, classes) + 0.5
+            )
         else:
-            intercepts[-2 * COMPONENTS :] = np.linspace([-0.3, -1], [0.3, 0], COMPONENTS).T.ravel()
-        spreads = np.repeat([WIDTH**-0.5, 0, 0.01, 0], np.array([WIDTH, 1, outputs, outputs]) * WIDTH)
-        spreads = np.r_[sizes.repeat(WIDTH), spreads]
-        drawn = spreads * rng.standard_normal(len(spreads))
-        return np.concatenate([drawn, intercepts, [term.scale for term in terms]])
+            own.intercepts[1 + COMPONENTS : -1] = np.linspace(-0.3, 0.3, COMPONENTS)
+            own.log_sds[:COMPONENTS] = np.linspace(-2, 0, COMPONENTS)
+        return flat
 
-    def member(self, held: Ints, scale: Scale | None, rng: np.random.Generator) -> TunedMember:
-        """The running mean of the parameters, from the round in which it did best on the ``held`` rows."""
-        parameters, targets, least_sd = self._start(rng).astype(np.float32), self.y, 1.0
-        if scale:
-            lower, upper = map(scale.forward, self.column.edges(self.y))
-            targets, least_sd = (lower + upper) / 2, max(0.2 * float(np.quantile(upper - lower, 0.1)), 1e-3)
-        mean = best = TunedMember(parameters.copy(), 1.0, scale, least_sd)
+    def _schedule(self, held: Ints, rng: np.random.Generator) -> tuple[NDArray[np.int32], Singles]:
+        """The (rounds, steps, batch) rows, and each step's rate. A negative one moves the scales, by held rows."""
         shape, rest = (
             (_ROUNDS, self.steps, self.batch),
             np.delete(np.arange(len(self.y), dtype=np.int32), held),
@@ -186,37 +194,75 @@ class _Learner:
         rates = (_RATE * np.minimum(_ROUNDS * done, 1) * (1.02 - done)).astype(np.float32)
         of_scales = np.s_[:, _SCALE_PERIOD - 1 :: _SCALE_PERIOD]
         order[of_scales], rates[of_scales] = rng.choice(held, order[of_scales].shape), -rates[of_scales]
-        fixed = [
-            own.astype(np.float32)
-            for own in (targets, self.weights, np.sqrt(np.minimum(self.counts / _COMMON, 1)))
-        ]
-        moments, design, error, losses = (
-            np.zeros((2, len(parameters)), np.float32),
-            self.design.take(held),
-            1.0,
-            [np.inf],
+        return order, rates
+
+    def member(self, held: Ints, scale: Scale | None, rng: np.random.Generator) -> TunedMember:
+        """The running mean of the parameters, from the round in which it did best on the ``held`` rows."""
+        network, parameters, targets, least_sd = self.network, self._start(rng), self.y, 1.0
+        if scale:
+            lower, upper = map(scale.forward, self.column.edges(self.y))
+            targets, least_sd = (lower + upper) / 2, max(0.2 * float(np.quantile(upper - lower, 0.1)), 1e-3)
+        paces = np.sqrt(np.minimum(self.counts / _COMMON, 1))
+        fixed = *(own.astype(np.float32) for own in (targets, self.weights, paces)), network.column_of_slot
+        moments, features = np.zeros((2, len(parameters)), np.float32), self.features.take(held)
+        scales, may_fade = (
+            network.split(parameters).scales,
+            [term.kind != "line" and term.scale < 1 for term in network.terms],
         )
-        for rows, own_rates in zip(order, rates, strict=True):
+        mean, best, error, losses = parameters, parameters.copy(), 1.0, [np.inf]
+        for rows, rates in zip(*self._schedule(held, rng), strict=True):
             # The squared error counts as much as the likelihood, which alone neglects the rows that are hard.
             how = int(rng.integers(2**62)), _MASKED, 1 / error, math.log(least_sd)
-            squares = kernel().tune(
-                self.design, rows, own_rates, *fixed, self.layout.column_of_slot, how, parameters, *moments
+            error = (
+                kernel().tune(self.features, rows, rates, *fixed, how, parameters, *moments) / rows.size
+                + 1e-7
             )
-            error = squares / rows.size + 1e-7
-            mean = mean._replace(
-                parameters=(mean.parameters + parameters) / 2 if len(losses) > 1 else parameters.copy()
-            )
-            losses.append(_loss(self.column, self.judged([mean], design, self.y[held]), self.weights[held]))
+            mean = (mean + parameters) / 2
+            forecast = averaged([TunedMember(network, mean, 1.0, scale)], self.column, features)
+            losses.append(_loss(self.column, _scored(forecast, self.y[held]), self.weights[held]))
             best = mean if losses[-1] < min(losses[:-1]) else best
             if len(losses) - 1 - np.nanargmin(losses) >= _PATIENCE:
                 break
+            if len(losses) > _GRACE:
+                scales[(np.maximum(scales, network.split(mean).scales) < _FADED) & may_fade] = -1
+        own = network.split(best)
+        own.table[own.scales[network.term_of_feature] <= 0] = 0
         # Half precision loses nothing that shows, and halves the file.
-        return best._replace(parameters=best.parameters.clip(-6e4, 6e4).astype(np.float16).astype(np.float32))
+        return TunedMember(network, best.clip(-6e4, 6e4).astype(np.float16).astype(np.float32), 1.0, scale)
 
-    def judged(self, members: Sequence[TunedMember], design: Design, y: Floats) -> Floats:
-        if self.column.levels:
-            return _scored(LevelForecast(self.column, probabilities(members, design)), y)
-        return _scored(Forecast(self.column, np.ones(len(y)), 0.0, mixtures(members, design)), y)
+    def weighed(
+        self, members: list[TunedMember], folds: list[Ints]
+    ) -> tuple[list[TunedMember], float, float]:
+        """The members with their scales' weights, the width that a pair needs, and the share of it that all need."""
+        column, weights = self.column, self.weights[np.concatenate(folds)]
+
+        def forecasts(groups: Iterable[Sequence[TunedMember]]) -> list[Any]:
+            """Of each fold, by its own group."""
+            parts = zip(groups, folds, strict=False)
+            return [averaged(group, column, self.features.take(fold)) for group, fold in parts]
+
+        def scored(found: list[Any]) -> Floats:
+            return np.hstack([_scored(own, self.y[fold]) for own, fold in zip(found, folds, strict=True)])
+
+        share = 0.5
+        if self.scales[0] is not self.scales[1]:
+            raw, logs = (scored(forecasts([own] for own in members[i::2])) for i in (0, 1))
+            share = _share(column, raw, logs, weights)
+        members = [
+            replace(m, weight=(1 - share, share)[i % 2] * 2 / len(members)) for i, m in enumerate(members)
+        ]
+        if column.levels:
+            return members, 1.0, 1.0
+        by_pairs = forecasts(members[i : i + 2] for i in range(0, len(members), 2))
+        # The held-out rows chose the scales and the round, and so flatter a pair. More pairs make up for that.
+        width = _width(scored(by_pairs), weights) * (1 + (len(folds) == 1) / math.sqrt(len(weights)))
+        # All the members together are wider than a pair by as much as they disagree, and err less by nearly as much.
+        pair, whole = (
+            np.hstack([own.variances() for own in found])
+            for found in (by_pairs, forecasts([members] * len(folds)))
+        )
+        narrowing = float(np.clip(np.median(pair / whole), 0.6, 1)) ** 0.8
+        return members, width ** (len(weights) / (len(weights) + _WIDTH_ROWS)), narrowing
 
 
 def _scored(forecast: Forecast | LevelForecast, y: Floats) -> Floats:
@@ -253,77 +299,25 @@ def _share(column: Column, first: Floats, second: Floats, weights: Floats, lead:
     return share if _LEAST_SHARE < share < 1 - _LEAST_SHARE else float(round(share))
 
 
-def _weighed(tuned: Tuned, learner: _Learner, folds: list[Ints]) -> Tuned:
-    """With the weights of the two scales, the width, and the columns' importance."""
-    column, members, held = learner.column, list(tuned.members), np.concatenate(folds)
-    designs, weights = [learner.design.take(fold) for fold in folds], learner.weights[held]
-
-    def judged(own: Sequence[Sequence[TunedMember]]) -> Floats:
-        parts = zip(own, designs, folds, strict=False)
-        return np.hstack(
-            [learner.judged(_even(pair), design, learner.y[fold]) for pair, design, fold in parts]
-        )
-
-    if learner.scales[0] is not learner.scales[1]:
-        raw, logs = (judged([[own] for own in members[i::2]]) for i in (0, 1))
-        share = _share(column, raw, logs, weights)
-        members = [own._replace(weight=share if i % 2 else 1 - share) for i, own in enumerate(members)]
-    members = [own._replace(weight=own.weight / sum(m.weight for m in members)) for own in members]
-    pairs = [members[i : i + 2] for i in range(0, len(members), 2)]
-    width = 1.0 if column.levels else _width(judged(pairs), weights)
-    # The held-out rows chose the scales and the round, and so flatter a pair. Averaging more pairs makes up for that.
-    width *= 1 + (len(folds) == 1) / math.sqrt(len(held))
-    width **= len(held) / (len(held) + _WIDTH_ROWS)
-    if not column.levels and len(folds) > 1:
-        # All the members together are wider than a pair by as much as they disagree, and err less by nearly as much.
-        spreads = [
-            np.hstack([_variances(_even(own), design) for own, design in zip(groups, designs, strict=False)])
-            for groups in (pairs, [members] * len(folds))
-        ]
-        width *= float(np.clip(np.median(spreads[0] / spreads[1]), 0.6, 1)) ** 0.8
-    n, slots = designs[0].places.shape
-    own = np.arange(
-        min(n, _IMPORTANCE_ROWS, max(_FEWEST_ROWS, int(_IMPORTANCE_WORK / slots / len(tuned.importance))))
-    )
-    design, losses = designs[0].take(own), np.zeros(len(tuned.importance))
-    for j in range(len(losses)):
-        # The rows are in random order, so the next row's cell is a shuffle.
-        slot = learner.layout.column_of_slot == j
-        places, values = (np.where(slot, np.roll(part, 1, axis=0), part) for part in design[:2])
-        scored = learner.judged(
-            _even(members[:2]), design._replace(places=places, values=values), learner.y[own]
-        )
-        losses[j] = _plain_loss(column, scored)
-    return replace(tuned, members=members, width=width, importance=_rises(losses, tuned.column))
-
-
-def _variances(members: Sequence[TunedMember], design: Design) -> Floats:
-    return np.asarray(sum(normals.variances(len(design.places)) for _, normals in mixtures(members, design)))
-
-
 def _width(scored: Floats, weights: Floats) -> float:
     """How wide the 90% intervals should have been, in normal scores. Ranks are spread evenly over their cells."""
     ranks = scored[2] + np.arange(1, len(weights) + 1) * 0.618034 % 1 * (scored[3] - scored[2])
-    reach = np.quantile(np.abs(ranks - 0.5), 0.9, weights=weights, method="inverted_cdf")
-    return float(np.clip(ndtri(0.5 + min(reach, 0.499)) / ndtri(0.95), 0.5, 2))
+    return float(np.clip(needed_width(ranks, weights), 0.5, 2))
 
 
 def _plain_loss(column: Column, scored: Floats) -> float:
     return float(np.mean(0.1 - np.log(scored[1] + _SURPRISE) if column.levels else scored[0] ** 2))
 
 
-def _rises(losses: Floats, j: int) -> Floats:
-    """To shuffle the target's own column changes nothing."""
-    return np.asarray(np.maximum(losses / (losses[j] + 1e-12) - 1, 0))
-
-
-def _untuned_importance(ensemble: Ensemble, j: int, hidden: Floats, y: Floats) -> Floats:
-    d, own = hidden.shape[1], slice(min(len(hidden), _FEWEST_ROWS // 4))
-    rows = np.where(np.eye(d, dtype=bool)[:, None], np.roll(hidden[own], 1, axis=0), hidden[own]).reshape(
-        -1, d
-    )
-    scored = _judged(ensemble, j, rows, np.tile(y[own], d))
-    return _rises(np.array([_plain_loss(ensemble.columns[j], part) for part in np.hsplit(scored, d)]), j)
+def _importance(ensemble: Ensemble, j: int, rows: Floats, y: Floats) -> Floats:
+    """How much shuffling each column adds to the loss. The rows are in random order, so the next one's cell serves."""
+    (n, d), losses = rows.shape, list[float]()
+    for chosen in np.array_split(np.eye(d, dtype=bool), min(d, math.ceil(n * d * d / _IMPORTANCE_CELLS))):
+        shuffled = np.where(chosen[:, None], np.roll(rows, 1, axis=0), rows).reshape(-1, d)
+        scored = _judged(ensemble, j, shuffled, np.tile(y[:n], len(chosen)))
+        losses += [_plain_loss(ensemble.columns[j], part) for part in np.hsplit(scored, len(chosen))]
+    # To shuffle the target's own column changes nothing.
+    return np.asarray(np.maximum(np.divide(losses, losses[j] + 1e-12) - 1, 0))
 
 
 def _figures(column: Column, scored: Floats, weights: Floats) -> dict[str, float]:

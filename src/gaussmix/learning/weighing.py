@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from gaussmix._types import Floats, Ints, Mask
+from gaussmix.learning.calibration import needed_width
 from gaussmix.learning.ensemble import FOR_MEANS
 from gaussmix.learning.forecasts import Normals
 from gaussmix.learning.members.member import Member, normalised
@@ -144,11 +144,8 @@ def widths(
         if len(lower) >= _FEWEST_RANKS:
             variances[j] = np.quantile(spreads, 0.9)
             ranks = lower + rng.random(len(lower)) * (upper - lower)
-            reach = np.quantile(np.abs(ranks - 0.5), 0.9, method="weibull")
-            found[j], rows[j] = (
-                np.log(np.clip(ndtri(0.5 + min(reach, 0.499)) / ndtri(0.95), *_WIDTHS)),
-                len(ranks),
-            )
+            width = needed_width(ranks, np.ones(len(ranks)))
+            found[j], rows[j] = np.log(np.clip(width, *_WIDTHS)), len(ranks)
     # The columns share their rows, so together they know little more than one does.
     # Members of n rows are too sure of themselves by about 1 / √n, unless the held-out rows show otherwise.
     overall = (rows @ found / max(rows.sum(), 1) * rows.max() + _WIDTH_ROWS / n**0.5) / (
