@@ -138,10 +138,10 @@ def test_every_command_fills_every_format(ending, models, files, tmp_path):
 def test_numpy_is_not_copied_and_needs_no_arrow():
     code = """
 import sys, numpy as np, gaussmix as gx
-from gaussmix.sources import open_source
+from gaussmix.sources.options import RowOptions
 x = np.random.default_rng(0).normal(size=(50, 2))
 x[0, 0] = np.nan
-with open_source(x) as source:
+with RowOptions().unweighted(x) as source:
     assert source.rows.values is x
 labelled = np.rec.fromarrays([x[:, 0], np.array(["a", "b"] * 25)], names="x,c")
 mixed = gx.fit(labelled, categorical=True).model

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import gaussmix as gx
 from gaussmix.data import Schema, as_block
-from gaussmix.sources import open_source
+from gaussmix.sources.options import RowOptions
 
 NAMES = ("kind", "x", "flag", "size")
 LEVELS = {0: ("NA", "None", "a"), 2: (False, True), 3: (2, 10)}
@@ -47,7 +47,7 @@ SOURCES = TABLES | {
 
 @pytest.mark.parametrize("kind", SOURCES)
 def test_every_source_finds_the_same_levels_and_codes(kind):
-    with open_source(SOURCES[kind](), categorical=[3, 0, 2]) as source:
+    with RowOptions(categorical=[3, 0, 2]).unweighted(SOURCES[kind]()) as source:
         assert source.levels == LEVELS
         assert [type(source.levels[j][0]) for j in (0, 2)] == [str, bool]
         rows, survey = source.take(np.arange(6)), source.survey
@@ -59,7 +59,7 @@ def test_every_source_finds_the_same_levels_and_codes(kind):
 
 @pytest.mark.parametrize("kind", SOURCES)
 def test_true_means_text_flags_and_categories(kind):
-    with open_source(SOURCES[kind](), categorical=True) as source:
+    with RowOptions(categorical=True).unweighted(SOURCES[kind]()) as source:
         assert source.levels == {0: LEVELS[0], 2: LEVELS[2]}
 
 
@@ -90,7 +90,7 @@ def test_an_unseen_level_counts_as_a_gap_but_is_not_overwritten():
 
 def test_intervals_come_back_as_intervals():
     table = pd.DataFrame({"band": pd.cut([1, 7, np.nan], [0, 5, 10])})
-    with open_source(table, categorical=True) as source:
+    with RowOptions(categorical=True).unweighted(table) as source:
         assert source.levels == {0: ("(0, 5]", "(5, 10]")}
     rows = (schema := Schema.of(1, ("band",), source.levels)).encode(table)
     filled = schema.restore(table, rows, np.nan_to_num(rows, nan=1))
@@ -120,13 +120,13 @@ def test_intervals_come_back_as_intervals():
 def test_refusals_name_the_column(data, options, message):
     with (
         pytest.raises(ValueError, match=message),
-        open_source(data, **{"categorical": True} | options) as source,
+        RowOptions(**{"categorical": True} | options).unweighted(data) as source,
     ):
         source.survey  # noqa: B018
 
 
 def test_a_table_of_counts_is_no_identifier():
-    with open_source(
-        {"a": list("abcdefghijklm"), "n": [9] * 13}, categorical=True, sample_weight="n"
+    with RowOptions(categorical=True, sample_weight="n").unweighted(
+        {"a": list("abcdefghijklm"), "n": [9] * 13}
     ) as source:
         assert len(source.levels[0]) == 13

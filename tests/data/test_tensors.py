@@ -29,7 +29,7 @@ def test_a_tensor_that_needs_gradients_gets_a_warning(use):
         np.testing.assert_array_equal(found, use(torch.tensor(ROWS, requires_grad=True)))
 
 
-@pytest.mark.parametrize("read", [lambda rows: as_table(rows).rows, lambda rows: matched(rows, None, 2)])
+@pytest.mark.parametrize("read", [as_table, lambda rows: matched(rows, None, 2)])
 def test_so_does_one_that_stays_on_its_device(read):
     class OnGpu(torch.Tensor):
         is_cuda = True

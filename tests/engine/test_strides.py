@@ -10,9 +10,9 @@ from gaussmix.engine.loop import expect
 from gaussmix.engine.rules.families import Family
 from gaussmix.search.doubling import doubled, merged_down
 from gaussmix.search.problem import Problem
-from gaussmix.sources import open_source, pool
+from gaussmix.sources import pool
 from gaussmix.sources.corrected import Corrected
-from gaussmix.sources.options import row_fields
+from gaussmix.sources.options import RowOptions
 
 N = 60_000
 TRUTH = gx.Mixture(
@@ -80,13 +80,8 @@ def test_all_rows_as_the_sample_need_no_correction(name):
     """The sums and the gain are then exact. Damped, the sums lag, and EM still raises the objective."""
     rows, options = case(name)
     fits = [gx.fit(rows, init=START, max_iter=steps, tol=0, accelerate=False, **options) for steps in (2, 4)]
-    opened = open_source(
-        rows,
-        sample_weight=options.get("sample_weight"),
-        categorical=options.get("categorical"),
-        fields=row_fields(labels=None, error_cov=options.get("error_cov"), intervals=None),
-    )
-    with opened as source:
+    asked = {name: options.get(name) for name in ("sample_weight", "categorical", "error_cov")}
+    with RowOptions(**asked).unweighted(rows) as source:
         family = Family.named(fits[0].covariance, 2)
         problem = Problem(source, fits[0]._settings, 3, family, 0)
         rule = problem.rule()
@@ -216,7 +211,7 @@ def test_doubling_leaves_an_optimum_that_em_cannot(name):
     labels = np.where(rows[:, 0] > 4.5, 2, rows[:, 0] > 0)
     rows = np.column_stack([rows, rng.integers(2, size=3000)]) if name == "categories" else rows
     stuck = gx.fit(rows, init=labels, tol=1e-4, **options)
-    with open_source(rows, categorical=options.get("categorical")) as source:
+    with RowOptions(categorical=options.get("categorical")).unweighted(rows) as source:
         family = Family.named(stuck.covariance, 2)
         rule = Problem(source, stuck._settings, 3, family, 0).rule()
         state = expect(source, rule.start(stuck.model))

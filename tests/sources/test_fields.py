@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 import gaussmix as gx
 from gaussmix.backends.native import NativeBackend
-from gaussmix.sources import open_source
-from gaussmix.sources.base import Field
+from gaussmix.sources.fields import Field
+from gaussmix.sources.options import RowOptions
 
 FRAME = pd.DataFrame({"low": [1.0, 2, 3, 4], "a": [5.0, 6, 7, 9], "high": [3.0, 4, 5, 8], "g": list("xyxy")})
 
@@ -20,7 +20,7 @@ class Middle(Field):
     key, option, what = "labels", "middle", "middles"
     columns, makes = ("low", "high"), ("mid",)
 
-    def settle(self, numeric, raw, places):
+    def settle(self, numeric, own, levels):
         self.place = numeric.index("mid")
 
     def attach(self, rows, cells, start):
@@ -40,7 +40,9 @@ class Given(Field):
 def test_fields_are_split_off(kind, columns, names, tmp_path):
     FRAME.to_csv(path := tmp_path / "rows.csv", index=False)
     data = {"frame": FRAME, "chunks": [FRAME[:1], FRAME[1:]], "file": path, "dask": dd.from_pandas(FRAME, 2)}
-    with open_source(data[kind], columns=columns, categorical="g", fields=[Middle(), Given()]) as source:
+    with RowOptions(columns=columns, categorical="g", intervals=Middle(), labels=Given()).unweighted(
+        data[kind]
+    ) as source:
         rows = source.take(np.arange(4))
     assert (source.names, source.levels) == (tuple(names), {1: ("x", "y")})
     assert_array_equal(rows.values, FRAME.assign(mid=[2, 3, 4, 6])[[names[0], names[2]]])

@@ -21,8 +21,9 @@ from gaussmix.errors import InputWarning
 from gaussmix.files.choice import locate
 from gaussmix.files.writers import Writer
 from gaussmix.fitting.grouped.api import fit_keyed, group_options
-from gaussmix.fitting.grouped.reading import read_table
+from gaussmix.fitting.grouped.reading import read
 from gaussmix.fitting.grouped.result import GroupFits
+from gaussmix.sources.options import RowOptions
 from gaussmix.stats import Scores
 
 # Any other flag, but for the fit's settings and those for reading, is refused, so that a new one cannot be ignored.
@@ -46,7 +47,7 @@ def fit_by(flags: Flags, settings: dict[str, Any], transforms: Callable[..., Any
             names = table.names()
             by, columns, exclude = (listed(own, names) for own in (flags.by, flags.columns, flags.exclude))
             weight = next(iter(listed(flags.weight_column, names)), None)
-            keyed = read_table(table, by, columns or None, exclude, weight, on_rows)
+            keyed = read(table, by, RowOptions(columns or None, weight), locate(table, exclude), on_rows)
         transform = transforms(names, list(keyed.layout.names or names))
         say_notes(keyed.notes)
         groups = fit_keyed(keyed, replace(options, transform=transform))

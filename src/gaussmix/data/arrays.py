@@ -24,13 +24,14 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _is_device_array(data: object) -> bool:
+def is_tensor(data: object) -> bool:
+    """Say whether this is a torch or CuPy array."""
     return type(data) is not np.ndarray and any(is_instance(data, *kind) for kind in _DEVICE_ARRAYS)
 
 
 def on_device(data: object) -> bool:
     """Say whether this is a torch or CuPy array on a GPU, which its own back end reads where it lies."""
-    return _is_device_array(data) and getattr(data, "is_cuda", True)
+    return is_tensor(data) and getattr(data, "is_cuda", True)
 
 
 def detached(data: Any, what: str) -> Any:
@@ -56,7 +57,7 @@ def _to_host(data: Any) -> NDArray[Any]:
 
 def as_array(data: Any, what: str) -> NDArray[Any]:
     """Return a NumPy array of any type, in which masked entries have become gaps."""
-    if _is_device_array(data):
+    if is_tensor(data):
         return _to_host(detached(data, what))
     if hasattr(data, "nnz") and hasattr(data, "todense"):
         raise ValueError(f"{what} is a sparse matrix, and Gaussians are dense. Pass its .toarray().")
@@ -188,4 +189,4 @@ def _share_partitions(option: Any, data: Any) -> bool:
 
 
 def _only_numbers_rows(index: Any) -> bool:
-    return index.dtype.kind in "iu" and bool((index == range(len(index))).all())
+    return index.dtype.kind in "iu" and bool((index == np.arange(len(index))).all())

@@ -17,16 +17,21 @@ def listing(names: Sequence[object]) -> str:
     return ", ".join(map(repr, names[:_MOST_LISTED])) + more
 
 
+def listed(columns: Any) -> list[Any]:
+    """One column or several, as a list."""
+    return [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else list(columns)
+
+
 def checked_names(names: Iterable[str] | None, d: int) -> Names:
     """Return d distinct strings as a tuple, or None."""
     if names is None:
         return None
-    listed: list[Any] = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
-    if len(listed) != d or not all(isinstance(name, str) for name in listed):
-        raise ValueError(f"names must be {d} strings, one for each column, not {listing(listed)}.")
-    if len(set(listed)) < d:
-        raise _repeated(Counter(listed).most_common(1)[0][0])
-    return tuple(map(str, listed))
+    given = listed(names)
+    if len(given) != d or not all(isinstance(name, str) for name in given):
+        raise ValueError(f"names must be {d} strings, one for each column, not {listing(given)}.")
+    if len(set(given)) < d:
+        raise _repeated(Counter(given).most_common(1)[0][0])
+    return tuple(map(str, given))
 
 
 def positions(columns: ColumnKey | Iterable[ColumnKey], names: Sequence[object] | None, d: int) -> list[int]:
@@ -35,14 +40,10 @@ def positions(columns: ColumnKey | Iterable[ColumnKey], names: Sequence[object] 
     >>> positions(["b", 0, -1], ("a", "b", "c"), 3)
     [1, 0, 2]
     """
-    if isinstance(columns, str) or not isinstance(columns, Iterable):
-        columns = [columns]
     places: dict[object, list[int]] = {}
     for place, name in enumerate(names or ()):
         places.setdefault(name, []).append(place)
-    found = [
-        _named(column, places) if isinstance(column, str) else _numbered(column, d) for column in columns
-    ]
+    found = [_named(one, places) if isinstance(one, str) else _numbered(one, d) for one in listed(columns)]
     if len(set(found)) < len(found):
         label = column_label(Counter(found).most_common(1)[0][0], tuple(map(str, names)) if names else None)
         raise ValueError(f"The request has {label} more than once. List each column once.")

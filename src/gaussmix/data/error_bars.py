@@ -82,7 +82,7 @@ def as_errors(error_cov: Any, names: Names, d: int) -> Floats:
     if is_dicts(error_cov):
         error_cov = matched(error_cov, names, d)
     elif (labels := column_names(error_cov)) is not None:
-        error_cov = as_table(error_cov, names if names and set(names) <= set(labels) else None).rows
+        error_cov = as_table(error_cov, names if names and set(names) <= set(labels) else None)
     errors = as_numbers(error_cov, "error_cov")
     errors = errors.reshape(-1, d) if errors.ndim < 2 and d in (1, errors.size) else errors
     if errors.shape[1:] not in ((d,), (d, d)):
@@ -97,7 +97,7 @@ def errors_for(X: Any, error_cov: Any, rows: RowBlock, names: Names) -> Floats:
     """The checked errors of rows that a model is to score. ``names`` are those of its numeric columns."""
     n, d = rows.values.shape
     if named := ErrorColumns.of(error_cov):
-        errors = named.errors(as_table(X, named.columns).rows, names, d)
+        errors = named.errors(as_table(X, named.columns), names, d)
     elif len(errors := as_errors(aligned(error_cov, X, "error_cov"), names, d)) != n:
         raise ValueError(f"error_cov has {len(errors):,} rows, and the data has {n:,}. Give one for each.")
     require_covariances(errors := where_observed(errors, rows), names)

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gaussmix._types import Rows
-from gaussmix.data.arrays import as_array, as_cells, as_floats, is_instance
+from gaussmix.data.arrays import as_array, as_cells, as_floats, detached, is_instance, is_tensor, on_device
 from gaussmix.data.arrow import index_columns, is_text, pa, with_float_metadata
+from gaussmix.data.columns import positions
 from gaussmix.data.dicts import DictRows, as_dicts, is_dicts
 from gaussmix.data.vectors import (
     Cells,
@@ -26,6 +27,7 @@ from gaussmix.data.vectors import (
     is_gap,
     length,
     objects,
+    of_pandas,
 )
 
 CONTAINERS = ("pandas", "polars", "arrow", "numpy", "dict", "dicts")
@@ -75,6 +77,10 @@ class Frame(ABC):
         return length(self.column(0)) if self.labels else 0
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        return self.n_rows, len(self.labels)
+
+    @property
     def has_names(self) -> bool:
         return any(isinstance(label, str) for label in self.labels)
 
@@ -88,6 +94,13 @@ class Frame(ABC):
         if self.is_numbered:
             return [f"x{j}" for j in range(len(self.labels))]
         return list(map(str, self.labels))
+
+    def positions(self, columns: Any) -> list[int]:
+        """Of some columns, or of all for None."""
+        d, labels = len(self.labels), None if self.is_numbered else self.labels
+        if not (chosen := list(range(d)) if columns is None else positions(columns, labels, d)):
+            raise ValueError("The data has no columns. Pass at least one.")
+        return chosen
 
     def label(self, position: int) -> str:
         return f"column {self.labels[position] or position!r}"
@@ -118,12 +131,12 @@ class Frame(ABC):
             raise ValueError(refusal("text" if is_text(cells.type) else f"values of type {cells.type}"))
         return np.full(len(cells), np.nan)
 
-    def rows(self, positions: Sequence[int]) -> Rows:
-        return self.stacked(positions, list(map(self.numbers, positions)))
+    def rows(self, chosen: Sequence[int]) -> Rows:
+        return self.stacked(chosen, list(map(self.numbers, chosen)))
 
-    def stacked(self, positions: Sequence[int], columns: Sequence[Rows]) -> Rows:
+    def stacked(self, chosen: Sequence[int], columns: Sequence[Rows]) -> Rows:
         if len({len(column) for column in columns}) > 1:
-            lengths = {self.labels[p]: len(column) for p, column in zip(positions, columns, strict=True)}
+            lengths = {self.labels[p]: len(column) for p, column in zip(chosen, columns, strict=True)}
             raise ValueError(f"The columns have lengths {lengths}. Give each one value for each row.")
         return np.stack(columns).T
 
@@ -147,17 +160,16 @@ class _Pandas(Frame):
         self.frame = data.to_frame() if self.is_series else data
         self.labels, self.n_rows = self.frame.columns.tolist(), len(data)
 
-    def rows(self, positions: Sequence[int]) -> Rows:
-        whole = positions == list(range(len(self.labels)))
-        chosen = self.frame if whole else self.frame.take(positions, axis=1)
-        types = set(chosen.dtypes)
+    def rows(self, chosen: Sequence[int]) -> Rows:
+        frame = self.frame if chosen == list(range(len(self.labels))) else self.frame.take(chosen, axis=1)
+        types = set(frame.dtypes)
         if not all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in types):
-            return super().rows(positions)
-        rows: Rows = chosen.to_numpy(np.float32 if types == {np.dtype(np.float32)} else np.float64)
+            return super().rows(chosen)
+        rows: Rows = frame.to_numpy(np.float32 if types == {np.dtype(np.float32)} else np.float64)
         return rows
 
     def column(self, position: int) -> Vector:
-        return as_vector(self._series[position], "A column")
+        return of_pandas(self._series[position])
 
     @cached_property
     def _series(self) -> list[Any]:
@@ -165,14 +177,14 @@ class _Pandas(Frame):
         return [series for _, series in self.frame.items()]
 
     def native(self, position: int) -> str | None:
-        dtype = self.frame.dtypes.iloc[position]
+        dtype = self._series[position].dtype
         is_plain = isinstance(dtype, np.dtype) and dtype.kind != "O"
         return None if is_plain else "arrow" if is_instance(dtype, "pandas", "ArrowDtype") else str(dtype)
 
     def replaced(self, columns: Mapping[int, Vector], *, keep_others: bool = True) -> Any:
         frame = self.frame.copy()
         for j, cells in columns.items():
-            series, dtype = _series(cells, self.native(j)), frame.dtypes.iloc[j]
+            series, dtype = _series(cells, self.native(j)), self._series[j].dtype
             # The name of a type does not say all, such as where its text is kept.
             if str(series.dtype) == str(dtype) and (
                 not isinstance(cells, Cells) or len(cells.values) == len(getattr(dtype, "categories", ()))
@@ -352,18 +364,60 @@ class _Records(_Columns):
         return np.rec.fromarrays(list(fields.values()), names=list(fields))  # type: ignore[call-overload]
 
 
-class ArrayFrame(_Columns):
-    """(n, d) cells, which came in the ``shape`` of the user's own array or Series."""
+class ArrayFrame(Frame):
+    """An array, a list of rows or a Series, by position. A flat vector is one column, unless ``flat_is_row``."""
 
     container = "numpy"
 
-    def __init__(self, cells: NDArray[Any], given: Any) -> None:
-        super().__init__(dict(enumerate(cells.T)))
-        self._given, self.n_rows = given, len(cells)
+    def __init__(self, data: Any, what: str = "The data", *, flat_is_row: bool = False) -> None:
+        # Masked cells become gaps column by column, since numbers and categories mark them differently.
+        is_kept = on_device(data) or is_instance(data, "numpy.ma", "MaskedArray")
+        cells = detached(data, what) if is_kept else as_cells(data, what)
+        self._given, self._shape = data, tuple(cells.shape)
+        if cells.ndim > 2:
+            raise ValueError(f"{what} has shape {self.shape}. Pass a 2-D table: rows by columns.")
+        self._cells = cells if cells.ndim == 2 else cells.reshape((1, -1) if flat_is_row else (-1, 1))
+        self.labels, self.n_rows = list(range(self._cells.shape[1])), len(self._cells)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    def column(self, position: int) -> Vector:
+        return as_vector(self._cells[:, position], "The data")
+
+    def rows(self, chosen: Sequence[int]) -> Rows:
+        def refusal(found: str, index: tuple[int, ...]) -> str:
+            where = f"Row {index[0]}, column {chosen[index[1]]}" if index else "The data"
+            return (
+                f"{where} holds {found}. Pass real numbers, or choose the numeric columns with columns=[...]."
+            )
+
+        cells: Any = self._cells if chosen == self.labels else self._cells[:, _indexer(chosen)]
+        return cells if on_device(cells) else as_floats(as_array(cells, "The data"), refusal)
 
     def replaced(self, columns: Mapping[int, Vector], *, keep_others: bool = True) -> Any:
-        cells = build("numpy", super().replaced(columns, keep_others=keep_others))
-        return like_array(self._given, cells) if cells.shape[1] == len(self.labels) else cells
+        kept = self.labels if keep_others else sorted(columns)
+        cells = build("numpy", {j: columns[j] if j in columns else self.column(j) for j in kept})
+        return self.shaped(cells) if kept == self.labels else cells
+
+    def shaped(self, values: Any) -> Any:
+        """(n, d) values in the shape that the user gave. On a GPU they keep its floating-point type."""
+        given, values = self._given, values.reshape(self.shape)
+        if is_instance(given, "pandas", "Series"):
+            return type(given)(values, index=given.index, name=given.name)
+        if not on_device(values):
+            return values
+        if is_instance(given, "torch", "Tensor"):
+            return values.to(given.dtype) if given.is_floating_point() else values
+        return values.astype(given.dtype) if given.dtype.kind == "f" else values
+
+
+def _indexer(chosen: Sequence[int]) -> slice | Sequence[int]:
+    """Evenly spaced columns are a view, which leaves a memory-mapped array on disk."""
+    step = max(1, chosen[1] - chosen[0]) if len(chosen) > 1 else 1
+    evenly = chosen == list(range(chosen[0], chosen[-1] + 1, step))
+    return slice(chosen[0], chosen[-1] + 1, step) if evenly else chosen
 
 
 class _Dicts(Frame):
@@ -392,13 +446,6 @@ class _Dicts(Frame):
         return [{**row, **more} for row, more in zip(self.dicts.rows, self.like(columns), strict=True)]
 
 
-def like_array(given: Any, values: NDArray[Any]) -> Any:
-    """(n, d) values in the shape of an array, a list or a Series that was read by position."""
-    values = values.reshape(np.shape(given))
-    is_series = is_instance(given, "pandas", "Series")
-    return type(given)(values, index=given.index, name=given.name) if is_series else values
-
-
 def build(container: str, columns: Mapping[Any, Vector], natives: Natives = ()) -> Any:
     """A new table. Where the container's library is not installed, it is an Arrow table."""
     pairs = list(zip(columns.items(), natives or [None] * len(columns), strict=True))
@@ -408,9 +455,8 @@ def build(container: str, columns: Mapping[Any, Vector], natives: Natives = ()) 
         return {name: as_numpy(cells) for name, cells in columns.items()}
     if container == "records":
         arrays = {name: as_numpy(cells) for name, cells in columns.items()}
-        table = np.empty(
-            len(next(iter(arrays.values()))), [(name, part.dtype) for name, part in arrays.items()]
-        )
+        (n,) = {len(part) for part in arrays.values()}
+        table = np.empty(n, [(name, part.dtype) for name, part in arrays.items()])
         for name, part in arrays.items():
             table[name] = part
         return table
@@ -443,21 +489,14 @@ def as_frame(data: Any) -> Frame | None:
         return _Dicts(data) if is_dicts(data) else None
     if is_instance(data, "pandas", "DataFrame") or is_instance(data, "pandas", "Series"):
         return _Pandas(data)
-    return data if isinstance(data, Frame) else _through_narwhals(data)
+    return data if isinstance(data, Frame) else None if is_tensor(data) else _through_narwhals(data)
 
 
 def any_frame(data: Any, what: str = "The data") -> Frame:
     """An array too, whose columns go by position. A flat vector is one column."""
-    if (frame := as_frame(data)) is not None:
-        return frame
-    if (cells := array_cells(data, what)).ndim not in (1, 2):
-        raise ValueError(f"{what} has shape {cells.shape}. Pass a 2-D table: rows by columns.")
-    return ArrayFrame(cells if cells.ndim == 2 else cells[:, None], data)
-
-
-def array_cells(data: Any, what: str = "The data") -> NDArray[Any]:
-    is_masked = is_instance(data, "numpy.ma", "MaskedArray") and data.dtype.kind == "f"
-    return as_array(data, what) if is_masked else as_cells(data, what)
+    if (frame := as_frame(data) or ArrayFrame(data, what)).container == "numpy" and not frame.shape:
+        raise ValueError(f"{what} has shape (). Pass a 2-D table: rows by columns.")
+    return frame
 
 
 def _through_narwhals(data: Any) -> Frame | None:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats, Names
+from gaussmix.data.arrays import as_array
 from gaussmix.data.dicts import without_names
-from gaussmix.data.frames import as_frame
+from gaussmix.data.frames import any_frame
 from gaussmix.data.reading import as_table, frame_for, places
 
 Pairs = dict[str, tuple[str, str]]
@@ -21,7 +22,8 @@ def checked_pairs(intervals: Any) -> Pairs:
 
     if isinstance(intervals, Mapping) and all(isinstance(ends, tuple | list) for ends in intervals.values()):
         pairs: Any = {name(key): tuple(map(name, ends)) for key, ends in intervals.items()}
-        if all(list(map(isinstance, [key, *ends], [str] * 4)) == [True] * 3 for key, ends in pairs.items()):
+        is_named = all(isinstance(one, str) for key, ends in pairs.items() for one in (key, *ends))
+        if is_named and all(len(ends) == 2 for ends in pairs.values()):
             return dict(pairs)
     raise ValueError(
         'intervals gives each such column of the model two of the data, as in {"dose": ("dose_low", "dose_high")}.'
@@ -51,11 +53,10 @@ def with_intervals(data: Any, names: Names, d: int, intervals: Any) -> tuple[Any
         return data, None
     side = [column for ends in pairs.values() for column in ends]
     frame = frame_for(data, tuple(side), 2)
-    unnamed = frame is None or not any(isinstance(label, str) for label in frame.labels)
-    if unnamed:
-        rows = as_table(np.atleast_2d(data)).rows
-        frame = as_frame({f"x{j}": column for j, column in enumerate(rows.T)})
-    assert frame is not None
+    if unnamed := not frame.has_names:
+        frame = any_frame(
+            {f"x{j}": column for j, column in enumerate(as_array(as_table(frame), "The data").T)}
+        )
     if not (names or frame.is_ordered or d == 1):
         raise without_names()
     own = [label for label in dict.fromkeys([*frame.labels, *pairs]) if label in pairs or label not in side]
@@ -67,4 +68,4 @@ def with_intervals(data: Any, names: Names, d: int, intervals: Any) -> tuple[Any
     ends = np.column_stack([frame.rows(places(frame, (column,), 1)) for column in side])
     exact, bounds = as_bounds(ends, list(map(by_name.index, pairs)), list(pairs))
     data = frame.assigned(dict(zip(pairs, exact.T, strict=True)))
-    return data if names and not unnamed else as_table(data, own).rows, bounds
+    return data if names and not unnamed else as_table(data, own), bounds

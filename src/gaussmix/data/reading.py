@@ -1,105 +1,58 @@
-"""Turning what the user gave into rows: all of it for a fit, or the columns that a model knows."""
+"""Finding columns in what the user gave, and reading them as rows: for a fit, or for a model that knows them."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from gaussmix._types import ColumnKey, Names
-from gaussmix.data.arrays import (
-    FLOAT_TYPES,
-    as_array,
-    as_floats,
-    as_weights,
-    detached,
-    is_instance,
-    on_device,
-)
+from gaussmix._types import Names
+from gaussmix.data.arrays import FLOAT_TYPES, as_weights, is_instance
 from gaussmix.data.block import RowBlock
-from gaussmix.data.clues import identifiers, left_out
-from gaussmix.data.columns import checked_names, listing, positions
+from gaussmix.data.columns import checked_names, listed, listing, positions
 from gaussmix.data.dicts import without_names
-from gaussmix.data.frames import Frame, PandasRow, any_frame, as_frame
+from gaussmix.data.frames import ArrayFrame, Frame, PandasRow, any_frame, as_frame
 from gaussmix.data.levels import Levels, Tallies, Tally, as_block, coded
-from gaussmix.errors import InputError, Note
-
-
-class Table(NamedTuple):
-    """Rows, (n, d) float32 or float64 with NaN for a gap, and the columns' names if they have any."""
-
-    rows: Any
-    names: Names
-
-
-def _is_rows(data: Any) -> bool:
-    return type(data) is np.ndarray and data.ndim == 2 and data.dtype in FLOAT_TYPES and data.flags.aligned
-
-
-def as_table(data: Any, columns: ColumnKey | Iterable[ColumnKey] | None = None) -> Table:
-    """Return some or all columns of an array or a frame. A flat vector is one column.
-
-    A float32 or float64 array is neither copied nor read, and a torch or CuPy array stays one.
-
-    >>> as_table({"a": [1, None], "b": ["x", "y"]}, columns="a")
-    Table(rows=array([[ 1.],
-           [nan]]), names=('a',))
-    """
-    if columns is None and _is_rows(data) and data.shape[1]:
-        return Table(data, None)
-    frame = None if on_device(data) else as_frame(data)
-    if frame is None:
-        values = _unlabelled(data)
-        values = values[:, None] if values.ndim == 1 else values
-        if values.ndim != 2:
-            raise ValueError(f"The data has shape {tuple(values.shape)}. Pass a 2-D table: rows by columns.")
-        chosen = chosen_columns(columns, None, values.shape[1])
-        return Table(_numbers(values if columns is None else values[:, _indexer(chosen)], chosen), None)
-    chosen = chosen_columns(columns, frame.labels, len(frame.labels))
-    return Table(frame.rows(chosen), names_of(frame, chosen))
-
-
-def names_of(frame: Frame, chosen: list[int]) -> Names:
-    labels = [frame.labels[position] for position in chosen]
-    return checked_names(labels, len(labels)) if all(isinstance(label, str) for label in labels) else None
+from gaussmix.errors import InputError
 
 
 def column_names(data: Any) -> list[Any] | None:
     """Return a frame's labels without reading it, or None for an array."""
-    frame = None if on_device(data) else as_frame(data)
+    frame = as_frame(data)
     return None if frame is None else frame.labels
 
 
-def matched(data: Any, names: Names, d: int) -> Any:
-    """Return the (n, d) real numbers that a model of these columns reads.
+def as_table(data: Any, columns: Any = None) -> Any:
+    """Return some or all columns as (n, d) float32 or float64, with NaN for a gap. A flat vector is one column.
 
-    A frame is matched by name where both have names, and everything else by position. A flat
-    vector is one row, unless the model has one column.
+    An array of those types is neither copied nor read, and a torch or CuPy array stays one.
+
+    >>> as_table({"a": [1, None], "b": ["x", "y"]}, columns="a")
+    array([[ 1.],
+           [nan]])
     """
-    if _is_rows(data) and data.shape[1] == d:
+    frame = any_frame(data)
+    return frame.rows(frame.positions(columns))
+
+
+def matched(data: Any, names: Names, d: int) -> Any:
+    """Return the (n, d) real numbers that a model of these columns reads."""
+    if (
+        type(data) is np.ndarray
+        and data.shape[1:] == (d,)
+        and data.dtype in FLOAT_TYPES
+        and data.flags.aligned
+    ):
         return data
-    if frame := frame_for(data, names, d):
-        return frame.rows(places(frame, names, d))
-    return _numbers(shaped_rows(_unlabelled(data), names, d), list(range(d)))
+    frame = frame_for(data, names, d)
+    return frame.rows(places(frame, names, d))
 
 
-def shaped_rows(values: Any, names: Names, d: int) -> Any:
-    rows = (
-        values.reshape(-1, 1) if d == 1 and values.ndim < 2 else values[None] if values.ndim == 1 else values
-    )
-    if rows.ndim != 2 or rows.shape[1] != d:
-        raise _mismatch(tuple(values.shape), names, d)
-    return rows
-
-
-def frame_for(data: Any, names: Names, d: int) -> Frame | None:
-    """Return the data as a frame, or None where a model should read it as an array."""
-    if on_device(data):
-        return None
+def frame_for(data: Any, names: Names, d: int) -> Frame:
+    """The data as a model of these columns sees it: a flat vector is one row, unless the model has one column."""
     if names and _is_labelled_row(data, names):
         return PandasRow(data)
     frame = as_frame(data)
-    return None if frame and frame.is_series and d > 1 else frame
+    return ArrayFrame(data, flat_is_row=d > 1) if frame is None or (frame.is_series and d > 1) else frame
 
 
 def _is_labelled_row(data: Any, names: tuple[str, ...]) -> bool:
@@ -110,7 +63,7 @@ def _is_labelled_row(data: Any, names: tuple[str, ...]) -> bool:
 
 
 def places(frame: Frame, names: Names, d: int, source: Sequence[str] = ()) -> list[int]:
-    """Return where in a frame each of a model's columns lies.
+    """Return where in a frame each of a model's columns lies: by name where both have names, and else by position.
 
     A frame without names has just those columns, or else all of the ``source`` from which they were chosen.
     """
@@ -130,7 +83,7 @@ def places(frame: Frame, names: Names, d: int, source: Sequence[str] = ()) -> li
     if names and len(labels) == len(source) != d:
         return positions(names, source, len(source))
     if len(labels) != d:
-        raise _mismatch((frame.n_rows, len(labels)), names, d)
+        raise _mismatch(frame.shape, names, d)
     return list(range(d))
 
 
@@ -139,41 +92,8 @@ def _mismatch(shape: tuple[int, ...], names: Names, d: int) -> ValueError:
     return ValueError(f"The data has shape {shape}, and the model needs shape (n, {d}). Pass {columns}.")
 
 
-def _unlabelled(data: Any) -> Any:
-    return detached(data, "The data") if on_device(data) else as_array(data, "The data")
-
-
-def chosen_columns(
-    columns: ColumnKey | Iterable[ColumnKey] | None, labels: list[Any] | None, d: int
-) -> list[int]:
-    chosen = list(range(d)) if columns is None else positions(columns, labels, d)
-    if not chosen:
-        raise ValueError("The data has no columns. Pass at least one.")
-    return chosen
-
-
-def _indexer(chosen: list[int]) -> slice | list[int]:
-    """Evenly spaced columns are a view, which leaves a memory-mapped array on disk."""
-    step = max(1, chosen[1] - chosen[0]) if len(chosen) > 1 else 1
-    evenly = chosen == list(range(chosen[0], chosen[-1] + 1, step))
-    return slice(chosen[0], chosen[-1] + 1, step) if evenly else chosen
-
-
-def _numbers(values: Any, chosen: list[int]) -> Any:
-    return values if on_device(values) else as_floats(values, partial(_refusal, chosen))
-
-
-def _refusal(chosen: list[int], found: str, index: tuple[int, ...]) -> str:
-    where = f"Row {index[0]}, column {chosen[index[1]]}" if index else "The data"
-    return f"{where} holds {found}. Pass real numbers, or choose the numeric columns with columns=[...]."
-
-
-class Places(frozenset[int]):
-    """Categorical columns by their positions among a model's columns, rather than among the data's."""
-
-
 class Reader:
-    """The first chunk settles the columns, and later ones are matched to it.
+    """Reads a fit's rows, whole or in chunks. The first chunk settles the columns, and later ones are matched to it.
 
     With categories, ``tally`` must see every chunk, and ``levels`` be set from the sum, before ``read``.
 
@@ -181,7 +101,7 @@ class Reader:
         columns: Those that were asked for. None means a model's ``names``, or else all but the weights.
         weight_column: The column that holds each row's weight.
         width: The number of columns, if earlier chunks have settled it and the ``names``.
-        categorical: As ``asked_categories`` gives it.
+        categorical: True or a list of the data's columns. Once settled, it is their places among the chosen ones.
     """
 
     def __init__(
@@ -192,93 +112,76 @@ class Reader:
         width: int | None = None,
         categorical: Any = None,
     ) -> None:
-        self.columns = list(columns) if isinstance(columns, Iterator) else columns
+        self.columns = None if columns is None else listed(columns)
         self.names, self.weight_column, self.width = names, weight_column, width
         self.categorical = categorical
         self.levels: Levels = {}
 
     def read(self, chunk: Any, weights: Any = None) -> RowBlock:
-        columns = self._columns_of(chunk)
+        frame, chosen = self.find(chunk)
         if self.levels:
-            frame, chosen = self._frame(chunk)
             cells = [
                 coded(frame.cells(p), self.levels[j]) if j in self.levels else frame.numbers(p)
                 for j, p in enumerate(chosen)
             ]
             rows = frame.stacked(chosen, cells)
-        elif self.width is None:
-            rows, self.names = as_table(chunk, columns)
-            self.width = rows.shape[1]
         else:
-            as_it_is = columns is None or self._by_name(chunk)
-            rows = matched(chunk if as_it_is else as_table(chunk, columns).rows, self.names, self.width)
-        return as_block(rows, self.levels, self._weights(chunk, weights, len(rows)))
-
-    def leave_out(self, frame: Frame, spared: Collection[Any]) -> tuple[Note, ...]:
-        """Where no columns were asked for, go without those that label the rows of this first chunk."""
-        asked = self.categorical if isinstance(self.categorical, list) else []
-        if self.columns is not None or self.names or means_every_column(asked, frame.labels):
-            return ()
-        spared = {*spared, *(frame.labels[j] for j in positions(asked, frame.labels, len(frame.labels)))}
-        offered = [j for j, label in enumerate(frame.labels) if label != self.weight_column]
-        out = identifiers(frame, [j for j in offered if frame.labels[j] not in spared])
-        if not out or len(out) == len(offered):
-            return ()
-        self.columns = [j for j in offered if j not in out]
-        return (left_out([frame.labels[j] for j in out], "identifier", "To fit it, list it in {columns}."),)
+            rows = frame.rows(chosen)
+        return as_block(rows, self.levels, self._weights(frame, weights))
 
     def tally(self, chunk: Any, weights: Any = None) -> Tallies:
-        frame, chosen = self._frame(chunk)
-        tallies = Tallies()
-        for j in sorted(self.categorical):
-            cells = frame.cells(chosen[j])
-            tallies[j] = Tally.of(
-                cells, frame.label(chosen[j]), self._weights(chunk, weights, len(cells.places))
-            )
-        return tallies
-
-    def _by_name(self, chunk: Any) -> bool:
-        return bool(self.names) and any(isinstance(label, str) for label in column_names(chunk) or ())
-
-    def _columns_of(self, chunk: Any) -> Any:
-        if (self.columns is None or self.width is not None) and self._by_name(chunk):
-            return self.names
-        if self.columns is None and self.weight_column is not None:
-            return [j for j, label in enumerate(column_names(chunk) or ()) if label != self.weight_column]
-        return self.columns
-
-    def _weights(self, chunk: Any, weights: Any, n: int) -> Any:
-        return as_weights(
-            weights if self.weight_column is None else as_table(chunk, self.weight_column).rows, n
+        frame, chosen = self.find(chunk)
+        weights = self._weights(frame, weights)
+        return Tallies(
+            (j, Tally.of(frame.cells(chosen[j]), frame.label(chosen[j]), weights)) for j in self.categorical
         )
 
-    def _frame(self, chunk: Any) -> tuple[Frame, list[int]]:
-        """The chunk by columns of any type, and where the model's lie in it."""
-        frame, columns = any_frame(chunk), self._columns_of(chunk)
-        if self.width is not None and (columns is None or self._by_name(chunk)):
-            return frame, places(frame, self.names, self.width)
-        chosen = chosen_columns(columns, frame.labels, len(frame.labels))
-        if self.width is None:
-            self.names, self.width = names_of(frame, chosen), len(chosen)
-            self.categorical = Places(
-                categorical_places(self.categorical, frame.labels, chosen, frame.holds_labels)
-            )
+    def find(self, chunk: Any) -> tuple[Frame, list[int]]:
+        """The chunk as a frame, and where the model's columns lie in it."""
+        names, width, columns = self.names, self.width, self.columns
+        frame = any_frame(chunk) if width is None else frame_for(chunk, names, width)
+        by_name = names and frame.has_names
+        if width is not None and (by_name or (columns is None and self.weight_column is None)):
+            return frame, places(frame, names, width)
+        if columns is None and by_name:
+            columns = list(names or ())
+        elif columns is None and self.weight_column is not None:
+            columns = [j for j, label in enumerate(frame.labels) if label != self.weight_column]
+        chosen = frame.positions(columns)
+        if width is None:
+            self._settle(frame, chosen)
+        elif len(chosen) != width:
+            raise _mismatch((frame.n_rows, len(chosen)), names, width)
         return frame, chosen
+
+    def _settle(self, frame: Frame, chosen: list[int]) -> None:
+        labels, self.width = [frame.labels[j] for j in chosen], len(chosen)
+        is_named = all(isinstance(label, str) for label in labels)
+        self.names = checked_names(labels, self.width) if is_named else None
+        if any(isinstance(column, str) for column in self.columns or ()) and is_named:
+            self.columns = None  # The names find them.
+        if self.categorical is True:
+            self.categorical = [j for j, place in enumerate(chosen) if frame.holds_labels(place)]
+        elif self.categorical:
+            self.categorical = categorical_places(self.categorical, frame.labels, chosen)
+
+    def _weights(self, frame: Frame, weights: Any) -> Any:
+        if self.weight_column is not None:
+            weights = as_table(frame, self.weight_column)
+        return None if weights is None else as_weights(weights, frame.n_rows)
+
+
+class Places(frozenset[int]):
+    """Categorical columns by their positions among a model's columns, rather than among the data's."""
 
 
 def asked_categories(categorical: Any) -> Any:
     """True, a list of columns or ``Places``. It is falsy where none are asked for."""
-    if categorical is None or isinstance(categorical, bool | Places):
-        return categorical
     if isinstance(categorical, Mapping):
         raise ValueError(
             "categorical takes a list of columns or True, not a dict. Levels are found in the data."
         )
-    return (
-        [categorical]
-        if isinstance(categorical, str) or not isinstance(categorical, Iterable)
-        else list(categorical)
-    )
+    return categorical if isinstance(categorical, bool | Places | None) else listed(categorical)
 
 
 def means_every_column(asked: Any, labels: Sequence[Any]) -> bool:
@@ -286,14 +189,8 @@ def means_every_column(asked: Any, labels: Sequence[Any]) -> bool:
     return isinstance(asked, list) and "all" in asked and "all" not in labels
 
 
-def categorical_places(
-    asked: Any, labels: Sequence[Any], chosen: list[int], holds_labels: Callable[[int], bool]
-) -> list[int]:
-    """Which of the ``chosen`` columns of a table are categorical, by their places in that list."""
-    if asked is True:
-        return [j for j, position in enumerate(chosen) if holds_labels(position)]
-    if isinstance(asked, Places):
-        return [j for j in asked if j < len(chosen)]
+def categorical_places(asked: Iterable[Any], labels: Sequence[Any], chosen: list[int]) -> list[int]:
+    """The places of a table's categorical columns in the list of the ``chosen`` ones."""
     if means_every_column(asked, labels):
         return list(range(len(chosen)))
     wanted = positions(asked, labels, len(labels))

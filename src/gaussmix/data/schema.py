@@ -11,16 +11,16 @@ import numpy as np
 
 from gaussmix._types import ColumnKey, Floats, Names, Rows
 from gaussmix.data import clues
-from gaussmix.data.arrays import is_instance, on_device
+from gaussmix.data.arrays import on_device
 from gaussmix.data.block import RowBlock
 from gaussmix.data.column import Column
 from gaussmix.data.columns import positions
-from gaussmix.data.frames import ArrayFrame, Frame, array_cells, build, like_array
+from gaussmix.data.frames import ArrayFrame, Frame, build
 from gaussmix.data.kinds import LeftOut, describe, doubts
 from gaussmix.data.levels import NO_LEVELS, Level, Levels, as_block
-from gaussmix.data.reading import frame_for, matched, places, shaped_rows
+from gaussmix.data.reading import frame_for, matched, places
 from gaussmix.data.storage import Storage
-from gaussmix.data.vectors import Vector, factorised
+from gaussmix.data.vectors import Vector, factorised, has_decimals, put
 from gaussmix.errors import InputError, InputWarning, Note, warn
 
 
@@ -151,12 +151,8 @@ class Schema:
 
     def find(self, X: Any) -> tuple[Frame, list[int]]:
         """X as a frame, which the other methods take in its place, and where each column lies in it."""
-        names, d = self.names, len(self.columns)
-        if (frame := frame_for(X, names, d)) is None:
-            cells = array_cells(X)
-            is_whole = cells.shape[1:] == (len(self.source),) and bool(self.source)
-            frame = ArrayFrame(cells if is_whole else shaped_rows(cells, names, d), X)
-        return frame, places(frame, names, d, self.source)
+        frame = frame_for(X, self.names, len(self))
+        return frame, places(frame, self.names, len(self), self.source)
 
     def encode(self, X: Any, unseen: float = np.nan, warns: bool = True) -> Any:
         """X as rows. A plain array of floats is not copied, and one on a GPU stays there.
@@ -202,50 +198,40 @@ class Schema:
     def restore(self, X: Any, rows: Rows, filled: Floats) -> Any:
         """A copy of X, which was encoded as ``rows``, with its gaps taken from ``filled``.
 
-        All else is as it was, but that a fit's real numbers make a column floating-point.
+        All else is as it was. A fit's fills are real numbers, so integers become floats, as do decimals that it
+        transforms, which rounding could put on a bound.
         """
-        if self._is_plain and (array := self._as_array(X, filled, rows)) is not None:
-            return array
-        (frame, chosen), unknown, columns = self.find(X), np.isnan(rows), {}
+        frame, chosen = self.find(X)
+        if self._is_plain and isinstance(frame, ArrayFrame):
+            if on_device(filled):
+                return frame.shaped(filled)
+            result = filled.astype(rows.dtype, copy=False)
+            for j, transform in self.maps.items():
+                result[:, j] = _as_floats(filled[:, j], rows.dtype, transform)
+            return frame.shaped(result)
+        unknown, columns = np.isnan(rows), {}
         for j in np.flatnonzero(unknown.any(axis=0)).tolist():
             column, place = self.columns[j], chosen[j]
-            if not (column.levels or column.storage):
-                columns[place] = _as_floats(filled[:, j], frame.numbers(place).dtype, column.map)
-            elif (cells := column.filled(frame.column(place), filled[:, j], unknown[:, j])) is not None:
-                columns[place] = cells
-        return frame.replaced(columns)
+            cells, x, gaps = frame.column(place), filled[:, j], unknown[:, j]
+            if column.levels or column.storage:
+                columns[place] = column.filled(cells, x, gaps)
+            elif column.map is None and has_decimals(cells):
+                columns[place] = put(cells, np.flatnonzero(gaps), Storage.of(cells).holding(x[gaps]))
+            else:
+                columns[place] = _as_floats(x, frame.numbers(place).dtype, column.map)
+        return frame.replaced({place: cells for place, cells in columns.items() if cells is not None})
 
     def shaped_like(self, X: Any, values: Any) -> Any:
         """(n, d) real numbers, one for each cell, labelled and laid out as X is."""
-        if not self.source and (array := self._as_array(X, values)) is not None:
-            return array
         frame, chosen = self.find(X)
-        if isinstance(frame, ArrayFrame) and len(chosen) < len(frame.labels):
-            return values
-        is_single = (getattr(frame.column(p), "dtype", None) == np.float32 for p in chosen)
-        columns = (
-            x.astype(np.float32) if single else x for x, single in zip(values.T, is_single, strict=True)
-        )
-        return frame.replaced(dict(zip(chosen, columns, strict=True)), keep_others=False)
-
-    def _as_array(self, X: Any, values: Any, rows: Rows | None = None) -> Any:
-        """The values in the shape of X, or None if that is a frame."""
-        if on_device(X):
-            is_float = X.is_floating_point() if is_instance(X, "torch", "Tensor") else X.dtype.kind == "f"
-            values = values.reshape(X.shape)
-            return (
-                values
-                if not is_float
-                else values.to(X.dtype)
-                if hasattr(values, "to")
-                else values.astype(X.dtype)
-            )
-        if frame_for(X, self.names, len(self.columns)) is not None:
-            return None
-        result = values.astype(np.float64 if rows is None else rows.dtype, copy=False)
-        for j, transform in self.maps.items() if rows is not None else ():
-            result[:, j] = _as_floats(values[:, j], result.dtype, transform)
-        return like_array(X, result)
+        if isinstance(frame, ArrayFrame):
+            values = values if on_device(values) else values.astype(np.float64, copy=False)
+            return values if len(chosen) < len(frame.labels) else frame.shaped(values)
+        columns = {
+            p: x.astype(np.float32) if getattr(frame.column(p), "dtype", None) == np.float32 else x
+            for p, x in zip(chosen, values.T, strict=True)
+        }
+        return frame.replaced(columns, keep_others=False)
 
 
 @lru_cache(maxsize=4096)

@@ -6,6 +6,7 @@ import datetime as dt
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from decimal import Decimal
 from numbers import Number
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,6 +19,9 @@ from gaussmix.data.arrow import is_text, pa
 
 Vector: TypeAlias = Any
 _TIMES = (dt.date, dt.time, dt.timedelta, np.datetime64, np.timedelta64)
+# Python is quicker than a call to Arrow or pandas for fewer cells than this.
+_FEW_CELLS = 100
+_USUAL = tuple(map(np.dtype, (np.float64, np.int64, object)))
 _NUMPY_FAMILIES = dict.fromkeys("fiu", "number") | dict.fromkeys("SUT", "label") | dict.fromkeys("Mm", "time")
 
 
@@ -34,6 +38,8 @@ class Cells(NamedTuple):
     @staticmethod
     def of(cells: Vector) -> Cells:
         """With the values as a list of Python's own."""
+        if not isinstance(cells, Cells | np.ndarray) and len(cells) < _FEW_CELLS and is_text(cells.type):
+            cells = objects(cells.to_pylist())
         found = factorised(cells)
         return found._replace(values=as_list(found.values))
 
@@ -46,12 +52,14 @@ def as_vector(values: Any, what: str) -> Vector:
     """Anything that a user may give as a column. A single value is a column of one."""
     if type(values) in (float, int, str):
         return np.array([values], object if type(values) is str else None)
-    if isinstance(values, Cells):
+    if isinstance(values, Cells) or (
+        type(values) is np.ndarray and values.ndim == 1 and values.dtype in _USUAL
+    ):
         return values
     if (library := type(values).__module__.partition(".")[0]) == "pyarrow":
         return _of_arrow(values if hasattr(values, "null_count") else pa.array([values]))
     if library == "pandas" and hasattr(values, "ndim") and values.ndim == 1:
-        return _of_pandas(values)
+        return of_pandas(values)
     if is_instance(values, "polars", "Series"):
         return _of_polars(values)
     if is_instance(values, "numpy.ma", "MaskedArray") and values.dtype.kind == "f":
@@ -70,14 +78,14 @@ def as_vector(values: Any, what: str) -> Vector:
     return cells if cells.dtype.isnative else cells.astype(cells.dtype.newbyteorder("="))
 
 
-def _of_pandas(series: Any) -> Vector:
-    dtype = series.dtype
-    if dtype.name == "category":
-        codes = getattr(series, "array", series).codes.astype(np.intp)
-        return Cells(_of_pandas(dtype.categories), codes, bool(dtype.ordered))
-    if isinstance(dtype, np.dtype) or dtype.name.startswith(("Sparse", "interval", "period")):
-        return as_vector(np.asarray(series), "A column")
-    return _of_arrow(pa.array(series))
+def of_pandas(series: Any) -> Vector:
+    """From a Series or an Index. Its ``array`` converts several times as quickly as it does."""
+    dtype, array, pd = series.dtype, getattr(series, "array", series), sys.modules["pandas"]
+    if isinstance(dtype, pd.CategoricalDtype):
+        return Cells(of_pandas(dtype.categories), array.codes.astype(np.intp), bool(dtype.ordered))
+    if isinstance(dtype, np.dtype | pd.SparseDtype | pd.IntervalDtype | pd.PeriodDtype):
+        return as_vector(np.asarray(array), "A column")
+    return _of_arrow(pa.array(array if hasattr(array, "__arrow_array__") else series))
 
 
 def _of_polars(series: Any) -> Vector:
@@ -97,6 +105,8 @@ def _of_arrow(cells: Any) -> Vector:
         cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
     if cells.type == pa.float64() and not cells.null_count:
         return cells.to_numpy()
+    if cells.type in (pa.string(), pa.large_string()):
+        return cells
     if pa.types.is_dictionary(cells.type):
         places = cells.indices.cast(pa.int64()).fill_null(-1).to_numpy()
         return _without_gaps(Cells(_of_arrow(cells.dictionary), places, bool(cells.type.ordered)))
@@ -164,6 +174,13 @@ def family(cells: Vector) -> str:
     )
 
 
+def has_decimals(cells: Vector) -> bool:
+    """Whether they are decimals with some places. Asked of a NumPy array, it does not load Arrow."""
+    if isinstance(cells, np.ndarray) and not (cells.dtype == object and Decimal in set(map(type, cells))):
+        return False
+    return bool(pa.types.is_decimal(kind := as_arrow(cells).type) and kind.scale > 0)
+
+
 def taken(cells: Vector, rows: Ints | slice) -> Vector:
     if isinstance(cells, Cells):
         return cells._replace(places=cells.places[rows])
@@ -191,7 +208,7 @@ def factorised(cells: Vector) -> Cells:
         return _without_gaps(_factorised_arrow(cells))
     if cells.dtype.kind not in "OT":
         return _without_gaps(Cells(*np.unique(cells, return_inverse=True)))
-    if len(cells) > 100 and (pandas := sys.modules.get("pandas")):  # ten times quicker
+    if len(cells) > _FEW_CELLS and (pandas := sys.modules.get("pandas")):  # ten times quicker
         places, values = pandas.factorize(cells.astype(object, copy=False))
         return _without_gaps(Cells(np.asarray(values, object), places))
     seen: dict[Any, int] = {}
@@ -272,7 +289,7 @@ def joined(parts: Sequence[Vector]) -> Vector:
     tell = [not gaps_in(part).all() for part in parts]
     telling = [part for part, tells in zip(parts, tell, strict=True) if tells] or parts[:1]
     if all(isinstance(part, Cells) for part in telling):
-        return _joined_categories(parts, telling)
+        return _joined_categories(parts, telling[0])
     telling = list(map(expanded, telling))
     if len(set(map(family, telling))) > 1:
         raise TypeError
@@ -289,23 +306,23 @@ def joined(parts: Sequence[Vector]) -> Vector:
         raise TypeError from None
 
 
-def _joined_categories(parts: Sequence[Vector], telling: Sequence[Cells]) -> Cells:
+def _joined_categories(parts: Sequence[Vector], like: Cells) -> Cells:
     numbers: dict[Any, int] = {}
     places = []
     for part in parts:
         own = part if isinstance(part, Cells) else Cells(objects([]), np.full(length(part), -1))
         renumbered = [numbers.setdefault(value, len(numbers)) for value in as_list(own.values)]
         places.append(np.array([*renumbered, -1])[own.places])
-    first = telling[0].values
-    values = first if as_list(first) == list(numbers) else narrowed(list(numbers))
-    return Cells(values, np.concatenate(places), telling[0].ordered)
+    values = like.values if as_list(like.values) == list(numbers) else narrowed(list(numbers))
+    return Cells(values, np.concatenate(places), like.ordered)
 
 
 def put(old: Vector, rows: Ints, new: Vector) -> Vector:
     """A copy with new cells in these rows. It keeps its type if that holds them, and is widened if not."""
-    new = expanded(new)
+    new, order = expanded(new), np.arange(length(old))
+    order[rows] = len(order) + np.arange(len(rows))
     if isinstance(old, Cells):
-        return _put_categories(old, rows, factorised(new))
+        return taken(_joined_categories([old, factorised(new)], old), order)
     if len(rows) == len(old) and family(old) != family(new) and getattr(old, "dtype", None) != np.object_:
         return new
     if isinstance(old, np.ndarray):
@@ -313,20 +330,10 @@ def put(old: Vector, rows: Ints, new: Vector) -> Vector:
         result = old.astype(values.dtype) if values.dtype != object else objects(as_list(old))
         result[rows] = values
         return result
-    order, new = np.arange(len(old)), as_arrow(new)
-    order[rows] = len(old) + np.arange(len(rows))
+    new = as_arrow(new)
     with suppress(pa.ArrowException):
         new = new.cast(old.type)
     return taken(joined([old, new]), order)
-
-
-def _put_categories(old: Cells, rows: Ints, new: Cells) -> Cells:
-    numbers = {value: j for j, value in enumerate(as_list(old.values))}
-    renumbered = [numbers.setdefault(value, len(numbers)) for value in as_list(new.values)]
-    places = old.places.copy()
-    places[rows] = np.array(renumbered, np.intp)[new.places]
-    values = old.values if len(numbers) == len(old.values) else narrowed(list(numbers))
-    return Cells(values, places, old.ordered)
 
 
 def _fitted_to(dtype: np.dtype[Any], new: Vector) -> NDArray[Any]:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import ColumnKey, Names, Rows
-from gaussmix.data import listing, positions
+from gaussmix.data import listed, listing, positions
 from gaussmix.data.clues import is_identifier, left_out, may_be_identifier
-from gaussmix.data.reading import Places, categorical_places, means_every_column
+from gaussmix.data.reading import categorical_places, means_every_column
 from gaussmix.errors import InputError, Note
 from gaussmix.files.numbers import count
 from gaussmix.files.table import Batch, Kind, Table, is_text
@@ -22,8 +22,7 @@ _SHOW_CODES = 5000  # cells
 def locate(table: Table, columns: Columns) -> list[int]:
     """Return the positions of some columns. A column with no name also answers to ``x3``."""
     names = table.names()
-    wanted = [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else list(columns)
-    asked = set(wanted)
+    asked = set(wanted := listed(columns))
     require_distinct(table, [j for j, name in enumerate(names) if name in asked])
     try:
         return positions(wanted, names, len(names))
@@ -55,7 +54,7 @@ def holds_codes(batch: Batch, position: int) -> bool:
 class Choice:
     """The columns that were asked for, or else all the numeric ones and the categories.
 
-    ``categorical`` is as ``fit`` takes it, or ``Places``.
+    ``categorical`` is as ``fit`` takes it.
 
     Attributes:
         weight: The position of the column of weights, if there is one.
@@ -86,13 +85,11 @@ class Choice:
         ):
             table.kinds[0] = Kind.INDEX
         self._all_labels, self._categorical = categorical is True, []
-        if isinstance(categorical, Places):
-            self._categorical = [j for place, j in enumerate(self.candidates) if place in categorical]
-        elif means_every_column(categorical, table.names()):
+        if means_every_column(categorical, table.names()):
             self._categorical = [j for j in self.candidates if table.kinds[j] is not Kind.INDEX]
         elif not isinstance(categorical, bool | None):
             self._categorical = locate(table, categorical)
-        categorical_places(self._categorical, table.names(), self.candidates, table.holds_labels)
+        categorical_places(self._categorical, table.names(), self.candidates)
         self.censored = locate(table, censored)
         if unfit := [j for j in self.censored if j not in self.candidates or j in self._categorical]:
             raise InputError(

@@ -19,7 +19,7 @@ from gaussmix.engine.batch import Fitted
 from gaussmix.errors import InputWarning, require_memory
 from gaussmix.inference.record import FitRecord
 from gaussmix.models.display import counted
-from gaussmix.sources import Source, is_paths, open_source
+from gaussmix.sources import Source, is_paths
 from gaussmix.sources.base import ArraySource
 from gaussmix.sources.files import open_files
 from gaussmix.sources.options import RowOptions
@@ -139,7 +139,7 @@ def other_columns(fit: FitRecord, data: Any, columns: list[Any], categorical: An
     """Open columns that the fit left out, as a context manager. A file is read with the fit's options."""
     call = getattr(data, "_call", None) if isinstance(data, Source) else fit._call and fit._call.data
     if not (isinstance(call, Call) and (isinstance(data, Source) or is_paths(data))):
-        return open_source(data, columns=columns, categorical=categorical)
+        return RowOptions(columns, categorical=categorical).unweighted(data)
     own = {
         "columns": columns,
         "categorical": categorical,

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from gaussmix._types import Floats, Ints, Mask, Seed
+from gaussmix.data import listed
 from gaussmix.data.levels import Level
 from gaussmix.errors import InputError, Note
 from gaussmix.inference import logit
@@ -25,7 +26,6 @@ from gaussmix.inference.reopening import fitted_rows, other_columns, scaled
 from gaussmix.inference.table import ResultTable
 from gaussmix.models import checks
 from gaussmix.sources.base import ArraySource
-from gaussmix.sources.fields import listed
 
 # It moves no printed digit, and keeps a logit finite where a covariate separates the classes.
 _RIDGE = 1e-4

@@ -100,7 +100,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             self.__dict__.pop("feature_names_in_", None)
         else:
             self._match_columns(X, reset=reset)
-        return cast(Rows, as_table(rows).rows)
+        return cast(Rows, as_table(rows))
 
     def _match_columns(self, X: Any, *, reset: bool) -> None:
         if is_polars_dataframe(X):
@@ -140,7 +140,7 @@ def gaps_as_nan(data: Any) -> Any:
     # What is not a table of numbers is left for scikit-learn to refuse, with the exceptions that its users expect.
     with suppress(ValueError):
         values = as_array(data, "X") if isinstance(data, list | tuple | np.ndarray) else data
-        return as_table(values).rows if len(getattr(values, "shape", ())) == 2 else values
+        return as_table(values) if len(getattr(values, "shape", ())) == 2 else values
     return data
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask, Names
 from gaussmix.backends import Backend, choose
-from gaussmix.data import RowBlock, as_weights
+from gaussmix.data import RowBlock
 from gaussmix.data.arrays import as_array
 from gaussmix.data.levels import NO_LEVELS, Levels, numeric_positions
 from gaussmix.errors import InputError, column_label, infinite_value
@@ -22,6 +22,7 @@ from gaussmix.stats import LEVELS, Components, Request, Stats, Survey
 
 if TYPE_CHECKING:
     from gaussmix.files.places import RowPlaces
+    from gaussmix.sources.fields import Field
 
 _SCORED_AT_ONCE, _CELLS_AT_ONCE = 2**18, 2**22
 # Beyond these, sums of squares overflow, or the variance floor underflows.
@@ -54,45 +55,6 @@ def backend_for(data: Any, categorical: Any, device: str | None, threads: int | 
             "Leave out {device} and keep the rows on the host, or leave out {categorical}.",
         )
     return backend
-
-
-class Field(ABC):
-    """Something that each row has, named as columns of the data or given as an array. It must pickle.
-
-    Attributes:
-        key: The attribute of ``RowBlock`` that it fills. A back end lists it among its ``features``.
-        option: The argument that asks for it.
-        what: Its name in a message, such as "measurement errors".
-        columns: The data's columns that hold it. They are left out of the model.
-        asked: The option's value, if that only names columns and can so be kept with a fit.
-        given: Without ``columns``, an array whose first axis is the rows.
-        makes: Columns of the model that it fills, and that the data need not have.
-        holds_labels: Whether its columns may be categories.
-        categories: Those that are to be read as such.
-    """
-
-    key: str
-    option: str
-    what: str
-    columns: Sequence[str] = ()
-    asked: Any = None
-    given: Any = None
-    makes: Sequence[str] = ()
-    holds_labels = False
-    categories: Sequence[str] = ()
-
-    def settle(self, numeric: Sequence[str], raw: Source, places: Sequence[int]) -> None:  # noqa: B027
-        """Hear the names of the model's numeric columns, and where its own lie in the source as it was read."""
-
-    @abstractmethod
-    def attach(self, rows: RowBlock, cells: Any, start: int) -> RowBlock:
-        """Return the rows from position ``start`` with this field.
-
-        ``cells`` is their part of ``given``, or else (n, len(columns)) float64.
-        """
-
-    def check(self, source: Source) -> None:  # noqa: B027
-        """Look once at the rows with this field attached, and refuse bad ones."""
 
 
 class Source(ABC):
@@ -139,6 +101,13 @@ class Source(ABC):
                 f"The rows come in another order on each pass, so {what} cannot be matched to them. "
                 "Stop shuffling them."
             )
+
+    def mapped(self, change: Callable[[Block], RowBlock], matches: Sequence[str] = ()) -> Source:
+        """These rows after a picklable change, which ``matches`` these arrays to them by position."""
+        changed = Mapped(self, change, matches)
+        if hasattr(self, "backend"):
+            vars(changed)["backend"] = self.backend
+        return changed
 
     def summarize(self, request: Request) -> Stats:
         return self.reduce(partial(_accumulate, request))
@@ -264,7 +233,32 @@ def _strays(components: Components, limit: float, most: int, block: Block) -> St
     return found
 
 
+class Mapped(Source):
+    """Another source's rows, changed block by block in each pass."""
+
+    def __init__(self, raw: Source, change: Callable[[Block], RowBlock], matches: Sequence[str] = ()) -> None:
+        self.raw, self._change, self._matches = raw, change, matches
+        self.names, self.levels, self.fields, self.notes = raw.names, raw.levels, raw.fields, raw.notes
+        self.places, self.keeps_order, self.weight_kind = raw.places, raw.keeps_order, raw.weight_kind
+
+    def reduce(self, task: Callable[[Block], Sum]) -> Sum:
+        total = self.raw.reduce(partial(_after, self._change, task))
+        self.keeps_order = self.raw.keeps_order
+        for what in self._matches:
+            self.require_order(f"an array of {what}")
+        return total
+
+    def close(self) -> None:
+        self.raw.close()
+
+
+def _after(change: Callable[[Block], RowBlock], task: Callable[[Block], Sum], block: Block) -> Sum:
+    return task(block._replace(rows=change(block)))
+
+
 class ArraySource(Source):
+    """Rows that are already in memory, as one block."""
+
     def __init__(
         self, rows: RowBlock, names: Names = None, backend: Backend | None = None, levels: Levels = NO_LEVELS
     ) -> None:
@@ -276,15 +270,20 @@ class ArraySource(Source):
         other.fields, other.weight_kind = self.fields, self.weight_kind
         return other
 
-    def weigh(self, sample_weight: object) -> None:
-        self.rows = replace(self.rows, weights=as_weights(sample_weight, len(self.rows)))
+    def mapped(self, change: Callable[[Block], RowBlock], matches: Sequence[str] = ()) -> ArraySource:
+        changed = self.holding(change(Block(self.rows, 0, self.backend)))
+        changed.notes, changed.places = self.notes, self.places
+        return changed
 
     def reduce(self, task: Callable[[Block], Sum]) -> Sum:
         return task(Block(self.rows, 0, self.backend))
 
 
 class RangeSource(Source):
-    """``ranges`` is (m, 2) int64: the first row of each model, and the row after its last."""
+    """Many tables laid end to end, of which each model of a batch reads its own.
+
+    ``ranges`` is (m, 2) int64: the first row of each model, and the row after its last.
+    """
 
     def __init__(self, rows: RowBlock, ranges: Ints, backend: Backend) -> None:
         self.rows, self.ranges, self.backend = rows, ranges, backend

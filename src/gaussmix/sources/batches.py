@@ -10,21 +10,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats
-from gaussmix.data import RowBlock, Schema, aligned, as_weights, on_device, positions
+from gaussmix.data import RowBlock, Schema, aligned, as_weights, positions
 from gaussmix.data.arrays import is_instance
 from gaussmix.data.clues import may_be_identifier
 from gaussmix.data.dicts import is_dicts, is_one_row
-from gaussmix.data.frames import Frame, any_frame, as_frame
+from gaussmix.data.frames import Frame, any_frame
 from gaussmix.data.levels import as_rows
 from gaussmix.data.vectors import as_arrow, expanded, joined
-from gaussmix.models.lazy import whole_rows
+from gaussmix.models.lazy import whole_rows, without_rows
 from gaussmix.sources.base import Source
-from gaussmix.sources.chunks import RereadSource
+from gaussmix.sources.chunks import RereadSource, first_chunk
 
 if TYPE_CHECKING:
     from gaussmix.files.table import Batch
 
 _PARTITIONS_AT_ONCE = 4
+OF_OPEN_FILES = "These are arguments of gaussmix.open_files(path, ...)."
 
 
 class Part(NamedTuple):
@@ -51,6 +52,8 @@ def is_dask(data: Any) -> bool:
 
 def is_chunks(data: Any) -> bool:
     """A list holds chunks if its items are tables, and rows otherwise."""
+    if type(data) is np.ndarray:
+        return False
     if is_dicts(data):
         return not is_one_row(data[0])
     if isinstance(data, list | tuple):
@@ -132,17 +135,13 @@ def _decoded(rows: RowBlock, source: Source) -> Frame:
     return any_frame(Schema.of(values.shape[1], source.names, source.levels).decode(values, "dict"))
 
 
-def first_frame(data: Any) -> Frame | None:
-    """The first rows of labelled data that can be read again, unless that is slow and no name asks for it."""
-    if type(data) is np.ndarray and not data.dtype.names:
-        return None
-    if is_paths(data) or isinstance(data, Iterator) or on_device(data):
-        return None
-    if is_dask(data):
-        is_frame = is_instance(data, "dask.dataframe", "DataFrame")
-        is_suspect = is_frame and any(map(may_be_identifier, data.columns))
-        return as_frame(data.partitions[0].compute()) if is_suspect else None
-    return as_frame(next(iter(data), None) if is_chunks(data) else data)
+def first_rows(data: Any) -> Frame:
+    """A table in memory, or the first of some chunks. Dask gives only the columns, unless one may be an identifier."""
+    if not is_dask(data):
+        return any_frame(first_chunk(data) if is_chunks(data) else data)
+    head = any_frame(without_rows(whole_rows(data)))
+    is_suspect = not head.is_series and any(map(may_be_identifier, head.labels))
+    return any_frame(data.partitions[0].compute()) if is_suspect else head
 
 
 def in_memory(data: Any, schema: Schema) -> Any:

@@ -4,16 +4,14 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Any, TypeVar
 
 import numpy as np
 
-from gaussmix._types import Floats
 from gaussmix.backends import Backend
-from gaussmix.data import Reader, RowBlock, as_weights
+from gaussmix.data import Reader, RowBlock
 from gaussmix.data.dicts import is_dicts
 from gaussmix.errors import located
 from gaussmix.sources.base import Block, Source, Sum
@@ -47,15 +45,10 @@ class RereadSource(Source):
     """A subclass supplies ``chunks``. Only a few of them are in memory at once."""
 
     backend: Backend
-    _weights: Floats | None = None
 
     @abstractmethod
     def chunks(self) -> Iterator[RowBlock]:
         """Yield at least one chunk, in arrays that nobody will write to."""
-
-    def weigh(self, sample_weight: object) -> None:
-        """Take weights that were given apart from the rows."""
-        self._weights = as_weights(sample_weight, sum(map(len, self.chunks())))
 
     def reduce(self, task: Callable[[Block], Sum]) -> Sum:
         return reduce(add, overlapped(task, self._blocks()))
@@ -63,38 +56,19 @@ class RereadSource(Source):
     def _blocks(self) -> Iterator[Block]:
         start = 0
         for rows in self.chunks():
-            if self._weights is not None:
-                rows = replace(rows, weights=self._weights[start : start + len(rows)])
             yield Block(rows, start, self.backend)
             start += len(rows)
-        if self._weights is not None:
-            self.require_order("an array of weights")
 
 
 class ChunkSource(RereadSource):
-    """Any re-iterable of arrays or frames. Frames are matched to the first one by name."""
+    """Any re-iterable of arrays or frames. The ``reader`` has seen the first, to which frames are matched by name."""
 
     def __init__(self, chunks: Iterable[Any], reader: Reader, backend: Backend) -> None:
-        if isinstance(chunks, Iterator):
-            raise ValueError(
-                "The data is an iterator, which can be read only once, and a fit reads its rows many times. "
-                "Pass a list, or an object whose __iter__ starts again. To learn in one pass, use a "
-                "streaming fit: gaussmix.Stream, or partial_fit on gaussmix.sklearn.GaussianMixture."
-            )
         self.backend, self._chunks, self._reader = backend, chunks, reader
         self._fingerprint: tuple[int, int] | None = None
         self._ends: list[int] | None = None
-        first = next(filter(_has_rows, chunks), None)
-        if first is None:
-            raise ValueError("The data has no rows. Pass at least one chunk that has some.")
-        if _is_flat(first):
-            raise ValueError(
-                "The data's first item is flat, and may be one row or a chunk of one column. "
-                "Put rows in one array or list, and give each chunk the shape (n, d)."
-            )
         if reader.categorical:
             self.levels = reader.levels = reduce(add, self._each(reader.tally)).levels()
-        reader.read(first)
         self.names, self._step = reader.names, max(_BLOCK_CELLS // (reader.width or 1), 256)
 
     def _each(self, read: Callable[[Any], Result]) -> Iterator[Result]:
@@ -131,13 +105,26 @@ class ChunkSource(RereadSource):
             )
 
 
+def first_chunk(chunks: Iterable[Any]) -> Any:
+    if isinstance(chunks, Iterator):
+        raise ValueError(
+            "The data is an iterator, which can be read only once, and a fit reads its rows many times. "
+            "Pass a list, or an object whose __iter__ starts again. To learn in one pass, use a "
+            "streaming fit: gaussmix.Stream, or partial_fit on gaussmix.sklearn.GaussianMixture."
+        )
+    if (first := next(filter(_has_rows, chunks), None)) is None:
+        raise ValueError("The data has no rows. Pass at least one chunk that has some.")
+    is_records = getattr(getattr(first, "dtype", None), "names", None)
+    if not (is_records or is_dicts(first) or hasattr(first, "columns")) and np.ndim(first) == 1:
+        raise ValueError(
+            "The data's first item is flat, and may be one row or a chunk of one column. "
+            "Put rows in one array or list, and give each chunk the shape (n, d)."
+        )
+    return first
+
+
 def _has_rows(chunk: Any) -> bool:
     return not hasattr(chunk, "__len__") or len(chunk) > 0
-
-
-def _is_flat(chunk: Any) -> bool:
-    is_records = getattr(getattr(chunk, "dtype", None), "names", None)
-    return not (is_records or is_dicts(chunk) or hasattr(chunk, "columns")) and np.ndim(chunk) == 1
 
 
 def checksum(rows: RowBlock) -> int:

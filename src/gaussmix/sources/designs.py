@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from gaussmix._types import Floats, Mask
-from gaussmix.data import RowBlock, Schema, listing, positions
-from gaussmix.data.levels import as_rows, lookalikes
-from gaussmix.data.reading import means_every_column
+from gaussmix.data import Levels, RowBlock, Schema, listed, listing, positions
+from gaussmix.data.levels import lookalikes
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.models import checks
 from gaussmix.models.design import Design, Terms
-from gaussmix.sources.base import Block, Field, Source
-from gaussmix.sources.batches import batches, is_file, opened
-from gaussmix.sources.fields import listed, widened
+from gaussmix.models.display import counted
+from gaussmix.sources.base import Block, Source
+from gaussmix.sources.fields import Field
 
 # A term with less than this share of its variance left, given the earlier ones, follows from them.
 _LEAST_SHARE = 1e-9
@@ -49,36 +49,37 @@ class Inputs(Field):
         self.columns = list(self.asked)
 
     def find(self, names: Sequence[str], is_text: Callable[[int], bool]) -> None:
-        """Among the data's columns."""
         places = positions(self.columns, names, len(names))
         self.columns = [names[j] for j in places]
         self.asked = dict(zip(self.columns, self.asked.values(), strict=True))
         self.categories = [names[j] for j in places if self.asked[names[j]] or is_text(j)]
 
-    def settle(self, numeric: Sequence[str], raw: Source, places: Sequence[int]) -> None:
-        read = {j: raw.levels[place] for j, place in enumerate(places) if place in raw.levels}
-        seen = raw.reduce(partial(_Seen.of, raw.levels, places))
-        if seen.infinite.any():
+    def settle(self, numeric: Sequence[str], own: Source, levels: Levels) -> None:
+        self._dropped, gaps, infinite, *counts = map(
+            sum, zip(*own.reduce(partial(_seen, levels)), strict=True)
+        )
+        if np.any(infinite):
             raise ValueError(
-                f"Column {self.columns[int(seen.infinite.argmax())]!r} holds an infinite value. Make it a gap."
+                f"Column {self.columns[int(np.argmax(infinite))]!r} holds an infinite value. Make it a gap."
             )
-        levels, self._numbers = {}, {}
-        for j, own in read.items():
-            present = [level for level, count in zip(own, seen.levels[j], strict=True) if count]
+        self._gappy = list(compress(self.columns, gaps))
+        used, self._numbers = {}, {}
+        for (j, read), rows in zip(levels.items(), counts, strict=True):
+            present = list(compress(read, rows))
             asked = self.asked[self.columns[j]] or present
-            levels[j] = tuple(level for level in asked if level in present)
+            used[j] = tuple(level for level in asked if level in present)
             if unlisted := [level for level in present if level not in asked]:
                 raise ValueError(
                     f"Column {self.columns[j]!r} has the level {listing(unlisted)}, which is not among "
                     f"{listing(asked)}. List it, or make it a gap."
                 )
-            if len(levels[j]) < 2:
+            if len(used[j]) < 2:
                 raise self._redundant(
                     f"Column {self.columns[j]!r} does not vary in the rows that are fitted."
                 )
-            self._numbers[j] = np.array([*(levels[j].index(x) if x in levels[j] else 0 for x in own), np.nan])
-        self._design = Design(Schema.of(len(places), tuple(self.columns), levels).columns)
-        self.asked, self._dropped, self._gappy = self._design.asked, seen.dropped, seen.gappy
+            self._numbers[j] = np.array([*(used[j].index(x) if x in used[j] else 0 for x in read), np.nan])
+        self._design = Design(Schema.of(len(self.columns), tuple(self.columns), used).columns)
+        self.asked = self._design.asked
 
     def attach(self, rows: RowBlock, cells: Any, start: int) -> RowBlock:
         for j, numbers in self._numbers.items():
@@ -93,12 +94,11 @@ class Inputs(Field):
 
     def check(self, source: Source) -> None:
         if self._dropped:
-            where = listing([name for name, gappy in zip(self.columns, self._gappy, strict=True) if gappy])
-            rows = f"{self._dropped:,} row" + "s" * (self._dropped > 1)
-            warn(
-                note := Note(f"Left out {rows} with a gap in {where} ({self.option}).", code="no_inputs"),
-                InputWarning,
+            rows = counted(int(self._dropped), "row")
+            note = Note(
+                f"Left out {rows} with a gap in {listing(self._gappy)} ({self.option}).", code="no_inputs"
             )
+            warn(note, InputWarning)
             source.notes += (note,)
         for column in self._design.columns:
             source.notes += tuple(lookalikes(column.levels, f"column {column.name!r}"))
@@ -121,45 +121,6 @@ def n_terms(source: Source) -> int:
     return sum(len(field.terms.origin) for field in source.fields.values() if isinstance(field, Inputs))
 
 
-def to_read(
-    data: Any, fields: Sequence[Field], columns: Any, categorical: Any, spared: Any = None
-) -> tuple[Any, Any]:
-    """The columns and categories to read, once any inputs have found theirs in the first rows.
-
-    "all" then leaves out the fields' columns, and the name or list of names that is ``spared``.
-    """
-    inputs, names, is_numbered = [field for field in fields if isinstance(field, Inputs)], list[str](), False
-    if isinstance(data, Source):
-        for field in inputs:
-            field.find(data.names or field.columns, lambda _: False)
-    elif inputs and not isinstance(data, Iterator):
-        with opened(data) as table:
-            first: Any = table if is_file(table) else next(batches(table)).frame
-            names, is_numbered = (
-                (first.names(), False) if is_file(table) else (first.names, first.is_numbered)
-            )
-            for field in inputs:
-                field.find(names, first.holds_labels)
-    if names and columns is not None:
-        made = [name for field in fields for name in field.makes]
-        columns = [one if one in made else _name(one, names) for one in listed(columns)]
-    if names and means_every_column(categorical, names):
-        others = {name for field in fields for name in (*field.columns, *field.makes)}
-        others |= set(listed(spared))
-        categorical = [name for name in columns or names if name not in others]
-    columns, _, categorical = widened(fields, columns, None, categorical)
-    if is_numbered:
-        columns = columns and positions(columns, names, len(names))
-        categorical = (
-            positions(categorical, names, len(names)) if isinstance(categorical, list) else categorical
-        )
-    return columns, categorical
-
-
-def _name(column: Any, names: Sequence[str]) -> str:
-    return names[positions(column, names, len(names))[0]]
-
-
 def _first_redundant(cov: Floats, constant: Mask, terms: Sequence[str]) -> str | None:
     if not np.isfinite(cov).all():
         return f"The squares of {terms[int(np.isfinite(cov.diagonal()).argmin())]!r} overflow float64."
@@ -173,37 +134,13 @@ def _first_redundant(cov: Floats, constant: Mask, terms: Sequence[str]) -> str |
     return None
 
 
-def _parts(rows: RowBlock, width: int) -> Iterator[RowBlock]:
-    step = _CELLS_AT_ONCE // (width + 1) + 1
-    return (rows[start : start + step] for start in range(0, max(len(rows), 1), step))
-
-
-@dataclass
-class _Seen:
-    """Of rows with a weight: how many lack one of some columns, and the levels of the others, by column."""
-
-    dropped: int
-    gappy: Mask
-    infinite: Mask
-    levels: dict[int, Any]
-
-    @staticmethod
-    def of(levels: Any, places: Sequence[int], block: Block) -> _Seen:
-        cells = as_rows(block.rows, levels)[:, places]
-        cells = cells if block.rows.weights is None else cells[block.rows.weights > 0]
-        whole = ~(gaps := np.isnan(cells)).any(axis=1)
-        counts = {
-            j: np.bincount(cells[whole, j].astype(np.intp), minlength=len(levels[place]))
-            for j, place in enumerate(places)
-            if place in levels
-        }
-        return _Seen(len(cells) - int(whole.sum()), gaps.any(axis=0), np.isinf(cells).any(axis=0), counts)
-
-    def __add__(self, later: _Seen) -> _Seen:
-        levels = {j: counts + later.levels[j] for j, counts in self.levels.items()}
-        return _Seen(
-            self.dropped + later.dropped, self.gappy | later.gappy, self.infinite | later.infinite, levels
-        )
+def _seen(levels: Levels, block: Block) -> list[tuple[Any, ...]]:
+    """Counts of the rows with a weight: with any gap, with a gap or infinity in each column, and whole, by level."""
+    rows = block.rows
+    cells = rows.values if rows.weights is None else rows.values[rows.weights > 0]
+    whole = ~(gaps := np.isnan(cells)).any(axis=1)
+    counts = [np.bincount(cells[whole, j].astype(np.intp), minlength=len(own)) for j, own in levels.items()]
+    return [(np.count_nonzero(~whole), gaps.sum(axis=0), np.isinf(cells).sum(axis=0), *counts)]
 
 
 @dataclass
@@ -219,7 +156,8 @@ class _Spread:
     def of(key: str, block: Block) -> _Spread:
         q = getattr(block.rows, key).shape[1]
         whole = _Spread(0.0, np.zeros(q), np.zeros((q, q)), np.outer([1, -1], np.full(q, np.inf)))
-        for rows in _parts(block.rows, q):
+        for start in range(0, len(block.rows), step := _CELLS_AT_ONCE // (q + 1) + 1):
+            rows = block.rows[start : start + step]
             if (used := (weights := rows.frequencies) > 0).any():
                 terms, weights = np.ascontiguousarray(getattr(rows, key)[used].T), weights[used]
                 apart = terms - (mean := terms @ weights / weights.sum())[:, None]

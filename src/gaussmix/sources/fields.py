@@ -5,84 +5,151 @@ A field's columns are read as any others are, from any kind of data, and are the
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Names
-from gaussmix.data import Levels, RowBlock, as_block, listing
+from gaussmix.data import Levels, RowBlock, as_block, listed, listing, positions
+from gaussmix.data.frames import Frame
 from gaussmix.data.levels import as_rows, numeric_positions
-from gaussmix.data.reading import Places
+from gaussmix.data.reading import Places, means_every_column
 from gaussmix.errors import InputError
-from gaussmix.sources.base import ArraySource, Block, Field, Source, Sum
+from gaussmix.sources.base import Block, Source
 from gaussmix.stats import GATE, SLOPES
 
 
-def listed(columns: Any) -> list[Any]:
-    return [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else list(columns)
-
-
-def widened(fields: Sequence[Field], columns: Any, names: Names, categorical: Any) -> tuple[Any, Names, Any]:
-    """The columns, names and categories to read, so that the fields' columns come too."""
-    made = {name for field in fields for name in field.makes}
-    side = list(dict.fromkeys(name for field in fields for name in field.columns))
-    labels = [name for field in fields for name in field.categories]
-
-    def with_side(own: Any) -> list[Any]:
-        return [column for column in listed(own) if column not in made and column not in side] + side
-
-    wide = None if columns is None else with_side(columns)
-    own, names = names if columns is None else listed(columns), names and tuple(with_side(names))
-    if isinstance(categorical, Places) and own and (order := wide or names):
-        categorical = Places(map(order.index, [*(own[j] for j in categorical), *labels]))
-    elif labels and categorical is not True:
-        categorical = list(dict.fromkeys([*(categorical or ()), *labels]))
-    return wide, names, categorical
-
-
-class _Split(NamedTuple):
-    """Parts a block as it was read into the model's columns and the fields.
+class Field(ABC):
+    """Something that each row has, named as columns of the data or given as an array. It must pickle.
 
     Attributes:
-        kept: Where each of the model's columns lies among those that were read, or None if a field makes it.
-        side: The same for each field's columns.
+        key: The attribute of ``RowBlock`` that it fills. A back end lists it among its ``features``.
+        option: The argument that asks for it.
+        what: Its name in a message, such as "measurement errors".
+        columns: The data's columns that hold it. They are left out of the model.
+        asked: The option's value, if that only names columns and can so be kept with a fit.
+        given: Without ``columns``, an array whose first axis is the rows.
+        makes: Columns of the model that it fills, and that the data need not have.
+        holds_labels: Whether its columns may be categories.
+        categories: Those that are to be read as such.
     """
 
-    fields: Sequence[Field]
-    read_levels: Levels
-    levels: Levels
-    kept: list[int | None]
-    side: list[list[int]]
+    key: str
+    option: str
+    what: str
+    columns: Sequence[str] = ()
+    asked: Any = None
+    given: Any = None
+    makes: Sequence[str] = ()
+    holds_labels = False
+    categories: Sequence[str] = ()
 
-    def __call__(self, block: Block) -> Block:
-        rows = read = block.rows
-        if any(self.side):
-            rows = as_block(self._columns(read, self.kept), self.levels, read.weights)
-        for field, side in zip(self.fields, self.side, strict=True):
-            cells = self._columns(read, side) if side else field.given[block.start : block.start + len(read)]
-            rows = field.attach(rows, cells, block.start)
-        return block._replace(rows=rows)
+    def find(self, names: Sequence[str], is_text: Callable[[int], bool]) -> None:  # noqa: B027
+        """Hear the names of the data's columns, before any is read."""
 
-    def _columns(self, rows: RowBlock, places: Sequence[int | None]) -> Any:
-        """(n, len(places)), with level numbers in a categorical column."""
-        columns: dict[int | None, Any] = dict(enumerate(as_rows(rows, self.read_levels).T))
-        out = np.empty((len(places), len(rows)))
-        for column, place in zip(out, places, strict=True):
-            column[:] = columns.get(place, np.nan)
-        return out.T
+    def settle(self, numeric: Sequence[str], own: Source, levels: Levels) -> None:  # noqa: B027
+        """Hear the names of the model's numeric columns, and look at its ``own``, which have these ``levels``."""
 
+    @abstractmethod
+    def attach(self, rows: RowBlock, cells: Any, start: int) -> RowBlock:
+        """Return the rows from position ``start`` with this field.
 
-class _Shape(NamedTuple):
-    length: int
-    width: int
+        ``cells`` is their part of ``given``, or else (n, len(columns)) float64.
+        """
 
-    def __add__(self, later: Any) -> _Shape:
-        return _Shape(self.length + later.length, self.width)
+    def check(self, source: Source) -> None:  # noqa: B027
+        """Look once at the rows with this field attached, and refuse bad ones."""
 
 
-def _shape(fields: Sequence[Field], block: Block) -> _Shape:
+def header(head: Any) -> list[str]:
+    """The names of the columns of a frame or an open file: x0, x1 and so on where they have none."""
+    if not isinstance(head, Frame):
+        return list(head.names())
+    return head.names if head.has_names else [f"x{j}" for j in range(len(head.labels))]
+
+
+def _roles(fields: Sequence[Field]) -> tuple[list[str], list[str]]:
+    """The columns that the fields read, and those that they make."""
+    side = dict.fromkeys(name for field in fields for name in field.columns)
+    return list(side), [name for field in fields for name in field.makes]
+
+
+def model_columns(wanted: Iterable[Any], names: Sequence[str], fields: Sequence[Field]) -> list[str]:
+    """The names of the ``wanted`` columns, less those that only hold a field."""
+    side, made = _roles(fields)
+    found = [one if one in made else names[positions(one, names, len(names))[0]] for one in wanted]
+    return [name for name in found if name in made or name not in side]
+
+
+def to_read(
+    head: Any, fields: Sequence[Field], columns: Any, categorical: Any, unfitted: Collection[Any] = ()
+) -> tuple[Any, Any]:
+    """The columns and categories to read from a frame or an open file, so that the fields' columns come too.
+
+    Where that changes them, they are positions. ``unfitted`` names the columns that None and "all" leave out.
+    """
+    if not (any(field.columns for field in fields) or isinstance(categorical, Places)):
+        return columns, categorical
+    names = header(head)
+    for field in fields:
+        field.find(names, head.holds_labels)
+    side, made = _roles(fields)
+    own: list[Any] = [j for j, name in enumerate(names) if name in made or name not in (*side, *unfitted)]
+    if columns is not None:
+        own = model_columns(listed(columns), names, fields) if side else listed(columns)
+    if isinstance(categorical, Places):
+        categorical = [own[j] for j in sorted(categorical) if j < len(own)]
+    elif means_every_column(categorical, names):
+        categorical = [one for one in own if (one if isinstance(one, str) else names[one]) not in made]
+    if categorical is not True:
+        labels = [name for field in fields for name in field.categories]
+        asked = (positions(some, names, len(names)) for some in (categorical or (), dict.fromkeys(labels)))
+        categorical = sorted(set().union(*asked))
+    if side and columns is not None:
+        columns = positions([name for name in own if name not in made] + side, names, len(names))
+    return columns, categorical
+
+
+def with_fields(
+    raw: Source, fields: Sequence[Field], wanted: Sequence[str] = (), read: Sequence[str] = ()
+) -> Source:
+    """The source whose blocks hold these fields.
+
+    Args:
+        wanted: The model's columns, if the caller listed them.
+        read: Names for the source's columns, if it has none. A model with covariates or predictors takes them.
+    """
+    if not fields:
+        return raw
+    lengths, widths = zip(*raw.reduce(partial(_shape, fields)), strict=True)
+    read = raw.names or read or [f"x{j}" for j in range(widths[0] + len(raw.levels))]
+    side, made = _roles(fields)
+    places = [_places(field, read, raw) for field in fields]
+    own = list(wanted or (name for name in read if name in made or name not in side))
+    if not (own := own + [name for name in made if name not in own]):
+        raise ValueError(f"The data has no column to fit besides {listing(sorted(side))}. Add one.")
+    kept = [read.index(name) if name not in made else None for name in own]
+    levels = _levels_at(kept, raw.levels)
+    numeric = [own[j] for j in numeric_positions(len(own), levels)]
+    for field, at in zip(fields, places, strict=True):
+        field.settle(numeric, raw.mapped(partial(_picked, raw.levels, at)), _levels_at(at, raw.levels))
+        if not field.columns and len(field.given) != sum(lengths):
+            raise ValueError(
+                f"{field.option} has {len(field.given):,} rows, and the data has {sum(lengths):,}. Give one for each."
+            )
+    arrays = [field.what for field in fields if not field.columns]
+    source = raw.mapped(_Split(fields, raw.levels, levels, kept, places), arrays)
+    is_named = raw.names or any(field.key in (GATE, SLOPES) for field in fields)
+    source.names, source.levels = tuple(own) if is_named else None, levels
+    source.fields = {field.key: field for field in fields}
+    for field in fields:
+        field.check(source)
+    return source
+
+
+def _shape(fields: Sequence[Field], block: Block) -> list[tuple[int, int]]:
     """The first look at the rows, before any field reads them."""
     for field in fields:
         if not block.backend.supports({field.key}):
@@ -90,84 +157,60 @@ def _shape(fields: Sequence[Field], block: Block) -> _Shape:
                 f"The GPU back end does not fit {field.what}.",
                 f"Leave out {{device}} and keep the rows on the host, or leave out {{{field.option}}}.",
             )
-    return _Shape(*block.rows.values.shape)
+    return [block.rows.values.shape]
 
 
-class _WithFields(Source):
-    def __init__(self, raw: Source, split: _Split, names: Names) -> None:
-        self._raw, self._split, self.names, self.levels = raw, split, names, split.levels
-
-    def reduce(self, task: Callable[[Block], Sum]) -> Sum:
-        total = self._raw.reduce(partial(_after, self._split, task))
-        self.keeps_order = self._raw.keeps_order
-        for field in self._split.fields:
-            if not field.columns:
-                self.require_order(f"an array of {field.what}")
-        return total
-
-
-def _after(split: _Split, task: Callable[[Block], Sum], block: Block) -> Sum:
-    return task(split(block))
+def _places(field: Field, read: Sequence[str], raw: Source) -> list[int]:
+    """Where a field's columns lie among those that were read."""
+    if absent := [name for name in field.columns if name not in read]:
+        found = f"The columns read are {listing(read)}." if raw.names else "These columns have no names."
+        raise InputError(
+            f"There is no {'' if field.holds_labels else 'numeric '}column {listing(absent)} for the "
+            f"{field.what}. {found}",
+            f"Correct {{{field.option}}}.",
+        )
+    if not field.holds_labels and (text := [one for one in field.columns if read.index(one) in raw.levels]):
+        raise ValueError(f"Column {text[0]!r} holds {field.what}, so it must be numbers, not categories.")
+    return list(map(read.index, field.columns))
 
 
-def with_fields(raw: Source, fields: Sequence[Field], wanted: Any = None, asked: Any = None) -> Source:
-    """The source whose blocks hold these fields. ``wanted`` is the model's columns, if the caller listed them.
+def _levels_at(places: Sequence[Any], levels: Levels) -> Levels:
+    return {j: levels[place] for j, place in enumerate(places) if place in levels}
 
-    ``asked`` is those that were read. A model with covariates or predictors needs names, and takes them from these.
+
+def _columns(cells: Any, places: Sequence[int | None]) -> Any:
+    """A float64 copy of these columns, with an empty one for None."""
+    out = np.empty((len(places), len(cells)))
+    for column, place in zip(out, places, strict=True):
+        column[:] = np.nan if place is None else cells[:, place]
+    return out.T
+
+
+def _picked(levels: Levels, places: list[int], block: Block) -> RowBlock:
+    rows = block.rows
+    return RowBlock(_columns(as_rows(rows, levels if places else {}), places), rows.weights)
+
+
+class _Split(NamedTuple):
+    """Parts a block as it was read into the model's columns and the fields.
+
+    Attributes:
+        kept: Where each of the model's columns lies among those that were read, or None if a field makes it.
+        places: The same for each field's columns.
     """
-    if not fields:
-        return raw
-    length, d = raw.reduce(partial(_shape, fields))
-    read = list(raw.names or (f"x{j}" for j in range(d + len(raw.levels))))
-    if has_inputs := any(field.key in (GATE, SLOPES) for field in fields):
-        read = read if raw.names or asked is None else [x if isinstance(x, str) else f"x{x}" for x in asked]
-    for field in fields:
-        if absent := [name for name in field.columns if name not in read]:
-            found = f"The columns read are {listing(read)}." if raw.names else "These columns have no names."
-            raise InputError(
-                f"There is no {'' if field.holds_labels else 'numeric '}column {listing(absent)} for the "
-                f"{field.what}. {found}",
-                f"Correct {{{field.option}}}.",
-            )
-        if not field.holds_labels and (text := [c for c in field.columns if read.index(c) in raw.levels]):
-            raise ValueError(f"Column {text[0]!r} holds {field.what}, so it must be numbers, not categories.")
-    own = _model_columns(fields, read, [] if wanted is None else listed(wanted))
-    made = {name for field in fields for name in field.makes}
-    kept = [None if name in made else read.index(name) for name in own]
-    levels = {
-        j: raw.levels[place] for j, place in enumerate(kept) if place is not None and place in raw.levels
-    }
-    names, side = (
-        tuple(own) if raw.names or has_inputs else None,
-        [list(map(read.index, f.columns)) for f in fields],
-    )
-    for field, places in zip(fields, side, strict=True):
-        field.settle([own[j] for j in numeric_positions(len(own), levels)], raw, places)
-        if not field.columns and len(field.given) != length:
-            raise ValueError(
-                f"{field.option} has {len(field.given):,} rows, and the data has {length:,}. Give one for each."
-            )
-    split = _Split(fields, raw.levels, levels, kept, side)
-    source: Source = (
-        ArraySource(split(Block(raw.rows, 0, raw.backend)).rows, names, raw.backend, levels)
-        if isinstance(raw, ArraySource)
-        else _WithFields(raw, split, names)
-    )
-    source.notes, source.places, source.fields = raw.notes, raw.places, {field.key: field for field in fields}
-    for field in fields:
-        field.check(source)
-    return source
 
+    fields: Sequence[Field]
+    read_levels: Levels
+    levels: Levels
+    kept: list[int | None]
+    places: list[list[int]]
 
-def _model_columns(fields: Sequence[Field], read: list[str], wanted: list[Any]) -> list[str]:
-    made = [name for field in fields for name in field.makes]
-    side = {name for field in fields for name in field.columns}
-    own = [name for name in read if name in made or name not in side]
-    if wanted:
-        # The columns that were read came in the order asked for.
-        others = (name for name in own if name not in made)
-        own = [name if name in made else next(others) for name in wanted if name in made or name not in side]
-    own += [name for name in made if name not in own]
-    if not own:
-        raise ValueError(f"The data has no column to fit besides {listing(sorted(side))}. Add one.")
-    return own
+    def __call__(self, block: Block) -> RowBlock:
+        rows, start = block.rows, block.start
+        if any(self.places):
+            cells = as_rows(rows, self.read_levels)
+            rows = as_block(_columns(cells, self.kept), self.levels, rows.weights)
+        for field, places in zip(self.fields, self.places, strict=True):
+            own = _columns(cells, places) if places else field.given[start : start + len(rows)]
+            rows = field.attach(rows, own, start)
+        return rows

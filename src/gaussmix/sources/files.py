@@ -22,6 +22,7 @@ from gaussmix.files.table import Batch, Table
 from gaussmix.files.totals import TotalsWatch
 from gaussmix.sources import spool
 from gaussmix.sources.base import ArraySource, Source, backend_for
+from gaussmix.sources.batches import OF_OPEN_FILES
 from gaussmix.sources.chunks import RereadSource
 
 _WEIGHTS = "Give each row a weight that is finite and not negative."
@@ -77,13 +78,12 @@ def open_files(
         table = open_table(paths, dialect)
         try:
             choice = Choice(table, columns, exclude, weight_column, categorical, censored)
-            return as_source(table, choice, backend, lambda _: None)
+            return as_source(table, choice, backend)
         except BaseException:
             table.close()
             raise
-    except ValueError as error:
-        if isinstance(error, InputError):
-            error.add_note("These are arguments of gaussmix.open_files(path, ...).")
+    except InputError as error:
+        error.add_note(OF_OPEN_FILES)
         raise
 
 
@@ -100,34 +100,26 @@ class FileSource(RereadSource):
         self._release()
 
 
-def as_source(table: Table, choice: Choice, backend: Backend, on_rows: Callable[[int], None]) -> Source:
-    """The source takes the table over. ``on_rows`` hears how many rows have been parsed so far."""
-    weight = [] if choice.weight is None else [choice.weight]
-    cells = (table.n_rows or 0) * len(choice.columns() + weight)
-    # Labels are slow to look up again in each pass, so their numbers are always kept.
-    labelled = any(map(choice.is_categorical, choice.columns()))
-    if (
-        cells
-        and not labelled
-        and not choice.censored
-        and cells * np.dtype(table.precision(choice.columns() + weight)).itemsize > spool.IN_MEMORY
-    ):
-        return _reread(table, choice, weight, backend)
-    return parsed_once(table, choice, backend, on_rows)
-
-
-def parsed_once(
+def as_source(
     table: Table,
     choice: Choice,
     backend: Backend,
-    on_rows: Callable[[int], None],
+    on_rows: Callable[[int], None] = lambda _: None,
     beside: Sequence[int] = (),
     on_batch: Callable[[Batch], None] = lambda _: None,
 ) -> Source:
-    """``on_batch`` sees every batch, which also has the columns ``beside`` the chosen ones."""
+    """The source takes the table over. ``on_rows`` hears how many rows have been parsed so far.
+
+    ``on_batch`` sees the columns ``beside`` the chosen ones, if there are any, in every batch.
+    """
     weight = [] if choice.weight is None else [choice.weight]
+    dtype = table.precision(choice.columns() + weight)
+    size = (table.n_rows or 0) * len(choice.columns() + weight) * np.dtype(dtype).itemsize
+    # Labels are slow to look up again in each pass, so their numbers are always kept.
+    is_plain = not (beside or choice.censored or any(map(choice.is_categorical, choice.columns())))
+    if is_plain and size > spool.IN_MEMORY:
+        return _reread(table, choice, weight, backend)
     with ExitStack() as unless_kept:
-        dtype = table.precision(choice.columns() + weight)
         store = spool.Spool(table.label, dtype)
         unless_kept.callback(store.close)
         totals = TotalsWatch(table) if table.is_text and not table.dialect.keep_totals else None
@@ -153,7 +145,8 @@ def parsed_once(
                 positions, rows = positions + labelled, np.column_stack([rows, *codes])
             store.add(positions + uppers, np.column_stack([rows, highs]) if uppers else rows)
             places.see(batch)
-            on_batch(batch)
+            if beside:
+                on_batch(batch)
             on_rows(length := length + len(rows))
         table.close()
         if totals:

@@ -11,12 +11,12 @@ import numpy as np
 
 from gaussmix._types import Ints
 from gaussmix.data import RowBlock, listing
-from gaussmix.data.arrays import as_cells
-from gaussmix.data.frames import as_frame
-from gaussmix.data.levels import Level, Tally, coded
+from gaussmix.data.frames import any_frame
+from gaussmix.data.levels import Level, Levels, Tally, coded
 from gaussmix.data.vectors import Cells
 from gaussmix.errors import InputError, InputWarning, Note, warn
-from gaussmix.sources.base import Block, Field, Source
+from gaussmix.sources.base import Block, Source
+from gaussmix.sources.fields import Field
 from gaussmix.stats import LABELS
 
 
@@ -33,20 +33,16 @@ class Labels(Field):
             self.columns, self.categories, self.asked = [labels], [labels], labels
             return
         cells = _as_column(labels)
-        tally = Tally.of(cells, "labels")
-        levels = tally.listed()
+        levels = Tally.of(cells, "labels").listed()
         self.given = coded(cells, levels)
         self._number(levels, np.arange(len(levels)))
 
-    def settle(self, numeric: Sequence[str], raw: Source, places: Sequence[int]) -> None:
-        if not places:
-            return
-        if (place := places[0]) in raw.levels:
-            self._number(raw.levels[place], np.arange(len(raw.levels[place])))
-        else:
+    def settle(self, numeric: Sequence[str], own: Source, levels: Levels) -> None:
+        if levels:
+            self._number(levels[0], np.arange(len(levels[0])))
+        elif self.columns:
             # A source that was already open has read them as numbers.
-            column = place - sum(j < place for j in raw.levels)
-            values = raw.reduce(partial(_tally, column)).listed()
+            values = own.reduce(_tally).listed()
             self._number([int(x) if float(x).is_integer() else x for x in values], np.array(values))
 
     def _number(self, levels: Sequence[Level], cells: Any) -> None:
@@ -103,15 +99,12 @@ def _first_rows(most: int, block: Block) -> list[tuple[int, int]]:
     return list(zip(block.rows.labels[rows].tolist(), (block.start + rows).tolist(), strict=True))
 
 
-def _tally(column: int, block: Block) -> Tally:
-    return Tally.of(Cells.of(block.rows.values[:, column]), "labels")
+def _tally(block: Block) -> Tally:
+    return Tally.of(Cells.of(block.rows.values[:, 0]), "labels")
 
 
 def _as_column(labels: Any) -> Cells:
     labels = labels.compute() if hasattr(labels, "dask") else labels
-    if (frame := as_frame(labels)) is not None and len(frame.labels) == 1:
-        return frame.cells(0)
-    cells = as_cells(labels, "labels")
-    if cells.shape[1:] not in ((), (1,)) or not cells.ndim:
-        raise ValueError(f"labels has shape {cells.shape}. Give one label for each row, or a column's name.")
-    return Cells.of(cells.reshape(-1))
+    if len((frame := any_frame(labels, "labels")).labels) != 1:
+        raise ValueError(f"labels has shape {frame.shape}. Give one label for each row, or a column's name.")
+    return frame.cells(0)

@@ -12,33 +12,28 @@ import numpy as np
 from gaussmix._types import Floats, Names
 from gaussmix.backends.native import NativeBackend
 from gaussmix.backends.reference import ReferenceBackend
+from gaussmix.data import RowBlock
 from gaussmix.data.levels import numeric_positions
 from gaussmix.errors import InputError
 from gaussmix.models.transforms import Transform, forward_block
-from gaussmix.sources.base import ArraySource, Block, Source, Sum
+from gaussmix.sources.base import ArraySource, Block, Mapped, Source, Sum
 from gaussmix.stats import Request, Stats
 
 
-class TransformedSource(Source):
+class TransformedSource(Mapped):
     """Its log-likelihoods include the Jacobian. ``transforms`` go by position among the numeric columns."""
 
     def __init__(self, raw: Source, transforms: Mapping[int, Transform]) -> None:
-        self.raw, self.transforms, self.fields = raw, transforms, raw.fields
-        self.names, self.levels, self.notes, self.places = raw.names, raw.levels, raw.notes, raw.places
-        self.weight_kind = raw.weight_kind
         numeric = numeric_positions(len(raw.survey.mean) + len(raw.levels), raw.levels)
         # Errors name a column by its position, where it has no name.
         labels: Any = tuple(raw.names[j] if raw.names else j for j in numeric)
-        self._forward = partial(forward, transforms, labels)
+        self.transforms, self._forward = transforms, partial(forward, transforms, labels)
+        super().__init__(raw, partial(_moved, self._forward))
         # Rows in memory are transformed once, and others on every pass.
         self._kept = self._forward(Block(raw.rows, 0, raw.backend)) if isinstance(raw, ArraySource) else None
 
     def reduce(self, task: Callable[[Block], Sum]) -> Sum:
-        if self._kept is not None:
-            return task(self._kept[0])
-        total = self.raw.reduce(partial(_after, self._forward, task))
-        self.keeps_order = self.raw.keeps_order
-        return total
+        return super().reduce(task) if self._kept is None else task(self._kept[0])
 
     @cached_property
     def log_jacobian(self) -> float:
@@ -68,8 +63,8 @@ def forward(transforms: Mapping[int, Transform], names: Names, block: Block) -> 
     return block._replace(rows=rows), float(block.rows.frequencies @ logs)
 
 
-def _after(move: Callable[[Block], tuple[Block, float]], task: Callable[[Block], Sum], block: Block) -> Sum:
-    return task(move(block)[0])
+def _moved(move: Callable[[Block], tuple[Block, float]], block: Block) -> RowBlock:
+    return move(block)[0].rows
 
 
 def _log_jacobian(move: Callable[[Block], tuple[Block, float]], block: Block) -> float:

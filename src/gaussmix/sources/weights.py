@@ -6,17 +6,17 @@ as that of so many plain rows does, so criteria, tests and priors need not know 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.data import RowBlock
+from gaussmix.data import RowBlock, as_weights
 from gaussmix.errors import InputWarning, Note, warn
-from gaussmix.sources.base import ArraySource, Block, Source, Sum
+from gaussmix.sources.base import Block, Source
 
 KINDS = ("counts", "sampling")
 # Rows that merely repeat seldom do so this often on average, and a respondent stands for far more people.
@@ -50,13 +50,17 @@ def weighted(source: Source, kind: str | None) -> Source:
         remedy = "If they are numbers of rows, pass {weight_kind}."
         notes += (Note(text, remedy, code="weights", weight_kind="counts"),)
     factor = survey.effective_rows / survey.total
-    if isinstance(source, ArraySource):
-        scaled: Source = copy(source)
-        vars(scaled)["rows"] = _times(factor, source.rows)
-    else:
-        scaled = _Scaled(source, factor)
+    scaled = source.mapped(partial(_times, factor))
     scaled.weight_kind, scaled.notes, scaled.survey = "sampling", notes, survey.scaled(factor)
     return scaled
+
+
+def with_weights(source: Source, sample_weight: Any) -> Source:
+    """The rows with weights that were given apart from them, if any were."""
+    if sample_weight is None:
+        return source
+    weights = as_weights(sample_weight, source.reduce(lambda block: len(block.rows)))
+    return source.mapped(partial(_with_weights, weights), ["weights"])
 
 
 def per_group(rows: RowBlock, edges: Ints) -> RowBlock:
@@ -86,21 +90,10 @@ def _is_grid(column: Floats) -> bool:
     return 2 * len(steps) < len(column) or bool(np.median(steps) < 1.5 * steps.min())
 
 
-def _times(factor: float, rows: RowBlock) -> RowBlock:
+def _times(factor: float, block: Block) -> RowBlock:
+    rows = block.rows
     return rows if rows.weights is None else replace(rows, weights=rows.weights * factor)
 
 
-def _after(factor: float, task: Callable[[Block], Sum], block: Block) -> Sum:
-    return task(block._replace(rows=_times(factor, block.rows)))
-
-
-class _Scaled(Source):
-    def __init__(self, raw: Source, factor: float) -> None:
-        self._raw, self._factor = raw, factor
-        shared = "names", "levels", "fields", "places", "keeps_order", "backend"
-        vars(self).update({name: getattr(raw, name) for name in shared if hasattr(raw, name)})
-
-    def reduce(self, task: Callable[[Block], Sum]) -> Sum:
-        total = self._raw.reduce(partial(_after, self._factor, task))
-        self.keeps_order = self._raw.keeps_order
-        return total
+def _with_weights(weights: Any, block: Block) -> RowBlock:
+    return replace(block.rows, weights=weights[block.start : block.start + len(block.rows)])

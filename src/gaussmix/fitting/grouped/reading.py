@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Names
-from gaussmix.backends import choose
-from gaussmix.data import RowBlock, aligned, listing, matched, on_device, positions
-from gaussmix.data.clues import identifiers, left_out
-from gaussmix.data.frames import Frame, any_frame, as_frame
+from gaussmix.data import RowBlock, aligned, column_names, listed, listing, matched, on_device
+from gaussmix.data.frames import Frame, any_frame
 from gaussmix.data.vectors import Cells, Vector, joined
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.fitting.grouped.keys import Keys
-from gaussmix.sources import Source
-from gaussmix.sources.base import ArraySource
-from gaussmix.sources.batches import batches, is_chunks, is_dask, is_paths
-from gaussmix.sources.options import RowOptions
-
-if TYPE_CHECKING:
-    from gaussmix.files.table import Batch, Table
+from gaussmix.sources.base import ArraySource, Source
+from gaussmix.sources.batches import batches, first_rows, is_chunks, is_dask, is_file, is_paths, opened
+from gaussmix.sources.fields import header, model_columns
+from gaussmix.sources.options import Aside, RowOptions
 
 
 class Layout(NamedTuple):
@@ -51,78 +45,111 @@ class Keyed(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def read(data: Any, by: Any, options: RowOptions) -> Keyed:
-    """All columns but the keys and the weights are read, unless ``columns`` lists some."""
-    by, columns = (list(one) if isinstance(one, Iterator) else one for one in (by, options.columns))
-    sample_weight, fields = options.sample_weight, options.fields(data)
-    options = replace(options, columns=columns)
+def read(
+    data: Any,
+    by: Any,
+    options: RowOptions,
+    exclude: Sequence[int] = (),
+    on_rows: Callable[[int], None] = lambda _: None,
+) -> Keyed:
+    """The columns that ``fit`` would read, less the keys. ``exclude`` and ``on_rows`` are for an open file."""
+    by = list(by) if isinstance(by, Iterator) else by
+    options = replace(options, columns=None if options.columns is None else listed(options.columns))
     if on_device(data):
         raise ValueError("The GPU back end does not fit groups. Copy the rows to the host.")
-    made = [name for field in fields for name in field.makes]
-    spared = [sample_weight] * isinstance(sample_weight, str) + [
-        name for field in fields for name in field.columns
-    ]
-    if is_paths(data):
-        if fields or options.categorical:
-            return _read_files_twice(data, by, options, spared, made)
-        return _read_files(data, by, columns, sample_weight)
-    is_whole = not (isinstance(data, Source) or is_chunks(data) or is_dask(data))
-    frame = (
-        any_frame(data)
-        if is_whole
-        else None
-        if isinstance(data, Source | Iterator)
-        else next(batches(data)).frame
-    )
-    named = _as_columns(by, frame.labels if frame else [], frame.n_rows if frame and is_whole else None)
-    if named is None:
-        cells, titles = _given(aligned(by, data, "by"))
-        if frame and is_whole and _repeats_a_column(frame, cells, titles):
-            return read(data, titles, options)
-        source = _whole(data, options)
-        return _keyed(source, cells, Layout(None, titles, source.names))
-    if frame is None:
-        raise ValueError("by cannot name the columns of an open file or an iterator. Pass a path, or a list.")
-    labels, notes = frame.labels, tuple[str, ...]()
-    keyed = positions(named, labels, len(labels))
-    if columns is None:
-        chosen = [j for j, label in enumerate(labels) if j not in keyed and label not in spared]
-        if (out := identifiers(frame, chosen)) and len(out) < len(chosen):
-            chosen, notes = (
-                [j for j in chosen if j not in out],
-                (left_out([labels[j] for j in out], "identifier"),),
+    with opened(data) as table:
+        head = None if isinstance(data, Source | Iterator) else table if is_file(table) else first_rows(table)
+        whole = None if is_file(table) or is_chunks(table) or is_dask(table) else head
+        labels = [] if head is None else table.names() if is_file(table) else head.labels
+        if (named := _as_columns(by, labels, whole.n_rows if whole else None)) is None:
+            cells, titles = _given(aligned(by, data, "by"))
+            named = titles if whole and _repeats_a_column(whole, cells, titles) else None
+        if named is None:
+            source = _in_memory(table, options, Aside((), exclude, on_rows=on_rows))
+            keyed = _keyed(source, cells, Layout(None, titles, source.names))
+        elif head is None:
+            raise ValueError(
+                "by cannot name the columns of an open file or an iterator. Pass a path, or a list."
             )
-            warn(notes[0], InputWarning)
-    else:
-        own = (
-            [one for one in columns if one not in made] if made and not isinstance(columns, str) else columns
+        else:
+            keys = _key_positions(head, named, options, data)
+            keyed = _with_own_keys(table, labels, options, Aside(keys, exclude, on_rows=on_rows))
+    if not is_paths(data):
+        return keyed
+    notes = [
+        Note(note).spelt(lambda name, _: "columns=" if name == "columns" else None) for note in keyed.notes
+    ]
+    for note in notes:
+        warn(note, InputWarning)
+    return keyed._replace(notes=tuple(notes))
+
+
+def _keyed(source: ArraySource, cells: list[Cells], layout: Layout) -> Keyed:
+    if lengths := {len(column.places) for column in cells} - {len(source.rows)}:
+        raise ValueError(
+            f"by has {min(lengths):,} keys, and the data has {len(source.rows):,} rows. "
+            "Give one for each row, or name columns of the data."
         )
-        chosen = [] if made and (not own or own in made) else positions(own, labels, len(labels))
-    _require_apart(keyed, chosen + made, labels)
-    # Fields find their columns by name.
-    source = _whole(
-        data, replace(options, columns=(columns or [labels[j] for j in chosen] + made) if fields else chosen)
-    )
-    names = source.names
-    found = [labels[j] if isinstance(labels[j], str) else j for j in keyed]
-    titles = [one if isinstance(one, str) else f"x{one}" for one in found]
-    frames = [frame] if is_whole else (part.frame for part in batches(data))
-    parts = [list(map(own.column, positions(found, own.labels, len(own.labels)))) for own in frames]
-    layout = Layout(found, titles, names, None if names else chosen)
-    return _keyed(source, _key_cells(parts, titles), layout, notes)
+    return Keyed(source, Keys.of(cells), layout, source.notes)
 
 
-def _key_cells(
-    parts: list[list[Vector]], titles: list[str], settle: Callable[[Vector], Vector] = lambda cells: cells
-) -> list[Cells]:
-    """From each batch's columns of keys."""
+def _with_own_keys(data: Any, labels: list[Any], options: RowOptions, aside: Aside) -> Keyed:
+    by = [labels[j] if isinstance(labels[j], str) else j for j in aside.keys]
+    titles = [one if isinstance(one, str) else f"x{one}" for one in by]
+    parts: list[list[Vector]] = []
+    if is_file(data):
+        from gaussmix.files.columns import LABELS, settled, typed
+
+        def keep(batch: Any) -> None:
+            parts.append(list(typed(batch, dict.fromkeys(aside.keys, LABELS)).values()))
+
+        source = _in_memory(data, options, aside._replace(on_batch=keep))
+    else:
+        source = _in_memory(data, options, aside)
+        parts = [list(map(part.frame.column, part.frame.positions(by))) for part in batches(data)]
     try:
-        return [Cells.of(settle(joined(own))) for own in zip(*parts, strict=True)]
+        columns = map(joined, zip(*parts, strict=True))
+        cells = [Cells.of(settled(data, own) if is_file(data) else own) for own in columns]
     except TypeError:
         raise ValueError(
             f"The cells of {listing(titles)} are not single values of one type, so they cannot name groups. "
             "Convert them, or choose others."
         ) from None
+    places = (
+        None if source.names else options.columns or [j for j in range(len(labels)) if j not in aside.keys]
+    )
+    return _keyed(source, cells, Layout(by, titles, source.names, places))
+
+
+def _key_positions(head: Any, named: list[Any], options: RowOptions, data: Any) -> list[int]:
+    """Where the keys stand, apart from the columns to fit."""
+    names = header(head)
+    if is_file(head):
+        from gaussmix.files.choice import locate
+
+        keys = locate(head, named)
+    else:
+        keys = head.positions(named)
+    if both := {names[j] for j in keys} & set(
+        model_columns(options.columns or (), names, options.fields(data))
+    ):
+        raise InputError(
+            f"Column {min(both)!r} holds the keys, so it does not vary within a group.",
+            "Leave it out of {columns}.",
+        )
+    if len(keys) == len(names):
+        raise ValueError("The data has no column to fit besides the keys. Add one.")
+    return keys
+
+
+def _in_memory(data: Any, options: RowOptions, aside: Aside) -> ArraySource:
+    """The weights are left as they are, and the rows unchecked: a fault in one group must not stop the others."""
+    with options.unweighted(data, None, aside) as source:
+        blocks = source.reduce(lambda block: [block.rows])
+    rows = blocks[0] if len(blocks) == 1 else RowBlock.joined(blocks)
+    held = ArraySource(rows, source.names, None, source.levels)
+    held.fields, held.notes = source.fields, source.notes
+    return held
 
 
 def read_again(data: Any, by: Any, layout: Layout, d: int, options: RowOptions) -> Keyed:
@@ -131,8 +158,7 @@ def read_again(data: Any, by: Any, layout: Layout, d: int, options: RowOptions) 
         raise InputError(
             "The groups were fitted with a key for each row.", "Pass those of these rows as {by}."
         )
-    frame = None if is_paths(data) or on_device(data) else as_frame(data)
-    by_name = is_paths(data) or (frame is not None and any(isinstance(label, str) for label in frame.labels))
+    by_name = is_paths(data) or any(isinstance(label, str) for label in column_names(data) or ())
     columns = layout.names if by_name and layout.names else layout.places if by is layout.by else None
     keyed = read(data, by, replace(options, columns=columns))
     if len(keyed.keys.columns) != len(layout.titles):
@@ -184,101 +210,3 @@ def _repeats_a_column(frame: Frame, cells: list[Cells], titles: list[str]) -> bo
         return False
     own, given = Keys.of([frame.cells(frame.labels.index(title)) for title in titles]), Keys.of(cells)
     return own.columns == given.columns and np.array_equal(own.places, given.places)
-
-
-def _require_apart(keyed: list[int], chosen: list[Any], labels: list[Any]) -> None:
-    if both := [j for j in keyed if j in chosen]:
-        raise InputError(
-            f"Column {labels[both[0]]!r} holds the keys, so it does not vary within a group.",
-            "Leave it out of {columns}.",
-        )
-    if not chosen:
-        raise ValueError("The data has no column to fit besides the keys. Add one.")
-
-
-def _whole(data: Any, options: RowOptions) -> ArraySource:
-    """The weights are left as they are, and the rows unchecked: a fault in one group must not stop the others."""
-    with options.unweighted(data) as source:
-        return _in_memory(source)
-
-
-def _in_memory(source: Source) -> ArraySource:
-    blocks = source.reduce(lambda block: [block.rows])
-    held = ArraySource(
-        blocks[0] if len(blocks) == 1 else RowBlock.joined(blocks), source.names, None, source.levels
-    )
-    held.fields = source.fields
-    return held
-
-
-def _keyed(source: ArraySource, cells: list[Cells], layout: Layout, notes: tuple[str, ...] = ()) -> Keyed:
-    rows = source.rows
-    for column in cells:
-        if len(column.places) != len(rows):
-            raise ValueError(
-                f"by has {len(column.places):,} keys, and the data has {len(rows):,} rows. "
-                "Give one for each row, or name columns of the data."
-            )
-    return Keyed(source, Keys.of(cells), layout, notes)
-
-
-def _read_files(paths: Any, by: Any, columns: Any, sample_weight: Any) -> Keyed:
-    from gaussmix.files import Dialect, open_table
-
-    by_name = isinstance(sample_weight, str)
-    with open_table(paths, Dialect()) as table:
-        keyed = read_table(table, by, columns, (), sample_weight if by_name else None, lambda _: None)
-    if not by_name:
-        keyed.source.weigh(sample_weight)
-    notes = tuple(
-        Note(note).spelt(lambda name, _: "columns=" if name == "columns" else None) for note in keyed.notes
-    )
-    for note in notes:
-        warn(note, InputWarning)
-    return keyed._replace(notes=notes)
-
-
-def _read_files_twice(paths: Any, by: Any, options: RowOptions, spared: list[str], made: list[str]) -> Keyed:
-    """Once for the keys, and once as ``fit`` would."""
-    from gaussmix.files import Dialect, open_table
-    from gaussmix.files.choice import locate
-    from gaussmix.files.columns import LABELS, settled, typed
-
-    with open_table(paths, Dialect()) as table:
-        keys = locate(table, named := _as_columns(by, table.names(), None) or [])
-        labels, titles = table.names(), list(map(table.name, keys))
-        if named:
-            parts = [
-                list(typed(batch, dict.fromkeys(keys, LABELS)).values()) for batch in table.batches(keys)
-            ]
-        cells, shown = (_key_cells(parts, titles, partial(settled, table)), titles) if named else _given(by)
-    if named and options.columns is None:
-        options = replace(options, columns=[name for name in labels if name not in titles + spared] + made)
-    source = _whole(paths, options)
-    return _keyed(source, cells, Layout(titles or None, shown, source.names))
-
-
-def read_table(
-    table: Table, by: Any, columns: Any, exclude: Any, weight: Any, on_rows: Callable[[int], None]
-) -> Keyed:
-    """An open file, of which the numeric columns are read unless ``columns`` lists some."""
-    from gaussmix.files.choice import Choice, locate
-    from gaussmix.files.columns import LABELS, settled, typed
-    from gaussmix.sources.files import parsed_once
-
-    labels, named = table.names(), _as_columns(by, table.names(), None)
-    keys, parts = locate(table, named or []), list[list[Vector]]()
-    if columns is not None:
-        _require_apart(keys, locate(table, columns), labels)
-    choice = Choice(table, columns, sorted({*locate(table, exclude), *keys}), weight)
-
-    def see(batch: Batch) -> None:
-        parts.append(list(typed(batch, dict.fromkeys(keys, LABELS)).values()))
-
-    with parsed_once(table, choice, choose(), on_rows, keys, see) as source:
-        held = _in_memory(source)
-    titles = [labels[j] for j in keys]
-    cells, shown = (
-        _given(by) if named is None else (_key_cells(parts, titles, partial(settled, table)), titles)
-    )
-    return _keyed(held, cells, Layout(titles or None, shown, held.names), source.notes)
