@@ -196,3 +196,11 @@ def test_paths_that_hold_no_table(tmp_path):
     for name, message in ("absent.csv", "Cannot read"), ("*.csv", "No file matches"), ("", "no .parquet"):
         with pytest.raises(ValueError, match=message):
             open_files(tmp_path / name)
+
+
+@pytest.mark.parametrize("negative", ["({})", "{}-"])
+@pytest.mark.parametrize("share", [1, 3])
+def test_negatives_as_accountants_write_them_are_refused_however_many(negative, share, read):
+    cells = [negative.format(i + 0.5) if i % 4 < share else str(i + 0.5) for i in range(40)]
+    with pytest.raises(ValueError, match="put a minus in front"):
+        read("change,b\n" + "".join(f"{cell},{i % 7}\n" for i, cell in enumerate(cells)))

@@ -9,19 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix.errors import InputError, Note
-from gaussmix.files.layout import Layout, find_layout
+from gaussmix.files.layout import GridLayout, find_layout
 from gaussmix.files.numbers import (
     ACCOUNTING,
     ANY_NUMBER,
     WITH_UNIT,
-    Cells,
+    Array,
     count,
     is_number,
     joined,
     may_mark_gap,
 )
 from gaussmix.files.records import Record, quoted, usual_width
-from gaussmix.files.table import BATCH_CELLS, Batch, Kind, Table
+from gaussmix.files.table import BATCH_CELLS, Batch, FileTable, Kind
 
 HEAD_RECORDS = 400  # a title may be half as long
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
@@ -30,8 +30,8 @@ _CODE = r"^\pL.*[0-9]|^[0-9]+[\pL/-]+[0-9]"
 _FEWEST_CODES, _CODES_SHARE = 5, 0.02  # more than slips of the hand would make
 
 
-class Grid(Table):
-    """A subclass calls ``_begin``, and supplies the rows."""
+class Grid(FileTable):
+    """A subclass's ``_open`` calls ``_begin``, and supplies the rows."""
 
     is_text = True
     place = "line"
@@ -40,7 +40,7 @@ class Grid(Table):
     def _read(self) -> Iterator[Batch]:
         """Yield the rows from line ``self._start`` on."""
 
-    def _lay_out(self, head: Sequence[Record], aligned: bool = False) -> Layout:
+    def _lay_out(self, head: Sequence[Record], aligned: bool = False) -> GridLayout:
         if not head:
             raise ValueError(f"{self.label} has no rows: it is empty. Check the export that wrote it.")
         dialect = self.dialect
@@ -48,7 +48,7 @@ class Grid(Table):
         missing = self.notation.missing.union(*(map(str.lower, own) for own in dialect.gap_marks.values()))
         return find_layout(head, dialect.header, dialect.skip_rows is not None, missing, aligned)
 
-    def _begin(self, layout: Layout, kinds: list[Kind] | None = None) -> None:
+    def _begin(self, layout: GridLayout, kinds: list[Kind] | None = None) -> None:
         self.header, self.header_line, self._start = layout.header, layout.header_line, layout.start
         self.kinds, self._numeric = kinds or [Kind.EMPTY] * layout.width, layout.numeric
         self.notes += layout.notes
@@ -71,10 +71,8 @@ class Grid(Table):
                 vacant = 0
             yield batch if end == len(batch) else batch.slice(0, end)
             if end < len(batch):
-                first_vacant, vacant = (
-                    first_vacant if vacant else batch.places[end],
-                    vacant + len(batch) - end,
-                )
+                first_vacant = first_vacant if vacant else batch.places[end]
+                vacant += len(batch) - end
         if vacant:
             self.notes.append(f"Skipped the empty rows at the end, from {self.place} {first_vacant}.")
         self.notes += self._once.values()
@@ -169,6 +167,9 @@ class Grid(Table):
             return
         word = words[0].as_py()
         if count(words, ACCOUNTING) == len(words):
+            if has_numbers:  # it is refused where it is used, as one with fewer such cells is
+                self.kinds[position] = Kind.NUMERIC
+                return
             remedy = "To use it, write negative numbers with a minus in front."
         elif count(words, WITH_UNIT) == len(words):
             remedy = "To use it, remove the unit from its cells."
@@ -183,7 +184,7 @@ class Grid(Table):
         self.notes.append(Note(text, remedy, missing=word))
 
 
-def _are_codes(cells: Cells, n_numbers: int, filled: int) -> bool:
+def _are_codes(cells: Array, n_numbers: int, filled: int) -> bool:
     """Whether whole numbers stand among codes such as PC 17599, as opposed to among slips or bounds."""
     if filled - n_numbers < max(_FEWEST_CODES, _CODES_SHARE * filled):
         return False

@@ -29,7 +29,7 @@ _PREAMBLE = 400  # records
 _SUBHEADINGS = 5  # rows of units, types and descriptions under the names
 
 
-class Layout(NamedTuple):
+class GridLayout(NamedTuple):
     """``start`` is the first line that may hold a row, and ``numeric`` lists some columns of numbers."""
 
     header: tuple[str, ...] | None
@@ -42,7 +42,7 @@ class Layout(NamedTuple):
 
 def find_layout(
     records: Sequence[Record], header: bool | None, exact: bool, missing: Collection[str], aligned: bool
-) -> Layout:
+) -> GridLayout:
     """Lay out the first non-blank records. If ``exact``, nothing lies above the table.
 
     In ``aligned`` text, any comment of the right number of words would split as a header does.
@@ -67,7 +67,7 @@ def find_layout(
     if header is None:
         text = f"Found no header, so line {line} is data and the columns go by position, from 0."
         notes.append(Note(text, "Pass {header} if that line names them.", header=True))
-    return Layout(None, 0, head.width, line, head.numeric, notes)
+    return GridLayout(None, 0, head.width, line, head.numeric, notes)
 
 
 class _Head:
@@ -225,7 +225,7 @@ class _Head:
         filled = [name for name in names if name]
         return names if len(set(filled)) == len(filled) else None
 
-    def under(self, named: int) -> Layout:
+    def under(self, named: int) -> GridLayout:
         """The layout with this record as its header."""
         names, top, notes = self._names(named), named, []
         for upper in named - 1, named:
@@ -251,7 +251,7 @@ class _Head:
             start += 1
         notes += self.skipped(range(named + 1, start), "under the header, with no numbers")
         numeric = [j for j in self.numeric if j < len(names)]
-        return Layout(tuple(names), line, len(names), self.records[start - 1].last + 1, numeric, notes)
+        return GridLayout(tuple(names), line, len(names), self.records[start - 1].last + 1, numeric, notes)
 
     def _is_survey_row(self, i: int) -> bool:
         """Whether a record is a survey tool's second header, whose words may stand over answers that are words too."""

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from gaussmix.data.levels import GAP_WORDS
 from gaussmix.errors import Note
 
-Cells: TypeAlias = Any  # a pyarrow ChunkedArray
+Array: TypeAlias = Any  # a pyarrow ChunkedArray
 
 MISSING_POINTS = (".", *(f".{letter}" for letter in ascii_lowercase))  # of Stata and SAS
 
@@ -55,14 +55,14 @@ def may_mark_gap(cell: str) -> bool:
     return len(cell) <= 40 and not (is_value or re.match(TOTAL, cell) or re.match(STATISTIC, cell))
 
 
-def joined(columns: Iterable[Cells]) -> Cells:
+def joined(columns: Iterable[Array]) -> Array:
     """Lay columns of text end to end, so that one call handles a table of any width."""
     chunks = [chunk for column in columns for chunk in column.chunks]
     # Arrow compiles a pattern again for each chunk.
     return pa.chunked_array([pa.concat_arrays(chunks)] if len(chunks) > 16 else chunks, pa.string())
 
 
-def count(cells: Cells, pattern: str) -> int:
+def count(cells: Array, pattern: str) -> int:
     return int(pc.sum(pc.match_substring_regex(cells, pattern), min_count=0).as_py())
 
 
@@ -72,7 +72,7 @@ class Style(NamedTuple):
     decimal: str = "."
     grouped: bool = False
 
-    def plain(self, cells: Cells) -> Cells:
+    def plain(self, cells: Array) -> Array:
         """Rewrite trimmed numbers with a decimal point and no thousands marks. Words stay as they are."""
         thousands = _SPACERS + (".,".replace(self.decimal, "") if self.grouped else "")
         rewritten = pc.replace_substring_regex(cells, f"[{thousands}]", "")
@@ -128,7 +128,7 @@ class Notation:
     def unsettled(self, positions: Sequence[int]) -> list[int]:
         return [] if self._is_given else [j for j in positions if j not in self._styles]
 
-    def settle(self, positions: Sequence[int], cells: Cells) -> list[str]:
+    def settle(self, positions: Sequence[int], cells: Array) -> list[str]:
         """Learn the marks from these columns' cells, laid end to end. Return notes on what is new."""
         marked = pc.or_(pc.match_substring(cells, "."), pc.match_substring(cells, ","))
         places = np.flatnonzero(marked.fill_null(False).to_numpy())
@@ -173,13 +173,13 @@ class Notation:
                 notes.append(f"Read {thousands} as thousands marks.")
         return notes
 
-    def blanked(self, cells: Cells) -> Cells:
+    def blanked(self, cells: Array) -> Array:
         """Trim the cells, and make the missing ones null."""
         cells = pc.utf8_trim_whitespace(cells)
         lower = pc.ascii_lower if "".join(self.missing).isascii() else pc.utf8_lower
         return nulled(cells, pc.is_in(lower(cells), pa.array(sorted(self.missing))))
 
-    def unreadable(self, cells: Cells, style: Style) -> Cells:
+    def unreadable(self, cells: Array, style: Style) -> Array:
         """Mark the cells that are neither missing nor a number in this style."""
         cells = self.blanked(cells)
         readable = pc.match_substring_regex(style.plain(cells), PLAIN_NUMBER)
@@ -188,7 +188,7 @@ class Notation:
             readable = pc.and_not(readable, is_foreign)
         return pc.invert(readable.fill_null(True))
 
-    def parse(self, cells: Cells, style: Style) -> Cells | None:
+    def parse(self, cells: Array, style: Style) -> Array | None:
         """Return float64 with nulls for gaps, or None if a cell is unreadable."""
         # The quick ways come first: nearly every large file is read by one of them.
         if style.decimal == ".":
@@ -203,7 +203,7 @@ class Notation:
             return None
         return style.plain(self.blanked(cells)).cast(pa.float64())
 
-    def without_codes(self, values: Cells) -> Cells:
+    def without_codes(self, values: Array) -> Array:
         """Make the coded numbers null. They are compared in the column's type: -999.9 differs in float32."""
         if not self.codes:
             return values
@@ -218,5 +218,12 @@ class Notation:
         return nulled(values, np.isin(values.to_numpy(), rounded))
 
 
-def nulled(cells: Cells, where: Any) -> Cells:
+def without_ranges(cells: Array, ranges: Iterable[dict[str, Any]]) -> Array:
+    """Make the codes null that SPSS declares missing. Each range has a "lo" and a "hi"."""
+    for ends in ranges:
+        cells = nulled(cells, pc.and_(pc.greater_equal(cells, ends["lo"]), pc.less_equal(cells, ends["hi"])))
+    return cells
+
+
+def nulled(cells: Array, where: Any) -> Array:
     return pc.if_else(where, pa.scalar(None, cells.type), cells)

@@ -17,7 +17,7 @@ from gaussmix.files.records import quoted
 from gaussmix.files.table import Batch, Kind, Table
 
 
-class Parts(Table):
+class JoinedTable(Table):
     """Files with the same columns, one after another. Folders called ``key=value`` add a column each."""
 
     def __init__(
@@ -43,9 +43,6 @@ class Parts(Table):
                     j is not None and part.precision([j]) is np.float32 for j in order
                 ]
                 self._learn_kinds(part, order)
-
-    def close(self) -> None:
-        """Each part is open only while it is being read."""
 
     def holds_labels(self, position: int) -> bool:
         if position >= self._width or self._first.kinds[position] is Kind.EMPTY:

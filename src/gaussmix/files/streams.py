@@ -130,7 +130,7 @@ def _open(path: str, label: str) -> IO[bytes]:
         raise ValueError(f"Cannot read {label}: {error.strerror}.") from None
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     """Whole lines, numbered ``first`` to ``last``, each ending in a line feed. ``raw`` has the file's own ends."""
 
     first: int
@@ -138,7 +138,7 @@ class Block(NamedTuple):
     text: str
     raw: str
 
-    def starting_at(self, line: int) -> "Block":
+    def starting_at(self, line: int) -> "TextBlock":
         if line <= self.first:
             return self
         text = self.text.split("\n", line - self.first)[-1] if line <= self.last else ""
@@ -159,7 +159,7 @@ class Block(NamedTuple):
             number, done = number + 1, match.end()
 
 
-class Lines:
+class LineReader:
     """Text in blocks. Unless it is named, the encoding is chosen at the first bytes that are not ASCII."""
 
     def __init__(self, source: Bytes, encoding: str | None, notes: list[str]) -> None:
@@ -200,7 +200,7 @@ class Lines:
                 "Name its encoding, such as cp1252, with {encoding}.",
             ) from None
 
-    def block(self, size: int) -> Block | None:
+    def block(self, size: int) -> TextBlock | None:
         """Return the lines in about ``size`` bytes, or None at the end."""
         text, is_last = self._rest, False
         while not is_last and "\n" not in text and "\r" not in text and len(text) <= MAX_LINE:
@@ -225,4 +225,4 @@ class Lines:
             raise InputError(
                 f"{self._source.label} is not {self._encoding} text.", "Correct {encoding}."
             ) from None
-        return Block(first, self._count, text.removeprefix("\ufeff") if first == 1 else text, raw)
+        return TextBlock(first, self._count, text.removeprefix("\ufeff") if first == 1 else text, raw)

@@ -28,7 +28,7 @@ from gaussmix.files.numbers import (
     STATISTIC,
     TOTAL,
     WITH_UNIT,
-    Cells,
+    Array,
     Notation,
     Style,
     is_number,
@@ -37,7 +37,7 @@ from gaussmix.files.numbers import (
     nulled,
 )
 from gaussmix.files.records import quoted
-from gaussmix.files.streams import LINE_END
+from gaussmix.files.streams import LINE_END, Bytes
 
 BATCH_CELLS = 1 << 21
 _TEXT_TYPES = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
@@ -68,12 +68,8 @@ class Table(ABC):
         place: What the file calls a row's position.
     """
 
-    label: str
     header: tuple[str, ...] | None
     kinds: list[Kind]
-    notes: list[str]
-    dialect: Dialect
-    notation: Notation
     header_line = 0
     paths: Sequence[str] = ()
     n_rows: int | None = None
@@ -82,7 +78,7 @@ class Table(ABC):
     place = "row"
 
     def __init__(self, label: str, dialect: Dialect) -> None:
-        self.label, self.dialect, self.notes = label, dialect, []
+        self.label, self.dialect, self.notes = label, dialect, list[str]()
         self.notation = Notation(dialect.decimal, dialect.gap_marks[None])
         self._own_gaps: dict[str, Notation] = {}
 
@@ -90,8 +86,8 @@ class Table(ABC):
     def batches(self, positions: Sequence[int] | None = None) -> Iterator[Batch]:
         """Yield at least one batch, with at least these columns' values. None means all, as they were typed."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027 (a table of several files has each open only while it is read)
+        """Release the file."""
 
     def __enter__(self) -> Self:
         return self
@@ -143,6 +139,22 @@ class Table(ABC):
         return (batch.settled(positions).convert(positions, dtype) for batch in self.batches(positions))
 
 
+class FileTable(Table):
+    """A table in one file, which it takes over."""
+
+    def __init__(self, source: Bytes, dialect: Dialect) -> None:
+        super().__init__(source.label, dialect)
+        self._source, self.paths = source, [source.path] if source.is_plain_file else []
+        self._open()
+
+    @abstractmethod
+    def _open(self) -> None:
+        """Read as much as shows the ``header`` and the ``kinds``."""
+
+    def close(self) -> None:
+        self._source.close()
+
+
 @dataclass
 class Batch:
     """Consecutive rows: the cells of each column by its position, and each row's place in the file.
@@ -153,9 +165,9 @@ class Batch:
     """
 
     table: Table
-    columns: dict[int, Cells]
+    columns: dict[int, Array]
     places: Ints
-    typed: dict[int, Cells] = field(default_factory=dict)
+    typed: dict[int, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.places)
@@ -170,13 +182,12 @@ class Batch:
 
     def lines(self, row: int) -> list[int]:
         """The lines that a row takes up. Only in a text file can a cell span several."""
-        cells = (column[int(row)].as_py() for column in self.columns.values() if is_text(column.type))
-        breaks = (
-            sum(len(LINE_END.findall(cell)) for cell in cells)
-            if self.table.is_text and self.table.place == "line"
-            else 0
-        )
+        cells = self._texts(row) if self.table.is_text and self.table.place == "line" else []
+        breaks = sum(len(LINE_END.findall(cell)) for cell in cells)
         return list(range(self.places[row], self.places[row] + breaks + 1))
+
+    def _texts(self, row: int) -> list[str]:
+        return [cells[int(row)].as_py() or "" for cells in self.columns.values() if is_text(cells.type)]
 
     def numbers(self, positions: Sequence[int], dtype: type[np.floating[Any]] = np.float64) -> Rows:
         """Return these columns as (n, d) finite numbers, with NaN for a gap. They decide the decimal mark."""
@@ -190,7 +201,7 @@ class Batch:
             )
         return rows
 
-    def labels(self, position: int, any_gap: bool = False) -> Cells:
+    def labels(self, position: int, any_gap: bool = False) -> Array:
         """A column as categories: trimmed text, or its own type, with nulls for gaps.
 
         Words such as NA are levels, unless the column is of numbers or ``any_gap`` is set.
@@ -204,15 +215,13 @@ class Batch:
         cells = levels.take(whole.indices)
         if position in self.typed:
             absent = gaps.without_codes(self.typed[position]).is_null()
-            levels, cells = (
-                nulled(levels, pc.is_in(levels, cells.filter(absent).unique())),
-                nulled(cells, absent),
-            )
+            levels = nulled(levels, pc.is_in(levels, cells.filter(absent).unique()))
+            cells = nulled(cells, absent)
         levels = levels.drop_null().unique()
         codes = pc.index_in(cells, levels).combine_chunks()
         return pa.chunked_array([pa.DictionaryArray.from_arrays(codes, levels, ordered=whole.type.ordered)])
 
-    def _labels(self, cells: Cells, position: int, any_gap: bool, numbers: Cells | None) -> Cells:
+    def _labels(self, cells: Array, position: int, any_gap: bool, numbers: Array | None) -> Array:
         table, gaps = self.table, self.table.gaps(position)
         if is_numeric(cells.type):
             if numbers is None and not gaps.codes:
@@ -220,18 +229,16 @@ class Batch:
             return nulled(cells, gaps.without_codes(cells if numbers is None else numbers).is_null())
         if not is_text(cells.type):
             return cells
-        cells = composed(pc.utf8_trim_whitespace(_as_string(cells)) if table.is_text else _as_string(cells))
+        cells = _composed(pc.utf8_trim_whitespace(_as_string(cells)) if table.is_text else _as_string(cells))
         if any_gap or table.kinds[position] is Kind.NUMERIC:
             cells = nulled(cells, gaps.blanked(cells).is_null())
             if gaps.codes:
                 spelt = table.notation.style(position).plain(cells)
-                numbers = nulled(spelt, pc.invert(pc.match_substring_regex(spelt, PLAIN_NUMBER))).cast(
-                    pa.float64()
-                )
+                numbers = pc.if_else(pc.match_substring_regex(spelt, PLAIN_NUMBER), spelt, None).cast("f8")
                 cells = nulled(cells, pc.and_(numbers.is_valid(), gaps.without_codes(numbers).is_null()))
         return nulled(cells, pc.is_in(cells, pa.array(sorted(table.notation.no_label | gaps.no_label))))
 
-    def plain(self, position: int) -> Cells:
+    def plain(self, position: int) -> Array:
         """A column of text, trimmed, with its numbers in the same digits but with a decimal point."""
         cells, style = pc.utf8_trim_whitespace(self.columns[position]), self.table.notation.style(position)
         if style == Style():
@@ -258,14 +265,13 @@ class Batch:
                 _copy(self._stored(position, pa.from_numpy_dtype(dtype)), columns[j])
         for (style, gaps), group in written.items():
             out = columns if len(group) == len(positions) else np.empty((len(group), len(self)), dtype)
-            _copy(
-                gaps.without_codes(self._parsed([positions[j] for j in group], style, gaps)), out.reshape(-1)
-            )
+            values = self._parsed([positions[j] for j in group], style, gaps)
+            _copy(gaps.without_codes(values), out.reshape(-1))
             if out is not columns:
                 columns[group] = out
         return columns.T
 
-    def _stored(self, position: int, wanted: Any) -> Cells:
+    def _stored(self, position: int, wanted: Any) -> Array:
         cells = decoded(self.typed.get(position, self.columns[position]))
         if is_numeric(cells.type):
             cells = self.table.gaps(position).without_codes(cells)
@@ -276,12 +282,12 @@ class Batch:
             )
         return cells if cells.type == wanted else cells.cast(wanted, safe=False)
 
-    def _text(self, position: int) -> Cells:
+    def _text(self, position: int) -> Array:
         """The cells that must be parsed."""
         cells = _as_string(self.columns[position])
         return nulled(cells, self.typed[position].is_valid()) if position in self.typed else cells
 
-    def _parsed(self, positions: Sequence[int], style: Style, notation: Notation) -> Cells:
+    def _parsed(self, positions: Sequence[int], style: Style, notation: Notation) -> Array:
         cells = joined(map(self._text, positions))
         values = notation.parse(cells, style)
         if values is None:
@@ -298,8 +304,7 @@ class Batch:
         """Say why a cell is no number. A remedy is offered only where following it gives the right fit."""
         table, leave_column = self.table, "Or leave the column out with {exclude}."
         leave_row = ["Or leave the row out with {skip_lines}."] * (table.n_rows is None)
-        texts = (cells[int(row)].as_py() for cells in self.columns.values() if is_text(cells.type))
-        sums = next((t for t in texts if t and re.match(TOTAL, t)), re.match(STATISTIC, cell) and cell)
+        sums = re.match(STATISTIC, cell) or any(re.match(TOTAL, text) for text in self._texts(row))
         if re.match(AMBIGUOUS, cell):
             problem = f"is ambiguous: it may be {re.sub('[.,]', '', cell)} or {cell.replace(',', '.')}."
             remedies = ["Name the decimal mark with {decimal}, and the other will separate thousands."]
@@ -335,9 +340,7 @@ class Batch:
             *remedies,
             missing=cell,
             skip_lines=self.lines(row),
-            exclude=table.name(position),
-            categorical=table.name(position),
-            censored=table.name(position),
+            **dict.fromkeys(("exclude", "categorical", "censored"), table.name(position)),
         )
 
     def _has_several_words(self, position: int) -> bool:
@@ -345,7 +348,7 @@ class Batch:
         return len(cells.filter(self.table.gaps(position).unreadable(cells, style)).unique()) > 1
 
 
-def composed(cells: Cells) -> Cells:
+def _composed(cells: Array) -> Array:
     """Text with each accent joined to its letter, which Arrow's ``utf8_normalize`` does not do."""
     if not pc.any(pc.invert(pc.string_is_ascii(cells))).as_py():
         return cells
@@ -371,15 +374,15 @@ def kind_of(arrow_type: Any) -> Kind:
     return Kind.NUMERIC if is_numeric(arrow_type) else Kind.EMPTY if arrow_type == pa.null() else Kind.OTHER
 
 
-def decoded(cells: Cells) -> Cells:
+def decoded(cells: Array) -> Array:
     return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
 
 
-def _as_string(cells: Cells) -> Cells:
+def _as_string(cells: Array) -> Array:
     return cells if cells.type == pa.string() else cells.cast(pa.string())
 
 
-def _copy(values: Cells, out: Rows) -> None:
+def _copy(values: Array, out: Rows) -> None:
     start = 0
     for chunk in values.chunks:
         filled = pc.fill_null(chunk, np.nan) if chunk.null_count else chunk

@@ -4,7 +4,7 @@ import re
 from itertools import islice
 
 from gaussmix.files.formats.text import MAX_PREAMBLE, TextTable
-from gaussmix.files.layout import Layout
+from gaussmix.files.layout import GridLayout
 from gaussmix.files.records import SPACES, Splitter, quoted
 from gaussmix.files.table import Kind
 
@@ -13,7 +13,7 @@ _NUMERIC = re.compile("(?i)numeric|real|integer")
 
 
 class ArffTable(TextTable):
-    def _open(self) -> None:
+    def _read_head(self) -> None:
         lines, names, kinds = self._look_ahead(), [], []
         start = comments = 0
         for number, line in lines:
@@ -44,4 +44,4 @@ class ArffTable(TextTable):
         delimiter = self.dialect.delimiter or ("," if has_commas else SPACES)
         self._splitter = Splitter(delimiter, quote[1] if quote else "'", "\\")
         numeric = [j for j, kind in enumerate(kinds) if kind is Kind.NUMERIC]
-        self._begin(Layout(tuple(names), 0, len(names), start, numeric, []), kinds)
+        self._begin(GridLayout(tuple(names), 0, len(names), start, numeric, []), kinds)

@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 from gaussmix.data.arrow import index_columns
 from gaussmix.files.dialect import Dialect
 from gaussmix.files.folders import delta_table
-from gaussmix.files.streams import Bytes, undamaged
-from gaussmix.files.table import BATCH_CELLS, Batch, Kind, Table, is_label, kind_of
+from gaussmix.files.streams import undamaged
+from gaussmix.files.table import BATCH_CELLS, Batch, FileTable, Kind, Table, is_label, kind_of
 
 _BUFFER = 1 << 20  # without one, Arrow reads a whole row group at once, however large
 _THREADED = pa.cpu_count() > 2  # of two cores, the kernel needs the second
@@ -40,9 +40,8 @@ class _ArrowTable(Table):
         return super().holds_labels(position) and is_label(self._schema.field(position).type)
 
     def precision(self, positions: Sequence[int]) -> type[np.floating[Any]]:
-        return (
-            np.float32 if all(self._schema.field(j).type == pa.float32() for j in positions) else np.float64
-        )
+        types = (self._schema.field(j).type for j in positions)
+        return np.float32 if all(kind == pa.float32() for kind in types) else np.float64
 
     def batches(self, positions: Sequence[int] | None = None) -> Iterator[Batch]:
         names = self._schema.names
@@ -70,27 +69,26 @@ def _is_period(field: Any) -> bool:
     return bool(field.metadata and field.metadata.get(b"ARROW:extension:name") == b"pandas.period")
 
 
-class _ArrowFile(_ArrowTable):
-    def __init__(self, source: Bytes, dialect: Dialect) -> None:
-        super().__init__(source.label, dialect)
-        self._source, self.paths = source, [source.path] if source.is_plain_file else []
+class _ArrowFile(_ArrowTable, FileTable):
+    def _open(self) -> None:
+        source = self._source
         self._file = pa.OSFile(os.fsencode(source.path)) if source.is_plain_file else source.random_access()
         with self._reading():
-            self._open()
-            if any(_is_period(field) for field in self._schema) and find_spec("pandas"):
+            self._read_schema()
+            if any(map(_is_period, self._schema)) and find_spec("pandas"):
                 pa.array(import_module("pandas").array([], "period[D]"))  # registers the type
-                self._open()
+                self._read_schema()
 
     @abstractmethod
-    def _open(self) -> None: ...
+    def _read_schema(self) -> None: ...
 
     def close(self) -> None:
         self._file.close()
-        self._source.close()
+        super().close()
 
 
 class ParquetTable(_ArrowFile):
-    def _open(self) -> None:
+    def _read_schema(self) -> None:
         self._parquet = pq.ParquetFile(
             self._file, buffer_size=_BUFFER, pre_buffer=False, page_checksum_verification=True
         )
@@ -103,7 +101,7 @@ class ParquetTable(_ArrowFile):
 class FeatherTable(_ArrowFile):
     """Arrow IPC as a file or as a stream. Neither says how many rows it has, short of being read."""
 
-    def _open(self) -> None:
+    def _read_schema(self) -> None:
         self._describe(self._reader()[0], None)
 
     def _reader(self) -> tuple[Any, Iterable[Any]]:
@@ -136,9 +134,6 @@ class DeltaTable(_ArrowTable):
         self._keys = list(map(self._schema.names.index, keys))
         for j in self._keys:
             self.kinds[j] = Kind.OTHER
-
-    def close(self) -> None:
-        """Each part is open only while it is being read."""
 
     def holds_labels(self, position: int) -> bool:
         return position in self._keys or super().holds_labels(position)

@@ -12,21 +12,19 @@ import numpy as np
 import pyarrow as pa
 
 from gaussmix.errors import InputError
-from gaussmix.files.dialect import Dialect
-from gaussmix.files.numbers import Cells
+from gaussmix.files.numbers import Array
 from gaussmix.files.records import quoted
-from gaussmix.files.streams import Bytes, Lines
-from gaussmix.files.table import Batch, Kind, Table, kind_of
+from gaussmix.files.streams import LineReader
+from gaussmix.files.table import Batch, FileTable, Kind, kind_of
 
 BLOCK = 1 << 21  # bytes; the first block gives the keys
 
 
-class JsonLinesTable(Table):
+class JsonLinesTable(FileTable):
     place = "line"
 
-    def __init__(self, source: Bytes, dialect: Dialect) -> None:
-        super().__init__(source.label, dialect)
-        self._source, self._lines = source, Lines(source, dialect.encoding or "utf_8", self.notes)
+    def _open(self) -> None:
+        self._lines = LineReader(self._source, self.dialect.encoding or "utf_8", self.notes)
         blocks = self._objects()
         first = next(blocks, {})
         self.header = tuple(dict.fromkeys(key for row in first.values() for key in row))
@@ -37,18 +35,14 @@ class JsonLinesTable(Table):
         self.kinds = [Kind.EMPTY] * len(self.header)
         self._batches = chain([self._batch_of(first)], map(self._batch_of, blocks))
 
-    def close(self) -> None:
-        self._source.close()
-
     def batches(self, positions: Sequence[int] | None = None) -> Iterator[Batch]:
         return self._batches
 
     def _objects(self) -> Iterator[dict[int, dict[str, Any]]]:
         """Each block's rows, by line."""
         while block := self._lines.block(BLOCK):
-            if rows := {
-                n: self._object(n, line) for n, line in block.filled_lines() if not self.dialect.skips(n)
-            }:
+            lines = (line for line in block.filled_lines() if not self.dialect.skips(line[0]))
+            if rows := {number: self._object(number, text) for number, text in lines}:
                 yield rows
 
     def _object(self, number: int, line: str) -> dict[str, Any]:
@@ -85,7 +79,7 @@ class JsonLinesTable(Table):
         return batch
 
 
-def _column(values: list[Any]) -> tuple[Cells, Cells | None]:
+def _column(values: list[Any]) -> tuple[Array, Array | None]:
     """The values in their own type. If they have several, as text, with the numbers beside them."""
     types = set(map(type, values)) - {type(None)}
     if len(types) < 2 or types == {int, float}:

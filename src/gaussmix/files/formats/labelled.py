@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,29 +14,37 @@ import pyreadstat
 
 from gaussmix.errors import InputError
 from gaussmix.files.dialect import Dialect
-from gaussmix.files.numbers import Cells, nulled
+from gaussmix.files.numbers import Array, nulled, without_ranges
 from gaussmix.files.streams import Bytes, first_line
-from gaussmix.files.table import BATCH_CELLS, CODEBOOK, Batch, Kind, Table, is_label, kind_of
+from gaussmix.files.table import BATCH_CELLS, CODEBOOK, Batch, FileTable, Kind, is_label, kind_of
 
 _MOST_CELLS = 1 << 23  # at a time. A compressed file is scanned from its start for each batch
 _STORED = {"double": pa.float64(), "float": pa.float32(), "string": pa.string()}
 
 
-class _LabelledTable(Table):
-    """A column whose first values all have labels is one of categories, in the order of their codes."""
+class LabelledTable(FileTable):
+    """A column whose first values all have labels is one of categories, in the order of their codes.
 
-    _reader: ClassVar[str]
+    ``kind`` is the format, as pyreadstat's functions name it.
+    """
 
-    def __init__(self, source: Bytes, dialect: Dialect) -> None:
-        super().__init__(source.label, dialect)
-        self._source = source
-        self._options = self._reading_options() | ({"encoding": dialect.encoding} if dialect.encoding else {})
+    def __init__(self, source: Bytes, dialect: Dialect, kind: str) -> None:
+        self._kind = kind
+        super().__init__(source, dialect)
+
+    def _open(self) -> None:
+        self._options: dict[str, Any] = {"encoding": self.dialect.encoding} if self.dialect.encoding else {}
+        if self._kind == "sav":
+            self._options["user_missing"] = True  # so that a column that is only carried keeps its codes
         self._about = about = self._call(metadataonly=True)[1]
         self.header, self.kinds = tuple(about.column_names), [Kind.EMPTY] * len(about.column_names)
         if not self.header:
             raise ValueError(f"{self.label} has no columns. Check the export that wrote it.")
-        dialect.on_width(len(self.header))
-        self._options |= self._time_formats(set(filter(None, about.original_variable_types.values())))
+        self.dialect.on_width(len(self.header))
+        if self._kind == "dta":
+            self._options |= _stata_times(set(filter(None, about.original_variable_types.values())))
+        elif self._kind == "sas7bdat":
+            self._read_catalogue()
         self._categories: dict[int, dict[Any, str]] = {}
         batches = self._read()
         self._first = next(batches)
@@ -51,14 +59,18 @@ class _LabelledTable(Table):
         }
         self.metadata = {CODEBOOK: json.dumps(codebook).encode()}
 
-    def _reading_options(self) -> dict[str, Any]:
-        return {}
-
-    def _time_formats(self, formats: set[str]) -> dict[str, Any]:
-        return {}
-
-    def close(self) -> None:
-        self._source.close()
+    def _read_catalogue(self) -> None:
+        """SAS keeps value labels in a file beside the table."""
+        stem = os.path.splitext(self._source.path)[0]
+        names = f"{stem}.sas7bcat", os.path.join(os.path.dirname(stem), "formats.sas7bcat")
+        if path := next(filter(os.path.isfile, names), None):
+            try:
+                found = pyreadstat.read_sas7bcat(path, output_format="dict")[1].value_labels
+            except pyreadstat.ReadstatError as error:
+                raise ValueError(f"{path} cannot be read ({first_line(error)}). Move it away.") from None
+            formats = self._about.variable_to_label
+            self._about.variable_value_labels = {own: found.get(formats[own], {}) for own in formats}
+            self.notes.append(f"Took value labels from {path}.")
 
     def holds_labels(self, position: int) -> bool:
         return is_label(self._first.columns[position].type)
@@ -67,9 +79,9 @@ class _LabelledTable(Table):
         return self._batches
 
     def _call(self, **options: Any) -> Any:
-        file = self._source.random_access()
+        file, read = self._source.random_access(), getattr(pyreadstat, f"read_{self._kind}")
         try:
-            return getattr(pyreadstat, self._reader)(file, output_format="dict", **self._options, **options)
+            return read(file, output_format="dict", **self._options, **options)
         except (
             pyreadstat.ReadstatError,
             pyreadstat.PyreadstatError,
@@ -108,11 +120,9 @@ class _LabelledTable(Table):
         cells = pa.chunked_array([pa.array(values, from_pandas=True)])
         if kind_of(cells.type) is not Kind.OTHER:
             cells = cells.cast(stored)
-        valid = cells
-        for ends in self._about.missing_ranges.get(name, ()) if cells.type == stored else ():
-            valid = nulled(
-                valid, pc.and_(pc.greater_equal(valid, ends["lo"]), pc.less_equal(valid, ends["hi"]))
-            )
+        valid = (
+            without_ranges(cells, self._about.missing_ranges.get(name, ())) if cells.type == stored else cells
+        )
         labels, is_text = self._value_labels(name), stored == pa.string()
         if is_text:
             cells = valid = nulled(valid, pc.equal(valid, ""))
@@ -130,15 +140,10 @@ class _LabelledTable(Table):
         if not is_text and batch.columns[j] is not valid:
             batch.typed[j] = valid
 
-    def _labelled(self, codes: Cells, j: int) -> Cells:
-        seen, ranges = (
-            set(codes.unique().drop_null().to_pylist()),
-            self._about.missing_ranges.get(self.name(j), ()),
-        )
-        labels = self._categories[j]
-        order = sorted(
-            seen | {code for code in labels if not any(r["lo"] <= code <= r["hi"] for r in ranges)}
-        )
+    def _labelled(self, codes: Array, j: int) -> Array:
+        labels, ranges = self._categories[j], self._about.missing_ranges.get(self.name(j), ())
+        answers = (code for code in labels if not any(ends["lo"] <= code <= ends["hi"] for ends in ranges))
+        order = sorted({*codes.unique().drop_null().to_pylist(), *answers})
         levels = pa.array([labels.get(code) or _spelt(code) for code in order])
         places = pc.index_in(codes, pa.array(order).cast(codes.type, safe=False)).combine_chunks()
         return pa.chunked_array([pa.DictionaryArray.from_arrays(places, levels, ordered=True)])
@@ -148,51 +153,8 @@ def _spelt(code: Any) -> str:
     return str(code).removesuffix(".0")
 
 
-class SpssTable(_LabelledTable):
-    _reader = "read_sav"
-
-    def _reading_options(self) -> dict[str, Any]:
-        return {"user_missing": True}  # so that a column that is only carried keeps its codes
-
-
-class SpssPortableTable(_LabelledTable):
-    _reader = "read_por"
-
-
-class StataTable(_LabelledTable):
-    _reader = "read_dta"
-
-    def _time_formats(self, formats: set[str]) -> dict[str, Any]:
-        """The library knows a few spellings of these, and would give any other as plain numbers."""
-        days = [own for own in formats if re.match("%-?t?d", own)]
-        moments = [own for own in formats if re.match("%-?t[cC](?!HH:MM(:SS)?$)", own)]
-        return {"extra_date_formats": days, "extra_datetime_formats": moments}
-
-
-class SasTable(_LabelledTable):
-    _reader = "read_sas7bdat"
-
-    def _reading_options(self) -> dict[str, Any]:
-        """SAS keeps value labels in a catalogue beside the table."""
-        stem = os.path.splitext(self._source.path)[0]
-        names = f"{stem}.sas7bcat", os.path.join(os.path.dirname(stem), "formats.sas7bcat")
-        self._catalogue = next(filter(os.path.isfile, names), None)
-        return {}
-
-    def _value_labels(self, name: str) -> dict[Any, str]:
-        if self._catalogue:
-            try:
-                found = pyreadstat.read_sas7bcat(self._catalogue, output_format="dict")[1].value_labels
-            except pyreadstat.ReadstatError as error:
-                raise ValueError(
-                    f"{self._catalogue} cannot be read ({first_line(error)}). Move it away."
-                ) from None
-            formats = self._about.variable_to_label
-            self._about.variable_value_labels = {own: found.get(formats[own], {}) for own in formats}
-            self.notes.append(f"Took value labels from {self._catalogue}.")
-            self._catalogue = None
-        return super()._value_labels(name)
-
-
-class SasTransportTable(_LabelledTable):
-    _reader = "read_xport"
+def _stata_times(formats: set[str]) -> dict[str, Any]:
+    """The library knows a few spellings of these, and would give any other as plain numbers."""
+    days = [own for own in formats if re.match("%-?t?d", own)]
+    moments = [own for own in formats if re.match("%-?t[cC](?!HH:MM(:SS)?$)", own)]
+    return {"extra_date_formats": days, "extra_datetime_formats": moments}

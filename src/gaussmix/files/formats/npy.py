@@ -13,20 +13,16 @@ from numpy.typing import NDArray
 
 from gaussmix._platform import read_at
 from gaussmix._types import Rows
-from gaussmix.files.dialect import Dialect
-from gaussmix.files.streams import Bytes
-from gaussmix.files.table import BATCH_CELLS, Batch, Kind, Table
+from gaussmix.files.table import BATCH_CELLS, Batch, FileTable, Kind
 
 MAX_HEADER = 1 << 22  # bytes, or some 100,000 named fields
 
 
-class NpyTable(Table):
+class NpyTable(FileTable):
     n_rows: int
 
-    def __init__(self, source: Bytes, dialect: Dialect) -> None:
-        super().__init__(source.label, dialect)
-        self._source, self.paths = source, [source.path] if source.is_plain_file else []
-        self._file = source.random_access()
+    def _open(self) -> None:
+        self._file = self._source.random_access()
         shape, self._by_column, self._dtype = self._read_header()
         self._offset, self.header = self._file.tell(), self._dtype.names
         types = [self._dtype[name] for name in self.header] if self.header else [self._dtype]
@@ -56,9 +52,6 @@ class NpyTable(Table):
             return npy.read_array_header_2_0(framed, max_header_size=len(header))
         except (ValueError, TypeError, SyntaxError, TokenError, RecursionError):
             raise self._damaged() from None
-
-    def close(self) -> None:
-        self._source.close()
 
     def precision(self, positions: Sequence[int]) -> type[np.floating[Any]]:
         return np.float32 if self._dtype.kind == "f" and self._dtype.itemsize <= 4 else np.float64

@@ -11,11 +11,9 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from gaussmix.errors import Note, require_memory
-from gaussmix.files.dialect import Dialect
 from gaussmix.files.grid import HEAD_RECORDS, Grid
 from gaussmix.files.numbers import is_number
 from gaussmix.files.records import SIGN, Record, quoted
-from gaussmix.files.streams import Bytes
 from gaussmix.files.table import BATCH_CELLS, Batch
 
 # The library keeps every cell of the rectangle around the filled ones, at 32 bytes each.
@@ -28,9 +26,8 @@ _FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})([0-9]{1,10})"[^>/]*+>\s*<[^/]')
 class SheetTable(Grid):
     place = "row"
 
-    def __init__(self, source: Bytes, dialect: Dialect) -> None:
-        super().__init__(source.label, dialect)
-        self._source, self._members = source, {}
+    def _open(self) -> None:
+        source, dialect, self._members = self._source, self.dialect, {}
         try:
             if source.head.startswith(b"PK"):
                 self._members = self._verified_members()
@@ -42,14 +39,9 @@ class SheetTable(Grid):
                 "Unpack it if it is an archive of several files, or save it again as xlsx or CSV."
             ) from None
         del self._workbook
-        source.close()
-        filled = (
-            record for record, _ in self._records() if any(record.cells) and not dialect.skips(record.line)
-        )
+        source.close()  # the sheet is in memory
+        filled = (row for row, _ in self._records() if any(row.cells) and not dialect.skips(row.line))
         self._begin(self._lay_out(list(islice(filled, HEAD_RECORDS))))
-
-    def close(self) -> None:
-        """The sheet is in memory, and its file is already closed."""
 
     def _verified_members(self) -> dict[str, str]:
         """Check the archive's sums, and return where an xlsx file keeps each sheet."""

@@ -14,10 +14,9 @@ import pyarrow.csv
 
 from gaussmix._types import Ints
 from gaussmix.errors import InputError
-from gaussmix.files.dialect import Dialect
 from gaussmix.files.grid import HEAD_RECORDS, Grid
 from gaussmix.files.records import DELIMITERS, PROSE, Line, Record, Splitter, guess_delimiter, usual_width
-from gaussmix.files.streams import Block, Bytes, Lines
+from gaussmix.files.streams import LineReader, TextBlock
 from gaussmix.files.table import Batch, Kind
 
 FIRST_BLOCK = 1 << 20  # bytes; the kinds of the columns are judged on these
@@ -30,14 +29,13 @@ _NO_DELIMITER = "\x1f"
 
 
 class TextTable(Grid):
-    def __init__(self, source: Bytes, dialect: Dialect) -> None:
-        super().__init__(source.label, dialect)
-        self._source, self._lines = source, Lines(source, dialect.encoding, self.notes)
-        self._ahead: deque[Block] = deque()  # read, but not yet split into rows
-        self._for_numbers: Sequence[int] = ()
-        self._open()
-
     def _open(self) -> None:
+        self._lines = LineReader(self._source, self.dialect.encoding, self.notes)
+        self._ahead: deque[TextBlock] = deque()  # read, but not yet split into rows
+        self._for_numbers: Sequence[int] = ()
+        self._read_head()
+
+    def _read_head(self) -> None:
         lines = self._head()
         self._splitter = splitter = Splitter(self.dialect.delimiter or self._choose_delimiter(lines))
         try:
@@ -48,9 +46,6 @@ class TextTable(Grid):
         head = [splitter.fitted(record, width) for record in head]
         self.notation.suspects_points = splitter.delimiter == ";"
         self._begin(self._lay_out(head, splitter.is_aligned))
-
-    def close(self) -> None:
-        self._source.close()
 
     def batches(self, positions: Sequence[int] | None = None) -> Iterator[Batch]:
         self._for_numbers = positions or ()
@@ -90,7 +85,7 @@ class TextTable(Grid):
             self.notes.append(f"Split the cells at {DELIMITERS.get(delimiter, repr(delimiter))}.")
         return delimiter or _NO_DELIMITER
 
-    def _next_block(self) -> Block | None:
+    def _next_block(self) -> TextBlock | None:
         size = min(max(BLOCK, 2000 * len(self.kinds)), 16 * BLOCK)
         if not self._ahead:
             return self._lines.block(size)
@@ -98,7 +93,7 @@ class TextTable(Grid):
         block = self._ahead.popleft()
         while self._ahead and self._ahead[0].first == block.last + 1 and len(block.text) < size:
             more = self._ahead.popleft()
-            block = Block(block.first, more.last, block.text + more.text, block.raw + more.raw)
+            block = TextBlock(block.first, more.last, block.text + more.text, block.raw + more.raw)
         return block
 
     def _read(self) -> Iterator[Batch]:
@@ -108,7 +103,7 @@ class TextTable(Grid):
                 batch = self._regular(block)
                 yield self._batch_of(self._records(block)) if batch is None else batch
 
-    def _regular(self, block: Block) -> Batch | None:
+    def _regular(self, block: TextBlock) -> Batch | None:
         """Split a block at Arrow's speed, provided that each line is one row, or is to be left out."""
         text, places = block.text, np.arange(block.first, block.last + 1)
         is_plain = not (
@@ -202,7 +197,7 @@ class TextTable(Grid):
         except pa.ArrowInvalid:
             return None
 
-    def _records(self, block: Block) -> Iterator[Record]:
+    def _records(self, block: TextBlock) -> Iterator[Record]:
         """Split a block line by line, and read on where it ends inside a quoted cell."""
         end, start, current = block.last, block.first, block
         ends: list[str] = []  # of the lines of the record in hand

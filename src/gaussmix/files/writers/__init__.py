@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from gaussmix.atomic import replacing
+from gaussmix.files.folders import PARQUET_SUFFIXES
 from gaussmix.files.writers.base import Writer
 from gaussmix.files.writers.labelled import Spss, Stata
 from gaussmix.files.writers.text import Text
@@ -35,7 +36,7 @@ _PACKERS: dict[str, Callable[[Any], Any]] = {
     ".xz": lambda file: lzma.LZMAFile(file, "wb", preset=1),  # noqa: SIM115
 }
 _TYPED: dict[str, type[WholeColumns]] = {
-    **dict.fromkeys([".parquet", ".parq", ".pq"], Parquet),
+    **dict.fromkeys(PARQUET_SUFFIXES, Parquet),
     **dict.fromkeys([".feather", ".arrow", ".ipc"], Feather),
     ".xlsx": Workbook,
     ".sav": Spss,

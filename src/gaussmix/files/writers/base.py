@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaussmix.files.numbers import Cells
+from gaussmix.files.numbers import Array
 from gaussmix.files.table import decoded, is_numeric
 
 
@@ -38,7 +38,7 @@ class Writer(ABC):
     def expect(self, n_rows: int) -> None:  # noqa: B027 (most formats have no limit)
         """Refuse now if so many rows will not fit."""
 
-    def write(self, names: Sequence[str], columns: Sequence[Cells], added: Sequence[tuple[str, Any]]) -> None:
+    def write(self, names: Sequence[str], columns: Sequence[Array], added: Sequence[tuple[str, Any]]) -> None:
         """Write carried columns and then new ones, whose names give way to those already taken. Their NaN is a gap."""
         labels: list[str] = []
         taken, own = set(names), set()
@@ -64,7 +64,7 @@ class Writer(ABC):
         self._file.flush()
 
 
-def unwrapped(cells: Cells) -> Cells:
+def unwrapped(cells: Array) -> Array:
     """The values of categories and of Arrow's extension types, with UUIDs as they are spelt."""
     cells = decoded(cells)
     if not isinstance(cells.type, pa.BaseExtensionType):
@@ -79,7 +79,7 @@ def unwrapped(cells: Cells) -> Cells:
     return stored.cast(pa.bool_()) if cells.type == pa.bool8() else stored
 
 
-def plain(name: str, cells: Cells, holder: str) -> Cells:
+def plain(name: str, cells: Array, holder: str) -> Array:
     """As numbers, truth values, times without a zone, or text."""
     try:
         kind = (cells := unwrapped(cells)).type
@@ -89,13 +89,13 @@ def plain(name: str, cells: Cells, holder: str) -> Cells:
         raise unwritable(name, cells, holder) from None
 
 
-def unwritable(name: str, cells: Cells, holder: str) -> ValueError:
+def unwritable(name: str, cells: Array, holder: str) -> ValueError:
     return ValueError(
         f"Column {name!r} holds {cells.type}, which {holder} cannot. Write Parquet: -o rows.parquet."
     )
 
 
-def as_text(cells: Cells) -> Cells:
+def as_text(cells: Array) -> Array:
     """Arrow's spelling, which leaves out the unit of a duration."""
     text = (cells := unwrapped(cells)).cast(pa.string())
     return (
@@ -103,7 +103,7 @@ def as_text(cells: Cells) -> Cells:
     )
 
 
-def retyped(cells: Cells, change: Callable[[Any], Any]) -> Cells:
+def retyped(cells: Array, change: Callable[[Any], Any]) -> Array:
     """Cast the plain values in a column, however deeply they are nested, to ``change(their type)``."""
 
     def changed(kind: Any) -> Any:

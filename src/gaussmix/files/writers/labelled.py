@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import tempfile
+from abc import abstractmethod
 from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import Any, ClassVar
@@ -12,12 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix.errors import require_memory
-from gaussmix.files.numbers import Cells, nulled
+from gaussmix.files.numbers import Array, without_ranges
 from gaussmix.files.streams import first_line
 from gaussmix.files.table import CODEBOOK, is_numeric, is_text
 from gaussmix.files.writers.base import as_text, plain
-from gaussmix.files.writers.guessing import has_few_digits
-from gaussmix.files.writers.typed import WholeColumns, merged_levels
+from gaussmix.files.writers.typed import WholeColumns, has_few_digits, merged_levels
 
 _INSTEAD = "Write .csv or .parquet instead."
 _LARGEST_LONG = 2_147_483_620  # above it lie Stata's codes for gaps
@@ -50,21 +50,16 @@ class _Labelled(WholeColumns):
         table = pa.concat_tables(self._kept())
         codebook = json.loads((self.metadata or {}).get(CODEBOOK, "{}"))
         columns, titles, values, missing = {}, {}, {}, {}
-        for name, own, cells in zip(
-            self._names(table.column_names), table.column_names, table.columns, strict=True
-        ):
+        names = self._names(table.column_names)
+        for name, own, cells in zip(names, table.column_names, table.columns, strict=True):
             known = codebook.get(own, {})
             columns[name], values[name] = self._stored(own, cells, dict(known.get("values", ())))
             titles[name] = known.get("label") or (None if name == own else own)
-            ranges = [ends["lo"] if ends["lo"] == ends["hi"] else ends for ends in known.get("missing", ())]
-            missing[name] = ranges if is_numeric(columns[name].type) else []
+            missing[name] = known.get("missing", []) if is_numeric(columns[name].type) else []
         path = f"{self._stack.enter_context(tempfile.TemporaryDirectory())}/rows"
-        labels = {
-            "column_labels": titles,
-            "variable_value_labels": {n: own for n, own in values.items() if own},
-        }
+        values = {name: own for name, own in values.items() if own}
         try:
-            self._save(pa.table(columns), path, labels, missing)
+            self._save(pa.table(columns), path, values, missing, column_labels=titles)
         except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
             raise ValueError(
                 f"{self._program} cannot hold these rows ({first_line(error)}). {_INSTEAD}"
@@ -72,8 +67,9 @@ class _Labelled(WholeColumns):
         with open(path, "rb") as written:
             shutil.copyfileobj(written, self._file)
 
-    def _save(self, table: Any, path: str, labels: dict[str, Any], missing: dict[str, list[Any]]) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _save(self, table: Any, path: str, values: Any, missing: Any, **labels: Any) -> None:
+        """``values`` are the value labels, and ``missing`` the ranges of missing codes, by column."""
 
     def _names(self, wanted: list[str]) -> list[str]:
         """Names that the program allows. One that had to change is kept as its column's label."""
@@ -92,10 +88,10 @@ class _Labelled(WholeColumns):
     def _key(self, name: str) -> str:
         return name
 
-    def _stored(self, name: str, cells: Cells, labels: dict[Any, str]) -> tuple[Cells, dict[Any, str]]:
+    def _stored(self, name: str, cells: Array, labels: dict[Any, str]) -> tuple[Array, dict[Any, str]]:
         """A column in one of the program's types, and the labels of its values."""
         is_coded = pa.types.is_dictionary(cells.type)
-        levels = merged_levels(own.dictionary for own in cells.chunks) if is_coded and len(cells) else None
+        levels = merged_levels(cells) if is_coded and len(cells) else None
         cells = plain(name, cells, self._program)
         if is_text(cells.type) and (labels or levels is not None):
             spelt = as_text(pa.chunked_array([cells.unique().drop_null() if levels is None else levels]))
@@ -110,12 +106,10 @@ class _Labelled(WholeColumns):
             cells = cells.cast(pa.string()).cast(pa.float64()) if has_few_digits(cells) else as_text(cells)
             cells = _as_long(cells)
         if is_text(cells.type):
-            return cells.fill_null(""), {
-                code: label for code, label in labels.items() if isinstance(code, str)
-            }
-        return cells, {code: label for code, label in labels.items() if is_numeric(cells.type)}
+            return cells.fill_null(""), {code: own for code, own in labels.items() if isinstance(code, str)}
+        return cells, labels if is_numeric(cells.type) else {}
 
-    def _coded(self, cells: Cells, levels: list[str], labels: dict[Any, str]) -> tuple[Cells, dict[Any, str]]:
+    def _coded(self, cells: Array, levels: list[str], labels: dict[Any, str]) -> tuple[Array, dict[Any, str]]:
         """The input's codes if it had any, and else 1, 2, 3."""
         if any(len(level.encode()) > self._most_label_bytes for level in levels):
             return cells, {}
@@ -128,22 +122,20 @@ class _Labelled(WholeColumns):
         else:
             codes = {level: code for code, level in enumerate(levels, 1)}
             labels = dict(enumerate(levels, 1))
-        found = pa.chunked_array([list(codes.values()) or [0]]).take(
-            pc.index_in(cells, pa.array(codes, pa.string()))
-        )
-        return found, labels
+        places = pc.index_in(cells, pa.array(codes, pa.string()))
+        return pa.chunked_array([list(codes.values()) or [0]]).take(places), labels
 
 
 def _cut(text: str, n_bytes: int) -> str:
     return text.encode()[:n_bytes].decode(errors="ignore").rstrip(".")
 
 
-def _whole_milliseconds(cells: Cells) -> bool:
+def _whole_milliseconds(cells: Array) -> bool:
     """Both programs count time in a float64, which holds no finer part of a second."""
     return bool(pc.floor_temporal(cells, unit="millisecond") == cells)
 
 
-def _as_long(cells: Cells) -> Cells:
+def _as_long(cells: Array) -> Array:
     if is_text(cells.type) or pc.any(pc.greater(pc.abs(cells), _LARGEST_LONG)).as_py():
         return cells
     return cells.cast(pa.int32()) if pc.floor(cells) == cells else cells
@@ -161,7 +153,7 @@ class Spss(_Labelled):
     def _key(self, name: str) -> str:
         return name.casefold()
 
-    def _save(self, table: Any, path: str, labels: dict[str, Any], missing: dict[str, list[Any]]) -> None:
+    def _save(self, table: Any, path: str, values: Any, missing: Any, **labels: Any) -> None:
         from pyreadstat import write_sav
 
         # Every number is a float64 here, and the library refuses a label whose code has another type than its column.
@@ -169,34 +161,28 @@ class Spss(_Labelled):
         table = table.cast(
             pa.schema(f.with_type(pa.float64()) if f.name in whole else f for f in table.schema)
         )
-        ranges = {name: own for name, own in missing.items() if own}
-        write_sav(_frame(table), path, missing_ranges=ranges, variable_format=whole, **labels)
+        ranges = {n: [r["lo"] if r["lo"] == r["hi"] else r for r in own] for n, own in missing.items() if own}
+        labels |= {"variable_value_labels": values, "missing_ranges": ranges}
+        write_sav(_frame(table), path, variable_format=whole, **labels)
 
 
 class Stata(_Labelled):
     _program, _most_bytes, _most_label_bytes = "Stata", 32, 32_000
     _illegal, _reserved = r"\W|[²³¹]", "byte|double|float|if|in|int|long|strL|str[0-9]+|using|with"
 
-    def _save(self, table: Any, path: str, labels: dict[str, Any], missing: dict[str, list[Any]]) -> None:
+    def _save(self, table: Any, path: str, values: Any, missing: Any, **labels: Any) -> None:
         from pyreadstat import write_dta
 
-        values = labels["variable_value_labels"]
         for j, (name, cells) in enumerate(zip(table.column_names, table.columns, strict=True)):
             if cells.type == pa.float64() and pc.any(pc.is_inf(cells)).as_py():
                 raise ValueError(
                     f"Column {name!r} has an infinite value, which Stata cannot hold. {_INSTEAD}"
                 )
             # Stata has no missing codes among the numbers, so they become its own gaps.
-            for ends in missing[name]:
-                low, high = (ends["lo"], ends["hi"]) if isinstance(ends, dict) else (ends, ends)
-                cells = nulled(cells, pc.and_(pc.greater_equal(cells, low), pc.less_equal(cells, high)))
-            table = table.set_column(j, name, cells)
+            table = table.set_column(j, name, cells := without_ranges(cells, missing[name]))
             # It labels only integers.
-            whole = {
-                int(c): label
-                for c, label in values.pop(name, {}).items()
-                if not isinstance(c, str) and c % 1 == 0
-            }
+            known = values.pop(name, {}).items()
+            whole = {int(code): label for code, label in known if not isinstance(code, str) and code % 1 == 0}
             if whole and (as_long := _as_long(cells)).type == pa.int32():
                 values[name], table = whole, table.set_column(j, name, as_long)
-        write_dta(_frame(table), path, version=14, **labels)
+        write_dta(_frame(table), path, version=14, variable_value_labels=values, **labels)

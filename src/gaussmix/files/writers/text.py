@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix.errors import printable
-from gaussmix.files.numbers import ANY_NUMBER, Cells
+from gaussmix.files.numbers import ANY_NUMBER, Array
 from gaussmix.files.writers.base import Writer, as_text, unwritable
 
 _FORMULA = r"^\s*[=+\-@]\s*\S"
@@ -37,7 +37,7 @@ class Text(Writer):
             self._file.write(pc.binary_join(whole, "\n")[0].as_buffer())
             self._file.write(b"\n")
 
-    def _cells(self, name: str, column: Cells) -> Any:
+    def _cells(self, name: str, column: Array) -> Any:
         try:
             cells = as_text(column).combine_chunks()
         except pa.ArrowException:

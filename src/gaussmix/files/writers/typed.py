@@ -2,20 +2,87 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gaussmix._json import as_json
 from gaussmix.data.arrow import with_float_metadata
+from gaussmix.files.numbers import Array, count, nulled
 from gaussmix.files.table import decoded
 from gaussmix.files.writers.base import Writer, as_text, retyped, unwrapped, unwritable
-from gaussmix.files.writers.guessing import Guess
 
-_JSON_CELLS = 1 << 16  # as Python objects, at a time
+PYTHON_CELLS = 1 << 16  # as Python objects, at a time
+_GAPS = pa.array(["", "NA", "N/A", "NaN", "nan", "null", "NULL"])
+# Readers of JSON hold integers as float64, which has 15 sure digits.
+_WHOLE = "^(?:0|-?[1-9][0-9]{0,14})$"
+# As programs print: no plus, no leading zero, and a sign on the exponent. 007, +4412 and 12E3 are codes.
+_PRINTED = r"^-?(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?|[1-9](?:\.[0-9]+)?[eE][-+][0-9]{1,2})$"
+_PADDED = r"\.[0-9]+0$"
+_SURE_DIGITS = 15
+
+
+@dataclass
+class Guess:
+    """Whether a carried column of text may be written as numbers with no loss, by the cells seen so far."""
+
+    filled: bool = False
+    whole: bool = True
+    printed: bool = True
+    padded: bool = False
+    places: frozenset[int] = frozenset()
+
+    @property
+    def numeric(self) -> bool:
+        # Zeros that fill every cell to one length are a format. In 1.10 beside 1.9 they are a meaning.
+        return self.printed and not (self.padded and len(self.places) > 1)
+
+    def see(self, cells: Array) -> None:
+        if not self.numeric or not len(cells := without_gaps(cells).drop_null()):
+            return
+        self.filled = True
+        self.whole = self.whole and count(cells, _WHOLE) == len(cells)
+        if self.whole:
+            self.places |= {0}
+            return
+        self.printed = count(cells, _PRINTED) == len(cells) and _fit_float64(cells)
+        self.padded |= count(cells.filter(pc.ends_with(cells, "0")), _PADDED) > 0
+        point, exponent = (pc.find_substring(cells, mark).to_numpy() for mark in ".e")
+        end = np.where(exponent < 0, pc.binary_length(cells).to_numpy(), exponent)
+        self.places |= set(np.unique(np.where(point < 0, 0, end - point - 1)).tolist())
+
+    def converted(self, cells: Array) -> Array:
+        if not (self.filled and self.numeric):
+            return cells
+        return without_gaps(cells).cast(pa.int64() if self.whole else pa.float64())
+
+
+def without_gaps(cells: Array) -> Array:
+    return nulled(cells, pc.is_in(cells, _GAPS))
+
+
+def has_few_digits(numbers: Array) -> bool:
+    """Whether integers or decimals survive as float64, in programs that show 15 digits and zeros after them."""
+    digits = pc.replace_substring_regex(numbers.cast(pa.string()), r"^[-0.]+|\.0*$|E.*", "")
+    digits = pc.replace_substring(pc.replace_substring_regex(digits, r"(\..*?)0+$", r"\1"), ".", "")
+    return (pc.max(pc.binary_length(digits)).as_py() or 0) <= _SURE_DIGITS
+
+
+def _fit_float64(cells: Array) -> bool:
+    """Whether each cell is what its nearest float64 prints as, to that many digits."""
+    long = cells.filter(pc.greater(pc.binary_length(cells), _SURE_DIGITS + 1))
+    # Nearly all long numbers are a float's shortest spelling, which Arrow can check at once.
+    odd = long.filter(pc.not_equal(long, long.cast(pa.float64()).cast(pa.string())))
+    digits = pc.ascii_trim(pc.replace_substring_regex(odd, "[eE].*|[-.]", ""), "0")
+    return all(
+        f"{abs(float(cell)):.{max(len(typed) - 1, 0)}e}".replace(".", "").startswith(typed)
+        for cell, typed in zip(odd.to_pylist(), digits.to_pylist(), strict=True)
+    )
 
 
 class _Typed(Writer):
@@ -41,10 +108,8 @@ class JsonLines(_Typed):
     def _write(self, table: Any) -> None:
         self._see(table)
         table = self._with_numbers(table)
-        columns = map(_for_json, table.column_names, table.columns)
-        for batch in pa.table([*columns], table.column_names).to_batches(
-            _JSON_CELLS // table.num_columns + 1
-        ):
+        table = pa.table(list(map(_for_json, table.column_names, table.columns)), table.column_names)
+        for batch in table.to_batches(PYTHON_CELLS // table.num_columns + 1):
             lines = (as_json(row) + "\n" for row in batch.to_pylist())
             self._file.write("".join(lines).encode())
 
@@ -126,9 +191,7 @@ class Feather(Parquet):
     def _write(self, table: Any) -> None:
         for j, cells in enumerate(table.columns):
             if pa.types.is_dictionary(cells.type):
-                self._levels[j] = merged_levels(
-                    [self._levels.get(j), *(own.dictionary for own in cells.chunks)]
-                )
+                self._levels[j] = merged_levels(cells, self._levels.get(j))
         (self._keep if self._levels else super()._write)(table)
 
     def _open(self, schema: Any) -> Any:
@@ -142,7 +205,9 @@ class Feather(Parquet):
         super()._store(pa.table(columns, table.column_names))
 
 
-def merged_levels(lists: Iterable[Any]) -> Any:
+def merged_levels(cells: Array, earlier: Any = None) -> Any:
+    """Those of all the chunks of a column of categories, in their order."""
+    lists = [earlier, *(chunk.dictionary for chunk in cells.chunks)]
     return pa.concat_arrays([levels for levels in lists if levels is not None]).unique().drop_null()
 
 

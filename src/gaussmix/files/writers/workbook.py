@@ -3,25 +3,22 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack
 from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gaussmix.files.numbers import Cells, count
+from gaussmix.files.numbers import Array, count
 from gaussmix.files.table import is_numeric, is_text
 from gaussmix.files.writers.base import plain
-from gaussmix.files.writers.guessing import has_few_digits, without_gaps
-from gaussmix.files.writers.typed import WholeColumns
+from gaussmix.files.writers.typed import PYTHON_CELLS, WholeColumns, has_few_digits, without_gaps
 
 MOST_ROWS, MOST_COLUMNS, MOST_CHARACTERS = 1_048_576, 16_384, 32_767
 _INSTEAD = "Write .csv or .parquet instead."
 # Excel takes 1900 for a leap year, and other programs do not.
 _FIRST_DAY, _LAST_DAY = datetime(1900, 3, 1), datetime(9999, 12, 31, 23, 59, 59)
 _ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[ T][0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?)?$"
-_CELLS = 1 << 16  # as Python objects, at a time
 _WIDTHS = 11, 40  # of a column, in characters
 
 # How a column is stored. Of those that its batches need, the last in this order serves them all.
@@ -44,9 +41,7 @@ class _Exact(float):
 class Workbook(WholeColumns):
     """All rows wait, so that the limits are checked before the slow part, and each column gets one type."""
 
-    def __init__(self, file: Any, stack: ExitStack) -> None:
-        super().__init__(file, stack)
-        self._n_rows = 0
+    _n_rows = 0
 
     def expect(self, n_rows: int) -> None:
         if n_rows >= MOST_ROWS:
@@ -60,10 +55,8 @@ class Workbook(WholeColumns):
             raise ValueError(
                 f"A sheet holds {MOST_COLUMNS:,} columns, and there are {table.num_columns:,}. {_INSTEAD}"
             )
-        names, columns = (
-            table.column_names,
-            [plain(n, c, "a sheet") for n, c in zip(table.column_names, table.columns, strict=True)],
-        )
+        names = table.column_names
+        columns = [plain(name, cells, "a sheet") for name, cells in zip(names, table.columns, strict=True)]
         if (j := _too_long(pa.chunked_array([names]))) is not None:
             raise _past_length(f"The name of column {j}")
         for name, cells in zip(names, columns, strict=True):
@@ -82,7 +75,7 @@ class Workbook(WholeColumns):
 
     def _rows(self, storages: list[int]) -> Iterator[tuple[Any, ...]]:
         for table in self._kept():
-            for start in range(0, len(table), step := _CELLS // table.num_columns + 1):
+            for start in range(0, len(table), step := PYTHON_CELLS // table.num_columns + 1):
                 yield from zip(*map(_values, table.slice(start, step).columns, storages), strict=True)
 
     def finish(self) -> None:
@@ -115,7 +108,7 @@ class Workbook(WholeColumns):
             raise error.args[0] from None
 
 
-def _too_long(cells: Cells) -> int | None:
+def _too_long(cells: Array) -> int | None:
     """Excel counts UTF-16 units."""
     suspects = pc.indices_nonzero(pc.greater(pc.binary_length(cells), MOST_CHARACTERS)).to_pylist()
     return next(
@@ -129,7 +122,7 @@ def _past_length(what: str) -> ValueError:
     )
 
 
-def _storage(cells: Cells, from_text: bool) -> int:
+def _storage(cells: Array, from_text: bool) -> int:
     """The least that holds these cells, which have no gaps."""
     if pa.types.is_floating(cells.type):
         return _NUMBER
@@ -150,15 +143,15 @@ def _storage(cells: Cells, from_text: bool) -> int:
     return next(storage for storage, unit in units.items() if pc.floor_temporal(times, unit=unit) == times)
 
 
-def _times(cells: Cells) -> Cells:
+def _times(cells: Array) -> Array:
     return cells.cast(pa.timestamp("us")).cast(pa.timestamp("ms"))
 
 
-def _all_match(cells: Cells, pattern: str) -> bool:
+def _all_match(cells: Array, pattern: str) -> bool:
     return is_text(cells.type) and count(cells[:1], pattern) == 1 and count(cells, pattern) == len(cells)
 
 
-def _values(cells: Cells, storage: int) -> Any:
+def _values(cells: Array, storage: int) -> Any:
     if storage == _TEXT:
         return cells.cast(pa.string()).to_pylist()
     if storage != _NUMBER:
