@@ -153,3 +153,13 @@ def test_a_back_end_without_the_stage_refuses_by_name(options, monkeypatch):
     monkeypatch.setattr(NativeBackend, "features", frozenset())
     with pytest.raises(ValueError, match=f"GPU back end does not fit {next(iter(options))}"):
         gx.fit(ROWS, 2, **options)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, lambda rows: da.from_array(rows, chunks=(7, 2))])
+def test_wild_cells_leave_the_box_of_the_noise_as_it_is(wrap):
+    rng = np.random.default_rng(0)
+    rows = np.r_[rng.normal(size=(120, 2)), rng.uniform(-12, 12, (20, 2))]
+    wild = np.r_[rows, [[1e4, 0], [2e4, 0], [0, -500]]]
+    model = gx.fit(wrap(wild), 1, noise=True, effort=0).model
+    assert_allclose(model.noise_box, [rows.min(axis=0), rows.max(axis=0)])
+    assert (model.predict(wild[-3:]) == -1).all()

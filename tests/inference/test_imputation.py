@@ -36,6 +36,24 @@ def test_a_category_keeps_its_relations(columns, k):
     assert all(own.where(table.notna()).equals(table) and own.notna().all(axis=None) for own in tables)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"columns": ["y", "arm", "better"], "categorical": True, "predictors": "x"},
+        {"columns": ["y", "better"], "categorical": True, "covariates": ["x", "arm"]},
+        {"columns": ["y", "better"], "categorical": True, "covariates": ["x", "arm"], "predictors": "x"},
+    ],
+    ids=["predictors", "covariates", "both"],
+)
+def test_relations_are_kept_beside_covariates_and_predictors(options):
+    table = with_gaps(whole := trial(4000), *options["columns"])
+    table.loc[0, ["x", "y"]] = np.nan
+    with pytest.warns(gx.InputWarning, match="gap in 'x'"):
+        tables = gx.fit(table, 2, effort=0, tol=1e-3, **options).impute(table, draws=3, seed=0)
+    assert np.isnan(tables[0].loc[0, "y"])
+    assert np.mean([effects(own[1:]) for own in tables], axis=0) == pytest.approx(effects(whole), rel=0.1)
+
+
 def test_draws_keep_their_bounds_and_their_clusters():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(

@@ -122,3 +122,10 @@ def test_an_interval_outside_a_transforms_domain_is_refused():
     with pytest.raises(ValueError, match="only values above 0"):
         model.logpdf({"low": [-2], "high": [-1]}, intervals={"y": ("low", "high")})
     assert model.logpdf({"low": [-2], "high": [None]}, intervals={"y": ("low", "high")}) == 0
+
+
+def test_categories_alone_keep_their_noise_in_a_file(tmp_path):
+    levels = {"levels": {"k": ["a", "b"]}, "probabilities": {"k": [[0.9, 0.1], [0.2, 0.8]]}}
+    model = gx.MixedMixture(made(), **levels).marginal("k")
+    model.save(tmp_path / "model.json")
+    assert_allclose(gx.load(tmp_path / "model.json").posterior({"k": ["a"]}), [[0.675, 0.225, 0.1]])

@@ -222,10 +222,10 @@ class Column:
     def filled(self, cells: Vector, x: Floats, unknown: Mask) -> Vector | None:
         """The cells with their gaps taken from x, in the form that the others have. None if they have no gap.
 
-        Of the cells that were ``unknown`` to the model, codes and unseen levels are no gaps.
+        Of the cells that were ``unknown`` to the model, codes and unseen levels are no gaps. NaN in x is no answer.
         """
         is_level = self.levels and not self.dates
-        rows: Ints = np.flatnonzero(unknown)
+        rows: Ints = np.flatnonzero(unknown & ~np.isnan(x))
         own = taken(cells, rows)
         if not len(rows := rows[gaps_in(own) if is_level else np.isnan(self.amounts(own))]):
             return None

@@ -62,7 +62,9 @@ def as_record(parts: Parts, kind: str) -> Fields:
     if dof is not None:
         fields["dof"] = dof
     if parts.noise:
-        fields["noise"] = {key: part for key, part in parts.noise._asdict().items() if np.size(part)}
+        fields["noise"] = parts.noise._asdict()
+        if not parts.schema.levels:
+            del fields["noise"]["probabilities"]
     if isinstance(gate := parts.gate, Logit):
         fields["gate"] = _listed(gate.design) | {"coefficients": gate.coefficients, "origin": gate.origin}
     if slopes := parts.numbers.slopes:
@@ -170,7 +172,7 @@ def _gate(fields: Fields) -> Constant:
 
 def _elliptical(fields: Fields, k: int, numeric: Schema, *, low_rank: bool, trusted: bool) -> Elliptical:
     if not (d := len(numeric)):
-        only(fields, (*_ALWAYS, "columns", "gate", "joins"))
+        only(fields, (*_ALWAYS, "columns", "noise", "gate", "joins"))
         return Elliptical.empty(k)
     means = numbers(fields, "means", (k, d))
     covariances: Covariances
@@ -190,7 +192,7 @@ def _noise(fields: object, schema: Schema) -> Noise:
         raise ValueError("noise is not an object. Give it a centre, widths and log_odds.")
     only(fields, Noise._fields[: 4 if schema.levels else 3], "noise")
     centre, widths = (numbers(fields, key, (len(schema.numeric),)) for key in ("centre", "widths"))
-    if widths.min() <= 0:
+    if (widths <= 0).any():
         raise ValueError(f"The noise has a width of {widths.min():g}. Make each one positive.")
     noise = Noise(centre, widths, float(numbers(fields, "log_odds", ())))
     if not schema.levels:

@@ -18,6 +18,9 @@ from gaussmix.stats import NOISE, TAILS
 # Below this, the likelihood of a t grows without end as it closes on any one row of a small table.
 _LEAST_FIXED_DOF = 0.1
 _INTO_INTERVALS = 0.1
+# A cell is wild if the gap before it is so many times the range of the cells that come before the gap. At each end
+# of a column at most so many cells can be, and one in twenty.
+_WILD_GAP, _MOST_WILD = 3, 10
 NOISE_REMEDY = (
     "A number for the noise is a density, not a share: lower it if you gave one, or use more components."
 )
@@ -56,16 +59,15 @@ def checked_noise(noise: Any, init: object = None) -> bool | float:
 def noise_box(source: Source, tails: object, noise: bool | float, least_variances: Floats) -> Noise | None:
     """The box around the used rows, scaled about its centre if ``noise`` is a density. A GPU is refused here.
 
+    It leaves out wild cells, which would thin the noise until it lost the milder rows. They are noise all the same.
     A constant column is as wide as makes it favour neither the noise nor a Gaussian of the least variance.
     """
-    ends = np.concatenate(
-        source.reduce(partial(_ends, [TAILS] * (tails is not None) + [NOISE] * bool(noise)))
-    )
+    blocks = source.reduce(partial(_ends, [TAILS] * (tails is not None) + [NOISE] * bool(noise)))
     if not noise:
         return None
-    (low, lowest), (high, highest) = (
-        end.reduce(ends.reshape(-1, 2, ends.shape[1])) for end in (np.fmin, np.fmax)
-    )
+    cells, intervals, counts = zip(*blocks, strict=True)
+    low, high = _tame_ends(np.sort(np.hstack(cells), axis=1), sum(counts)) * [[1], [-1]]
+    lowest, highest = np.min(intervals, axis=0) * [[1], [-1]]
     # The box reaches a little way into intervals, so that a row with a censored cell can be noise too.
     margin = _INTO_INTERVALS * (high - low)
     low, high = np.clip(lowest, low - margin, low), np.clip(highest, high, high + margin)
@@ -75,7 +77,22 @@ def noise_box(source: Source, tails: object, noise: bool | float, least_variance
     return Noise(low / 2 + high / 2, widths)
 
 
-def _ends(options: list[str], block: Block) -> list[Floats]:
+def _tame_ends(cells: Floats, counts: Floats) -> Floats:
+    """The (2, d) outermost cells that are not wild, from ``_ends`` in order, for columns of so many cells."""
+    ends = cells[:, 0].copy()
+    for j, count in enumerate(counts):
+        own = cells[:, : min(_MOST_WILD, int(count) // 20) + 1, j]
+        ranges = -own[::-1, -1:] - own[:, 1:]
+        for side, place in np.argwhere((np.diff(own) > _WILD_GAP * ranges) & (ranges > 0)):
+            ends[side, j] = own[side, place + 1]
+    return ends
+
+
+def _ends(options: list[str], block: Block) -> list[tuple[Floats, Floats, Floats]]:
+    """Each column's outermost cells, (2, m, d), the (2, d) ends of its intervals, and its number of cells.
+
+    The high ends are negated, so that the least comes first at both.
+    """
     for option in options:
         if not block.backend.supports({option}):
             raise InputError(
@@ -83,13 +100,15 @@ def _ends(options: list[str], block: Block) -> list[Floats]:
                 f"Leave out {{device}} and keep the rows on the host, or leave out {{{option}}}.",
             )
     if NOISE not in options:
-        return [np.empty(0)]
-    # Each column's least and greatest value, and then the same with the ends of its intervals.
+        return []
     values, used, bounds = block.rows.values, block.rows.used, block.rows.bounds
-    ends = [end.reduce(values, axis=0, where=used[:, None], initial=np.nan) for end in (np.fmin, np.fmax)]
-    found = np.array(ends, float).repeat(2, axis=0)
+    m, d = _MOST_WILD + 1, values.shape[1]
+    cells, intervals, counts = np.full((2, m, d), np.inf), np.full((2, d), np.inf), np.zeros(d)
+    for j, column in enumerate(values.T):
+        own = np.sort(column[used & ~np.isnan(column)])
+        cells[:, : len(own), j], counts[j] = (own[:m], -own[::-1][:m]), len(own)
     if bounds is not None:
         columns, lows, highs = bounds[used[:, None] & (bounds[..., 0] >= 0)].T
-        np.fmin.at(found[1], columns.astype(np.intp), lows)
-        np.fmax.at(found[3], columns.astype(np.intp), highs)
-    return [found]
+        np.minimum.at(intervals[0], columns.astype(np.intp), lows)
+        np.minimum.at(intervals[1], columns.astype(np.intp), -highs)
+    return [(cells, intervals, counts)]
