@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gaussmix._types import Floats, Ints
+from gaussmix.backends.threads import in_parallel
 from gaussmix.data import RowBlock
 from gaussmix.models.algebra import student
 from gaussmix.models.algebra.drawing import choose_components, draw_intervals, members
+from gaussmix.models.algebra.low_rank import LowRank
 from gaussmix.models.covariances import ByVariances, Covariances, Split
 from gaussmix.models.design import Design
 from gaussmix.models.scoring import score
 from gaussmix.stats import LEVELS, NO_EXTRAS, SLOPES, TAILS, Components, Extras, log_weights
+
+# The work arrays of a block hold about this many numbers, and so stay in cache.
+_BLOCK_CELLS = 2**16
+# A row is scaled down to within 2 to this power of standard deviations, so that no square overflows.
+_FARTHEST = 200
 
 
 class Slopes(NamedTuple):
@@ -117,6 +125,40 @@ class Elliptical(NamedTuple):
             return Elliptical(means, rest), evidence
         dof, ratios = student.given(self.dof, squares, len(known))
         return Elliptical(means, rest.times(ratios), dof), evidence
+
+    def gradients(self, given: RowBlock, posterior: Callable[[slice], Floats]) -> Floats:
+        """(n, d). Of the mixture's log density, with NaN for a gap.
+
+        ``posterior`` gives that of some of the rows, or refuses them. Its column for the noise, which is flat, is unused.
+        """
+        (k, d), covariances, dof, rows = self.means.shape, self.covariances, self.dof, given.values
+        result = np.empty(rows.shape)
+        # Each row with gaps has a matrix of its own.
+        width = covariances.loadings.shape[1] if isinstance(covariances, LowRank) else d // 8
+        step = max(32, _BLOCK_CELLS // (k * d * (1 + width * bool(np.isnan(rows.min(initial=0))))))
+        exponents = np.frexp(np.sqrt(covariances.variances).min(axis=0))[1]
+
+        def fill(start: int) -> None:
+            part = slice(start, start + step)
+            block = np.asarray(rows[part], np.float64)
+            shares, missing = posterior(part)[:, :k].T, np.isnan(block)
+            deviations = np.ascontiguousarray(block.T) - self.centres(given[part]).mT
+            if missing.any():
+                deviations[:, missing.T] = 0
+            reach = (np.frexp(deviations[0].T)[1] - exponents).max(axis=1)
+            if (shifts := np.maximum(reach - _FARTHEST, 0)).any():
+                deviations = np.ldexp(deviations, -shifts)
+            solved = covariances.solve(deviations, missing)
+            if dof is not None:
+                seen, own = d - missing.sum(axis=1), dof[:, None]
+                distances = np.einsum("kdn,kdn->kn", deviations, solved)
+                shares, shifts = shares * (own + seen) / (np.ldexp(own, -2 * shifts) + distances), -shifts
+            with np.errstate(over="ignore"):
+                found = np.ldexp(np.einsum("kn,kdn->dn", shares, solved), shifts).T
+            result[part] = np.where(missing, np.nan, 0 - found)
+
+        in_parallel(fill, range(0, len(rows), step))
+        return result
 
     def draw(self, normals: Floats, labels: Ints, rng: np.random.Generator) -> Floats:
         """Turn (n, d) standard normals into rows of these components, in place and continuously in the parameters."""

@@ -91,6 +91,12 @@ class Covariances(ABC):
                 deviations[..., places] = own
         return deviations
 
+    def solve(self, deviations: Floats, missing: Mask) -> Floats:
+        """The precision of each row's observed cells times their (k, d, n) deviations, which are 0 in the gaps."""
+        # With conditional means in the gaps, the whole precision gives what the marginal's would.
+        white = self.whiten(self.completed(deviations, missing))
+        return self.factors[..., None] * white if self.factors.ndim == 2 else self.factors @ white
+
     def times(self, ratios: Floats) -> Covariances:
         """Each component's covariance times its own of (k,) numbers."""
         each = ratios.reshape(-1, *[1] * (self.factors.ndim - 1))

@@ -16,7 +16,6 @@ from gaussmix.data.columns import listing
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.models import checks
 from gaussmix.models.algebra.drawing import choose_components
-from gaussmix.models.algebra.gradients import gradients
 from gaussmix.models.algebra.moments import mean_and_variance
 from gaussmix.models.blocks import Categorical, Elliptical
 from gaussmix.models.design import Design, blanked, union
@@ -342,7 +341,7 @@ class Parts:
             found: Floats = self.score_scaled(block[part], part.start, posterior=True).posterior
             return found
 
-        slopes = blanked(gradients(self.numbers, block, posterior), rows)
+        slopes = blanked(self.numbers.gradients(block, posterior), rows)
         if not self.is_mixed:
             return slopes
         found = np.full(rows.values.shape, np.nan)

@@ -101,7 +101,7 @@ def _draw_outlines(ax: Axes, scene: Scene, levels: Sequence[float], scale: float
         margin = np.ptp(inside, axis=0) / 10
         x, y = np.linspace(inside.min(axis=0) - margin, inside.max(axis=0) + margin, _GRID).T
         heights = model.logpdf(np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)).reshape(_GRID, _GRID)
-        style = {"colors": look(c).colour, "linestyles": look(c).dashes, "linewidths": 1.3 * scale}
+        style: Any = {"colors": look(c).colour, "linestyles": look(c).dashes, "linewidths": 1.3 * scale}
         drawn = ax.contour(scene.back(0, x), scene.back(1, y), heights, np.unique(floors), zorder=2, **style)
         del drawn.sticky_edges.x[:], drawn.sticky_edges.y[:]
 

@@ -160,6 +160,10 @@ class LowRank(Covariances):
             deviations[:, missing.T] = fitted.mT[:, missing.T]
         return deviations
 
+    def solve(self, deviations: Floats, missing: Mask) -> Floats:
+        factors = self.factors_given(deviations.mT, missing)[0]
+        return (deviations - (factors @ self.loadings).mT) / self.noise[..., None]
+
     def times(self, ratios: Floats) -> Covariances:
         return LowRank(self.loadings * np.sqrt(ratios)[:, None, None], self.noise * ratios[:, None])
 
