@@ -9,7 +9,7 @@ from gaussmix.cli.console import in_flags, say, voice
 from gaussmix.cli.flags import Flags
 from gaussmix.cli.show import print_learned, with_notes
 from gaussmix.files import Dialect, open_table
-from gaussmix.learning.sampling import Request
+from gaussmix.learning.sampling import TableRequest
 
 
 def main(flags: Flags) -> None:
@@ -17,7 +17,7 @@ def main(flags: Flags) -> None:
     if flags.report is not None and flags.reads_pipe:
         raise ValueError("--report reads the rows twice. Save the pipe to a file.")
     dialect, spared = Dialect(**flags.reading), ",".join(flags.exclude + flags.kinds).split(",")
-    dialect.on_width = Request(flags.columns or None, spared, {}, None).check_width
+    dialect.on_width = TableRequest(flags.columns or None, spared, {}, None).check_width
     with open_table(flags.files, dialect) as table, warnings.catch_warnings():
         warnings.simplefilter("ignore", gx.InputWarning)  # they are the model's notes too
         names = table.names()

@@ -19,7 +19,7 @@ from gaussmix.learning.drawing.features import EMPTY
 from gaussmix.learning.model import TableModel
 from gaussmix.learning.record import rounded
 from gaussmix.learning.rules.finding import find_rules
-from gaussmix.learning.sampling import Request, Sample, gather
+from gaussmix.learning.sampling import TableRequest, TableSample, gather
 from gaussmix.learning.scope import Scope
 from gaussmix.learning.screening import far_out
 from gaussmix.models import checks
@@ -74,7 +74,7 @@ def learn(
         raise InputError(f"The kinds are {kinds!r:.200}. Map each column to one of {listing(KINDS)}.")
     rng, backend = checks.generator(seed), NativeBackend(threads)
     targets = () if target is None else _listed(target)
-    request = Request(_listed(columns), _listed(exclude), kinds or {}, sample_weight, targets)
+    request = TableRequest(_listed(columns), _listed(exclude), kinds or {}, sample_weight, targets)
     with reporting(progress) as report, single_threaded_blas():
         # The rows are sampled by draws of their own, so that the chunks' sizes change nothing.
         sampling = np.random.default_rng(rng.integers(2**63))
@@ -92,7 +92,7 @@ def learn(
     return TableModel(Scope(rounded(ensemble), found.origin, list(range(d)), np.full(d, np.nan), chain))
 
 
-def _targets(found: Sample, targets: ColumnKey | Iterable[ColumnKey]) -> list[int]:
+def _targets(found: TableSample, targets: ColumnKey | Iterable[ColumnKey]) -> list[int]:
     names, learned = found.origin.names, [column.name for column in found.schema.columns]
     asked = [names[j] for j in positions(targets, names, len(names))]
     if lacking := [name for name in asked if name not in learned]:

@@ -105,7 +105,7 @@ def _shrunk(
     return max(tried, key=lambda own: own[0])[1:]
 
 
-class _Plan(NamedTuple):
+class _Budget(NamedTuple):
     """``lift`` multiplies every cap, and ``n`` is how many rows a member takes."""
 
     n: int
@@ -119,7 +119,7 @@ class _Plan(NamedTuple):
         return min(1.0, math.sqrt(_MANY_ROWS * self.lift / self.n))
 
 
-def _recipes(plan: _Plan, d: int, slow: bool) -> list[Recipe]:
+def _recipes(plan: _Budget, d: int, slow: bool) -> list[Recipe]:
     n, gappy, lift, _ = plan
     finest = min(
         (n - _FIRST_ROWS) / _ROWS_A_COMPONENT[gappy], lift * _MOST_COMPONENTS, lift * MOST_ENTRIES / d**2
@@ -142,7 +142,7 @@ def _trials(
     rows: Floats,
     weights: Floats,
     n_held: int,
-    plan: _Plan,
+    plan: _Budget,
     rng: np.random.Generator,
     backend: NativeBackend,
     report: Report,
@@ -172,7 +172,7 @@ def _trials(
     return trials
 
 
-def _members(trial: Trial, count: int, plan: _Plan, rng: np.random.Generator) -> list[Member]:
+def _members(trial: Trial, count: int, plan: _Budget, rng: np.random.Generator) -> list[Member]:
     """The one that was tried, after one more step, and the rest from new starts."""
     trainer, recipe = trial.trainer, trial.recipe
     if recipe.k == 1:
@@ -232,7 +232,7 @@ def assemble(
         round(lift * (_MEMBER_ROWS_WITH_A_TARGET if targets else _MEMBER_ROWS)),
     )
     # A small table is cheap, and is where the untuned members predict best.
-    plan = _Plan(
+    plan = _Budget(
         n if targets and n < 2 * most else min(n, most), gappy, lift, 0 if targets else lift * _MOST_WORK
     )
     n_held = round(min(n / 4, _HELD_OUT_ROOTS[gappy] * math.sqrt(plan.n))) if n >= _FEWEST_TO_HOLD_OUT else 0

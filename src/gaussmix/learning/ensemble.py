@@ -11,9 +11,9 @@ from gaussmix.data import Column
 from gaussmix.learning.calibration import Calibration
 from gaussmix.learning.forecasts import Forecast, LevelForecast, Normals
 from gaussmix.learning.members import chain
-from gaussmix.learning.members.member import Member, Parts
+from gaussmix.learning.members.member import Member, Pairs
 from gaussmix.learning.members.scales import Scale
-from gaussmix.learning.members.views import Seen
+from gaussmix.learning.members.views import ViewRows
 from gaussmix.learning.tuned import Tuned
 from gaussmix.models.algebra.drawing import choose_components
 
@@ -23,7 +23,7 @@ _BLOCK_CELLS, _MOST_BLOCK_ROWS = 2**23, 4096
 # Of the reserve, this much goes to levels that were never seen.
 _UNKNOWN_SHARE = 0.1
 # Given a member and rows in its view, the components that matter for each column.
-_Question = Callable[[Member, Seen], Callable[[int], Parts]]
+_Question = Callable[[Member, ViewRows], Callable[[int], Pairs]]
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Ensemble:
         rows = rows[np.isnan(rows[:, columns]).any(axis=1)]
         gaps, doubts = np.isnan(rows), self.calibration.doubts(rows)
 
-        def of_gaps(member: Member, seen: Seen) -> Callable[[int], Parts]:
+        def of_gaps(member: Member, seen: ViewRows) -> Callable[[int], Pairs]:
             parts = member.parts(seen, least)
             return lambda _: parts
 

@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.data import Column
 from gaussmix.learning.members.chain import log_between
-from gaussmix.learning.members.member import Parts
+from gaussmix.learning.members.member import Pairs
 from gaussmix.learning.members.scales import Scale
 from gaussmix.learning.members.views import View
 from gaussmix.models.algebra.drawing import choose_components
@@ -32,7 +32,7 @@ class Normals(NamedTuple):
     sds: Floats
 
     @staticmethod
-    def of(parts: Parts, view: View, j: int, wanted: Mask, weight: float = 1.0) -> "Normals":
+    def of(parts: Pairs, view: View, j: int, wanted: Mask, weight: float = 1.0) -> "Normals":
         """For the ``wanted`` rows, which are numbered among themselves."""
         own = np.flatnonzero(wanted[parts.rows])
         means, variances = parts.of(view.spans[j], own)

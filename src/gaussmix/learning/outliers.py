@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
 from gaussmix.data import Column
-from gaussmix.learning.members.scales import Tally
+from gaussmix.learning.members.scales import ValueCounts
 from gaussmix.learning.members.training import MOST_ENTRIES, Recipe, Trainer
 from gaussmix.learning.members.views import plain_view
 
@@ -36,7 +36,7 @@ class OutlierScore:
 
     def __init__(self, columns: Sequence[Column], draws: Floats) -> None:
         self._columns, self._draws, rng = columns, draws, np.random.default_rng(0)
-        self._view = view = plain_view(columns, draws, rng, Tally.raw)
+        self._view = view = plain_view(columns, draws, rng, ValueCounts.raw)
         trainer, d = Trainer.of(view, draws, np.ones(len(draws)), NativeBackend(), _BLUR), len(view.owners)
         recipe = Recipe.of(max(1, min(_COMPONENTS, MOST_ENTRIES // d**2)), _STEPS, len(draws), d)
         self._members = [

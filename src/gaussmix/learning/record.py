@@ -80,7 +80,7 @@ def rounded(ensemble: Ensemble) -> Ensemble:
     """With no more digits than its rows can tell, so that its file is small and gives the same answers."""
 
     def coarse(member: Member) -> Member:
-        sds = np.linalg.norm(member.roots, axis=2)[:, :, None]
+        sds = np.linalg.norm(member.covariances.roots, axis=2)[:, :, None]
         error = np.minimum(_ROUNDING / np.sqrt(member.weights * ensemble.n_rows), _MOST_ROUNDING)[
             :, None, None
         ]

@@ -21,7 +21,7 @@ MOST_COLUMNS = 1000
 _FIRST_ROWS = 256
 
 
-class Request(NamedTuple):
+class TableRequest(NamedTuple):
     """Which columns of a table to learn, as what, and with which weights."""
 
     columns: ColumnKey | Iterable[ColumnKey] | None
@@ -60,7 +60,7 @@ class Origin(NamedTuple):
     notes: tuple[str, ...]
 
 
-class Sample(NamedTuple):
+class TableSample(NamedTuple):
     """The rows that were kept, with (n,) weights.
 
     Attributes:
@@ -164,7 +164,7 @@ def _joined(name: str, parts: list[Vector]) -> Vector:
         ) from None
 
 
-def _chosen(request: Request, names: list[str], offered: Iterable[int]) -> dict[int, str | None]:
+def _chosen(request: TableRequest, names: list[str], offered: Iterable[int]) -> dict[int, str | None]:
     """The positions to learn, each with the kind that was declared for it."""
     kinds = dict(zip(positions(list(request.kinds), names, len(names)), request.kinds.values(), strict=True))
     chosen = {j: kinds.get(j) for j in offered if kinds.get(j) != "ignore"}
@@ -175,7 +175,7 @@ def _chosen(request: Request, names: list[str], offered: Iterable[int]) -> dict[
     return chosen
 
 
-def _in_frame(request: Request, frame: Frame) -> dict[int, str | None]:
+def _in_frame(request: TableRequest, frame: Frame) -> dict[int, str | None]:
     names, d = frame.names, len(frame.labels)
     weight = [request.weights] if isinstance(request.weights, str) else []
     out = {*positions(request.exclude, names, d), *positions(weight, names, d)}
@@ -184,7 +184,7 @@ def _in_frame(request: Request, frame: Frame) -> dict[int, str | None]:
     return _chosen(request, names, (j for j in listed if j not in out))
 
 
-def _in_file(request: Request, table: Any) -> tuple[dict[int, str | None], dict[int, str | None]]:
+def _in_file(request: TableRequest, table: Any) -> tuple[dict[int, str | None], dict[int, str | None]]:
     """Also how each column is to be read."""
     from gaussmix.files import Choice
     from gaussmix.files.columns import DATES, LABELS, NUMBERS
@@ -197,7 +197,9 @@ def _in_file(request: Request, table: Any) -> tuple[dict[int, str | None], dict[
     return chosen, {j: ways.get(kind, NUMBERS) for j, kind in chosen.items()}
 
 
-def gather(data: Any, request: Request, most: int, rng: np.random.Generator, report: Report) -> Sample:
+def gather(
+    data: Any, request: TableRequest, most: int, rng: np.random.Generator, report: Report
+) -> TableSample:
     if isinstance(data, Source) and (request.weights is not None or data.censored):
         raise ValueError(
             "learn takes no censored cells, and no more weights for an open file. Pass its path."
@@ -244,7 +246,7 @@ def gather(data: Any, request: Request, most: int, rng: np.random.Generator, rep
     states = [
         _states(column, sample[column.name], x) for column, x in zip(schema.columns, rows.T, strict=True)
     ]
-    return Sample(schema, origin, rows, weights, np.array(states, np.int8).T, reservoir.places)
+    return TableSample(schema, origin, rows, weights, np.array(states, np.int8).T, reservoir.places)
 
 
 def _states(column: Column, cells: Vector, x: Floats) -> Ints:

@@ -12,7 +12,7 @@ from gaussmix.data import Column
 from gaussmix.data.clues import FEWEST_ROWS
 from gaussmix.engine.batch import Estimate
 from gaussmix.learning.ensemble import Ensemble
-from gaussmix.learning.members.scales import Tally
+from gaussmix.learning.members.scales import ValueCounts
 from gaussmix.learning.members.training import Recipe, Trainer
 from gaussmix.learning.members.views import plain_view
 
@@ -71,7 +71,7 @@ def _off_the_pattern(
         return wild
     # Each column's first value comes along, however rare values are.
     fitted = np.union1d(np.arange(min(n, _MOST_FITTED)), (~np.isnan(rows)).argmax(axis=0))
-    view = plain_view(columns, rows[fitted], rng, Tally.log_if_skewed)
+    view = plain_view(columns, rows[fitted], rng, ValueCounts.log_if_skewed)
     d, handful, trimmed = len(view.owners), _handful(n), _handful(len(fitted))
     if not (k := min(n // (_ROWS_A_COMPONENT + _ROWS_A_COORDINATE * d), _MOST_COMPONENTS) or n > 10 * d):
         return wild

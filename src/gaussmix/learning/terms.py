@@ -11,7 +11,7 @@ from gaussmix._types import Floats, Ints
 from gaussmix.data import Column
 from gaussmix.data.clues import FEWEST_ROWS
 from gaussmix.data.dates import DAY
-from gaussmix.learning.members.scales import Tally
+from gaussmix.learning.members.scales import ValueCounts
 
 Singles = NDArray[np.float32]
 # In the order of TermKind in native/kernels.hpp.
@@ -73,7 +73,7 @@ def terms_of(columns: Sequence[Column], rows: Floats, fine: Collection[int]) -> 
             if column.levels:
                 terms += _codes(j, x, _PLAIN if len(column.levels) < _FEW_LEVELS else _FLEXIBLE, 0)
             else:
-                terms += _of_number(j, Tally.of(column, x, np.ones(len(x))), x, j in fine)
+                terms += _of_number(j, ValueCounts.of(column, x, np.ones(len(x))), x, j in fine)
                 terms += _of_date(j, column, x, j in fine) if column.dates else []
     return terms
 
@@ -88,7 +88,7 @@ def _codes(j: int, x: Floats, scale: float, least: float = _RECURRING, unit: flo
     )
 
 
-def _of_number(j: int, tally: Tally, x: Floats, fine: bool) -> Iterator[Term]:
+def _of_number(j: int, tally: ValueCounts, x: Floats, fine: bool) -> Iterator[Term]:
     raw, ranked = tally.raw(), tally.blurred.repeat(tally.rows)
 
     def quantiles(count: int) -> Floats:

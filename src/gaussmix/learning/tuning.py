@@ -16,7 +16,7 @@ from gaussmix.learning.calibration import needed_width
 from gaussmix.learning.ensemble import FOR_MEANS, Ensemble
 from gaussmix.learning.forecasts import Forecast, LevelForecast
 from gaussmix.learning.members.member import normalised
-from gaussmix.learning.members.scales import Scale, Tally
+from gaussmix.learning.members.scales import Scale, ValueCounts
 from gaussmix.learning.terms import Features, Singles, terms_of
 from gaussmix.learning.tuned import COMPONENTS, WIDTH, Network, Tuned, TunedMember, averaged, kernel
 
@@ -149,7 +149,7 @@ class _Tuner:
         self.column, self.network, self.features, self.y, self.weights = column, network, features, y, weights
         self.scales: list[Scale | None] = [None, None]
         if not column.levels:
-            tally = Tally.of(column, y, weights)
+            tally = ValueCounts.of(column, y, weights)
             raw = tally.with_spikes(tally.raw())
             self.scales = [raw, tally.with_spikes(tally.log()) if tally.is_skewed else raw]
         n, slots = features.places.shape

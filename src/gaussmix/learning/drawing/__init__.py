@@ -15,15 +15,25 @@ from gaussmix._types import Floats, Ints
 from gaussmix.backends.threads import in_parallel
 from gaussmix.data import Column
 from gaussmix.data.clues import ENOUGH_ROWS, FEWEST_ROWS
-from gaussmix.learning.drawing.classes import Stretches, level_classes
-from gaussmix.learning.drawing.features import EMPTY, PRESENT, Features, Trend, straightened, trend_of
+from gaussmix.learning.drawing.features import (
+    EMPTY,
+    PRESENT,
+    Stretches,
+    TreeInputs,
+    Trend,
+    level_classes,
+    straightened,
+    trend_of,
+)
 from gaussmix.learning.drawing.trees import OTHER, Trees
+from gaussmix.learning.members.chain import draw_levels
 from gaussmix.learning.rules import TableRules, in_order
 from gaussmix.learning.rules.kinds import Order
 from gaussmix.models.model_file import Fields, numbers
 
 # With fewer rows or more columns than these, the mixtures draw the values better, and the trees only the gaps.
 _FEWEST_ROWS, _MOST_COLUMNS = 500, 120
+# A column whose bulk spans so many powers of ten is drawn by the trees, however few the rows.
 _MANY_DECADES = 5
 # The trees take so many rows as keep rows × columns² within this, times the effort.
 _MOST_WORK, _ROWS_OF_A_WIDE_TABLE = 1e8, 1000
@@ -49,6 +59,11 @@ class Step(NamedTuple):
     stretches: Stretches | None = None
     trend: Trend | None = None
     base: int | None = None
+
+    def record(self) -> Fields:
+        parts = {key: part for key, part in self._asdict().items() if part is not None}
+        plain = {key: part._asdict() for key, part in parts.items() if isinstance(part, Stretches | Trend)}
+        return parts | plain | {key: part.record() for key, part in parts.items() if isinstance(part, Trees)}
 
 
 class Chain:
@@ -94,7 +109,7 @@ class Chain:
         """(n, 2d): the values, and then the states. A gap has a value too, which no later tree sees."""
         columns, (n, d) = self.rules.columns, given.shape
         drawn = np.zeros((n, 2 * d), order="F")
-        rows, features = drawn[:, :d], Features(np.zeros((d + 1, n), np.uint8))
+        rows, features = drawn[:, :d], TreeInputs(d, n)
         rows[:], is_new = given, np.isnan(given[:1]).all()
         for step in self.steps:
             j, column = step.column, columns[step.column]
@@ -107,39 +122,24 @@ class Chain:
                     base = 0 if step.base is None else rows[:, step.base]
                     rows[:, j] = column.snapped(base + step.stretches.drawn(classes, rng))
                 else:
-                    rows[:, j] = _levels(column, step.bins, classes, rng)
+                    rows[:, j] = draw_levels(column, step.bins, classes, rng)
                 self.rules.mend(rows, j, rng)
             features.add(column, step.bins, rows[:, j], drawn[:, d + j])
         return drawn
 
     def record(self) -> list[Fields]:
-        def plain(part: object) -> object:
-            return (
-                part.record()
-                if isinstance(part, Trees)
-                else part._asdict()
-                if isinstance(part, Stretches | Trend)
-                else part
-            )
-
-        return [
-            {key: plain(part) for key, part in step._asdict().items() if part is not None}
-            for step in self.steps
-        ]
+        return [step.record() for step in self.steps]
 
     @staticmethod
     def from_record(rules: TableRules, records: list[Fields]) -> Chain:
         steps = [_step_of(fields, rules.columns) for fields in records]
         chain, d = Chain(rules, lambda: steps), len(rules.columns)
-        if steps and (
-            sorted(step.column for step in steps) != list(range(d))
-            or (
-                chain.draws_values
-                and np.isnan(chain._draw(np.full((1, d), np.nan), (), np.random.default_rng(0))).any()
-            )
-        ):
+        # One draw tries every tree.
+        drawn = chain._draw(
+            np.full((1, d), np.nan if chain.draws_values else 0.0), (), np.random.default_rng(0)
+        )
+        if steps and (sorted(step.column for step in steps) != list(range(d)) or np.isnan(drawn).any()):
             raise ValueError("chain is not as `save` wrote it. Undo any edit.")
-        chain._draw(np.zeros((1, d)), (), np.random.default_rng(0))
         return chain
 
 
@@ -181,15 +181,12 @@ def grown(
     # Columns of many values follow from those of few.
     sizes = [len(np.unique(x[~np.isnan(x)])) for x in rows.T]
     order = in_order(sorted(range(d), key=lambda j: (lacking[j] > _MANY_GAPS, sizes[j])), rules.rules)
-    features, steps = Features(np.zeros((d + 1, len(rows)), np.uint8)), list[Step]()
+    features, steps = TreeInputs(d, len(rows)), list[Step]()
     for j in order:
         column, x, nominal = columns[j], rows[:, j], np.array(features.nominal)
         features.follow(None)
         if column.levels:
-            step = Step(
-                j,
-                level_classes(column, x, features.profiles() if values and len(column.levels) > 2 else None),
-            )
+            step = Step(j, level_classes(column, x, features))
             classes = np.append(step.bins, -1)[np.where(x >= 0, x, -1).astype(np.intp)]
         else:
             stretches, classes = Stretches.of(x)
@@ -218,17 +215,6 @@ def _spans_many_decades(x: Floats) -> bool:
     return len(x := x[x > 0]) >= ENOUGH_ROWS and bool(
         np.ptp(np.quantile(np.log10(x), [0.1, 0.9])) > _MANY_DECADES
     )
-
-
-def _levels(column: Column, of_levels: Floats, classes: Ints, rng: np.random.Generator) -> Ints:
-    """The levels that share a class are drawn by their shares."""
-    levels = np.zeros(OTHER + 1, np.intp)
-    levels[of_levels.astype(np.intp)] = np.arange(len(of_levels))
-    drawn, shares = levels[classes], np.multiply(column.shares, of_levels == OTHER)
-    if shares.any():
-        own = np.flatnonzero(classes == OTHER)
-        drawn[own] = rng.choice(len(shares), len(own), p=shares / shares.sum())
-    return drawn
 
 
 def _base(rules: TableRules, rows: Floats, j: int, before: list[int]) -> int | None:

@@ -5,8 +5,6 @@ interval, and is then taken to be at its middle. Every step adds up to 1, and so
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +12,7 @@ from scipy.special import log_ndtr, logsumexp, ndtri_exp
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.covariance import LOG_2PI
+from gaussmix.data import Column
 from gaussmix.learning.members.member import Member, normalised
 from gaussmix.learning.members.views import View
 from gaussmix.models.algebra.drawing import choose_components
@@ -25,7 +24,7 @@ _NARROW = 1e-4
 _BLOCK_CELLS = 2**22
 
 
-class _Chain:
+class _Walk:
     """Some rows, each under one component, given some of its cells and on its way through the ``active`` ones."""
 
     def __init__(self, member: Member, components: Ints, given: Floats, active: Mask) -> None:
@@ -34,22 +33,18 @@ class _Chain:
         self.means = member.fill(given, components)[0] if known.any() else member.means[components]
         self.noise = np.zeros(given.shape)
         if active.all():
-            self.roots, self.which = member.roots, components
+            self.roots, self.which = member.covariances.roots, components
             self.history = components.astype(np.int64)
             return
-        keys = np.hstack(
-            [
-                components.astype(np.int32)[:, None].view(np.uint8),
-                np.packbits(np.hstack([known, active]), axis=1),
-            ]
-        )
+        patterns = np.packbits(np.hstack([known, active]), axis=1)
+        keys = np.hstack([components.astype(np.int32)[:, None].view(np.uint8), patterns])
         _, first, self.which = np.unique(
             keys.view(f"V{keys.shape[1]}").ravel(), return_index=True, return_inverse=True
         )
         if known.any():
-            covs = np.linalg.inv(_only(member.precisions[components[first]], ~known[first]))
+            covs = np.linalg.inv(_only(member.covariances.precisions[components[first]], ~known[first]))
         else:
-            covs = (member.roots @ member.roots.mT)[components[first]]
+            covs = member.covariances.covs[components[first]]
         self.roots = np.linalg.cholesky(_only(covs, active[first]))
         self.history = np.arange(len(given)) if known.any() else self.which.copy()
 
@@ -60,11 +55,9 @@ class _Chain:
         moved = np.einsum("pqa,pa->pq", roots[:, :, : span.start], self.noise[pairs, : span.start])
         return self.means[pairs, span] + moved, roots[:, :, span]
 
-    def classes(self, j: int, pairs: Ints, choose: Callable[[Floats, Ints], Ints]) -> tuple[Ints, Floats]:
-        """Move each pair on to a class, and return those and their probabilities.
-
-        Pairs with the same history share a row of the probabilities that ``choose`` gets, with each one's row.
-        """
+    def classes(self, j: int, pairs: Ints, classes: Ints | np.random.Generator) -> tuple[Ints, Floats]:
+        """Move each pair on to its class, which is given or drawn. Return those and their probabilities."""
+        # Pairs with the same history share their probabilities.
         span, points = self.view.spans[j], self.view.codings[j].points
         _, first, places = np.unique(self.history[pairs], return_index=True, return_inverse=True)
         own = pairs[first]
@@ -72,14 +65,15 @@ class _Chain:
         noise = (points - self._next(j, own)[0][:, None]) @ whitening
         tilts = self.member.tilts[j][:-1].T[self.components[own]]
         shares = normalised(tilts - np.einsum("plq,plq->pl", noise, noise) / 2)
-        classes = choose(shares, places)
+        if isinstance(classes, np.random.Generator):
+            classes = choose_components(shares[places], classes.random(len(places)))
         self.noise[pairs, span] = noise[places, classes]
         self.history[pairs] = self.history.max() + 1 + places * len(points) + classes
         return classes, shares[places, classes]
 
-    def line(self, j: int, pairs: Ints) -> "_Line":
+    def line(self, j: int, pairs: Ints) -> "_CellNormals":
         mean, root = self._next(j, pairs)
-        return _Line(self.view, j, mean[:, 0], root[:, 0, 0])
+        return _CellNormals(self.view, j, mean[:, 0], root[:, 0, 0])
 
 
 def _only(matrices: Floats, kept: Mask) -> Floats:
@@ -94,7 +88,7 @@ def log_between(lower: Floats, upper: Floats) -> Floats:
         return np.asarray(top + np.log(-np.expm1(bottom - top)))
 
 
-class _Line(NamedTuple):
+class _CellNormals(NamedTuple):
     """Normal distributions of one column's coordinate. A bound with a spike censors them, and any other cuts them."""
 
     view: View
@@ -163,14 +157,6 @@ def _blocks(member: Member, n: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, n, step)]
 
 
-def _as_seen(classes: Ints, shares: Floats, places: Ints) -> Ints:
-    return classes
-
-
-def _at_random(rng: np.random.Generator, shares: Floats, places: Ints) -> Ints:
-    return choose_components(shares[places], rng.random(len(places)))
-
-
 def log_density(member: Member, rows: Floats, given: Floats) -> Floats:
     """Of the cells of ``rows`` given those of ``given``. Both are (n, columns), and no cell is in both."""
     view = member.view
@@ -181,18 +167,18 @@ def log_density(member: Member, rows: Floats, given: Floats) -> Floats:
     table = np.full(after.shape, -np.inf)
     for block in _blocks(member, len(places)):
         own, cells = places[block], rows[places[block]]
-        chain = _Chain(member, components[block], known.points[own], ~np.isnan(cells))
+        walk = _Walk(member, components[block], known.points[own], ~np.isnan(cells))
         logs = np.log(before[own, components[block]])
         for j, span in view.spans.items():
             if not len(pairs := np.flatnonzero(~np.isnan(cells[:, j]))):
                 continue
             x = cells[pairs, j]
             if j in view.scales:
-                line = chain.line(j, pairs)
+                line = walk.line(j, pairs)
                 logs[pairs] += line.log_density(x)
-                chain.noise[pairs, span.start] = line.noise(x)
+                walk.noise[pairs, span.start] = line.noise(x)
             else:
-                _, shares = chain.classes(j, pairs, partial(_as_seen, view.class_of(j, x)))
+                _, shares = walk.classes(j, pairs, view.class_of(j, x))
                 logs[pairs] += np.log(shares) + np.log(_within_class(view, j))[x.astype(np.intp)]
         table[own, components[block]] = logs
     return np.asarray(logsumexp(table, axis=1))
@@ -208,25 +194,28 @@ def draw(member: Member, given: Floats, rng: np.random.Generator) -> Floats:
     for block in _blocks(member, len(rows)):
         own = order[block]
         active = ~(given[own] >= [0 if column.levels else -np.inf for column in view.columns])
-        chain = _Chain(member, components[own], known.points[own], active)
+        walk = _Walk(member, components[own], known.points[own], active)
         for j, span in view.spans.items():
             if not len(pairs := np.flatnonzero(active[:, j])):
                 continue
             if j in view.scales:
-                line = chain.line(j, pairs)
+                line = walk.line(j, pairs)
                 rows[own[pairs], j] = x = line.draw(rng)
-                chain.noise[pairs, span.start] = line.noise(x)
+                walk.noise[pairs, span.start] = line.noise(x)
             else:
-                classes, _ = chain.classes(j, pairs, partial(_at_random, rng))
-                rows[own[pairs], j] = _levels_in(view, j, classes, rng)
+                classes, _ = walk.classes(j, pairs, rng)
+                rows[own[pairs], j] = draw_levels(view.columns[j], view.codings[j].classes, classes, rng)
     return rows
 
 
-def _levels_in(view: View, j: int, classes: Ints, rng: np.random.Generator) -> Ints:
-    order = view.codings[j].classes.argsort(kind="stable")
-    ordered = view.codings[j].classes[order]
-    # The shares within each class add up to 1, so class c takes up the stretch from c to c + 1.
-    places = _within_class(view, j)[order].cumsum().searchsorted(classes + rng.random(len(classes)))
-    return np.asarray(
-        order[places.clip(ordered.searchsorted(classes), ordered.searchsorted(classes, "right") - 1)]
+def draw_levels(column: Column, of_levels: Ints | Floats, classes: Ints, rng: np.random.Generator) -> Ints:
+    """A level of each class, by their shares, given the class of each level."""
+    order = of_levels.argsort(kind="stable")
+    starts = of_levels[order].searchsorted(np.arange(classes.max(initial=0) + 2))
+    first, last, running = (
+        starts[classes],
+        starts[classes + 1],
+        np.r_[0, np.take(column.shares, order).cumsum()],
     )
+    places = running.searchsorted(running[first] + rng.random(len(first)) * (running[last] - running[first]))
+    return np.asarray(order[(places - 1).clip(first, last - 1)])

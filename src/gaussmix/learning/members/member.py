@@ -11,17 +11,18 @@ from scipy.sparse import csc_array
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
-from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
-from gaussmix.learning.members.views import Seen, View
-from gaussmix.stats import Components, Scores
+from gaussmix.learning.members.views import View, ViewRows
+from gaussmix.models.covariances import ByCovariance, ByPrecision, Covariances, Split
+from gaussmix.stats import Scores
 
+# So many rows show whether any coordinate might be a gap in all.
 _FEW_ROWS = 32
 # kLeftOutBand of the kernel.
 _BAND = 8
 
 
-class Parts(NamedTuple):
+class Pairs(NamedTuple):
     """The components that matter to each row, as p pairs of a row and a component.
 
     Attributes:
@@ -42,14 +43,6 @@ class Parts(NamedTuple):
         return self.means[pairs, own], self.variances[pairs, own]
 
 
-class _Split(NamedTuple):
-    """A member cut at the coordinates that no row has: the others' factors, and the regression on them."""
-
-    factors: Floats
-    gains: Floats
-    variances: Floats
-
-
 @dataclass(frozen=True)
 class Member:
     """A level's probability is its share in the component, times what its coordinates say of the other cells.
@@ -66,36 +59,29 @@ class Member:
     means: Floats
     factors: Floats
     shares: dict[int, Floats]
-    _last_split: list[tuple[bytes, _Split]] = field(default_factory=list, repr=False)
+    _last_split: list[tuple[bytes, Split]] = field(default_factory=list, repr=False)
 
     @cached_property
-    def precisions(self) -> Floats:
-        return self.factors @ self.factors.mT
+    def covariances(self) -> Covariances:
+        return ByPrecision(self.factors)
 
     @cached_property
-    def roots(self) -> Floats:
-        """The lower-triangular L with covariance L Lᵀ."""
-        return np.tril(np.linalg.inv(self.factors).mT)
-
-    @cached_property
-    def _whitenings(self) -> dict[int, Floats]:
-        """The precision factors, (k, q, q), of each column of levels by itself."""
-        spans = {j: self.view.spans[j] for j in self.shares}
+    def _of_levels(self) -> dict[int, Covariances]:
+        """Of each column of levels by itself."""
+        owners = self.view.owners
         # Levels come first among the coordinates, so their marginal is the factors' leading block.
-        last = max((span.stop for span in spans.values()), default=0)
-        roots = np.linalg.inv(self.factors[:, :last, :last]).mT
-        return {
-            j: np.linalg.inv(np.linalg.cholesky(roots[:, s] @ roots[:, s].mT)).mT for j, s in spans.items()
-        }
+        last = np.isin(owners, list(self.shares)).sum()
+        leading = ByCovariance(self.factors[:, :last, :last])
+        return {j: leading.marginal(np.flatnonzero(owners == j).tolist()) for j in self.shares}
 
     @cached_property
     def tilts(self) -> dict[int, Floats]:
         """(classes + 1, k): what turns the density at a class's point into its share. The last is for a gap."""
         tilts = {}
-        for j, whitening in self._whitenings.items():
-            apart = (self.view.codings[j].points - self.means[:, None, self.view.spans[j]]) @ whitening
+        for j, own in self._of_levels.items():
+            apart = (self.view.codings[j].points - self.means[:, None, self.view.spans[j]]) @ own.factors
             logs = np.log(self.shares[j]) + np.square(apart).sum(axis=2) / 2
-            logs -= np.log(whitening.diagonal(axis1=1, axis2=2)).sum(axis=1, keepdims=True)
+            logs -= np.log(own.factors.diagonal(axis1=1, axis2=2)).sum(axis=1, keepdims=True)
             tilts[j] = np.vstack([logs.T, np.zeros(len(logs))])
         return tilts
 
@@ -103,67 +89,58 @@ class Member:
         """The marginal, in ``view``, of the columns that it has ``kept``."""
         own = np.isin(self.view.owners, kept)
         shares = {kept.index(j): shares for j, shares in self.shares.items() if j in kept}
-        # A triangular root of the marginal covariance, without squaring its condition number.
-        roots = np.asarray(np.linalg.qr(self.roots[:, own].mT, mode="r"))
-        roots *= np.sign(roots.diagonal(axis1=1, axis2=2))[:, :, None]
-        return Member(view, self.weights, self.means[:, own], np.triu(np.linalg.inv(roots)), shares)
+        factors = self.covariances.marginal(np.flatnonzero(own).tolist()).factors
+        return Member(view, self.weights, self.means[:, own], factors, shares)
 
     def perturbed(self, n: float, rng: np.random.Generator) -> "Member":
         """As it might have come out from n other complete rows."""
         (k, d), counts = self.means.shape, n * self.weights
         weights = rng.gamma(counts + 1)
-        means = (
-            self.means + (self.roots @ rng.standard_normal((k, d, 1)))[..., 0] / np.sqrt(counts + 1)[:, None]
+        errors = (
+            self.covariances.colour(rng.standard_normal((k, d, 1)))[..., 0] / np.sqrt(counts + 1)[:, None]
         )
         # Bartlett's factor of a Wishart matrix. The components share it, as they share much of their shape.
-        bartlett = np.triu(rng.standard_normal((d, d)), 1) + np.diag(
-            np.sqrt(rng.chisquare(n + 1 + np.arange(d)))
-        )
+        bartlett = np.triu(rng.standard_normal((d, d)), 1)
+        bartlett += np.diag(np.sqrt(rng.chisquare(n + 1 + np.arange(d))))
         shares = {
             j: normalised(np.log(rng.gamma(counts[:, None] * own) + 1e-3 * own))
             for j, own in self.shares.items()
         }
-        return Member(
-            self.view, weights / weights.sum(), means, self.factors @ bartlett / np.sqrt(n + d), shares
-        )
+        factors = self.factors @ bartlett / np.sqrt(n + d)
+        return Member(self.view, weights / weights.sum(), self.means + errors, factors, shares)
 
-    def _split(self, free: Mask) -> _Split:
+    def _split(self, free: Mask) -> Split:
         """The kernel would factor these gaps again for every row."""
         for key, split in self._last_split[:]:
             if key == free.tobytes():
                 return split
-        given, roots = ~free, self.roots[:, ~free]
-        factors = np.triu(np.linalg.inv(np.linalg.cholesky(roots @ roots.mT)).mT)
-        covs = np.linalg.inv(self.precisions[:, free][:, :, free])
-        split = _Split(
-            factors, -self.precisions[:, given][:, :, free] @ covs, covs.diagonal(axis1=1, axis2=2)
-        )
+        split = self.covariances.split(np.flatnonzero(~free).tolist(), np.flatnonzero(free).tolist())
         self._last_split[:] = [(free.tobytes(), split)]
         return split
 
-    def log_joint(self, seen: Seen, *, whole: bool = False) -> Floats:
+    def log_joint(self, seen: ViewRows, *, whole: bool = False) -> Floats:
         """(n, k): each component's weight times its density at the observed cells.
 
         Unless ``whole``, that is up to a factor for each row, which would cost a far row its digits.
         """
-        points, means, factors = seen.points, self.means, self.factors
+        points, means, covariances = seen.points, self.means, self.covariances
         if (free := _shared_gaps(points)).all():
             return np.tile(np.log(self.weights), (len(points), 1))
         if free.any():
-            points, means, factors = points[:, ~free], means[:, ~free], self._split(free).factors
-        scores = _evaluate(points, self.weights, means, factors, posterior=True)
+            points, means, covariances = points[:, ~free], means[:, ~free], self._split(free).given
+        scores = _evaluate(points, self.weights, means, covariances, posterior=True)
         logs: Floats = np.log(np.maximum(scores.posterior, 1e-300))
         for j, tilt in self.tilts.items():
             logs += tilt[seen.classes[j]]
         return logs + scores.logpdf[:, None] if whole else logs
 
-    def posterior(self, seen: Seen) -> Floats:
+    def posterior(self, seen: ViewRows) -> Floats:
         return normalised(self.log_joint(seen))
 
-    def parts(self, seen: Seen, least: float) -> Parts:
+    def parts(self, seen: ViewRows, least: float) -> Pairs:
         """Components with less than ``least`` times the share of a row's likeliest are left out."""
         rows, components, shares = _pairs(self.log_joint(seen), least)
-        return Parts(rows, components, shares, *self.fill(seen.points[rows], components))
+        return Pairs(rows, components, shares, *self.fill(seen.points[rows], components))
 
     def fill(self, points: Floats, components: Ints) -> tuple[Floats, Floats]:
         """The means and variances of each row's gaps under its own component. ``components`` ascend."""
@@ -172,12 +149,14 @@ class Member:
             split, given = self._split(free), points[:, ~free] - self.means[:, ~free][components]
             moved = self.means[:, free][components]
             for c, own in _runs(components):
-                moved[own] += given[own] @ split.gains[c]
-            means[:, free], variances[:, free] = moved, split.variances[components]
+                moved[own] += given[own] @ split.gain[c].T
+            means[:, free], variances[:, free] = moved, split.free.variances[components]
             rest = np.flatnonzero(np.isnan(given).any(axis=1))
         for c, own in _runs(components[rest]):
             rows, one = rest[own], slice(c, c + 1)
-            scores = _evaluate(points[rows], self.weights[one], self.means[one], self.factors[one], fill=True)
+            scores = _evaluate(
+                points[rows], self.weights[one], self.means[one], self.covariances.pick(c), fill=True
+            )
             means[rows], variances[rows] = scores.filled, scores.variances
         return means, variances
 
@@ -189,10 +168,10 @@ class Member:
         heights = (np.log(self.weights) + np.log(self.factors.diagonal(axis1=1, axis2=2)).sum(axis=1))[places]
         heights[k:] = -np.inf
         tilts = np.vstack([np.zeros(k), *self.tilts.values()])[:, places]
-        precisions = self.precisions[places].reshape(-1, _BAND, d, d).transpose(0, 2, 3, 1)
+        precisions = self.covariances.precisions[places].reshape(-1, _BAND, d, d).transpose(0, 2, 3, 1)
         return tilts.copy(), heights, self.means[places].T.copy(), precisions.copy()
 
-    def left_out(self, seen: Seen, least: float) -> Callable[[int], Parts]:
+    def left_out(self, seen: ViewRows, least: float) -> Callable[[int], Pairs]:
         """The parts for any one column, as if it alone were hidden, in the rows that have it."""
         (n, d), order, spans = seen.points.shape, list(self.view.order), self.view.spans
         classes, offset = np.zeros((n, len(order)), np.int64), 1
@@ -204,15 +183,15 @@ class Member:
             seen.points, starts, classes, *self._banded, np.log(least), shares, means, variances
         )
 
-        def parts(j: int) -> Parts:
+        def parts(j: int) -> Pairs:
             span, own = spans[j], shares[order.index(j)]
             at = np.flatnonzero(own > 0)
             at = at[(at % k).astype(np.int16).argsort(kind="stable")] if j in self.shares else at
-            return Parts(*np.divmod(at, k), own[at], means[span, at].T, variances[span, at].T, span.start)
+            return Pairs(*np.divmod(at, k), own[at], means[span, at].T, variances[span, at].T, span.start)
 
         return parts
 
-    def class_probabilities(self, parts: Parts, j: int, wanted: Mask) -> Floats:
+    def class_probabilities(self, parts: Pairs, j: int, wanted: Mask) -> Floats:
         """(wanted, classes): of column j, in some rows where it is a gap.
 
         The covariance of its coordinates lies between that given all other cells and that given none. It is
@@ -236,29 +215,19 @@ class Member:
 
     @cached_property
     def _axes(self) -> dict[int, tuple[Floats, Floats, Floats, Floats]]:
-        return {j: self._axes_of(j) for j in self.shares}
-
-    def _axes_of(self, j: int) -> tuple[Floats, Floats, Floats, Floats]:
         """Axes that whiten a column's coordinates, their variances along those given all else, and both traces."""
-        span = self.view.spans[j]
-        tight, whitening = (
-            np.linalg.inv(self.factors[:, span] @ self.factors[:, span].mT),
-            self._whitenings[j],
-        )
-        ratios, turn = np.linalg.eigh(whitening.mT @ tight @ whitening)
-        return (
-            whitening @ turn,
-            ratios,
-            np.einsum("kii->k", tight),
-            np.square(np.linalg.inv(whitening)).sum(axis=(1, 2)),
-        )
+        found = {}
+        for j, alone in self._of_levels.items():
+            rows = self.factors[:, self.view.spans[j]]
+            tight = np.linalg.inv(rows @ rows.mT)
+            ratios, turn = np.linalg.eigh(alone.factors.mT @ tight @ alone.factors)
+            found[j] = alone.factors @ turn, ratios, np.einsum("kii->k", tight), alone.variances.sum(axis=1)
+        return found
 
 
-def _evaluate(points: Floats, weights: Floats, means: Floats, factors: Floats, **wanted: bool) -> Scores:
-    means, factors = np.ascontiguousarray(means[None]), np.ascontiguousarray(factors[None])
-    return NativeBackend().evaluate(
-        RowBlock(points), Components(np.log(weights[None]), means, factors, Form.FULL), **wanted
-    )
+def _evaluate(points: Floats, weights: Floats, means: Floats, own: Covariances, **wanted: bool) -> Scores:
+    components = own.components(np.log(weights), np.ascontiguousarray(means))
+    return NativeBackend().evaluate(RowBlock(points), components, **wanted)
 
 
 def _shared_gaps(points: Floats) -> Mask:

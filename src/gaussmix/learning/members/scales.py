@@ -53,7 +53,7 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class Tally:
+class ValueCounts:
     """A column's distinct values, ascending, and the weight and the rows of each."""
 
     column: Column
@@ -62,10 +62,12 @@ class Tally:
     rows: Ints
 
     @staticmethod
-    def of(column: Column, x: Floats, weights: Floats) -> "Tally":
+    def of(column: Column, x: Floats, weights: Floats) -> "ValueCounts":
         seen = ~np.isnan(x)
         values, places = np.unique(column.snapped(x[seen]), return_inverse=True)
-        return Tally(column, values, np.bincount(places, weights[seen]).astype(float), np.bincount(places))
+        return ValueCounts(
+            column, values, np.bincount(places, weights[seen]).astype(float), np.bincount(places)
+        )
 
     @cached_property
     def blurred(self) -> Floats:

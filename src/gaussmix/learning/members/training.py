@@ -25,7 +25,7 @@ from gaussmix.engine.stopping import RemainingGain
 from gaussmix.inference import logit
 from gaussmix.learning.members.member import Member
 from gaussmix.learning.members.scales import WILD
-from gaussmix.learning.members.views import FlatDirections, Seen, View
+from gaussmix.learning.members.views import FlatDirections, View, ViewRows
 from gaussmix.models.algebra.drawing import choose_components
 from gaussmix.sources.base import ArraySource
 from gaussmix.stats import Components, Moments, Scores
@@ -108,7 +108,7 @@ class Trainer:
     """
 
     view: View
-    seen: Seen
+    seen: ViewRows
     weights: Floats
     blur: Floats
     backend: NativeBackend

@@ -14,7 +14,7 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.data import Column
 from gaussmix.data.clues import FEWEST_ROWS
-from gaussmix.learning.members.scales import WILD, Scale, Tally, blend
+from gaussmix.learning.members.scales import WILD, Scale, ValueCounts, blend
 
 # A column of levels has at most so many classes, times the effort, and so many coordinates.
 _MOST_CLASSES, _MOST_COORDINATES = 64, 7
@@ -84,7 +84,7 @@ class View:
         """A gap and an unknown level get −1."""
         return np.append(self.codings[j].classes, -1)[np.where(x >= 0, x, -1).astype(np.intp)]
 
-    def see(self, rows: Floats) -> "Seen":
+    def see(self, rows: Floats) -> "ViewRows":
         points = np.empty((len(rows), len(self.owners)))
         classes = {j: self.class_of(j, rows[:, j]) for j in self.codings}
         for j, coding in self.codings.items():
@@ -93,17 +93,17 @@ class View:
         for j in self.scales:
             lower, upper = self.edges(j, rows[:, j])
             points[:, self.spans[j].start] = (lower + upper) / 2
-        return Seen(points, classes)
+        return ViewRows(points, classes)
 
 
-class Seen(NamedTuple):
+class ViewRows(NamedTuple):
     """Rows in a view: (n, coordinates) with NaN for a gap, and the classes of each column of levels."""
 
     points: Floats
     classes: dict[int, Ints]
 
-    def take(self, rows: Ints) -> "Seen":
-        return Seen(self.points[rows], {j: classes[rows] for j, classes in self.classes.items()})
+    def take(self, rows: Ints) -> "ViewRows":
+        return ViewRows(self.points[rows], {j: classes[rows] for j, classes in self.classes.items()})
 
 
 class FlatDirections(NamedTuple):
@@ -128,7 +128,7 @@ class Views(NamedTuple):
     Attributes:
         for_density: The names of the views that suit the density.
         selective: The columns whose gaps depend on other columns.
-        ranges: Each numeric column's ``Tally.range``.
+        ranges: Each numeric column's ``ValueCounts.range``.
     """
 
     views: list[View]
@@ -138,12 +138,12 @@ class Views(NamedTuple):
     ranges: dict[int, tuple[float, float, float]]
 
 
-def _tallies(columns: Sequence[Column], rows: Floats, weights: Floats) -> dict[int, Tally]:
-    return {j: Tally.of(c, rows[:, j], weights) for j, c in enumerate(columns) if not c.levels}
+def _tallies(columns: Sequence[Column], rows: Floats, weights: Floats) -> dict[int, ValueCounts]:
+    return {j: ValueCounts.of(c, rows[:, j], weights) for j, c in enumerate(columns) if not c.levels}
 
 
 def plain_view(
-    columns: Sequence[Column], rows: Floats, rng: np.random.Generator, scale: Callable[[Tally], Scale]
+    columns: Sequence[Column], rows: Floats, rng: np.random.Generator, scale: Callable[[ValueCounts], Scale]
 ) -> View:
     scales = {j: scale(tally) for j, tally in _tallies(columns, rows, np.ones(len(rows))).items()}
     profiles = _profiles(columns, rows, scales, _MOST_CLASSES)
