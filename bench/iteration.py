@@ -11,7 +11,7 @@ import peers
 from common import QUICK, SHAPES, Shape, beside, clusters, dgemm_rate, figure, in_r, machine
 from matplotlib.figure import Figure
 
-from gaussmix import _native
+from gaussmix import __version__, _native
 
 CHART = Path(__file__).parents[1] / "docs" / "images" / "speed.png"
 # Okabe and Ito's colours.
@@ -28,7 +28,7 @@ def setup():
     compiler = subprocess.check_output(["c++", "-dumpfullversion"], text=True).strip()
     facts = {
         "Machine": f"{machine()}, {_native.targets()[0].upper()}",
-        "gaussmix": f"{version('gaussmix')}, on Python {sys.version.split()[0]}, built by GCC {compiler}",
+        "gaussmix": f"{__version__}, on Python {sys.version.split()[0]}, built by GCC {compiler}",
         "Libraries": ", ".join([*(f"{name} {version(name)}" for name in names.split()), *in_cran]),
     }
     return ({"Measured with": name, "": fact} for name, fact in facts.items())

@@ -11,38 +11,26 @@ Record = dict[str, Any]
 
 # The first two releases pickled their classes as they were.
 VERSION = 3
-# Each kind, and where its class lives today.
-KINDS = {
-    "Gaussian": "models.Gaussian",
-    "Mixture": "models.Mixture",
-    "MixedMixture": "MixedMixture",
-    "RobustMixture": "RobustMixture",
-    "Conditional": "models.Conditional",
-    "Posteriors": "models.algebra.updates.Posteriors",
-    "TableModel": "learning.TableModel",
-    "TableConditional": "learning.TableConditional",
-    **{name: name for name in ("Fit", "Selection", "GroupFits", "RatioTest", "Stream", "Prior", "Progress")},
-    **{name: name for name in ("Merging", "Pooled", "Stability", "StandardErrors")},
-    "MixedErrors": "inference.bootstrap.MixedErrors",
-    "ResultTable": "inference.table.ResultTable",
-    **{name: f"sklearn.{name}" for name in ("GaussianMixture", "BayesianGaussianMixture", "MixtureImputer")},
-    **{
-        name: f"sklearn.{name}"
-        for name in ("MixtureClassifier", "MixtureRegressor", "MixtureOutlierDetector")
-    },
-    # Parts of those.
-    "Note": "errors.Note",
-    "Call": "calls.Call",
-    "Variable": "calls.Variable",
-    "Settings": "search.settings.Settings",
-    "Fixed": "engine.rules.likelihood.Fixed",
-    "Steadying": "engine.rules.steady.Steadying",
+# Each kind, and the module that has its class today. The package itself knows where its public names are.
+_HOMES = {
+    "": "Gaussian Mixture MixedMixture RobustMixture Conditional TableModel Fit Selection GroupFits RatioTest "
+    "Stream Prior Progress Merging Pooled Stability StandardErrors ResultTable",
+    ".sklearn": "GaussianMixture BayesianGaussianMixture MixtureImputer MixtureClassifier MixtureRegressor "
+    "MixtureOutlierDetector",
+    ".calls": "Call Variable",
+    ".engine.rules.likelihood": "Fixed",
+    ".engine.rules.steady": "Steadying",
+    ".errors": "Note",
+    ".inference.bootstrap": "MixedErrors",
+    ".learning": "TableConditional",
+    ".models.algebra.updates": "Posteriors",
+    ".search.settings": "Settings",
 }
+KINDS = {kind: f"gaussmix{module}" for module, kinds in _HOMES.items() for kind in kinds.split()}
 
 
 def class_of(kind: str) -> Any:
-    module, _, name = f"gaussmix.{KINDS[kind]}".rpartition(".")
-    return getattr(import_module(module), name)
+    return getattr(import_module(KINDS[kind]), kind)
 
 
 def kind_of(cls: type) -> str:
