@@ -19,6 +19,7 @@ from gaussmix.search import tuning
 from gaussmix.search.choosing import best_runs
 from gaussmix.search.final import Runs
 from gaussmix.search.problem import Problem
+from gaussmix.search.scales import is_constant
 from gaussmix.search.settings import Settings
 from gaussmix.search.tables import Tables, between, scarce
 from gaussmix.sources.base import ArraySource, column_faults
@@ -61,7 +62,7 @@ class ManyTables:
     def _reasons(self, survey: Survey, names: Names) -> dict[int, str]:
         """The first reason that applies to a table is written last."""
         with np.errstate(all="ignore"):
-            same = (survey.variance <= np.square(tuning.ROUNDING_ERROR * survey.mean)).all(axis=(1, 2))
+            same = is_constant(survey).all(axis=(1, 2))
         reasons = dict.fromkeys(np.flatnonzero(same).tolist(), "Its rows are all the same.")
         reasons |= dict.fromkeys(np.flatnonzero(self.sizes == 1).tolist(), "It has only one row.")
         for message, faulty in reversed(column_faults(survey).items()):
@@ -145,7 +146,7 @@ class ManyTables:
             # Its search is far wider, and its floor under the weights follows the number of rows.
             rows = np.ravel(self.survey.total / self.survey.row_weight)[tables]
             effort, kinds = (
-                effort / tuning.STEADIED_EFFORT**2,
+                effort * tuning.LIKELIEST_EFFORT**2,
                 kinds + 64 * np.unique(rows, return_inverse=True)[1],
             )
         for kind in np.unique(kinds)[::-1]:

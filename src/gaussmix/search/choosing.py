@@ -39,8 +39,7 @@ def best_runs(problem: Problem, report: Report = silent, watch: Watch | None = N
         return [_likeliest(final, report)]
     search = Search.steadied(problem)
     ranking = search.started(plan := _steadied_plan(search))
-    is_hard = problem.k >= tuning.MOVED_FROM or _starts_needed(problem) > tuning.MOST_STARTS
-    if is_hard or problem.settings.effort > 1 or not problem.sample.is_all:
+    if problem.k >= tuning.MOVED_FROM or problem.settings.effort > 1 or not problem.sample.is_all:
         ranking = search.moved(ranking, plan, report)
     winners = on_more_rows(search, ranking).best(1).state
     if problem.k > 1 and problem.settings.effort:
@@ -53,20 +52,19 @@ def best_runs(problem: Problem, report: Report = silent, watch: Watch | None = N
     return [*found[0].where(~unsound), _likeliest(final.of(tables), report)._replace(tables=tables)]
 
 
-def _starts_needed(problem: Problem) -> float:
-    return tuning.FEWEST_STARTS + tuning.STARTS_A_CONTRAST * math.comb(problem.k, 2) * problem.sample.width
-
-
 def _steadied_plan(search: Search) -> Plan:
-    effort, widest = search.problem.settings.effort, min(_starts_needed(search.problem), tuning.MOST_STARTS)
-    return search.plan(effort * tuning.STEADIED_EFFORT, widest * effort)
+    problem, effort = search.problem, search.problem.settings.effort
+    needed = tuning.FEWEST_STARTS + int(
+        tuning.STARTS_A_PAIR * math.comb(problem.k, 2) * problem.sample.width**0.5
+    )
+    return search.plan(effort, min(needed, tuning.MOST_STARTS) * effort)
 
 
 def _likeliest(final: FinalRuns, report: Report) -> Runs:
     """The best of each table's finalists that stays sound in the final run."""
     problem, effort = final.problem, final.problem.settings.effort
-    search = Search.plain(problem, least_weight=(least := problem.least_weight))
-    plan = search.plan(effort, tuning.WIDEST * effort)
+    search = Search.plain(problem, least := problem.least_weight)
+    plan = search.plan(tuning.LIKELIEST_EFFORT * effort, tuning.LIKELIEST_STARTS * effort)
     ranking = on_more_rows(search, search.moved(search.started(plan), plan, report))
     places = np.arange(len(ranking.jobs)) - ranking.jobs.searchsorted(ranking.jobs)
     winners = pick(ranking.state, places == 0)
@@ -87,8 +85,7 @@ def _with_tight_clusters(problem: Problem, winners: State) -> State:
     if not len(tables := np.flatnonzero(_may_hide_clusters(problem, winners))):
         return winners
     problem, own = problem.of(tables), pick(winners, tables)
-    sample, survey = problem.sample, problem.sample.source.survey
-    search = Search.plain(problem, sample.scales.blur)
+    search, survey = Search.blurred(problem), problem.sample.source.survey
     unpooled = search.race(search.rule.adopt(own.estimate), np.arange(len(tables)), [tuning.SHORT_RUN])
     rivals = search.moved(unpooled, _steadied_plan(search)).best(1)
     margin = (
@@ -104,7 +101,7 @@ def _may_hide_clusters(problem: Problem, winners: State) -> Mask:
     sample, estimate, scales = problem.sample, winners.estimate, problem.sample.scales
     least = winners.moments.covs.copy()
     estimate.form.diagonals(least)[...] += scales.blur
-    target = sample.steadying(scales.blur).target_for(winners.moments)
+    target = sample.usual_steadying.target_for(winners.moments)
     factors = sample.backend.factorize(least, scales.floor)[0]
     tight = thinnest(factors, target, estimate.form, tuning.TIGHT) < tuning.TIGHT
     if tight.any():
@@ -118,7 +115,7 @@ def steadied_from(final: FinalRuns, labels: Ints) -> Run:
     """A steadied estimate from one partition of a lone sample, whose numbering it keeps."""
     search = Search.steadied(final.problem)
     partition, only = final.problem.starts.agreeing(labels[None], final.problem.k), np.ones((1, 1), bool)
-    start = search.sample.moments(partition, only, final.problem.k, search.rule)
+    start = final.problem.starts.moments(partition, only, final.problem.k, search.rule)
     return final.steadied(search.race(start, np.zeros(1, np.intp), [tuning.SHORT_RUN]).state).lone()
 
 

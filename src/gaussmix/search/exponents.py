@@ -23,8 +23,8 @@ from gaussmix.models.transforms import Power, Transform
 from gaussmix.search.choosing import best_run
 from gaussmix.search.final import FinalRuns, Run
 from gaussmix.search.problem import Problem
+from gaussmix.search.scales import SPIKE_SHARE
 from gaussmix.search.settings import Settings
-from gaussmix.search.tuning import SPIKE_SHARE
 from gaussmix.sources.base import Block, Source
 from gaussmix.sources.transformed import TransformedSource, counted_values, forward
 from gaussmix.stats import BOUNDS, NOISE, Components, Request, criteria

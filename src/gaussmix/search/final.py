@@ -19,12 +19,14 @@ from gaussmix.engine.shortcuts import run_with_shortcuts
 from gaussmix.engine.stopping import RemainingGain, default_tolerance
 from gaussmix.errors import InputError, Note
 from gaussmix.models.joins import Joins
-from gaussmix.search import tuning
 from gaussmix.search.problem import Problem
 from gaussmix.search.settings import Settings
 from gaussmix.search.steadying import settle
 from gaussmix.search.tables import Tables
 from gaussmix.stats import ERRORS
+
+# A lighter steadying has kept the search's clusters if it leaves this share of the rows in them.
+_SAME_CLUSTERS = 0.9
 
 
 class Start(NamedTuple):
@@ -146,7 +148,7 @@ class FinalRuns(NamedTuple):
             stop=self.stopping(rule, k),
             accelerate=settings.accelerate,
             watch=heard if watch or while_sound else None,
-            pool=lambda: problem.pool_for(k, small=True),
+            pool=lambda: problem.pool(k, small=True),
             is_near=is_near,
         )
         return Run(ran.state, bool(ran.converged[0]), ran.history[0].tolist(), start)
@@ -200,7 +202,7 @@ class FinalRuns(NamedTuple):
         sample, runs = self.problem.sample, self._settled(winners, 0.0)
         positions, owners = sample.members()
         moved = sample.labels(runs.state.estimate.components) != sample.labels(winners.estimate.components)
-        slid = np.bincount(owners, moved[positions]) > (1 - tuning.SAME_CLUSTERS) * np.bincount(owners)
+        slid = np.bincount(owners, moved[positions]) > (1 - _SAME_CLUSTERS) * np.bincount(owners)
         if slid.all():
             return self._settled(winners, sample.scales.blur)
         if slid.any():

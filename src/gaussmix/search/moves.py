@@ -11,6 +11,9 @@ from gaussmix.search.lines import Lines
 from gaussmix.search.starts import Starts
 from gaussmix.search.tables import between
 
+# The steps of k-means that cut a component in two.
+_LLOYD_STEPS = 8
+
 
 def cheapest_merges(means: Floats, sizes: Floats | Ints) -> tuple[Ints, Floats]:
     """For each of (m, k, e) parts, its partner in the merge that adds least to the sum of squares, and how much."""
@@ -44,11 +47,11 @@ class Moves:
         parts = self.parts[which]
         return np.column_stack([np.bincount(parts, column, len(self.sizes)) for column in self.rows[which].T])
 
-    def make(self, how_many: int, *, ranked: bool) -> Ints:
-        """(how_many, n). With ``ranked``, the most promising splits come first; the rest are random."""
+    def make(self, how_many: int) -> Ints:
+        """(how_many, n). The most promising splits come first; the rest are random."""
         if self.sample.source.rows.predictors is not None:
             return Lines(self.sample, self.rng).moves(self.leaders.components, how_many)
-        n_splits = min(max(2, int(how_many * tuning.RANKED_MOVES)), self.k * (self.k - 1)) if ranked else 0
+        n_splits = min(max(2, int(how_many * tuning.SPLITS)), self.k * (self.k - 1))
         moves = self._splits(n_splits) + [self._relocation() for _ in range(how_many - n_splits)]
         made = np.zeros((len(moves), len(self.sample.rows)), np.int32)
         for labels, (freed, given) in zip(made, moves, strict=True):
@@ -60,11 +63,9 @@ class Moves:
 
     def _splits(self, how_many: int) -> list[tuple[Ints, Mask]]:
         """Free the components that cost least to lose, for the halves that gain most by parting."""
-        if not how_many:
-            return []
         order, sizes, leaving = self.parts.argsort(kind="stable"), self.sizes, np.empty(len(self.rows), bool)
         block, ranges = RowBlock(self.rows[order]), between(np.concatenate([[0], sizes.cumsum()]))
-        unmoved, steps = np.zeros(self.sums.shape), np.array([tuning.LLOYD_STEPS])
+        unmoved, steps = np.zeros(self.sums.shape), np.array([_LLOYD_STEPS])
         leaving[order] = self.sample.backend.partition_ranges(
             block, ranges, unmoved, unmoved + 1, 2, self.rng.random((1, 3)), steps
         )[0][0]

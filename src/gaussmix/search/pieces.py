@@ -16,9 +16,9 @@ from gaussmix.engine.loop import expect, partition_moments, run
 from gaussmix.models import Mixture
 from gaussmix.models.joins import Joins
 from gaussmix.models.valleys import Valleys, valleys
-from gaussmix.search import tuning
 from gaussmix.search.final import Run
 from gaussmix.search.problem import Problem
+from gaussmix.search.starts import kmeans
 from gaussmix.stats import NOISE, Moments
 
 # Steps of EM from k-means. The valleys show long before the likelihood has settled.
@@ -136,15 +136,7 @@ class Pieces:
     def _estimates(self, size: int, count: int, rows: Mask | None = None) -> Estimate:
         sample, seeds = self.sample, self.seeds(size, True if rows is None else rows)
         points = RowBlock(sample.filled, sample.weights)[seeds]
-        partitions = sample.backend.partition_ranges(
-            points,
-            np.array([[0, len(points)]]),
-            sample.scales.middle.reshape(1, -1),
-            np.ascontiguousarray(self._metric[None]),
-            size,
-            self._rng.random((count, 1 + (size - 1) * (2 + int(math.log(size))))),
-            np.full(count, tuning.LLOYD_STEPS),
-        )[0]
+        partitions = kmeans(sample.backend, points, self._metric, size, count, self._rng)
         source = sample.source if rows is None else sample.part(rows)
         start = self.moments(seeds, partitions, size)
         state = run(source, self.rule, start, max_iter=_STEPS, accelerate=False).state

@@ -43,6 +43,13 @@ from gaussmix.stats import GATE, LOADINGS, SLOPES
 
 # The loop and its leaps hold about this many copies of each covariance.
 _COPIES = 24
+# The variance of a column that others determine, as a share of its spread. A new row that differs there by a
+# standard deviation loses 5,000 nats: odd, but not absurd.
+_REDUNDANT_BLUR = 1e-4
+# Blurring ties can change a log-likelihood only if, summed over the cells, the blur is this share of the spread.
+_NOTICEABLE_BLUR = 0.1
+# A gate's ridge, as a prior in which a logit's spread over the rows is about 7. With reg=0 a trace remains.
+_RIDGE, _LEAST_RIDGE = 0.02, 1e-6
 
 
 class Problem:
@@ -143,7 +150,7 @@ class Problem:
     def starts(self) -> Starts:
         return Starts(self.sample, in_units=not self.settings.shape)
 
-    def pool_for(self, k: int, *, small: bool = False) -> Pool | None:
+    def pool(self, k: int, *, small: bool = False) -> Pool | None:
         """The large sample, if it can save passes in fitting such a model. The first caller decides its size."""
         n, d, most, family = self.survey.n_rows, self.d, self.k, self.family
         if (
@@ -246,7 +253,7 @@ class Problem:
         if terms := terms_of(self.source, SLOPES):
             rule = WithSlopes(rule, terms)
         if terms := self._covariates:
-            ridge = tuning.RIDGE if self.settings.reg != 0 or rough else tuning.LEAST_RIDGE
+            ridge = _RIDGE if self.settings.reg != 0 or rough else _LEAST_RIDGE
             rule = WithGate(rule, terms, ridge * self.survey.row_weight)
         return rule
 
@@ -288,7 +295,7 @@ class Problem:
         if not (redundant := self.sample.redundant(self.form)).any():
             return np.zeros(self.d)
         scales = self.sample.scales
-        return np.where(redundant, np.maximum(scales.least_blur, tuning.REDUNDANT_BLUR * scales.spread), 0.0)
+        return np.where(redundant, np.maximum(scales.least_blur, _REDUNDANT_BLUR * scales.spread), 0.0)
 
     @cached_property
     def check(self) -> CollapseCheck:
@@ -313,7 +320,7 @@ class Problem:
 
     def steadying(self, pull: float = 0.0) -> Steadying:
         """That of the default search. ``pull`` replaces the usual pulls on weights and covariances."""
-        usual = self.sample.steadying(self.sample.scales.blur)
+        usual = self.sample.usual_steadying
         return usual._replace(pull=pull, weight_pull=pull / 2, decorrelation=0.0) if pull else usual
 
     def steadied_rule(self, pull: float = 0.0) -> Rule:
@@ -326,12 +333,12 @@ class Problem:
         """Each model's log-likelihood of blurred rows, to which tied values add nothing. ``state`` is rescored."""
         scales, moments = self.sample.scales, state.moments
         share = np.sum(scales.blur / scales.spread, axis=-1) * self.survey.n_rows
-        if not self.settings.may_steady or not (matters := np.ravel(share > tuning.NOTICEABLE_BLUR)).any():
+        if not self.settings.may_steady or not (matters := np.ravel(share > _NOTICEABLE_BLUR)).any():
             return state.loglik
         if steadying is not None:
             moments = moments._replace(covs=state.estimate.covs.copy())
             moments.form.diagonals(moments.covs)[...] -= steadying.blur
-        rule = self.rule(Steadying(self.sample.steadying(scales.blur).blur), rough=True)
+        rule = self.rule(Steadying(self.sample.usual_steadying.blur), rough=True)
         blurred = expect(self.source, rule.update(moments, state.estimate.memory)).loglik
         return np.where(matters & np.isfinite(blurred), blurred, state.loglik)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.engine.batch import Estimate, join, overwrite, pick
-from gaussmix.engine.loop import State, run
+from gaussmix.engine.loop import Outcome, State, run
 from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.steady import Steadying
 from gaussmix.engine.stopping import RemainingGain
@@ -20,9 +20,16 @@ from gaussmix.search import tuning
 from gaussmix.search.moves import Moves
 from gaussmix.search.problem import Problem
 from gaussmix.search.soundness import CollapseCheck, Flaw
-from gaussmix.search.tuning import Round
+from gaussmix.search.tuning import Round as Round
 from gaussmix.sources.base import Source
 from gaussmix.stats import Moments
+
+# Objectives this close belong to one optimum. A turn of moves is a success if it gains these nats, and these a row.
+_SAME_OPTIMUM, _PROGRESS, _PROGRESS_A_ROW = 1e-3, 0.1, 2e-4
+# Moves rank all pairs of components, which takes too much memory beyond so many.
+_MOST_MOVED = 2000
+# The starts of one race have at most about so many loadings between them, which bounds its memory.
+_RACED_LOADINGS = 2**22
 
 
 class Ranking(NamedTuple):
@@ -35,33 +42,76 @@ class Ranking(NamedTuple):
 
     def best(self, keep: int) -> Ranking:
         """By job, the first ``keep``: the sound before the unsound, then the likeliest, and no optimum twice."""
-        return pick(self, self.order(keep))
-
-    def order(self, keep: int) -> Ints:
+        if len(self.jobs) == 1:
+            return self
         order = np.lexsort((-self.state.objective, self.flaws, self.jobs))
         jobs, fresh = self.jobs[order], np.ones(len(order), bool)
         fresh[1:] = jobs[1:] != jobs[:-1]
         if keep == 1:
-            return order[fresh]
+            return pick(self, order[fresh])
         objective = np.maximum(self.state.objective[order], -1e300)
-        fresh[1:] |= np.abs(objective[1:] - objective[:-1]) > tuning.SAME_OPTIMUM
+        fresh[1:] |= np.abs(objective[1:] - objective[:-1]) > _SAME_OPTIMUM
         order, jobs = order[fresh], jobs[fresh]
-        return order[np.arange(len(order)) - jobs.searchsorted(jobs) < keep]
+        return pick(self, order[np.arange(len(order)) - jobs.searchsorted(jobs) < keep])
+
+    def improves(self, old: Ranking, by: Floats | float) -> Mask:
+        improves: Mask = (self.flaws < old.flaws) | (self.state.objective > old.state.objective + by)
+        return improves
+
+
+def race(
+    source: Source,
+    rule: Rule,
+    start: Moments | Estimate | State,
+    jobs: Ints,
+    rounds: Sequence[Round],
+    *,
+    accelerate: bool = True,
+    flaws: Callable[[Outcome, Ints], Ints] | None = None,
+) -> Ranking:
+    """Run models as one batch, and drop the worst of each job before every round but the first.
+
+    A job is one of the source's tables or, where that has only one, any label. ``flaws`` judges each model.
+    """
+
+    def ran(start: Moments | Estimate | State, jobs: Ints, round_: Round) -> Ranking:
+        totals = np.ravel(source.survey.total if np.count_nonzero(round_.tol) else 0.0)
+        stop = RemainingGain(round_.tol * totals[jobs if len(totals) > 1 else 0])
+        rows, rules = source.for_models(jobs), rule.for_models(jobs)
+        outcome = run(rows, rules, start, max_iter=round_.steps, stop=stop, accelerate=accelerate)
+        found = flaws(outcome, jobs) if flaws else np.zeros(len(jobs), np.intp)
+        return Ranking(outcome.state, jobs, found, outcome.converged)
+
+    ranking = ran(start, jobs, rounds[0])
+    for round_ in rounds[1:]:
+        if ranking.converged.all():
+            break
+        ranking = ranking.best(round_.keep)
+        if (going := ~ranking.converged).all():
+            ranking = ran(ranking.state, ranking.jobs, round_)
+        elif going.any():
+            overwrite(ranking, going, ran(pick(ranking.state, going), ranking.jobs[going], round_))
+    return ranking
 
 
 class Plan(NamedTuple):
-    """How many starts race, in which rounds, and the turns of moves: the most, those within the budget, and how
-    many in a row may fail."""
+    """How hard a search tries.
+
+    Attributes:
+        turns: The most turns of moves.
+        paid_turns: Those that the budget pays for. Any later one is brief.
+        patience: How many in a row may fail.
+    """
 
     entrants: int
     rounds: list[Round]
     turns: int
-    free_turns: float
+    paid_turns: float
     patience: int
 
 
 class Search:
-    """Under one rule. A job is one of the problem's tables or, where that has only one, any label.
+    """Races on a problem's sample, under one rule.
 
     Attributes:
         sizes: The number of components of each job, if some are padded.
@@ -72,133 +122,105 @@ class Search:
         self.sizes: Ints | None = None
 
     @staticmethod
-    def plain(problem: Problem, blur: Floats | None = None, least_weight: float = 0.0) -> Search:
-        """Under the fit's own objective, or that of rows with this blur."""
-        check = problem.check
-        if blur is None:
-            return Search(problem, problem.rule(None, least_weight, rough=True), check)
-        rule = problem.rule(Steadying(problem.sample.steadying(blur).blur), rough=True)
-        return Search(problem, rule, replace(check, least=None if check.least is None else blur / 2))
+    def plain(problem: Problem, least_weight: float = 0.0) -> Search:
+        """Under the fit's own objective."""
+        return Search(problem, problem.rule(None, least_weight, rough=True), problem.check)
+
+    @staticmethod
+    def blurred(problem: Problem) -> Search:
+        """Under the likelihood of blurred rows, which rewards tight clusters but not tied values."""
+        least = None if problem.check.least is None else problem.sample.scales.blur / 2
+        rule = problem.rule(Steadying(problem.sample.usual_steadying.blur), rough=True)
+        return Search(problem, rule, replace(problem.check, least=least))
 
     @staticmethod
     def steadied(problem: Problem) -> Search:
         fewest = tuning.MORE_THAN_WILD if problem.settings.is_robust else 1
-        check = CollapseCheck(problem.sample, fewest, steadied=True)
-        return Search(problem, problem.steadied_rule(), check)
-
-    @property
-    def by_chance(self) -> float:
-        """About the most that one well-placed component can gain from a lone sample's noise."""
-        survey, d = self.sample.source.survey, self.problem.d
-        parameters = self.rule.n_parameters(2, d) - self.rule.n_parameters(1, d)
-        return (tuning.CHANCE + tuning.CHANCE_A_PARAMETER * parameters) * survey.total / survey.n_rows
+        return Search(problem, problem.steadied_rule(), CollapseCheck(problem.sample, fewest, steadied=True))
 
     def plan(self, effort: float, widest: float) -> Plan:
         """``widest`` is the most starts, however cheap they may be."""
-        k, d, ranges = self.problem.k, self.problem.d, self.sample.ranges
+        k, d, (first, last) = self.problem.k, self.problem.d, self.sample.ranges[0].tolist()
         # Tables of about one size get one plan, and so can share a batch.
-        rows = int(2 ** (int(ranges[0, 1] - ranges[0, 0]).bit_length() - 0.5))
-        affordable = tuning.BUDGET * effort / (tuning.STEPS_AN_ENTRANT * self.rule.pass_work(rows, d, k))
+        rows = int(2 ** ((last - first).bit_length() - 0.5))
+        affordable = tuning.BUDGET * effort / self.rule.pass_work(rows, d, k)
         width = max(round(min(affordable * tuning.FIRST_RACE, widest)), 1)
-        entrants = max(width, round(min(tuning.NARROWEST * min(effort, 1) ** 0.5, widest)))
+        entrants = max(width, round(min(tuning.FEWEST_ENTRANTS * min(effort, 3) ** 0.5, widest)))
         if self.rule.rank:
-            entrants = min(entrants, max(2, tuning.RACED_LOADINGS // (k * self.rule.rank * d)))
+            entrants = min(entrants, max(2, _RACED_LOADINGS // (k * self.rule.rank * d)))
         # A lone survivor of a costly race leaves its long run to the final one.
         rounds = [
             Round(math.ceil(width / share), steps, tol)
             for share, steps, tol in tuning.RACE[: -1 if width == 1 else None]
         ]
-        turns = round(tuning.TURNS * effort**0.5) if 1 < k <= tuning.MOST_MOVED else 0
-        patience = max(1, round(tuning.PATIENCE * effort**0.5))
+        turns = round(tuning.TURNS * effort**0.5) if 1 < k <= _MOST_MOVED else 0
+        patience = max(1, round((tuning.PATIENCE * k * effort) ** 0.5))
         return Plan(entrants, rounds, turns, (affordable - entrants) / max(width, 2), patience)
 
     def started(self, plan: Plan) -> Ranking:
-        """Each table's few best models, from a race of starts."""
         # One pass sorts out the starts that there is no time for.
         rounds = [Round(plan.entrants, 0)] * (plan.entrants > plan.rounds[0].keep) + plan.rounds
-        return self.race(*self.starts([self.problem.k], plan.entrants), rounds).best(tuning.FINALISTS)
+        return self.race(*self.starts([self.problem.k], plan.entrants), rounds)
 
     def moved(self, ranking: Ranking, plan: Plan, report: Report = silent) -> Ranking:
-        """The few best once moves have stopped improving on each table's leader."""
+        """The few best, once moves have stopped improving on each table's leader."""
+        problem, survey, count = self.problem, self.sample.source.survey, max(plan.rounds[0].keep, 2)
         idle, leaders = np.zeros(len(self.sample.ranges), np.intp), ranking.best(1)
-        progress = tuning.PROGRESS + tuning.PROGRESS_A_ROW * np.ravel(self.sample.source.survey.total)
+        progress = _PROGRESS + _PROGRESS_A_ROW * np.ravel(survey.total)
         for turn in range(plan.turns):
-            hurried = turn >= plan.free_turns
-            going = (idle < (1 if hurried else plan.patience)) & (leaders.flaws < Flaw.FAILED)
-            if not going.any() or (hurried and turn >= tuning.LEAST_TURNS):
+            is_brief = turn >= plan.paid_turns
+            going = (idle < (1 if is_brief else plan.patience)) & (leaders.flaws < Flaw.FAILED)
+            if not going.any() or (is_brief and turn >= tuning.BRIEF_TURNS):
                 break
             report("searching", turn + 1, plan.turns + 1)
-            # A table whose last turn was in vain has tried its ranked moves.
-            for ranked in (True, False):
-                if len(tables := np.flatnonzero(going & ((idle == 0) == ranked))):
-                    own, count = pick(leaders, tables), max(plan.rounds[0].keep, 2)
-                    moves = self._moves(
-                        own, count, self.problem.generator(self.problem.k, turn + 1), ranked=ranked
-                    )
-                    raced = self.race(
-                        moves, np.tile(tables, count), tuning.HURRIED if hurried else plan.rounds
-                    )
-                    # On a sample, a gain that chance could give is a loss on the other rows.
-                    if self.sample.is_all or self._improves(raced.best(1), own, self.by_chance)[0]:
-                        ranking = join([ranking, raced]).best(tuning.FINALISTS)
+            own, rng = pick(leaders, going), problem.generator(problem.k, turn + 1)
+            starts = problem.of(own.jobs).starts
+            made = Moves(starts, own.state.estimate, self.check.fewest, rng).make(count)
+            wanted = np.ones((count, len(own.jobs)), bool)
+            moves = starts.moments(starts.agreeing(made, problem.k), wanted, problem.k, self.rule)
+            raced = self.race(moves, np.tile(own.jobs, count), tuning.BRIEF_RACE if is_brief else plan.rounds)
+            # On a sample, a gain that chance could give is a loss on the other rows.
+            if self.sample.is_all or raced.best(1).improves(own, self._by_chance())[0]:
+                ranking = join([ranking, raced]).best(tuning.FINALISTS)
             earlier, leaders = leaders, ranking.best(1)
-            idle = np.where(self._improves(leaders, earlier, progress), 0, idle + 1)
-        return ranking
+            idle = np.where(leaders.improves(earlier, progress), 0, idle + 1)
+        return ranking.best(tuning.FINALISTS)
 
-    def _moves(self, leaders: Ranking, count: int, rng: np.random.Generator, *, ranked: bool) -> Moments:
-        starts, k = self.problem.of(leaders.jobs).starts, self.problem.k
-        made = Moves(starts, leaders.state.estimate, self.check.fewest, rng).make(count, ranked=ranked)
-        wanted = np.ones((count, len(leaders.jobs)), bool)
-        return starts.sample.moments(starts.agreeing(made, k), wanted, k, self.rule)
-
-    @staticmethod
-    def _improves(new: Ranking, old: Ranking, by: Floats | float) -> Mask:
-        improves: Mask = (new.flaws < old.flaws) | (new.state.objective > old.state.objective + by)
-        return improves
+    def _by_chance(self) -> float:
+        """About the most that one well-placed component can gain from a lone sample's noise."""
+        survey, d = self.sample.source.survey, self.problem.d
+        parameters = self.rule.n_parameters(2, d) - self.rule.n_parameters(1, d)
+        return (tuning.CHANCE + tuning.CHANCE_A_PARAMETER * parameters) * survey.total / survey.n_rows
 
     def starts(self, sizes: Sequence[int], how_many: int) -> tuple[Moments, Ints]:
         """The moments of each start, and its job: its table or, for several sizes, the place of its own."""
         problem, moments, jobs = self.problem, [], []
         sources = [(np.arange(len(self.sample.ranges)), problem.starts)]
-        for tables, starts in sources + (problem.starts.tamed if problem.settings.is_robust else []):
+        for tables, starts in sources + (
+            problem.starts.without_wild_rows if problem.settings.is_robust else []
+        ):
             made = [starts.make(k, how_many, problem.settings.fixed) for k in sizes]
             partitions, wanted = made[0] if len(made) == 1 else map(np.vstack, zip(*made, strict=True))
             places = np.arange(len(made)).repeat([len(own) for _, own in made])
-            moments.append(starts.sample.moments(partitions, wanted, max(sizes), self.rule))
+            moments.append(starts.moments(partitions, wanted, max(sizes), self.rule))
             jobs.append((tables + places[:, None])[wanted])
         return join(moments), np.concatenate(jobs)
 
     def race(
         self, start: Moments | Estimate, jobs: Ints, rounds: Sequence[Round], source: Source | None = None
     ) -> Ranking:
-        """Run models as one batch, dropping the worst before each round. ``source`` replaces a lone sample."""
+        """``source`` replaces a lone sample."""
+        sample, check = self.sample, self.check
         self.problem.spent[0] += len(jobs) * isinstance(start, Moments)
-        ranking = self._round(start, jobs, rounds[0], source)
-        for round_ in rounds[1:]:
-            if ranking.converged.all():
-                break
-            ranking = ranking.best(round_.keep)
-            if not (ended := ranking.converged).any():
-                ranking = self._round(ranking.state, ranking.jobs, round_, source)
-            elif not ended.all():
-                going = pick(ranking, ~ended)
-                overwrite(ranking, ~ended, self._round(going.state, going.jobs, round_, source))
-        return ranking
-
-    def _round(
-        self, start: Moments | Estimate | State, jobs: Ints, round_: Round, source: Source | None
-    ) -> Ranking:
-        check = self.check.of(jobs)
-        rows, sample = source or check.sample.source, self.sample
-        stop = RemainingGain(round_.tol * np.squeeze(rows.survey.total))
-        outcome = run(
-            rows, self.rule.for_models(jobs), start, max_iter=round_.steps, stop=stop, accelerate=True
-        )
-        self.problem.spent[1] += int(outcome.n_iter.sum())
         if source is None and not sample.is_all:
             # A search finds the chance alignments of a few rows, which mean nothing outside the sample.
-            k = outcome.state.estimate.weights.shape[1]
-            plenty = min(tuning.PLENTY * check.fewest, int(tuning.PLENTY_SHARE * len(sample.rows) / k))
-            check = replace(check, fewest=max(check.fewest, plenty))
-        flaws = check.flaws(outcome.state, rows.survey, None if self.sizes is None else self.sizes[jobs])
-        return Ranking(outcome.state, jobs, flaws.max(axis=1), outcome.converged)
+            share = int(tuning.PLENTY_SHARE * len(sample.rows) / start.means.shape[1])
+            check = replace(check, fewest=max(check.fewest, min(tuning.PLENTY * check.fewest, share)))
+
+        def flaws(outcome: Outcome, jobs: Ints) -> Ints:
+            self.problem.spent[1] += int(outcome.n_iter.sum())
+            own, sizes = check.of(jobs), None if self.sizes is None else self.sizes[jobs]
+            worst: Ints = own.flaws(outcome.state, (source or own.sample.source).survey, sizes).max(axis=1)
+            return worst
+
+        return race(source or sample.source, self.rule, start, jobs, rounds, flaws=flaws)

@@ -40,7 +40,6 @@ _FAR_WIDER = 10.0
 _SPARED, _ROUNDS, _VERDICT = 3, (Round(4, 3), Round(2, 9, 1e-5)), (Round(2, 3),)
 # A rare cluster takes a component only for so many nats, and one for each parameter.
 _LEAST_GAIN = 50.0
-_MOST_CLUSTERS = 8
 
 
 class _Crowd(NamedTuple):
@@ -63,11 +62,11 @@ def with_rare_clusters(search: Search, leader: State) -> State:
     size = min(_ROWS, _CELLS // sample.width)
     if size > len(sample.rows) and not sample.is_all:
         # The large sample has been read already, which saves a pass.
-        pool = problem.pool_for(problem.k)
+        pool = problem.pool(problem.k)
         sample = Sample(pool.source if pool else problem.source, size, problem.seed, problem.backend)
     # Steadying would widen a tight crowd until nothing was left of it.
-    sharp = Search.plain(problem, problem.sample.scales.blur) if problem.settings.is_steady else search
-    for _ in range(min(problem.k - 1, _MOST_CLUSTERS)):
+    sharp = Search.blurred(problem) if problem.settings.is_steady else search
+    for _ in range(min(problem.k - 1, tuning.RARE_CLUSTERS)):
         if leader.objective[0] == -np.inf:
             break
         scanned = _with_strays(sample, problem.source, leader.estimate)

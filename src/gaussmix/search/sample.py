@@ -1,4 +1,4 @@
-"""The rows on which starts are sought, and what they say about the columns' scales."""
+"""The rows on which starts are sought, and one Gaussian for all of them."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -20,26 +20,41 @@ from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.engine.rules.steady import Steadying
 from gaussmix.engine.stopping import RemainingGain
 from gaussmix.search import tuning
-from gaussmix.search.indicators import Indicators
 from gaussmix.search.scales import Scales
 from gaussmix.sources.base import ArraySource, Source
-from gaussmix.sources.designs import n_terms
 from gaussmix.sources.labels import labelled_positions
 from gaussmix.sources.pool import even_positions
 from gaussmix.stats import LABELS, Components, Moments, Scores, Survey
 
+# A sample has so many rows for each component, or for each column of one with correlations.
+_ROWS_A_COMPONENT, _ROWS_A_FULL_COLUMN = 40, 6
+# It has so many for each column, up to the second number.
+_ROWS_A_COLUMN, _MOST_FOR_COLUMNS = 10, 10_000
+# The search holds several copies of it, so that of a low-rank fit has at most about so many cells.
+_LOW_RANK_CELLS = 2**23
+# Labels may be too rare to be drawn, so it also takes this many of each class.
+_LABELLED_ROWS = 30
+# One Gaussian with fewer whole rows a column than this scores new rows far worse than its own.
+_SCARCE_ROWS = 1.2
+# Wider rows are not whitened for the starts, nor filled from a full covariance.
+_MOST_WHITENED = 100
+# One Gaussian under gaps only fills them for the starts, and need not be exact.
+_OVERALL_STEPS, _OVERALL_TOL = 30, 1e-4
+# A variance within this factor of the floor stands on it, and within the second is on its way there.
+AT_FLOOR, NEAR_FLOOR = 2.0, 100.0
+
 
 def sample_size(d: int, k: int, form: Form, effort: float, rank: int = 0) -> int:
-    each = tuning.ROWS_PER_FULL_COLUMN * (d + 1) if form is Form.FULL else tuning.ROWS_PER_COMPONENT
-    rows = max(tuning.SAMPLE_ROWS, k * each, tuning.ROWS_PER_COLUMN * min(d, tuning.MOST_COUNTED_COLUMNS))
+    each = _ROWS_A_FULL_COLUMN * (d + 1) if form is Form.FULL else _ROWS_A_COMPONENT
+    rows = max(tuning.SAMPLE_ROWS, k * each, min(_ROWS_A_COLUMN * d, _MOST_FOR_COLUMNS))
     if rank and form is Form.DIAGONAL:
-        rows = max(min(rows, tuning.LOW_RANK_CELLS // d), k * tuning.ROWS_PER_FULL_COLUMN * (rank + 1))
+        rows = max(min(rows, _LOW_RANK_CELLS // d), k * _ROWS_A_FULL_COLUMN * (rank + 1))
     return int(rows * max(1, effort) ** 0.5)
 
 
 def too_few(n_rows: Any, n_complete: Any, d: int) -> Any:
     """Whether rows, of which so many have no gap, are too few for one Gaussian with correlations."""
-    return (n_rows < 2 * (d + 1)) & (n_complete <= tuning.SCARCE_ROWS * d)
+    return (n_rows < 2 * (d + 1)) & (n_complete <= _SCARCE_ROWS * d)
 
 
 class Sample:
@@ -65,7 +80,7 @@ class Sample:
         else:
             positions = even_positions(survey.length, size, np.random.default_rng([seed, 0, size]))
             if LABELS in whole.fields:
-                positions = np.union1d(positions, labelled_positions(whole, tuning.LABELLED_ROWS))
+                positions = np.union1d(positions, labelled_positions(whole, _LABELLED_ROWS))
         drawn = whole.take(positions)
         drawn, self.positions = drawn[used := drawn.used], positions[used]
         self.rows: Floats = np.ascontiguousarray(drawn.values, np.float64)
@@ -82,6 +97,7 @@ class Sample:
             whole.levels,
         )
         self.source.fields = whole.fields
+        self.categories = Categories(whole.levels, survey.levels) if whole.levels else None
         self._overall: dict[bool, Estimate] = {}
 
     def of(self, tables: Ints) -> "Sample":
@@ -109,15 +125,6 @@ class Sample:
     def _is_incomplete(self) -> bool:
         return bool(self.numbers.survey.n_missing) or self.source.rows.errors is not None
 
-    @cached_property
-    def indicators(self) -> Indicators | None:
-        whole = self.whole
-        return (
-            Indicators(Categories(whole.levels, whole.survey.levels), self.source.rows.codes)
-            if whole.levels
-            else None
-        )
-
     def evaluate(self, components: Components, rows: RowBlock | None = None, **wanted: bool) -> Scores:
         """Score these rows, or the sample's own."""
         return self.source.backend.evaluate(self.source.rows if rows is None else rows, components, **wanted)
@@ -135,27 +142,17 @@ class Sample:
 
     def moments(self, partitions: Ints, wanted: Mask, k: int, rule: Rule) -> Moments:
         """Of (s, n) partitions, in those tables that (s, tables) ``wanted`` marks."""
-        moments = partition_moments(self.source, partitions[wanted[:, 0]], k, rule.form, rule.rank)
-        return self.indicators.softened(moments) if self.indicators else moments
+        return partition_moments(self.source, partitions[wanted[:, 0]], k, rule.form, rule.rank)
 
     def part(self, which: Mask) -> Source:
         return self.source.holding(self.source.rows[which])
-
-    @cached_property
-    def larger(self) -> Source | None:
-        """A step between the sample and all the rows, where those are far apart."""
-        most = tuning.LARGER_CELLS // (self.width + n_terms(self.whole))
-        size = min(int(self.whole.survey.n_rows * tuning.LARGER_SHARE), most)
-        worthwhile = size > tuning.LARGER_AT_LEAST * len(self.rows)
-        return Sample(self.whole, size, self.seed, self.backend).source if worthwhile else None
 
     @cached_property
     def filled(self) -> Floats:
         """The rows with each gap or noisy cell at its expected value, for the starts."""
         if not (self.rows.size and self._is_incomplete):
             return self.rows
-        simple = self.rows.shape[1] > tuning.MOST_WHITENED or self.is_scarce(Form.FULL)
-        return self._filled(self.overall(Form.DIAGONAL if simple else Form.FULL).components)
+        return self._filled(self.overall(Form.FULL if self.shows_correlations else Form.DIAGONAL).components)
 
     def _filled(self, components: Components) -> Floats:
         filled: Floats = self.evaluate(components, self.numbers.rows, fill=True).filled
@@ -191,12 +188,21 @@ class Sample:
             blur, tuning.PULL * pull, tuning.DECORRELATION * d / (rows + d), tuning.WEIGHT_PULL * pull
         )
 
+    @cached_property
+    def usual_steadying(self) -> Steadying:
+        """That of the default search."""
+        return self.steadying(self.scales.blur)
+
     def is_scarce(self, form: Form) -> bool:
         """Whether the rows are too few for even one Gaussian of this form."""
         n, d = self.whole.survey.n_rows, self.rows.shape[1]
         if form is Form.DIAGONAL or not too_few(n, 0, d):
             return False
         return bool(too_few(n, np.count_nonzero(~np.isnan(self.rows).any(axis=1)), d))
+
+    @property
+    def shows_correlations(self) -> bool:
+        return self.rows.shape[1] <= _MOST_WHITENED and not self.is_scarce(Form.FULL)
 
     def redundant(self, form: Form) -> Mask:
         """Which columns are constant or, where the form has correlations, follow from the earlier ones."""
@@ -207,9 +213,9 @@ class Sample:
     @cached_property
     def _dependent(self) -> Mask:
         constant = self.scales.constant
-        return constant | self.at_floor(self.overall(Form.FULL), tuning.AT_FLOOR).reshape(constant.shape)
+        return constant | self.at_floor(self.overall(Form.FULL), AT_FLOOR).reshape(constant.shape)
 
-    def at_floor(self, estimate: Estimate, within: float | Floats = tuning.NEAR_FLOOR) -> Mask:
+    def at_floor(self, estimate: Estimate, within: float | Floats = NEAR_FLOOR) -> Mask:
         """Which columns of each covariance have next to no variance once the earlier ones are known."""
         flat: Mask = np.square(estimate.form.diagonals(estimate.factors)) * self.floor * within > 1
         return flat
@@ -224,9 +230,9 @@ class Sample:
             rule = MaximumLikelihood(family, Regulariser(0.0, self.floor, self.backend))
             estimate = from_partition(self.numbers, rule, np.zeros((1, len(self.rows)), np.int32), 1)
             if self._is_incomplete and not self.is_scarce(form):
-                stop = RemainingGain(tuning.OVERALL.tol * np.squeeze(self.numbers.survey.total))
+                stop = RemainingGain(_OVERALL_TOL * np.squeeze(self.numbers.survey.total))
                 estimate = run(
-                    self.numbers, rule, estimate, max_iter=tuning.OVERALL.steps, stop=stop, accelerate=True
+                    self.numbers, rule, estimate, max_iter=_OVERALL_STEPS, stop=stop, accelerate=True
                 ).state.estimate
             self._overall[diagonal] = estimate
         return self._overall[diagonal]

@@ -11,10 +11,18 @@ from gaussmix.covariance import Form, pooled
 from gaussmix.engine.batch import Estimate
 from gaussmix.engine.loop import State
 from gaussmix.engine.rules.loadings import by_column
-from gaussmix.search import tuning
-from gaussmix.search.sample import Sample
+from gaussmix.search.sample import AT_FLOOR, NEAR_FLOOR, Sample
 from gaussmix.stats import Survey
 
+# A component is thin if, in some direction, its variance is below these shares both of all the data's
+# and of the pooled one within components. Many rows do not line up by chance, and may be as thin as they like.
+_THIN_OF_ALL, _THIN_OF_POOLED = 1e-4, 3e-3
+_MANY_ROWS, _MANY_TIMES_FEWEST = 50, 5
+# A component holds its weight's share of the rows, if its responsibilities come within this of that.
+_SHORTFALL = 0.25
+# A column that is nearly always one value varies less than its rounding. Components may go down to this
+# share of its variance: in the steadied search, and in the search for the highest likelihood.
+_TIED_SHARE, _TIED_SHARE_LIKELIEST = 1 / 2, 1 / 20
 # A 0/1 column has at most three times its rounding variance, so it never counts as precise.
 _CLEAR_OF_TIES = 4.0
 
@@ -83,7 +91,7 @@ class CollapseCheck:
         """(m, k), for models fitted to these rows. Those that are padded have only ``sizes`` components."""
         estimate, rows = state.estimate, self.rows(state, survey)
         k = rows.shape[1] if sizes is None else sizes[:, None]
-        held = np.minimum(estimate.weights * survey.total / survey.row_weight, rows + tuning.SHORTFALL)
+        held = np.minimum(estimate.weights * survey.total / survey.row_weight, rows + _SHORTFALL)
         few = np.maximum(rows, held) < np.minimum(self.fewest, survey.n_rows) - (
             0.5 if self.fewest == 1 else 1e-10
         )
@@ -93,8 +101,7 @@ class CollapseCheck:
         flaws = few * np.where(rows < 0.5, int(Flaw.EMPTY), int(Flaw.FEW_ROWS))
         if not self.steadied:
             estimate = self._as_measured(by_column(estimate, given_others=True))
-            # Many rows do not line up by chance: they are precise, unless they are tied or exactly flat.
-            many = rows > max(tuning.MANY_ROWS, tuning.MANY_TIMES_FEWEST * self.fewest)
+            many = rows > max(_MANY_ROWS, _MANY_TIMES_FEWEST * self.fewest)
             ties = self._ties(estimate, many) & (k > 1)
             shapes = np.maximum((self._thin(estimate) & ~many) * int(Flaw.THIN), ties * int(Flaw.TIES))
             flat = self._flat(estimate, many)
@@ -118,7 +125,7 @@ class CollapseCheck:
 
     def _flat(self, estimate: Estimate, many: Mask) -> Mask:
         sample = self.sample
-        at_floor = sample.at_floor(estimate, np.where(many, tuning.AT_FLOOR, tuning.NEAR_FLOOR)[..., None])
+        at_floor = sample.at_floor(estimate, np.where(many, AT_FLOOR, NEAR_FLOOR)[..., None])
         if np.count_nonzero(at_floor):
             # A column that the others determine in all the data is flat in every component, and harmless.
             at_floor &= ~sample.at_floor(sample.overall(estimate.form))
@@ -130,9 +137,9 @@ class CollapseCheck:
             return np.zeros(many.shape, bool)
         overall, form = self.sample.variances.reshape(-1, 1, estimate.means.shape[2]), estimate.form
         if self.least is None:
-            least = np.minimum(self.sample.scales.rounding, tuning.TIED_SHARE_LIKELIEST * overall)
+            least = np.minimum(self.sample.scales.rounding, _TIED_SHARE_LIKELIEST * overall)
             return cast(Mask, (estimate.variances < least).any(axis=2))
-        least = np.minimum(self.least, tuning.TIED_SHARE * overall)
+        least = np.minimum(self.least, _TIED_SHARE * overall)
         reference = least if form is Form.DIAGONAL else Form.DIAGONAL.dense(least, 1)
         ties = thinnest(estimate.factors, reference, form, 1.0) < 1
         if form is Form.DIAGONAL or not (ties & many).any():
@@ -142,10 +149,10 @@ class CollapseCheck:
         return ties & ~(many & (left > _CLEAR_OF_TIES * self.least).all(axis=2))
 
     def _thin(self, estimate: Estimate) -> Mask:
-        form, limit = estimate.form, tuning.THIN_OF_ALL
+        form, limit = estimate.form, _THIN_OF_ALL
         thin = thinnest(estimate.factors, self.sample.overall(form).covs, form, limit) < limit
         if (suspects := thin.any(axis=1)).any():
-            within, limit = pooled(estimate.covs[suspects], estimate.weights[suspects]), tuning.THIN_OF_POOLED
+            within, limit = pooled(estimate.covs[suspects], estimate.weights[suspects]), _THIN_OF_POOLED
             thin[suspects] &= thinnest(estimate.factors[suspects], within, form, limit) < limit
         return thin
 

@@ -14,9 +14,8 @@ from gaussmix.covariance import Form
 from gaussmix.engine.batch import overwrite, pick
 from gaussmix.engine.loop import State
 from gaussmix.engine.rules.steady import Steadying
-from gaussmix.search.sample import Sample
+from gaussmix.search.sample import AT_FLOOR, Sample
 from gaussmix.search.soundness import coarse_first_variances
-from gaussmix.search.tuning import AT_FLOOR
 from gaussmix.stats import Moments, Survey
 
 # A target stays within so many standard errors of what the component's own rows say.

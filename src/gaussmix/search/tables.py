@@ -54,7 +54,7 @@ class Tables(Sample):
     """
 
     whole: RangeSource
-    indicators, is_all = None, True
+    categories, is_all = None, True
 
     def __init__(self, rows: RowBlock, ranges: Ints, seed: int, backend: NativeBackend) -> None:
         self.ranges, self.seed, self.backend = ranges, seed, backend
