@@ -9,11 +9,11 @@ import gaussmix as gx
 from gaussmix.report import review as reviewing
 from gaussmix.report.profiles import Profiles
 from gaussmix.report.views import best_columns, discriminants
-from gaussmix.sources import open_source
+from gaussmix.sources.options import RowOptions
 
 
 def reviewed(model, data, **options):
-    with open_source(data, **options) as source:
+    with RowOptions(**options).unweighted(data) as source:
         return reviewing.review(model, source, [0, 2])
 
 

@@ -28,6 +28,7 @@ from gaussmix.data.vectors import (
     length,
     objects,
     of_pandas,
+    single,
 )
 
 CONTAINERS = ("pandas", "polars", "arrow", "numpy", "dict", "dicts")
@@ -55,6 +56,10 @@ class Frame(ABC):
     @abstractmethod
     def replaced(self, columns: Mapping[int, Vector], *, keep_others: bool = True) -> Any:
         """Return a copy of what the user gave, with new cells in these columns."""
+
+    def values(self, position: int) -> Vector:
+        """A column whose type does not matter, in whichever is quickest to get."""
+        return self.column(position)
 
     def index(self) -> list[int]:
         """The positions of columns that only hold the rows' labels."""
@@ -171,9 +176,17 @@ class _Pandas(Frame):
     def column(self, position: int) -> Vector:
         return of_pandas(self._series[position])
 
+    def values(self, position: int) -> Vector:
+        return single(self._row[position]) if self.n_rows == 1 else self.column(position)
+
+    @cached_property
+    def _row(self) -> list[Any]:
+        """To make a Series of each cell would take longer than to predict from them."""
+        return list(self.frame.to_numpy(object)[0])
+
     @cached_property
     def _series(self) -> list[Any]:
-        """Several times as quick as ``iloc`` for each, which shows where there is one row."""
+        """Several times as quick as ``iloc`` for each."""
         return [series for _, series in self.frame.items()]
 
     def native(self, position: int) -> str | None:
@@ -333,16 +346,16 @@ class _Columns(Frame):
     container = "dict"
 
     def __init__(self, data: Mapping[Any, Any]) -> None:
-        self.labels, self.values = list(data), list(data.values())
+        self.labels, self._columns = list(data), list(data.values())
 
     def column(self, position: int) -> Vector:
-        return as_vector(self.values[position], f"Column {self.labels[position]!r}")
+        return as_vector(self._columns[position], f"Column {self.labels[position]!r}")
 
     def replaced(self, columns: Mapping[int, Vector], *, keep_others: bool = True) -> Any:
         new = {j: as_numpy(cells) for j, cells in columns.items()}
         return {
             self.labels[j]: old if j not in new else new[j] if _is_column(old) else new[j][0]
-            for j, old in enumerate(self.values)
+            for j, old in enumerate(self._columns)
             if keep_others or j in new
         }
 
@@ -371,7 +384,7 @@ class ArrayFrame(Frame):
 
     def __init__(self, data: Any, what: str = "The data", *, flat_is_row: bool = False) -> None:
         # Masked cells become gaps column by column, since numbers and categories mark them differently.
-        is_kept = on_device(data) or is_instance(data, "numpy.ma", "MaskedArray")
+        is_kept = type(data) is np.ndarray or on_device(data) or is_instance(data, "numpy.ma", "MaskedArray")
         cells = detached(data, what) if is_kept else as_cells(data, what)
         self._given, self._shape = data, tuple(cells.shape)
         if cells.ndim > 2:
@@ -394,7 +407,9 @@ class ArrayFrame(Frame):
             )
 
         cells: Any = self._cells if chosen == self.labels else self._cells[:, _indexer(chosen)]
-        return cells if on_device(cells) else as_floats(as_array(cells, "The data"), refusal)
+        if on_device(cells):
+            return cells
+        return as_floats(cells if type(cells) is np.ndarray else as_array(cells, "The data"), refusal)
 
     def replaced(self, columns: Mapping[int, Vector], *, keep_others: bool = True) -> Any:
         kept = self.labels if keep_others else sorted(columns)

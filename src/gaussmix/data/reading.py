@@ -34,14 +34,14 @@ def as_table(data: Any, columns: Any = None) -> Any:
     return frame.rows(frame.positions(columns))
 
 
+def is_rows(data: Any) -> bool:
+    """Whether it is an array that a back end reads as it is."""
+    return type(data) is np.ndarray and data.ndim == 2 and data.dtype in FLOAT_TYPES and data.flags.aligned
+
+
 def matched(data: Any, names: Names, d: int) -> Any:
     """Return the (n, d) real numbers that a model of these columns reads."""
-    if (
-        type(data) is np.ndarray
-        and data.shape[1:] == (d,)
-        and data.dtype in FLOAT_TYPES
-        and data.flags.aligned
-    ):
+    if is_rows(data) and data.shape[1] == d:
         return data
     frame = frame_for(data, names, d)
     return frame.rows(places(frame, names, d))

@@ -166,7 +166,7 @@ class Schema:
     def read(self, frame: Frame, chosen: Sequence[int], unseen: float = np.nan, warns: bool = True) -> Rows:
         """``encode``, of the columns at these positions."""
         columns = [
-            column.encode(frame.column(p), unseen, frame.label(p) if warns and column.is_closed else None)
+            column.encode(frame.values(p), unseen, frame.label(p) if warns and column.is_closed else None)
             if column.levels or column.storage
             else frame.numbers(p)
             for column, p in zip(self.columns, chosen, strict=True)

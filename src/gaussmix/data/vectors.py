@@ -51,7 +51,7 @@ class Cells(NamedTuple):
 def as_vector(values: Any, what: str) -> Vector:
     """Anything that a user may give as a column. A single value is a column of one."""
     if type(values) in (float, int, str):
-        return np.array([values], object if type(values) is str else None)
+        return single(values)
     if isinstance(values, Cells) or (
         type(values) is np.ndarray and values.ndim == 1 and values.dtype in _USUAL
     ):
@@ -76,6 +76,11 @@ def as_vector(values: Any, what: str) -> Vector:
         with np.errstate(over="ignore"):
             return cells.astype(np.float32 if cells.itemsize < 4 else np.float64)
     return cells if cells.dtype.isnative else cells.astype(cells.dtype.newbyteorder("="))
+
+
+def single(value: Any) -> Vector:
+    """A column of one cell."""
+    return np.array([value]) if type(value) in (float, int) else objects([value])
 
 
 def of_pandas(series: Any) -> Vector:

@@ -140,7 +140,7 @@ def with_fields(
                 f"{field.option} has {len(field.given):,} rows, and the data has {sum(lengths):,}. Give one for each."
             )
     arrays = [field.what for field in fields if not field.columns]
-    source = raw.mapped(_Split(fields, raw.levels, levels, kept, places), arrays)
+    source = raw.mapped(_Splitter(fields, raw.levels, levels, kept, places), arrays)
     is_named = raw.names or any(field.key in (GATE, SLOPES) for field in fields)
     source.names, source.levels = tuple(own) if is_named else None, levels
     source.fields = {field.key: field for field in fields}
@@ -191,7 +191,7 @@ def _picked(levels: Levels, places: list[int], block: Block) -> RowBlock:
     return RowBlock(_columns(as_rows(rows, levels if places else {}), places), rows.weights)
 
 
-class _Split(NamedTuple):
+class _Splitter(NamedTuple):
     """Parts a block as it was read into the model's columns and the fields.
 
     Attributes:

@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gaussmix._types import Names
-from gaussmix.data import Reader, aligned, listed, positions
+from gaussmix.data import Reader, RowBlock, aligned, listed, positions
 from gaussmix.data.clues import identifiers, left_out
 from gaussmix.data.frames import Frame
-from gaussmix.data.reading import Places, asked_categories, means_every_column
+from gaussmix.data.reading import Places, asked_categories, is_rows, means_every_column
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.sources.base import ArraySource, Source, backend_for
 from gaussmix.sources.batches import OF_OPEN_FILES, first_rows, is_chunks, is_dask, is_file, is_paths, opened
@@ -75,6 +75,12 @@ class RowOptions:
     def unweighted(self, data: Any, names: Names = None, aside: Aside | None = None) -> Iterator[Source]:
         """As ``open``, with the weights as they were given. Whoever opened a file says its notes."""
         fields = self.fields(data)
+        asks = fields or aside or self.categorical is not None or self.columns is not None
+        if is_rows(data) and data.shape[1] and not asks and self.sample_weight is None:
+            # The general route would take a few percent of a small fit.
+            backend = backend_for(data, None, self.device, self.threads)
+            yield ArraySource(backend.place(RowBlock(data)), None, backend)
+            return
         if isinstance(data, Source):
             yield self._already_open(data, fields)
             return
