@@ -204,3 +204,23 @@ def test_negatives_as_accountants_write_them_are_refused_however_many(negative, 
     cells = [negative.format(i + 0.5) if i % 4 < share else str(i + 0.5) for i in range(40)]
     with pytest.raises(ValueError, match="put a minus in front"):
         read("change,b\n" + "".join(f"{cell},{i % 7}\n" for i, cell in enumerate(cells)))
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "is_date"),
+    [
+        ("visit_date", 45_300, True),
+        ("Date", 45_300.25, True),
+        ("Date of birth", 19_600_101, True),
+        ("orderDate", 45_300, True),
+        ("sales_to_date", 45_300, False),
+        ("update", 45_300, False),
+        ("salary", 45_300, False),
+        ("date", 3, False),
+    ],
+)
+def test_dates_written_as_numbers_are_left_out_as_other_dates_are(name, first, is_date, read):
+    content = f"{name},x\n" + "".join(f"{first + i * 7 % 20},{i % 3}.5\n" for i in range(30))
+    names, _, notes = read(content)
+    assert (names == ("x",)) == ("dates written as numbers" in notes) == is_date
+    assert read(content, columns=[name, "x"])[0] == (name, "x")

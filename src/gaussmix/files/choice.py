@@ -1,5 +1,6 @@
 """Which of a table's columns are fitted, and what to say about the others."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -17,6 +18,10 @@ Columns = ColumnKey | Iterable[ColumnKey]
 # A leading zero or more digits than a float holds make a code, which must stay as it is spelt.
 CODE = r"^\s*(0\d+|-?\d{16,})\s*$"
 _SHOW_CODES = 5000  # cells
+_NAMES_DATES = re.compile(r"(?i:(^|(?<!\bto)(?<!_to)[ _.-])(date|datum|fecha|dob)$|^date[ _]of)|(?<!To)Date$")
+# The years 1910 to 2099, as a spreadsheet counts days and as YYYYMMDD.
+_DATE_RANGES = (3654, 73051), (19100101, 21000101)
+_IDENTIFIER, _DATES = "identifier", "dates written as numbers"
 
 
 def locate(table: Table, columns: Columns) -> list[int]:
@@ -77,12 +82,8 @@ class Choice:
         self.candidates = [j for j in offered if j not in out]
         self._dropped: dict[int, str] = {}
         # pandas and R write their row labels first, under no name.
-        if (
-            not self._asked
-            and table.header
-            and table.header[0] in ("", "Unnamed: 0")
-            and any(table.header[1:])
-        ):
+        first, *others = table.header or [None]
+        if not self._asked and first in ("", "Unnamed: 0") and any(others):
             table.kinds[0] = Kind.INDEX
         self._all_labels, self._categorical = categorical is True, []
         if means_every_column(categorical, table.names()):
@@ -125,16 +126,16 @@ class Choice:
         if self._all_labels:
             self._categorical += codes
         else:
-            self._dropped |= dict.fromkeys(codes, "identifier")
+            self._dropped |= dict.fromkeys(codes, _IDENTIFIER)
 
     def drop_identifiers(self, first_rows: Callable[[list[int]], Rows]) -> None:
-        """Unless they were asked for. ``first_rows`` reads the start of some columns."""
-        table, chosen = self._table, self.columns()
+        """And dates, unless they were asked for. ``first_rows`` reads the start of some columns."""
+        name, chosen = self._table.name, self.columns()
         numeric = (j for j in chosen if not (self._asked or self.is_categorical(j) or j in self.censored))
-        if suspects := [j for j in numeric if may_be_identifier(table.name(j))]:
+        if suspects := [j for j in numeric if may_be_identifier(name(j)) or _NAMES_DATES.search(name(j))]:
             pairs = zip(suspects, first_rows(suspects).T, strict=True)
-            if len(found := [j for j, x in pairs if is_identifier(table.name(j), x)]) < len(chosen):
-                self._dropped |= dict.fromkeys(found, "identifier")
+            if len(found := {j: why for j, x in pairs if (why := _no_amount(name(j), x))}) < len(chosen):
+                self._dropped |= found
 
     def names(self) -> Names:
         """The chosen columns' names. A choice that cannot be fitted is refused here."""
@@ -163,7 +164,8 @@ class Choice:
             if why != Kind.EMPTY.value or not table.header or table.header[j]:
                 out.setdefault(why, []).append(table.name(j))
         for why, names in out.items():
-            notes.append(left_out(names, why, *["To fit it, list it in {columns}."] * (why == "identifier")))
+            remedy = ["To fit it, list it in {columns}."] * (why in (_IDENTIFIER, _DATES))
+            notes.append(left_out(names, why, *remedy))
         if not self._asked:
             for j, values in zip(chosen[:1000], first_rows[:10_000].T, strict=False):
                 if not self.is_categorical(j) and (guess := _looks_like(values[~np.isnan(values)])):
@@ -171,6 +173,15 @@ class Choice:
                     remedy = "If it is not a measurement, leave it out with {exclude}, or list the others in {columns}."
                     notes.append(Note(text, remedy, exclude=table.name(j)))
         return notes
+
+
+def _no_amount(name: str, x: Rows) -> str | None:
+    """Why these numbers, with NaN for a gap, are not fitted unasked."""
+    seen = x[~np.isnan(x)]
+    fits = (low <= seen.min() and seen.max() < high for low, high in _DATE_RANGES)
+    if _NAMES_DATES.search(name) and len(seen) and any(fits):
+        return _DATES
+    return _IDENTIFIER if is_identifier(name, x) else None
 
 
 def _looks_like(values: Rows) -> str | None:
