@@ -25,3 +25,16 @@ def test_covariates_and_predictors_go_through_every_command(capsys):
     assert run(["impute", "m.json", "penguins.csv", "--draws", "2", "-o", "drawn.csv"]) == 0
     assert run(["sample", "m.json", "-n", "2", "--given", "sex=male,bill_length_mm=40"]) == 0
     assert run(["plot", "m.json", "penguins.csv", "-o", "lines.png"]) == 0
+
+
+def test_a_row_that_lacks_a_covariate_gets_no_answer(cli):
+    cli(
+        "fit penguins.csv -k 2 --exclude year --covariates sex --predictors sex --categorical island -o m.json"
+    )
+    filled = cli("impute m.json penguins.csv --sd")
+    assert "Filled 0 gaps" in filled.err  # the two rows with gaps lack their sex too
+    assert "nan" not in filled.out
+    cli("condition m.json penguins.csv --target island -o out.csv")
+    out = pd.read_csv("out.csv")
+    assert out.island_likeliest.isna().equals(out.sex.isna())
+    assert "Add --given sex=" in cli("sample m.json", status=1).err

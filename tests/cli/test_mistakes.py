@@ -30,6 +30,10 @@ import pytest
         ("fit penguins.csv --transform sqrt", 2, "bounds such as 0..1"),
         ("fit penguins.csv --transform sex=log", 1, "not among the columns fitted"),
         ("fit penguins.csv --categorical sxe", 1, "no column 'sxe'"),
+        ("fit penguins.csv --weight-column year,sex", 1, "takes one column"),
+        ("fit penguins.csv --labels sex,island", 1, "takes one column"),
+        ("fit penguins.csv --labels sxe", 1, "no column 'sxe'"),
+        ("fit penguins.csv -k 2 --resamples 9", 2, "Add --estimates"),
         ("fit model.json", 1, "model.json"),
         (
             "show absent.json",

@@ -52,6 +52,13 @@ def listed(values: Sequence[str] | str | None, names: Sequence[str]) -> list[Any
     return found
 
 
+def single(value: str | None, names: Sequence[str], flag: str) -> Any:
+    """The one column that a flag names, or None."""
+    if len(found := listed(value, names)) > 1:
+        raise ValueError(f"{flag} takes one column, not {listing(found)}.")
+    return found[0] if found else None
+
+
 def listed_positions(values: Sequence[str], names: Sequence[str]) -> list[int]:
     return positions(listed(values, names), names, len(names))
 
@@ -75,12 +82,15 @@ def assignments(
     return pairs
 
 
-def given_values(values: Sequence[str], columns: Sequence[Column]) -> dict[int, Any]:
-    """``--given``, by the model's positions."""
-    pairs = assignments(values, names_of(columns), "--given", "1.5")
-    if len(pairs) == len(columns):
+def given_values(values: Sequence[str], model: Any) -> dict[int, Any]:
+    """``--given``, by position among the model's columns and then its inputs."""
+    own, inputs = columns_of(model), inputs_of(model)
+    texts = dict(assignments(values, names_of(own + inputs), "--given", "1.5"))
+    if texts.keys() >= set(range(len(own))):
         raise ValueError("--given names all the model's columns, which leaves none free. Leave one out.")
-    return {j: _value(columns[j], text) for j, text in pairs}
+    if absent := [column.name for j, column in enumerate(inputs, len(own)) if j not in texts]:
+        raise ValueError(f"The model depends on {listing(absent)}. Add --given {absent[0]}=...")
+    return {j: _value((own + inputs)[j], text) for j, text in texts.items()}
 
 
 def _value(column: Column, text: str) -> Any:

@@ -55,9 +55,15 @@ class Command(click.Command):
             raise ValueError(in_flags(error)) from error
 
 
+class _ValueOption(Option):
+    def get_help_extra(self, ctx: click.Context) -> Any:
+        """The help gives its defaults in words, and a range matters only once it is left."""
+        return {"required": "required"} if self.required else {}
+
+
 def _option(names: str, metavar: str, text: str, **more: Any) -> Option:
     """``names`` are the flags, and then the library's word for it where that differs."""
-    return Option(names.split(), metavar=metavar, help=text, **more)
+    return _ValueOption(names.split(), metavar=metavar, help=text, **more)
 
 
 def _flag(names: str, text: str, **more: Any) -> Option:

@@ -73,9 +73,7 @@ def _known(copy: Copy, targets: list[int], are_listed: bool) -> list[int]:
 def _one_case(flags: Flags) -> None:
     output, model = flags.writing(flags.output), gx.load(flags.model_path)
     names, whole = names_of(columns_of(model)), columns_of(model) + inputs_of(model)
-    values, targets = given_values(flags.given, whole), listed_positions(flags.target, names)
-    if absent := [own.name for j, own in enumerate(whole) if j >= len(names) and j not in values]:
-        raise ValueError(f"The model depends on {absent[0]!r}. Add it, as in --given {absent[0]}=...")
+    values, targets = given_values(flags.given, model), listed_positions(flags.target, names)
     forecast = _Forecast(model, [j for j in values if j < len(names)], targets, flags.quantiles)
     row = {whole[j].name: [value] for j, value in values.items()}
     if flags.output not in (None, "-"):

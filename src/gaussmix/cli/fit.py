@@ -11,7 +11,7 @@ import click
 import gaussmix as gx
 from gaussmix.calls import Call
 from gaussmix.cli import analyses
-from gaussmix.cli.columns import assignments, error_columns, listed
+from gaussmix.cli.columns import assignments, error_columns, listed, single
 from gaussmix.cli.console import counting_rows, in_flags, print_json, say, say_notes, voice
 from gaussmix.cli.flags import Flags
 from gaussmix.cli.show import as_object
@@ -113,12 +113,10 @@ def _choose(flags: Flags, table: Table) -> tuple[Choice, list[Field]]:
 
     flags.outcomes, flags.relate = checked(flags.outcomes), checked(flags.relate)
     covariates, predictors = checked(flags.covariates), checked(flags.predictors)
-    (weight, *_), (labels, *_) = (checked(one) or [None] for one in (flags.weight_column, flags.labels))
-    errors, aside, asked = (
-        error_columns(flags, names),
-        flags.outcomes + flags.relate,
-        listed(flags.categorical, names),
-    )
+    weight = single(flags.weight_column, names, "--weight-column")
+    labels = single(flags.labels, names, "--labels")
+    errors, aside = error_columns(flags, names), flags.outcomes + flags.relate
+    asked = listed(flags.categorical, names)
     fields = row_fields(labels=labels, error_cov=errors, covariates=covariates, predictors=predictors)
     flags.categories_aside = [one for one in asked if one in aside]
     asked = [one for one in asked if one not in aside or one in covariates + predictors]

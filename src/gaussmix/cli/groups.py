@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from click.core import ParameterSource
 
-from gaussmix.cli.columns import listed
+from gaussmix.cli.columns import listed, single
 from gaussmix.cli.console import counting_rows, print_json, say, say_notes
 from gaussmix.cli.flags import Flags
 from gaussmix.cli.rows import Copy, Given, Results
@@ -46,7 +46,7 @@ def fit_by(flags: Flags, settings: dict[str, Any], transforms: Callable[..., Any
         with flags.open_table() as table, counting_rows("reading", table.n_rows) as on_rows:
             names = table.names()
             by, columns, exclude = (listed(own, names) for own in (flags.by, flags.columns, flags.exclude))
-            weight = next(iter(listed(flags.weight_column, names)), None)
+            weight = single(flags.weight_column, names, "--weight-column")
             keyed = read(table, by, RowOptions(columns or None, weight), locate(table, exclude), on_rows)
         transform = transforms(names, list(keyed.layout.names or names))
         say_notes(keyed.notes)

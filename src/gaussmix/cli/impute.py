@@ -10,6 +10,7 @@ from gaussmix.cli.columns import is_learned
 from gaussmix.cli.console import say_notes
 from gaussmix.cli.flags import Flags
 from gaussmix.cli.rows import Copy, Given, Results, copying, unpacked
+from gaussmix.data.vectors import gaps_in
 from gaussmix.models.display import counted
 
 
@@ -20,13 +21,17 @@ def main(flags: Flags) -> None:
 
     def compute(given: Given) -> Results:
         nonlocal n_filled
-        n_filled += int(given.gaps.sum())
         if draws:
-            return draws.next(len(given.gaps))
-        if not flags.sd:
-            return Results([], unpacked(copy.model.impute(given.rows, **given.options)))
-        filled, spreads = _with_spreads(copy, given)
-        return Results([(f"{copy.table.name(positions[j])}_sd", own) for j, own in spreads.items()], filled)
+            results = draws.next(len(given.gaps))
+        elif flags.sd:
+            filled, spreads = _with_spreads(copy, given)
+            results = Results([(f"{copy.table.name(positions[j])}_sd", spreads[j]) for j in spreads], filled)
+        else:
+            results = Results([], unpacked(copy.model.impute(given.rows, **given.options)))
+        for gaps, cells in zip(given.gaps.T, results.filled, strict=False):
+            if gaps.any():  # those stay in a row that lacks a covariate
+                n_filled += np.count_nonzero(gaps & ~gaps_in(cells)[:: flags.draws or 1])
+        return results
 
     with copying(flags) as copy:
         positions = copy.find(copy.columns)
@@ -40,7 +45,7 @@ def _with_spreads(copy: Copy, given: Given) -> tuple[list[Any], dict[int, Any]]:
     model, amounts = copy.model, [j for j, own in enumerate(copy.columns) if not (own.levels or own.dates)]
     if not is_learned(model):
         filled, spread = map(unpacked, model.impute(given.rows, return_std=True, **given.options))
-        return filled, {j: spread[j] for j in amounts}
+        return filled, {j: spread[j].to_numpy() for j in amounts}
     if len(model.names) == 1:
         raise ValueError("--sd needs a learned model of two columns or more. Use --draws instead.")
     spreads = {j: np.zeros(len(given.gaps)) for j in amounts}

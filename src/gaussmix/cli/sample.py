@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 import gaussmix as gx
-from gaussmix.cli.columns import columns_of, given_values, inputs_of, is_learned, names_of
+from gaussmix.cli.columns import columns_of, given_values, is_learned, names_of
 from gaussmix.cli.console import counting_rows
 from gaussmix.cli.flags import Flags
 from gaussmix.cli.rows import unpacked
@@ -27,7 +27,7 @@ def main(flags: Flags) -> None:
             f"{n_rows:,} rows is too many: a run draws at most {_MOST_NUMBERS // len(columns):,} from this model. "
             "Lower -n, or run several times with different seeds."
         )
-    if values := given_values(flags.given, columns + inputs_of(model)):
+    if values := given_values(flags.given, model):
         model = model.condition(values)
     rng, step = np.random.default_rng(flags.seed), max(_BATCH_NUMBERS // len(columns), 1)
     with output as writer, counting_rows("drawing", n_rows, shown=not writer.on_terminal) as on_rows:
