@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+import gaussmix as gx
 from gaussmix.data import Column, Schema
 from gaussmix.data.frames import any_frame
 
@@ -166,3 +167,29 @@ def test_a_fill_takes_the_form_of_its_neighbours_or_widens_their_type(learned, g
     schema = inferred(pd.DataFrame({"c": COLUMNS[learned](np.random.default_rng(0))}))
     filled = schema.restore(given, schema.encode(given), np.full((2, 1), float(value)))
     assert pa.table(filled)["c"].to_pylist() == expected
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+def test_one_row_of_a_frame_is_read_as_among_many(name):
+    frame = pd.DataFrame({"c": COLUMNS[name](np.random.default_rng(0))})
+    schema = inferred(frame)
+    if not isinstance(frame.c.dtype, np.dtype) or frame.c.dtype.kind not in "ib":
+        frame = frame.mask(np.arange(N)[:, None] == 1)
+    for table in frame, frame.assign(number=0.5), frame.assign(word="a"):
+        assert_array_equal([schema.encode(table[i : i + 1])[0] for i in (0, 1)], schema.encode(frame)[:2])
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize(
+    ("cells", "fill"),
+    [
+        ([Decimal("12345678901234567.89"), None], Decimal("1.67")),
+        (pd.array([2**60 + 1, None], "Int64"), 2),
+        (pd.array([7, None], "Int64"), pytest.approx(1.666)),
+    ],
+)
+def test_a_fits_fills_change_no_observed_digit(cells, fill, container):
+    table = CONTAINERS[container](pd.DataFrame({"c": cells}))
+    filled = gx.Gaussian([1.666], [[1]], names=["c"]).impute(table)
+    found = pa.Table.from_pylist(filled) if container == "dicts" else pa.table(filled)
+    assert found["c"].to_pylist() == [cells[0], fill]

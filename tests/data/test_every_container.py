@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+from decimal import Decimal
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -150,3 +152,13 @@ for model, rows in (gx.fit(x).model, x), (gx.learn(x, effort=0.01), x), (mixed, 
 assert "pyarrow" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_command_fills_decimals_as_the_library_does(tmp_path):
+    table = pa.table({"a": pa.array([Decimal("1.5"), None], pa.decimal128(2, 1)), "b": [1, 300.14]})
+    (model := gx.Gaussian([0, 0], [[1, 0.5], [0.5, 1]], names=["a", "b"])).save(saved := tmp_path / "m.json")
+    pq.write_table(table, path := tmp_path / "t.parquet")
+    out = tmp_path / "out.parquet"
+    assert run(["impute", str(saved), str(path), "-o", str(out)]) == 0
+    for filled in pq.read_table(out), model.impute(table):
+        assert filled["a"].to_pylist() == [Decimal("1.5"), Decimal("150.1")]

@@ -56,3 +56,37 @@ def test_a_back_end_without_the_field_refuses_by_name(option, monkeypatch):
     monkeypatch.setattr(NativeBackend, "features", frozenset())
     with pytest.raises(ValueError, match=f"GPU back end does not fit .* leave out {option}="):
         gx.fit(FRAME[["a"]], **{option: FRAME.low})
+
+
+_RNG = np.random.default_rng(0)
+_X = _RNG.normal(size=40)
+ROUGH = pd.DataFrame({"low": _X - 1, "high": _X + 1, "a": _RNG.normal(size=40), "g": np.arange(40) % 2})
+
+
+def test_all_categories_are_the_models_columns():
+    options = {"data": ROUGH.drop(columns="a"), "intervals": {"y": ("low", "high")}}
+    assert gx.fit(**options, categorical="all").loglik == gx.fit(**options, categorical="g").loglik
+
+
+def test_columns_without_names_go_by_position_beside_fields():
+    named = gx.fit(ROUGH, intervals={"y": ("low", "high")}, categorical="g")
+    options = {"data": ROUGH.to_numpy(), "intervals": {"y": (0, 1)}}
+    unnamed = gx.fit(**options, categorical=[3])
+    for fit in (
+        unnamed,
+        gx.fit(**options, init=unnamed.model),
+        gx.fit(**options, columns=[3, "y", 2], categorical=3),
+    ):
+        assert fit.loglik == pytest.approx(named.loglik)
+    numbered = ROUGH.set_axis([10, 20, 30, 40], axis=1)
+    assert gx.fit(numbered, columns=[2], predictors=[0]).loglik == pytest.approx(
+        gx.fit(ROUGH, columns="a", predictors="low").loglik
+    )
+
+
+def test_groups_of_a_file_with_categories_leave_out_its_identifier(tmp_path):
+    ROUGH[["a", "g"]].assign(id=range(40), kind=list("uuvv") * 10).to_csv(
+        path := tmp_path / "t.csv", index=False
+    )
+    with pytest.warns(gx.InputWarning, match="Left out 'id'"):
+        assert gx.fit_groups(path, 1, by="g", categorical="kind")[0].model.names == ("a", "kind")

@@ -16,6 +16,7 @@ from gaussmix.cli.flags import Flags
 from gaussmix.data import Column
 from gaussmix.data.frames import any_frame
 from gaussmix.data.levels import level_numbers
+from gaussmix.data.storage import Storage
 from gaussmix.data.vectors import Cells, Vector, as_arrow, as_vector, expanded, gaps_in, put
 from gaussmix.errors import located
 from gaussmix.files.censored import with_highs
@@ -270,7 +271,11 @@ def _filled(cells: Any, gaps: Mask, values: Any, column: Column, writer: Writer)
     """In text, an observed cell keeps its digits. Elsewhere a column keeps its type, if the values fit it."""
     if pa.types.is_floating(values.type) and pc.any(unknown := pc.is_nan(values)).as_py():
         values = pc.if_else(unknown, None, values)  # a row that lacks a predictor gets no answer
-    if not ((writer.keeps_text and is_text(cells.type)) or _keeps_type(column)):
+    is_real = not (column.storage or column.levels or column.map)
+    if is_real and pa.types.is_decimal(cells.type) and cells.type.scale > 0:
+        writer.may_vary = True
+        values = as_arrow(Storage(str(cells.type)).holding(values.to_numpy()))
+    elif not ((writer.keeps_text and is_text(cells.type)) or _keeps_type(column)):
         if column.storage and pa.types.is_decimal(values.type):
             return values
         return values.cast(pa.float32() if cells.type == pa.float32() else pa.float64(), safe=False)

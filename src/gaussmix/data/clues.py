@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.data.columns import listing
 from gaussmix.data.frames import Frame
+from gaussmix.data.names import listing
 from gaussmix.data.vectors import Cells, as_list, family
 from gaussmix.errors import Note
 

@@ -6,7 +6,7 @@ from itertools import chain
 from string import digits
 from typing import Any
 
-from gaussmix.data.columns import listing
+from gaussmix.data.names import listing
 from gaussmix.errors import InputWarning, Note, warn
 
 # difflib's ratio from which one key is taken for a misspelling of another: "hieght" has 0.83 with "height".

@@ -12,8 +12,8 @@ import numpy as np
 from gaussmix._types import Floats, Names
 from gaussmix.data.arrays import aligned, as_numbers
 from gaussmix.data.block import RowBlock
-from gaussmix.data.columns import listing, positions
 from gaussmix.data.dicts import is_dicts
+from gaussmix.data.names import listing, positions
 from gaussmix.data.reading import as_table, column_names, matched
 from gaussmix.errors import InputError, column_label
 

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from gaussmix._types import Rows
 from gaussmix.data.arrays import as_array, as_cells, as_floats, detached, is_instance, is_tensor, on_device
 from gaussmix.data.arrow import index_columns, is_text, pa, with_float_metadata
-from gaussmix.data.columns import positions
 from gaussmix.data.dicts import DictRows, as_dicts, is_dicts
+from gaussmix.data.names import positions
 from gaussmix.data.vectors import (
     Cells,
     Vector,
@@ -182,7 +182,9 @@ class _Pandas(Frame):
     @cached_property
     def _row(self) -> list[Any]:
         """To make a Series of each cell would take longer than to predict from them."""
-        return list(self.frame.to_numpy(object)[0])
+        row = self.frame.iloc[0]
+        # A row of numbers has one type, which may not hold them all.
+        return list(row.to_numpy() if row.dtype == object else self.frame.to_numpy(object)[0])
 
     @cached_property
     def _series(self) -> list[Any]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Rows
 from gaussmix.data.block import RowBlock
-from gaussmix.data.columns import listing
+from gaussmix.data.names import listing
 from gaussmix.data.vectors import Cells, as_list, is_gap
 from gaussmix.errors import InputError, InputWarning, Note, warn
 
@@ -107,11 +107,12 @@ def level_numbers(values: Sequence[Any], levels: Sequence[Any]) -> list[int]:
     spelt = _unique((_spelling(level), j) for j, level in enumerate(levels))
     amounts = _unique((_amount(level), j) for j, level in enumerate(levels))
     for i, value in enumerate(values):
-        if numbers[i] == UNSEEN and (j := spelt.get(_spelling(value), UNSEEN)) == UNSEEN:
+        if numbers[i] != UNSEEN:
+            continue
+        if (j := spelt.get(_spelling(value), UNSEEN)) == UNSEEN:
             j = amounts.get(_amount(value), UNSEEN)
-            numbers[i] = UNSEEN if j < 0 or isinstance(value, str) & isinstance(levels[j], str) else j
-        elif numbers[i] == UNSEEN:
-            numbers[i] = j
+            j = UNSEEN if j < 0 or (isinstance(value, str) and isinstance(levels[j], str)) else j
+        numbers[i] = j
     return numbers
 
 
@@ -148,16 +149,16 @@ class Tally:
 
     @staticmethod
     def of(cells: Cells, label: str, weights: Floats | None = None) -> Tally:
-        counts = cells.counts(None if weights is None else np.maximum(weights, 1))
-        order = tuple(map(plain, cells.values)) if cells.ordered else ()
-        tally = Tally(label, Counter(), int(np.count_nonzero(cells.places < 0)), order)
-        for j in np.flatnonzero(counts):
-            if (level := plain(cells.values[j])) is not None:
-                tally.counts[level] += counts[j]
-                tally.__post_init__()
+        rows = cells.counts(None if weights is None else np.maximum(weights, 1))
+        counts, gaps = Counter[Level](), int(np.count_nonzero(cells.places < 0))
+        for j in np.flatnonzero(rows):
+            if (level := plain(cells.values[j])) is None:
+                gaps += int(rows[j])
+            elif len(counts) <= MOST_LEVELS:
+                counts[level] += rows[j]
             else:
-                tally.gaps += int(counts[j])
-        return tally
+                break
+        return Tally(label, counts, gaps, tuple(map(plain, cells.values)) if cells.ordered else ())
 
     def __add__(self, later: Tally) -> Tally:
         order = tuple(dict.fromkeys(self.order + later.order))
@@ -181,7 +182,7 @@ class Tally:
         return InputError(
             f"{self.label[0].upper()}{self.label[1:]} has {found}, and looks like an identifier or a measurement.",
             "Leave it out of {categorical} and {columns}, or merge its rare levels.",
-            "To keep all other columns, pass {exclude}.",
+            "To keep all other columns of a file, pass {exclude}.",
             code="identifier",
         )
 

@@ -8,10 +8,10 @@ import numpy as np
 from gaussmix._types import Names
 from gaussmix.data.arrays import FLOAT_TYPES, as_weights, is_instance
 from gaussmix.data.block import RowBlock
-from gaussmix.data.columns import checked_names, listed, listing, positions
 from gaussmix.data.dicts import without_names
 from gaussmix.data.frames import ArrayFrame, Frame, PandasRow, any_frame, as_frame
 from gaussmix.data.levels import Levels, Tallies, Tally, as_block, coded
+from gaussmix.data.names import checked_names, listed, listing, positions
 from gaussmix.errors import InputError
 
 
@@ -80,7 +80,7 @@ def places(frame: Frame, names: Names, d: int, source: Sequence[str] = ()) -> li
             )
     if not frame.is_ordered and len(labels) > 1:
         raise without_names()
-    if names and len(labels) == len(source) != d:
+    if names and source and len(labels) == len(source) != d:
         return positions(names, source, len(source))
     if len(labels) != d:
         raise _mismatch(frame.shape, names, d)
@@ -167,6 +167,8 @@ class Reader:
 
     def _weights(self, frame: Frame, weights: Any) -> Any:
         if self.weight_column is not None:
+            if not frame.has_names:
+                raise ValueError("sample_weight names a column, and these have no names. Pass the weights.")
             weights = as_table(frame, self.weight_column)
         return None if weights is None else as_weights(weights, frame.n_rows)
 

@@ -14,13 +14,13 @@ from gaussmix.data import clues
 from gaussmix.data.arrays import on_device
 from gaussmix.data.block import RowBlock
 from gaussmix.data.column import Column
-from gaussmix.data.columns import positions
 from gaussmix.data.frames import ArrayFrame, Frame, build
 from gaussmix.data.kinds import LeftOut, describe, doubts
 from gaussmix.data.levels import NO_LEVELS, Level, Levels, as_block
+from gaussmix.data.names import positions
 from gaussmix.data.reading import frame_for, matched, places
-from gaussmix.data.storage import Storage
-from gaussmix.data.vectors import Vector, factorised, has_decimals, put
+from gaussmix.data.storage import Storage, exact_fills
+from gaussmix.data.vectors import Vector, factorised, put
 from gaussmix.errors import InputError, InputWarning, Note, warn
 
 
@@ -198,8 +198,8 @@ class Schema:
     def restore(self, X: Any, rows: Rows, filled: Floats) -> Any:
         """A copy of X, which was encoded as ``rows``, with its gaps taken from ``filled``.
 
-        All else is as it was. A fit's fills are real numbers, so integers become floats, as do decimals that it
-        transforms, which rounding could put on a bound.
+        All else is as it was. A fit's fills are real numbers, and make a column floating-point, unless
+        ``exact_fills`` applies. It does not to a transformed column, where rounding could reach a bound.
         """
         frame, chosen = self.find(X)
         if self._is_plain and isinstance(frame, ArrayFrame):
@@ -215,8 +215,8 @@ class Schema:
             cells, x, gaps = frame.column(place), filled[:, j], unknown[:, j]
             if column.levels or column.storage:
                 columns[place] = column.filled(cells, x, gaps)
-            elif column.map is None and has_decimals(cells):
-                columns[place] = put(cells, np.flatnonzero(gaps), Storage.of(cells).holding(x[gaps]))
+            elif column.map is None and (exact := exact_fills(cells, x, gaps)) is not None:
+                columns[place] = put(cells, np.flatnonzero(gaps), exact)
             else:
                 columns[place] = _as_floats(x, frame.numbers(place).dtype, column.map)
         return frame.replaced({place: cells for place, cells in columns.items() if cells is not None})

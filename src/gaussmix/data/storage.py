@@ -12,7 +12,7 @@ from uuid import UUID
 
 import numpy as np
 
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Mask
 from gaussmix.data import dates
 from gaussmix.data.arrow import arrow_type, is_text, pa, pc
 from gaussmix.data.dates import DAY
@@ -202,6 +202,20 @@ class Storage:
     def of_dates(self, cells: Vector) -> Storage:
         """With the layout that these cells of its type have, if they write dates for certain."""
         return replace(self, layout=dates.layout_for(date_text(cells), self.layout))
+
+
+def exact_fills(cells: Vector, x: Floats, gaps: Mask) -> Vector | None:
+    """The gaps' values in a column's own type, if it has decimal places or integers that floats would round."""
+    is_long = bool((np.abs(x[~gaps]) >= 2**53).any())
+    # Arrow is not loaded for NumPy's own numbers.
+    if isinstance(cells, np.ndarray) and not (
+        cells.dtype == object and (is_long or Decimal in map(type, cells))
+    ):
+        return None
+    kind = as_arrow(cells).type
+    if pa.types.is_decimal(kind) and (is_long or kind.scale > 0):
+        return Storage.of(cells).holding(x[gaps])
+    return Storage.of(cells).holding(x[gaps].round()) if is_long and pa.types.is_integer(kind) else None
 
 
 def date_text(cells: Vector) -> Any:

@@ -6,7 +6,6 @@ import datetime as dt
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from decimal import Decimal
 from numbers import Number
 from typing import Any, NamedTuple, TypeAlias
 
@@ -80,7 +79,9 @@ def as_vector(values: Any, what: str) -> Vector:
 
 def single(value: Any) -> Vector:
     """A column of one cell."""
-    return np.array([value]) if type(value) in (float, int) else objects([value])
+    return (
+        np.array([value]) if type(value) is int or isinstance(value, float | np.number) else objects([value])
+    )
 
 
 def of_pandas(series: Any) -> Vector:
@@ -177,13 +178,6 @@ def family(cells: Vector) -> str:
         if len(cells) and all(issubclass(k, Number) for k in kinds) and bool not in kinds
         else "label"
     )
-
-
-def has_decimals(cells: Vector) -> bool:
-    """Whether they are decimals with some places. Asked of a NumPy array, it does not load Arrow."""
-    if isinstance(cells, np.ndarray) and not (cells.dtype == object and Decimal in set(map(type, cells))):
-        return False
-    return bool(pa.types.is_decimal(kind := as_arrow(cells).type) and kind.scale > 0)
 
 
 def taken(cells: Vector, rows: Ints | slice) -> Vector:

@@ -11,8 +11,7 @@ import numpy as np
 
 from gaussmix._types import ColumnKey, Floats, Seed
 from gaussmix.backends.threads import single_threaded_blas
-from gaussmix.data import Column, Schema
-from gaussmix.data.columns import listing
+from gaussmix.data import Column, Schema, listing
 from gaussmix.data.frames import CONTAINERS
 from gaussmix.data.reading import frame_for
 from gaussmix.data.vectors import as_vector

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gaussmix._types import ColumnKey, Floats, Names, Seed
-from gaussmix.data import RowBlock, Schema, checked_names, column_names
-from gaussmix.data.columns import listing
+from gaussmix.data import RowBlock, Schema, checked_names, column_names, listing
 from gaussmix.data.error_bars import errors_for
 from gaussmix.data.intervals import with_intervals
 from gaussmix.errors import InputError, column_label, require_memory

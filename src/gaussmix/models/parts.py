@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Names, Rows
-from gaussmix.data import RowBlock, Schema, column_names, on_device
-from gaussmix.data.columns import listing
+from gaussmix.data import RowBlock, Schema, column_names, listing, on_device
 from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.models import checks
 from gaussmix.models.algebra.drawing import choose_components

@@ -140,9 +140,9 @@ class Source(ABC):
         """Return the rows at these ascending positions."""
         return RowBlock.joined(self.reduce(partial(taken, positions)))
 
-    def least_likely(self, components: Components, limit: float, most: int) -> Strays:
+    def least_likely(self, components: Components, limit: float, most: int) -> UnlikelyRows:
         """The rows whose log density under one model is below ``limit``, or the lowest ``most`` of them."""
-        return self.reduce(partial(_strays, components, limit, most))
+        return self.reduce(partial(_unlikely, components, limit, most))
 
 
 def column_faults(survey: Survey) -> dict[str, Mask]:
@@ -161,17 +161,17 @@ def column_faults(survey: Survey) -> dict[str, Mask]:
 
 
 @dataclass
-class Strays:
+class UnlikelyRows:
     rows: RowBlock
     positions: Ints
     logpdf: Floats
     most: int
 
-    def __add__(self, later: Strays) -> Strays:
+    def __add__(self, later: UnlikelyRows) -> UnlikelyRows:
         logpdf = np.concatenate([self.logpdf, later.logpdf])
         positions = np.concatenate([self.positions, later.positions])
         kept = np.sort(logpdf.argsort(kind="stable")[: self.most])
-        return Strays(
+        return UnlikelyRows(
             RowBlock.joined([self.rows, later.rows])[kept], positions[kept], logpdf[kept], self.most
         )
 
@@ -221,15 +221,18 @@ def taken(positions: Ints, block: Block) -> list[RowBlock]:
     return [block.rows.each(lambda field: block.backend.take(field, positions[low:high] - block.start))]
 
 
-def _strays(components: Components, limit: float, most: int, block: Block) -> Strays:
-    found, backend = Strays(taken(np.arange(0), block)[0], np.arange(0), np.empty(0), most), block.backend
+def _unlikely(components: Components, limit: float, most: int, block: Block) -> UnlikelyRows:
+    found, backend = (
+        UnlikelyRows(taken(np.arange(0), block)[0], np.arange(0), np.empty(0), most),
+        block.backend,
+    )
     step = min(_SCORED_AT_ONCE, _CELLS_AT_ONCE // (components.means.shape[2] + 1) + 1)
     for start in range(0, len(block.rows), step):
         rows = block.rows[start : start + step]
         logpdf = backend.take(backend.evaluate(rows, components).logpdf, np.arange(len(rows)))
         low = np.flatnonzero(logpdf < limit)
         (worst,) = taken(positions := block.start + start + low, block)
-        found += Strays(worst[used := worst.used], positions[used], logpdf[low[used]], most)
+        found += UnlikelyRows(worst[used := worst.used], positions[used], logpdf[low[used]], most)
     return found
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from gaussmix._types import Ints
 from gaussmix.data import RowBlock, listing
-from gaussmix.data.frames import any_frame
+from gaussmix.data.frames import ArrayFrame, as_frame
 from gaussmix.data.levels import Level, Levels, Tally, coded
 from gaussmix.data.vectors import Cells
 from gaussmix.errors import InputError, InputWarning, Note, warn
@@ -105,6 +105,7 @@ def _tally(block: Block) -> Tally:
 
 def _as_column(labels: Any) -> Cells:
     labels = labels.compute() if hasattr(labels, "dask") else labels
-    if len((frame := any_frame(labels, "labels")).labels) != 1:
+    frame = as_frame(labels) or ArrayFrame(labels, "labels")
+    if len(frame.labels) != 1 or not frame.shape:
         raise ValueError(f"labels has shape {frame.shape}. Give one label for each row, or a column's name.")
     return frame.cells(0)
