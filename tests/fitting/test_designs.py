@@ -157,6 +157,12 @@ def test_membership_is_averaged_over_the_rows_other_covariates():
     assert_allclose(drawn, each)
 
 
+def test_the_mean_of_a_transformed_response_needs_its_predictors():
+    model = gx.fit(TABLE.assign(y=np.exp(TABLE.y)), columns="y", predictors="x", transform="log").model
+    with pytest.raises(ValueError, match="mean depends on 'x'"):
+        _ = model.mean
+
+
 def test_verbs_ask_for_inputs_by_name(fit):
     with pytest.raises(ValueError, match="depends on 'sex'"):
         fit.model.predict(TABLE[["y", "x"]])

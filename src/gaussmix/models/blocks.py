@@ -129,7 +129,7 @@ class Elliptical(NamedTuple):
     def gradients(self, given: RowBlock, posterior: Callable[[slice], Floats]) -> Floats:
         """(n, d). Of the mixture's log density, with NaN for a gap.
 
-        ``posterior`` gives that of some of the rows, or refuses them. Its column for the noise, which is flat, is unused.
+        ``posterior`` gives that of some of the rows, or refuses them. The noise is flat, and adds nothing.
         """
         (k, d), covariances, dof, rows = self.means.shape, self.covariances, self.dof, given.values
         result = np.empty(rows.shape)

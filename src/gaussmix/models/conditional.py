@@ -147,9 +147,10 @@ class Conditional(ConditionalFront):
         widening = marginal.numbers.widening(block, self._parts.numbers.dof)
         deviations = np.ascontiguousarray(block.values.T) - marginal.numbers.centres(block).mT
         centres, missing = self._unknown.centres(block).mT, np.isnan(block.values)
-        for places, *gaussians in conditioned(self._split, deviations, centres, missing):
+        for places, means, covariances, gap_root in conditioned(self._split, deviations, centres, missing):
             dof, ratios = (None if own is None else own[:, places] for own in widening)
-            yield places, Slices(weights[:, places], *gaussians, dof, ratios, self._noise, self._transforms)  # type: ignore[call-arg]
+            rest = dof, ratios, self._noise, self._transforms
+            yield places, Slices(weights[:, places], means, covariances, gap_root, *rest)
 
     def _each_group(
         self, rows: RowBlock, task: Callable[[slice, Ints | slice, Slices], Any], cells: int, for_peaks: bool

@@ -111,6 +111,9 @@ class Distribution(Model):
     @cached_property
     def mean(self) -> Floats:
         """The overall mean: (numeric,)."""
+        if self._transforms:
+            # It would depend on the predictors' spread, which the model does not hold.
+            self._parts.refuse_all_but("mean", *_BUT_PREDICTORS)
         return read_only(self._parts.whole.mean()[0] if self._means.size else np.empty(0))
 
     @cached_property

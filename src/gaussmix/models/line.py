@@ -147,7 +147,7 @@ class Line(NamedTuple):
     def sums(self, x: Floats) -> Floats:
         """As ``NativeBackend.line_sums``. Weights and tails add up apart, so that a tail counts between clusters."""
         if self.dof is None:
-            sums = NativeBackend().line_sums(*self[:3], x)
+            sums = NativeBackend().line_sums(self.weights, self.means, self.scales, x)
         else:
             z = (x - self.means) / self.scales
             heights = np.exp(student.log_fall(self.dof, z * z, 1)) / self.scales
@@ -358,7 +358,7 @@ def _tabulated_region(lines: Line, transform: Transform, probability: float) -> 
     grid = np.sort(np.vstack([grid, sides.reshape(-1, n).clip(grid.min(axis=0), grid.max(axis=0))]), axis=0)
     heights = np.full(grid.shape, -np.inf)
     with np.errstate(all="ignore"):
-        for c, (weight, mean, scale) in enumerate(zip(*lines[:3], strict=True)):
+        for c, (weight, mean, scale) in enumerate(zip(lines.weights, lines.means, lines.scales, strict=True)):
             dof = None if lines.dof is None else lines.dof[c]
             fall = student.log_fall(dof, np.square((grid - mean) / scale), 1)
             heights = np.logaddexp(heights, np.log(weight / scale) + fall)

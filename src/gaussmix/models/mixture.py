@@ -143,8 +143,8 @@ class MixtureModel(Distribution):
         """As ``gaussians``, with plain Gaussians at the components' centres and scales, and nothing else."""
         if not (own := self.gaussians):
             return None
-        numbers, gate = Elliptical(*own._parts.numbers[:2]), Constant(*own._parts.gate[:2])
-        return Mixture._holding(replace(own._parts, gate=gate, numbers=numbers, noise=None))
+        numbers = Elliptical(self._means, self._covariances)
+        return Mixture._holding(replace(own._parts.averaged(), numbers=numbers, noise=None))
 
     def _with(self, **parts: Any) -> MixtureModel:
         return assembled(replace(self._parts, **parts))

@@ -153,7 +153,7 @@ class Parts:
     @cached_property
     def whole(self) -> Slices:
         """The numeric columns, as the one slice that nothing was given for."""
-        means, covariances, dof = self.numbers[:3]
+        means, covariances, dof, _ = self.numbers
         weights = np.append(self.weights, self.noise.shares[1]) if self.noise else self.weights
         dof, rest = None if dof is None else dof[:, None], (self.noise, self.transforms)
         return Slices(weights[:, None], means[..., None], covariances, None, dof, None, *rest)
@@ -161,8 +161,8 @@ class Parts:
     @cached_property
     def moments(self) -> Floats:
         """(2, k, numeric). Each component's means and variances in the user's units; a t's centres and scales²."""
-        means, covariances = self.numbers[:2]
-        moments = np.array(np.broadcast_arrays(means, covariances.variances))
+        means = self.numbers.means
+        moments = np.array(np.broadcast_arrays(means, self.numbers.covariances.variances))
         for i, transform in enumerate(self.transforms):
             if transform:
                 moments[..., i] = mean_and_variance(transform, means[:, i], np.sqrt(moments[1, :, i]))
@@ -228,6 +228,10 @@ class Parts:
         """The same blocks behind other transforms, which go by position among all columns."""
         return replace(self, schema=Schema.of(len(self.schema), self.schema.names, self.schema.levels, maps))
 
+    def averaged(self) -> Parts:
+        """Over the covariates of the rows that were fitted."""
+        return replace(self, gate=Constant(self.gate.weights, self.gate.logs))
+
     def at(self, row: RowBlock) -> Parts:
         """With one row's covariates and predictors put in."""
         numbers = self.numbers._replace(means=self.numbers.centres(row)[:, 0], slopes=None)
@@ -280,7 +284,7 @@ class Parts:
             key: own.matrix(cells[:, self.inputs.positions(own.names)]) for key, own in self.designs.items()
         }
         if (missing := np.isnan(cells)).any():
-            lacking, (columns,) = missing.any(axis=1), missing.any(axis=0).nonzero()
+            lacking, columns = missing.any(axis=1), np.flatnonzero(missing.any(axis=0)).tolist()
             fields["weights"], names = np.where(lacking, 0.0, 1.0), self.inputs.pick(columns).names or ()
             text = (
                 f"{lacking.sum():,} of {len(cells):,} rows have a gap in {listing(names)}, and get no answer."

@@ -49,7 +49,7 @@ _TRANSFORMS = (Bounds, BoxCox, YeoJohnson)
 
 def as_record(parts: Parts, kind: str) -> Fields:
     """``kind`` is the plainest of the model's class."""
-    (shares, logs), (means, covariances, dof) = parts.gate[:2], parts.numbers[:3]
+    shares, logs, (means, covariances, dof, slopes) = parts.gate.weights, parts.gate.logs, parts.numbers
     fields: Fields = {"weights": shares}
     if ((shares <= 1e-300) & (logs > -np.inf)).any():
         fields["log_weights"] = np.where(logs > -np.inf, logs, None)  # type: ignore[call-overload]
@@ -67,7 +67,7 @@ def as_record(parts: Parts, kind: str) -> Fields:
             del fields["noise"]["probabilities"]
     if isinstance(gate := parts.gate, Logit):
         fields["gate"] = _listed(gate.design) | {"coefficients": gate.coefficients, "origin": gate.origin}
-    if slopes := parts.numbers.slopes:
+    if slopes:
         fields["slopes"] = _listed(slopes.design) | {"matrix": slopes.matrix, "origins": slopes.origins}
     if parts.joins:
         fields["joins"] = parts.joins._asdict()
@@ -136,8 +136,9 @@ def _design(fields: Fields, key: str, others: tuple[str, ...], schema: Schema) -
     only(own, ("columns", *others), key)
     if not schema.names:
         raise ValueError(f"names is absent, and a model with {key} needs it. Add it.")
-    names, levels = [entry.get("name") for entry in entries], dict[int, Any]()
+    names: list[Any] = [entry.get("name") for entry in entries]
     checked_names([*schema.names, *names], len(schema) + len(names))
+    levels: dict[int, Any] = {}
     for j, entry in enumerate(entries):
         only(entry, ("name", "levels"), label := f"column {names[j]!r}")
         levels |= {j: checks.levels(entry["levels"], label)} if "levels" in entry else {}

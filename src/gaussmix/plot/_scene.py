@@ -17,7 +17,7 @@ from gaussmix.inference.record import FitRecord
 from gaussmix.models import Distribution, MixtureModel, checks
 from gaussmix.models.display import counted
 from gaussmix.models.gates import Constant
-from gaussmix.models.mixture import as_mixture
+from gaussmix.models.mixture import as_mixture, assembled
 from gaussmix.models.transforms import BoxCox, Transform
 from gaussmix.plot._style import look
 
@@ -137,7 +137,7 @@ def scene_of(model: Model, data: Any, columns: Columns, plot: str, count: int | 
         raise ValueError(
             f"{plot} shows numeric columns, and {label} is categorical. Use plot.profiles for it."
         )
-    shown = mixture.marginal(chosen)._with(gate=Constant(*mixture._parts.gate[:2]))
+    shown = assembled(mixture._parts.marginal(chosen).averaged())
     scene = Scene(
         shown,
         [names[j] if names else f"column {j}" for j in chosen],

@@ -66,7 +66,7 @@ def noise_box(source: Source, tails: object, noise: bool | float, least_variance
     if not noise:
         return None
     cells, intervals, counts = zip(*blocks, strict=True)
-    low, high = _tame_ends(np.sort(np.hstack(cells), axis=1), sum(counts)) * [[1], [-1]]
+    low, high = _tame_ends(np.sort(np.hstack(cells), axis=1), np.sum(counts, axis=0)) * [[1], [-1]]
     lowest, highest = np.min(intervals, axis=0) * [[1], [-1]]
     # The box reaches a little way into intervals, so that a row with a censored cell can be noise too.
     margin = _INTO_INTERVALS * (high - low)

@@ -66,9 +66,8 @@ class LowRank(Covariances):
             roots, self.loadings.mT @ self.loadings + self.noise[..., None] * np.eye(d)
         )
 
-    def __getattr__(self, name: str) -> Any:
-        if name != "factors":
-            raise AttributeError(name)
+    @cached_property
+    def factors(self) -> Floats:  # type: ignore[override]
         return self.dense.factors
 
     @cached_property
