@@ -67,4 +67,4 @@ def test_values_for_each_row_need_rows_in_one_order(option):
 
 def test_the_bootstrap_knows_its_data():
     with pytest.raises(ValueError, match="other values"):
-        gx.fit(ROWS, 2, columns=[1, 0]).standard_errors(ROWS)
+        gx.fit(ROWS, 2).standard_errors(ROWS[:, ::-1])

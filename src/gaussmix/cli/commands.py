@@ -249,7 +249,11 @@ _ANALYSES = [
     ),
     _several("--outcomes", "Leave these out of the fit, and compare the classes in them."),
     _several("--relate", "Leave these out of the fit, and regress the classes on them (three steps)."),
-    _count("--resamples", 2, "Take the tables' standard errors from N bootstrap resamples."),
+    _count(
+        "--resamples",
+        0,
+        "Take the tables' standard errors from N bootstrap resamples. 0 avoids it if possible.",
+    ),
 ]
 _GROUPS = [
     _several("--by", "Fit each group of rows that agree in these columns."),

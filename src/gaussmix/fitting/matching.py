@@ -40,7 +40,8 @@ def posed(
     elif k > n:
         raise ValueError(f"k is {k:,}, but there are only {n:,} rows to fit. Ask for fewer components.")
     (family,) = options.families(d)
-    raw, own = Problem(source, settings, k, family, options.search_seed), {}
+    raw = Problem(source, settings, k, family, options.search_seed)
+    own: Mapping[int, Transform] = {}
     asked = {"init": start is not None, "checkpoint": options.checkpoint, "fixed": values}
     if isinstance(start, Fitted):
         model = _matched_start(start, k, source)

@@ -173,7 +173,7 @@ class Options:
         # Held covariances leave no loadings to fit.
         ranks = (None,) if "covs" in fixed else ranks
         tails = each("value of tails", asked["tails"], lambda tails: checked_tails(tails, init))
-        parsed = asked | {
+        parsed: dict[str, Any] = asked | {
             "prior": prior,
             "noise": checked_noise(asked["noise"], init),
             "tails": None if several else tails[0],

@@ -74,9 +74,7 @@ def plan(fit: FitRecord, resamples: int | None) -> tuple[int, bool]:
 
 
 def critical_value(probability: float) -> float:
-    if not 0 < (level := checks.one_value(probability, "probability")) < 1:
-        raise ValueError(f"probability must be above 0 and below 1, not {probability!r}. For 95%, give 0.95.")
-    return float(ndtri((1 + level) / 2))
+    return float(ndtri((1 + checks.coverage(probability, "probability")) / 2))
 
 
 def title(what: str, probability: float, method: str, resamples: int) -> str:

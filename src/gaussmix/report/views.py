@@ -60,9 +60,9 @@ def views(fit: FitRecord, found: Review, columns: list[int]) -> dict[str, Any]:
         matrix, correlations = discriminants(base)
         blends = [[names[j] for j in np.argsort(-np.abs(own))[:2]] for own in correlations.T]
         covs = matrix.T @ base.covs @ matrix
-        seen = Mixture(base.weights, (base.means - base.mean) @ matrix, (covs + covs.mT) / 2)
-        seen = seen._with(
-            numbers=seen._parts.numbers._replace(dof=fit.model._dof), joins=fit.model._parts.joins
+        plain = Mixture(base.weights, (base.means - base.mean) @ matrix, (covs + covs.mT) / 2)
+        seen = plain._with(
+            numbers=plain._parts.numbers._replace(dof=fit.model._dof), joins=fit.model._parts.joins
         )
         titles, main_maps = ["first blend of the columns", "second blend"], [None, None]
         main = Scene(seen, titles, (base.impute(rows) - base.mean) @ matrix, scene.labels)
