@@ -180,6 +180,8 @@ class LineReader:
                 "Feather, a workbook, or an SPSS, Stata or SAS file.",
                 "If it is text after all, name its encoding with {encoding}.",
             )
+        if sample.isascii() and sample.decode(found["encoding"], "ignore") == sample.decode():
+            return  # a stray control code in ASCII, which says nothing of what follows
         self._encoding = codecs.lookup(found["encoding"]).name
         self._decoder = codecs.getincrementaldecoder(self._encoding)()
         if not self._encoding.startswith("utf-8"):
