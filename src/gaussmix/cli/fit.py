@@ -54,7 +54,8 @@ def main(flags: Flags) -> None:
         say_notes(source.notes)
         selection = None
         if selects:
-            offered = {"covariance": families if flags.covariance else "all"} | ({"k": k} if k else {})
+            offered: dict[str, Any] = {"covariance": families if flags.covariance else "all"}
+            offered |= {"k": k} if k else {}
             selection = gx.select(source, criterion=flags.criterion, **offered | settings)
             fit = selection.best
         else:

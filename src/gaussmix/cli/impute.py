@@ -30,13 +30,14 @@ def main(flags: Flags) -> None:
             results = Results([], unpacked(copy.model.impute(given.rows, **given.options)))
         for gaps, cells in zip(given.gaps.T, results.filled, strict=False):
             if gaps.any():  # those stay in a row that lacks a covariate
-                n_filled += np.count_nonzero(gaps & ~gaps_in(cells)[:: flags.draws or 1])
+                n_filled += int((gaps & ~gaps_in(cells)[:: flags.draws or 1]).sum())
         return results
 
     with copying(flags) as copy:
         positions = copy.find(copy.columns)
         draws = _Draws(copy, flags.draws, np.random.default_rng(flags.seed)) if flags.draws else None
-        copy.extend(positions, copy.columns, compute, flags.draws or 1, look_ahead=draws and draws.complete)
+        look_ahead = draws.complete if draws else None
+        copy.extend(positions, copy.columns, compute, flags.draws or 1, look_ahead=look_ahead)
     say_notes([f"Filled {counted(n_filled, 'gap')}."])
 
 

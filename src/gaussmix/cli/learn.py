@@ -4,7 +4,7 @@ import sys
 import warnings
 
 import gaussmix as gx
-from gaussmix.cli.columns import assignments, listed
+from gaussmix.cli.columns import assignments, listed, single
 from gaussmix.cli.console import in_flags, say, voice
 from gaussmix.cli.flags import Flags
 from gaussmix.cli.show import print_learned, with_notes
@@ -27,7 +27,7 @@ def main(flags: Flags) -> None:
             columns=listed(flags.columns, names) or None,
             exclude=listed(flags.exclude, names),
             kinds={names[j]: kind for j, kind in assignments(flags.kinds, names, "--kind", "categorical")},
-            sample_weight=next(iter(listed(flags.weight_column, names)), None),
+            sample_weight=single(flags.weight_column, names, "--weight-column"),
             effort=flags.effort,
             seed=flags.seed,
             threads=flags.threads,

@@ -21,7 +21,8 @@ _SHOW_CODES = 5000  # cells
 _NAMES_DATES = re.compile(r"(?i:(^|(?<!\bto)(?<!_to)[ _.-])(date|datum|fecha|dob)$|^date[ _]of)|(?<!To)Date$")
 # The years 1910 to 2099, as a spreadsheet counts days and as YYYYMMDD.
 _DATE_RANGES = (3654, 73051), (19100101, 21000101)
-_IDENTIFIER, _DATES = "identifier", "dates written as numbers"
+_IDENTIFIER, _DATES, _EMPTY = "identifier", "dates written as numbers", "empty"
+_REASONS = {Kind.EMPTY: _EMPTY, Kind.INDEX: "row labels"}
 
 
 def locate(table: Table, columns: Columns) -> list[int]:
@@ -116,7 +117,7 @@ class Choice:
         return position in self._categorical or (by_kind and self._table.holds_labels(position))
 
     def drop_empty(self, empty: Iterable[int]) -> None:
-        self._dropped |= {j: Kind.EMPTY.value for j in empty if self._table.kinds[j] is Kind.NUMERIC}
+        self._dropped |= {j: _EMPTY for j in empty if self._table.kinds[j] is Kind.NUMERIC}
 
     def find_codes(self, first: Batch) -> None:
         """They count as text does, unless they were asked for or there is nothing else."""
@@ -159,13 +160,13 @@ class Choice:
         table, chosen, notes = self._table, self.columns(), list[str]()
         out: dict[str, list[str]] = {}
         for j in sorted(set(self.candidates) - set(chosen)):
-            why = self._dropped.get(j, table.kinds[j].value)
+            why = self._dropped.get(j) or _REASONS.get(table.kinds[j], "not numeric")
             # A delimiter at the end of each line leaves a column that nobody meant.
-            if why != Kind.EMPTY.value or not table.header or table.header[j]:
+            if why != _EMPTY or not table.header or table.header[j]:
                 out.setdefault(why, []).append(table.name(j))
         for why, names in out.items():
-            remedy = ["To fit it, list it in {columns}."] * (why in (_IDENTIFIER, _DATES))
-            notes.append(left_out(names, why, *remedy))
+            remedies = ["To fit it, list it in {columns}."] * (why in (_IDENTIFIER, _DATES))
+            notes.append(left_out(names, why, *remedies))
         if not self._asked:
             for j, values in zip(chosen[:1000], first_rows[:10_000].T, strict=False):
                 if not self.is_categorical(j) and (guess := _looks_like(values[~np.isnan(values)])):

@@ -57,7 +57,7 @@ class Grid(FileTable):
         first = next(batches, None) or self._batch_of([])
         if set(self.kinds) != {Kind.NUMERIC}:
             # In a column of text, NA may be North America. It is a gap if the numbers' gaps are spelt so.
-            numbers = joined(first.columns[j] for j, kind in enumerate(self.kinds) if kind is not Kind.OTHER)
+            numbers = joined(first.columns[j] for j, kind in enumerate(self.kinds) if kind is not Kind.LABELS)
             gaps = numbers.filter(self.notation.blanked(numbers).is_null())
             self.notation.no_label.update(["?"], (word.strip() for word in gaps.unique().to_pylist()))
         self._batches = chain([first], batches)
@@ -152,10 +152,10 @@ class Grid(FileTable):
             )
             for j, n_numbers, n_addresses, filled in zip(undecided, *counts, strict=True):
                 if filled:
-                    self.kinds[j] = Kind.NUMERIC if 2 * n_numbers >= filled > n_addresses else Kind.OTHER
+                    self.kinds[j] = Kind.NUMERIC if 2 * n_numbers >= filled > n_addresses else Kind.LABELS
                 if self.kinds[j] is Kind.NUMERIC and _are_codes(batch.columns[j], n_numbers, filled):
-                    self.kinds[j] = Kind.OTHER
-                elif self.kinds[j] is Kind.OTHER and n_addresses < filled:
+                    self.kinds[j] = Kind.LABELS
+                elif self.kinds[j] is Kind.LABELS and n_addresses < filled:
                     self._point_out(batch, j, bool(n_numbers))
         return batch
 

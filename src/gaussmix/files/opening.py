@@ -30,7 +30,7 @@ _READERS: dict[bytes, tuple[str, ...]] = {
     rb"\0{12}\xc2\xea\x81\x60": ("labelled", "LabelledTable", "sas7bdat"),
     rb"HEADER RECORD\*{7}LIB": ("labelled", "LabelledTable", "xport"),
     _START + _REMARKS + _JSON_LINE: ("json_lines", "JsonLinesTable"),
-    _START + rb"(?i:(?:%[^\r\n]*+\s*+)*+@relation\b)": ("arff", "ArffTable"),
+    _START + rb"(?i:(?:%[^\r\n]*+\s*+)*+@relation\b)": ("text", "ArffTable"),
     b"": ("text", "TextTable"),
 }
 
@@ -70,7 +70,7 @@ def _open_file(path: str, dialect: Dialect) -> Table:
     with ExitStack() as unless_kept:
         unless_kept.callback(source.close)
         module, name, *more = next(own for start, own in _READERS.items() if re.match(start, source.head))
-        if module == "text" and _JSON.match(source.head):
+        if name == "TextTable" and _JSON.match(source.head):
             raise ValueError(
                 f"{source.label} is one JSON document. Save a table as CSV, or one object a line."
             )

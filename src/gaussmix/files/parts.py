@@ -33,7 +33,7 @@ class JoinedTable(Table):
         self._width, self.metadata = len(first.kinds), first.metadata
         self._keys = [key for key in self._partition(paths[0]) if first.header and key not in first.header]
         self.header = first.header and (*first.header, *self._keys)
-        self.kinds = first.kinds + [Kind.OTHER] * len(self._keys)
+        self.kinds = first.kinds + [Kind.LABELS] * len(self._keys)
         self._narrow = np.zeros(len(self.kinds), bool)
         if first.n_rows is not None:
             self.n_rows, self._narrow[: self._width] = 0, True
@@ -43,11 +43,6 @@ class JoinedTable(Table):
                     j is not None and part.precision([j]) is np.float32 for j in order
                 ]
                 self._learn_kinds(part, order)
-
-    def holds_labels(self, position: int) -> bool:
-        if position >= self._width or self._first.kinds[position] is Kind.EMPTY:
-            return super().holds_labels(position)
-        return self._first.holds_labels(position)
 
     def precision(self, positions: Sequence[int]) -> type[np.floating[Any]]:
         return np.float32 if self._narrow[list(positions)].all() else np.float64

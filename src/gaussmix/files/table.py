@@ -6,7 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import Enum, auto
 from typing import Any, Self
 
 import numpy as np
@@ -46,10 +46,11 @@ CODEBOOK = b"gaussmix.codebook"
 
 
 class Kind(Enum):
-    NUMERIC = "numeric"
-    OTHER = "not numeric"
-    EMPTY = "empty"  # so far: a later batch may change it
-    INDEX = "row labels"
+    NUMERIC = auto()
+    LABELS = auto()  # text, truth values or categories
+    OTHER = auto()  # times or nested values
+    EMPTY = auto()  # so far: a later batch may change it
+    INDEX = auto()  # the rows' labels, as pandas and R store them
 
 
 class Table(ABC):
@@ -126,8 +127,7 @@ class Table(ABC):
             raise located(f"{self.label} cannot take that code for a gap", error) from None
 
     def holds_labels(self, position: int) -> bool:
-        """Whether a column is text or booleans, as opposed to numbers, dates or nested values."""
-        return self.kinds[position] is Kind.OTHER
+        return self.kinds[position] is Kind.LABELS
 
     def precision(self, positions: Sequence[int]) -> type[np.floating[Any]]:
         """The type that holds these columns exactly."""
@@ -316,7 +316,7 @@ class Batch:
                 f"is not a number, and this looks like {'a totals row' if sums else 'the header again'}."
             )
             remedies = ["Remove the row.", *leave_row]
-        elif table.kinds[position] is Kind.OTHER and may_mark_gap(cell):
+        elif table.kinds[position] is Kind.LABELS and may_mark_gap(cell):
             problem = "is not a number, and most of the column is text."
             remedies = [
                 "To model it as categories, pass {categorical}.",
@@ -366,11 +366,9 @@ def is_numeric(arrow_type: Any) -> bool:
     return any(test(arrow_type) for test in (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal))
 
 
-def is_label(arrow_type: Any) -> bool:
-    return is_text(arrow_type) or pa.types.is_boolean(arrow_type) or pa.types.is_dictionary(arrow_type)
-
-
 def kind_of(arrow_type: Any) -> Kind:
+    if is_text(arrow_type) or pa.types.is_boolean(arrow_type) or pa.types.is_dictionary(arrow_type):
+        return Kind.LABELS
     return Kind.NUMERIC if is_numeric(arrow_type) else Kind.EMPTY if arrow_type == pa.null() else Kind.OTHER
 
 

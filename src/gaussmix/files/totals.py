@@ -34,14 +34,6 @@ class TotalsWatch:
         self._count += len(batch)
         self._last = batch, positions, rows
 
-    def _text_columns(self, batch: Batch) -> list[int]:
-        kinds = self._table.kinds
-        return [
-            j
-            for j, cells in batch.columns.items()
-            if kinds[j] in (Kind.OTHER, Kind.INDEX) and is_text(cells.type)
-        ]
-
     def finish(self) -> None:
         """Look at the last few rows that have any value."""
         if self._last is None:
@@ -49,8 +41,10 @@ class TotalsWatch:
         batch, positions, rows = self._last
         last = np.flatnonzero(~np.isnan(rows).all(axis=1))[-_LAST_ROWS:]
         # "Mean" may be an ordinary value, so it counts only once, at the end.
-        for j in self._text_columns(batch):
-            found = np.flatnonzero(pc.match_substring_regex(batch.columns[j], STATISTIC).to_numpy())
+        for j, cells in batch.columns.items():
+            if self._table.kinds[j] not in (Kind.LABELS, Kind.INDEX) or not is_text(cells.type):
+                continue
+            found = np.flatnonzero(pc.match_substring_regex(cells, STATISTIC).to_numpy())
             if len(found) == 1 and found[0] in last and self._count > 5 * _LAST_ROWS:
                 raise _labelled(batch, int(found[0]), j)
         above = np.array([self._sums[j] for j in positions])

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import gaussmix as gx
 from gaussmix.files import Dialect, open_table, records
 from gaussmix.files.formats import json_lines
 
@@ -170,3 +171,18 @@ def test_line_breaks_in_a_cell_keep_their_spelling(ending, tmp_path, out_of_core
     (path := tmp_path / "t.csv").write_bytes(ending.join(lines).encode())
     with open_table(path, Dialect()) as table:
         assert [cell for batch in table.batches() for cell in batch.columns[1].to_pylist()] == cells
+
+
+def test_nested_json_values_are_no_categories(tmp_path):
+    rows = [f'{{"x": {i}, "tags": [{i}], "kind": "{"ab"[i % 2]}"}}\n' for i in range(9)]
+    (tmp_path / "t.jsonl").write_text("".join(rows))
+    with gx.open_files(tmp_path / "t.jsonl", categorical=True) as source:
+        assert source.names == ("x", "kind")
+
+
+@pytest.mark.parametrize("control", ["\0", "\x01"])
+def test_a_control_code_in_plain_text_does_not_settle_the_encoding(control, tmp_path):
+    text = f"a,town\n1,Bonn{control}\n" + "1,Bonn\n" * 20_000 + "2,Köln\n" * 2
+    (tmp_path / "t.csv").write_bytes(text.encode())
+    with gx.open_files(tmp_path / "t.csv", categorical="town") as source:
+        assert "Köln" in source.levels[1]

@@ -18,7 +18,7 @@ from gaussmix.data.arrow import index_columns
 from gaussmix.files.dialect import Dialect
 from gaussmix.files.folders import delta_table
 from gaussmix.files.streams import undamaged
-from gaussmix.files.table import BATCH_CELLS, Batch, FileTable, Kind, Table, is_label, kind_of
+from gaussmix.files.table import BATCH_CELLS, Batch, FileTable, Kind, Table, kind_of
 
 _BUFFER = 1 << 20  # without one, Arrow reads a whole row group at once, however large
 _THREADED = pa.cpu_count() > 2  # of two cores, the kernel needs the second
@@ -35,9 +35,6 @@ class _ArrowTable(Table):
         index = index_columns(schema)
         kinds = (Kind.OTHER if _is_period(field) else kind_of(field.type) for field in schema)
         self.kinds = [Kind.INDEX if j in index else kind for j, kind in enumerate(kinds)]
-
-    def holds_labels(self, position: int) -> bool:
-        return super().holds_labels(position) and is_label(self._schema.field(position).type)
 
     def precision(self, positions: Sequence[int]) -> type[np.floating[Any]]:
         types = (self._schema.field(j).type for j in positions)
@@ -131,12 +128,8 @@ class DeltaTable(_ArrowTable):
         self.paths = [os.path.join(folder, file) for file in self._dataset.files]
         with self._reading():
             self._describe(self._dataset.schema, self._dataset.count_rows())
-        self._keys = list(map(self._schema.names.index, keys))
-        for j in self._keys:
-            self.kinds[j] = Kind.OTHER
-
-    def holds_labels(self, position: int) -> bool:
-        return position in self._keys or super().holds_labels(position)
+        for key in keys:
+            self.kinds[self._schema.names.index(key)] = Kind.LABELS
 
     def _read(self, names: list[str] | None, size: int) -> Iterable[Any]:
         # The log lists the newest files first.

@@ -16,7 +16,7 @@ from gaussmix.errors import InputError
 from gaussmix.files.dialect import Dialect
 from gaussmix.files.numbers import Array, nulled, without_ranges
 from gaussmix.files.streams import Bytes, first_line
-from gaussmix.files.table import BATCH_CELLS, CODEBOOK, Batch, FileTable, Kind, is_label, kind_of
+from gaussmix.files.table import BATCH_CELLS, CODEBOOK, Batch, FileTable, Kind, kind_of
 
 _MOST_CELLS = 1 << 23  # at a time. A compressed file is scanned from its start for each batch
 _STORED = {"double": pa.float64(), "float": pa.float32(), "string": pa.string()}
@@ -47,8 +47,7 @@ class LabelledTable(FileTable):
             self._read_catalogue()
         self._categories: dict[int, dict[Any, str]] = {}
         batches = self._read()
-        self._first = next(batches)
-        self._batches = chain([self._first], batches)
+        self._batches = chain([next(batches)], batches)  # the first shows the kinds
         codebook = {
             name: {
                 "label": about.column_names_to_labels.get(name),
@@ -71,9 +70,6 @@ class LabelledTable(FileTable):
             formats = self._about.variable_to_label
             self._about.variable_value_labels = {own: found.get(formats[own], {}) for own in formats}
             self.notes.append(f"Took value labels from {path}.")
-
-    def holds_labels(self, position: int) -> bool:
-        return is_label(self._first.columns[position].type)
 
     def batches(self, positions: Sequence[int] | None = None) -> Iterator[Batch]:
         return self._batches
@@ -118,7 +114,7 @@ class LabelledTable(FileTable):
     def _add(self, batch: Batch, j: int, name: str, values: list[Any]) -> None:
         stored = _STORED.get(self._about.readstat_variable_types[name], pa.int64())
         cells = pa.chunked_array([pa.array(values, from_pandas=True)])
-        if kind_of(cells.type) is not Kind.OTHER:
+        if kind_of(cells.type) in (Kind.NUMERIC, Kind.EMPTY):
             cells = cells.cast(stored)
         valid = (
             without_ranges(cells, self._about.missing_ranges.get(name, ())) if cells.type == stored else cells
@@ -135,7 +131,7 @@ class LabelledTable(FileTable):
                     code: f"{_spelt(code)} {label}".strip() if is_shared else label
                     for code, label in labels.items()
                 }
-            self.kinds[j] = Kind.OTHER if j in self._categories else kind_of(cells.type)
+            self.kinds[j] = Kind.LABELS if j in self._categories else kind_of(cells.type)
         batch.columns[j] = self._labelled(cells, j) if j in self._categories else cells
         if not is_text and batch.columns[j] is not valid:
             batch.typed[j] = valid

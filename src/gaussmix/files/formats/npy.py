@@ -37,7 +37,7 @@ class NpyTable(FileTable):
             raise self._damaged()
         if not self.n_rows:
             raise ValueError(f"{self.label} has no rows.")
-        self.kinds = [Kind.OTHER if t.kind == "U" else Kind.NUMERIC for t in types] * self._width
+        self.kinds = [Kind.LABELS if t.kind == "U" else Kind.NUMERIC for t in types] * self._width
 
     def _read_header(self) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
         """NumPy offers no reader for version 3, which is version 2 in UTF-8."""

@@ -1,10 +1,10 @@
-"""Delimited and space-aligned text."""
+"""Delimited and space-aligned text, and Weka's ARFF."""
 
 import csv
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,18 @@ import pyarrow.csv
 from gaussmix._types import Ints
 from gaussmix.errors import InputError
 from gaussmix.files.grid import HEAD_RECORDS, Grid
-from gaussmix.files.records import DELIMITERS, PROSE, Line, Record, Splitter, guess_delimiter, usual_width
+from gaussmix.files.layout import GridLayout
+from gaussmix.files.records import (
+    DELIMITERS,
+    PROSE,
+    SPACES,
+    Line,
+    Record,
+    Splitter,
+    guess_delimiter,
+    quoted,
+    usual_width,
+)
 from gaussmix.files.streams import LineReader, TextBlock
 from gaussmix.files.table import Batch, Kind
 
@@ -26,6 +37,8 @@ _HEAD = 1 << 16  # characters in which the delimiter and the header are looked f
 _FEWEST_LINES = 8  # that show the layout, however long they are
 _ARROW_ROWS = 1 / 200  # for each column. With fewer, Arrow's 8 kB a column outweigh the cells
 _NO_DELIMITER = "\x1f"
+_ATTRIBUTE = re.compile(r"""(?i)@attribute\s+(?:(['"])((?:\\.|(?!\1)[^\\])*)\1|([^\s{]+))\s*(\S*)""")
+_NUMERIC = re.compile("(?i)numeric|real|integer")
 
 
 class TextTable(Grid):
@@ -247,3 +260,40 @@ def _with_ends(record: Record, ends: list[str]) -> Record:
     """Give the line breaks in its cells back their spelling."""
     own = iter(ends)
     return record._replace(cells=[re.sub("\n", lambda _: next(own), cell) for cell in record.cells])
+
+
+class ArffTable(TextTable):
+    """Declarations of the columns, then rows of text."""
+
+    def _read_head(self) -> None:
+        lines, names, kinds = self._look_ahead(), [], []
+        start = comments = 0
+        for number, line in lines:
+            text = line.strip()
+            if text.lower().startswith("@data"):
+                start = number + 1
+                break
+            if found := _ATTRIBUTE.match(text):
+                if found[4].lower() == "relational":
+                    raise ValueError(
+                        f"{self.label}, line {number} nests a table in a column. Flatten it first."
+                    )
+                names.append(found[3] or re.sub(r"\\(.)", r"\1", found[2]))
+                kinds.append(Kind.NUMERIC if _NUMERIC.match(found[4]) else Kind.LABELS)
+            elif (comments := comments + 1) > MAX_PREAMBLE:
+                break
+        if not (start and names):
+            raise ValueError(
+                f"{self.label} begins as ARFF does, but lacks @attribute or @data. Export it again."
+            )
+        rows = [line for _, line in islice(lines, MAX_PREAMBLE) if not line.lstrip().startswith("%")]
+        if rows and rows[0].lstrip().startswith("{"):
+            raise ValueError(
+                f"{self.label} has sparse rows, such as {quoted(rows[0].strip())}. Save it as CSV."
+            )
+        has_commas = len(names) == 1 or any("," in row for row in rows)
+        quote = re.search("""(?m)(?:^|[, \t])(['"])""", "".join(rows))
+        delimiter = self.dialect.delimiter or ("," if has_commas else SPACES)
+        self._splitter = Splitter(delimiter, quote[1] if quote else "'", "\\")
+        numeric = [j for j, kind in enumerate(kinds) if kind is Kind.NUMERIC]
+        self._begin(GridLayout(tuple(names), 0, len(names), start, numeric, []), kinds)

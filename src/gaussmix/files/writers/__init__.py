@@ -44,7 +44,20 @@ _TYPED: dict[str, type[WholeColumns]] = {
 }
 _UNWRITTEN = (
     *(".xlsm", ".xlsb", ".xls", ".ods", ".npy", ".npz", ".arrows", ".orc", ".avro", ".h5", ".hdf5", ".pkl"),
-    *(".zsav", ".por", ".sas7bdat", ".xpt", ".rds", ".rdata", ".arff", ".sqlite"),
+    *(
+        ".zsav",
+        ".por",
+        ".sas7bdat",
+        ".xpt",
+        ".rds",
+        ".rdata",
+        ".arff",
+        ".sqlite",
+        ".html",
+        ".pdf",
+        ".png",
+        ".svg",
+    ),
     *(".zip", ".7z", ".rar", ".tar", ".tgz", ".br", ".lzma", ".snappy", ".z", *_PACKERS),
 )
 
