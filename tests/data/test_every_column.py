@@ -53,6 +53,7 @@ COLUMNS = {
     "mixed category": lambda rng: pd.Categorical(among(rng, ["never", 2.0, 3.0, "always"])),
     "intervals": lambda rng: pd.cut(among(rng, [0.2, 0.7, 3.0]), [0, 0.5, 1, 9]),
     "periods": lambda rng: pd.PeriodIndex(among(rng, ["2024-01", "2024-02", "2024-05"]), freq="M"),
+    "day periods": lambda rng: moments(rng, "D", 900).to_period("D"),
     "decimals": lambda rng: [Decimal(int(cents)).scaleb(-2) for cents in rng.integers(-999, 99_999, N)],
     "two decimals": lambda rng: among(rng, [Decimal("0.10"), Decimal("12.50")]),
     "arrow decimals": lambda rng: pd.array(
@@ -75,11 +76,14 @@ COLUMNS = {
     "iso fraction": text("%Y-%m-%d %H:%M:%S.%fZ", "us", 10**14),
     "day first": text("%d/%m/%Y"),
     "unpadded": lambda rng: [f"{day.month}/{day.day}/{day.year}" for day in moments(rng, "D", 900)],
+    "capitals": lambda rng: text("%d-%b-%Y")(rng).str.upper(),
+    "months": lambda rng: moments(rng, "D", 9000).to_period("M").to_timestamp().tz_localize("Europe/Paris"),
+    "quarter ends": lambda rng: moments(rng, "D", 9000).to_period("Q").end_time.date,
     "clock": text("%H:%M", "min", 1440),
     "compact": text("%Y%m%dT%H%M%S", "s", 10**8),
     "integer days": lambda rng: pd.array(moments(rng, "D", 900).strftime("%Y%m%d").astype(int), "Int64"),
 }
-ONLY_PANDAS = ("mixed", "mixed category", "intervals", "periods")
+ONLY_PANDAS = ("mixed", "mixed category", "intervals", "periods", "day periods")
 CONTAINERS = {
     "pandas": lambda frame: frame,
     "arrow": lambda frame: pa.Table.from_pandas(frame).replace_schema_metadata(),
@@ -193,3 +197,24 @@ def test_a_fits_fills_change_no_observed_digit(cells, fill, container):
     filled = gx.Gaussian([1.666], [[1]], names=["c"]).impute(table)
     found = pa.Table.from_pylist(filled) if container == "dicts" else pa.table(filled)
     assert found["c"].to_pylist() == [cells[0], fill]
+
+
+@pytest.mark.parametrize("frequency", ["MS", "QE", "YS-JUL"])
+def test_monthly_dates_are_filled_and_drawn_on_their_day(frequency):
+    rng, calendar = np.random.default_rng(0), pd.date_range("1950", periods=90, freq=frequency)
+    first = rng.integers(30, 50, 200)
+    table = pd.DataFrame({"start": calendar[first], "end": calendar[first + rng.integers(1, 4, 200)]})
+    table.loc[:9, "start"] = None
+    learned = gx.learn(table, effort=0.01)
+    for found in learned.impute(table), learned.sample(200, seed=0, gaps=False):
+        assert found.isin(calendar.tolist()).all(axis=None)
+        assert (found.start < found.end).all()
+
+
+@pytest.mark.filterwarnings("ignore:Left out 'z'")
+def test_complex_numbers_are_left_out_and_true_among_numbers_is_one():
+    x = np.arange(30.0) % 7
+    table = pd.DataFrame({"x": pd.Series([*x, True], dtype=object), "z": np.arange(31) + 1j})
+    learned = gx.learn(table, effort=0.01)
+    assert learned.names == ("x",)
+    assert learned.logpdf(table)[-1] == learned.logpdf(table)[1]

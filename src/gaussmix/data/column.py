@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
-from gaussmix.data.dates import is_layout
+from gaussmix.data.dates import MONTH, is_layout, month_starts
 from gaussmix.data.levels import Level, coded, level_numbers
 from gaussmix.data.storage import Storage
 from gaussmix.data.vectors import Cells, Vector, as_list, family, gaps_in, narrowed, put, taken
@@ -37,6 +37,7 @@ class Column:
         shares: How often each level is seen.
         novel: The share of the rows whose level was too rare to keep, and so the chance of a new one.
         step: The distance between neighbouring values, which lie on ``origin``; 0 if they lie anywhere.
+        into_month: For dates whose step is whole months, the seconds from their month's start.
         low, high: No value lies beyond these. A bound that is among the ``spikes`` takes all that would.
         spikes: Values that many rows share exactly.
         support: All its values, ascending, if they are few. Draws keep to them.
@@ -55,6 +56,7 @@ class Column:
     novel: float = 0.0
     step: float = 0.0
     origin: float = 0.0
+    into_month: float | None = None
     low: float = -math.inf
     high: float = math.inf
     spikes: tuple[float, ...] = ()
@@ -153,6 +155,10 @@ class Column:
         else:
             for spike in self.spikes:
                 x = np.where(np.abs(x - spike) <= 2 * self.half, spike, x)
+        if self.into_month is not None:
+            is_finite = np.isfinite(x)
+            months = np.round((np.where(is_finite, x, 0) - self.into_month) / MONTH)
+            x = np.where(is_finite, month_starts(months) + self.into_month, x)
         return np.clip(x, self.low, self.high) + 0.0
 
     def nearest(self, x: Floats) -> Floats:
@@ -276,15 +282,8 @@ class Column:
         """Raises ValueError, TypeError or KeyError for one that ``record`` cannot have written."""
         storage = Storage(**_frozen(record["storage"]))
         column = replace(Column(**_frozen(record)), storage=storage, map=None)
-        line = [
-            column.step,
-            column.origin,
-            column.centre,
-            column.spread,
-            *column.spikes,
-            *column.codes,
-            *column.support,
-        ]
+        grid = column.step, column.origin, column.into_month or 0
+        line = [*grid, column.centre, column.spread, *column.spikes, *column.codes, *column.support]
         shares, levels = np.array(column.shares, float), column.levels
         if not (
             isinstance(column.kind, str)

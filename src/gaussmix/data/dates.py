@@ -13,9 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gaussmix._types import Floats
 from gaussmix.data.arrow import pa, pc
 
 DAY = 86_400
+# The calendar's months begin within three days of the multiples of their mean length.
+MONTH = 2_629_746
 ISO_DAY, ISO_SECOND, COMPACT_DAY = "0000-00-00", "0000-00-00 00:00:00", "%Y%m%d"
 _ISO = re.compile(r"(0000-00-00(?:[T ]00(?::00(?::00(?:\.0{1,9})?)?)?)?)(Z|[-+]\d\d(?::?\d\d)?)?")
 _OFFSET = r"[T ]\d\d[\d:.]*(?P<offset>Z|[-+]\d\d(?::?\d\d)?)$"
@@ -29,6 +32,8 @@ COMPACT = (COMPACT_DAY, "%Y%m%d%H%M%S", "%Y%m%dT%H%M%S", "%Y%m%dT%H%M%SZ")
 _FORMATS = (*_DAYS, *map(" ".join, product(_DAYS, CLOCKS)), *COMPACT, *CLOCKS)
 # Digits alone are dates only within these years, or in the last.
 _LIKELY_YEARS = range(1800, 2200)
+# Fewer dates may share their day of the month by chance.
+_FEWEST_MONTHS = 4
 
 
 def is_layout(layout: str) -> bool:
@@ -42,8 +47,23 @@ def offset_of(layout: str | None) -> str | None:
     return "UTC" if iso[2] == "Z" else f"{iso[2][:3]}:{iso[2][3:].lstrip(':') or '00'}"
 
 
+def monthly(seconds: Floats) -> tuple[int, float] | None:
+    """If ascending times all lie equally far from a month's start: their step in months, and that distance."""
+    # A month's last day counts as the day before the next.
+    months = np.floor(seconds + DAY).astype("M8[s]").astype("M8[M]").astype(np.int64)
+    offsets = seconds - month_starts(months)
+    if len(seconds) < _FEWEST_MONTHS or (offsets != offsets[0]).any():
+        return None
+    return int(np.gcd.reduce(np.diff(months))), float(offsets[0])
+
+
+def month_starts(months: NDArray[Any]) -> Floats:
+    """In seconds, from whole numbers of months since 1970."""
+    return months.astype(np.int64).astype("M8[M]").astype("M8[s]").astype(np.float64)
+
+
 def _padded(layout: str) -> str:
-    return layout.replace("%-", "%")
+    return re.sub("%[-^]", "%", layout)
 
 
 def _moment(text: str, layout: str) -> datetime:
@@ -96,7 +116,10 @@ def _iso_layout(text: Any) -> str:
 
 
 def _as_padded_in(text: Any, layout: str) -> str:
-    """With ``%-d`` for a field that some cell writes with one digit. The day and the month go together."""
+    """With ``%-d`` for a field that some cell writes with one digit, and ``%^b`` for a month in capitals.
+
+    The day and the month are padded alike.
+    """
     fields = re.findall("%([dmYHIMS])", layout)
     cells = text[:1000].to_pylist() if layout not in COMPACT else []
     written = {pair for cell in cells for pair in zip(fields, re.findall(r"\d+", cell), strict=False)}
@@ -104,6 +127,7 @@ def _as_padded_in(text: Any, layout: str) -> str:
     short |= (
         {"d", "m"} - {field for field, digits in written if digits[0] == "0"} if short & {"d", "m"} else set()
     )
+    layout = re.sub("%([bB])", r"%^\1", layout) if all(map(str.isupper, cells)) else layout
     return re.sub("%(.)", lambda field: f"%-{field[1]}" if field[1] in short else field[0], layout)
 
 
@@ -148,10 +172,10 @@ def written(times: NDArray[np.datetime64], layout: str) -> list[str]:
             for text in np.datetime_as_string(distinct, "us").tolist()
         ]
     else:
-        # Only some systems have %-d, or give a year four digits.
-        marked = layout.replace("%-", "~%")
+        # Only some systems have %-d and %^b, or give a year four digits.
+        marked, spell = layout.replace("%-", "~%").replace("%^", "%"), str.upper if "%^" in layout else str
         cells = [
-            re.sub("~0?", "", moment.strftime(marked.replace("%Y", f"{moment.year:04}")))
+            spell(re.sub("~0?", "", moment.strftime(marked.replace("%Y", f"{moment.year:04}"))))
             for moment in distinct.tolist()
         ]
     return [cells[place] for place in places.tolist()]

@@ -28,7 +28,7 @@ _BOUND_ROWS = 20
 # Ordered categories up to so many are a scale, which was not made from the rows and keeps its unused steps.
 _LONGEST_SCALE = 12
 # A number from this size up may single a person out, as text does.
-_TELLING_NUMBER = 10_000
+_IDENTIFYING_NUMBER = 10_000
 _TICKS = {"yes", "y", "x", "true", "1", "on", "checked", "selected", "ja", "oui", "sí", "si", "✓", "✔"}
 # A number is drawn among its values if it has at most so many, and fewer than this share of rows had a new one.
 _MOST_IN_SUPPORT, _NEW_VALUES = 30, 0.01
@@ -148,8 +148,8 @@ def _with_levels(column: Column, levels: Sequence[Any], counts: _Counts, is_priv
         raise ValueError(
             f"Column {column.name!r} has {len(levels)} values. Call it 'categorical', not 'boolean'."
         )
-    telling = np.array([isinstance(level, str) or abs(level) >= _TELLING_NUMBER for level in levels])
-    if (lone := telling & (counts.people <= 1) & is_private).all():
+    identifying = np.array([isinstance(level, str) or abs(level) >= _IDENTIFYING_NUMBER for level in levels])
+    if (lone := identifying & (counts.people <= 1) & is_private).all():
         raise LeftOut("every value belongs to one row")
     words = {str(level).lower().removesuffix(".0") for level in levels}
     is_truth = column.kind == "boolean" or (
@@ -215,13 +215,15 @@ def _on_the_line(column: Column, storage: Storage, values: Floats, counts: _Coun
         step = 1.0
     if column.dates and step % DAY and not (values % DAY).any():
         step = float(DAY)
+    if column.dates and not storage.is_duration and (found := dates.monthly(values)):
+        step, column = float(found[0] * dates.MONTH), replace(column, into_month=found[1])
     kind = "date" if column.dates else "count" if whole and step == 1 and values[0] >= 0 else "rounded"
     kind = "continuous" if not step and not column.dates else "rounded" if column.kind == "rounded" else kind
     column = replace(column, kind=kind, step=step)
     if step:
         values = np.round(values, decimals := clues.decimals_of(values, single) or 0)
         column = replace(column, origin=round(float(values[0] % step), decimals) % step)
-    low, high, piled = _bounds_and_spikes(column, storage, values, counts.people, right)
+    low, high, spiked = _bounds_and_spikes(column, storage, values, counts.people, right)
     people = counts.people
     if (
         len(values) <= _MOST_IN_SUPPORT
@@ -240,7 +242,7 @@ def _on_the_line(column: Column, storage: Storage, values: Floats, counts: _Coun
         spread = 10.0 ** round(math.log10(spread))
     centre, spread = round(float(centre), digits - 1), round(spread, digits)
     return replace(
-        column, low=low, high=high, spikes=tuple(values[piled].tolist()), centre=centre, spread=spread
+        column, low=low, high=high, spikes=tuple(values[spiked].tolist()), centre=centre, spread=spread
     )
 
 
@@ -248,24 +250,24 @@ def _bounds_and_spikes(
     column: Column, storage: Storage, values: Floats, people: Floats, ninth_decile: float
 ) -> tuple[float, float, Mask]:
     step, origin, least, most = column.step, column.origin, float(values[0]), float(values[-1])
-    piled = people >= max(_SPIKE_ROWS, _SPIKE_SHARE * people.sum())
+    spiked = people >= max(_SPIKE_ROWS, _SPIKE_SHARE * people.sum())
     low, high = -math.inf, math.inf
     # A calendar goes on beyond the days that were seen, however many rows each has.
     if not column.dates or storage.is_duration or storage.is_time_of_day:
-        piled[[0, -1]] |= people[[0, -1]] >= _BOUND_ROWS
+        spiked[[0, -1]] |= people[[0, -1]] >= _BOUND_ROWS
         if storage.is_time_of_day:
             low, high = origin, origin + (math.ceil((DAY - origin) / step) - 1) * step if step else DAY - 1e-6
         elif least >= 0:
             low = origin or min(step, least)
             is_percent = most == 100 or 90 < ninth_decile <= most <= 100
             high = high if column.dates else 1.0 if 0.5 < most <= 1 else 100.0 if is_percent else high
-        low, high = least if piled[0] else low, most if piled[-1] else high
+        low, high = least if spiked[0] else low, most if spiked[-1] else high
     if step:
         # On a grid every value repeats, so a spike must stand out from the steps beside it.
         beside = np.diff(values) < 1.5 * step
         around = np.maximum(np.r_[0, people[:-1] * beside], np.r_[people[1:] * beside, 0])
-        piled &= (people > 4 * around + _SPIKE_ROWS) | (values == low) | (values == high)
-    return low, high, piled
+        spiked &= (people > 4 * around + _SPIKE_ROWS) | (values == low) | (values == high)
+    return low, high, spiked
 
 
 _DATE = r"^(\d{4}([-/.]\d\d?){2}|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ](\d\d|\d{4}))($|[ T]\d)|^\d{8}T\d\d"

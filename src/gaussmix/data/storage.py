@@ -21,6 +21,7 @@ from gaussmix.data.vectors import Cells, Vector, as_arrow, family, is_gap, narro
 
 _NUMPY_NAMES = {"float64": "double", "float32": "float"}
 _PLAIN_TYPES = re.compile(r"double|float|bool|u?int(8|16|32|64)")
+_PLAIN_CELLS = {float, int, bool, type(None)}
 _UUID = "extension<arrow.uuid>"
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # Python's dates run from the year 1 to 9999.
@@ -51,7 +52,7 @@ class Storage:
     def of(cells: Vector) -> Storage:
         if isinstance(cells, Cells):
             return replace(Storage.of(cells.values), ordered=cells.ordered)
-        if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiub":
+        if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiubc":
             return Storage(_NUMPY_NAMES.get(cells.dtype.name, cells.dtype.name))
         if isinstance(cells, np.ndarray) and cells.dtype.kind in "OUT":
             values = [value for value in cells if not is_gap(value)]
@@ -108,8 +109,11 @@ class Storage:
         """Cells of any type as float64, with NaN for a gap. Raises ValueError if they are not numbers."""
         if isinstance(cells, Cells):
             return np.append(self.numbers(cells.values), np.nan)[cells.places]
-        if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiub":
-            return cells.astype(np.float64)
+        is_plain = isinstance(cells, np.ndarray) and cells.dtype.kind in "fiub"
+        if is_plain or (
+            getattr(cells, "dtype", None) == np.object_ and set(map(type, cells)) <= _PLAIN_CELLS
+        ):
+            return np.array(cells, np.float64)
         if is_text((cells := as_arrow(cells)).type):
             cells = _bare(cells)
         try:
@@ -176,7 +180,11 @@ class Storage:
             stamps = pa.array(_whole(seconds * 1e6, "int64")).view(pa.timestamp("us", self.zone))
             clock = (pc.local_timestamp(stamps) if self.zone else stamps).to_numpy()
             text = pa.array(dates.written(clock, self.layout), pa.string(), mask=absent)
-            return text.cast(self.dtype, safe=False)
+            if self.is_text or self.is_number:
+                return text.cast(self.dtype, safe=False)
+            cells = objects(text.to_pylist())
+            cells[~absent] = self.typed(cells[~absent].tolist())
+            return cells
         kind = arrow_type(self.dtype)
         if pa.types.is_date(kind):
             seconds = np.floor(seconds / DAY) * DAY
