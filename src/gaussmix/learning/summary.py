@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gaussmix.data import Column
-from gaussmix.data.dates import DAY
+from gaussmix.data.dates import DAY, MONTH
 from gaussmix.errors import printable
 from gaussmix.learning.rules.kinds import TableRule
 from gaussmix.learning.scope import Scope
@@ -29,8 +29,9 @@ def details(column: Column) -> str:
         return spelt(column, np.argsort(-np.array(column.shares), kind="stable").tolist()) + rare
     facts = []
     if column.step and column.kind != "count":
-        unit = "" if not column.dates else " s" if column.step % DAY else " d"
-        facts.append(f"steps of {column.step / (DAY if unit == ' d' else 1):.10g}{unit}")
+        units = {" mo": MONTH, " d": DAY, " s": 1} if column.dates else {}
+        unit = next((name for name, size in units.items() if not column.step % size), " s" * column.dates)
+        facts.append(f"steps of {column.step / units.get(unit, 1):.10g}{unit}")
     for word, bound in (("at least", column.low), ("at most", column.high)):
         if math.isfinite(bound):
             facts.append(f"{word} {spelt(column, [bound])}")
