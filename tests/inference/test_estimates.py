@@ -212,6 +212,15 @@ def test_a_bivariate_residual_finds_the_pair_that_depends():
     assert (worst["column"], worst["term"], worst["value"] > 4) == (1, 4, True)
 
 
+def test_covariates_take_no_freedom_from_the_table_of_counts():
+    rng = np.random.default_rng(0)
+    second = rng.random((300, 1)) < 0.4
+    answers = pd.DataFrame(rng.random((300, 4)) < np.where(second, 0.85, 0.15), columns=list("abcd"))
+    answers["z"] = rng.normal(second[:, 0])
+    fit = gx.fit(answers, 2, categorical=list("abcd"), covariates="z")
+    assert fit.residuals(answers)[0]["dof"] == 2**4 - 1 - (2 * 4 + 1)
+
+
 def test_pooling_by_name():
     from scipy.stats import t
 

@@ -107,6 +107,9 @@ def test_separation_gives_a_finite_answer_and_a_note():
     [
         ({}, "nothing to relate"),
         ({"outcomes": "a"}, "by construction"),
+        ({"outcomes": 0}, "'a', so they differ in it by construction"),
+        ({"outcomes": "same"}, "'same' has one value"),
+        ({"outcomes": "asked_of_some"}, "Class . has next to no values in 'asked_of_some'"),
         ({"outcomes": "absent"}, "absent"),
         ({"covariates": ["age", "twice"]}, "'twice' is constant, or follows"),
         ({"outcomes": "name"}, "levels"),
@@ -116,8 +119,21 @@ def test_separation_gives_a_finite_answer_and_a_note():
 )
 def test_mistakes(options, message):
     table = study().assign(twice=lambda own: 2 * own["age"], name=[f"n{j // 2}" for j in range(400)])
+    fit = fitted(table)
+    table = table.assign(
+        empty=np.nan, same=0.1, asked_of_some=table["pay"].where(fit.model.predict(table) == 0)
+    )
     with pytest.raises(ValueError, match=message):
-        fitted(table).relate(table.assign(empty=np.nan), **options)
+        fit.relate(table, **options)
+
+
+def test_an_arrays_fitted_columns_are_no_outcomes():
+    rows = study()[["a", "b", "pay"]].to_numpy()
+    fit = gx.fit(rows, 2, columns=[0, 1])
+    assert column(fit.relate(rows, outcomes=2), "column") == [2, 2]
+    for own in fit, gx.fit(rows, 2):
+        with pytest.raises(ValueError, match="by construction"):
+            own.relate(rows, outcomes=1)
 
 
 @pytest.mark.parametrize("options", [{"noise": True}, {"intervals": {"a": ("a", "high")}}, {"tails": 5}])

@@ -175,6 +175,7 @@ class Options:
         tails = each("value of tails", asked["tails"], lambda tails: checked_tails(tails, init))
         parsed: dict[str, Any] = asked | {
             "prior": prior,
+            "accelerate": bool(asked["accelerate"]),
             "noise": checked_noise(asked["noise"], init),
             "tails": None if several else tails[0],
             "rank": max(rank or 0 for rank in ranks),

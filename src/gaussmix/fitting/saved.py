@@ -12,7 +12,7 @@ import numpy as np
 from gaussmix.errors import InputWarning, warn
 from gaussmix.fitting.api import fit
 from gaussmix.fitting.result import Fit
-from gaussmix.inference.completing import completed
+from gaussmix.inference.imputation import completed
 from gaussmix.sources.base import ArraySource
 
 _NEEDED = {"covariance", "n_rows", "n_missing", "n_parameters", "loglik", "bic"}
@@ -62,12 +62,9 @@ class SavedFit:
 
     def _refit(self, data: Any, **fields: Any) -> Fit:
         with warnings.catch_warnings(action="ignore"):  # the first fit has said it all
-            options = {
-                "init": self._model,
-                "covariance": self._record["covariance"],
-                "rank": self._model.rank,
-            }
-            return fit(data, **options, **fields)
+            return fit(
+                data, init=self._model, covariance=self._record["covariance"], rank=self._model.rank, **fields
+            )
 
     def _plausible_models(self, gaps: Any) -> Iterator[Any]:
         """``gaps`` are those of the rows at hand, and serve if they are as many as the fit had."""

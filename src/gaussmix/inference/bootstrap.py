@@ -14,8 +14,8 @@ from gaussmix.covariance import Form
 from gaussmix.engine.batch import Estimate, Fitted, on_gaussian_scale, pick
 from gaussmix.engine.rules.families import Family
 from gaussmix.errors import require_memory
-from gaussmix.inference.completing import completed
 from gaussmix.inference.identification import seen_together
+from gaussmix.inference.imputation import completed
 from gaussmix.inference.reopening import fitted_rows, scaled
 from gaussmix.models import checks
 from gaussmix.search.exponents import powers_of

@@ -58,9 +58,11 @@ def residuals(fit: FitRecord, data: Any, arrays: Mapping[str, Any]) -> ResultTab
         patterns, places = np.unique(codes[complete], axis=0, return_inverse=True)
         counts = np.bincount(places.ravel(), weights[complete])
         expected = counts.sum() * shares @ np.exp(np.log(table + 1e-300)[:, patterns].sum(axis=2))
+        # The table is summed over any covariates, so their slopes take none of its freedom.
+        slopes = model.logit[1:, 1:].size
         # The cells of many columns outnumber what an integer column holds.
         cells = math.prod(map(len, model.levels.values()))
-        dof = (int if cells < 2**53 else float)(cells - 1 - fit.n_parameters)
+        dof = (int if cells < 2**53 else float)(cells - 1 - fit.n_parameters + slopes)
         g2, x2 = 2 * counts @ np.log(counts / expected), counts @ (counts / expected) - counts.sum()
         for name, value in ("G2", g2), ("X2", x2):
             found.append(

@@ -81,6 +81,4 @@ def _spelt(key: str, value: Any) -> str:
         return "" if value is None else printable(str(value))
     if key in _TO_FIXED_PLACES or 1e4 <= abs(value) < 1e15:
         return f"{value:.2f}"
-    return (
-        f"{value:.3f}" if key.startswith("posterior") else f"{value:.{5 if key in _TO_FIVE_DIGITS else 3}g}"
-    )
+    return format(value, ".3f" if key.startswith("posterior") else ".5g" if key in _TO_FIVE_DIGITS else ".3g")

@@ -71,8 +71,17 @@ class _Assigned(NamedTuple):
 class _Outcome:
     """One column's mean, or its levels' probabilities, in each class. The estimate is (k, terms)."""
 
-    def __init__(self, column: _Auxiliary) -> None:
+    def __init__(self, column: _Auxiliary, rows: _Assigned) -> None:
         self.column, self.seen = column, ~np.isnan(column.values)
+        # A class's corrected weight would be 0 or less, and its mean that of the other classes.
+        if len(unseen := np.flatnonzero(rows.weights @ self._shares(rows) <= 0)):
+            raise ValueError(
+                f"Class {unseen[0]} has next to no values in {column.key!r}. Leave that outcome out."
+            )
+        if not np.ptp(column.values[self.seen]):
+            raise ValueError(
+                f"The outcome {column.key!r} has one value, in which no class can differ. Leave it out."
+            )
         self.terms, values = column.indicators(self.seen)
         self.values, self.back = np.where(self.seen[:, None], values, 0), np.eye(len(self.terms))
         self.ridge = 0.0
@@ -176,7 +185,7 @@ def relate(
     if k == 1 or np.linalg.cond(rows.confusion) > 1e6:
         cause = "The fit has one class" if k == 1 else "Some class of the fit cannot be told from the others"
         raise ValueError(f"{cause}, so there is nothing to compare. Use another k.")
-    analyses: list[_Analysis] = list(map(_Outcome, columns[: len(outcomes)]))
+    analyses: list[_Analysis] = [_Outcome(column, rows) for column in columns[: len(outcomes)]]
     if covariates:
         analyses.append(_Covariates(columns[len(outcomes) :], rows.weights))
     found, notes = [analysis.estimate(rows) for analysis in analyses], list(_gaps(analyses))
@@ -205,12 +214,6 @@ def _read(
     fit: FitRecord, data: Any, columns: list[Any], categorical: list[Any], used: Mask
 ) -> list[_Auxiliary]:
     """The ``used`` rows of some columns. Text, truth values and the ``categorical`` ones have levels."""
-    inputs = [name for option, asked in fit._fields if option in fit.model._parts.designs for name in asked]
-    if fitted := [column for column in columns if column in (*(fit.model.names or ()), *inputs)]:
-        raise InputError(
-            f"The classes were found from {fitted[0]!r}, so they differ in it by construction.",
-            "Leave it out of {columns}, or take its figures from the fit's estimates.",
-        )
     if unused := [column for column in categorical if column not in columns]:
         raise InputError(
             f"{unused[0]!r} is neither an outcome nor a covariate.", "Leave it out of {categorical}."
@@ -227,6 +230,15 @@ def _read(
             levels = source.levels.get(j, ())
             values = np.where((own := next(codes)) < 0, np.nan, own - first) if levels else next(numbers)
             found[key], first = _Auxiliary(name, values, levels), first + len(levels)
+    # Without names, the fit took the columns of its call, or all of them.
+    picked = fit._call and fit._call.options.get("columns")
+    fitted = [*(fit.model.names or (range(fit.model._d) if picked is None else listed(picked)))]
+    fitted += [name for option, asked in fit._fields if option in fit.model._parts.designs for name in asked]
+    if both := [own.key for own in found.values() if own.key in fitted]:
+        raise InputError(
+            f"The classes were found from {both[0]!r}, so they differ in it by construction.",
+            "Leave it out of {columns}, or take its figures from the fit's estimates.",
+        )
     return [found[column] for column in columns]
 
 

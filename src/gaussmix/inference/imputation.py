@@ -83,9 +83,8 @@ def _numbers(
     scores = ndtri(line.below(scaled).clip(0, 1)).clip(-_MOST_PROBIT, _MOST_PROBIT)
     design = _design(model, rows, j, scores[:, None], weights, most)
     terms, total = design.shape[1], weights.sum()
-    slopes = np.linalg.solve(
-        (design.T * weights) @ design + 1e-6 * np.eye(terms), (weights * scores) @ design
-    )
+    weighted = design.T * weights
+    slopes = np.linalg.solve(weighted @ design + 1e-6 * np.eye(terms), weighted @ scores)
     spread = np.sqrt(weights @ np.square(scores - design @ slopes) / (total - terms))
     drawn = design[missing] @ slopes + spread * rng.standard_normal(missing.sum())
     return line.take(np.flatnonzero(missing)).quantile(ndtr(drawn.clip(-_MOST_PROBIT, _MOST_PROBIT)))
