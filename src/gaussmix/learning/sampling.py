@@ -1,7 +1,8 @@
 """One pass over a table of any size, which keeps a bounded random sample of its rows and describes them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from gaussmix.sources.batches import batches, is_file, opened
 MOST_COLUMNS = 1000
 # Most columns show a second value within so many rows, and the rest of them need not be searched.
 _FIRST_ROWS = 256
+_NO_ROWS = "The data has no rows, or all have weight 0. Pass at least one."
 
 
 class TableRequest(NamedTuple):
@@ -34,10 +36,10 @@ class TableRequest(NamedTuple):
         """Refuse a file that must be too wide, whatever its columns are. Two may be row labels and weights."""
         spared = len(self.exclude if isinstance(self.exclude, list) else [0]) + len(self.kinds) + 2
         if self.columns is None and width - spared > MOST_COLUMNS:
-            raise too_wide(width)
+            raise _too_wide(width)
 
 
-def too_wide(width: int) -> InputError:
+def _too_wide(width: int) -> InputError:
     return InputError(
         f"The table has {width:,} columns, and learn takes at most {MOST_COLUMNS:,}.",
         "Choose some with {columns}.",
@@ -87,10 +89,8 @@ class TableSample(NamedTuple):
             repeats = np.ceil(weights * min(most / weights.sum(), 1)).astype(np.intp)
             kept, weights = np.arange(len(weights)).repeat(repeats), weights / repeats
         else:
-            kept, weights = (
-                np.unique(first := originals(columns)),
-                np.bincount(first, weights / weights.max()),
-            )
+            first = originals(columns)
+            kept, weights = np.unique(first), np.bincount(first, weights / weights.max())
         kept = rng.permutation(kept)
         return self.rows[kept], self.states[kept], weights[kept] / weights[kept].mean()
 
@@ -118,9 +118,6 @@ class _Reservoir:
             for rows in used[:_FIRST_ROWS], used[_FIRST_ROWS:]:
                 if self._wanted[name] and len(rows):
                     keys[self._unusual(name, taken(cells, rows), rows)] = np.inf
-        contenders = np.r_[self.keys, keys[keys > self.threshold]]
-        if len(contenders) > self.most:
-            self.threshold = max(self.threshold, np.partition(contenders, -self.most - 1)[-self.most - 1])
         rows = np.flatnonzero(keys > self.threshold)
         self.parts.append([cells if len(rows) == len(keys) else taken(cells, rows) for cells in columns])
         self.keys, self.weights = np.r_[self.keys, keys[rows]], np.r_[self.weights, weights[rows]]
@@ -143,6 +140,8 @@ class _Reservoir:
         return rows[np.r_[seen[: int(is_first)], others]]
 
     def compact(self) -> list[Vector]:
+        if len(self.keys) > self.most:
+            self.threshold = np.partition(self.keys, -self.most - 1)[-self.most - 1]
         kept = np.flatnonzero(self.keys > self.threshold)
         self.parts = [
             [taken(_joined(name, own), kept) for name, *own in zip(self.names, *self.parts, strict=True)]
@@ -169,19 +168,18 @@ def _chosen(request: TableRequest, names: list[str], offered: Iterable[int]) -> 
     kinds = dict(zip(positions(list(request.kinds), names, len(names)), request.kinds.values(), strict=True))
     chosen = {j: kinds.get(j) for j in offered if kinds.get(j) != "ignore"}
     if len(chosen) > MOST_COLUMNS:
-        raise too_wide(len(chosen))
+        raise _too_wide(len(chosen))
     if not chosen:
         raise ValueError("The table has no column to learn from.")
     return chosen
 
 
 def _in_frame(request: TableRequest, frame: Frame) -> dict[int, str | None]:
-    names, d = frame.names, len(frame.labels)
-    weight = [request.weights] if isinstance(request.weights, str) else []
-    out = {*positions(request.exclude, names, d), *positions(weight, names, d)}
-    offered = set(range(d)) - set(frame.index()) if request.columns is None else None
-    listed = sorted(offered) if offered is not None else positions(request.columns or [], names, d)
-    return _chosen(request, names, (j for j in listed if j not in out))
+    names, weight = frame.names, [request.weights] if isinstance(request.weights, str) else []
+    out = {*positions(request.exclude, names, len(names)), *positions(weight, names, len(names))}
+    if request.columns is None:
+        return _chosen(request, names, sorted(set(range(len(names))) - set(frame.index()) - out))
+    return _chosen(request, names, (j for j in positions(request.columns, names, len(names)) if j not in out))
 
 
 def _in_file(request: TableRequest, table: Any) -> tuple[dict[int, str | None], dict[int, str | None]]:
@@ -205,20 +203,19 @@ def gather(
             "learn takes no censored cells, and no more weights for an open file. Pass its path."
         )
     with opened(data, request.check_width) as table:
-        like, reservoir, reading = None, None, None
-        if is_file(table):
-            chosen, reading = _in_file(request, table)
-            like = any_frame(dict.fromkeys(table.names(), ()))
-            source = table.names()
-        for frame, weights, _ in batches(table, request.weights, reading, totals=True):
-            if like is None:
-                like, chosen, source = frame, _in_frame(request, frame), frame.names
-            reservoir = reservoir or _Reservoir([source[j] for j in chosen], most, rng)
+        chosen, reading = _in_file(request, table) if is_file(table) else ({}, None)
+        parts = batches(table, request.weights, reading, totals=True)
+        if (first := next(parts, None)) is None:
+            raise ValueError(_NO_ROWS)
+        like = any_frame(dict.fromkeys(table.names(), ())) if is_file(table) else first.frame
+        names, chosen = like.names, chosen or _in_frame(request, like)
+        reservoir = _Reservoir([names[j] for j in chosen], most, rng)
+        for frame, weights, _ in chain([first], parts):
             columns = list(map(frame.column, positions(reservoir.names, frame.names, len(frame.labels))))
             reservoir.add(columns, np.ones(frame.n_rows) if weights is None else weights)
             report("reading", reservoir.length, reservoir.length)
-    if like is None or reservoir is None or not reservoir.n_rows:
-        raise ValueError("The data has no rows, or all have weight 0. Pass at least one.")
+    if not reservoir.n_rows:
+        raise ValueError(_NO_ROWS)
     sample = dict(zip(reservoir.names, reservoir.compact(), strict=True))
     is_read = is_file(table) or isinstance(table, Source)
     if is_file(table):
@@ -228,19 +225,15 @@ def gather(
     weights = reservoir.kept_weights()
     for note in (notes := list(table.notes if is_read else ())):
         warn(note, InputWarning)
-    notes += _sampling_notes(len(weights), reservoir.n_rows)
-    kinds = {source[j]: kind for j, kind in chosen.items() if kind}
+    if len(weights) < reservoir.n_rows:
+        notes.append(_sampling_note(len(weights), reservoir.n_rows))
+    kinds = {names[j]: kind for j, kind in chosen.items() if kind}
     if isinstance(table, Source):
-        kinds = {source[j]: "categorical" for j in table.levels} | kinds
-    targets = [source[j] for j in positions(request.targets, source, len(source))]
+        kinds = {names[j]: "categorical" for j in table.levels} | kinds
+    targets = [names[j] for j in positions(request.targets, names, len(names))]
     schema, more = Schema.infer(sample, weights, kinds, like, request.columns is not None, targets)
-    origin = Origin(
-        tuple(source),
-        "pandas" if is_read else like.container,
-        reservoir.n_rows,
-        len(weights),
-        (*notes, *more),
-    )
+    container = "pandas" if is_read else like.container
+    origin = Origin(tuple(names), container, reservoir.n_rows, len(weights), (*notes, *more))
     schema = replace(schema, source=origin.names, container=origin.container)
     rows = schema.encode(sample, warns=False)
     states = [
@@ -257,11 +250,10 @@ def _states(column: Column, cells: Vector, x: Floats) -> Ints:
     return np.select([np.isnan(amounts[:, 0]), np.isnan(x) & bool(column.codes)], [1, 2 + which], 0)
 
 
-def _sampling_notes(n_used: int, n_rows: int) -> Iterator[Note]:
-    if n_used < n_rows:
-        yield Note(
-            f"Learned from a random {n_used:,} of the {n_rows:,} rows, so levels and extremes that fewer than "
-            f"about {3 * n_rows // n_used:,} rows have may be unknown to the model.",
-            "A higher {effort} keeps more rows.",
-            code="sampled",
-        )
+def _sampling_note(n_used: int, n_rows: int) -> Note:
+    return Note(
+        f"Learned from a random {n_used:,} of the {n_rows:,} rows, so levels and extremes that fewer than "
+        f"about {3 * n_rows // n_used:,} rows have may be unknown to the model.",
+        "A higher {effort} keeps more rows.",
+        code="sampled",
+    )

@@ -123,7 +123,7 @@ class Chain:
                     rows[:, j] = column.snapped(base + step.stretches.drawn(classes, rng))
                 else:
                     rows[:, j] = draw_levels(column, step.bins, classes, rng)
-                self.rules.mend(rows, j, rng)
+                self.rules.enforce(rows, j, rng)
             features.add(column, step.bins, rows[:, j], drawn[:, d + j])
         return drawn
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
-from gaussmix.learning.rules.kinds import Absence, Chance, Columns, Formula, Lookup, Order, TableRule
+from gaussmix.learning.rules.kinds import Absence, Columns, Formula, Lookup, OptionalRng, Order, TableRule
 
 _KINDS: dict[str, Any] = {kind.__name__.lower(): kind for kind in (Absence, Order, Lookup, Formula)}
 # A computed cell may fall outside its column's bounds. Its row is then drawn again, up to so many times.
@@ -56,23 +56,23 @@ class TableRules:
         """With how they fare in these rows, which stand at ``places`` in their table."""
         rules = []
         for rule in self.rules:
-            speaks, broken = rule.judged(self.columns, rows)
+            applies, broken = rule.checked(self.columns, rows)
             first = tuple(places[broken][:_MOST_LISTED].tolist())
             rules.append(
-                replace(rule, n_rows=int(speaks.sum()), n_broken=int(broken.sum()), broken_rows=first)
+                replace(rule, n_rows=int(applies.sum()), n_broken=int(broken.sum()), broken_rows=first)
             )
         return TableRules(self.columns, rules)
 
-    def mend(self, rows: Floats, j: int, rng: Chance) -> None:
+    def enforce(self, rows: Floats, j: int, rng: OptionalRng) -> None:
         """Make column j agree with the other cells that are known."""
         for rule in self._touching.get(j, ()):
-            rows[:, j] = rule.mended(self.columns, rows, j, rng)
+            rows[:, j] = rule.enforced(self.columns, rows, j, rng)
 
     def broken(self, rows: Floats, unknown: Mask) -> Mask:
         """The rows that break a rule in which they had an ``unknown`` cell."""
         found = np.zeros(len(rows), bool)
         for rule in {id(rule): rule for rules in self._touching.values() for rule in rules}.values():
-            found |= rule.judged(self.columns, rows)[1] & unknown[:, rule.at].any(axis=1)
+            found |= rule.checked(self.columns, rows)[1] & unknown[:, rule.at].any(axis=1)
         return found
 
     def _deduce(self, rows: Floats, j: int) -> None:
@@ -80,11 +80,11 @@ class TableRules:
         for rule in self._touching[j]:
             for k in (k for k in rule.at if k != j):
                 if len(gaps := np.flatnonzero(np.isnan(rows[:, k]))):
-                    rows[gaps, k] = found = rule.mended(self.columns, rows, k, None)[gaps]
+                    rows[gaps, k] = found = rule.enforced(self.columns, rows, k, None)[gaps]
                     if not np.isnan(found).all():
                         self._deduce(rows, k)
 
-    def completed(self, rows: Floats, model: Callable[[Floats], Floats], rng: Chance = None) -> Floats:
+    def completed(self, rows: Floats, model: Callable[[Floats], Floats], rng: OptionalRng = None) -> Floats:
         """The model fills the gaps that are free, a column at a time, and the rules compute the rest."""
         if not self._touching:
             return model(rows)
@@ -97,7 +97,7 @@ class TableRules:
             if len(own := np.flatnonzero(where & np.isnan(rows[:, j]) & ~np.isnan(guesses[:, j]))):
                 part = np.asfortranarray(rows[own])
                 part[:, j] = guesses[own, j]
-                self.mend(part, j, rng)
+                self.enforce(part, j, rng)
                 self._deduce(part, j)
                 rows[own] = part
 
@@ -134,7 +134,7 @@ class TableRules:
         """A cell that breaks a rule is no likelier than such breaks were. ``tails`` has all the columns."""
         for rule in self.rules:
             if not (isinstance(rule, Absence) and not rule.keys):
-                broken = rule.judged(self.columns, rows)[1]
+                broken = rule.checked(self.columns, rows)[1]
                 share = (rule.n_broken + 0.5) / (rule.n_rows + 1)
                 tails[broken, rule.at[-1]] = np.minimum(tails[broken, rule.at[-1]], share)
         return tails

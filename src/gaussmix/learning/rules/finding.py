@@ -21,7 +21,7 @@ _MOST_WORK, _FEWEST_ROWS_SEARCHED, _MOST_COLUMNS = 1e8, 1000, 300
 _MOST_IN_A_FORMULA, _MOST_FORMULA_ROWS = 100, 2000
 # Columns are candidates for a formula where a combination of them, standardised, has less variance than this.
 _FLAT = 2e-3
-# Slips thicken a flat direction up to this. Each round drops the rows that lie farthest along such directions.
+# Wrong cells thicken a flat direction up to this. Each round drops the rows that lie farthest along such directions.
 _THIN, _TRIMMINGS, _TRIMMED = 0.05, 3, 0.015
 # A look-up is proposed from so many pairs of rows that share a key.
 _MOST_PAIRS = 4000
@@ -43,13 +43,13 @@ def find_rules(columns: Columns, rows: Floats, gaps: Mask, lift: float) -> Table
 
     def tested(rule: TableRule) -> TableRule | None:
         """Against chance, which is the same rows with the last column shuffled."""
-        speaks, broken = rule.judged(columns, rows)
-        if broken.sum() > _BROKEN * speaks.sum():
+        applies, broken = rule.checked(columns, rows)
+        if broken.sum() > _BROKEN * applies.sum():
             return None
         shuffled[:, rule.at[-1]] = np.roll(rows[:, rule.at[-1]], 1)
-        asked, failed = rule.judged(columns, shuffled)
+        asked, failed = rule.checked(columns, shuffled)
         shuffled[:, rule.at[-1]] = rows[:, rule.at[-1]]
-        by_chance = speaks.sum() * failed.sum() / max(asked.sum(), 1)
+        by_chance = applies.sum() * failed.sum() / max(asked.sum(), 1)
         if by_chance < _EVIDENCE or broken.sum() > _OF_CHANCE * by_chance:
             return None
         return replace(rule, n_broken=int(broken.sum()))
@@ -96,10 +96,10 @@ def _formulas(columns: Columns, rows: Floats, own: list[int], is_product: bool) 
         and len(complete := x[~np.isnan(x[:, kept]).any(axis=1)][:, kept]) < 2 * len(kept) + _EVIDENCE
     ):
         kept.pop()
-    if len(kept) < 2 or (found := _without_slips(complete[:_MOST_FORMULA_ROWS])) is None:
+    if len(kept) < 2 or (found := _trimmed(complete[:_MOST_FORMULA_ROWS])) is None:
         return
-    complete, lively = found
-    kept, sds = [kept[i] for i in lively], complete.std(axis=0)
+    complete, varied = found
+    kept, sds = [kept[i] for i in varied], complete.std(axis=0)
     correlations = np.corrcoef(complete.T) + 1e-13 * np.eye(len(kept))
     # A total is larger than its parts, and is computed from the largest that will do.
     pool = list(np.argsort(sizes := np.nanmean(np.abs(values[:, kept]), axis=0), kind="stable"))
@@ -136,20 +136,20 @@ def _flattest(correlations: Floats, related: set[int]) -> tuple[float, dict[int,
     return variances[0], dict(zip(own, axes[:, 0].tolist(), strict=True))
 
 
-def _without_slips(x: Floats) -> tuple[Floats, Ints] | None:
+def _trimmed(x: Floats) -> tuple[Floats, Ints] | None:
     """The rows that are left, in the columns that still vary, and which those are."""
     low, high = np.quantile(x, [0.02, 0.98], axis=0)
     x = x[((np.abs(x - (low + high) / 2) <= 3 * (high - low)) | (low == high)).all(axis=1)]
     for trimming in range(_TRIMMINGS + 1):
-        if len(x) < _EVIDENCE or len(lively := np.flatnonzero(np.ptp(x, axis=0) > 0)) < 2:
+        if len(x) < _EVIDENCE or len(varied := np.flatnonzero(np.ptp(x, axis=0) > 0)) < 2:
             return None
-        z = (x[:, lively] - x[:, lively].mean(axis=0)) / x[:, lively].std(axis=0)
+        z = (x[:, varied] - x[:, varied].mean(axis=0)) / x[:, varied].std(axis=0)
         variances, axes = np.linalg.eigh(z.T @ z / len(z))
         thin = (variances < max(_THIN, 1.001 * variances[0])) & (variances > 1e-12)
         if trimming < _TRIMMINGS and thin.any():
             distances = (np.square(z @ axes[:, thin]) / variances[thin]).sum(axis=1)
             x = x[distances.argsort()[: -1 - int(_TRIMMED * len(x))]]
-    return (x[:, lively], lively) if variances[0] < _FLAT else None
+    return (x[:, varied], varied) if variances[0] < _FLAT else None
 
 
 def _fewest_sources(correlations: Floats, target: int, sources: list[int]) -> list[int]:
@@ -167,7 +167,7 @@ def _fewest_sources(correlations: Floats, target: int, sources: list[int]) -> li
 def _rounded(
     columns: Columns, rows: Floats, at: tuple[int, ...], terms: Floats, x: Floats, is_product: bool
 ) -> list[Formula]:
-    """With the fewest digits that fit ``x``, the amounts or logs of its columns in rows without slips, as closely."""
+    """With the fewest digits that fit ``x``, the amounts or logs of its columns in the trimmed rows, as closely."""
     floor = 1e-12 * np.abs(x).max()
     noise = np.std(x[:, -1] - x[:, :-1] @ terms) + floor
     tries = [np.round(2 * terms) / 2] if is_product else [_to_digits(terms, n) for n in (1, 2, 3)]
@@ -185,7 +185,7 @@ def _rounded(
                 Formula(at, tuple(own.tolist()), constant, is_product)
                 for constant in dict.fromkeys(constants)
             ]
-            return [min(rules, key=lambda rule: rule.judged(columns, rows[:_MOST_FORMULA_ROWS])[1].sum())]
+            return [min(rules, key=lambda rule: rule.checked(columns, rows[:_MOST_FORMULA_ROWS])[1].sum())]
     return []
 
 
@@ -252,11 +252,14 @@ def _absences(
                     ways.append(tuple(np.flatnonzero(sure).astype(float).tolist()))
             for keys_found in ways:
                 holds = seen & (np.isin(x, keys_found) if keys_found else gaps[:, source])
-                if holds.sum() >= FEWEST_ROWS and (slips := (holds & ~absent).sum()) <= _BROKEN * holds.sum():
+                if (
+                    holds.sum() >= FEWEST_ROWS
+                    and (exceptions := (holds & ~absent).sum()) <= _BROKEN * holds.sum()
+                ):
                     elsewhere = absent & ~holds & (~np.isnan(x) | (not keys_found))
                     only = bool(elsewhere.sum() <= _BROKEN * absent.sum())
                     # One way only, a rule with exceptions is hard to tell from a tendency.
-                    if only or slips <= _BROKEN * present * holds.sum():
+                    if only or exceptions <= _BROKEN * present * holds.sum():
                         candidates.append((holds, Absence((source, target), keys_found, is_gap, only)))
         left = absent.copy()
         for holds, rule in sorted(candidates, key=lambda pair: -pair[0].sum()):
@@ -281,7 +284,7 @@ def _orders(columns: Columns, rows: Floats, rules: Sequence[TableRule]) -> Itera
             (broken <= _BROKEN / 2 * seen) & ((apart > 0).sum(axis=0) >= _EVIDENCE)
         ).tolist():
             a, b, spans = columns[first], columns[own[i]], apart[apart[:, i] >= 0, i]
-            # Rows beyond a soft edge are a tail, and no slips.
+            # Rows beyond a soft edge are a tail, and no mistakes.
             is_hard = not broken[i] or (spans <= np.quantile(spans, 0.75) / 8).sum() > 10 * broken[i]
             if a.dates == b.dates and is_hard and (a.dates or bool(a.step) == bool(b.step)):
                 below[first, own[i]] = True

@@ -16,7 +16,7 @@ from gaussmix._types import Floats, Ints, Mask
 from gaussmix.data import Column
 
 Columns = Sequence[Column]
-Chance = np.random.Generator | None
+OptionalRng = np.random.Generator | None
 _MOST_SHOWN = 4
 
 
@@ -35,7 +35,7 @@ def _is_known(column: Column, x: Floats) -> Mask:
     return x >= 0 if column.levels else ~np.isnan(x)
 
 
-def _some_level(column: Column, allowed: Ints, n: int, rng: Chance) -> Ints:
+def _some_level(column: Column, allowed: Ints, n: int, rng: OptionalRng) -> Ints:
     """By their shares, or the commonest."""
     shares = np.take(column.shares, allowed)
     return rng.choice(allowed, n, p=shares / shares.sum()) if rng else np.full(n, allowed[shares.argmax()])
@@ -46,7 +46,7 @@ class TableRule(ABC):
     """
     Attributes:
         at: The positions of its columns. The last is the one that follows from the others.
-        n_rows, n_broken: Of the learned rows, how many it speaks of, and how many of those break it.
+        n_rows, n_broken: Of the learned rows, how many it applies to, and how many of those break it.
         broken_rows: The first of those.
     """
 
@@ -57,11 +57,11 @@ class TableRule(ABC):
     broken_rows: tuple[int, ...] = ()
 
     @abstractmethod
-    def judged(self, columns: Columns, rows: Floats) -> tuple[Mask, Mask]:
-        """The rows that it speaks of, and those that break it."""
+    def checked(self, columns: Columns, rows: Floats) -> tuple[Mask, Mask]:
+        """The rows that it applies to, and those that break it."""
 
     @abstractmethod
-    def mended(self, columns: Columns, rows: Floats, j: int, rng: Chance) -> Floats:
+    def enforced(self, columns: Columns, rows: Floats, j: int, rng: OptionalRng) -> Floats:
         """Column j, moved to where the rule holds. NaN stays unless just one value would do."""
 
     @abstractmethod
@@ -88,7 +88,7 @@ class Formula(TableRule):
             total = total ** (1 / own) if self.is_product else total / own
         return np.where(np.isfinite(total), total, np.nan)
 
-    def judged(self, columns: Columns, rows: Floats) -> tuple[Mask, Mask]:
+    def checked(self, columns: Columns, rows: Floats) -> tuple[Mask, Mask]:
         column, expected = columns[self.at[-1]], self._solved(columns, rows, self.at[-1])
         apart = np.abs(amounts(column, rows[:, self.at[-1]]) - expected)
         is_single = any(
@@ -97,7 +97,7 @@ class Formula(TableRule):
         noise = (1e-6 if is_single else 1e-12) * (np.abs(expected) + abs(column.centre) + column.spread)
         return ~np.isnan(apart), apart > column.step / 2 + noise
 
-    def mended(self, columns: Columns, rows: Floats, j: int, rng: Chance) -> Floats:
+    def enforced(self, columns: Columns, rows: Floats, j: int, rng: OptionalRng) -> Floats:
         found = _nearest(columns[j], self._solved(columns, rows, j))
         return np.where(np.isnan(found), rows[:, j], found)
 
@@ -125,15 +125,15 @@ class Order(TableRule):
 
     margin: float
 
-    def judged(self, columns: Columns, rows: Floats) -> tuple[Mask, Mask]:
+    def checked(self, columns: Columns, rows: Floats) -> tuple[Mask, Mask]:
         apart = rows[:, self.at[1]] - rows[:, self.at[0]]
         return ~np.isnan(apart), apart < self.margin / 2
 
-    def mended(self, columns: Columns, rows: Floats, j: int, rng: Chance) -> Floats:
+    def enforced(self, columns: Columns, rows: Floats, j: int, rng: OptionalRng) -> Floats:
         """A draw is reflected, so that draws do not pile up on the edge."""
         sign, other = (1, self.at[0]) if j == self.at[1] else (-1, self.at[1])
         x, edge = rows[:, j], rows[:, other] + sign * self.margin
-        return np.where(self.judged(columns, rows)[1], columns[j].snapped(2 * edge - x if rng else edge), x)
+        return np.where(self.checked(columns, rows)[1], columns[j].snapped(2 * edge - x if rng else edge), x)
 
     def text(self, columns: Columns) -> str:
         return f"{columns[self.at[0]].name} {'<' if self.margin else '≤'} {columns[self.at[1]].name}"
@@ -155,16 +155,16 @@ class Lookup(TableRule):
         places = keys.searchsorted(x).clip(max=len(keys) - 1)
         return np.where(keys[places] == x, values[places], np.nan)
 
-    def judged(self, columns: Columns, rows: Floats) -> tuple[Mask, Mask]:
+    def checked(self, columns: Columns, rows: Floats) -> tuple[Mask, Mask]:
         found, x = self._found(rows[:, self.at[0]]), rows[:, self.at[1]]
-        speaks = ~np.isnan(found) & _is_known(columns[self.at[1]], x)
-        return speaks, speaks & ~np.isclose(found, x, 0, columns[self.at[1]].half)
+        applies = ~np.isnan(found) & _is_known(columns[self.at[1]], x)
+        return applies, applies & ~np.isclose(found, x, 0, columns[self.at[1]].half)
 
-    def mended(self, columns: Columns, rows: Floats, j: int, rng: Chance) -> Floats:
+    def enforced(self, columns: Columns, rows: Floats, j: int, rng: OptionalRng) -> Floats:
         x, (keys, values) = rows[:, j].copy(), self._table
         if j == self.at[1]:
             return np.where(np.isnan(found := self._found(rows[:, self.at[0]])), x, found)
-        wanted = np.where(self.judged(columns, rows)[1], rows[:, self.at[1]], np.nan)
+        wanted = np.where(self.checked(columns, rows)[1], rows[:, self.at[1]], np.nan)
         for value in np.intersect1d(wanted, values):
             own, fitting = wanted == value, keys[values == value]
             if columns[j].levels:
@@ -191,20 +191,20 @@ class Absence(TableRule):
     def holds(self, x: Floats) -> Mask:
         return np.isin(x, self.keys) if self.keys else np.isnan(x)
 
-    def judged(self, columns: Columns, rows: Floats) -> tuple[Mask, Mask]:
+    def checked(self, columns: Columns, rows: Floats) -> tuple[Mask, Mask]:
         """A cell may be a gap for any reason, so only a value can break a rule about gaps."""
         key, x = rows[:, self.at[0]], rows[:, self.at[1]]
         holds = self.holds(key)
         if self.is_gap:
             return holds, holds & ~np.isnan(x)
-        speaks = _is_known(columns[self.at[0]], key) & ~np.isnan(x) & (holds | self.only)
-        return speaks, speaks & (holds != (x == 0))
+        applies = _is_known(columns[self.at[0]], key) & ~np.isnan(x) & (holds | self.only)
+        return applies, applies & (holds != (x == 0))
 
-    def mended(self, columns: Columns, rows: Floats, j: int, rng: Chance) -> Floats:
+    def enforced(self, columns: Columns, rows: Floats, j: int, rng: OptionalRng) -> Floats:
         column, x = columns[j], rows[:, j].copy()
         if self.is_gap:
             return x
-        broken, little = self.judged(columns, rows)[1], column.step or column.spread / 10
+        broken, little = self.checked(columns, rows)[1], column.step or column.spread / 10
         if j == self.at[1]:
             return np.where(self.holds(rows[:, self.at[0]]), 0.0, np.where(broken, little, x))
         if not column.levels:
