@@ -16,17 +16,18 @@ from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
 from gaussmix.data.clues import FEWEST_ROWS
 from gaussmix.engine.batch import Estimate, State
-from gaussmix.engine.loop import expect, moments_under, partition_moments, run
+from gaussmix.engine.loop import expect, moments_under, partition_moments
 from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.engine.rules.steady import Steadied, Steadying
-from gaussmix.engine.stopping import RemainingGain
 from gaussmix.inference import logit
 from gaussmix.learning.members.member import Member
 from gaussmix.learning.members.scales import WILD
 from gaussmix.learning.members.views import FlatDirections, View, ViewRows
 from gaussmix.models.algebra.drawing import choose_components
+from gaussmix.search.race import Round, race
+from gaussmix.search.starts import kmeans
 from gaussmix.sources.base import ArraySource
 from gaussmix.stats import Components, Moments, Scores
 
@@ -132,9 +133,9 @@ class Trainer:
 
     @cached_property
     def _source(self) -> ArraySource:
-        return self._source_of(self.seen.points)
-
-    def _source_of(self, points: Floats) -> ArraySource:
+        """A coordinate that is a gap in all of these rows gets one cell, at the view's centre."""
+        points = self.seen.points.copy()
+        points[0, np.isnan(points).all(axis=0)] = 0
         return ArraySource(
             RowBlock(points, self.weights if np.ptp(self.weights) else None), None, self.backend
         )
@@ -153,20 +154,20 @@ class Trainer:
 
     def _raced(self, recipe: Recipe, start: Moments | Estimate, steps: int, tol: float = 0.0) -> State:
         """Only a run to convergence is accelerated. Leaps would make the members more alike."""
-        stop = RemainingGain(tol * len(self.weights))
-        return run(
-            self._source, self._rule(recipe), start, max_iter=steps, stop=stop, accelerate=tol > 0
-        ).state
+        rounds, job = [Round(1, steps, tol)], np.zeros(1, np.intp)
+        return race(self._source, self._rule(recipe), start, job, rounds, accelerate=tol > 0).state
 
     @cached_property
     def _gaussian(self) -> Estimate:
         """A member's few steps leave gaps near where this puts them, so it must have converged."""
-        (n, d), gaps = self.seen.points.shape, np.isnan(points := self.seen.points)
-        means = np.nansum(points, axis=0) / (~gaps).sum(axis=0).clip(1)
-        filled = self._source_of(np.where(gaps, means, points))
-        start = partition_moments(filled, np.zeros((1, n), np.int32), 1, Form.FULL)
+        n, d = self.seen.points.shape
+        start = partition_moments(self._source, np.zeros((1, n), np.int32), 1, Form.FULL)
         recipe = Recipe(1, _GAUSSIAN_STEPS, d * min(1, 5 * d / n) ** 2, 1.0)
         return self._raced(recipe, start, recipe.steps, _GAUSSIAN_NATS * d**2 / n).estimate
+
+    @cached_property
+    def _filled(self) -> Floats:
+        return np.asarray(self.scores(self._gaussian, fill=True).filled)
 
     @cached_property
     def _guessed(self) -> Trainer:
@@ -199,13 +200,13 @@ class Trainer:
 
     def start(self, k: int, rng: np.random.Generator) -> Moments:
         """Of a partition about random rows. Those of k-means++ would spend the components on outliers."""
-        own = self._guessed
-        stretch = np.exp(_STRETCH * rng.standard_normal(len(self.view.columns)))
-        stretch[list(self.view.codings)] *= 2
+        own, labels = self._guessed, np.zeros((1, len(self.weights)), np.int32)
         has_gaps = np.isnan(own.seen.points).any()
-        points = own.scores(own._gaussian, fill=True).filled if has_gaps else own.seen.points
-        seeds = rng.choice(len(points), k, replace=k > len(points), p=self.weights / self.weights.sum())
-        labels = self.backend.lloyd(points * stretch[self.view.owners], self.weights, seeds, 3, 0.0)[None]
+        if k > 1:
+            stretch = np.exp(_STRETCH * rng.standard_normal(len(self.view.columns)))
+            stretch[list(self.view.codings)] *= 2
+            points = RowBlock(own._filled if has_gaps else own.seen.points, self.weights)
+            labels = kmeans(self.backend, points, stretch[self.view.owners], k, 1, rng, steps=0)
         if not has_gaps:
             return partition_moments(own._source, labels, k, Form.FULL)
         # Fills at their means would leave the gaps no variance. Each part takes the Gaussian's expected moments.
