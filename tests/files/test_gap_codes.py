@@ -63,3 +63,11 @@ def test_a_file_too_wide_to_learn_is_refused_before_its_rows_are_parsed(tmp_path
     (path := tmp_path / "t.csv").write_text(("1," * 1999 + "1\n") * 30 + "a ragged row\n")
     with pytest.raises(ValueError, match="2,000 columns, and learn takes at most 1,000"):
         gx.learn(path)
+
+
+def test_a_models_categories_are_read_as_the_command_line_reads_them(tmp_path):
+    rows = "".join(f"{i % 5},{'ab'[i % 2]}\n" for i in range(30))
+    (tmp_path / "fitted.csv").write_text(f"x,kind\n{rows}1,\n")
+    (tmp_path / "same.csv").write_text(f"x,kind\n{rows}1,N/A\n")
+    table = gx.learn(tmp_path / "fitted.csv", effort=0.1).impute(tmp_path / "same.csv")
+    assert table["kind"][-1].as_py() in ("a", "b")

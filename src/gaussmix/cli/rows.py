@@ -15,13 +15,11 @@ from gaussmix.cli.console import counting_rows, say_notes
 from gaussmix.cli.flags import Flags
 from gaussmix.data import Column
 from gaussmix.data.frames import any_frame
-from gaussmix.data.levels import level_numbers
 from gaussmix.data.storage import Storage
-from gaussmix.data.vectors import Cells, Vector, as_arrow, as_vector, expanded, gaps_in, put
+from gaussmix.data.vectors import as_arrow, as_vector, gaps_in, put
 from gaussmix.errors import located
-from gaussmix.files.censored import with_highs
 from gaussmix.files.choice import locate
-from gaussmix.files.columns import LABELS, NUMBERS, reading_of, typed
+from gaussmix.files.columns import NUMBERS, is_truth, reading_of, typed, with_highs
 from gaussmix.files.numbers import count
 from gaussmix.files.table import BATCH_CELLS, Batch, Table, is_text
 from gaussmix.files.writers.base import Writer, retyped
@@ -55,9 +53,6 @@ def read(batch: Batch, columns: dict[int, Column], as_table: bool, censored: Seq
     keys: Sequence[Any] = range(d + len(places))
     if as_table:
         cells = dict(zip(censored, lows.T, strict=True))
-        for p, column in columns.items():
-            if p not in cells and reading_of(column) == LABELS and is_text(batch.columns[p].type):
-                cells[p] = _labels(batch, p, column)
         cells |= typed(batch, {p: reading_of(column) for p, column in columns.items() if p not in cells})
         keys = [*names_of(list(columns.values())), *(f"{columns[p].name} (high)" for p in censored)]
         rows = pa.table([*(as_arrow(cells[p]) for p in positions), *highs.T], keys)
@@ -68,20 +63,6 @@ def read(batch: Batch, columns: dict[int, Column], as_table: bool, censored: Seq
     gaps[:, places] |= np.isnan(highs)
     intervals = {keys[j]: (keys[j], keys[d + i]) for i, j in enumerate(places)}
     return Given(rows, gaps, {"intervals": intervals} if censored else {}, n_vacant)
-
-
-def _labels(batch: Batch, position: int, column: Column) -> Vector:
-    """A word such as NA is a gap unless it is one of the model's levels, and so is any that the user has named."""
-    cells, marks = Cells.of(as_vector(batch.columns[position], "A column")), batch.table.gaps(position)
-    exact = level_numbers(cells.values, column.values)
-    texts = [text if j >= 0 else text.strip() for text, j in zip(cells.values, exact, strict=True)]
-    for i, (text, j) in enumerate(zip(texts, level_numbers(texts, column.values), strict=True)):
-        if text.strip() in marks.given or (j < 0 and text.lower() in marks.missing):
-            texts[i] = None
-        elif j < 0 and _is_truth(column) and text.lower() not in ("true", "false"):
-            row = int((cells.places == i).argmax())
-            raise ValueError(f"{batch.where(row, position)}: {text!r} is neither true nor false.")
-    return expanded(Cells(pa.array(texts, pa.string()), cells.places))
 
 
 def unpacked(answer: Any) -> list[Any]:
@@ -244,10 +225,6 @@ def _is_stored_as_text(batch: Batch, position: int) -> bool:
     return count(cells if numbers is None else cells.filter(numbers.is_null()), "[0-9]") > 0
 
 
-def _is_truth(column: Column) -> bool:
-    return {type(level) for level in column.levels} == {bool}
-
-
 def _keeps_type(column: Column) -> bool:
     """Whether its gaps get values of the column's own type, as opposed to any real number."""
     return bool(column.levels or column.dates or (column.storage and column.storage.is_whole))
@@ -257,8 +234,8 @@ def _for_typed_output(cells: Any, column: Column, rows: Any, j: int) -> Any:
     """A model's column of text gets nulls for its gaps. Real numbers and truth values get their types."""
     if not isinstance(rows, pa.Table):
         return pa.array(rows[:, j], from_pandas=True)
-    if _is_truth(column) or not _keeps_type(column):
-        return rows[j].cast(pa.bool_() if _is_truth(column) else pa.float64())
+    if is_truth(column) or not _keeps_type(column):
+        return rows[j].cast(pa.bool_() if is_truth(column) else pa.float64())
     return pc.if_else(rows[j].is_null(), pa.scalar(None, cells.type), cells)
 
 

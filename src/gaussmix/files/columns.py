@@ -2,30 +2,40 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from gaussmix._types import Floats, Rows
 from gaussmix.data import Column, Schema
+from gaussmix.data.levels import Level, Levels, Tally, coded, level_numbers
 from gaussmix.data.vectors import Cells, Vector, as_vector, expanded, factorised, family, narrowed
 from gaussmix.files.choice import CODE, holds_codes, require_distinct
-from gaussmix.files.numbers import Style
-from gaussmix.files.table import Batch, Kind, Table, is_numeric
+from gaussmix.files.numbers import ABOVE, BELOW, Style
+from gaussmix.files.table import Batch, Kind, Table, is_numeric, is_text
 from gaussmix.files.totals import TotalsWatch
 
 NUMBERS, LABELS, DATES = "numbers", "labels", "dates"
 
 
-def reading_of(column: Column) -> str:
+def reading_of(column: Column) -> Any:
+    """How ``typed`` is to read a model's column."""
     if column.dates:
         return DATES
     is_number = (type(level) in (int, float) and abs(float(level)) < 2**53 for level in column.levels)
-    return NUMBERS if all(is_number) else LABELS
+    return NUMBERS if all(is_number) else column
 
 
-def reading_for(table: Table, schema: Schema) -> dict[int, str | None]:
+def is_truth(column: Column) -> bool:
+    return {type(level) for level in column.levels} == {bool}
+
+
+def reading_for(table: Table, schema: Schema) -> dict[int, Any]:
     """For the schema's columns, by name. If the file lacks any, all are read, to be matched by position."""
     wanted = {column.name: reading_of(column) for column in schema.columns}
     if not wanted.keys() <= set(table.names()):
@@ -33,14 +43,55 @@ def reading_for(table: Table, schema: Schema) -> dict[int, str | None]:
     return {j: wanted[name] for j, name in enumerate(table.names()) if name in wanted}
 
 
-def typed(batch: Batch, reading: Mapping[int, str | None]) -> dict[int, Vector]:
-    """Some columns, each as ``NUMBERS``, ``LABELS`` or ``DATES``. None means as it looks."""
+def typed(batch: Batch, reading: Mapping[int, Any]) -> dict[int, Vector]:
+    """Some columns, each as ``NUMBERS``, ``LABELS``, ``DATES`` or a ``Column``'s levels. None means as it looks."""
     parsed = _parsed(batch, reading)
-    numbers = dict(zip(parsed, batch.numbers(parsed).T, strict=True))
-    return {
-        j: numbers[j] if j in numbers else as_vector(batch.labels(j, how == DATES), "A column")
-        for j, how in reading.items()
-    }
+    columns = dict(zip(parsed, batch.numbers(parsed).T, strict=True))
+    for j, how in reading.items():
+        if isinstance(how, Column) and is_text(batch.columns[j].type):
+            columns[j] = _levels(batch, j, how)
+        elif j not in columns:
+            columns[j] = as_vector(batch.labels(j, how == DATES), "A column")
+    return {j: columns[j] for j in reading}
+
+
+def _levels(batch: Batch, position: int, column: Column) -> Vector:
+    """A word such as NA is a gap unless it is one of the model's levels, and so is any that the user has named."""
+    cells, marks = Cells.of(as_vector(batch.columns[position], "A column")), batch.table.gaps(position)
+    exact = level_numbers(cells.values, column.values)
+    texts = [text if j >= 0 else text.strip() for text, j in zip(cells.values, exact, strict=True)]
+    for i, (text, j) in enumerate(zip(texts, level_numbers(texts, column.values), strict=True)):
+        if text.strip() in marks.given or (j < 0 and text.lower() in marks.missing):
+            texts[i] = None
+        elif j < 0 and is_truth(column) and text.lower() not in ("true", "false"):
+            row = int((cells.places == i).argmax())
+            raise ValueError(f"{batch.where(row, position)}: {text!r} is neither true nor false.")
+    return expanded(Cells(pa.array(texts, pa.string()), cells.places))
+
+
+def with_highs(
+    batch: Batch,
+    positions: Sequence[int],
+    censored: Sequence[int],
+    dtype: type[np.floating[Any]] = np.float64,
+) -> tuple[Rows, Rows]:
+    """``batch.numbers``, with lows in the censored columns, and those columns' highs.
+
+    Cells such as ``<85``, ``>1000`` and ``65+`` give one end of an interval, and the open end is NaN.
+    """
+    columns, (below, above) = dict(batch.columns), np.zeros((2, len(batch), len(censored)), bool)
+    for i, position in enumerate(censored):
+        if is_text((cells := columns[position]).type) or pa.types.is_dictionary(cells.type):
+            cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+            for found, pattern in (below, BELOW), (above, ABOVE):
+                found[:, i] = pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy()
+            bare = pc.replace_substring_regex(cells, r"^[<>≤≥]=?\s*|\+$", "")
+            columns[position] = pc.if_else(below[:, i] | above[:, i], bare, cells)
+    rows = replace(batch, columns=columns).numbers(positions, dtype)
+    places = list(map(positions.index, censored))
+    highs = np.where(above, np.nan, rows[:, places])
+    rows[:, places] = np.where(below, np.nan, rows[:, places])
+    return rows, highs
 
 
 def _parsed(batch: Batch, reading: Mapping[int, str | None]) -> list[int]:
@@ -108,3 +159,44 @@ def settled(table: Table, cells: Vector) -> Vector:
         return cells
     merged = factorised(narrowed(levels))
     return expanded(Cells(narrowed(merged.values.tolist()), np.append(merged.places, -1)[found.places]))
+
+
+class Numbering:
+    """Levels are numbered as they first come, and those numbers are put in order once all are known."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._tallies: dict[int, Tally] = {}
+        self._meanings: dict[int, list[Any]] = {}
+
+    def see(self, batch: Batch, position: int, weights: Floats | None) -> Rows:
+        """Return one column's provisional numbers."""
+        label, stored = self._table.column_label(position), typed(batch, {position: LABELS})[position]
+        try:
+            cells = Cells.of(stored)
+        except TypeError:
+            raise ValueError(
+                f"{self._table.label}, {label} holds {stored.type}, not labels. Leave it out."
+            ) from None
+        earlier = self._tallies.get(position, Tally(label, Counter()))
+        tally = self._tallies[position] = earlier + Tally.of(cells, label, weights)
+        return coded(cells, list(tally.counts))
+
+    def levels(self, positions: list[int]) -> Levels:
+        """Those of these columns, by their place in the list, once every row has been seen."""
+        levels = {}
+        for place, j in enumerate(positions):
+            if tally := self._tallies.get(j):
+                self._meanings[j], counts = meant(self._table, list(tally.counts)), Counter[Level]()
+                for level, count in zip(self._meanings[j], tally.counts.values(), strict=True):
+                    counts += Counter({} if level is None else {level: count})
+                levels[place] = Tally(tally.label, counts, tally.gaps, tally.order).levels()
+        return levels
+
+    def in_order(self, rows: Rows, positions: list[int], levels: Levels) -> Rows:
+        """These columns' rows, with the final numbers."""
+        rows = rows.copy("K") if levels else rows
+        for place, own in levels.items():
+            j, numbers = positions[place], np.nan_to_num(rows[:, place], nan=-1).astype(np.intp)
+            rows[:, place] = coded(Cells(self._meanings[j], numbers), own)
+        return rows

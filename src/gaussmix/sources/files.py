@@ -12,10 +12,9 @@ from gaussmix.calls import remembered
 from gaussmix.data import Levels, RowBlock, as_block
 from gaussmix.data.reading import asked_categories
 from gaussmix.errors import InputError
-from gaussmix.files.censored import with_highs
 from gaussmix.files.choice import Choice, Columns
+from gaussmix.files.columns import Numbering, with_highs
 from gaussmix.files.dialect import Dialect, Missing
-from gaussmix.files.numbering import Numbering
 from gaussmix.files.opening import PathName, open_table
 from gaussmix.files.places import RowPlaces
 from gaussmix.files.table import Batch, Table
