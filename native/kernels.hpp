@@ -158,6 +158,7 @@ struct LeftOut {
 
 // Dense arithmetic for the steps between passes. Matrices are stored by rows.
 struct Algebra {
+  double (*log_product)(const double* x, size_t step, size_t n);
   double (*dot)(const double* x, const double* y, size_t n);
   void (*add)(double* y, double scale, const double* x, size_t n);             // y += scale × x
   void (*rotate)(double* x, double* y, size_t n, double cosine, double sine);  // x turns towards y

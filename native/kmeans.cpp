@@ -91,7 +91,7 @@ void lloyd(Job& job, const Rows& rows, size_t k, const int64_t* chosen, size_t m
   const size_t d = rows.d;
   auto centres = copy_rows(rows, chosen, k);
   const auto origin = copy_rows(rows, chosen, 1);
-  std::vector<double> clusters(k * (d + 2)), changes(1 + clusters.size());
+  std::vector<double> clusters(k * (d + 2)), changes(1 + clusters.size()), refilled;
   std::fill_n(labels, rows.n, -1);
   for (bool last = max_steps == 0;;) {
     sum_over_rows(job, rows, k, changes, [&](Range range, void* scratch, double* to) {
@@ -99,7 +99,7 @@ void lloyd(Job& job, const Rows& rows, size_t k, const int64_t* chosen, size_t m
     });
     if (last || changes[0] == 0) return;
     for (size_t i = 0; i < clusters.size(); ++i) clusters[i] += changes[1 + i];
-    auto refilled = clusters;
+    refilled = clusters;
     refill(rows, labels, centres, origin.data(), refilled);
     double moved = 0;
     for (size_t c = 0; c < k; ++c) {

@@ -95,7 +95,7 @@ void evaluate(Job& job, const Rows& rows, const Model& model, const Scores& out)
 }
 
 void sum_over_rows(Job& job, const Rows& rows, size_t k, std::vector<double>& total,
-                   const std::function<void(Range, void*, double*)>& add) {
+                   Task<Range, void*, double*> add) {
   const double work = double(k * (rows.d + 4) + 8 * rows.d + 16);
   const auto chunks = cut_chunks(rows.n, job.kernels.tile, work);
   ordered_sum(job, job.threads_for(work * double(rows.n)), chunks.size(), total.size(), total.data(),
@@ -133,23 +133,25 @@ Survey survey(Job& job, const Rows& rows, double* observed, double* mean, double
 void factorize(Job& job, double* covs, size_t count, size_t d, bool diagonal, const double* floor,
                double* factors, int8_t* status, size_t each_floor) {
   const size_t size = diagonal ? d : d * d;
+  const auto each = [&](size_t first, size_t last) {
+    Scratch row(d);
+    for (size_t i = first; i < last; ++i) {
+      double *cov = covs + i * size, *factor = factors + i * size;
+      const double* least = each_floor ? floor + i / each_floor * d : floor;
+      int worst = diagonal ? 0 : job.kernels.factorize(cov, d, least, factor, row.data());
+      for (size_t j = 0; diagonal && j < d; ++j)
+        worst = std::max(worst,
+                         job.kernels.factorize(cov + j, 1, least ? least + j : nullptr, factor + j, nullptr));
+      status[i] = int8_t(worst);
+      for (size_t j = 0; worst == 2 && j < size; ++j) factor[j] = diagonal || j % (d + 1) == 0;
+    }
+  };
+  constexpr double kLot = 2e5;
   const double work = double(size) * double(diagonal ? 100 : d + 100);
-  const size_t together = size_t(2e5 / work) + 1;
-  parallel_for(
-      job, job.threads_for(work * double(count)), (count + together - 1) / together, [&](size_t task) {
-        std::vector<double> row(d);
-        for (size_t i = task * together; i < std::min(count, (task + 1) * together); ++i) {
-          double *cov = covs + i * size, *factor = factors + i * size;
-          const double* least = each_floor ? floor + i / each_floor * d : floor;
-          int worst = diagonal ? 0 : job.kernels.factorize(cov, d, least, factor, row.data());
-          for (size_t j = 0; diagonal && j < d; ++j) {
-            worst = std::max(
-                worst, job.kernels.factorize(cov + j, 1, least ? least + j : nullptr, factor + j, nullptr));
-          }
-          status[i] = int8_t(worst);
-          for (size_t j = 0; worst == 2 && j < size; ++j) factor[j] = diagonal || j % (d + 1) == 0;
-        }
-      });
+  if (work * double(count) < kLot) return each(0, count);
+  const size_t together = size_t(kLot / work) + 1;
+  parallel_for(job, job.threads_for(work * double(count)), (count + together - 1) / together,
+               [&](size_t lot) { each(lot * together, std::min(count, (lot + 1) * together)); });
 }
 
 }  // namespace gaussmix

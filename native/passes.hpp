@@ -27,7 +27,7 @@ void factorize(Job& job, double* covs, size_t count, size_t d, bool diagonal, co
 
 // Adds up add(range, scratch, sums) over all rows, for a kernel that compares them with k points.
 void sum_over_rows(Job& job, const Rows& rows, size_t k, std::vector<double>& total,
-                   const std::function<void(Range, void*, double*)>& add);
+                   Task<Range, void*, double*> add);
 
 // Whether each code is a gap or one of so many levels.
 bool codes_below(const Rows& rows, size_t n_levels);

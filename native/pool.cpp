@@ -107,8 +107,6 @@ thread_local Cache cache;
 
 }  // namespace
 
-size_t Job::threads_for(double work) const { return size_t(std::clamp(work / 5e5, 1.0, double(threads))); }
-
 void Job::check() {
   if (ask && !stopped && std::this_thread::get_id() == caller && Clock::now() - asked > 50ms) {
     stopped = ask();
@@ -143,7 +141,11 @@ Buffer::~Buffer() {
   }
 }
 
-void parallel_for(Job& job, size_t threads, size_t count, const std::function<void(size_t)>& task) {
+void parallel_for(Job& job, size_t threads, size_t count, Task<size_t> task) {
+  if (std::min(threads, count) <= 1) {
+    for (size_t i = 0; i < count; ++i) task(i), job.check();
+    return;
+  }
   std::atomic<size_t> next = 0;
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
@@ -157,10 +159,7 @@ void parallel_for(Job& job, size_t threads, size_t count, const std::function<vo
       if (!failed.exchange(true)) failure = std::current_exception();
     }
   };
-  if (std::min(threads, count) > 1)
-    pool->run(std::min(threads, count) - 1, body);
-  else
-    body();
+  pool->run(std::min(threads, count) - 1, body);
   if (failure) std::rethrow_exception(failure);
 }
 
@@ -177,7 +176,7 @@ std::vector<Range> cut_chunks(size_t n, size_t tile, double work_per_row) {
 }
 
 void ordered_sum(Job& job, size_t threads, size_t chunks, size_t size, double* total,
-                 const std::function<void(size_t, double*)>& add) {
+                 Task<size_t, double*> add) {
   std::fill_n(total, size, 0.0);
   if (chunks == 1) return add(0, total);
   // A finished chunk waits in a slot until those before it are merged.

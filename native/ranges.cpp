@@ -8,9 +8,6 @@
 namespace gaussmix {
 namespace {
 
-// In multiply-adds. Small ranges are handed out in lots of the first size, and from the second on a range
-// gets every thread.
-constexpr double kLot = 5e5, kLarge = 2e7;
 // Setting up a pass takes as long as so many rows.
 constexpr size_t kOverhead = 100;
 
@@ -26,7 +23,8 @@ size_t row_at(const Rows& rows, double share) {
 
 template <class Cell>
 void project(const Rows& rows, const View& view, double* columns) {
-  std::vector<double> centred(rows.n);
+  const Buffer memory(rows.n * sizeof(double));
+  double* const centred = memory.doubles();
   std::fill_n(columns, rows.n * view.width, 0.0);
   for (size_t j = 0; j < rows.d; ++j) {
     const double* scales = view.map + (view.diagonal ? j : j * view.width);
@@ -69,23 +67,9 @@ Rows part_of(Rows rows, Range range) {
 }
 
 void each_range(Job& job, const Rows& rows, std::span<const Range> ranges, double work,
-                const std::function<void(Job&, size_t, const Rows&)>& task) {
+                Task<Job&, size_t, const Rows&> task) {
   const auto cost = [&](size_t i) { return work * double(ranges[i].end - ranges[i].begin + kOverhead); };
-  std::vector<size_t> edges{0};
-  double total = 0, lot = 0;
-  for (size_t i = 0; i < ranges.size(); ++i) {
-    if (cost(i) < kLarge)
-      total += cost(i), lot += cost(i);
-    else
-      task(job, i, part_of(rows, ranges[i]));
-    if (lot >= kLot || i + 1 == ranges.size()) edges.push_back(i + 1), lot = 0;
-  }
-  parallel_for(job, job.threads_for(total), edges.size() - 1, [&](size_t which) {
-    Job alone(job.kernels, 1);
-    for (size_t i = edges[which]; i < edges[which + 1]; ++i) {
-      if (cost(i) < kLarge) task(alone, i, part_of(rows, ranges[i]));
-    }
-  });
+  in_lots(job, ranges.size(), 1, cost, [&](Job& own, size_t i) { task(own, i, part_of(rows, ranges[i])); });
 }
 
 void partition(Job& job, const Rows& rows, const View& view, std::span<const Cutting> cuttings) {

@@ -12,7 +12,7 @@ Rows part_of(Rows rows, Range range);
 // Runs task(job, i, rows of range i) for each range, so that no range's result depends on the others.
 // `work` is about the multiply-adds of one row.
 void each_range(Job& job, const Rows& rows, std::span<const Range> ranges, double work,
-                const std::function<void(Job&, size_t, const Rows&)>& task);
+                Task<Job&, size_t, const Rows&> task);
 
 // Rows are seen as (row − origin) × map, where a gap lies at the origin.
 struct View {

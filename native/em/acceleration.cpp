@@ -57,9 +57,9 @@ void apply_metric(Job& job, State& state, const double* change, double* out) {
       for (size_t i = 0; i < each; ++i) to[i] = half * (own[i] * from[i]) * own[i];
       return;
     }
-    Vector between(each);
+    Scratch between(each);
     algebra.multiply(from, own, between.data(), d, d, d);
-    for (double& value : between) value *= half;
+    for (size_t i = 0; i < each; ++i) between[i] *= half;
     algebra.multiply(own, between.data(), to, d, d, d);
   });
   change += shape.size(), out += shape.size();
@@ -83,7 +83,7 @@ void apply_metric(Job& job, State& state, const double* change, double* out) {
 // The share of a change, up to `reach`, that collapses no direction of a covariance.
 double safe_reach(Job& job, const Shape& shape, const double* cov, const double* change, double reach) {
   const size_t d = shape.d, each = shape.each();
-  Vector left(shape.diagonal() ? 0 : 2 * each + d);
+  Scratch left(shape.diagonal() ? 0 : each), factor(left.size()), row(d);
   for (int halving = 0; reach > 0 && halving < kHalvings; ++halving, reach /= 2) {
     bool safe = true;
     for (size_t i = 0; i < each; ++i) {
@@ -93,8 +93,7 @@ double safe_reach(Job& job, const Shape& shape, const double* cov, const double*
       else
         left[i] = value;
     }
-    if (shape.diagonal() ? safe
-                         : !job.kernels.factorize(left.data(), d, nullptr, &left[each], &left[2 * each]))
+    if (shape.diagonal() ? safe : !job.kernels.factorize(left.data(), d, nullptr, factor.data(), row.data()))
       return reach;
   }
   return 0;
@@ -148,16 +147,22 @@ bool Accelerator::judge(Job& job, const Moments& leap, const State& before, Stat
   return taken;
 }
 
-void Accelerator::forget() { changes.clear(), curvatures.clear(); }
+void Accelerator::forget() { curvatures.clear(); }
+
+void Accelerator::reset() {
+  here.place.clear(), forget();
+  slope = forecast = NAN, failures = stalls = rests = 0, has_stalled = false;
+}
 
 void Accelerator::remember(Job& job, State& state) {
   const Algebra& algebra = job.kernels.algebra;
   const size_t n = here.place.size();
-  Point change;
-  if (changes.size() == std::clamp(kRememberedValues / (3 * n), kFewestChanges, kMostChanges)) {
-    change = std::move(changes.front());
-    changes.erase(changes.begin()), curvatures.erase(curvatures.begin());
+  if (curvatures.size() == std::clamp(kRememberedValues / (3 * n), kFewestChanges, kMostChanges)) {
+    std::rotate(changes.begin(), changes.begin() + 1, changes.end());
+    curvatures.erase(curvatures.begin());
   }
+  if (changes.size() == curvatures.size()) changes.emplace_back();
+  Point& change = changes[curvatures.size()];
   change.place = tried.place, change.step = here.step, change.gradient.resize(n);
   // Both gradients are taken in one metric, or a variance that merely shrinks would look like a convex slope.
   apply_metric(job, state, here.step.data(), change.gradient.data());
@@ -174,7 +179,7 @@ void Accelerator::remember(Job& job, State& state) {
     change.step[i] = own * change.step[i] - kept * tried.step[i];
     change.gradient[i] = own * change.gradient[i] - kept * tried.gradient[i];
   }
-  changes.push_back(std::move(change)), curvatures.push_back(curvature);
+  curvatures.push_back(curvature);
 }
 
 // Nocedal's two loops, in which the first guess turns a gradient into its step of EM.
@@ -182,13 +187,13 @@ void Accelerator::aim(const Algebra& algebra) {
   const size_t n = here.place.size();
   slope = forecast = NAN;
   if (n == 0) return;
-  work = here.gradient, direction = here.step, shares.resize(changes.size());
-  for (size_t i = changes.size(); i-- > 0;) {
+  work = here.gradient, direction = here.step, shares.resize(curvatures.size());
+  for (size_t i = curvatures.size(); i-- > 0;) {
     shares[i] = algebra.dot(changes[i].place.data(), work.data(), n) / curvatures[i];
     algebra.add(work.data(), -shares[i], changes[i].gradient.data(), n);
     algebra.add(direction.data(), -shares[i], changes[i].step.data(), n);
   }
-  for (size_t i = 0; i < changes.size(); ++i) {
+  for (size_t i = 0; i < curvatures.size(); ++i) {
     const double back = algebra.dot(changes[i].gradient.data(), direction.data(), n) / curvatures[i];
     algebra.add(direction.data(), shares[i] - back, changes[i].place.data(), n);
   }
@@ -198,7 +203,7 @@ void Accelerator::aim(const Algebra& algebra) {
 }
 
 bool Accelerator::propose(Job& job, const State& state, Moments& leap) {
-  if (rests > 0 || changes.empty()) {
+  if (rests > 0 || curvatures.empty()) {
     rests -= rests > 0, forecast = slope / 2;
     return false;
   }
@@ -208,7 +213,7 @@ bool Accelerator::propose(Job& job, const State& state, Moments& leap) {
   const Shape& shape = leap.shape;
   const size_t k = shape.k, d = shape.d, each = shape.each();
   const double *means = work.data() + k, *covs = means + k * d, *extras = covs + shape.size();
-  Vector reach(k);
+  Scratch reach(k);
   for (size_t c = 0; c < k; ++c) {
     const double spare = (1 - kLeastShare) * leap.counts[c];
     reach[c] = spare == 0 ? 0 : work[c] < -spare ? -spare / work[c] : 1;
@@ -216,7 +221,7 @@ bool Accelerator::propose(Job& job, const State& state, Moments& leap) {
   for_each(job, shape.count(), shape.diagonal() ? 0 : double(each * d), [&](size_t g) {
     const bool tied = shape.form == Form::tied;
     // About the covariance that the plain step would give.
-    Vector plain(state.estimate.covs.data() + g * each, state.estimate.covs.data() + (g + 1) * each);
+    Scratch plain(Values(state.estimate.covs).subspan(g * each, each));
     job.kernels.algebra.add(plain.data(), 1, here.step.data() + k + k * d + g * each, each);
     const double safe = safe_reach(job, shape, plain.data(), covs + g * each, tied ? 1 : reach[g]);
     job.kernels.algebra.add(leap.covs.data() + g * each, safe, covs + g * each, each);

@@ -18,6 +18,9 @@ class Accelerator {
   // Writes the moments to try next, or returns false for a plain step.
   bool propose(Job& job, const State& state, Moments& leap);
 
+  // Readies it for another run, with the memory that it has.
+  void reset();
+
   // About what a plain step would gain, and what the known curvature says is left. NaN where unknown.
   double slope = NAN, forecast = NAN;
   // Whether the last leaps kept failing, as they do where rounding hides the gains.
@@ -30,7 +33,8 @@ class Accelerator {
   };
 
   Point here, tried;
-  std::vector<Point> changes;  // from one point to the next, newest last; steps and gradients are negated
+  // From one point to the next, newest last, with steps and gradients negated. Each in use has a curvature.
+  std::vector<Point> changes;
   Vector curvatures, shares, direction, work;
   size_t failures = 0, stalls = 0, rests = 0;
   bool has_stalled = false;

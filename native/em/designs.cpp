@@ -92,7 +92,7 @@ Vector newton_steps(const Array& found, const Vector& counts, const double* ridg
 void to_slopes(const Array* tails, Moments& moments, Array& products) {
   const Shape& shape = moments.shape;
   const size_t k = shape.k, d = shape.d, p = products.shape[1], width = d + p + 2, kept = d + 1 + p;
-  const Vector behind = counts_behind(shape, moments.counts);
+  const Scratch behind = counts_behind(shape, moments.counts);
   Vector found(k * p * kept), rows(p * (p + d)), squares(p);
   for (size_t c = 0; c < k; ++c) {
     if (!(moments.counts[c] > 0)) continue;

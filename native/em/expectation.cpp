@@ -155,7 +155,7 @@ void to_moments(const Algebra& algebra, const Vector& centres, Moments& moments)
     to_logits(counts, found->second);
   // An empty component borrows the others' covariance, and so stays well defined.
   if (!tied && std::count(counts.begin(), counts.end(), 0.0)) {
-    const Vector average = pooled(moments.covs, counts, each);
+    const Scratch average = pooled(moments.covs, counts, each);
     for (size_t c = 0; c < k; ++c) {
       if (counts[c] == 0) std::copy_n(average.data(), each, moments.covs.data() + c * each);
     }

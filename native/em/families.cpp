@@ -22,13 +22,14 @@ bool has_settled(const Vector& before, const Vector& after) {
   return true;
 }
 
-void fit_equal_volumes(Job& job, const Vector& counts, const Shape& shape, Vector& covs) {
+void fit_equal_volumes(Job& job, Values counts, const Shape& shape, Vector& covs) {
   const size_t each = shape.each();
-  Vector volumes(shape.k);
+  Scratch volumes(shape.k);
   for (size_t c = 0; c < shape.k; ++c) {
     const double* own = &covs[c * each];
-    const double log_det = shape.diagonal() ? log_root_det(shape, own)
-                                            : -2 * log_root_det(shape, factor_of(job, shape, own).data());
+    const double log_det =
+        shape.diagonal() ? log_root_det(job.kernels.algebra, shape, own)
+                         : -2 * log_root_det(job.kernels.algebra, shape, factor_of(job, shape, own).data());
     volumes[c] = std::exp(log_det / double(shape.d));
   }
   const double volume = pooled(volumes, counts, 1)[0];
@@ -37,7 +38,7 @@ void fit_equal_volumes(Job& job, const Vector& counts, const Shape& shape, Vecto
   }
 }
 
-void fit_proportional(Job& job, size_t sweeps, const Vector& counts, const Shape& shape, Vector& covs,
+void fit_proportional(Job& job, size_t sweeps, Values counts, const Shape& shape, Vector& covs,
                       Array& memory) {
   const Algebra& algebra = job.kernels.algebra;
   const size_t k = shape.k, each = shape.each();
@@ -62,8 +63,8 @@ void fit_proportional(Job& job, size_t sweeps, const Vector& counts, const Shape
   }
 }
 
-void fit_volume_and_shape(Job& job, const Family& family, const Vector& counts, const Shape& shape,
-                          Vector& covs, Array& memory) {
+void fit_volume_and_shape(Job& job, const Family& family, Values counts, const Shape& shape, Vector& covs,
+                          Array& memory) {
   const size_t d = shape.d, each = shape.each();
   for (size_t c = 0; family.shape == 'I' && c < shape.k; ++c) {
     double sum = 0;
@@ -73,14 +74,14 @@ void fit_volume_and_shape(Job& job, const Family& family, const Vector& counts, 
   if (family.volume == 'E' && family.shape == 'V') {
     fit_equal_volumes(job, counts, shape, covs);
   } else if (family.volume == 'E') {
-    const Vector average = pooled(covs, counts, each);
+    const Scratch average = pooled(covs, counts, each);
     for (size_t g = 0; g < shape.count(); ++g) std::copy_n(average.data(), each, &covs[g * each]);
   } else if (family.shape == 'E') {
     fit_proportional(job, family.sweeps, counts, shape, covs, memory);
   }
 }
 
-void fit_own_axes(Job& job, const Family& family, const Vector& counts, const Shape& shape, Vector& covs,
+void fit_own_axes(Job& job, const Family& family, Values counts, const Shape& shape, Vector& covs,
                   Array& memory) {
   const Algebra& algebra = job.kernels.algebra;
   const size_t k = shape.k, d = shape.d, each = d * d;
@@ -97,8 +98,8 @@ void fit_own_axes(Job& job, const Family& family, const Vector& counts, const Sh
 }
 
 // Turns axes i and j by the angle that suits these spectra best, and the covariances seen in them likewise.
-void turn_pair(const Algebra& algebra, const Vector& counts, const Vector& spectra, size_t d, size_t i,
-               size_t j, Vector& seen, Vector& axes) {
+void turn_pair(const Algebra& algebra, Values counts, const Vector& spectra, size_t d, size_t i, size_t j,
+               Vector& seen, Vector& axes) {
   double along = 0, across = 0;
   for (size_t c = 0; c < counts.size(); ++c) {
     const double pull = counts[c] / spectra[c * d + j] - counts[c] / spectra[c * d + i],
@@ -122,7 +123,7 @@ void turn_pair(const Algebra& algebra, const Vector& counts, const Vector& spect
 }
 
 // Sweeps over all pairs of axes, as in Flury and Gautschi (1986).
-void fit_common_axes(Job& job, const Family& family, const Vector& counts, const Shape& shape, Vector& covs,
+void fit_common_axes(Job& job, const Family& family, Values counts, const Shape& shape, Vector& covs,
                      Array& memory) {
   const Algebra& algebra = job.kernels.algebra;
   const size_t k = shape.k, d = shape.d, each = d * d;
@@ -131,7 +132,7 @@ void fit_common_axes(Job& job, const Family& family, const Vector& counts, const
     memory = {wanted, Vector(each)};
     eigen(algebra, pooled(covs, counts, each).data(), d, half.data(), axes.data());
   }
-  const Vector columns = transposed(axes.data(), d);
+  const Scratch columns = transposed(axes.data(), d);
   for (size_t c = 0; c < k; ++c) {
     algebra.multiply(&covs[c * each], columns.data(), half.data(), d, d, d);
     algebra.multiply(columns.data(), half.data(), &seen[c * each], d, d, d);
@@ -165,13 +166,15 @@ void keep_diagonals(Shape& shape, Vector& covs) {
   covs.swap(diagonals), shape.form = Form::diagonal;
 }
 
-void project(Job& job, const Family& family, const Vector& counts, Shape& shape, Vector& covs,
-             Array& memory) {
+void project(Job& job, const Family& family, Values counts, Shape& shape, Vector& covs, Array& memory) {
   const Form form = family.form();
   if (form == Form::diagonal) keep_diagonals(shape, covs);
   if (shape.form < form && (shape.diagonal() || shape.k > 1))
     throw std::invalid_argument("These moments are too simple for the family.");
-  if (form == Form::tied && shape.form == Form::full) covs = pooled(covs, counts, shape.each());
+  if (form == Form::tied && shape.form == Form::full) {
+    const Scratch average = pooled(covs, counts, shape.each());
+    covs.assign(average.data(), average.data() + average.size());
+  }
   shape.form = form;
   if (form == Form::tied || shape.d == 0) return;
   if (form == Form::diagonal || family.orientation == family.shape)

@@ -26,6 +26,6 @@ void keep_diagonals(Shape& shape, Vector& covs);
 
 // Turns the components' own covariances into the family's best. Families without a closed form go on from
 // their `memory`.
-void project(Job& job, const Family& family, const Vector& counts, Shape& shape, Vector& covs, Array& memory);
+void project(Job& job, const Family& family, Values counts, Shape& shape, Vector& covs, Array& memory);
 
 }  // namespace gaussmix::em

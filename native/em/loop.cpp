@@ -5,9 +5,6 @@
 namespace gaussmix::em {
 namespace {
 
-// In multiply-adds. Models are handed to threads in lots of the first size, and from the second on each pass
-// gets every thread.
-constexpr double kLot = 5e5, kLargePass = 2e7;
 // The steps that a run is guessed to take, to tell whether it is worth a thread.
 constexpr size_t kUsualSteps = 10;
 
@@ -31,26 +28,13 @@ double pass_work(const Run& run) {
   return double(run.rows.n + shape.d + 100) * double(row);
 }
 
-// Runs task(job, run) for each run, so that none depends on the others or on the number of threads.
-template <class Task>
-void each_run(Job& job, Runs runs, size_t passes, Task task) {
+// Runs task(job, run) for each run.
+template <class Each>
+void each_run(Job& job, Runs runs, size_t passes, Each task) {
   if (runs.size() == 1) return task(job, *runs[0]);
-  std::vector<size_t> edges{0};
-  double all = 0, lot = 0;
-  for (size_t i = 0; i < runs.size(); ++i) {
-    const double work = pass_work(*runs[i]);
-    if (work < kLargePass)
-      all += work * double(passes), lot += work * double(passes);
-    else
-      task(job, *runs[i]);
-    if (lot >= kLot || i + 1 == runs.size()) edges.push_back(i + 1), lot = 0;
-  }
-  parallel_for(job, job.threads_for(all), edges.size() - 1, [&](size_t which) {
-    Job alone(job.kernels, 1);
-    for (size_t i = edges[which]; i < edges[which + 1]; ++i) {
-      if (pass_work(*runs[i]) < kLargePass) task(alone, *runs[i]);
-    }
-  });
+  in_lots(
+      job, runs.size(), passes, [&](size_t i) { return pass_work(*runs[i]); },
+      [runs, task](Job& own, size_t i) mutable { task(own, *runs[i]); });
 }
 
 // Stopping goes by what is still to be gained, since EM's last step says little about that when it is slow.
@@ -103,7 +87,8 @@ class Stopping {
 };
 
 // Takes the trial or leaves it, and sees whether the run has converged.
-void conclude_step(Job& job, const Loop& loop, Run& run, Accelerator& accelerator) {
+void conclude_step(Job& job, const Loop& loop, Run& run) {
+  Accelerator& accelerator = run.accelerator;
   if (!run.leaps || accelerator.judge(job, run.leap, run.state, run.trial, loop.rule.added > 0))
     std::swap(run.state, run.trial);
   run.history.push_back(run.state.objective);
@@ -121,6 +106,10 @@ void conclude_step(Job& job, const Loop& loop, Run& run, Accelerator& accelerato
 }
 
 }  // namespace
+
+void Run::swap_memory(Run& other) {
+  std::swap(trial, other.trial), std::swap(leap, other.leap), std::swap(accelerator, other.accelerator);
+}
 
 void Loop::maximise(Job& job, Runs runs) const {
   if (update) update(runs);
@@ -161,30 +150,32 @@ void Loop::climb(Job& job, Job& caller, Runs runs, Start start) const {
   if (start != Start::state) expect(job, runs);
   for (Run* run : runs) {
     if (start != Start::state) std::swap(run->state, run->trial);
-    run->history.assign(1, run->state.objective);
+    run->history.reserve(kUsualSteps + 1), run->history.push_back(run->state.objective);
+    run->accelerator.reset();
   }
   std::vector<Run*> going(runs.begin(), runs.end());
-  std::vector<Accelerator> accelerators(runs.size());
-  const auto own = [&](const Run& run) -> Accelerator& { return accelerators[run.model - runs[0]->model]; };
   for (size_t step = 1; step <= max_iter && !going.empty(); ++step) {
     if (accelerate)
       each_run(job, going, 1,
-               [&](Job& its, Run& run) { run.leaps = own(run).propose(its, run.state, run.leap); });
+               [&](Job& its, Run& run) { run.leaps = run.accelerator.propose(its, run.state, run.leap); });
     maximise(job, going);
     expect(job, going);
-    each_run(job, going, 1, [&](Job& its, Run& run) { conclude_step(its, *this, run, own(run)); });
+    each_run(job, going, 1, [&](Job& its, Run& run) { conclude_step(its, *this, run); });
     if (watch) watch(step, going);
     std::erase_if(going, [](Run* run) { return run->converged || run->state.objective == kFailed; });
     caller.check();
   }
-  for (Run* run : runs) run->trial = {}, run->leap = {};
 }
 
 void Loop::run(Job& job, Runs runs, Start start) const {
-  if (pass || update || watch) return climb(job, job, runs, start);
-  each_run(job, runs, 1 + std::min(max_iter, kUsualSteps), [&](Job& own, Run& run) {
+  if (pass || update || watch) {
+    climb(job, job, runs, start);
+    for (Run* run : runs) Run().swap_memory(*run);
+    return;
+  }
+  each_run(job, runs, 1 + std::min(max_iter, kUsualSteps), [&, spare = Run()](Job& own, Run& run) mutable {
     Run* const alone = &run;
-    climb(own, job, {&alone, 1}, start);
+    run.swap_memory(spare), climb(own, job, {&alone, 1}, start), run.swap_memory(spare);
   });
 }
 

@@ -20,9 +20,12 @@ struct Run {
   // The step in hand.
   State trial;
   Moments leap;
+  Accelerator accelerator;
   bool leaps = false;
   Vector centres;  // of a pass that is taken again; empty for the means
 
+  // Exchanges the memory that steps work in.
+  void swap_memory(Run& other);
   const Moments& given() const { return leaps ? leap : state.moments; }
   const Vector& about() const { return centres.empty() ? trial.estimate.means : centres; }
 };

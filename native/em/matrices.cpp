@@ -37,9 +37,9 @@ void add_outer(const Shape& shape, double* matrix, double scale, const double* v
   }
 }
 
-Vector pooled(const Vector& stack, const Vector& counts, size_t each) {
-  if (stack.size() == each) return stack;
-  Vector average(each);
+Scratch pooled(Values stack, Values counts, size_t each) {
+  if (stack.size() == each) return Scratch(stack);
+  Scratch average(each);
   const double all = total(counts);
   for (size_t c = 0; c < counts.size(); ++c) {
     const double share = counts[c] / all;
@@ -48,28 +48,27 @@ Vector pooled(const Vector& stack, const Vector& counts, size_t each) {
   return average;
 }
 
-Vector counts_behind(const Shape& shape, const Vector& counts) {
-  return shape.form == Form::tied ? Vector{total(counts)} : counts;
+Scratch counts_behind(const Shape& shape, Values counts) {
+  const double all = total(counts);
+  return Scratch(shape.form == Form::tied ? Values(&all, 1) : counts);
 }
 
-double log_root_det(const Shape& shape, const double* factor) {
-  double sum = 0;
-  for (size_t j = 0; j < shape.d; ++j) sum += std::log(factor[shape.at(j)]);
-  return sum;
+double log_root_det(const Algebra& algebra, const Shape& shape, const double* factor) {
+  return algebra.log_product(factor, shape.at(1), shape.d);
 }
 
-Vector factor_of(Job& job, const Shape& shape, const double* matrix, const double* floor) {
-  Vector copy(matrix, matrix + shape.each()), factor(shape.each()), zeros(floor ? 0 : shape.d);
+Scratch factor_of(Job& job, const Shape& shape, const double* matrix, const double* floor) {
+  Scratch copy(Values(matrix, shape.each())), factor(shape.each()), zeros(floor ? 0 : shape.d);
   int8_t status = 0;
   if (shape.d)
     factorize(job, copy.data(), 1, shape.d, shape.diagonal(), floor ? floor : zeros.data(), factor.data(),
               &status);
-  if (status == kSingular) factor.assign(factor.size(), NAN);
+  if (status == kSingular) std::fill_n(factor.data(), factor.size(), NAN);
   return factor;
 }
 
-Vector transposed(const double* matrix, size_t d) {
-  Vector turned(d * d);
+Scratch transposed(const double* matrix, size_t d) {
+  Scratch turned(d * d);
   for (size_t i = 0; i < d; ++i) {
     for (size_t j = 0; j < d; ++j) turned[i * d + j] = matrix[j * d + i];
   }
@@ -81,7 +80,7 @@ void precision_of(const Algebra& algebra, const Shape& shape, const double* fact
   if (shape.diagonal()) {
     for (size_t j = 0; j < d; ++j) precision[j] = factor[j] * factor[j];
   } else {
-    const Vector lower = transposed(factor, d);
+    const Scratch lower = transposed(factor, d);
     algebra.multiply(lower.data(), lower.data(), precision, d, d, d);
   }
 }
@@ -102,7 +101,7 @@ const Vector& precisions(Job& job, Estimate& estimate) {
 void eigen(const Algebra& algebra, const double* matrix, size_t d, double* values, double* axes) {
   double scale = std::numeric_limits<double>::min();
   for (size_t j = 0; j < d; ++j) scale = std::max(scale, matrix[j * (d + 1)]);
-  Vector root(d * d), squares(d);
+  Scratch root(d * d), squares(d);
   root_of(algebra, matrix, d, scale, root.data());
   bool turned = true;
   for (int sweep = 0;; ++sweep) {
@@ -137,7 +136,7 @@ void eigen(const Algebra& algebra, const double* matrix, size_t d, double* value
 }
 
 void from_axes(const Algebra& algebra, const double* values, const double* axes, size_t d, double* matrix) {
-  Vector root(d * d);
+  Scratch root(d * d);
   for (size_t i = 0; i < d; ++i) algebra.add(&root[i * d], std::sqrt(values[i]), axes + i * d, d);
   algebra.multiply(root.data(), root.data(), matrix, d, d, d);
 }

@@ -9,16 +9,16 @@ namespace gaussmix::em {
 void add_outer(const Shape& shape, double* matrix, double scale, const double* v);
 
 // The average of a stack of matrices of `each` values, weighted by their counts.
-Vector pooled(const Vector& stack, const Vector& counts, size_t each);
+Scratch pooled(Values stack, Values counts, size_t each);
 
 // The counts behind each matrix of a stack.
-Vector counts_behind(const Shape& shape, const Vector& counts);
+Scratch counts_behind(const Shape& shape, Values counts);
 
 // Σ log Uii of a factor, which is half the log determinant of the precision.
-double log_root_det(const Shape& shape, const double* factor);
+double log_root_det(const Algebra& algebra, const Shape& shape, const double* factor);
 
 // The factor of one matrix, with a pivot that rounding has lost raised. NaN if it is no covariance.
-Vector factor_of(Job& job, const Shape& shape, const double* matrix, const double* floor = nullptr);
+Scratch factor_of(Job& job, const Shape& shape, const double* matrix, const double* floor = nullptr);
 
 // U Uᵀ.
 void precision_of(const Algebra& algebra, const Shape& shape, const double* factor, double* precision);
@@ -31,6 +31,6 @@ void eigen(const Algebra& algebra, const double* matrix, size_t d, double* value
 // Σ values[i] × axes[i] axes[i]ᵀ.
 void from_axes(const Algebra& algebra, const double* values, const double* axes, size_t d, double* matrix);
 
-Vector transposed(const double* matrix, size_t d);
+Scratch transposed(const double* matrix, size_t d);
 
 }  // namespace gaussmix::em

@@ -41,7 +41,7 @@ class Pulling {
   bool reaches(size_t c) const { return pull.revives || counts[c] > 0; }
 
   // Averages the covariances, which stand on `rows`, with the pull's.
-  void apply(Job& job, const double* floor, Estimate& estimate, Vector& rows) {
+  void apply(Job& job, const double* floor, Estimate& estimate, Scratch& rows) {
     const Shape& shape = estimate.shape;
     const size_t each = shape.each();
     if (pull.rows && !pull.target) follow(job, floor, estimate, rows);
@@ -49,9 +49,9 @@ class Pulling {
       for (size_t j = 0; j < d; ++j) estimate.covs[g * each + shape.at(j)] += pull.blur.at(model)[j];
     }
     if (!pull.rows) return;
-    const Vector before = counts_behind(shape, rows);
+    const Scratch before = counts_behind(shape, rows);
     for (size_t c = 0; c < shape.k; ++c) rows[c] += reaches(c) ? pull.rows.value(model, c) : 0;
-    const Vector after = counts_behind(shape, rows);
+    const Scratch after = counts_behind(shape, rows);
     for (size_t g = 0; g < shape.count(); ++g) {
       const double kept = after[g] > 0 ? before[g] / after[g] : 1;
       for (size_t i = 0; i < each; ++i) estimate.covs[g * each + i] *= kept;
@@ -86,7 +86,7 @@ class Pulling {
         const double precision = shape.diagonal() ? *row * *row : algebra.dot(row, row, d - j);
         estimate.log_weights[c] -= precision * pull.blur.at(model)[j] / 2;
       }
-      if (!pull.rows || (!pull.target && following.empty())) continue;
+      if (!pull.rows || (!pull.target && !following)) continue;
       const double *precision = precisions(job, estimate).data() + at, *own = target(c);
       double trace = 0;
       if (dense != shape.diagonal())
@@ -94,10 +94,10 @@ class Pulling {
       else
         for (size_t j = 0; j < d; ++j) trace += precision[shape.at(j)] * own[dense ? j * (d + 1) : j];
       const double gain =
-          log_root_det(shape, factor) - scale * trace / 2 + pull.offset.value(model, c) + offset;
+          log_root_det(algebra, shape, factor) - scale * trace / 2 + pull.offset.value(model, c) + offset;
       estimate.penalty += pull.rows.value(model, c) * gain;
       if (!pull.mean_rows) continue;
-      const Vector off = apart(estimate, c);
+      const Scratch off = apart(estimate, c);
       for (size_t j = 0; j < d; ++j) {
         const double slope =
             shape.diagonal() ? precision[j] * off[j] : algebra.dot(precision + j * d, off.data(), d);
@@ -113,25 +113,27 @@ class Pulling {
   const size_t d;
   bool dense;
   double scale = 1, offset = 0;
-  Vector following;
+  std::optional<Scratch> following;
 
-  const double* target(size_t c) const { return pull.target ? pull.target.at(model, c) : following.data(); }
+  const double* target(size_t c) const { return pull.target ? pull.target.at(model, c) : following->data(); }
 
-  Vector apart(const Estimate& estimate, size_t c) const {
-    Vector off(d);
+  Scratch apart(const Estimate& estimate, size_t c) const {
+    Scratch off(d);
     for (size_t j = 0; j < d; ++j) off[j] = estimate.means[c * d + j] - pull.mean.at(model, c)[j];
     return off;
   }
 
   // Without a target of its own, the pull is towards the pooled covariance.
-  void follow(Job& job, const double* floor, const Estimate& estimate, const Vector& rows) {
+  void follow(Job& job, const double* floor, const Estimate& estimate, Values rows) {
     const Shape& shape = estimate.shape;
-    const Vector within = pooled(estimate.covs, rows, shape.each());
-    following = within, dense = !shape.diagonal();
-    for (double& value : following) value *= 1 - pull.decorrelation.value(model);
+    const Scratch within = pooled(estimate.covs, rows, shape.each());
+    Scratch& own = following.emplace(within);
+    dense = !shape.diagonal();
+    for (size_t i = 0; i < within.size(); ++i) own[i] *= 1 - pull.decorrelation.value(model);
     for (size_t j = 0; j < d; ++j)
-      following[shape.at(j)] = within[shape.at(j)] + (pull.blur ? pull.blur.at(model)[j] : 0);
-    offset = double(d) / 2 - log_root_det(shape, factor_of(job, shape, following.data(), floor).data());
+      own[shape.at(j)] = within[shape.at(j)] + (pull.blur ? pull.blur.at(model)[j] : 0);
+    offset = double(d) / 2 -
+             log_root_det(job.kernels.algebra, shape, factor_of(job, shape, own.data(), floor).data());
   }
 };
 
@@ -159,8 +161,8 @@ void fit_means(const Rule& rule, size_t model, const Moments& moments, Estimate&
   const Shape& shape = estimate.shape;
   const size_t d = shape.d;
   const Array* tails = find(moments.extras, kTails);
-  const Vector behind = counts_behind(shape, moments.counts);
-  Vector moved(d);
+  const Scratch behind = counts_behind(shape, moments.counts);
+  Scratch moved(d);
   for (size_t c = 0; c < shape.k; ++c) {
     // A t's rows count by their u.
     const double own = moments.counts[c] * (tails ? tails->values[2 * c] : 1);
@@ -254,7 +256,7 @@ void fit_gaussians(Job& job, const Rule& rule, size_t model, const Moments& mome
   fit_weights(rule, model, moments.counts, estimate.weights);
   fit_means(rule, model, moments, estimate);
   expand(rule, moments, estimate);
-  Vector rows = moments.counts;
+  Scratch rows(moments.counts);
   std::vector<Pulling> pulls;
   for (const Pull& pull : rule.pulls)
     pulls.emplace_back(pull, model, moments.counts, d).apply(job, floor, estimate, rows);

@@ -14,6 +14,7 @@
 namespace gaussmix::em {
 
 using Vector = std::vector<double>;
+using Values = std::span<const double>;
 constexpr double kFailed = -std::numeric_limits<double>::infinity();
 constexpr int8_t kSingular = 2;
 
@@ -70,18 +71,18 @@ struct State {
   double loglik = 0, log_certainty = 0, objective = 0;
 };
 
-// Degrees of freedom, as in gaussmix.tails.
+// Degrees of freedom, as in gaussmix.engine.rules.robust.
 constexpr double kLeastDof = 1, kMostDof = 200, kFirstDof = 5;
 
-inline double total(const Vector& values) {
+inline double total(Values values) {
   double sum = 0;
   for (const double value : values) sum += value;
   return sum;
 }
 
 // Runs task(0), ..., task(count − 1), on several threads if each has `work` multiply-adds enough.
-template <class Task>
-void for_each(Job& job, size_t count, double work, Task task) {
+template <class Each>
+void for_each(Job& job, size_t count, double work, Each task) {
   constexpr double kWorthSharing = 1e6;
   if (work * double(count) > kWorthSharing)
     return parallel_for(job, job.threads_for(work * double(count)), count, task);

@@ -10,6 +10,19 @@ namespace algebra {
 using V = Vec<double>;
 constexpr size_t kWidth = kLanes<double>;
 
+// Σ log x[i × step]. Ordinary factors share one log.
+inline double log_product(const double* x, size_t step, size_t n) {
+  const auto is_ordinary = [](double value) { return 1e-100 < value && value < 1e100; };
+  double product = 1, sum = 0;
+  for (size_t i = 0; i < n; ++i) {
+    if (is_ordinary(product * x[i * step]))
+      product *= x[i * step];
+    else
+      sum += __builtin_log(x[i * step]);
+  }
+  return sum + __builtin_log(product);
+}
+
 inline double dot(const double* x, const double* y, size_t n) {
   V even{}, odd{};
   size_t i = 0;
@@ -17,13 +30,16 @@ inline double dot(const double* x, const double* y, size_t n) {
     even += load<V>(x + i) * load<V>(y + i);
     odd += load<V>(x + i + kWidth) * load<V>(y + i + kWidth);
   }
+  if (i + kWidth <= n) even += load<V>(x + i) * load<V>(y + i), i += kWidth;
   double sum = i ? sum_lanes<double>(even + odd) : 0;
   for (; i < n; ++i) sum += x[i] * y[i];
   return sum;
 }
 
 inline void add(double* __restrict y, double scale, const double* __restrict x, size_t n) {
-  for (size_t i = 0; i < n; ++i) y[i] += scale * x[i];
+  size_t i = 0;
+  for (; i + kWidth <= n; i += kWidth) store(y + i, load<V>(y + i) + scale * load<V>(x + i));
+  for (; i < n; ++i) y[i] = in_register(y[i] + scale * x[i]);
 }
 
 inline void rotate(double* __restrict x, double* __restrict y, size_t n, double cosine, double sine) {
@@ -63,6 +79,11 @@ void multiply_by(const double* a, const double* b, double* out, size_t inner, si
 
 inline void multiply(const double* a, const double* b, double* out, size_t inner, size_t rows,
                      size_t columns) {
+  if (inner == rows && rows == columns && rows > 0 && rows < 4) {
+    return with_size<3>(rows, [&](auto size) {
+      multiply_block<double, size.value, size.value>(a, b, out, size.value, size.value, size.value);
+    });
+  }
   const auto by = columns < kWidth       ? multiply_by<double, 1, 1>
                   : rows < 4             ? multiply_by<V, 1, 1>
                   : columns < 2 * kWidth ? multiply_by<V, 4, 1>

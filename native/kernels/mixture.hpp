@@ -206,10 +206,26 @@ class Pass {
   size_t share_out(double* sums) {
     const size_t alive = normalise<T>(shares, k + bool(p.model.noise), tile, kNegligible<T>, top, sum);
     Vec<T> totals[kTotals] = {};
-    for (size_t v = 0; v < tile.vectors; ++v) {
-      const Vec<T> weight = tile.weight->v[v], log_sum = log_of<T>(sum->v[v]);
-      totals[0] += weight > 0 ? weight * (top->v[v] + log_sum) : Vec<T>{};
-      totals[1] -= weight * log_sum;
+    // Rows of weight 1 share a log, of the product of so many sums, each of which is at most k.
+    constexpr size_t together = kDoubles ? 4 * kGroup : kGroup;
+    for (size_t begin = 0; begin < tile.vectors; begin += together) {
+      const size_t end = lesser(begin + together, tile.vectors);
+      Vec<T> product = splat<T>(1), tops{}, uneven{}, logs{};
+      for (size_t v = begin; v < end; ++v) {
+        const Vec<T> weight = tile.weight->v[v];
+        tops += weight > 0 ? weight * top->v[v] : Vec<T>{};
+        product *= weight > 0 ? sum->v[v] : splat<T>(1);
+        uneven = weight == 1 ? uneven : greater(weight, uneven);
+      }
+      const bool weighted = nonzero_lanes<T>(uneven);
+      if (!weighted) logs = log_of<T>(product);
+      for (size_t v = begin; weighted && v < end; v += kGroup) {
+        Vec<T> own[kGroup];
+        UNROLLED for (size_t g = 0; g < kGroup; ++g) own[g] = sum->v[v + g];
+        log_in_place<T>(own);
+        UNROLLED for (size_t g = 0; g < kGroup; ++g) logs += tile.weight->v[v + g] * own[g];
+      }
+      totals[0] += tops + logs, totals[1] -= logs;
     }
     fold<T>(totals, sums);
     return alive;

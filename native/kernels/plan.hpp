@@ -1,6 +1,7 @@
 // A model laid out for the lanes, and the way back from its sums to statistics.
 #pragma once
 
+#include "algebra.hpp"
 #include "errors.hpp"
 #include "gaps.hpp"
 #include "gate.hpp"
@@ -160,16 +161,16 @@ struct Packed : Plan {
     const bool diagonal = model.form == Form::diagonal;
     const double* mean = model.means + index[c] * d;
     const double* u = model.factors + index[c] * (diagonal ? d : factor_span ? d * d : 0);
-    double offset = model.log_weights[index[c]] - double(d - blanks) * kHalfLog2Pi;
+    const size_t step = diagonal ? 1 : d + 1;
+    offsets[c] = T(model.log_weights[index[c]] - double(d - blanks) * kHalfLog2Pi +
+                   algebra::log_product(u + blanks * step, step, d - blanks));
     for (size_t j = 0; j < d; ++j) {
-      if (j >= blanks) offset += __builtin_log(u[diagonal ? j : j * d + j]);
       centres[c * d + j] = T(centre_of(c)[j] - origin[j]);
       double entry = whitened ? 0 : mean[j] - origin[j];
       for (size_t i = 0; whitened && i <= j; ++i) entry += (mean[i] - origin[i]) * u[i * d + j];
       means[c * d + j] = T(entry);
       if (diagonal) factors[c * d + j] = T(u[j]);
     }
-    offsets[c] = T(offset);
     if (!diagonal && (factor_span || c == 0)) pack_factor(u, d, factors + c * factor_span);
   }
 

@@ -129,11 +129,44 @@ void score_diagonal(const Column<T>* __restrict x, size_t vectors, size_t d, siz
   }
 }
 
+// As normalise, for two components. The likelier needs no exponential.
+template <class T>
+size_t normalise_pair(Column<T>* __restrict scores, const Tile<T>& tile, T cutoff, Column<T>* __restrict top,
+                      Column<T>* __restrict sum) {
+  const size_t vectors = tile.vectors;
+  const Vec<T> none = splat<T>(-kInfinity);  // which NaN becomes too
+  Vec<T>*first = scores[0].v, *second = scores[1].v;
+  for (size_t v = 0; v < vectors; v += kGroup) {
+    Vec<T> odds[kGroup];
+    UNROLLED for (size_t g = 0; g < kGroup; ++g) {
+      const Vec<T> a = first[v + g] = greater(first[v + g], none),
+                   b = second[v + g] = greater(second[v + g], none);
+      odds[g] = lesser(a, b) - (top->v[v + g] = greater(a, b));
+    }
+    exp_in_place(odds, cutoff);
+    UNROLLED for (size_t g = 0; g < kGroup; ++g) sum->v[v + g] = odds[g];
+  }
+  IntVec<T> alive{};
+  for (size_t v = 0; v < vectors; ++v) {
+    const Vec<T> odds = sum->v[v];
+    sum->v[v] = odds + 1;
+    const Vec<T> larger = top->v[v] > none ? tile.weight->v[v] / (odds + 1) : Vec<T>{},
+                 smaller = odds * larger;
+    const auto leads = first[v] > second[v];
+    first[v] = leads ? larger : smaller, second[v] = leads ? smaller : larger;
+    alive -= odds > 0;
+  }
+  size_t count = vectors * kLanes<T>;
+  for (size_t lane = 0; lane < kLanes<T>; ++lane) count += alive[lane];
+  return count;
+}
+
 // Turns scores into weight × responsibility. A row's log density is top + log(sum).
 // Returns how many responsibilities are above exp(cutoff) times their row's largest; the rest become 0.
 template <class T>
 size_t normalise(Column<T>* __restrict scores, size_t k, const Tile<T>& tile, T cutoff,
                  Column<T>* __restrict top, Column<T>* __restrict sum) {
+  if (k == 2) return normalise_pair(scores, tile, cutoff, top, sum);
   IntVec<T> alive{};
   for (size_t v = 0, vectors = tile.vectors; v < vectors; v += kGroup) {
     Vec<T> best[kGroup], total[kGroup] = {}, share[kGroup];

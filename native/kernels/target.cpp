@@ -30,7 +30,7 @@ const Kernels kernels = {
     .left_out_bytes = left_out::scratch_bytes,
     .low_rank = {low_rank::plan, low_rank::scratch_bytes, low_rank::accumulate, low_rank::evaluate},
     .listed = {listed::plan, listed::scratch_bytes, listed::accumulate},
-    .algebra = {algebra::dot, algebra::add, algebra::rotate, algebra::multiply},
+    .algebra = {algebra::log_product, algebra::dot, algebra::add, algebra::rotate, algebra::multiply},
     .tuned = {tuned::encode, tuned::scratch_bytes<tuned::Batch>, tuned::scratch_bytes<tuned::Work>,
               tuned::view, tuned::tune},
 };

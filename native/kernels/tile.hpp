@@ -47,8 +47,11 @@ struct Tile {
     begin = first;
     rows = count;
     vectors = divide_up(count, kGroup * kLanes<T>) * kGroup;
-    for (size_t i = 0; i < count; ++i) weight->at[i] = from.weights ? T(from.weights[first + i]) : T(1);
-    for (size_t i = count; i < vectors * kLanes<T>; ++i) weight->at[i] = 0;
+    Column<T>* __restrict const own = weight;
+    const double* const given = from.weights;
+    for (size_t v = 0, end = vectors; !given && v < end; ++v) own->v[v] = splat<T>(1);
+    for (size_t i = 0; given && i < count; ++i) own->at[i] = T(given[first + i]);
+    for (size_t i = count; i < vectors * kLanes<T>; ++i) own->at[i] = 0;
     if constexpr (sizeof(T) == 8) {
       if (!from.single) return transpose<double>(from, origin);
     }
@@ -68,6 +71,11 @@ struct Tile {
   template <class Cell, size_t... Lane>
   static INLINE Vec<T> gather(const char* cell, ptrdiff_t stride, Indices<Lane...>) {
     return Vec<T>{T(load<Cell>(cell + ptrdiff_t(Lane) * stride))...};
+  }
+
+  template <class Cell, size_t... Lane>
+  static INLINE Vec<T> gather(const char* const* row, ptrdiff_t offset, Indices<Lane...>) {
+    return Vec<T>{T(load<Cell>(row[Lane] + offset))...};
   }
 
   template <class Cell>
@@ -100,14 +108,11 @@ struct Tile {
       }
     }
     for (size_t v = whole; v < vectors; ++v) {
-      for (size_t j = 0; j < d; ++j) {
-        T cells[kLanes<T>];
-        for (size_t lane = 0; lane < kLanes<T>; ++lane) {
-          const size_t row = lesser(v * kLanes<T> + lane, rows - 1);
-          cells[lane] = T(load<Cell>(top + ptrdiff_t(row) * down + ptrdiff_t(j) * across));
-        }
-        put(v, j, load<Vec<T>>(cells));
-      }
+      const char* row[kLanes<T>];
+      for (size_t lane = 0; lane < kLanes<T>; ++lane)
+        row[lane] = top + ptrdiff_t(lesser(v * kLanes<T> + lane, rows - 1)) * down;
+      for (size_t j = 0; j < d; ++j)
+        put(v, j, gather<Cell>(row, ptrdiff_t(j) * across, CountTo<kLanes<T>>{}));
     }
     return nonzero_lanes<T>(gaps) != 0;
   }
