@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from gaussmix.files.formats import text
-from gaussmix.sources import spool
 from gaussmix.sources.files import open_files
 
 
@@ -30,6 +29,6 @@ def read(tmp_path):
 @pytest.fixture
 def out_of_core(monkeypatch):
     """Treat every file as large: many blocks, and none kept in memory."""
-    monkeypatch.setattr(spool, "IN_MEMORY", 0)
+    monkeypatch.setattr("gaussmix.sources.files.IN_MEMORY", 0)
     monkeypatch.setattr(text, "FIRST_BLOCK", 2000)
     monkeypatch.setattr(text, "BLOCK", 500)

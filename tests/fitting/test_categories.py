@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose
 import gaussmix as gx
 from gaussmix.backends import Backend
 from gaussmix.engine.rules.families import CODES
-from gaussmix.sources import spool
 
 TRUTH = gx.MixedMixture(
     gx.Mixture([0.6, 0.4], [[0, 0], [2, 1]], [np.eye(2), [[1, 0.5], [0.5, 1]]], names=["x", "y"]),
@@ -118,7 +117,7 @@ def test_every_source_gives_the_same_fit(table, tmp_path, monkeypatch):
         assert_same_fit(fit, expected)
         assert [type(level) for level in fit.model.levels["size"]] == [int, int]
         assert_allclose(gx.fit(data, init=fit, sample_weight="w", max_iter=0).loglik, fit.loglik, rtol=1e-12)
-    monkeypatch.setattr(spool, "IN_MEMORY", 100)
+    monkeypatch.setattr("gaussmix.sources.files.IN_MEMORY", 100)
     assert_same_fit(gx.fit(tmp_path / "rows.parquet", 2, sample_weight="w", **QUICK), expected)
 
 

@@ -9,8 +9,8 @@ import click
 
 from gaussmix.cli.flags import Flags
 from gaussmix.data import Column, listing, positions
-from gaussmix.data.error_bars import ErrorColumns
 from gaussmix.data.levels import level_numbers
+from gaussmix.data.measured import ErrorColumns
 from gaussmix.files.choice import Choice, locate
 from gaussmix.files.numbers import PLAIN_NUMBER
 from gaussmix.files.table import Table

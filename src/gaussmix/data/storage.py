@@ -214,11 +214,11 @@ class Storage:
 
 def exact_fills(cells: Vector, x: Floats, gaps: Mask) -> Vector | None:
     """The gaps' values in a column's own type, if it has decimal places or integers that floats would round."""
+    if isinstance(cells, np.ndarray) and cells.dtype != object:
+        return None
     is_long = bool((np.abs(x[~gaps]) >= 2**53).any())
-    # Arrow is not loaded for NumPy's own numbers.
-    if isinstance(cells, np.ndarray) and not (
-        cells.dtype == object and (is_long or Decimal in map(type, cells))
-    ):
+    # Arrow is not loaded for Python's usual numbers.
+    if isinstance(cells, np.ndarray) and not (is_long or Decimal in map(type, cells)):
         return None
     kind = as_arrow(cells).type
     if pa.types.is_decimal(kind) and (is_long or kind.scale > 0):

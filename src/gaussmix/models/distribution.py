@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike
 
 from gaussmix._types import ColumnKey, Floats, Names, Seed
 from gaussmix.data import RowBlock, Schema, checked_names, column_names, listing
-from gaussmix.data.error_bars import errors_for
-from gaussmix.data.intervals import with_intervals
+from gaussmix.data.measured import errors_for, with_intervals
 from gaussmix.errors import InputError, column_label, require_memory
 from gaussmix.models import checks, display, explain, gaps, storing
 from gaussmix.models.algebra.low_rank import LowRank

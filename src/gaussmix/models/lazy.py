@@ -11,7 +11,7 @@ import numpy as np
 
 from gaussmix.backends.threads import one_thread
 from gaussmix.data.arrays import is_instance
-from gaussmix.data.error_bars import ErrorColumns
+from gaussmix.data.measured import ErrorColumns
 from gaussmix.errors import located
 from gaussmix.models import checks
 

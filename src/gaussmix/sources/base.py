@@ -251,9 +251,6 @@ class Mapped(Source):
             self.require_order(f"an array of {what}")
         return total
 
-    def close(self) -> None:
-        self.raw.close()
-
 
 def _after(change: Callable[[Block], RowBlock], task: Callable[[Block], Sum], block: Block) -> Sum:
     return task(block._replace(rows=change(block)))

@@ -135,8 +135,13 @@ def _decoded(rows: RowBlock, source: Source) -> Frame:
     return any_frame(Schema.of(values.shape[1], source.names, source.levels).decode(values, "dict"))
 
 
-def first_rows(data: Any) -> Frame:
-    """A table in memory, or the first of some chunks. Dask gives only the columns, unless one may be an identifier."""
+def first_rows(data: Any) -> Any:
+    """What shows the columns: an open file, or a frame of a table in memory or of the first of some chunks.
+
+    Dask's frame has no rows, unless a column may be an identifier.
+    """
+    if is_file(data):
+        return data
     if not is_dask(data):
         return any_frame(first_chunk(data) if is_chunks(data) else data)
     head = any_frame(without_rows(whole_rows(data)))

@@ -32,13 +32,14 @@ class _Place(NamedTuple):
 
 
 class DaskSource(Source):
-    """The collection is computed afresh in each pass, unless the caller has persisted it."""
+    """The ``reader`` has seen the columns. The rows are computed afresh in each pass, unless they are persisted."""
 
     def __init__(
         self, data: Any, reader: Reader, weights: Any, device: str | None, threads: int | None
     ) -> None:
         data = whole_rows(data)
-        (reader.tally if reader.categorical else reader.read)(without_rows(data))
+        if not reader.categorical:
+            reader.read(without_rows(data))  # which refuses a column of the wrong type before any work
         self.names, self._reader = reader.names, reader
         if self.names and data.ndim == 2 and not is_array(data):
             # Dask then need not read the other columns.

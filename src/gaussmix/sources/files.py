@@ -1,11 +1,14 @@
 """From a table to a source: held in memory, spooled to disk, or read again for each pass."""
 
 import os
+import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from gaussmix._platform import read_at
 from gaussmix._types import ColumnKey, Rows
 from gaussmix.backends import Backend
 from gaussmix.calls import remembered
@@ -17,13 +20,14 @@ from gaussmix.files.columns import Numbering, with_highs
 from gaussmix.files.dialect import Dialect, Missing
 from gaussmix.files.opening import PathName, open_table
 from gaussmix.files.places import RowPlaces
+from gaussmix.files.streams import scratch_space
 from gaussmix.files.table import Batch, Table
 from gaussmix.files.totals import TotalsWatch
-from gaussmix.sources import spool
 from gaussmix.sources.base import ArraySource, Source, backend_for
 from gaussmix.sources.batches import OF_OPEN_FILES
 from gaussmix.sources.chunks import RereadSource
 
+IN_MEMORY = 1 << 27  # bytes of numbers
 _WEIGHTS = "Give each row a weight that is finite and not negative."
 
 
@@ -116,10 +120,10 @@ def as_source(
     size = (table.n_rows or 0) * len(choice.columns() + weight) * np.dtype(dtype).itemsize
     # Labels are slow to look up again in each pass, so their numbers are always kept.
     is_plain = not (beside or choice.censored or any(map(choice.is_categorical, choice.columns())))
-    if is_plain and size > spool.IN_MEMORY:
+    if is_plain and size > IN_MEMORY:
         return _reread(table, choice, weight, backend)
     with ExitStack() as unless_kept:
-        store = spool.Spool(table.label, dtype)
+        store = _Spool(table.label, dtype)
         unless_kept.callback(store.close)
         totals = TotalsWatch(table) if table.is_text and not table.dialect.keep_totals else None
         observed, length, numbering = np.zeros(len(table.kinds), bool), 0, Numbering(table)
@@ -224,3 +228,59 @@ def _split(rows: Rows, weight: list[int], levels: Levels) -> RowBlock:
     if not weight:
         return as_block(rows, levels)
     return as_block(rows[:, :-1], levels, np.ascontiguousarray(rows[:, -1], np.float64))
+
+
+class _Piece(NamedTuple):
+    positions: list[int]
+    length: int
+    offset: int
+
+
+class _Spool:
+    """Batches of numbers, each for some of a table's columns: in memory while they are few, then in a temporary file.
+
+    The system removes the file, however the process ends.
+    """
+
+    def __init__(self, label: str, dtype: type[np.floating[Any]]) -> None:
+        self._label, self._dtype = label, dtype
+        self._pieces: list[_Piece] = []
+        self._held: list[Rows] = []
+        self._size = 0
+        self._file: IO[bytes] | None = None
+
+    @property
+    def on_disk(self) -> bool:
+        return self._file is not None
+
+    def add(self, positions: list[int], rows: Rows) -> None:
+        self._pieces.append(_Piece(positions, len(rows), self._size))
+        self._held.append(np.ascontiguousarray(rows.T, self._dtype))
+        self._size += self._held[-1].nbytes
+        if self._size > IN_MEMORY:
+            with scratch_space(self._label):
+                self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (see close)
+                for columns in self._held:
+                    rest = columns.reshape(-1).view(np.uint8)
+                    while len(rest):
+                        rest = rest[self._file.write(rest.data) :]
+            self._held.clear()
+
+    def read(self, positions: Sequence[int]) -> Iterator[Rows]:
+        """Yield the batches again. A column that a batch lacks was empty there."""
+        for number, (stored, length, offset) in enumerate(self._pieces):
+            if self._file is None:
+                columns = self._held[number]
+            else:
+                columns = np.empty((len(stored), length), self._dtype)
+                read_at(self._file, columns.reshape(-1).view(np.uint8).data, offset)
+            if stored != positions:
+                by_position = dict(zip(stored, columns, strict=True))
+                empty = np.full(length, np.nan, self._dtype)
+                columns = np.stack([by_position.get(j, empty) for j in positions])
+            yield columns.T
+
+    def close(self) -> None:
+        self._held.clear()
+        if self._file is not None:
+            self._file.close()

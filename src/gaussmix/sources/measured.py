@@ -11,8 +11,14 @@ import numpy as np
 
 from gaussmix._types import Floats, Names
 from gaussmix.data import Levels, RowBlock
-from gaussmix.data.error_bars import ErrorColumns, as_errors, require_covariances, where_observed
-from gaussmix.data.intervals import as_bounds, checked_pairs
+from gaussmix.data.measured import (
+    ErrorColumns,
+    as_bounds,
+    as_errors,
+    checked_pairs,
+    require_covariances,
+    where_observed,
+)
 from gaussmix.sources.base import Block, Source
 from gaussmix.sources.fields import Field
 from gaussmix.stats import BOUNDS, ERRORS

@@ -93,6 +93,8 @@ class RowOptions:
                     error.add_note(OF_OPEN_FILES)
                 raise
             stack.enter_context(source)
+            if (is_file(table) or is_chunks(table)) and not isinstance(self.sample_weight, str | None):
+                source = with_weights(source, aligned(self.sample_weight, data, "sample_weight"))
             for note in () if is_file(data) else source.notes:
                 warn(Note(note).spelt(_reading_option) if is_paths(data) else note, InputWarning)
             yield with_fields(source, fields, own, read)
@@ -105,7 +107,7 @@ class RowOptions:
         self, data: Any, names: Names, fields: list[Field], aside: Aside
     ) -> tuple[Source, list[str], list[str]]:
         """The model's columns and the fields' as one source, and the names of the former and of them all."""
-        head = data if is_file(data) else first_rows(data)
+        head = first_rows(data)
         titles, weight = header(head), self.sample_weight if isinstance(self.sample_weight, str) else None
         # Covariates and predictors give even an array's columns names.
         has_names = is_file(data) or head.has_names or any(isinstance(field, Inputs) for field in fields)
@@ -113,7 +115,7 @@ class RowOptions:
         unfitted = {weight, *(titles[j] for j in (*aside.keys, *aside.excluded))} - {None}
         columns, categorical = to_read(head, fields, wanted, asked_categories(self.categorical), unfitted)
         if is_file(data):
-            source = self._of_file(data, columns, categorical, aside)
+            source = self._of_file(data, columns, weight, categorical, aside)
         else:
             notes: tuple[Note, ...] = ()
             if columns is None:
@@ -125,28 +127,26 @@ class RowOptions:
         read = titles if columns is None else [titles[j] for j in columns]
         return source, model_columns(wanted or (), titles, fields), read
 
-    def _of_file(self, table: Any, columns: Any, categorical: Any, aside: Aside) -> Source:
+    def _of_file(
+        self, table: Any, columns: Any, weight: str | None, categorical: Any, aside: Aside
+    ) -> Source:
         from gaussmix.files.choice import Choice
         from gaussmix.sources.files import as_source
 
-        by_name = isinstance(weights := self.sample_weight, str)
         backend = backend_for(None, categorical, self.device, self.threads)
-        choice = Choice(
-            table, columns, {*aside.keys, *aside.excluded}, weights if by_name else None, categorical
-        )
-        source = as_source(table, choice, backend, aside.on_rows, aside.keys, aside.on_batch)
-        return source if by_name else with_weights(source, weights)
+        choice = Choice(table, columns, {*aside.keys, *aside.excluded}, weight, categorical)
+        return as_source(table, choice, backend, aside.on_rows, aside.keys, aside.on_batch)
 
     def _of_memory(self, data: Any, head: Frame, reader: Reader) -> Source:
         backend = backend_for(data, reader.categorical, self.device, self.threads)
+        reader.find(head)
+        if is_chunks(data):
+            return ChunkSource(data, reader, backend)
         weights = None if reader.weight_column else aligned(self.sample_weight, data, "sample_weight")
         if is_dask(data):
             from gaussmix.sources.dask import DaskSource
 
             return DaskSource(data, reader, weights, self.device, self.threads)
-        reader.find(head)
-        if is_chunks(data):
-            return with_weights(ChunkSource(data, reader, backend), weights)
         if reader.categorical:
             reader.levels = reader.tally(head, weights).levels()
         return ArraySource(backend.place(reader.read(head, weights)), reader.names, backend, reader.levels)

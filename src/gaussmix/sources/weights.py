@@ -56,9 +56,7 @@ def weighted(source: Source, kind: str | None) -> Source:
 
 
 def with_weights(source: Source, sample_weight: Any) -> Source:
-    """The rows with weights that were given apart from them, if any were."""
-    if sample_weight is None:
-        return source
+    """The rows with weights that were given apart from them."""
     weights = as_weights(sample_weight, source.reduce(lambda block: len(block.rows)))
     return source.mapped(partial(_with_weights, weights), ["weights"])
 

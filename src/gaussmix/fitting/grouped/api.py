@@ -11,8 +11,7 @@ import numpy as np
 from gaussmix.backends import choose
 from gaussmix.errors import CollapseWarning, ConvergenceWarning, InputWarning, Note, warn
 from gaussmix.fitting.grouped.choosing import best_fits
-from gaussmix.fitting.grouped.keys import in_order
-from gaussmix.fitting.grouped.reading import Keyed, read
+from gaussmix.fitting.grouped.reading import Keyed, in_order, read
 from gaussmix.fitting.grouped.result import GroupFits
 from gaussmix.fitting.options import Keywords, Options, takes_options
 from gaussmix.progress import reporting

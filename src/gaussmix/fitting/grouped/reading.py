@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Names
+from gaussmix._types import Ints, Names
 from gaussmix.data import RowBlock, aligned, column_names, listed, listing, matched, on_device
 from gaussmix.data.frames import Frame, any_frame
+from gaussmix.data.levels import nfc, plain
 from gaussmix.data.vectors import Cells, Vector, joined
 from gaussmix.errors import InputError, InputWarning, Note, warn
-from gaussmix.fitting.grouped.keys import Keys
 from gaussmix.sources.base import ArraySource, Source
 from gaussmix.sources.batches import batches, first_rows, is_chunks, is_dask, is_file, is_paths, opened
 from gaussmix.sources.fields import header, model_columns
@@ -34,6 +34,53 @@ class Layout(NamedTuple):
     titles: list[str]
     names: Names
     places: list[int] | None = None
+
+
+class Keys(NamedTuple):
+    """The distinct keys, sorted, as a list for each column, and each row's place among them, or −1 if it has a gap."""
+
+    columns: list[list[Any]]
+    places: Ints
+
+    @staticmethod
+    def of(columns: Sequence[Cells]) -> Keys:
+        found = _of_column(columns[0])
+        for more in map(_of_column, columns[1:]):
+            # Numbering the pairs afresh for each column keeps their codes below the square of the rows.
+            width, whole = len(more.columns[0]), (found.places >= 0) & (more.places >= 0)
+            pairs, inverse = np.unique((found.places * width + more.places)[whole], return_inverse=True)
+            places = np.full(len(whole), -1)
+            places[whole] = inverse
+            earlier, latest = (part.tolist() for part in np.divmod(pairs, width or 1))
+            values = [[column[j] for j in earlier] for column in found.columns]
+            found = Keys([*values, [more.columns[0][j] for j in latest]], places)
+        return found
+
+    @property
+    def listed(self) -> list[Any]:
+        """The keys as the caller sees them: values, or tuples of them for several columns."""
+        return self.columns[0] if len(self.columns) == 1 else list(zip(*self.columns, strict=True))
+
+    def among(self, known: list[list[Any]]) -> Ints:
+        """Each key's place among other keys, or −1. Text stands for what it spells, since a file has no types."""
+        columns = []
+        for own, others in zip(self.columns, known, strict=True):
+            exact, spelt = set(others), {nfc(str(value)): value for value in others}
+            columns.append([value if value in exact else spelt.get(nfc(str(value))) for value in own])
+        places = {key: j for j, key in enumerate(zip(*known, strict=True))}
+        return np.array([places.get(key, -1) for key in zip(*columns, strict=True)], np.intp)
+
+
+def _of_column(cells: Cells) -> Keys:
+    values = cells.values
+    kept = [j for j in np.flatnonzero(cells.counts()).tolist() if plain(values[j]) is not None]
+    try:
+        kept.sort(key=values.__getitem__)
+    except TypeError:
+        kept.sort(key=lambda j: (type(values[j]).__name__, str(values[j])))
+    places = np.full(len(values) + 1, -1)
+    places[kept] = np.arange(len(kept))
+    return Keys([[values[j] for j in kept]], places[cells.places])
 
 
 class Keyed(NamedTuple):
@@ -58,7 +105,7 @@ def read(
     if on_device(data):
         raise ValueError("The GPU back end does not fit groups. Copy the rows to the host.")
     with opened(data) as table:
-        head = None if isinstance(data, Source | Iterator) else table if is_file(table) else first_rows(table)
+        head = None if isinstance(data, Source | Iterator) else first_rows(table)
         whole = None if is_file(table) or is_chunks(table) or is_dask(table) else head
         labels = [] if head is None else table.names() if is_file(table) else head.labels
         if (named := _as_columns(by, labels, whole.n_rows if whole else None)) is None:
@@ -130,11 +177,10 @@ def _key_positions(head: Any, named: list[Any], options: RowOptions, data: Any) 
         keys = locate(head, named)
     else:
         keys = head.positions(named)
-    if both := {names[j] for j in keys} & set(
-        model_columns(options.columns or (), names, options.fields(data))
-    ):
+    wanted = model_columns(options.columns or (), names, options.fields(data))
+    if both := [names[j] for j in keys if names[j] in wanted]:
         raise InputError(
-            f"Column {min(both)!r} holds the keys, so it does not vary within a group.",
+            f"Column {both[0]!r} holds the keys, so it does not vary within a group.",
             "Leave it out of {columns}.",
         )
     if len(keys) == len(names):
@@ -210,3 +256,13 @@ def _repeats_a_column(frame: Frame, cells: list[Cells], titles: list[str]) -> bo
         return False
     own, given = Keys.of([frame.cells(frame.labels.index(title)) for title in titles]), Keys.of(cells)
     return own.columns == given.columns and np.array_equal(own.places, given.places)
+
+
+def in_order(places: Ints, count: int) -> tuple[Ints | slice, Ints]:
+    """The rows that have one of so many groups, group by group in their own order, and the (count + 1,) edges."""
+    ends = np.bincount(places + 1, minlength=count + 1).cumsum()
+    if (places[1:] >= places[:-1]).all():
+        return slice(int(ends[0]), None), ends - ends[0]
+    # NumPy sorts the narrowest integers by radix, several times faster.
+    order = (places + 1).astype(np.min_scalar_type(count)).argsort(kind="stable")
+    return order[ends[0] :], ends - ends[0]

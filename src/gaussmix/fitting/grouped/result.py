@@ -22,8 +22,7 @@ from gaussmix.engine.rules.steady import Steadying
 from gaussmix.errors import InputWarning, Note, column_label, printable, warn
 from gaussmix.fitting.diagnosis import STEADIED, flat_note
 from gaussmix.fitting.grouped.choosing import Batch
-from gaussmix.fitting.grouped.keys import in_order
-from gaussmix.fitting.grouped.reading import Keyed, Layout, read_again
+from gaussmix.fitting.grouped.reading import Keyed, Layout, in_order, read_again
 from gaussmix.fitting.result import Fit
 from gaussmix.models import Mixture
 from gaussmix.models.display import aligned, counted
