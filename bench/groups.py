@@ -1,19 +1,14 @@
-"""fit_groups against a loop of scikit-learn: python bench/groups.py [columns ...]
-
-The peer is timed on the first groups only, and that time is scaled up to all of them.
-"""
-
-import sys
+"""fit_groups against a loop of scikit-learn."""
 
 import numpy as np
 import pandas as pd
-from common import keep_freed_memory, machine, seconds
+from common import duration, figure, seconds, size
 from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
 import gaussmix as gx
 
-GROUPS, PEER_GROUPS, K = 10_000, 200, 2
+GROUPS, PEER_GROUPS, K = size(10_000), size(200), 2
 
 
 def table(d, groups=GROUPS, seed=0):
@@ -29,6 +24,7 @@ def table(d, groups=GROUPS, seed=0):
 
 
 def compare(d):
+    """The peer is timed on the first groups only, and that time is scaled up to all of them."""
     frame, found = table(d), {}
     parts = [part.to_numpy()[:, :d] for _, part in frame[frame.group < PEER_GROUPS].groupby("group")]
 
@@ -45,20 +41,17 @@ def compare(d):
             alone = seconds(loop, 1)
         own = min(own, seconds(ours, 1))
         peer = min(peer, min(alone, seconds(loop, 1)) * GROUPS / PEER_GROUPS)
-    logliks = np.array([row["loglik"] for row in found["ours"].table[:PEER_GROUPS]])
-    gains = logliks - [
-        model.score(part) * len(part) for model, part in zip(found["peer"], parts, strict=True)
-    ]
-    print(
-        f"| {d} | {own:.2f} s | {peer:.0f} s | {peer / own:.0f} | {gains.mean():+.2f} | "
-        f"{np.mean(gains > 0.1):.1%} | {np.mean(gains < -0.1):.1%} |",
-        flush=True,
-    )
+    theirs = [model.score(part) * len(part) for model, part in zip(found["peer"], parts, strict=True)]
+    gains = np.array([row["loglik"] for row in found["ours"].table[:PEER_GROUPS]]) - theirs
+    return {
+        "Columns": d,
+        "`fit_groups`": duration(own),
+        "Times as fast": figure(peer / own),
+        "Mean gain, nats": f"{gains.mean():+.1f}",
+        "Likelier": f"{np.mean(gains > 0.1):.0%}",
+        "Less likely": f"{np.mean(gains < -0.1):.0%}",
+    }
 
 
-if __name__ == "__main__":
-    keep_freed_memory()
-    print(f"{machine()}. {GROUPS:,} groups, k = {K}; the peer on the first {PEER_GROUPS}.")
-    print("| Columns | fit_groups | scikit-learn | Ratio | Mean gain, nats | Likelier | Less likely |")
-    for columns in sys.argv[1:] or (1, 2, 3, 4):
-        compare(int(columns))
+def speed():
+    yield from map(compare, (1, 2, 4))

@@ -39,7 +39,9 @@ def best_runs(problem: Problem, report: Report = silent, watch: Watch | None = N
         return [_likeliest(final, report)]
     search = Search.steadied(problem)
     ranking = search.started(plan := _steadied_plan(search))
-    if problem.k >= tuning.MOVED_FROM or problem.settings.effort > 1 or not problem.sample.is_all:
+    contrasts = math.comb(problem.k, 2) * problem.sample.width
+    is_hard = problem.k >= tuning.MOVED_FROM or contrasts >= tuning.MOVED_FROM_CONTRASTS
+    if is_hard or problem.settings.effort > 1 or not problem.sample.is_all:
         ranking = search.moved(ranking, plan, report)
     winners = on_more_rows(search, ranking).best(1).state
     if problem.k > 1 and problem.settings.effort:
@@ -54,9 +56,7 @@ def best_runs(problem: Problem, report: Report = silent, watch: Watch | None = N
 
 def _steadied_plan(search: Search) -> Plan:
     problem, effort = search.problem, search.problem.settings.effort
-    needed = tuning.FEWEST_STARTS + int(
-        tuning.STARTS_A_PAIR * math.comb(problem.k, 2) * problem.sample.width**0.5
-    )
+    needed = problem.k + int(tuning.STARTS_A_PAIR * math.comb(problem.k, 2) * problem.sample.width**0.5)
     return search.plan(effort, min(needed, tuning.MOST_STARTS) * effort)
 
 

@@ -65,7 +65,7 @@ class Problem:
     def __init__(self, source: Source, settings: Settings, k: int, family: Family, seed: int) -> None:
         self.source, self.settings, self.k, self.family, self.seed = source, settings, k, family, seed
         self.form = family.form
-        self.spent = [0, 0]
+        self.spent, self._plain_rules = [0, 0], dict[bool, Rule]()
         self.survey, self.backend = source.survey, NativeBackend(settings.threads)
         self.d = d = self.survey.mean.shape[-1]
         self.names: Names = source.names
@@ -213,13 +213,11 @@ class Problem:
         self, steadying: Steadying | None = None, least_weight: float = 0.0, *, rough: bool = False
     ) -> Rule:
         """That of a final run or, if ``rough``, of a search. One sweep of an M-step raises the objective too."""
-        if steadying is None and not least_weight and not rough:
-            return self._final_rule
-        return self._rule(steadying, least_weight, rough)
-
-    @cached_property
-    def _final_rule(self) -> Rule:
-        return self._rule(None, 0.0, False)
+        if steadying is not None or least_weight:
+            return self._rule(steadying, least_weight, rough)
+        if rough not in self._plain_rules:
+            self._plain_rules[rough] = self._rule(None, 0.0, rough)
+        return self._plain_rules[rough]
 
     def _rule(self, steadying: Steadying | None, least_weight: float, rough: bool) -> Rule:
         settings, family = self.settings, replace(self.family, sweeps=1) if rough else self.family

@@ -75,7 +75,7 @@ def race(
     """
 
     def ran(start: Moments | Estimate | State, jobs: Ints, round_: Round) -> Ranking:
-        totals = np.ravel(source.survey.total if np.count_nonzero(round_.tol) else 0.0)
+        totals = np.ravel(source.survey.total if round_.tol else 0.0)
         stop = RemainingGain(round_.tol * totals[jobs if len(totals) > 1 else 0])
         rows, rules = source.for_models(jobs), rule.for_models(jobs)
         outcome = run(rows, rules, start, max_iter=round_.steps, stop=stop, accelerate=accelerate)

@@ -81,13 +81,15 @@ class Sample:
             positions = even_positions(survey.length, size, np.random.default_rng([seed, 0, size]))
             if LABELS in whole.fields:
                 positions = np.union1d(positions, labelled_positions(whole, _LABELLED_ROWS))
-        drawn = whole.take(positions)
-        drawn, self.positions = drawn[used := drawn.used], positions[used]
+        drawn, self.positions = whole.take(positions), positions
+        if survey.n_rows < survey.length:
+            drawn, self.positions = drawn[used := drawn.used], positions[used]
         self.rows: Floats = np.ascontiguousarray(drawn.values, np.float64)
-        self.weights = None if (drawn.frequencies == 1).all() else drawn.weights
-        # The rare values of a sparse column may all have been missed.
-        unseen = np.isnan(self.rows).all(axis=0)
-        self.rows[0, unseen] = survey.mean[unseen]
+        self.weights = None if drawn.weights is None or (drawn.frequencies == 1).all() else drawn.weights
+        if survey.n_missing:
+            # The rare values of a sparse column may all have been missed.
+            unseen = np.isnan(self.rows).all(axis=0)
+            self.rows[0, unseen] = survey.mean[unseen]
         self.whole, self.backend, self.seed = whole, backend, seed
         self.ranges = np.array([[0, len(self.rows)]])
         self.source = ArraySource(
@@ -97,6 +99,8 @@ class Sample:
             whole.levels,
         )
         self.source.fields = whole.fields
+        if len(self.rows) == survey.length:
+            self.source.survey = survey
         self.categories = Categories(whole.levels, survey.levels) if whole.levels else None
         self._overall: dict[bool, Estimate] = {}
 

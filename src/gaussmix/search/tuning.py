@@ -1,6 +1,6 @@
 """The numbers that decide which optimum the search finds. ``bench/ablation.py`` measures what each earns."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 class Round(NamedTuple):
@@ -8,7 +8,7 @@ class Round(NamedTuple):
 
     keep: int
     steps: int
-    tol: Any = 1e-5
+    tol: float = 1e-5
 
 
 # The sample has enough rows to place a component of 1%.
@@ -26,8 +26,8 @@ MORE_THAN_WILD = 4
 # Starts are taken in this order, again and again: the space in which k-means cuts the rows, and its steps.
 # With no steps the centres are random rows. Each "column" is the next most promising one, alone.
 STARTS = (("standardised", 8), ("whitened", 8), ("raw", 8), ("column", 8), ("whitened", 0))
-# A search takes so many, and so many more for each pair of components times the root of the columns, up to a limit.
-FEWEST_STARTS, STARTS_A_PAIR, MOST_STARTS = 2, 1.0, 24
+# A search takes k starts, and so many more for each pair of components times the root of the columns, up to a limit.
+STARTS_A_PAIR, MOST_STARTS = 0.75, 24
 # The plain likelihood has far more optima. Its search takes so many starts, and this multiple of the effort.
 LIKELIEST_STARTS, LIKELIEST_EFFORT = 72, 3
 # A start's probabilities of levels move this share of the way to the data's, since EM is slow to leave 0.
@@ -44,8 +44,8 @@ FIRST_RACE, FEWEST_ENTRANTS = 1 / 4, 4
 # Runners-up are ranked again on more rows, and stand in if the likeliest collapses in the final run.
 FINALISTS = 3
 
-# Under the steadied objective, moves gain only from so many components on.
-MOVED_FROM = 5
+# Under the steadied objective, moves gain only from so many components on, or so many pairs of them times columns.
+MOVED_FROM, MOVED_FROM_CONTRASTS = 5, 30
 # The most turns of moves. The root of this times k may fail in a row, since a turn tries only some components.
 TURNS, PATIENCE = 7, 0.2
 # This share of the moves are the most promising splits. The rest relocate a component at random.

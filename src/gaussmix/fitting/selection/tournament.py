@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,9 +12,9 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.covariance import Form
 from gaussmix.engine.batch import Estimate, overwrite, pick
-from gaussmix.engine.loop import State, expect
+from gaussmix.engine.loop import State, expect, run
 from gaussmix.engine.rules.families import Family
-from gaussmix.engine.stopping import ONE_COMPONENT
+from gaussmix.engine.stopping import ONE_COMPONENT, RemainingGain
 from gaussmix.inference.memberships import Scorer, separation
 from gaussmix.progress import Report, silent
 from gaussmix.search.choosing import Verdict, best_run
@@ -26,12 +27,12 @@ from gaussmix.sources.base import Source
 from gaussmix.sources.transformed import TransformedSource
 from gaussmix.stats import Moments, criteria
 
-# Candidates of one family share a batch, padded to the largest. This bounds the padding.
+# Candidates share a batch, padded to the largest. This bounds the padding.
 _SIZES_IN_A_BATCH = 12
-# Each candidate gets a few starts, a few steps to choose among them, and short runs: steadied, and then plain.
+# Each k gets a few starts, and a few steadied steps to choose among them. Each family then has a short plain run.
 _STARTS, _ROUNDS = 4, (Round(0, 2, 1e-3), Round(1, 8, 1e-3))
-_PLAIN, _PLAIN_ON_ALL_ROWS = Round(1, 8, 1e-4), Round(1, 4, 1e-4)
-# A family whose one pass over all sizes takes more multiply-adds than this gets one start and a few steps.
+_PLAIN, _PLAIN_ON_ALL_ROWS = Round(1, 10, 1e-4), Round(1, 4, 1e-4)
+# Where one pass over all sizes takes more multiply-adds than this, there is one start, and each run has a few steps.
 _COSTLY, _COSTLY_ROUND = 1e8, Round(1, 3, 1e-4)
 # A short run can leave a candidate this far behind, in the criterion and in it a row, and still be the best.
 _CONTENTION, _CONTENTION_A_ROW, _CONTENDERS = 20.0, 2e-3, 6
@@ -76,8 +77,9 @@ class Tournament:
         self, raw: Problem, transforms: Mapping[int, Any], families: dict[Family, str], sizes: list[int]
     ) -> None:
         self.raw, self.transforms, self.families, self.criterion = raw, transforms, families, "bic"
-        self.problem = problem = raw.on(TransformedSource(raw.source, transforms)) if transforms else raw
-        survey, rules = problem.survey, {family: problem.in_family(family).rule() for family in families}
+        self._pose(raw.on(TransformedSource(raw.source, transforms)) if transforms else raw)
+        self.sizes, problem, survey = sizes, self.problem, self.problem.survey
+        rules = {family: own.rule(rough=True) for family, own in self._problems.items()}
         exponents = len(powers_of(transforms))
         self.candidates = [
             Candidate(name, family, k, rules[family].n_parameters(k, problem.d) + exponents)
@@ -91,6 +93,12 @@ class Tournament:
                 one.reason = f"needs {needed} rows, and there are {survey.n_rows}"
         self._entered = [one for one in self.candidates if not one.reason]
 
+    def _pose(self, problem: Problem) -> None:
+        self.problem, self._problems = (
+            problem,
+            {family: problem.in_family(family) for family in self.families},
+        )
+
     def open(self, report: Report = silent) -> None:
         """Give every candidate a score. One family's are all finished, since such a table is read as a whole."""
         if len(self.families) == 1:
@@ -101,7 +109,7 @@ class Tournament:
             self._screen(report)
         if powers_of(self.transforms):
             # The others are screened, and all are validated, at the leader's exponents.
-            self.problem = self.raw.on(self._finish(self.leaders()[0]).problem.source)
+            self._pose(self.raw.on(self._finish(self.leaders()[0]).problem.source))
             self._screen(report)
 
     def decide(self, criterion: str) -> Candidate:
@@ -111,10 +119,8 @@ class Tournament:
         if criterion != "cv":
             leaders, margin = self.leaders(), _CONTENTION + _CONTENTION_A_ROW * self.problem.survey.total
             for candidate in leaders[: max(1, round(_CONTENDERS * self.problem.settings.effort**0.5))]:
-                if (
-                    candidate.batch
-                    and self.rank(candidate)[1] < min(map(self.rank, leaders[:_CONTENDERS]))[1] + margin
-                ):
+                best = min(map(self.rank, leaders[:_CONTENDERS]))
+                if candidate.abandoned and self.rank(candidate)[1] < best[1] + margin:
                     self._finish(candidate)
             while waiting := [one for one in self._around(self.leaders()[0]) if not one.solved]:
                 self._finish(waiting[0])
@@ -153,37 +159,47 @@ class Tournament:
         return candidate.solved
 
     def _screen(self, report: Report) -> None:
-        starts: dict[Any, tuple[Moments, Ints]] = {}
-        for done, family in enumerate(self.families):
-            report("selecting", done, len(self.families))
-            own = [one for one in self._entered if one.family == family and not one.solved]
-            for first in range(0, len(own), _SIZES_IN_A_BATCH):
-                self._race(own[first : first + _SIZES_IN_A_BATCH], starts)
-
-    def _race(self, candidates: list[Candidate], starts: dict[Any, tuple[Moments, Ints]]) -> None:
-        """Those of one family. ``starts`` keeps the moments that other families can start from too."""
-        problem, settings = self.problem.in_family(family := candidates[0].family), self.problem.settings
-        plain, sizes = Search.plain(problem), [one.k for one in candidates]
-        search = Search.steadied(problem)
-        search.sizes = plain.sizes = np.array(sizes)
-        costly = (
-            plain.rule.pass_work(len(problem.sample.rows), problem.d, sum(sizes)) > _COSTLY * settings.effort
-        )
-        count = 1 if costly else max(1, round(_STARTS * settings.effort**0.5))
-        if (key := (family.form is Form.DIAGONAL, family.rank, count, *sizes)) not in starts:
-            starts[key] = search.starts(sizes, count)
-        raced = search.race(*starts[key], [_COSTLY_ROUND] if costly else _ROUNDS).best(1)
-        last = _COSTLY_ROUND if costly else _PLAIN if problem.sample.is_all else _PLAIN_ON_ALL_ROWS
-        # One component has one optimum, and needs no more than this run.
-        last = last._replace(tol=np.where(plain.sizes > 1, last.tol, ONE_COMPONENT))
-        ended = plain.race(plain.rule.adopt(raced.state.estimate), raced.jobs, [last], problem.source)
-        state, flaws = problem.rescored(ended.state), ended.flaws
-        is_exact = ended.converged & (plain.sizes == 1) & (flaws == 0) & (not powers_of(self.transforms))
-        if settings.may_steady and (tied := (flaws == Flaw.TIES) | (flaws == Flaw.FLAT)).any():
-            overwrite(state, tied, expect(problem.source, pick(raced.state.estimate, tied).bare()))
-            by_rows = (
-                replace(plain.check, steadied=True).flaws(state, problem.survey, plain.sizes).max(axis=1)
+        """Families that favour the same partitions go on from one race, which the most general of them runs."""
+        batches = defaultdict[Any, list[Candidate]](list)
+        for one in self._entered:
+            if not one.solved:
+                kind = one.family.form is Form.DIAGONAL, one.family.volume, one.family.rank
+                batches[kind, self.sizes.index(one.k) // _SIZES_IN_A_BATCH].append(one)
+        for done, batch in enumerate(batches.values()):
+            report("selecting", done, len(batches))
+            families, sizes = dict.fromkeys(one.family for one in batch), sorted({one.k for one in batch})
+            general = self._problems[max(families, key=lambda own: own.n_parameters(2, self.problem.d))]
+            search, effort = Search.steadied(general), general.settings.effort
+            search.sizes, last = np.array(sizes), _PLAIN if general.sample.is_all else _PLAIN_ON_ALL_ROWS
+            count, rounds = max(1, round(_STARTS * effort**0.5)), list(_ROUNDS)
+            if search.rule.pass_work(len(general.sample.rows), general.d, sum(sizes)) > _COSTLY * effort:
+                count, rounds, last = 1, [_COSTLY_ROUND], _COSTLY_ROUND
+            moments = search.race(*search.starts(sizes, count), rounds).best(1).state.moments
+            moments = moments._replace(
+                counts=moments.counts * (general.survey.total / search.sample.source.survey.total)
             )
+            for family in families:
+                own = [one for one in batch if one.family is family]
+                places = [sizes.index(one.k) for one in own]
+                self._run_briefly(own, moments if len(own) == len(sizes) else pick(moments, places), last)
+
+    def _run_briefly(self, candidates: list[Candidate], start: Moments, round_: Round) -> None:
+        """Those of one family."""
+        problem, sizes = self._problems[candidates[0].family], np.array([one.k for one in candidates])
+        # One component has one optimum, and needs no more than this run.
+        stop = RemainingGain(np.where(sizes > 1, round_.tol, ONE_COMPONENT) * problem.survey.total)
+        ran = run(
+            problem.source, problem.rule(rough=True), start, max_iter=round_.steps, stop=stop, accelerate=True
+        )
+        state, flaws = (
+            problem.rescored(ran.state),
+            problem.check.flaws(ran.state, problem.survey, sizes).max(axis=1),
+        )
+        is_exact = ran.converged & (sizes == 1) & (flaws == 0) & (not powers_of(self.transforms))
+        if problem.settings.may_steady and (tied := (flaws == Flaw.TIES) | (flaws == Flaw.FLAT)).any():
+            steadied = problem.steadied_rule().update(pick(start, tied), np.empty((tied.sum(), 0)))
+            overwrite(state, tied, expect(problem.source, steadied.bare()))
+            by_rows = replace(problem.check, steadied=True).flaws(state, problem.survey, sizes).max(axis=1)
             flaws = np.where(tied, by_rows, flaws)
         self._enter(candidates, state, problem.without_ties(state), flaws)
         for candidate, exact in zip(candidates, is_exact.tolist(), strict=True):
