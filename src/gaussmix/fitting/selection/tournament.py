@@ -30,12 +30,12 @@ from gaussmix.stats import Moments, criteria
 # Candidates share a batch, padded to the largest. This bounds the padding.
 _SIZES_IN_A_BATCH = 12
 # Each k gets a few starts, and a few steadied steps to choose among them. Each family then has a short plain run.
-_STARTS, _ROUNDS = 4, (Round(0, 2, 1e-3), Round(1, 8, 1e-3))
+_STARTS, _ROUNDS = 4, (Round(0, 4, 1e-3), Round(1, 8, 1e-3))
 _PLAIN, _PLAIN_ON_ALL_ROWS = Round(1, 10, 1e-4), Round(1, 4, 1e-4)
 # Where one pass over all sizes takes more multiply-adds than this, there is one start, and each run has a few steps.
 _COSTLY, _COSTLY_ROUND = 1e8, Round(1, 3, 1e-4)
 # A short run can leave a candidate this far behind, in the criterion and in it a row, and still be the best.
-_CONTENTION, _CONTENTION_A_ROW, _CONTENDERS = 20.0, 2e-3, 6
+_CONTENTION, _CONTENTION_A_ROW, _CONTENDERS = 30.0, 2e-3, 6
 # A candidate owes its lead to ties if blurring them costs it this much against another: "strong" for BIC.
 _OWED_TO_TIES = 6.0
 
@@ -175,9 +175,7 @@ class Tournament:
             if search.rule.pass_work(len(general.sample.rows), general.d, sum(sizes)) > _COSTLY * effort:
                 count, rounds, last = 1, [_COSTLY_ROUND], _COSTLY_ROUND
             moments = search.race(*search.starts(sizes, count), rounds).best(1).state.moments
-            moments = moments._replace(
-                counts=moments.counts * (general.survey.total / search.sample.source.survey.total)
-            )
+            moments.counts[...] *= general.survey.total / search.sample.source.survey.total
             for family in families:
                 own = [one for one in batch if one.family is family]
                 places = [sizes.index(one.k) for one in own]
