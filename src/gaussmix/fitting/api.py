@@ -170,24 +170,18 @@ def _from_init(final: FinalRuns, init: Fitted | Ints, check: CollapseCheck) -> R
     return ran
 
 
-def concluded(solved: Solved, init: Fitted | Ints | None) -> Fit:
+def concluded(solved: Solved, init: Fitted | Ints | None = None, notes: Iterable[str] = ()) -> Fit:
+    """The result of a final run. ``notes`` follow the fit's own."""
     problem, name, ran = solved
     estimate, settings, check = ran.state.estimate, problem.settings, _collapse_check(problem, init)
+    ran.require_success(settings)
     order = np.arange(problem.k) if init is not None or settings.holds_values else problem.order(estimate)
     is_start = isinstance(init, Fitted) and not settings.max_iter
     if is_start and not problem.family.holds(estimate.covs, estimate.form):
         # The start comes back as it is, and must be charged for its own parameters.
         problem = problem.in_family(Family.named(name := "full", problem.d))
-    return conclude(problem, name, ran._replace(from_init=init is not None), order, check)
-
-
-def conclude(
-    problem: Problem, name: str, ran: Run, order: Ints, check: CollapseCheck, notes: Iterable[str] = ()
-) -> Fit:
-    """``order`` lists the components as the caller is to see them."""
-    ran.require_success(problem.settings)
-    survey, state = problem.survey, problem.rescored(ran.state)
-    model = problem.model(ran.state.estimate, order)
+    survey, state, model = problem.survey, problem.rescored(ran.state), problem.model(estimate, order)
+    ran = ran._replace(from_init=init is not None)
     return Fit(
         model=model._with(joins=ran.joins.among(order, model.weights)) if ran.joins else model,
         covariance=name,
@@ -202,7 +196,7 @@ def conclude(
         _total=survey.total,
         _centre=survey.mean,
         _log_certainty=float(state.log_certainty[0]),
-        _settings=problem.settings,
+        _settings=settings,
         _steadying=ran.start.steadying and ran.start.steadying.in_order(order),
         _searched=ran.searched,
         classes=classes_of(problem.source),

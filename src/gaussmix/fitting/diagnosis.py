@@ -16,6 +16,7 @@ from gaussmix.data.levels import lookalikes
 from gaussmix.engine.loop import State, expect
 from gaussmix.engine.rules.designs import WithGate
 from gaussmix.engine.rules.loadings import by_column, loadings_in, rank_of
+from gaussmix.engine.rules.robust import LEAST_DOF, MOST_DOF
 from gaussmix.engine.rules.robust_options import NOISE_REMEDY, noise_box
 from gaussmix.errors import CollapseWarning, ConvergenceWarning, InputWarning, Note, column_label, warn
 from gaussmix.fitting.combinations import goes_with
@@ -27,7 +28,6 @@ from gaussmix.sources.base import Block, taken
 from gaussmix.sources.designs import n_terms
 from gaussmix.sources.labels import classes_of
 from gaussmix.stats import ERRORS, NOISE, SLOPES, TAILS
-from gaussmix.tails import LEAST_DOF, MOST_DOF
 
 # A row distorts a component if it alone gives this share of the variance in some direction, and Gaussian
 # data would hold such a row only once in e^7, or a thousand, tables.

@@ -34,7 +34,7 @@ _ZERO = 1e-8
 _RIDGE = 1e-9
 
 
-class Rows(NamedTuple):
+class RowScores(NamedTuple):
     """Some used rows: their (n,) weights, (n, k) probabilities before and after their cells, and (n, full) scores."""
 
     weights: Floats
@@ -182,7 +182,7 @@ class Information:
                 slopes[c, :, c * self.width : (c + 1) * self.width] += own[:, c].T @ rows.own[c]
         return slopes
 
-    def rows(self, block: Block, complete: Floats | None = None) -> Iterator[Rows]:
+    def rows(self, block: Block, complete: Floats | None = None) -> Iterator[RowScores]:
         """The rows, a few at a time. The blocks' complete-data information is added to ``complete``."""
         complete = np.zeros((self.k * self.width,) * 2) if complete is None else complete
         step = _CELLS_AT_ONCE // max(self.k * self.width, self.d**2 * (len(self.pairs[0]) > self.d)) + 16
@@ -202,7 +202,7 @@ class Information:
                 own.append(np.hstack([gate, numbers, levels]))
             scores = np.hstack([posterior[:, [c]] * own[c] for c in range(self.k)])
             scores[:, self.of_gate.ravel()] -= _outer(prior, gate)
-            yield Rows(weights, prior, posterior, scores, gate, own)
+            yield RowScores(weights, prior, posterior, scores, gate, own)
 
     def _of_levels(self, c: int, rows: RowBlock, share: Floats) -> tuple[Floats, Floats]:
         """One component's scores, and minus the weighted sum of their slopes."""

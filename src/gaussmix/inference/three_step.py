@@ -68,7 +68,7 @@ class _Assigned(NamedTuple):
         return _Assigned(weights, modal, joint / np.maximum(joint.sum(axis=1, keepdims=True), 1e-300))
 
 
-class _Outcome:
+class _DistalOutcome:
     """One column's mean, or its levels' probabilities, in each class. The estimate is (k, terms)."""
 
     def __init__(self, column: _Auxiliary, rows: _Assigned) -> None:
@@ -151,7 +151,7 @@ class _Covariates:
         return {key: np.kron(np.eye(k - 1), eye[[own == key for own in keys]]) for key in keys[1:]}
 
 
-_Analysis = _Outcome | _Covariates
+_Analysis = _DistalOutcome | _Covariates
 
 
 def relate(
@@ -185,7 +185,7 @@ def relate(
     if k == 1 or np.linalg.cond(rows.confusion) > 1e6:
         cause = "The fit has one class" if k == 1 else "Some class of the fit cannot be told from the others"
         raise ValueError(f"{cause}, so there is nothing to compare. Use another k.")
-    analyses: list[_Analysis] = [_Outcome(column, rows) for column in columns[: len(outcomes)]]
+    analyses: list[_Analysis] = [_DistalOutcome(column, rows) for column in columns[: len(outcomes)]]
     if covariates:
         analyses.append(_Covariates(columns[len(outcomes) :], rows.weights))
     found, notes = [analysis.estimate(rows) for analysis in analyses], list(_gaps(analyses))
@@ -255,7 +255,7 @@ def _wald(apart: Floats, cov: Floats) -> tuple[float, int, float]:
 
 def _gaps(analyses: Sequence[_Analysis]) -> Iterator[Note]:
     for analysis in analyses:
-        which = repr(analysis.column.key) if isinstance(analysis, _Outcome) else "a covariate"
+        which = repr(analysis.column.key) if isinstance(analysis, _DistalOutcome) else "a covariate"
         if lacking := np.count_nonzero(~analysis.seen):
             yield Note(
                 f"Left out {lacking:,} of {len(analysis.seen):,} rows, with a gap in {which}.", code="gaps"

@@ -13,6 +13,7 @@ from gaussmix.errors import InputWarning, Note, warn
 from gaussmix.inference.record import FitRecord, SelectionRecord
 from gaussmix.inference.reopening import is_of, reopened
 from gaussmix.inference.table import ResultTable
+from gaussmix.models.display import counted
 from gaussmix.plot._style import look
 from gaussmix.report import page, pictures, views, wording
 from gaussmix.report.profiles import Profiles
@@ -134,7 +135,7 @@ def _sizes(fit: FitRecord, profiles: Profiles, found: Review) -> list[dict[str, 
 
 def _kind(model: Fitted, j: int) -> str:
     if j in model._levels:
-        return f"categories, {wording.counted(len(model._levels[j]), 'level')}"
+        return f"categories, {counted(len(model._levels[j]), 'level')}"
     return f"numbers, transformed ({model._transforms[j]})" if j in model._transforms else "numbers"
 
 

@@ -17,6 +17,7 @@ from gaussmix.data.arrays import is_instance
 from gaussmix.files.folders import expand
 from gaussmix.files.places import RowPlaces
 from gaussmix.inference.record import Finding
+from gaussmix.models.display import counted
 from gaussmix.report import wording
 from gaussmix.report.review import OddCell
 
@@ -134,9 +135,8 @@ def write(path: Path, template: str, **facts: Any) -> None:
         undefined=StrictUndefined,
         finalize=_visible,
     )
-    environment.filters |= {
-        name: getattr(wording, name) for name in ("count", "percent", "counted", "short", "score")
-    }
+    for spell in wording.count, wording.percent, wording.short, wording.score, counted:
+        environment.filters[spell.__name__] = spell
     environment.filters["basename"] = lambda label: os.path.basename(label.rstrip(os.sep)) or label
     page = environment.get_template(template).render(version=__version__, most_listed=MOST_LISTED, **facts)
     with replacing(path) as file:

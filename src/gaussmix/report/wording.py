@@ -9,6 +9,7 @@ from typing import Any
 from gaussmix._platform import shell_word
 from gaussmix.calls import Call, Variable
 from gaussmix.engine.rules.families import ALIASES
+from gaussmix.models.display import counted
 
 _LINE = 88
 _LONGEST_TEXT = 80
@@ -28,10 +29,6 @@ CRITERIA = {
 def count(n: float) -> str:
     """A number of rows, which weights may make fractional."""
     return f"{n:,.0f}" if n == round(n) or n >= 100 else f"{n:.3g}"
-
-
-def counted(n: float, noun: str) -> str:
-    return f"{count(n)} {noun}{'' if n == 1 else 's'}"
 
 
 def percent(share: float) -> str:
@@ -103,11 +100,8 @@ def shapes(covariance: str, rank: int | None, n_numeric: int, k: int) -> str:
     own = [
         word for word, letter in (("size", volume), ("shape", shape), ("tilt", orientation)) if letter == "V"
     ]
-    return kind if k == 1 else f"{kind}, {f'own {joined(own)}' if own else 'all alike'}"
-
-
-def joined(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+    listed = " and ".join(", ".join(own).rsplit(", ", 1))
+    return kind if k == 1 else f"{kind}, own {listed}" if own else f"{kind}, all alike"
 
 
 def lead(margin: float, criterion: str) -> str | None:

@@ -14,8 +14,8 @@ from gaussmix.engine.rules.prior import Conjugate
 from gaussmix.engine.rules.variational import Posterior, VariationalBayes, wishart_shapes
 from gaussmix.sklearn.estimator import SEEDS, RandomSeed
 from gaussmix.sklearn.mixture import Bound, MixtureEstimator
-from gaussmix.sklearn.parameters import Layout, shaped
-from gaussmix.sklearn.starts import Starts
+from gaussmix.sklearn.parameters import ArrayLayout, shaped
+from gaussmix.sklearn.starts import Initialiser
 
 
 @dataclass(eq=False, repr=False)
@@ -82,7 +82,7 @@ class BayesianGaussianMixture(MixtureEstimator, mixture.BayesianGaussianMixture)
         # tol applies to a sum over all rows, which float32 rounding would swamp.
         return rows.astype(np.float64, copy=False)
 
-    def _rule(self, starts: Starts, regulariser: Regulariser) -> tuple[Rule, Bound]:
+    def _rule(self, starts: Initialiser, regulariser: Regulariser) -> tuple[Rule, Bound]:
         layout, survey, (_, k, d) = starts.layout, starts.source.survey, starts.layout
         self.weight_concentration_prior_ = self.weight_concentration_prior or 1 / k
         self.mean_precision_prior_ = self.mean_precision_prior or 1.0
@@ -102,7 +102,7 @@ class BayesianGaussianMixture(MixtureEstimator, mixture.BayesianGaussianMixture)
         )
         return rule, lambda before, after: float(rule.bound_after_update(before, after.estimate)[0])
 
-    def _scale(self, starts: Starts) -> Floats:
+    def _scale(self, starts: Initialiser) -> Floats:
         one = starts.layout._replace(k=1)
         if self.covariance_prior is not None:
             given = shaped(self.covariance_prior, "covariance_prior", _prior_shape(one))
@@ -110,7 +110,9 @@ class BayesianGaussianMixture(MixtureEstimator, mixture.BayesianGaussianMixture)
         unbiased = starts.overall_covariance() * (1 + 1 / max(starts.source.survey.total - 1, 1))
         return one.family.estimate(np.ones((1, 1)), unbiased, one.family.form)
 
-    def _keep(self, estimate: Estimate, rule: VariationalBayes, layout: Layout, dtype: np.dtype[Any]) -> None:
+    def _keep(
+        self, estimate: Estimate, rule: VariationalBayes, layout: ArrayLayout, dtype: np.dtype[Any]
+    ) -> None:
         self._publish(estimate, layout, np.dtype(np.float64))
         one = layout._replace(k=1)
         self.mean_prior_ = rule.prior.mean.astype(dtype)
@@ -124,7 +126,7 @@ class BayesianGaussianMixture(MixtureEstimator, mixture.BayesianGaussianMixture)
             self.mean_precision_ = mean_precision[0]
             self.degrees_of_freedom_ = dof[0, 0] if layout.kind == "tied" else dof[0]
 
-    def _offsets(self, layout: Layout) -> Floats:
+    def _offsets(self, layout: ArrayLayout) -> Floats:
         def read(name: str, *shape: int) -> Floats:
             return shaped(getattr(self, name), name, shape)
 
@@ -142,5 +144,5 @@ class BayesianGaussianMixture(MixtureEstimator, mixture.BayesianGaussianMixture)
         return super()._as_estimate(rule)._replace(log_weights=self._offsets(self._layout()))
 
 
-def _prior_shape(one: Layout) -> tuple[int, ...]:
+def _prior_shape(one: ArrayLayout) -> tuple[int, ...]:
     return one.shape if one.kind == "tied" else one.shape[1:]

@@ -18,8 +18,8 @@ from gaussmix.models import checks
 from gaussmix.models.covariances import of_precision
 from gaussmix.sklearn.estimator import SEEDS, Random, RandomSeed, fitting, row_weights
 from gaussmix.sklearn.mixture import Bound, LastFit, MixtureEstimator, not_on_its_loop
-from gaussmix.sklearn.parameters import Layout, overridden_hooks, shaped
-from gaussmix.sklearn.starts import Starts
+from gaussmix.sklearn.parameters import ArrayLayout, overridden_hooks, shaped
+from gaussmix.sklearn.starts import Initialiser
 from gaussmix.stats import criteria, log_weights
 
 
@@ -80,12 +80,12 @@ class GaussianMixture(MixtureEstimator, mixture.GaussianMixture):  # type: ignor
     verbose: int = 0
     verbose_interval: int = 10
 
-    def _rule(self, starts: Starts, regulariser: Regulariser) -> tuple[Rule, Bound]:
+    def _rule(self, starts: Initialiser, regulariser: Regulariser) -> tuple[Rule, Bound]:
         total = starts.source.survey.total
         rule = MaximumLikelihood(starts.layout.family, regulariser)
         return rule, lambda before, after: float(before.loglik[0]) / total
 
-    def _start(self, starts: Starts, rule: Rule, rng: Random) -> Estimate:
+    def _start(self, starts: Initialiser, rule: Rule, rng: Random) -> Estimate:
         layout, (_, k, d) = starts.layout, starts.layout
         given: dict[str, Any] = {}
         if self.weights_init is not None:
@@ -115,7 +115,7 @@ class GaussianMixture(MixtureEstimator, mixture.GaussianMixture):  # type: ignor
             raise not_on_its_loop(self, hooks, "partial_fit")
         rows = self._read(X, reset=not hasattr(self, "means_"))
         weights = row_weights(sample_weight, len(rows))
-        layout = Layout(self.covariance_type, self.n_components, rows.shape[1])
+        layout = ArrayLayout(self.covariance_type, self.n_components, rows.shape[1])
         dtype = getattr(getattr(self, "means_", rows), "dtype", rows.dtype)
         settings = layout, self.reg_covar, forgetting
         known, stream = self._last.stream or (None, None)
@@ -129,7 +129,9 @@ class GaussianMixture(MixtureEstimator, mixture.GaussianMixture):  # type: ignor
         self._last_fit = LastFit(self._structure, total, stream=(settings, stream))
         return self
 
-    def _new_stream(self, rows: Rows, weights: Floats | None, layout: Layout, forgetting: float) -> Stream:
+    def _new_stream(
+        self, rows: Rows, weights: Floats | None, layout: ArrayLayout, forgetting: float
+    ) -> Stream:
         start = None
         if hasattr(self, "means_"):
             if self._layout() != layout or self._last.structure != self._structure:
@@ -139,7 +141,7 @@ class GaussianMixture(MixtureEstimator, mixture.GaussianMixture):  # type: ignor
                 )
             start = self.model_
         elif any(given is not None for given in (self.weights_init, self.means_init, self.precisions_init)):
-            starts = Starts(self._source(rows, weights), layout)
+            starts = Initialiser(self._source(rows, weights), layout)
             rule = self._rule(starts, self._regulariser(starts))[0]
             start = self._start(starts, rule, self._random()).mixture(slice(None), self._names)
         return Stream(
@@ -154,7 +156,7 @@ class GaussianMixture(MixtureEstimator, mixture.GaussianMixture):  # type: ignor
 
     def _n_parameters(self) -> int:
         # StepMix calls this on objects of its own, which have only the public attributes.
-        _, k, d = layout = Layout(self.covariance_type, *np.shape(self.means_))
+        _, k, d = layout = ArrayLayout(self.covariance_type, *np.shape(self.means_))
         return MaximumLikelihood(layout.family, Regulariser.adding(0, d, NativeBackend())).n_parameters(k, d)
 
     def _loglik(self, rows: Rows, weights: Floats | None, logpdf: Rows | None = None) -> tuple[float, float]:

@@ -19,8 +19,8 @@ from gaussmix.engine.rules.likelihood import Regulariser
 from gaussmix.errors import CollapseWarning, warn
 from gaussmix.search.problem import require_room
 from gaussmix.sklearn.estimator import Estimator, Random, fitting, frequencies
-from gaussmix.sklearn.parameters import Layout, MixtureParameters, overridden_hooks
-from gaussmix.sklearn.starts import Starts
+from gaussmix.sklearn.parameters import ArrayLayout, MixtureParameters, overridden_hooks
+from gaussmix.sklearn.starts import Initialiser
 from gaussmix.sources.base import ArraySource
 
 # The lower bound of a step, from the states before and after it.
@@ -32,7 +32,7 @@ _ILL_DEFINED = (
 )
 
 
-class _Run(NamedTuple):
+class _Initialisation(NamedTuple):
     """How one initialisation ended: its last lower bound, or −inf, and that of each step."""
 
     state: State
@@ -72,16 +72,16 @@ class MixtureEstimator(MixtureParameters, ABC):
     verbose_interval: int
 
     @abstractmethod
-    def _rule(self, starts: Starts, regulariser: Regulariser) -> tuple[Rule, Bound]:
+    def _rule(self, starts: Initialiser, regulariser: Regulariser) -> tuple[Rule, Bound]:
         """The M-step, and the lower bound that it reports."""
 
-    def _start(self, starts: Starts, rule: Rule, rng: Random) -> Estimate:
+    def _start(self, starts: Initialiser, rule: Rule, rng: Random) -> Estimate:
         return rule.update(starts.draw(self.init_params, rng), np.empty((1, 0)))
 
     def _working_rows(self, rows: Rows) -> Rows:
         return rows
 
-    def _keep(self, estimate: Estimate, rule: Any, layout: Layout, dtype: np.dtype[Any]) -> None:
+    def _keep(self, estimate: Estimate, rule: Any, layout: ArrayLayout, dtype: np.dtype[Any]) -> None:
         self._publish(estimate, layout, dtype)
 
     @property
@@ -136,11 +136,11 @@ class MixtureEstimator(MixtureParameters, ABC):
     def _fit_on_kernel(self, X: Any, sample_weight: Any) -> Rows:
         names = self._names
         rows = self._read(X, reset=True, fewest=2)
-        layout = Layout(self.covariance_type, self.n_components, rows.shape[1])
+        layout = ArrayLayout(self.covariance_type, self.n_components, rows.shape[1])
         source = self._source(self._working_rows(rows), frequencies(sample_weight, len(rows)))
         require_room(layout.k, layout.d, layout.family.form)
         with blas_kept_aside(layout.d):
-            starts = Starts(source, layout)
+            starts = Initialiser(source, layout)
             rule, bound = self._rule(starts, self._regulariser(starts))
             if self._can_go_on(layout, names):
                 start = expect(source, self._as_estimate(rule))
@@ -189,13 +189,13 @@ class MixtureEstimator(MixtureParameters, ABC):
         used = source.rows.used
         return self._source(rows[used], None if weights is None else frequencies(weights[used], n))
 
-    def _regulariser(self, starts: Starts) -> Regulariser:
+    def _regulariser(self, starts: Initialiser) -> Regulariser:
         if self.reg_covar or starts.layout.kind in ("full", "tied"):
             return Regulariser.adding(float(self.reg_covar), starts.layout.d, starts.backend)
         # scikit-learn goes on when a variance collapses after the start, since rounding keeps it above 0.
         return Regulariser(0.0, starts.rounding, starts.backend)
 
-    def _first_state(self, starts: Starts, rule: Rule, rng: Random) -> State:
+    def _first_state(self, starts: Initialiser, rule: Rule, rng: Random) -> State:
         start = self._start(starts, rule, rng)
         # Rounding can leave a singular covariance a positive pivot.
         if not self.reg_covar and starts.backend.factorize(start.covs.copy(), 2 * starts.rounding)[1].any():
@@ -210,7 +210,7 @@ class MixtureEstimator(MixtureParameters, ABC):
         bound: Bound,
         state: State,
         last: float = -math.inf,
-    ) -> _Run:
+    ) -> _Initialisation:
         """The loop under scikit-learn's stopping rule, with its output. ``last`` is a warm start's lower bound."""
         bounds, converged, began, lap = [last], False, perf_counter(), perf_counter()
 
@@ -229,15 +229,15 @@ class MixtureEstimator(MixtureParameters, ABC):
 
         say(f"Initialization {number}")
         if not self.max_iter:
-            return _Run(_finite(state), -math.inf, [], False)
+            return _Initialisation(_finite(state), -math.inf, [], False)
         run(source, rule, _finite(state), max_iter=self.max_iter, accelerate=False, watch=stop)
         say(
             f"Initialization {'converged' if converged else 'did not converge'}.",
             f" time lapse {perf_counter() - began:.5f}s\t lower bound {bounds[-1]:.5f}.",
         )
-        return _Run(state, bounds[-1], bounds[1:], converged)
+        return _Initialisation(state, bounds[-1], bounds[1:], converged)
 
-    def _can_go_on(self, layout: Layout, names: Names) -> bool:
+    def _can_go_on(self, layout: ArrayLayout, names: Names) -> bool:
         """A warm start needs parameters of the same kind, for the same columns."""
         if not (self.warm_start and hasattr(self, "converged_") and self._layout() == layout):
             return False

@@ -24,7 +24,7 @@ from gaussmix.sklearn.estimator import Estimator, Method, frequencies
 from gaussmix.stats import Components, Scores, log_weights
 
 
-class Layout(NamedTuple):
+class ArrayLayout(NamedTuple):
     """k components in d columns, with covariances of one of the four kinds."""
 
     kind: str
@@ -118,7 +118,7 @@ class MixtureParameters(Estimator):
     covariance_type: str
     _exact: dict[str, Floats]
 
-    def _publish(self, estimate: Estimate, layout: Layout, dtype: np.dtype[Any]) -> None:
+    def _publish(self, estimate: Estimate, layout: ArrayLayout, dtype: np.dtype[Any]) -> None:
         self._exact = {
             "weights_": estimate.weights[0],
             "means_": estimate.means[0],
@@ -136,11 +136,11 @@ class MixtureParameters(Estimator):
     def _value(self, name: str) -> Any:
         return self._exact[name] if self._is_untouched(name) else getattr(self, name)
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> ArrayLayout:
         shape = np.shape(self.means_)
         if len(shape) != 2:
             raise ValueError(f"means_ has shape {shape}. Give it a row for each component.")
-        return Layout(self.covariance_type, *shape)
+        return ArrayLayout(self.covariance_type, *shape)
 
     def _weights(self, k: int) -> Floats:
         weights = shaped(self._value("weights_"), "weights_", (k,))
@@ -148,19 +148,19 @@ class MixtureParameters(Estimator):
             raise ValueError(f"weights_ is {weights!r:.80}. None may be negative, and one must be positive.")
         return weights
 
-    def _offsets(self, layout: Layout) -> Floats:
+    def _offsets(self, layout: ArrayLayout) -> Floats:
         """What is added to each component's log density: (1, k)."""
         return log_weights(self._weights(layout.k))[None]
 
     def _means(self) -> Floats:
         return checks.finite(self._value("means_"), "means_")
 
-    def _factors(self, layout: Layout) -> Floats:
+    def _factors(self, layout: ArrayLayout) -> Floats:
         if not hasattr(self, "precisions_cholesky_"):
             return self._factors_of_covariances(layout)
         return layout.factors(self._value("precisions_cholesky_"), "precisions_cholesky_")
 
-    def _factors_of_covariances(self, layout: Layout) -> Floats:
+    def _factors_of_covariances(self, layout: ArrayLayout) -> Floats:
         covs = layout.stack(self.covariances_, "covariances_")
         return of_covariances(covs[0], self._names, "covariances_").factors[None]
 

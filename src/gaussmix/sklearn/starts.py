@@ -14,7 +14,7 @@ from gaussmix.engine.loop import moments_near, partition_moments
 from gaussmix.errors import warn
 from gaussmix.search.sample import Sample
 from gaussmix.sklearn.estimator import Random
-from gaussmix.sklearn.parameters import Layout
+from gaussmix.sklearn.parameters import ArrayLayout
 from gaussmix.sources.base import ArraySource
 from gaussmix.stats import Components, Moments
 
@@ -23,10 +23,10 @@ _LLOYD_STEPS = 300
 _LLOYD_TOLERANCE = 1e-4
 
 
-class Starts:
+class Initialiser:
     """``source`` holds only rows that count: none is empty or has weight 0."""
 
-    def __init__(self, source: ArraySource, layout: Layout) -> None:
+    def __init__(self, source: ArraySource, layout: ArrayLayout) -> None:
         self.source, self.layout, self.k, self.form = source, layout, layout.k, layout.family.form
         self.weights, self.backend = source.rows.weights, NativeBackend()
 

@@ -12,7 +12,12 @@ from gaussmix.engine.batch import Estimate, Fitted
 from gaussmix.engine.rule import Around, Stages
 from gaussmix.models import Noise
 from gaussmix.stats import NOISE, TAILS
-from gaussmix.tails import FIRST_DOF, LEAST_DOF, MOST_DOF
+
+# Estimated degrees of freedom stay in this range, as in native/em/records.hpp. Heavier tails than Cauchy's reward a
+# collapse onto a few rows, and at the other end a million rows hardly tell a t from a Gaussian.
+LEAST_DOF, MOST_DOF = 1.0, 200.0
+# Heavy enough that a wild row cannot dominate a start.
+FIRST_DOF = 5.0
 
 # A start gives the noise a tenth of the weight.
 _FIRST_ODDS = 1 / 9

@@ -11,7 +11,7 @@ from gaussmix._stored import stored
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.calls import remembered
 from gaussmix.errors import printable
-from gaussmix.fitting.api import conclude
+from gaussmix.fitting.api import concluded
 from gaussmix.fitting.combinations import refuse
 from gaussmix.fitting.diagnosis import selection_notes
 from gaussmix.fitting.matching import transforms_for
@@ -193,7 +193,6 @@ def select(
                 table.sort(key=lambda row: (row[criterion] is None, row[criterion] or 0.0))
             solved = next(winner for row, winner in winners if row is table[0])
             assert solved is not None
-            problem, name, ran = solved
-            order, check = problem.order(ran.state.estimate), problem.check
-            best = conclude(problem, name, ran, order, check, selection_notes(problem, len(order), sizes))
+            notes = selection_notes(solved.problem, solved.ran.state.estimate.weights.size, sizes)
+            best = concluded(solved, notes=notes)
     return Selection(best, table, criterion)
