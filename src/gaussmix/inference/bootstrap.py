@@ -182,7 +182,6 @@ def _shaped(
 ) -> tuple[Fitted, Floats]:
     """One refit of clusters of any shape. Going on from the fit, each component stays in its cluster."""
     (weights,), family = _drawn_weights(held, 1, rng), Family.named(fit.covariance, len(fit._centre))
-    weights *= held.survey.total / weights.sum()
     rows = scaled(held.holding(replace(held.rows, weights=weights)), fit.model)
     problem = Problem(rows, fit._settings, fit.k, family, int(rng.integers(2**63)))
     start = Start(problem.rule().start(on_gaussian_scale(fit.model)), fit._steadying)
@@ -234,11 +233,10 @@ def _batches(
     original = Problem(scaled(held, model), settings, fit.k, family, int(rng.integers(2**63)))
     start = Start(original.rule().start(on_gaussian_scale(model)), fit._steadying)
     size = sum(field.size for field in held.rows.arrays()) + _COPIES * start.estimate.covs.size
-    most, final = max(_CELLS_AT_ONCE // size, 1), FinalRuns(original)
+    most = max(_CELLS_AT_ONCE // size, 1)
     for done in range(0, count, most):
         weights = _drawn_weights(held, min(most, count - done), rng, evenness)
-        weights *= survey.total / weights.sum(axis=1, keepdims=True)
-        for problem, batch in reweighted(held, final, fit.covariance, None if afresh else start, weights):
+        for problem, batch in reweighted(held, original, fit.covariance, None if afresh else start, weights):
             own, weights = np.split(weights, [len(batch.weights)])
             numbered = np.tile(np.arange(fit.k), (len(own), 1))
             orders = (
@@ -248,8 +246,16 @@ def _batches(
 
 
 def _drawn_weights(held: ArraySource, count: int, rng: np.random.Generator, evenness: float = 1.0) -> Floats:
-    """A count is so many rows, each with a weight of its own. A sampled row is one, however much it weighs."""
-    weights = np.ones(len(held.rows)) if held.rows.weights is None else held.rows.weights
-    if held.weight_kind == "sampling" or held.rows.weights is None:
-        return weights * rng.standard_gamma(evenness, (count, len(weights)))
-    return rng.standard_gamma(evenness * weights, (count, len(weights)))
+    """(count, n), each with the rows' total.
+
+    A count is so many rows, each with a weight of its own. A sampled row is one, however much it weighs.
+    """
+    given, shape = held.rows.weights, (count, len(held.rows))
+    if given is None:
+        drawn = rng.standard_gamma(evenness, shape)
+    elif held.weight_kind == "sampling":
+        drawn = given * rng.standard_gamma(evenness, shape)
+    else:
+        drawn = rng.standard_gamma(evenness * given, shape)
+    drawn *= held.survey.total / drawn.sum(axis=1, keepdims=True)
+    return drawn

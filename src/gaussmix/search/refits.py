@@ -8,9 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from gaussmix._types import Floats, Ints
-from gaussmix.data import RowBlock
 from gaussmix.engine.batch import Estimate, join, pick
-from gaussmix.engine.loop import run
+from gaussmix.engine.loop import State, run
 from gaussmix.engine.rules.loadings import by_column
 from gaussmix.search import tuning
 from gaussmix.search.batches import ManyTables
@@ -26,59 +25,50 @@ from gaussmix.stats import LEVELS, RANGES, SLOPES
 
 
 def reweighted(
-    held: ArraySource, final: FinalRuns, name: str, start: Start | None, weights: Floats
+    held: ArraySource, problem: Problem, name: str, start: Start | None, weights: Floats
 ) -> Iterator[tuple[Problem, Estimate]]:
     """Batches of refits under (m, n) weights, in their order, each with the problem that makes models of them.
 
-    ``held`` has the rows in their own units, and ``final`` is that of their fit. With no ``start``, each is searched.
+    ``held`` has the rows in their own units, and ``problem`` is that of their fit. With no ``start``, each is searched.
     """
-    problem, family, settings = final.problem, final.problem.family, final.problem.settings
     transforms, (m, n) = problem.source.transforms, weights.shape
-    batched = n < tuning.LONE_ROWS and not (family.rank or transforms) and held.backend.supports({RANGES})
-    if batched:
-        tiled = RowBlock.joined([replace(held.rows, weights=None)] * m)
-        tiled, edges = replace(tiled, weights=weights.ravel()), np.arange(m + 1) * n
-        if start is not None:
-            rule, source = (
-                problem.rule(start.steadying),
-                RangeSource(tiled, between(edges), held.backend),
-            )
-            starts, stop = (
-                pick(rule.adopt(start.estimate), np.zeros(m, np.intp)),
-                final.stopping(rule, problem.k),
-            )
-            state = run(
-                source, rule, starts, max_iter=settings.max_iter, stop=stop, accelerate=settings.accelerate
-            ).state
-            if (state.objective > -np.inf).all():
-                yield problem, state.estimate
-                return
-        elif (
-            len(
-                (tables := ManyTables(held.holding(tiled), edges, problem.seed, settings.threads)).split(
-                    problem.k, settings
-                )[0]
-            )
-            == m
-        ):
-            found = list(
-                tables.searched(
-                    np.arange(m), [problem.k], family, settings, lambda _, runs: (runs.tables, runs.state)
-                )
-            )
-            places, state = join(found)
-            if (state.objective > -np.inf).all():
-                yield problem, pick(state.estimate, places.argsort())
-                return
+    if n < tuning.LONE_ROWS and not (problem.family.rank or transforms) and held.backend.supports({RANGES}):
+        copies = held.rows.each(lambda field: np.tile(field, (m,) + (1,) * (field.ndim - 1)))
+        rows, edges = held.holding(replace(copies, weights=weights.ravel())), np.arange(m + 1) * n
+        state = _searched(problem, rows, edges) if start is None else _continued(problem, rows, edges, start)
+        if state is not None and (state.objective > -np.inf).all():
+            yield problem, state.estimate
+            return
     # One at a time, which also says why one has failed.
     for own in weights:
         rows = held.holding(replace(held.rows, weights=own))
         scaled = TransformedSource(rows, transforms) if transforms else rows
-        each = FinalRuns(problem.on(scaled) if start is None else problem.reweighted(scaled))
-        solved = Solved(each.problem, name, best_run(each.problem) if start is None else each.converge(start))
-        solved.ran.require_success(settings)
+        each = problem.on(scaled) if start is None else problem.reweighted(scaled)
+        solved = Solved(each, name, best_run(each) if start is None else FinalRuns(each).converge(start))
+        solved.ran.require_success(problem.settings)
         solved = with_best_exponents(solved) if powers_of(transforms) else solved
         yield solved.problem, solved.ran.state.estimate
+
+
+def _continued(problem: Problem, rows: ArraySource, edges: Ints, start: Start) -> State:
+    rule, settings = problem.rule(start.steadying), problem.settings
+    source = RangeSource(rows.rows, between(edges), rows.backend)
+    starts = pick(rule.adopt(start.estimate), np.zeros(len(edges) - 1, np.intp))
+    stop = FinalRuns(problem).stopping(rule, problem.k)
+    return run(
+        source, rule, starts, max_iter=settings.max_iter, stop=stop, accelerate=settings.accelerate
+    ).state
+
+
+def _searched(problem: Problem, rows: ArraySource, edges: Ints) -> State | None:
+    """None unless the tables can all share batches."""
+    k, settings = problem.k, problem.settings
+    tables = ManyTables(rows, edges, problem.seed, settings.threads)
+    if len(batched := tables.split(k, settings)[0]) < len(edges) - 1:
+        return None
+    found = tables.searched(batched, [k], problem.family, settings, lambda _, runs: (runs.tables, runs.state))
+    places, state = join(list(found))
+    return pick(state, places.argsort())
 
 
 def matching(model: Estimate, batch: Estimate, source: Source | None = None) -> Ints:
