@@ -47,6 +47,7 @@ GATE = "covariates"
 # and the count times the origin. ``Moments`` holds new slopes, origins and the predictors' covariance.
 # Its ``covs`` are those of the residuals.
 SLOPES = "predictors"
+EVERY_FEATURE = frozenset([BOUNDS, ERRORS, GATE, LABELS, LEVELS, LOADINGS, NOISE, RANGES, SLOPES, TAILS])
 
 
 def blank_sums(extras: Extras) -> dict[str, Floats]:
@@ -118,16 +119,12 @@ class Stats:
     extras: Extras = field(default_factory=dict, kw_only=True)
 
     def __add__(self, other: Stats) -> Stats:
-        return Stats(
-            self.centres,
-            self.form,
-            self.counts + other.counts,
-            self.first + other.first,
-            self.scatter + other.scatter,
-            self.loglik + other.loglik,
-            self.log_certainty + other.log_certainty,
-            extras={name: part + other.extras[name] for name, part in self.extras.items()},
-        )
+        sums = map(np.add, self.sums(), other.sums())
+        extras = {name: part + other.extras[name] for name, part in self.extras.items()}
+        return Stats(self.centres, self.form, *sums, extras=extras)
+
+    def sums(self) -> tuple[Floats, ...]:
+        return self.counts, self.first, self.scatter, self.loglik, self.log_certainty
 
 
 class Moments(NamedTuple):
@@ -141,11 +138,6 @@ class Moments(NamedTuple):
 
     def arrays(self) -> list[Floats]:
         return [self.counts, self.means, self.covs, *self.extras.values()]
-
-    def about(self, points: Floats) -> Moments:
-        """The second moments about other points than the means."""
-        apart = self.form.shared_out(self.form.outer(self.means - points), self.counts)
-        return self._replace(means=points, covs=self.covs + apart)
 
     def merged(self, other: Moments) -> Moments:
         """The moments of two sets of rows together. Either may have one component, to merge with each."""
@@ -223,9 +215,8 @@ class Survey:
         effective: Any = parts[1]
         if rows.weights is not None:
             with np.errstate(all="ignore"):
-                squares = np.add.reduceat(np.append(np.square(rows.frequencies), 0), ranges.ravel())[
-                    ::2, None
-                ]
+                squares = np.append(np.square(rows.frequencies), 0)
+                squares = np.add.reduceat(squares, ranges.ravel())[::2, None]
                 effective = np.fmin(np.square(parts[3]) / squares, effective)
         return replace(Survey(*parts, *columns[:, :, None]), effective_rows=effective)
 

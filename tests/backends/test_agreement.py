@@ -9,8 +9,8 @@ from scipy.special import ndtr
 
 from gaussmix import _native
 from gaussmix.backends import native
-from gaussmix.backends.native import FLOORED, SINGULAR, NativeBackend
-from gaussmix.backends.precision import float32_suffices
+from gaussmix.backends.base import float32_suffices
+from gaussmix.backends.native import SINGULAR, NativeBackend
 from gaussmix.backends.reference import ReferenceBackend
 from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
@@ -189,7 +189,7 @@ def test_factorize_floors_or_refuses_a_singular_covariance(backend):
     covs = Form.FULL.outer(np.array([[[1.0, 2.0]]]))
     assert backend.factorize(covs.copy(), None)[1] == SINGULAR
     factors, status = backend.factorize(covs, np.array([1e-6, 1e-4]))
-    assert status == FLOORED
+    assert status == 1
     assert_allclose(Form.FULL.diagonals(factors), [[[1, 100]]])
     assert_allclose(covs, [[[[1, 2], [2, 4.0001]]]])
 

@@ -13,9 +13,9 @@ from sklearn.feature_extraction.image import extract_patches_2d
 
 import gaussmix as gx
 from gaussmix import _native
-from gaussmix.backends.native import NativeBackend
-from gaussmix.backends.shortlists import MARGIN, Shortlists
+from gaussmix.backends.native import NativeBackend, Shortlists
 from gaussmix.data import RowBlock
+from gaussmix.engine.shortlists import MARGIN, listing
 from gaussmix.stats import Request
 
 pytestmark = pytest.mark.filterwarnings(
@@ -95,7 +95,7 @@ def test_lists_hold_the_nearest_and_all_that_matter(monkeypatch, target, diagona
     covs = start.covs + (0 if diagonal else 0.01)
     # The component without weight differs, so that the model is not a tied one.
     model = gx.Mixture(shares, start.means, covs * np.where(shares, 1, 2)[:, None, None])
-    lists, stats = NativeBackend().shortlist(RowBlock(rows, frequencies), Request(model._components), K)
+    lists, stats = listing(NativeBackend(), RowBlock(rows, frequencies), Request(model._components), K)
     listed, used = np.zeros((n, K), bool), frequencies > 0
     owners = np.repeat(np.arange(len(lists.starts) - 1), np.diff(lists.starts))
     (listed if diagonal else listed.T)[owners, lists.members] = True

@@ -5,38 +5,24 @@ from __future__ import annotations
 import os
 from functools import cache
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gaussmix import _native
 from gaussmix._types import Floats, Ints, Rows
-from gaussmix.backends.base import Backend, unscored
-from gaussmix.backends.factors import accumulate_with_factors, evaluate_with_factors
-from gaussmix.backends.precision import float32_suffices
-from gaussmix.backends.predictors import accumulate_with_predictors, evaluate_with_predictors
-from gaussmix.backends.shortlists import (
-    AIM,
-    FEWEST_NEAREST,
-    MARGIN,
-    Shortlists,
-    affordable,
-    nearest_listed,
-    probed,
-)
+from gaussmix.backends.base import Backend, float32_suffices, unscored
+from gaussmix.backends.joint import accumulate_jointly, evaluate_jointly
 from gaussmix.backends.threads import default_threads
 from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
 from gaussmix.stats import (
-    BOUNDS,
-    ERRORS,
+    EVERY_FEATURE,
     GATE,
-    LABELS,
     LEVELS,
     LOADINGS,
     NOISE,
-    RANGES,
     SLOPES,
     TAILS,
     Components,
@@ -52,7 +38,15 @@ _FLOAT32_WORK = 500_000
 # Below this a call runs on one thread anyway, and need not ask how many there are.
 _THREADED_WORK = 4_000
 
-FLOORED, SINGULAR = 1, 2
+# The status of a covariance that has no factor. One that was raised to its floor has 1.
+SINGULAR = 2
+
+
+class Shortlists(NamedTuple):
+    """List i is ``members[starts[i]:starts[i + 1]]``: row i's components if diagonal, else component i's rows."""
+
+    starts: NDArray[np.int64]
+    members: NDArray[np.int32]
 
 
 @cache
@@ -68,7 +62,7 @@ def _engine(target: str | None, threads: int) -> _native.Engine:
 class NativeBackend(Backend):
     """``GAUSSMIX_TARGET`` forces an instruction set: avx512, avx2, baseline or neon."""
 
-    features = frozenset([BOUNDS, ERRORS, GATE, LABELS, LEVELS, LOADINGS, SLOPES, TAILS, NOISE, RANGES])
+    features = EVERY_FEATURE
 
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None and (not isinstance(threads, Integral) or threads < 1):
@@ -89,11 +83,9 @@ class NativeBackend(Backend):
         return None if may_be_single else _fields(block, block.weights)
 
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
-        if SLOPES in request.components.extras:
-            return accumulate_with_predictors(self, block, request)
+        if _needs_joint(block, request.components, has_ranges=request.ranges is not None):
+            return accumulate_jointly(self, block, request)
         if LOADINGS in request.components.extras:
-            if _needs_factors(block) or request.ranges is not None:
-                return accumulate_with_factors(self, block, request)
             return self._accumulate_low_rank(block, request)
         (components, centres, labels), rows, weights = request[:3], block.values, block.weights
         means = components.means
@@ -110,37 +102,25 @@ class NativeBackend(Backend):
             and float32_suffices(components)
         )
         sums, extras = _zeros(components), blank_sums(components.extras)
-        self._engine(work * m).accumulate(
-            _fields(block, weights),
-            _arrays(components),
-            centres,
-            labels,
-            bool(single),
-            *sums,
-            extras.get(LEVELS),
-            extras.get(TAILS),
-            extras.get(NOISE),
-            extras.get(GATE),
-            request.ranges,
-        )
+        more = extras.get(LEVELS), extras.get(TAILS), extras.get(NOISE), extras.get(GATE)
+        given = _fields(block, weights), _arrays(components), centres, labels, bool(single)
+        self._engine(work * m).accumulate(*given, *sums, *more, request.ranges)
         return Stats(means if centres is None else centres, components.form, *sums, extras=extras)
 
-    def shortlist(self, block: RowBlock, request: Request, most: float) -> tuple[Shortlists, Stats] | None:
-        """One model's lists, of up to ``most`` components a row, and statistics whose ``loglik`` is exact.
+    def shortlist(
+        self, block: RowBlock, request: Request, nearest: int, margin: float, room: float
+    ) -> tuple[Shortlists, Stats] | None:
+        """One model's lists, and statistics whose ``loglik`` is exact.
 
-        None if they would not pay, or the rows have gaps.
+        A row lists its ``nearest`` components, and all within ``margin`` nats of its best. None if the rows have gaps,
+        or list more than ``room`` each on average.
         """
-        components, (n, d), single = request.components, block.values.shape, block.values.itemsize == 4
+        components, (n, d) = request.components, block.values.shape
         k, form = components.means.shape[1], components.form
-        if not n or (room := min(affordable(n, k, d, form, single), most)) < FEWEST_NEAREST:
-            return None
-        posterior = self.evaluate(probed(block), components, posterior=True).posterior
-        if (nearest := nearest_listed(posterior, room, affordable(n, k, d, form, single, AIM))) is None:
-            return None
         starts = np.empty((n if form is Form.DIAGONAL else k) + 1, np.int64)
         members, totals = np.empty(int(n * room), np.int32), np.empty(2)
         given = block.values, block.weights, _arrays(components)
-        if not self._engine(n * d * k).shortlist(*given, nearest, MARGIN, starts, members, totals):
+        if not self._engine(n * d * k).shortlist(*given, nearest, margin, starts, members, totals):
             return None
         lists = Shortlists(starts, members[: starts[-1]].copy())
         stats = self.accumulate_listed(block, request, lists)
@@ -190,14 +170,8 @@ class NativeBackend(Backend):
         posterior: bool = False,
         fill: bool = False,
     ) -> Scores:
-        if SLOPES in components.extras:
-            return evaluate_with_predictors(
-                self, block, components, labels=labels, posterior=posterior, fill=fill
-            )
-        if LOADINGS in components.extras and _needs_factors(block):
-            return evaluate_with_factors(
-                self, block, components, labels=labels, posterior=posterior, fill=fill
-            )
+        if _needs_joint(block, components):
+            return evaluate_jointly(self, block, components, labels=labels, posterior=posterior, fill=fill)
         n, rows, means = len(block), block.values, components.means
         scores = Scores(
             np.empty(n),
@@ -207,10 +181,8 @@ class NativeBackend(Backend):
             np.array(rows, np.float64, order="C") if fill else None,
             np.zeros(rows.shape) if fill else None,
         )
-        engine, given = (
-            self._engine(_cells(block) * means.shape[1]),
-            (_fields(block, None), _arrays(components)),
-        )
+        engine = self._engine(_cells(block) * means.shape[1])
+        given = _fields(block, None), _arrays(components)
         if LOADINGS in components.extras:
             engine.evaluate_low_rank(*given, components.extras[LOADINGS], _width(components), *scores)
         else:
@@ -234,12 +206,11 @@ class NativeBackend(Backend):
         columns = np.empty((3, rows.shape[1]))
         n_rows, n_missing, total = self._engine(rows.size).survey(rows, weights, columns)
         infinite = None if np.isfinite(columns).all() else _first_infinite(block)
-        return Survey(
-            len(rows), int(n_rows), int(n_missing), total, columns[0], columns[1], columns[2], infinite
-        )
+        observed, mean, squares = columns
+        return Survey(len(rows), int(n_rows), int(n_missing), total, observed, mean, squares, infinite)
 
     def factorize(self, covs: Floats, floor: Floats | None) -> tuple[Floats, NDArray[np.int8]]:
-        """Return the precision Cholesky factors of a contiguous stack, and 0, FLOORED or SINGULAR for each.
+        """Return the precision Cholesky factors of a contiguous stack, and the status of each.
 
         Where a column's variance given the earlier ones is below ``floor``, ``covs`` is raised in place.
         The floor is (d,), or (m, 1, d) where each model has its own.
@@ -312,9 +283,10 @@ def _cells(block: RowBlock) -> int:
     return int(block.values.size if block.codes is None else block.values.size + block.codes.size)
 
 
-def _needs_factors(block: RowBlock) -> bool:
-    """Whether the rows have something that the low-rank kernel does not read."""
-    return not (block.errors is None and block.bounds is None and block.covariates is None)
+def _needs_joint(block: RowBlock, components: Components, *, has_ranges: bool = False) -> bool:
+    """Whether the model has predictors, or loadings beside something that the low-rank kernel does not read."""
+    is_plain = not has_ranges and block.errors is None and block.bounds is None and block.covariates is None
+    return SLOPES in components.extras or (LOADINGS in components.extras and not is_plain)
 
 
 def _width(components: Components) -> int:

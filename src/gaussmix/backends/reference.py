@@ -7,20 +7,15 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.base import Backend
-from gaussmix.backends.factors import accumulate_with_factors, evaluate_with_factors
-from gaussmix.backends.intervals import within
-from gaussmix.backends.predictors import accumulate_with_predictors, evaluate_with_predictors
+from gaussmix.backends.joint import accumulate_jointly, evaluate_jointly
 from gaussmix.covariance import LOG_2PI, Form
 from gaussmix.data import RowBlock
 from gaussmix.stats import (
-    BOUNDS,
-    ERRORS,
+    EVERY_FEATURE,
     GATE,
-    LABELS,
     LEVELS,
     LOADINGS,
     NOISE,
-    RANGES,
     SLOPES,
     TAILS,
     Components,
@@ -31,6 +26,11 @@ from gaussmix.stats import (
     blank_sums,
     log_weights,
 )
+
+# Where a density has fallen by exp(−_FALL), what lies beyond is below rounding.
+_FALL = 38
+_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(44)
+_MOST_SWEEPS, _SETTLED = 100, 1e-10
 
 
 class _Completion(NamedTuple):
@@ -79,11 +79,81 @@ def _complete(
     return _Completion(score, np.where(missing, mean + deviations, rows), gaps, tails)
 
 
+class _Truncated(NamedTuple):
+    """With z = (x − peak) / sd, the density is in proportion to exp(−slope z − z² / 2). The rest are in z."""
+
+    peak: float
+    sd: float
+    slope: float
+    area: float
+    mean: float
+    variance: float
+
+    @staticmethod
+    def of(centre: float, sd: float, low: float, high: float) -> "_Truncated":
+        """By quadrature, since the closed forms cancel in a far tail and in a narrow interval."""
+        peak = min(max(centre, low), high)
+        slope = (peak - centre) / sd
+        reach = 2 * _FALL / (abs(slope) + np.sqrt(slope * slope + 2 * _FALL))
+        start, stop = max((low - peak) / sd, -reach), min((high - peak) / sd, reach)
+        z = (start + stop) / 2 + (stop - start) / 2 * _NODES
+        mass = _NODE_WEIGHTS * np.exp(-z * (slope + z / 2))
+        mean = mass @ z / mass.sum()
+        variance = max(mass @ (z - mean) ** 2 / mass.sum(), 1e-100)
+        return _Truncated(peak, sd, slope, mass.sum() * (stop - start) / 2, mean, variance)
+
+
+def _within(
+    row: Floats, bounds: Floats, mean: Floats, precision: Floats
+) -> tuple[Floats, Ints, Floats, float]:
+    """For one row and its ``RowBlock.bounds``, under one component.
+
+    Given its exact cells, a row's other cells are a Gaussian cut to a box. Expectation propagation stands a Gaussian
+    q in for that (Cunningham, Hennig and Lacoste-Julien 2011). For each interval in turn, it takes that interval's
+    effect out of q, which leaves the *cavity*, cuts the cavity to the interval, and gives q the resulting mean and
+    variance. With one interval in a row, or independent ones, the first sweep is exact.
+
+    Returns:
+        The row with expected values in its intervals and gaps, those columns, their covariance, and what to add
+        to the filled row's log density to get the row's own.
+    """
+    ends = {int(column): (low, high) for column, low, high in bounds if column >= 0}
+    unknown = np.union1d(np.flatnonzero(np.isnan(row)), list(ends))
+    block, x = precision[np.ix_(unknown, unknown)], row.copy()
+    x[unknown] = mean[unknown]
+    cov, log_det = np.linalg.inv(block), -np.linalg.slogdet(block)[1]
+    x[unknown] -= cov @ precision[unknown] @ (x - mean)
+    sites: dict[int, _Truncated] = {}
+    for _ in range(_MOST_SWEEPS):
+        moved = 0.0
+        for a, j in enumerate(unknown.tolist()):
+            if j not in ends:
+                continue
+            # The usual 1 / cov[a, a] − (the site's precision) would cancel for a narrow interval.
+            cavity = cov[a, a] / (block[a] @ cov[a])
+            site = sites[a] = _Truncated.of(x[j] - precision[j] @ (x - mean) * cavity, cavity**0.5, *ends[j])
+            step, ratio = site.peak + site.sd * site.mean - x[j], site.variance * cavity / cov[a, a]
+            moved = max(moved, abs(step) / site.sd, abs(site.variance - cov[a, a] / cavity))
+            own = cov[a].copy()
+            x[unknown] += own / own[a] * step
+            cov += (ratio - 1) * np.outer(own, own / own[a])
+            cov[a] = cov[:, a] = own * ratio
+            log_det += np.log(ratio)
+        if not moved > _SETTLED:
+            break
+    # −KL(q ‖ the Gaussian), and for each interval its log probability under the cavity plus KL(q ‖ cavity).
+    correction = (log_det - (block * cov).sum() + (len(unknown) - len(sites)) * (LOG_2PI + 1)) / 2
+    for a, site in sites.items():
+        z, variance = (x[unknown[a]] - site.peak) / site.sd, cov[a, a] / site.sd**2
+        correction += np.log(site.area / variance**0.5) + z * (site.slope + z / 2) + variance / 2
+    return x, unknown, cov, correction
+
+
 def _confine(rows: Floats, bounds: Floats, log_weight: float, mean: Floats, factor: Floats) -> _Completion:
     """A row with an interval is a pattern of its own, and is scored at its expected values."""
     rows, corrections, patterns = rows.copy(), np.zeros(len(rows)), []
     for i in np.flatnonzero((bounds[..., 0] >= 0).any(axis=1)):
-        rows[i], columns, cov, corrections[i] = within(rows[i], bounds[i], mean, factor @ factor.T)
+        rows[i], columns, cov, corrections[i] = _within(rows[i], bounds[i], mean, factor @ factor.T)
         patterns.append((np.array([i]), columns, cov))
     found = _complete(rows, log_weight, mean, factor, None)
     return found._replace(score=found.score + corrections, gaps=found.gaps + patterns)
@@ -184,7 +254,7 @@ def _counted(block: RowBlock) -> RowBlock:
 
 
 class ReferenceBackend(Backend):
-    features = frozenset([BOUNDS, ERRORS, GATE, LABELS, LEVELS, LOADINGS, SLOPES, TAILS, NOISE, RANGES])
+    features = EVERY_FEATURE
 
     def accumulate(self, block: RowBlock, request: Request) -> Stats:
         components, centres, labels = request[:3]
@@ -192,17 +262,11 @@ class ReferenceBackend(Backend):
         if request.ranges is not None:
             return self._accumulate_ranges(block, components, centres, labels, request.ranges)
         m, k, d = centres.shape
-        if SLOPES in request.components.extras:
-            return accumulate_with_predictors(self, block, request)
-        if LOADINGS in components.extras:
-            return accumulate_with_factors(self, block, request)
+        if SLOPES in components.extras or LOADINGS in components.extras:
+            return accumulate_jointly(self, block, request)
         extras = blank_sums(components.extras)
-        stats = Stats(
-            centres,
-            components.form,
-            *map(np.zeros, [(m, k), (m, k, d), (m, k, d, d), (m,), (m,)]),
-            extras=extras,
-        )
+        sums = map(np.zeros, [(m, k), (m, k, d), (m, k, d, d), (m,), (m,)])
+        stats = Stats(centres, components.form, *sums, extras=extras)
         used, block = block.used, _counted(block)
         # A partition's moments are those of the rows as they were measured.
         block = block if labels is None else replace(block, errors=None)
@@ -229,10 +293,8 @@ class ReferenceBackend(Backend):
             for j, completion in enumerate(completions):
                 shares = pulls = weights * posterior[:, j]
                 if completion.tails is not None:
-                    extras[TAILS][model, j], pulls = (
-                        shares @ completion.tails,
-                        shares * completion.tails[:, 0],
-                    )
+                    extras[TAILS][model, j] = shares @ completion.tails
+                    pulls = shares * completion.tails[:, 0]
                 deviations = completion.rows - centres[model, j]
                 stats.counts[model, j] = shares.sum()
                 stats.first[model, j] = pulls @ deviations
@@ -254,7 +316,7 @@ class ReferenceBackend(Backend):
             each.append(
                 self.accumulate(block[start:stop], Request(components.pick(model), centres[model], known))
             )
-        sums = [(own.counts, own.first, own.scatter, own.loglik, own.log_certainty) for own in each]
+        sums = [own.sums() for own in each]
         extras = {name: np.concatenate([own.extras[name] for own in each]) for name in each[0].extras}
         return Stats(centres, components.form, *map(np.concatenate, zip(*sums, strict=True)), extras=extras)
 
@@ -267,14 +329,8 @@ class ReferenceBackend(Backend):
         posterior: bool = False,
         fill: bool = False,
     ) -> Scores:
-        if SLOPES in components.extras:
-            return evaluate_with_predictors(
-                self, block, components, labels=labels, posterior=posterior, fill=fill
-            )
-        if LOADINGS in components.extras:
-            return evaluate_with_factors(
-                self, block, components, labels=labels, posterior=posterior, fill=fill
-            )
+        if SLOPES in components.extras or LOADINGS in components.extras:
+            return evaluate_jointly(self, block, components, labels=labels, posterior=posterior, fill=fill)
         rows = block.values
         completions, logpdf, shares = _expect(block, components, 0)
         scores = Scores(logpdf, posterior=shares if posterior else None)

@@ -30,7 +30,7 @@ class Estimate(NamedTuple):
         factors: Their precision Cholesky factors.
         log_weights: (m, k). What the E-step adds to each log density; for plain EM, log(weights).
         penalty: (m,). The objective less the log-likelihood.
-        status: (m, k) or (m, 1). 0, FLOORED or SINGULAR, for each covariance.
+        status: (m, k) or (m, 1). For each covariance: 0, or 1 if it was raised to its floor, or SINGULAR.
         memory: (m, ...). The rule's own, from one step to the next. It is (m, 0) in a start.
         extras: The parameters of other features, as the back end reads them.
     """
@@ -50,11 +50,8 @@ class Estimate(NamedTuple):
     def of(model: Fitted, form: Form) -> "Estimate":
         """The Gaussians or t's as a batch of one, in a form that gives at least the statistics that ``form`` needs."""
         whole, weights = model._covariances.dense, model._parts.gate.weights[None]
-        own, covs = (
-            whole.components(model._parts.gate.logs, np.ascontiguousarray(model._means)),
-            whole.covs[None],
-        )
-        factors = own.factors
+        own = whole.components(model._parts.gate.logs, np.ascontiguousarray(model._means))
+        covs, factors = whole.covs[None], own.factors
         if not own.means.size:
             form = own.form
         elif form is not own.form:
@@ -144,19 +141,12 @@ def pick(batch: Batch, models: Ints | Mask | slice | list[int]) -> Batch:
     if isinstance(models, slice):
         return cast(Batch, _mapped(itemgetter(models), batch))
     places = np.asarray(models)
-    return cast(
-        Batch,
-        _mapped(methodcaller("take", places.nonzero()[0] if places.dtype == bool else places, 0), batch),
-    )
+    places = places.nonzero()[0] if places.dtype == bool else places
+    return cast(Batch, _mapped(methodcaller("take", places, 0), batch))
 
 
 def of_components(batch: Batch, which: slice | list[int]) -> Batch:
     return cast(Batch, _mapped(lambda part: part[:, which].copy() if part.ndim > 1 else part, batch))
-
-
-def trimmed(batch: Batch, k: int) -> Batch:
-    """Drop the padding after the first k components."""
-    return of_components(batch, slice(k))
 
 
 def join(batches: Sequence[Batch]) -> Batch:

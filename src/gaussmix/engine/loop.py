@@ -30,18 +30,6 @@ from gaussmix.stats import (
     Stats,
 )
 
-__all__ = [
-    "Outcome",
-    "State",
-    "Watch",
-    "expect",
-    "from_partition",
-    "moments_near",
-    "moments_under",
-    "partition_moments",
-    "run",
-]
-
 # The first loadings take so many passes, beside noise with this share of each standard deviation.
 _POWER_STEPS, _FIRST_NOISE = 3, 0.5
 # Gaps settle at their part's mean and variance in so many passes.
@@ -128,10 +116,8 @@ def _summarize(
 ) -> Stats:
     """For these models of the batch, or all."""
     if models is not None:
-        source, labels = (
-            source.for_models(models),
-            labels if labels is None or len(labels) == 1 else labels[models],
-        )
+        source = source.for_models(models)
+        labels = labels if labels is None or len(labels) == 1 else labels[models]
     return source.summarize(Request(components, centres, labels))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self, TypedDict
 
 from gaussmix import _native
@@ -79,11 +80,7 @@ class Rule(Protocol):
     @property
     def stages(self) -> Stages:
         """The M-step as data. Without this, the loop calls ``update``."""
-
-        def update(models: Ints | None, moments: Moments, memory: Floats) -> Estimate:
-            return (self if models is None else self.for_models(models)).update(moments, memory)
-
-        return {"update": update}
+        return by_update(self)
 
     def update(self, moments: Moments, memory: Floats) -> Estimate:
         """The M-step. It leaves its arguments as they are, and marks a failed model SINGULAR."""
@@ -117,7 +114,7 @@ class Rule(Protocol):
 
 @dataclass(frozen=True)
 class Around(Rule):
-    """A rule that adds a part to another's model. What it does not say is the other's."""
+    """A rule that adds ``own_stages`` to another's. What it does not say is the other's."""
 
     inner: Rule
 
@@ -129,6 +126,17 @@ class Around(Rule):
     def form(self) -> Form:
         return self.inner.form
 
+    @property
+    def own_stages(self) -> Stages:
+        return {}
+
+    @cached_property
+    def stages(self) -> Stages:
+        return self.inner.stages | self.own_stages
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return self.inner.n_parameters(k, d)
+
     def fewest_rows(self, d: int) -> int:
         return self.inner.fewest_rows(d)
 
@@ -136,10 +144,21 @@ class Around(Rule):
         return self.inner.pass_work(rows, d, k)
 
     def for_models(self, models: Ints) -> Self:
-        return replace(self, inner=self.inner.for_models(models))
+        inner = self.inner.for_models(models)
+        return self if inner is self.inner else replace(self, inner=inner)
 
     def adopt(self, estimate: Estimate) -> Estimate:
-        return self.inner.adopt(estimate)
+        estimate = self.inner.adopt(estimate)
+        return adopted(own, estimate) if (own := self.own_stages) else estimate
+
+
+def by_update(rule: Rule) -> Stages:
+    """The stages of a rule whose M-step is its ``update``."""
+
+    def update(models: Ints | None, moments: Moments, memory: Floats) -> Estimate:
+        return (rule if models is None else rule.for_models(models)).update(moments, memory)
+
+    return {"update": update}
 
 
 def maximised(stages: Stages, moments: Moments, memory: Floats) -> Estimate:

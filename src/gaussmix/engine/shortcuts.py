@@ -1,18 +1,18 @@
 """A lone model's run on many rows: cheap steps, over shortlists or on a sample, between exact passes."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from gaussmix.engine.batch import Estimate, State
 from gaussmix.engine.loop import Outcome, Watch, expect, run
 from gaussmix.engine.rule import Rule
+from gaussmix.engine.shortlists import Shortlisted, shortlisted
 from gaussmix.engine.stopping import RemainingGain
-from gaussmix.engine.strides import Strides
+from gaussmix.engine.variance_reduction import CORRECTABLE, Epochs
 from gaussmix.sources.base import Source
-from gaussmix.sources.corrected import CORRECTABLE
 from gaussmix.sources.pool import Pool
-from gaussmix.sources.shortlisted import Shortlisted, shortlisted
 from gaussmix.stats import ERRORS
 
 # The steps between exact passes start at 1, and double up to the second of these. Leaps need the first.
@@ -43,19 +43,19 @@ def run_with_shortcuts(
 ) -> Outcome:
     """As ``run`` for one model. ``watch`` hears of step 0 too, and sees only exact states.
 
-    An accelerated run uses lists if the first pass makes any, and else strides if ``pool`` gives a sample.
+    An accelerated run uses lists if the first pass makes any, and else variance reduction if ``pool`` gives a sample.
     ``is_near`` says that a search has already brought the start to its optimum.
     """
-    may_cut = accelerate and max_iter > 1
-    listed = shortlisted(source, start.components, rule.form) if may_cut else source
+    may_approximate = accelerate and max_iter > 1
+    listed = shortlisted(source, start.components, rule.form) if may_approximate else source
     lone = _LoneRun(expect(listed, start), rule, max_iter, stop, accelerate, watch)
-    may_stride = may_cut and lone.left and lone.state.moments.extras.keys() <= CORRECTABLE
-    if may_stride and (not isinstance(listed, Shortlisted) or listed.is_exact) and (sample := pool()):
-        lone.stride(Strides(source, sample, rule, stop, start.weights.shape[1]))
+    may_sample = may_approximate and lone.left and lone.state.moments.extras.keys() <= CORRECTABLE
+    if may_sample and (not isinstance(listed, Shortlisted) or listed.is_exact) and (sample := pool()):
+        lone.in_epochs(Epochs(source, sample, rule, stop, start.weights.shape[1]))
     elif isinstance(listed, Shortlisted):
-        lone.shortlist(listed)
+        lone.in_rounds(listed)
     elif (
-        may_cut
+        may_approximate
         and source.survey.total <= _FEW_ROWS
         and ((start.weights.size > 1 and not is_near) or ERRORS in source.fields)
     ):
@@ -64,28 +64,21 @@ def run_with_shortcuts(
     return Outcome(lone.state, np.array([lone.converged]), np.array([lone.history]))
 
 
+@dataclass
 class _LoneRun:
     """``state`` is always exact."""
 
-    def __init__(
-        self,
-        state: State,
-        rule: Rule,
-        max_iter: int,
-        stop: RemainingGain,
-        accelerate: bool,
-        watch: Watch | None,
-    ) -> None:
-        self.rule, self.max_iter, self.stop, self.accelerate, self.watch = (
-            rule,
-            max_iter,
-            stop,
-            accelerate,
-            watch,
-        )
+    state: State
+    rule: Rule
+    max_iter: int
+    stop: RemainingGain
+    accelerate: bool
+    watch: Watch | None
+
+    def __post_init__(self) -> None:
         self.history: list[float] = []
         self.converged = self.is_ended = False
-        self._record(state)
+        self._record(self.state)
 
     @property
     def left(self) -> int:
@@ -100,15 +93,8 @@ class _LoneRun:
             self.converged |= self.is_ended
 
     def _run(self, source: Source, steps: int, watch: Watch | None) -> Outcome:
-        return run(
-            source,
-            self.rule,
-            self.state,
-            max_iter=steps,
-            stop=self.stop,
-            accelerate=self.accelerate,
-            watch=watch,
-        )
+        rule, stop, accelerate = self.rule, self.stop, self.accelerate
+        return run(source, rule, self.state, max_iter=steps, stop=stop, accelerate=accelerate, watch=watch)
 
     def advance(self, source: Source, steps: int, pause: Callable[[], bool] | None = None) -> None:
         """Take exact steps, until ``pause`` is true after one."""
@@ -135,14 +121,14 @@ class _LoneRun:
         self.advance(source, min(self.left // 4, _PLAIN_STEPS))
         self.stop, self.accelerate, self.converged = stop, True, self.is_ended
 
-    def stride(self, strides: Strides) -> None:
+    def in_epochs(self, epochs: Epochs) -> None:
         # A start from another family has other sums than the rule's steps will.
-        self.advance(strides.source, int(self.state.moments.form is not self.rule.form))
-        while self.left and not strides.is_over:
-            self._record(strides(self.state))
-            self.converged |= strides.has_converged
+        self.advance(epochs.source, int(self.state.moments.form is not self.rule.form))
+        while self.left and not epochs.is_over:
+            self._record(epochs(self.state))
+            self.converged |= epochs.has_converged
 
-    def shortlist(self, source: Shortlisted) -> None:
+    def in_rounds(self, source: Shortlisted) -> None:
         """Rounds over lists, each ended by an exact pass that renews them. Whole passes may have to follow."""
         length, due, large = 1, 1, _LARGE_GAIN * source.survey.total
 

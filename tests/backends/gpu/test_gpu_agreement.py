@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gaussmix.backends.precision import float32_suffices
+from gaussmix.backends.base import float32_suffices
 from gaussmix.backends.reference import ReferenceBackend
 from gaussmix.covariance import Form
 from gaussmix.data import RowBlock

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 
 from gaussmix._types import Floats, Ints, Rows
-from gaussmix.backends.base import Backend
+from gaussmix.backends.base import Backend, float32_suffices
 from gaussmix.backends.gpu.devices import Device, adopt, hand_back
 from gaussmix.backends.gpu.fused import FusedPass
 from gaussmix.backends.gpu.tiled import TiledPass
 from gaussmix.backends.gpu.tilings import Products, tiling_for
-from gaussmix.backends.precision import float32_suffices
 from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
 from gaussmix.errors import InputError

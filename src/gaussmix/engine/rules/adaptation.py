@@ -11,25 +11,16 @@ import numpy as np
 
 from gaussmix.covariance import LOG_2PI, Form
 from gaussmix.engine.batch import Estimate
-from gaussmix.engine.rule import Pull, Rule, Stages, adopted
-from gaussmix.engine.rules.likelihood import MaximumLikelihood
+from gaussmix.engine.rule import Around, Pull, Stages, adopted
 from gaussmix.models import Mixture
 
 
 @dataclass(frozen=True)
-class Adapted(Rule):
+class Adapted(Around):
     """Adds the original's rows to the moments, and hands them to a family's own M-step."""
 
-    plain: MaximumLikelihood
     original: Mixture
     relevance: float
-
-    @property
-    def form(self) -> Form:
-        return self.plain.form
-
-    def n_parameters(self, k: int, d: int) -> int:
-        return self.plain.n_parameters(k, d)
 
     def fewest_rows(self, d: int) -> int:
         return 0
@@ -47,7 +38,7 @@ class Adapted(Rule):
         pull = Pull(
             rows, target[None], rows, original.means[None], None, counts[None], offset[None], revives=True
         )
-        return self.plain.stages | {"pulls": (pull,)}
+        return self.inner.stages | {"pulls": (pull,)}
 
     def adopt(self, estimate: Estimate) -> Estimate:
         return adopted(self.stages, estimate)

@@ -11,7 +11,7 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Names
 from gaussmix.data import Levels, Schema
 from gaussmix.engine.batch import Estimate, Fitted
-from gaussmix.engine.rule import Around, Stages, adopted
+from gaussmix.engine.rule import Around, Stages
 from gaussmix.models.blocks import Categorical
 from gaussmix.stats import LEVELS, log_weights
 
@@ -74,28 +74,15 @@ class WithCategories(Around):
         return self.inner.pass_work(rows, d, k) + looking_up + 300 * k * len(self.categories.weights)
 
     def for_models(self, models: Ints) -> WithCategories:
-        smoothing: Any = self.smoothing
+        rows: Any = self.smoothing
         return WithCategories(
-            self.inner.for_models(models),
-            self.categories,
-            smoothing[models] if np.ndim(smoothing) else smoothing,
+            self.inner.for_models(models), self.categories, rows[models] if np.ndim(rows) else rows
         )
 
-    @property
-    def _own_stage(self) -> Stages:
-        categories = self.categories
-        return {
-            "level_counts": categories.sizes.tolist(),
-            "shares": categories.shares,
-            "smoothing": self.smoothing,
-        }
-
     @cached_property
-    def stages(self) -> Stages:
-        return self.inner.stages | self._own_stage
-
-    def adopt(self, estimate: Estimate) -> Estimate:
-        return adopted(self._own_stage, self.inner.adopt(estimate))
+    def own_stages(self) -> Stages:
+        sizes, shares = self.categories.sizes.tolist(), self.categories.shares
+        return {"level_counts": sizes, "shares": shares, "smoothing": self.smoothing}
 
     def start(self, model: Fitted) -> Estimate:
         """A Mixture of the numeric columns starts with the data's shares in every component."""

@@ -10,7 +10,7 @@ import numpy as np
 from gaussmix._types import Ints, Names
 from gaussmix.covariance import Form
 from gaussmix.engine.batch import Estimate, Fitted
-from gaussmix.engine.rule import Around, Stages, adopted
+from gaussmix.engine.rule import Around, Stages
 from gaussmix.models.blocks import Slopes
 from gaussmix.models.design import Terms
 from gaussmix.models.gates import Logit
@@ -37,16 +37,9 @@ class WithGate(Around):
         return self.inner.pass_work(rows, d, k) + (rows + 4 * q) * k * (q * (q + 6) / 2 + 40)
 
     @cached_property
-    def _own_stage(self) -> Stages:
+    def own_stages(self) -> Stages:
         _, origin, reach, cov = self.terms
         return {"gate": np.vstack([origin, reach, _BULK * np.sqrt(cov.diagonal()), self.ridge * cov])}
-
-    @cached_property
-    def stages(self) -> Stages:
-        return self.inner.stages | self._own_stage
-
-    def adopt(self, estimate: Estimate) -> Estimate:
-        return adopted(self._own_stage, self.inner.adopt(estimate))
 
     def start(self, model: Fitted) -> Estimate:
         """The terms that a model lacks start with no effect."""
@@ -96,10 +89,6 @@ class WithSlopes(Around):
 
     def pass_work(self, rows: int, d: int, k: int) -> float:
         return self.inner.pass_work(rows, 0, k) + Form.FULL.pass_work(rows, d + len(self.terms.origin), k)
-
-    @property
-    def stages(self) -> Stages:
-        return self.inner.stages
 
     def start(self, model: Fitted) -> Estimate:
         estimate, design = self.inner.start(model), self.terms.design

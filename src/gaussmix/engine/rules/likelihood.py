@@ -17,7 +17,6 @@ from gaussmix.engine.batch import Estimate
 from gaussmix.engine.rule import Rule, Stages, adopted
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.prior import Conjugate
-from gaussmix.stats import Moments
 
 
 class Regulariser(NamedTuple):
@@ -38,12 +37,6 @@ class Regulariser(NamedTuple):
     def adding(amount: float, d: int, backend: NativeBackend) -> Regulariser:
         # A floor of 0 still catches an amount that rounding swallows beside large variances.
         return Regulariser(amount, np.zeros(d) if amount else None, backend)
-
-    def add(self, moments: Moments) -> Floats:
-        """Return a contiguous copy of the covariances, with the amount added."""
-        covs = moments.covs.copy()
-        moments.form.diagonals(covs)[...] += self.added
-        return covs
 
     def factorize(self, covs: Floats) -> tuple[Floats, NDArray[np.int8]]:
         """Return factors and status. The covariances are raised to the floor in place."""

@@ -6,6 +6,7 @@ The E-step has already regressed the columns on the factors. The diagonal's rule
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from gaussmix._types import Floats, Ints, Mask, Names
 from gaussmix.covariance import Form
 from gaussmix.engine.batch import Estimate, Fitted
-from gaussmix.engine.rule import Around, Rule
+from gaussmix.engine.rule import Around, Rule, Stages, by_update
 from gaussmix.models import Mixture
 from gaussmix.models.algebra.low_rank import LowRank
 from gaussmix.stats import LOADINGS, TAILS, Moments
@@ -22,7 +23,9 @@ from gaussmix.stats import LOADINGS, TAILS, Moments
 NOISE_FLOOR = 1e-3
 # In a component that is far tighter than that spread, the floor is this share of its own variance.
 _OWN_SHARE = 1e-2
+# A variance within this factor of its floor is on its way there.
 _NEAR = 1.5
+# With held means, so many alternations an M-step. Each raises the objective.
 _TURNS = 8
 
 
@@ -41,6 +44,10 @@ class WithLoadings(Around):
     @property
     def form(self) -> Form:
         return Form.DIAGONAL
+
+    @cached_property
+    def stages(self) -> Stages:
+        return by_update(self)
 
     def n_parameters(self, k: int, d: int) -> int:
         # A rotation of the factors changes nothing, and no covariance has more than a full one's.

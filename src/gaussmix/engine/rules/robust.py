@@ -34,16 +34,16 @@ class Robust(Around):
         return self.inner.n_parameters(k, d) + k * (self.tails == "t") + bool(self.noise)
 
     @cached_property
-    def stages(self) -> Stages:
+    def own_stages(self) -> Stages:
         dof = 0.0 if isinstance(self.tails, str) else self.tails
         noise = self.noise.packed() if self.noise else None
-        return self.inner.stages | {"dof": dof, "noise": noise}
+        return {"dof": dof, "noise": noise}
 
     def _with(self, estimate: Estimate, dof: Floats, log_odds: Floats | float) -> Estimate:
         extras = dict(estimate.extras)
         if self.tails is not None:
             extras[TAILS] = dof if self.tails == "t" else np.full(dof.shape, self.tails)
-        if (noise := self.stages["noise"]) is not None:
+        if (noise := self.own_stages["noise"]) is not None:
             extras[NOISE] = np.tile(noise, (len(dof), 1, 1))
             extras[NOISE][..., 0] = log_odds
         return estimate._replace(extras=extras)

@@ -16,7 +16,7 @@ from gaussmix._stored import stored
 from gaussmix._types import Floats, Ints
 from gaussmix.covariance import Form, pooled
 from gaussmix.engine.batch import Estimate, pick
-from gaussmix.engine.rule import Pull, Rule, Stages, adopted, maximised
+from gaussmix.engine.rule import Around, Pull, Stages, adopted, by_update, maximised
 from gaussmix.engine.rules.likelihood import MaximumLikelihood
 from gaussmix.stats import Moments
 
@@ -76,40 +76,33 @@ def _leading_factors(covs: Floats, blur: Floats, rank: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class Steadied(Rule):
+class Steadied(Around):
     """Steadies the moments, and hands them to a family's own M-step."""
 
-    plain: MaximumLikelihood
+    inner: MaximumLikelihood
     steadying: Steadying
 
-    @property
-    def form(self) -> Form:
-        return self.plain.form
-
-    def n_parameters(self, k: int, d: int) -> int:
-        return self.plain.n_parameters(k, d)
-
     def fewest_rows(self, d: int) -> int:
-        return 1 if self.steadying.pulls else self.plain.fewest_rows(d)
+        return 1 if self.steadying.pulls else self.inner.fewest_rows(d)
 
     def for_models(self, models: Ints) -> Steadied:
         if self.steadying.blur.ndim == 1:
             return self
-        return Steadied(self.plain.for_models(models), pick(self.steadying, models))
+        return Steadied(self.inner.for_models(models), pick(self.steadying, models))
 
     @cached_property
     def stages(self) -> Stages:
         steadying = self.steadying
         # Leading factors take an eigenproblem of every column, at which LAPACK is the quicker.
         if steadying.rank and steadying.target is None:
-            return super().stages
+            return by_update(self)
         return self._stages(steadying.target)
 
     def _stages(self, target: Floats | None) -> Stages:
-        (blur, rows, decorrelation, weight_rows, *_), stages = self.steadying, self.plain.stages
+        (blur, rows, decorrelation, weight_rows, *_), stages = self.steadying, self.inner.stages
         offset = None
         if target is not None:
-            factors = self.plain.regulariser.factorize(target.copy())[0]
+            factors = self.inner.regulariser.factorize(target.copy())[0]
             offset = blur.shape[-1] / 2 - Form.of(factors).log_root_det(factors)
         pulled = rows if self.steadying.pulls else None
         pull = Pull(pulled, target, None, None, blur, weight_rows, offset, decorrelation)

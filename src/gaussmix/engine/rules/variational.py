@@ -131,7 +131,8 @@ class VariationalBayes(Rule):
         return 0
 
     def update(self, moments: Moments, memory: Floats) -> Estimate:
-        counts, covs, own = moments.counts + _TRACE, self.regulariser.add(moments), moments.form
+        counts, covs, own = moments.counts + _TRACE, moments.covs.copy(), moments.form
+        own.diagonals(covs)[...] += self.regulariser.added
         posterior = self.posterior(counts)
         pull, apart = self.prior.shrinkage / posterior.mean_precision, self.prior.mean - moments.means
         covs += own.shared_out(own.per_matrix(pull) * own.outer(apart), counts)
@@ -205,11 +206,13 @@ class VariationalBayes(Rule):
         There all cancels but the responsibilities' entropy and the posterior's normalisers.
         """
         old, form, d = before.estimate, self.form, after.means.shape[2]
-        distances = old.form.trace_of_product(
-            before.moments.about(old.means).covs, old.form.precisions(old.factors)
+        own, counts = before.moments.form, before.moments.counts
+        about_means = before.moments.covs + own.shared_out(
+            own.outer(before.moments.means - old.means), counts
         )
+        distances = old.form.trace_of_product(about_means, old.form.precisions(old.factors))
         scores = old.log_weights + old.form.log_root_det(old.factors) - (d * LOG_2PI + distances) / 2
-        entropy = before.loglik - (before.moments.counts * scores).sum(axis=1)
+        entropy = before.loglik - (counts * scores).sum(axis=1)
         concentration, mean_precision, dof, _ = self.posterior(after.memory)
         wisharts = dof * (form.log_root_det(after.factors) - d / 2 * np.log(dof / 2))
         wisharts = wisharts + gammaln(self._shapes(dof)).sum(axis=2)

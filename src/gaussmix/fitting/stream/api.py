@@ -25,8 +25,14 @@ from gaussmix.fitting.api import fit
 from gaussmix.fitting.matching import matched_model
 from gaussmix.fitting.options import as_start, checked_size
 from gaussmix.fitting.result import Fit
-from gaussmix.fitting.stream.shocks import FORGOTTEN_AFTER, is_shock, spoilt_start
-from gaussmix.fitting.stream.stepwise import Learner, Method, implied_moments
+from gaussmix.fitting.stream.stepwise import (
+    FORGOTTEN_AFTER,
+    Learner,
+    Method,
+    implied_moments,
+    is_shock,
+    spoilt_start,
+)
 from gaussmix.models import Mixture, checks
 from gaussmix.models.display import counted
 from gaussmix.search.problem import Problem

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gaussmix._stored import Record
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Rows
 from gaussmix.backends import Backend
 from gaussmix.backends.native import SINGULAR, NativeBackend
 from gaussmix.covariance import Form
@@ -27,6 +27,12 @@ from gaussmix.stats import Moments, log_weights
 _SPAN = 1000
 _STEPS_IN_SPAN = 4
 _LEAST_STEP = 16
+# A step brings a fifth of the recent rows, so ordinary ones cannot raise a variance this many times.
+_JUMP = 4.0
+# A start's variances set its floor, which only a far larger excess makes wrong. Long tails stay below this.
+_EXCESS = 100.0
+# After this many times 1 / forgetting rows, all that came before is under 1% of the weight.
+FORGOTTEN_AFTER = 5.0
 
 
 class Method(NamedTuple):
@@ -62,7 +68,7 @@ class Learner(NamedTuple):
 
     def record(self) -> Record:
         rule: Any = self.method.rule
-        plain, stand_ins = (rule.plain, rule.steadying.blur) if isinstance(rule, Steadied) else (rule, None)
+        plain, stand_ins = (rule.inner, rule.steadying.blur) if isinstance(rule, Steadied) else (rule, None)
         return {
             "floor": plain.regulariser.floor,
             "stand_ins": stand_ins,
@@ -148,3 +154,25 @@ def implied_moments(model: Mixture, total: float, form: Form, added: float) -> M
     if added and (covs if form is Form.DIAGONAL else np.linalg.eigvalsh(covs)).min() >= 0.999 * added:
         form.diagonals(covs)[...] -= added
     return Moments(counts, estimate.means, covs, form)
+
+
+def is_shock(before: Estimate, after: Estimate) -> bool:
+    """Whether one step has made a column's variance jump, within the components or over all.
+
+    A wild row stretches a component until it wins no more rows, or makes tied components merge. Neither mends as
+    the row fades, so a stream that forgets learns again from the rows that follow.
+    """
+    return bool((_variances(after) > _JUMP * _variances(before)).any())
+
+
+def _variances(estimate: Estimate) -> Floats:
+    weights, means = estimate.weights[0], estimate.means[0]
+    within = (weights[:, None] * estimate.variances[0]).sum(axis=0)
+    return np.array([within, within + weights @ np.square(means - weights @ means)])
+
+
+def spoilt_start(rows: Rows, weights: Floats, fewest: int) -> bool:
+    """Whether a few of the rows hold a component, of these weights, or nearly all of a column's variance."""
+    squares = np.sort(np.nan_to_num(np.square(rows - np.nanmedian(rows, axis=0), dtype=float)), axis=0)
+    outweighed = squares[-fewest:].sum(axis=0) > _EXCESS * squares[:-fewest].sum(axis=0)
+    return bool(weights.min() * len(rows) < fewest or outweighed.any())

@@ -94,7 +94,7 @@ class _Flattened(Rule):
         estimate, (normals, offsets, variances) = self.rule.update(moments, memory), self.flat
         along = np.eye(len(normals)) - normals @ normals.T
         covs = along @ estimate.covs @ along + (normals * (variances + _THINNEST)) @ normals.T
-        factors, status = self.rule.plain.regulariser.factorize(covs)
+        factors, status = self.rule.inner.regulariser.factorize(covs)
         means = estimate.means @ along + normals @ offsets
         return estimate._replace(means=means, covs=covs, factors=factors, status=status)
 

@@ -8,10 +8,10 @@ from scipy.stats import multivariate_normal
 import gaussmix as gx
 from gaussmix.engine.loop import expect
 from gaussmix.engine.rules.families import Family
+from gaussmix.engine.variance_reduction import Corrected
 from gaussmix.search.doubling import doubled, merged_down
 from gaussmix.search.problem import Problem
 from gaussmix.sources import pool
-from gaussmix.sources.corrected import Corrected
 from gaussmix.sources.options import RowOptions
 
 N = 60_000
@@ -29,7 +29,7 @@ def _few_rows_are_many(monkeypatch):
 
 
 def both(rows, *args, **options):
-    """A fit with strides, and one without."""
+    """A fit with variance reduction, and one without."""
     quick = gx.fit(rows, *args, **options)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pool, "_LEAST_ROWS", np.inf)
