@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import gaussmix as gx
 from gaussmix.backends.native import NativeBackend
-from gaussmix.sources.fields import Field
+from gaussmix.sources.base import Field
 from gaussmix.sources.options import RowOptions
 
 FRAME = pd.DataFrame({"low": [1.0, 2, 3, 4], "a": [5.0, 6, 7, 9], "high": [3.0, 4, 5, 8], "g": list("xyxy")})

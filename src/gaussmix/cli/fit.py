@@ -20,8 +20,8 @@ from gaussmix.files.choice import Choice, locate
 from gaussmix.files.table import Table
 from gaussmix.models import model_file
 from gaussmix.search.problem import require_room
-from gaussmix.sources.base import Source, backend_for
-from gaussmix.sources.fields import Field, to_read
+from gaussmix.sources.base import Field, Source, backend_for
+from gaussmix.sources.fields import to_read
 from gaussmix.sources.files import as_source
 from gaussmix.sources.options import row_fields
 

@@ -408,7 +408,7 @@ class ArrayFrame(Frame):
                 f"{where} holds {found}. Pass real numbers, or choose the numeric columns with columns=[...]."
             )
 
-        cells: Any = self._cells if chosen == self.labels else self._cells[:, _indexer(chosen)]
+        cells: Rows = self._cells if chosen == self.labels else self._cells[:, _indexer(chosen)]
         if on_device(cells):
             return cells
         return as_floats(cells if type(cells) is np.ndarray else as_array(cells, "The data"), refusal)

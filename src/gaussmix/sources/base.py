@@ -22,7 +22,6 @@ from gaussmix.stats import LEVELS, Components, Request, Stats, Survey
 
 if TYPE_CHECKING:
     from gaussmix.files.places import RowPlaces
-    from gaussmix.sources.fields import Field
 
 _SCORED_AT_ONCE, _CELLS_AT_ONCE = 2**18, 2**22
 # Beyond these, sums of squares overflow, or the variance floor underflows.
@@ -55,6 +54,48 @@ def backend_for(data: Any, categorical: Any, device: str | None, threads: int | 
             "Leave out {device} and keep the rows on the host, or leave out {categorical}.",
         )
     return backend
+
+
+class Field(ABC):
+    """Something that each row has, named as columns of the data or given as an array. It must pickle.
+
+    Attributes:
+        key: The attribute of ``RowBlock`` that it fills. A back end lists it among its ``features``.
+        option: The argument that asks for it.
+        what: Its name in a message, such as "measurement errors".
+        columns: The data's columns that hold it. They are left out of the model.
+        asked: The option's value, if that only names columns and can so be kept with a fit.
+        given: Without ``columns``, an array whose first axis is the rows.
+        makes: Columns of the model that it fills, and that the data need not have.
+        holds_labels: Whether its columns may be categories.
+        categories: Those that are to be read as such.
+    """
+
+    key: str
+    option: str
+    what: str
+    columns: Sequence[str] = ()
+    asked: Any = None
+    given: Any = None
+    makes: Sequence[str] = ()
+    holds_labels = False
+    categories: Sequence[str] = ()
+
+    def find(self, names: Sequence[str], is_text: Callable[[int], bool]) -> None:  # noqa: B027
+        """Hear the names of the data's columns, before any is read."""
+
+    def settle(self, numeric: Sequence[str], own: Source, levels: Levels) -> None:  # noqa: B027
+        """Hear the names of the model's numeric columns, and look at its ``own``, which have these ``levels``."""
+
+    @abstractmethod
+    def attach(self, rows: RowBlock, cells: Any, start: int) -> RowBlock:
+        """Return the rows from position ``start`` with this field.
+
+        ``cells`` is their part of ``given``, or else (n, len(columns)) float64.
+        """
+
+    def check(self, source: Source) -> None:  # noqa: B027
+        """Look once at the rows with this field attached, and refuse bad ones."""
 
 
 class Source(ABC):

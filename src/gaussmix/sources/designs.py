@@ -17,8 +17,7 @@ from gaussmix.errors import InputError, InputWarning, Note, warn
 from gaussmix.models import checks
 from gaussmix.models.design import Design, Terms
 from gaussmix.models.display import counted
-from gaussmix.sources.base import Block, Source
-from gaussmix.sources.fields import Field
+from gaussmix.sources.base import Block, Field, Source
 
 # A term with less than this share of its variance left, given the earlier ones, follows from them.
 _LEAST_SHARE = 1e-9
@@ -55,9 +54,8 @@ class Inputs(Field):
         self.categories = [names[j] for j in places if self.asked[names[j]] or is_text(j)]
 
     def settle(self, numeric: Sequence[str], own: Source, levels: Levels) -> None:
-        self._dropped, gaps, infinite, *counts = map(
-            sum, zip(*own.reduce(partial(_seen, levels)), strict=True)
-        )
+        sums: list[Any] = [sum(parts) for parts in zip(*own.reduce(partial(_seen, levels)), strict=True)]
+        self._dropped, gaps, infinite, *counts = sums
         if np.any(infinite):
             raise ValueError(
                 f"Column {self.columns[int(np.argmax(infinite))]!r} holds an infinite value. Make it a gap."

@@ -5,10 +5,10 @@ A field's columns are read as any others are, from any kind of data, and are the
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,50 +17,8 @@ from gaussmix.data.frames import Frame
 from gaussmix.data.levels import as_rows, numeric_positions
 from gaussmix.data.reading import Places, means_every_column
 from gaussmix.errors import InputError
-from gaussmix.sources.base import Block, Source
+from gaussmix.sources.base import Block, Field, Source
 from gaussmix.stats import GATE, SLOPES
-
-
-class Field(ABC):
-    """Something that each row has, named as columns of the data or given as an array. It must pickle.
-
-    Attributes:
-        key: The attribute of ``RowBlock`` that it fills. A back end lists it among its ``features``.
-        option: The argument that asks for it.
-        what: Its name in a message, such as "measurement errors".
-        columns: The data's columns that hold it. They are left out of the model.
-        asked: The option's value, if that only names columns and can so be kept with a fit.
-        given: Without ``columns``, an array whose first axis is the rows.
-        makes: Columns of the model that it fills, and that the data need not have.
-        holds_labels: Whether its columns may be categories.
-        categories: Those that are to be read as such.
-    """
-
-    key: str
-    option: str
-    what: str
-    columns: Sequence[str] = ()
-    asked: Any = None
-    given: Any = None
-    makes: Sequence[str] = ()
-    holds_labels = False
-    categories: Sequence[str] = ()
-
-    def find(self, names: Sequence[str], is_text: Callable[[int], bool]) -> None:  # noqa: B027
-        """Hear the names of the data's columns, before any is read."""
-
-    def settle(self, numeric: Sequence[str], own: Source, levels: Levels) -> None:  # noqa: B027
-        """Hear the names of the model's numeric columns, and look at its ``own``, which have these ``levels``."""
-
-    @abstractmethod
-    def attach(self, rows: RowBlock, cells: Any, start: int) -> RowBlock:
-        """Return the rows from position ``start`` with this field.
-
-        ``cells`` is their part of ``given``, or else (n, len(columns)) float64.
-        """
-
-    def check(self, source: Source) -> None:  # noqa: B027
-        """Look once at the rows with this field attached, and refuse bad ones."""
 
 
 def header(head: Any) -> list[str]:
@@ -191,7 +149,8 @@ def _picked(levels: Levels, places: list[int], block: Block) -> RowBlock:
     return RowBlock(_columns(as_rows(rows, levels if places else {}), places), rows.weights)
 
 
-class _Splitter(NamedTuple):
+@dataclass
+class _Splitter:
     """Parts a block as it was read into the model's columns and the fields.
 
     Attributes:

@@ -15,8 +15,7 @@ from gaussmix.data.frames import ArrayFrame, as_frame
 from gaussmix.data.levels import Level, Levels, Tally, coded
 from gaussmix.data.vectors import Cells
 from gaussmix.errors import InputError, InputWarning, Note, warn
-from gaussmix.sources.base import Block, Source
-from gaussmix.sources.fields import Field
+from gaussmix.sources.base import Block, Field, Source
 from gaussmix.stats import LABELS
 
 

@@ -19,8 +19,7 @@ from gaussmix.data.measured import (
     require_covariances,
     where_observed,
 )
-from gaussmix.sources.base import Block, Source
-from gaussmix.sources.fields import Field
+from gaussmix.sources.base import Block, Field, Source
 from gaussmix.stats import BOUNDS, ERRORS
 
 

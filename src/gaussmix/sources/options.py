@@ -14,11 +14,11 @@ from gaussmix.data.clues import identifiers, left_out
 from gaussmix.data.frames import Frame
 from gaussmix.data.reading import Places, asked_categories, is_rows, means_every_column
 from gaussmix.errors import InputError, InputWarning, Note, warn
-from gaussmix.sources.base import ArraySource, Source, backend_for
+from gaussmix.sources.base import ArraySource, Field, Source, backend_for
 from gaussmix.sources.batches import OF_OPEN_FILES, first_rows, is_chunks, is_dask, is_file, is_paths, opened
 from gaussmix.sources.chunks import ChunkSource
 from gaussmix.sources.designs import Inputs
-from gaussmix.sources.fields import Field, header, model_columns, to_read, with_fields
+from gaussmix.sources.fields import header, model_columns, to_read, with_fields
 from gaussmix.sources.labels import Labels
 from gaussmix.sources.measured import Intervals, MeasurementErrors
 from gaussmix.sources.weights import KINDS, weighted, with_weights
@@ -158,7 +158,7 @@ class RowOptions:
                 "The data is already open. Choose its columns, categories, weights and device where you open it."
             )
         if source.censored:
-            asked = next((field.asked for field in fields if isinstance(field, Intervals)), {})
+            asked: Any = next((field.asked for field in fields if isinstance(field, Intervals)), {})
             others = [field for field in fields if not isinstance(field, Intervals)]
             fields = [*others, Intervals(asked | dict(source.censored))]
         for field in fields:
