@@ -9,9 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from gaussmix._types import Floats
-from gaussmix.engine.loop import State, expect, run
+from gaussmix.engine.loop import RemainingGain, State, expect, run
 from gaussmix.engine.rule import Rule
-from gaussmix.engine.stopping import RemainingGain
 from gaussmix.sources.base import Block, Source, Sum
 from gaussmix.sources.pool import Pool
 from gaussmix.stats import LEVELS, NOISE, Components, Moments, Request, Stats

@@ -16,8 +16,7 @@ from gaussmix.data.levels import lookalikes
 from gaussmix.engine.loop import State, expect
 from gaussmix.engine.rules.designs import WithGate
 from gaussmix.engine.rules.loadings import by_column, loadings_in, rank_of
-from gaussmix.engine.rules.robust import LEAST_DOF, MOST_DOF
-from gaussmix.engine.rules.robust_options import NOISE_REMEDY, noise_box
+from gaussmix.engine.rules.robust import LEAST_DOF, MOST_DOF, NOISE_REMEDY, noise_box
 from gaussmix.errors import CollapseWarning, ConvergenceWarning, InputWarning, Note, column_label, warn
 from gaussmix.fitting.combinations import goes_with
 from gaussmix.inference import identification

@@ -19,7 +19,7 @@ from gaussmix.data.reading import Places, asked_categories
 from gaussmix.engine.batch import Fitted
 from gaussmix.engine.rules.families import CODES, Family, beside_rank
 from gaussmix.engine.rules.prior import Prior
-from gaussmix.engine.rules.robust_options import checked_noise, checked_tails
+from gaussmix.engine.rules.robust import checked_noise, checked_tails
 from gaussmix.errors import InputError
 from gaussmix.models import Gaussian, Mixture, Model, checks
 from gaussmix.models.mixture import as_mixture

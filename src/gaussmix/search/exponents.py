@@ -16,8 +16,8 @@ import numpy as np
 from gaussmix._types import Floats
 from gaussmix.covariance import Form
 from gaussmix.engine.batch import Estimate
+from gaussmix.engine.loop import default_tolerance
 from gaussmix.engine.rules.families import Family
-from gaussmix.engine.stopping import default_tolerance
 from gaussmix.models.blocks import Elliptical
 from gaussmix.models.transforms import Power, Transform
 from gaussmix.search.choosing import best_run

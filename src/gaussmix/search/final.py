@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import SINGULAR
 from gaussmix.engine.batch import Estimate, overwrite, pick
-from gaussmix.engine.loop import State, run
+from gaussmix.engine.loop import RemainingGain, State, default_tolerance, run
 from gaussmix.engine.rule import Rule
-from gaussmix.engine.rules.robust_options import NOISE_REMEDY
+from gaussmix.engine.rules.robust import NOISE_REMEDY
 from gaussmix.engine.rules.steady import Steadying
-from gaussmix.engine.shortcuts import run_with_shortcuts
-from gaussmix.engine.stopping import RemainingGain, default_tolerance
+from gaussmix.engine.single import run_single
 from gaussmix.errors import InputError, Note
 from gaussmix.models.joins import Joins
 from gaussmix.search.problem import Problem
@@ -140,7 +139,7 @@ class FinalRuns(NamedTuple):
             # Checks at steps 1, 2, 4 and so on cost little, and waste at most as many steps as were needed.
             return while_sound and step.bit_count() == 1 and self.flaw(state) > 0
 
-        ran = run_with_shortcuts(
+        ran = run_single(
             problem.source,
             rule,
             rule.adopt(start.estimate),

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussmix.engine.batch import join, pick
-from gaussmix.engine.loop import State, expect, run
-from gaussmix.engine.stopping import RemainingGain
+from gaussmix.engine.loop import RemainingGain, State, expect, run
 from gaussmix.search import tuning
 from gaussmix.search.doubling import doubled, merged_down
 from gaussmix.search.race import Ranking, Round, Search

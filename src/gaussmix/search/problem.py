@@ -16,15 +16,13 @@ from gaussmix.data.levels import numeric_positions
 from gaussmix.engine.batch import Estimate, Fitted
 from gaussmix.engine.loop import State, expect
 from gaussmix.engine.rule import Rule
-from gaussmix.engine.rules.adaptation import Adapted
 from gaussmix.engine.rules.categories import Categories, WithCategories
 from gaussmix.engine.rules.designs import WithGate, WithSlopes
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.engine.rules.loadings import NOISE_FLOOR, WithLoadings
-from gaussmix.engine.rules.prior import Conjugate, Prior
-from gaussmix.engine.rules.robust import Robust
-from gaussmix.engine.rules.robust_options import noise_box
+from gaussmix.engine.rules.prior import Adapted, Conjugate, Prior
+from gaussmix.engine.rules.robust import Robust, noise_box
 from gaussmix.engine.rules.steady import Steadied, Steadying
 from gaussmix.errors import column_label, require_memory
 from gaussmix.models import Noise

@@ -11,10 +11,9 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.engine.batch import Estimate, join, overwrite, pick
-from gaussmix.engine.loop import Outcome, State, run
+from gaussmix.engine.loop import Outcome, RemainingGain, State, run
 from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.steady import Steadying
-from gaussmix.engine.stopping import RemainingGain
 from gaussmix.progress import Report, silent
 from gaussmix.search import tuning
 from gaussmix.search.moves import Moves

@@ -12,13 +12,12 @@ from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
 from gaussmix.engine.batch import Estimate
-from gaussmix.engine.loop import from_partition, partition_moments, run
+from gaussmix.engine.loop import RemainingGain, from_partition, partition_moments, run
 from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.categories import Categories
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.engine.rules.steady import Steadying
-from gaussmix.engine.stopping import RemainingGain
 from gaussmix.search import tuning
 from gaussmix.search.scales import Scales
 from gaussmix.sources.base import ArraySource, Source

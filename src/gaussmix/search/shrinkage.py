@@ -6,12 +6,11 @@ import numpy as np
 
 from gaussmix._types import Floats
 from gaussmix.engine.batch import Estimate
-from gaussmix.engine.loop import run
+from gaussmix.engine.loop import RemainingGain, run
 from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.families import Family
 from gaussmix.engine.rules.likelihood import MaximumLikelihood, Regulariser
 from gaussmix.engine.rules.prior import Conjugate
-from gaussmix.engine.stopping import RemainingGain
 from gaussmix.models import Mixture
 from gaussmix.search.problem import Problem
 from gaussmix.search.race import Search

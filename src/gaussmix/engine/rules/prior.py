@@ -1,9 +1,10 @@
-"""The conjugate normal-inverse-Wishart prior, as a pull on the moments (Fraley and Raftery 2007)."""
+"""Priors, as pulls on the moments: normal-inverse-Wishart (Fraley and Raftery 2007), or a model to adapt."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ from numpy.typing import ArrayLike
 
 from gaussmix._stored import stored
 from gaussmix._types import Floats
-from gaussmix.covariance import Form
-from gaussmix.engine.rule import Pull
+from gaussmix.covariance import LOG_2PI, Form
+from gaussmix.engine.batch import Estimate
+from gaussmix.engine.rule import Around, Pull, Stages, adopted
 from gaussmix.models import Gaussian, Mixture
 from gaussmix.models.mixture import as_mixture
 
@@ -112,3 +114,36 @@ class Conjugate(NamedTuple):
         """Its objective is the log posterior, up to a constant."""
         rows = self.dof + self.mean.shape[-1] + 2
         return Pull(rows, self.scale / rows, self.shrinkage, self.mean, divided=self.divided)
+
+
+@dataclass(frozen=True)
+class Adapted(Around):
+    """Each component has already seen ``relevance`` rows of the original's own.
+
+    The means and covariances are those of Reynolds, Quatieri and Dunn (2000). The objective is the log-likelihood
+    less ``relevance`` times each component's KL divergence from its original, and k times that of the weights.
+    """
+
+    original: Mixture
+    relevance: float
+
+    def fewest_rows(self, d: int) -> int:
+        return 0
+
+    @cached_property
+    def stages(self) -> Stages:
+        original, rows = self.original, self.relevance
+        own, weights = original._covariances, original.weights
+        diagonal = self.form is Form.DIAGONAL or own.dense.covs.ndim == 2
+        # For the weights, all the original's rows are shared out as it would share them.
+        counts = rows * len(original) * weights
+        entropies = -counts * np.log(weights, np.zeros(len(weights)), where=weights > 0)
+        offset = original._d * (1 - LOG_2PI) / 2 - own.log_peaks + entropies / rows
+        target = own.variances if diagonal else own.dense.covs
+        pull = Pull(
+            rows, target[None], rows, original.means[None], None, counts[None], offset[None], revives=True
+        )
+        return self.inner.stages | {"pulls": (pull,)}
+
+    def adopt(self, estimate: Estimate) -> Estimate:
+        return adopted(self.stages, estimate)

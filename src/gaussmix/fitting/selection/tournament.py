@@ -12,9 +12,8 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.covariance import Form
 from gaussmix.engine.batch import Estimate, overwrite, pick
-from gaussmix.engine.loop import State, expect, run
+from gaussmix.engine.loop import ONE_COMPONENT, RemainingGain, State, expect, run
 from gaussmix.engine.rules.families import Family
-from gaussmix.engine.stopping import ONE_COMPONENT, RemainingGain
 from gaussmix.inference.memberships import Scorer, separation
 from gaussmix.progress import Report, silent
 from gaussmix.search.choosing import Verdict, best_run

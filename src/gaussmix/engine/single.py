@@ -1,4 +1,4 @@
-"""A lone model's run on many rows: cheap steps, over shortlists or on a sample, between exact passes."""
+"""A single model's run. On many rows it takes cheap steps, over shortlists or on a sample, between exact passes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gaussmix.engine.batch import Estimate, State
-from gaussmix.engine.loop import Outcome, Watch, expect, run
+from gaussmix.engine.loop import Outcome, RemainingGain, Watch, expect, run
 from gaussmix.engine.rule import Rule
 from gaussmix.engine.shortlists import Shortlisted, shortlisted
-from gaussmix.engine.stopping import RemainingGain
 from gaussmix.engine.variance_reduction import CORRECTABLE, Epochs
 from gaussmix.sources.base import Source
 from gaussmix.sources.pool import Pool
@@ -29,7 +28,7 @@ _LARGE_GAIN = 0.1
 _FEW_ROWS, _PLAIN_STEPS, _NEAR = 500, 100, 1e-4
 
 
-def run_with_shortcuts(
+def run_single(
     source: Source,
     rule: Rule,
     start: Estimate,
@@ -48,24 +47,24 @@ def run_with_shortcuts(
     """
     may_approximate = accelerate and max_iter > 1
     listed = shortlisted(source, start.components, rule.form) if may_approximate else source
-    lone = _LoneRun(expect(listed, start), rule, max_iter, stop, accelerate, watch)
-    may_sample = may_approximate and lone.left and lone.state.moments.extras.keys() <= CORRECTABLE
+    single = _SingleRun(expect(listed, start), rule, max_iter, stop, accelerate, watch)
+    may_sample = may_approximate and single.left and single.state.moments.extras.keys() <= CORRECTABLE
     if may_sample and (not isinstance(listed, Shortlisted) or listed.is_exact) and (sample := pool()):
-        lone.in_epochs(Epochs(source, sample, rule, stop, start.weights.shape[1]))
+        single.in_epochs(Epochs(source, sample, rule, stop, start.weights.shape[1]))
     elif isinstance(listed, Shortlisted):
-        lone.in_rounds(listed)
+        single.in_rounds(listed)
     elif (
         may_approximate
         and source.survey.total <= _FEW_ROWS
         and ((start.weights.size > 1 and not is_near) or ERRORS in source.fields)
     ):
-        lone.approach(source)
-    lone.advance(source, lone.left)
-    return Outcome(lone.state, np.array([lone.converged]), np.array([lone.history]))
+        single.approach(source)
+    single.advance(source, single.left)
+    return Outcome(single.state, np.array([single.converged]), np.array([single.history]))
 
 
 @dataclass
-class _LoneRun:
+class _SingleRun:
     """``state`` is always exact."""
 
     state: State
