@@ -158,3 +158,15 @@ def test_notes_speak_in_the_data_s_units():
 def test_what_is_not_built_is_refused_by_name(options, words):
     with pytest.raises(ValueError, match=words):
         gx.fit(skewed()[["a", "b"]], **{"transform": "box-cox"} | options)
+
+
+def test_transforms_that_do_not_suit_the_data_or_the_start():
+    table = {"x": [1.0, 2, 4, 9], "same": [3.0] * 4, "kind": list("abab")}
+    logged = gx.fit(table, columns="x", transform="log").model
+    for options, message in [
+        ({"columns": "x", "init": logged, "transform": "box-cox"}, "The start has other transforms"),
+        ({"categorical": "kind", "transform": {"kind": "log"}}, "'kind' is categorical"),
+        ({"columns": ["x", "same"], "transform": "box-cox"}, "'same' has one value"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            gx.fit(table, **options)

@@ -144,3 +144,11 @@ def test_other_models_take_the_bootstrap(options):
     assert column(found, "estimate")[:2] == pytest.approx(
         table.groupby("second")["pay"].mean().tolist(), abs=0.1
     )
+
+
+def test_separation_and_a_probability_below_0_are_noted():
+    table = study(gap=1.3)
+    fit = fitted(table)
+    table["assigned"] = fit.model.predict(table) == 0
+    for options, code in ({"covariates": "assigned"}, "separation"), ({"outcomes": "assigned"}, "negative"):
+        assert [note.code for note in fit.relate(table, **options).notes] == [code]

@@ -200,3 +200,10 @@ def test_regressions_with_a_gap_in_a_predictor(report, table, without_figures):
         pytest.approx(fit.model.coefficients[:, 0, 1], rel=1e-3),
     )
     assert ["±" in cell for cell in page.table(".averages")[0][1:]] == [True, True, False]
+
+
+def test_many_clusters_get_a_heat_map(report):
+    rows = np.random.default_rng(0).normal(size=240) + 30 * (np.arange(240) % 12)
+    page = report(gx.fit({"depth": rows}, 12), {"depth": rows})
+    assert {"cluster", "11", "depth", "standard deviations from the overall average"} <= page.labels
+    assert [len(line) for line in page.table(".averages")] == [6, 5, 5]
