@@ -266,3 +266,19 @@ def test_reading_overlaps_computing_and_stays_a_few_chunks_ahead():
         assert waited
         assert len(fetched) <= item + 4
     assert len(fetched) == 50
+
+
+@pytest.mark.filterwarnings("ignore::gaussmix.InputWarning")
+def test_digits_that_are_labels_keep_their_spelling_all_through_long_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("gaussmix.files.formats.text.FIRST_BLOCK", 4000)
+    monkeypatch.setattr("gaussmix.files.formats.text.BLOCK", 4000)
+    levels = {"zip": ("02134", "10001"), "answer": (1, 2), "account": (str(2**62), str(2**62 + 1))}
+    table = pd.DataFrame({name: own * 1000 for name, own in levels.items()})
+    table["x"] = np.random.default_rng(0).normal(size=2000).round(3)
+    table.to_csv(first := tmp_path / "a.csv", index=False)
+    table.iloc[:, ::-1].to_csv(second := tmp_path / "b.csv", index=False)
+    for paths in first, [first, second]:
+        with gx.open_files(paths, categorical=list(levels)) as source:
+            assert source.levels == dict(enumerate(levels.values()))
+        assert list(gx.fit_groups(paths, 1, by="zip", columns="x")) == ["02134", "10001"]
+        assert gx.learn(paths, effort=0.01).levels["zip"] == ("02134", "10001")

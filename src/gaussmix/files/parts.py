@@ -56,7 +56,7 @@ class JoinedTable(Table):
             there = {j: place for j in stored if (place := order[j]) is not None}
             # Messages and decimal marks go by the columns' positions in the first file.
             view = copy(part)
-            view.header, view.kinds, view._own_gaps = self.header, self.kinds, {}
+            view.header, view.kinds, view._own_gaps, view.converted = self.header, self.kinds, {}, set()
             for batch in part.batches(None if positions is None else list(there.values()) or None):
                 absent = pa.chunked_array([pa.nulls(len(batch))])
                 columns = {j: batch.columns[there[j]] if j in there else absent for j in stored}
@@ -68,6 +68,7 @@ class JoinedTable(Table):
                         )
                 self._learn_kinds(part, order)
                 yield Batch(view, columns, batch.places, typed)
+                part.converted = {place for j, place in there.items() if j in view.converted}
             self.notes += [note for note in part.notes if note not in self.notes]
 
     def _learn_kinds(self, part: Table, order: Sequence[int | None]) -> None:

@@ -63,6 +63,7 @@ class Table(ABC):
         header_line: Where a typed table has them, or 0.
         paths: The files that each new reading opens.
         notes: What was assumed or skipped so far, a sentence each.
+        converted: The columns that have been read as numbers. Only those may come as such in later batches of text.
         n_rows: Known only for formats that are cheap to read again.
         is_text: Whether cells arrive as the text that was typed.
         metadata: What the file says of itself, such as which column is pandas' index, or its value labels.
@@ -82,6 +83,7 @@ class Table(ABC):
         self.label, self.dialect, self.notes = label, dialect, list[str]()
         self.notation = Notation(dialect.decimal, dialect.gap_marks[None])
         self._own_gaps: dict[str, Notation] = {}
+        self.converted: set[int] = set()
 
     @abstractmethod
     def batches(self, positions: Sequence[int] | None = None) -> Iterator[Batch]:
@@ -256,6 +258,7 @@ class Batch:
         return self
 
     def convert(self, positions: Sequence[int], dtype: type[np.floating[Any]]) -> Rows:
+        self.table.converted.update(positions)
         columns, notation = np.empty((len(positions), len(self)), dtype), self.table.notation
         written: dict[tuple[Style, Notation], list[int]] = {}
         for j, position in enumerate(positions):

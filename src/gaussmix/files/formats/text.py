@@ -179,7 +179,7 @@ class TextTable(Grid):
 
     def _with_numbers(self, data: bytes) -> Any:
         """Where the digits are not wanted, plain numbers need never become strings."""
-        numeric = [j for j in self._for_numbers if self.kinds[j] is Kind.NUMERIC]
+        numeric = [j for j in self._for_numbers if j in self.converted and self.kinds[j] is Kind.NUMERIC]
         if not numeric or self.notation.decimal is None:
             return None
         table = self._split(data, dict.fromkeys(map(str, numeric), pa.float64()), threads=True)
