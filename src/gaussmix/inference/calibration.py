@@ -37,7 +37,7 @@ _ENOUGH_ROWS = 5000
 _ROWS_A_PARAMETER = 200
 
 
-class Calibration(NamedTuple):
+class LevelCorrection(NamedTuple):
     """For a target to lie below it with the ``wanted`` probit, ask the model for the ``asked`` one. Both ascend."""
 
     wanted: Floats
@@ -59,7 +59,7 @@ def each_target(model: Mixture, inputs: int) -> Iterator[Conditional]:
 
 def calibrate(
     fit: FitRecord, rows: RowBlock, inputs: int, rng: np.random.Generator
-) -> list[Calibration] | None:
+) -> list[LevelCorrection] | None:
     """One for each target, which has no gaps. None if the rows are too few to hold some out."""
     scored = list(_unseen(fit, rows[rng.permutation(np.flatnonzero(rows.used))], rng))
     n = sum(len(held) for _, held in scored)
@@ -73,7 +73,7 @@ def calibrate(
     for own in probits:
         order = own.argsort()
         ranks = weights[order].cumsum() + (1 - weights[order]) / 2
-        calibrations.append(Calibration(ndtri(levels), np.interp(levels * (n + 1), ranks, own[order])))
+        calibrations.append(LevelCorrection(ndtri(levels), np.interp(levels * (n + 1), ranks, own[order])))
     return calibrations
 
 

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
@@ -14,15 +15,15 @@ from gaussmix.backends import choose
 from gaussmix.data import RowBlock
 from gaussmix.data.arrays import as_cells
 from gaussmix.data.levels import plain
+from gaussmix.engine.rules.prior import Prior
 from gaussmix.errors import column_label
 from gaussmix.fitting.api import fit
 from gaussmix.fitting.selection.api import select
-from gaussmix.inference import supervised
 from gaussmix.models.mixture import as_mixture
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, in_order, required
-from gaussmix.sklearn.searching import SearchingEstimator
+from gaussmix.sklearn.learned import SearchingEstimator, varying
 from gaussmix.sources.base import ArraySource
-from gaussmix.stats import log_weights
+from gaussmix.stats import Survey, log_weights
 
 
 @dataclass(eq=False, repr=False)
@@ -108,17 +109,12 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
         codes = np.full(len(rows), np.nan)
         self.classes_, codes[known] = np.unique(labels, return_inverse=True)
         source, k = ArraySource(rows, self._names), len(self.classes_)
-        self._varying = supervised.varying(source.survey)
-        options: dict[str, Any] = {
-            "labels": codes,
-            "seed": self._generator(),
-            "effort": self.effort,
-            "choose": self.choose,
-        } | self._further
+        self._varying = varying(source.survey)
+        options = {"labels": codes} | self._options(self._generator())
         # The labelled rows may be too few to show the spread within classes, so a first fit finds it.
         first = fit(source, k, covariance="diag", **options).model.predict(values)
         surveys = [choose().survey(rows[np.where(known, codes, first) == j]) for j in range(k)]
-        prior = supervised.within_class_prior(source.survey, surveys, self.shrinkage)
+        prior = _within_class_prior(source.survey, surveys, self.shrinkage)
         options.setdefault("prior", prior)
         model: Any = select(source, k, covariance=self.covariance_type, **options).best.model
         self.class_prior_ = model.weights
@@ -135,8 +131,8 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
                     f"Class {label!r} has no value in {column}. Leave that column out, or impute it."
                 )
             self._require_rows(self.n_components, survey.n_rows, f"class {label!r} has ")
-        self._varying, rng = supervised.varying(whole), self._generator()
-        prior = supervised.within_class_prior(whole, surveys, self.shrinkage)
+        self._varying, rng = varying(whole), self._generator()
+        prior = _within_class_prior(whole, surveys, self.shrinkage)
         shared = {"prior": prior, "weight_kind": "counts" if whole.whole_weights else "sampling"}
         self.models_ = [self._search(rows[own], self._names, rng, **shared).model for own in members]
 
@@ -152,8 +148,14 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
         rows = self._fitted_rows(X)
         if not self._varying.all():
             rows = np.where(self._varying | np.isinf(rows), rows, np.nan)
-        densities = [model.logpdf(rows) for model in self.models_]
-        return supervised.class_log_probabilities(densities, self.class_prior_)
+        joint = np.column_stack([model.logpdf(rows) for model in self.models_]) + log_weights(
+            self.class_prior_
+        )
+        if not (scored := joint.max(axis=1) > -np.inf).all():
+            raise ValueError(
+                f"Row {scored.argmin()} is so far from every class that its distance overflows. Check it."
+            )
+        return np.asarray(log_softmax(joint, axis=1))
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class: (n, d) to (n, classes)."""
@@ -164,3 +166,10 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
         best = self.predict_log_proba(X).argmax(axis=1)
         labels: NDArray[Any] = self.classes_[best]
         return labels
+
+
+def _within_class_prior(whole: Survey, classes: list[Survey], shrinkage: float) -> Prior | None:
+    """It adds ``shrinkage`` rows a column of the variances within classes to each scatter."""
+    within, d = np.sum([survey.squares for survey in classes], axis=0) / whole.observed, len(whole.mean)
+    variances = np.where(varying(whole), np.maximum(within, 1e-12 * whole.variance), 1.0)
+    return Prior(dof=d, scale=shrinkage * d * variances) if shrinkage else None

@@ -1,5 +1,6 @@
 """``MixtureImputer``: conditional means from a mixture that was chosen for imputing."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -9,18 +10,30 @@ from narwhals.dependencies import is_into_dataframe
 from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
+from gaussmix._types import Floats, Rows
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
 from gaussmix.data.frames import any_frame, build
-from gaussmix.inference.imputing import SHRINKAGES, SIZES, best_recipe
 from gaussmix.search.problem import require_room
-from gaussmix.search.shrinkage import ShrunkFits
+from gaussmix.search.shrinkage import Recipe, ShrunkFits
 from gaussmix.sklearn.estimator import Interval, RandomSeed, StrOptions, fitting
-from gaussmix.sklearn.learned import LearningEstimator
+from gaussmix.sklearn.learned import LearningEstimator, varying
 from gaussmix.sources.base import ArraySource
 
-_TOLERANCE = 1e-4
+_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_SHRINKAGES = tuple(4.0**power for power in range(-4, 6))
+
+_FOLDS = 5
+# Once this many rows have been left out in all, further folds change little.
+_ENOUGH_LEFT_OUT = 800
+_MOST_ROWS = 8000
+_MOST_COPIES = 10
+# A candidate must cut the squared error by this share to unseat the leader.
+_MARGIN = 0.005
+_PATIENCE = 2
+# Of the fits that are compared, and of the one that is kept.
+_ROUGH_TOLERANCE, _TOLERANCE = 1e-2, 1e-4
 
 
 @dataclass(eq=False, repr=False)
@@ -75,13 +88,13 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, LearningEstimator):
             return self
         rows, rng = self._read(X, reset=True), self._generator()
         source, d = ArraySource(RowBlock(rows), self._names), rows.shape[1]
-        sizes = SIZES if self.n_components is None else (self.n_components,)
+        sizes = _SIZES if self.n_components is None else (self.n_components,)
         self._require_rows(sizes[0], source.survey.n_rows)
         families = ("tied", "full") if self.covariance_type is None else (self.covariance_type,)
-        shrinkages = SHRINKAGES if self.shrinkage is None else (self.shrinkage,)
+        shrinkages = _SHRINKAGES if self.shrinkage is None else (self.shrinkage,)
         require_room(sizes[0], d, Form.DIAGONAL if families[0] in ("diag", "spherical") else Form.FULL)
         with blas_kept_aside(d):
-            recipe = best_recipe(source, sizes, families, shrinkages, rng)
+            recipe = _best_recipe(source, sizes, families, shrinkages, rng)
             self.model_ = ShrunkFits(source, recipe.k, _TOLERANCE, rng).model(recipe)
         self.n_components_, self.covariance_type_, self.shrinkage_ = recipe
         return self
@@ -93,13 +106,79 @@ class MixtureImputer(OneToOneFeatureMixin, TransformerMixin, LearningEstimator):
             filled = self.model_.impute(X if is_into_dataframe(X) else self._fitted_rows(X))
             # scikit-learn would make the table that set_output asks for through one array of objects.
             frame, config = any_frame(filled), getattr(self, "_sklearn_output_config", {})
-            if (wanted := config.get("transform", get_config()["transform_output"])) in (
-                "default",
-                frame.container,
-            ):
+            wanted = config.get("transform", get_config()["transform_output"])
+            if wanted in ("default", frame.container):
                 return filled
-            return build(
-                wanted, dict(zip(frame.names, map(frame.column, range(len(frame.names))), strict=True))
-            )
+            return build(wanted, {name: frame.column(j) for j, name in enumerate(frame.names)})
         rows = self._fitted_rows(X)
         return np.asarray(self.model_.impute(rows), rows.dtype)
+
+
+class _Fold:
+    """Each row that is left out is copied, and each of its cells is hidden in one of the copies."""
+
+    def __init__(self, kept: Floats, left_out: Floats, most: int, rng: np.random.Generator) -> None:
+        # The rare values of a sparse column may all have been left out.
+        kept[0, np.isnan(kept).all(axis=0)] = 0
+        self.fits = ShrunkFits(ArraySource(RowBlock(kept)), most, _ROUGH_TOLERANCE, rng)
+        copies = min(left_out.shape[1], _MOST_COPIES)
+        turn = rng.random(left_out.shape).argsort(axis=1) % copies
+        self.hidden = np.concatenate([(turn == copy) & ~np.isnan(left_out) for copy in range(copies)])
+        self.rows = np.tile(left_out, (copies, 1))
+        self.truth = self.rows[self.hidden]
+        self.rows[self.hidden] = np.nan
+
+    def error(self, recipe: Recipe) -> float:
+        return float(np.square(self.fits.model(recipe).impute(self.rows)[self.hidden] - self.truth).sum())
+
+
+def _best_recipe(
+    source: ArraySource,
+    sizes: Sequence[int],
+    families: Sequence[str],
+    shrinkages: Sequence[float],
+    rng: np.random.Generator,
+) -> Recipe:
+    """Tune the shrinkage, climb through the sizes while that helps, and tune the shrinkage again."""
+    best = Recipe(sizes[0], families[0], shrinkages[len(shrinkages) // 2])
+    n = source.survey.n_rows
+    if len(sizes) * len(families) * len(shrinkages) == 1 or n < 2 * _FOLDS * sizes[0]:
+        return best
+    sizes = [k for k in sizes if 2 * _FOLDS * k <= n]
+    folds, errors = _folds(source, sizes[-1], rng), dict[Recipe, float]()
+
+    def beats_best(recipe: Recipe) -> bool:
+        nonlocal best
+        for candidate in (c for c in (best, recipe) if c not in errors):
+            errors[candidate] = sum(fold.error(candidate) for fold in folds)
+        if wins := errors[recipe] < (1 - _MARGIN * (recipe.k > best.k)) * errors[best] - 1e-9 * n:
+            best = recipe
+        return wins
+
+    def tune_shrinkage() -> None:
+        place = shrinkages.index(best.shrinkage)
+        for ladder in (shrinkages[place + 1 :], shrinkages[:place][::-1]):
+            for shrinkage in ladder:
+                if not beats_best(best._replace(shrinkage=shrinkage)):
+                    break
+
+    tune_shrinkage()
+    idle = 0
+    for k in sizes[sizes[0] == 1 :]:
+        wins = [beats_best(best._replace(k=k, covariance=family)) for family in families]
+        idle = 0 if any(wins) else idle + 1
+        if idle > _PATIENCE:
+            break
+    tune_shrinkage()
+    return best
+
+
+def _folds(source: ArraySource, most: int, rng: np.random.Generator) -> list[_Fold]:
+    """The rows are standardised, so that every column's errors count alike."""
+    survey = source.survey
+    rows: Rows = source.rows.values
+    used = rng.permutation(np.flatnonzero(source.rows.used))[:_MOST_ROWS]
+    scaled = (rows[used] - survey.mean) / np.where(varying(survey), np.sqrt(survey.variance), np.inf)
+    fold_of = np.arange(len(used)) % _FOLDS
+    wanted = min(_FOLDS, -(-_ENOUGH_LEFT_OUT * _FOLDS // len(used)))
+    return [_Fold(scaled[fold_of != fold], scaled[fold_of == fold], most, rng) for fold in range(wanted)]

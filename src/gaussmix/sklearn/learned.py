@@ -1,6 +1,7 @@
-"""``learn=True``: an estimator that answers from ``gaussmix.learn``'s model, in place of one mixture."""
+"""The bases of the estimators whose model comes from ``fit`` or ``select``, or with ``learn=True`` from ``learn``."""
 
 from dataclasses import fields
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import narwhals as nw
@@ -9,15 +10,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sklearn.utils.validation import check_is_fitted
 
-from gaussmix._types import Floats
+from gaussmix._types import Floats, Mask, Names
+from gaussmix.data import RowBlock
 from gaussmix.data.frames import any_frame
 from gaussmix.data.vectors import as_arrow
+from gaussmix.engine.rules.families import ALIASES, CODES
+from gaussmix.fitting.api import fit
+from gaussmix.fitting.result import Fit
+from gaussmix.fitting.selection.api import select
 from gaussmix.learning.api import MOST_ROWS, learn
 from gaussmix.learning.model import TableModel
-from gaussmix.sklearn.estimator import SEEDS, Estimator
+from gaussmix.sklearn.estimator import SEEDS, Estimator, Interval, StrOptions
+from gaussmix.sources.base import ArraySource
+from gaussmix.sources.options import RowOptions
+from gaussmix.stats import Survey
 
 # The other arguments describe the one mixture.
 _STILL_APPLY = {"learn", "effort", "random_state", "alpha", "calibration_size"}
+_SIZES = range(1, 10)
+# The keywords of ``fit`` that an estimator settles itself.
+_OWN = {field.name for field in fields(RowOptions)} - {"weight_kind", "threads"}
+_OWN |= {"covariance", "seed", "effort", "choose", "checkpoint", "shape"}
 
 
 class LearningEstimator(Estimator):
@@ -71,6 +84,44 @@ class LearningEstimator(Estimator):
             table, target=names, sample_weight=weights, kinds=kind and dict.fromkeys(names, kind)
         )
         return self.model_.conditional([name for name in self.model_.names if name not in names])
+
+
+class SearchingEstimator(LearningEstimator):
+    _parameter_constraints: ClassVar[dict[str, Any]] = LearningEstimator._parameter_constraints | {
+        "n_components": [None, Interval(Integral, 1, None, closed="left"), "array-like"],
+        "covariance_type": [StrOptions({*ALIASES, *CODES, "all"}), list, tuple],
+        "effort": [Interval(Real, 0, 1000, closed="both")],
+        "choose": [StrOptions({"steady", "likelihood"})],
+        "options": [None, dict],
+    }
+
+    n_components: Any
+    covariance_type: Any
+    effort: float
+    choose: str
+    options: dict[str, Any] | None
+
+    def _options(self, rng: np.random.Generator) -> dict[str, Any]:
+        """The keywords of ``fit`` that the arguments stand for."""
+        if taken := (self.options or {}).keys() & _OWN:
+            raise ValueError(
+                f"The estimator settles {min(taken)} itself, from X, y or its own arguments. Leave it out."
+            )
+        return {"seed": rng, "effort": self.effort, "choose": self.choose, **(self.options or {})}
+
+    def _search(self, rows: RowBlock, names: Names, rng: np.random.Generator, **options: Any) -> Fit:
+        """Fit the one mixture that the arguments describe, or choose among several by BIC."""
+        source, k, family = ArraySource(rows, names), self.n_components, self.covariance_type
+        self._require_rows(k, source.survey.n_rows)
+        options |= {"covariance": family} | self._options(rng)
+        if isinstance(k, Integral) and isinstance(family, str) and family != "all":
+            return fit(source, int(k), **options)
+        return select(source, _SIZES if k is None else k, **options).best
+
+
+def varying(survey: Survey) -> Mask:
+    """The columns that vary by more than rounding. The others say nothing, on whatever scale."""
+    return np.asarray(survey.variance > np.square(1e-15 * survey.mean))
 
 
 def _tallied(table: pa.Table, weights: Floats | None) -> tuple[pa.Table, Floats | None]:

@@ -12,12 +12,14 @@ from sklearn.base import OutlierMixin
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.data import RowBlock
 from gaussmix.errors import InputWarning, warn
-from gaussmix.inference import conformal
+from gaussmix.models.algebra.drawing import members
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, Interval, RandomSeed, fitting
-from gaussmix.sklearn.searching import SearchingEstimator
+from gaussmix.sklearn.learned import SearchingEstimator
 from gaussmix.sources.base import ArraySource
 
 _SHARE = Interval(Real, 0, 1, closed="neither")
+# Held-out rows are scored again for each pattern of gaps, so that takes only this many of them.
+_MOST_RESCORED = 10_000
 
 
 @dataclass(eq=False, repr=False)
@@ -71,7 +73,7 @@ class MixtureOutlierDetector(OutlierMixin, SearchingEstimator):  # type: ignore[
         if not self.learn:
             _ = ArraySource(RowBlock(rows), self._names).survey  # It names a bad cell by its place in X.
         order = rng.permutation(np.flatnonzero(_observed(rows).any(axis=1)))
-        held, flagged = conformal.split_sizes(len(order), self.calibration_size, self.alpha)
+        held, flagged = _split_sizes(len(order), self.calibration_size, self.alpha)
         if self.learn:
             self.model_, unseen = self._learn(rows.take(order[held:])), rows.take(order[:held])
         else:
@@ -83,8 +85,8 @@ class MixtureOutlierDetector(OutlierMixin, SearchingEstimator):  # type: ignore[
         completed = unseen if _observed(unseen).all() else self.model_.impute(unseen, draws=1, seed=rng)[0]
         self._by_density = not self.learn
         scores = self.model_.logpdf(completed) if self._by_density else -self.model_.outlier_score(completed)
-        self._rescored = copy(completed[: conformal.MOST_RESCORED])
-        self._rescored_scores = np.sort(scores[: conformal.MOST_RESCORED])
+        self._rescored = copy(completed[:_MOST_RESCORED])
+        self._rescored_scores = np.sort(scores[:_MOST_RESCORED])
         self.calibration_scores_ = np.sort(scores)
         self.offset_ = float(self.calibration_scores_[flagged - 1]) if flagged else -math.inf
         if not flagged:
@@ -112,15 +114,23 @@ class MixtureOutlierDetector(OutlierMixin, SearchingEstimator):  # type: ignore[
             cells = model._scope.match(held, warns=False).rows
             return -model._outlier_scores(np.where(np.isin(range(model._d), columns), cells, np.nan))
 
-        scores, highest = (
-            model.logpdf(rows) if by_density else -model.outlier_score(rows),
-            self.calibration_scores_[-1],
+        scores, seen = model.logpdf(rows) if by_density else -model.outlier_score(rows), _observed(rows)
+        scores, complete = (
+            np.where(seen.any(axis=1), scores, self.calibration_scores_[-1]),
+            self._rescored_scores,
         )
-        return conformal.as_if_complete(scores, _observed(rows), rescore, self._rescored_scores, highest)
+        gappy = np.flatnonzero(~seen.all(axis=1) & seen.any(axis=1))
+        patterns, pattern_of = np.unique(seen[gappy], axis=0, return_inverse=True)
+        for pattern, places in members(pattern_of.ravel(), 1):
+            own, alike = gappy[places], np.sort(rescore(np.flatnonzero(patterns[pattern])))
+            rank = alike.searchsorted(scores[own], "right")
+            scores[own] = np.where(rank > 0, complete[rank - 1], complete[0] + (scores[own] - alike[0]))
+        return scores
 
     def p_values(self, X: Any) -> Floats:
         """For each row, the chance that a normal one is at least as strange: (n,)."""
-        return conformal.p_values(self.score_samples(X), self.calibration_scores_)
+        scores, held = self.score_samples(X), self.calibration_scores_
+        return np.asarray((held.searchsorted(scores, "right") + 1) / (len(held) + 1))
 
     def decision_function(self, X: Any) -> Floats:
         """``score_samples`` less ``offset_``: (n,), negative for an outlier."""
@@ -136,3 +146,11 @@ def _observed(rows: Any) -> Mask:
     if isinstance(rows, np.ndarray):
         return np.asarray(~np.isnan(rows))
     return np.column_stack([column.is_valid().to_numpy() for column in rows.columns])
+
+
+def _split_sizes(n: int, share: float, alpha: float) -> tuple[int, int]:
+    """How many of n rows to hold out, and the rank among them below which a p-value is at most ``alpha``."""
+    held = min(math.ceil(share * n), n - 1)
+    # One less than a multiple of 1 / alpha makes the rate exact, where it would be rounded down.
+    flagged = math.floor(alpha * (held + 1) + 1e-9)
+    return max(math.ceil(flagged / alpha - 1e-9) - 1, 1) if flagged else held, flagged

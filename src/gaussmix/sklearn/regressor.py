@@ -9,12 +9,13 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array, check_consistent_length
 
 from gaussmix._types import Floats, Names
+from gaussmix.backends import choose
 from gaussmix.data import RowBlock, column_names
-from gaussmix.inference.calibration import Calibration, calibrate, each_target
-from gaussmix.inference.supervised import prior_if_short
+from gaussmix.engine.rules.prior import Prior
+from gaussmix.inference.calibration import LevelCorrection, calibrate, each_target
 from gaussmix.models import checks
 from gaussmix.sklearn.estimator import NOT_NEGATIVE, RandomSeed, fitting, frequencies, in_order, required
-from gaussmix.sklearn.searching import SearchingEstimator
+from gaussmix.sklearn.learned import SearchingEstimator
 
 
 @dataclass(eq=False, repr=False)
@@ -79,7 +80,7 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
             self.conditional_ = self._learn_targets(rows, targets, weights)
             return self
         joint, d, rng = RowBlock(np.column_stack([rows, targets]), weights), rows.shape[1], self._generator()
-        prior = prior_if_short(joint) if self.reg_covar is None else None
+        prior = _prior_if_short(joint) if self.reg_covar is None else None
         fit = self._search(
             joint, self._joint_names(y, targets.shape[1]), rng, reg=self.reg_covar, prior=prior
         )
@@ -108,9 +109,19 @@ class MixtureRegressor(RegressorMixin, SearchingEstimator):  # type: ignore[misc
         """The targets' quantiles: the shape of y, and a last axis for ``quantiles`` unless it is one number."""
         rows, levels = self._inputs(X), checks.probabilities(quantiles, "quantiles").ravel()
         if self._calibrations:
-            calibrations = map(Calibration._make, self._calibrations)
+            calibrations = map(LevelCorrection._make, self._calibrations)
             targets = zip(each_target(self.model_, rows.shape[1]), calibrations, strict=True)
             found = np.hstack([target.quantile(rows, own.levels(levels)) for target, own in targets])
         else:
             found = self.conditional_.quantile(rows, levels)
         return found.reshape(len(rows), *self._target_shape, *np.shape(quantiles))
+
+
+def _prior_if_short(rows: RowBlock) -> Prior | None:
+    """With no more distinct rows than columns, maximum likelihood leaves the slopes to rounding."""
+    used, d = rows.values[rows.used], rows.values.shape[1]
+    if len(used) > 20 * d or len(np.unique(used, axis=0)) > d:
+        return None
+    survey = choose().survey(rows)
+    spread = (survey.squares > 0) & (survey.squares < np.inf)
+    return Prior(dof=d, scale=np.divide(survey.squares, survey.observed, out=np.ones(d), where=spread))
