@@ -257,7 +257,10 @@ def assemble(
     calibration = Calibration(widths, variances, fences(views.ranges, len(columns)), _FLARE, len(columns))
     tried = [trial.member for trial in trials]
     judged = Ensemble(columns, tried, shares[0], shares[1], shares[2:], calibration, _RESERVED_ROWS / (n + 1))
-    table, tuned = tuning.Table(rows, given[used], weights, judged, n_held, backend.threads), list[Tuned]()
+    table, tuned = (
+        tuning.TuningRows(rows, given[used], weights, judged, n_held, backend.threads),
+        list[Tuned](),
+    )
     unseen = rows[: max(n_held, min(n - plan.n, round(_SEARCHED_ROOTS * math.sqrt(n))))]
     tunable = [j for j, column in enumerate(columns) if tuning.can_tune(column, rows[:, j], effort)]
     asked = dict.fromkeys(targets) or groupings.missed(judged, unseen, tunable)

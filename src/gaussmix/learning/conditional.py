@@ -1,7 +1,7 @@
 """Some columns of a learned table as a function of the others, for many rows."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -9,22 +9,21 @@ from gaussmix._stored import stored
 from gaussmix._types import ColumnKey, Floats, Seed
 from gaussmix.errors import require_memory
 from gaussmix.learning.ensemble import FOR_TAILS
-from gaussmix.learning.forecasts import Forecast, LevelForecast
+from gaussmix.learning.forecasts import LevelForecast
 from gaussmix.learning.scope import Scope
 from gaussmix.models import Model, checks
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+from gaussmix.models.conditional import ConditionalFront
 
 NO_GRADIENT = "A learned table's density has steps, spikes and levels, and so no gradient. Use gaussmix.fit."
 
 
 @stored
-class TableConditional:
+class TableConditional(ConditionalFront):
     """The free columns given the others. Get one from ``model.conditional(given)``.
 
     X is a table that has the given columns, or an (n, given) array. Its gaps are marginalised out.
-    Means and quantiles are of the ``numeric`` free columns, with dates as seconds since 1970.
+    Means and quantiles are of the ``numeric`` free columns, with dates as seconds since 1970. A quantile is a value
+    that its column can hold. The mean of a count need not be whole; ``predict`` gives one that is.
 
     >>> import gaussmix as gx
     >>> model = gx.learn({"day": ["work", "rest"] * 50, "calls": [9, 0, 11, 1] * 25})
@@ -40,6 +39,8 @@ class TableConditional:
         free = scope.without(self._given.shown)
         self._ensemble = scope.ensemble.without(free.shown)
         self._free = free._replace(ensemble=self._ensemble)
+        self.given, self.free = (tuple(column.name for column in own.columns) for own in (self._given, free))
+        self.numeric = tuple(column.name for column in free.columns if column.is_numeric)
 
     def _state(self) -> dict[str, Any]:
         return {"model": self._model, "given": self.given}
@@ -48,25 +49,10 @@ class TableConditional:
     def _from_state(record: dict[str, Any]) -> Any:
         return record["model"].conditional(record["given"])
 
-    @property
-    def given(self) -> tuple[str, ...]:
-        """The given columns' names."""
-        return tuple(column.name for column in self._given.columns)
-
-    @property
-    def free(self) -> tuple[str, ...]:
-        """The other columns' names, in the model's order."""
-        return tuple(column.name for column in self._free.columns)
-
-    @property
-    def numeric(self) -> tuple[str, ...]:
-        """The free columns that do not hold text."""
-        return tuple(column.name for column in self._free.columns if column.is_numeric)
-
     def _map(self, rows: Floats, compute: Callable[[Floats], Floats]) -> Floats:
         return self._given.in_blocks(lambda part: compute(self._given.widened(part)), rows, len(self.free))
 
-    def _of_each(self, X: Any, ask: Callable[[Forecast | LevelForecast], Floats]) -> Floats:
+    def _answer(self, X: Any, ask: Callable[[Any], Floats], shape: tuple[int, ...] = ()) -> Floats:
         ensemble, numeric = self._ensemble, self._free.positions(self.numeric)
         if not numeric:
             raise ValueError("No free column holds numbers. Ask for probabilities, or for predict.")
@@ -75,19 +61,6 @@ class TableConditional:
             return np.stack(list(map(ask, ensemble.forecasts(rows, numeric, FOR_TAILS).values())), axis=1)
 
         return self._map(self._given.match(X).rows, answers)
-
-    def mean(self, X: Any) -> Floats:
-        """The expected value: (n, numeric). That of a count need not be whole; ``predict`` gives one that is."""
-        return self._of_each(X, lambda forecast: forecast.mean())
-
-    def std(self, X: Any) -> Floats:
-        """The standard deviation: (n, numeric)."""
-        return self._of_each(X, lambda forecast: forecast.std())
-
-    def quantile(self, X: Any, q: "ArrayLike") -> Floats:
-        """The quantiles of each column by itself, as values that it can hold: (n, numeric, len(q))."""
-        levels = checks.probabilities(q, "q").ravel()
-        return self._of_each(X, lambda forecast: forecast.quantiles(levels))
 
     def probabilities(self, X: Any, column: ColumnKey) -> Floats:
         """Of a free column's levels, in the order of ``model.levels[column]``: (n, levels)."""
@@ -138,9 +111,7 @@ class TableConditional:
     def logpdf(self, X: Any, Y: Any) -> Floats:
         """The log density of each row of Y, the free columns, given its row of X: (n,). Either may be one row."""
         x, y = self._given.match(X).rows, self._free.match(Y, warns=False).rows
-        if len(x) != len(y) and 1 not in (len(x), len(y)):
-            raise ValueError(f"X has {len(x)} rows and Y has {len(y)}. Give as many of each, or one.")
-        n, a = len(y) if len(x) == 1 else len(x), x.shape[1]
+        n, a = self._paired(x, y), x.shape[1]
         both = np.hstack([np.broadcast_to(part, (n, part.shape[1])) for part in (x, y)])
         return self._free.in_blocks(
             lambda part: self._free.log_density(part[:, a:], self._given.widened(part[:, :a])), both, 1
@@ -149,6 +120,3 @@ class TableConditional:
     def grad_logpdf(self, X: Any, Y: Any) -> NoReturn:
         """Refused: the density is not smooth in the row."""
         raise ValueError(NO_GRADIENT)
-
-    def __repr__(self) -> str:
-        return f"Conditional of {list(self.free)} given {list(self.given)}"

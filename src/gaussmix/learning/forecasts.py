@@ -212,6 +212,10 @@ class LevelForecast(NamedTuple):
     column: Column
     probabilities: Floats
 
+    @property
+    def n(self) -> int:
+        return len(self.probabilities)
+
     def mixed(self, other: Any, shares: Floats) -> "LevelForecast":
         probabilities = (1 - shares[:, None]) * self.probabilities
         probabilities[shares > 0] += shares[shares > 0, None] * other.probabilities
@@ -221,10 +225,10 @@ class LevelForecast(NamedTuple):
         return np.asarray(self.probabilities.argmax(axis=1).astype(float))
 
     def log_density(self, x: Floats) -> Floats:
-        return np.asarray(np.log(self.probabilities[np.arange(len(x)), x.astype(np.intp)] + 1e-300))
+        return np.asarray(np.log(self.probabilities[np.arange(self.n), x.astype(np.intp)] + 1e-300))
 
     def draw(self, rng: np.random.Generator) -> Floats:
-        return choose_components(self.probabilities, rng.random(len(self.probabilities))).astype(float)
+        return choose_components(self.probabilities, rng.random(self.n)).astype(float)
 
     def tails(self, x: Floats) -> Floats:
         return np.nan_to_num(level_tails(self.probabilities, x.astype(np.intp)))
