@@ -15,6 +15,7 @@ from numpy.testing import assert_array_equal
 import gaussmix as gx
 from gaussmix.data import Column, Schema
 from gaussmix.data.frames import any_frame
+from gaussmix.data.vectors import as_list, as_vector, joined
 
 N = 60
 START = pd.Timestamp("2023-03-01")
@@ -218,3 +219,21 @@ def test_complex_numbers_are_left_out_and_true_among_numbers_is_one():
     learned = gx.learn(table, effort=0.01)
     assert learned.names == ("x",)
     assert learned.logpdf(table)[-1] == learned.logpdf(table)[1]
+
+
+@pytest.mark.parametrize(
+    ("parts", "expected"),
+    [
+        ([pd.Categorical(["a"]), pd.Categorical([None]), pd.Categorical(["b", "a"])], ["a", None, "b", "a"]),
+        ([pd.Categorical(["a"]), pa.array(["b", None])], ["a", "b", None]),
+        ([np.array([1], np.int8), [None], pl.Series([300, None])], [1, None, 300, None]),
+        ([np.ma.masked_equal([1.5, 9], 9), np.array([2], ">f2")], [1.5, None, 2]),
+        (
+            [np.array(["2024-02"], "M8[M]"), pa.array([dt.date(2024, 3, 5)])],
+            [dt.date(2024, 2, 1), dt.date(2024, 3, 5)],
+        ),
+        ([pl.Series([2**70], dtype=pl.Int128), pl.Series([1], dtype=pl.Object)], [2**70, 1]),
+    ],
+)
+def test_the_chunks_of_a_column_are_joined_in_a_type_that_holds_them(parts, expected):
+    assert as_list(joined([as_vector(part, "A column") for part in parts])) == expected

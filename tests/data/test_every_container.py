@@ -162,3 +162,9 @@ def test_the_command_fills_decimals_as_the_library_does(tmp_path):
     assert run(["impute", str(saved), str(path), "-o", str(out)]) == 0
     for filled in pq.read_table(out), model.impute(table):
         assert filled["a"].to_pylist() == [Decimal("1.5"), Decimal("150.1")]
+
+
+@pytest.mark.parametrize("ending", FILES)
+def test_a_learned_model_reads_a_path_as_it_does_the_table(ending, models, files):
+    assert_array_equal(models["learned"].logpdf(files[ending]), models["learned"].logpdf(TABLE))
+    assert_same_cells(as_pandas(models["learned"].impute(files[ending])), models["learned"].impute(TABLE))
