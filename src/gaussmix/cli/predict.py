@@ -12,7 +12,6 @@ from gaussmix.cli.flags import Flags
 from gaussmix.cli.rows import Copy, Given, Results, copying, unpacked
 from gaussmix.data import Column
 from gaussmix.files.choice import locate
-from gaussmix.inference.merging import clusters_of
 from gaussmix.models.joins import summed
 from gaussmix.models.mixture import as_mixture
 
@@ -63,6 +62,8 @@ def _add_clusters(copy: Copy, flags: Flags) -> None:
             ("log_density", scores.logpdf),
         ]
         if merged:
+            from gaussmix.inference.merging import clusters_of  # it loads the search
+
             shares = summed(scores.posterior, clusters_of(merged))
             best = np.where(
                 (shares.argmax(axis=1) < len(merged)) & (shares[:, 0] >= 0), shares.argmax(axis=1), -1
