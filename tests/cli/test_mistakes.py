@@ -34,6 +34,9 @@ import pytest
         ("fit penguins.csv --labels sex,island", 1, "takes one column"),
         ("fit penguins.csv --labels sxe", 1, "no column 'sxe'"),
         ("fit penguins.csv -k 2 --resamples 9", 2, "Add --estimates"),
+        ("fit penguins.csv --tails heavy", 2, "none,t,4"),
+        ("condition model.json --given 0=1 --quantiles low", 2, "between 0 and 1"),
+        ("sample model.json -o rows.png", 1, "Use .csv"),
         ("fit model.json", 1, "model.json"),
         (
             "show absent.json",

@@ -144,3 +144,24 @@ def test_a_survey_with_a_second_header(head, row, names, prefix, tmp_path):
     with open_table(path, Dialect()) as table:
         assert table.names() == ["ID", *names]
         assert next(table.batches()).columns[0].to_pylist() == ids
+
+
+def test_a_sas_table_takes_its_labels_from_the_catalogue_beside_it(tmp_path, monkeypatch):
+    """No open library writes either file, so a transport file and a Stata file stand in for them."""
+    pyreadstat.write_xport(pd.DataFrame({"arm": [2.0, 1, 2]}), rows := str(tmp_path / "rows"))
+    pyreadstat.write_dta(pd.DataFrame({"arm": [1]}), labels := str(tmp_path / "labels"))
+
+    def read_table(_, **options):
+        columns, about = pyreadstat.read_xport(rows, **options)
+        about.variable_to_label = {"arm": "ARM"}
+        return columns, about
+
+    catalogue = pyreadstat.read_dta(labels)
+    catalogue[1].value_labels = {"ARM": {1.0: "placebo", 2.0: "drug"}}
+    monkeypatch.setattr(pyreadstat, "read_sas7bdat", read_table)
+    monkeypatch.setattr(pyreadstat, "read_sas7bcat", lambda *_, **__: catalogue)
+    (tmp_path / "trial.sas7bdat").write_bytes(b"\0" * 12 + b"\xc2\xea\x81\x60")
+    (tmp_path / "formats.sas7bcat").touch()
+    with open_table(tmp_path / "trial.sas7bdat", Dialect()) as table:
+        assert next(table.batches()).labels(0).to_pylist() == ["drug", "placebo", "drug"]
+        assert "formats.sas7bcat" in table.notes[0]
