@@ -14,6 +14,7 @@ from gaussmix.cli.columns import columns_of, find_columns, inputs_of, is_learned
 from gaussmix.cli.console import counting_rows, say_notes
 from gaussmix.cli.flags import Flags
 from gaussmix.data import Column
+from gaussmix.data.arrow import is_text
 from gaussmix.data.frames import any_frame
 from gaussmix.data.storage import Storage
 from gaussmix.data.vectors import as_arrow, as_vector, gaps_in, put
@@ -21,7 +22,7 @@ from gaussmix.errors import located
 from gaussmix.files.choice import locate
 from gaussmix.files.columns import NUMBERS, is_truth, reading_of, typed, with_highs
 from gaussmix.files.numbers import count
-from gaussmix.files.table import BATCH_CELLS, Batch, Table, is_text
+from gaussmix.files.table import BATCH_CELLS, Batch, Table
 from gaussmix.files.writers.base import Writer, retyped
 from gaussmix.models import model_file
 

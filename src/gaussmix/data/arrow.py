@@ -24,7 +24,7 @@ pc: Any = _Deferred("pyarrow.compute")
 
 
 def is_text(kind: Any) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
 
 
 def arrow_type(name: str) -> Any:

@@ -8,11 +8,12 @@ import numpy as np
 
 from gaussmix._types import ColumnKey, Names, Rows
 from gaussmix.data import listed, listing, positions
+from gaussmix.data.arrow import is_text
 from gaussmix.data.clues import is_identifier, left_out, may_be_identifier
 from gaussmix.data.reading import categorical_places, means_every_column
 from gaussmix.errors import InputError, Note
 from gaussmix.files.numbers import count
-from gaussmix.files.table import Batch, Kind, Table, is_text
+from gaussmix.files.table import Batch, Kind, Table
 
 Columns = ColumnKey | Iterable[ColumnKey]
 # A leading zero or more digits than a float holds make a code, which must stay as it is spelt.

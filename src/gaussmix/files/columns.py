@@ -13,11 +13,12 @@ import pyarrow.compute as pc
 
 from gaussmix._types import Floats, Rows
 from gaussmix.data import Column, Schema
+from gaussmix.data.arrow import is_text
 from gaussmix.data.levels import Level, Levels, Tally, coded, level_numbers
 from gaussmix.data.vectors import Cells, Vector, as_vector, expanded, factorised, family, narrowed
 from gaussmix.files.choice import CODE, holds_codes, require_distinct
 from gaussmix.files.numbers import ABOVE, BELOW, Style
-from gaussmix.files.table import Batch, Kind, Table, is_numeric, is_text
+from gaussmix.files.table import Batch, Kind, Table, is_numeric
 from gaussmix.files.totals import TotalsWatch
 
 NUMBERS, LABELS, DATES = "numbers", "labels", "dates"

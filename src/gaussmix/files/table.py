@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from gaussmix._types import Ints, Rows
 from gaussmix.data import positions as find_positions
+from gaussmix.data.arrow import is_text
 from gaussmix.data.levels import nfc
 from gaussmix.errors import InputError, located
 from gaussmix.files.dialect import Dialect
@@ -40,7 +41,6 @@ from gaussmix.files.records import quoted
 from gaussmix.files.streams import LINE_END, Bytes
 
 BATCH_CELLS = 1 << 21
-_TEXT_TYPES = {kind.id for kind in (pa.string(), pa.large_string(), pa.string_view())}
 # Under this key, a table's metadata has each column's "label", "values" and "missing", as SPSS keeps them.
 CODEBOOK = b"gaussmix.codebook"
 
@@ -359,10 +359,6 @@ def _composed(cells: Array) -> Array:
     return pa.chunked_array([list(map(nfc, distinct.to_pylist()))], cells.type).take(
         pc.index_in(cells, distinct)
     )
-
-
-def is_text(arrow_type: Any) -> bool:
-    return arrow_type.id in _TEXT_TYPES
 
 
 def is_numeric(arrow_type: Any) -> bool:

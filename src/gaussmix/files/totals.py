@@ -4,10 +4,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from gaussmix._types import Rows
+from gaussmix.data.arrow import is_text
 from gaussmix.errors import InputError
 from gaussmix.files.numbers import STATISTIC, TOTAL
 from gaussmix.files.records import quoted
-from gaussmix.files.table import Batch, Kind, Table, is_text
+from gaussmix.files.table import Batch, Kind, Table
 
 _LAST_ROWS = 4
 

@@ -12,10 +12,11 @@ from typing import Any, ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gaussmix.data.arrow import is_text
 from gaussmix.errors import require_memory
 from gaussmix.files.numbers import Array, without_ranges
 from gaussmix.files.streams import first_line
-from gaussmix.files.table import CODEBOOK, is_numeric, is_text
+from gaussmix.files.table import CODEBOOK, is_numeric
 from gaussmix.files.writers.base import as_text, plain
 from gaussmix.files.writers.typed import WholeColumns, has_few_digits, merged_levels
 

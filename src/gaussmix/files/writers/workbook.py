@@ -9,8 +9,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gaussmix.data.arrow import is_text
 from gaussmix.files.numbers import Array, count
-from gaussmix.files.table import is_numeric, is_text
+from gaussmix.files.table import is_numeric
 from gaussmix.files.writers.base import plain
 from gaussmix.files.writers.typed import PYTHON_CELLS, WholeColumns, has_few_digits, without_gaps
 
