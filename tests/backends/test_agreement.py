@@ -81,6 +81,24 @@ def test_odd_shapes(backend, form):
         assert_same_scores(backend, rows, components)
 
 
+@pytest.mark.parametrize("k", [2, 3, 200])
+def test_rows_of_weight_one_share_their_logs_with_no_others(backend, k):
+    rows, weights, components = problem(500, 2, k, "full", apart=0.1)
+    for own in None, np.minimum(np.ceil(weights), 1), np.where(np.arange(500) % 170, 1.0, 0.5):
+        assert_same_stats(backend, rows, own, Request(components))
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("powers", [[120, 120, 120], [-120, -120, -120], [90, 140, -140]])
+def test_pivots_whose_product_is_out_of_range(backend, form, powers):
+    rows, _, components = problem(30, 3, 2, form)
+    before, scales = backend.evaluate(RowBlock(rows), components).logpdf, 10.0 ** np.array(powers)
+    components.means *= scales
+    components.factors /= scales if form == "diagonal" else scales[:, None]
+    after = backend.evaluate(RowBlock(rows * scales), components).logpdf
+    assert_allclose(after, before - np.log(scales).sum(), rtol=1e-13)
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_float32_lanes(backend, form, monkeypatch):
     monkeypatch.setattr(native, "_FLOAT32_WORK", 0)
@@ -176,7 +194,7 @@ def test_survey(backend):
     assert (backend.survey(RowBlock(rows[:77])) + backend.survey(RowBlock(rows[77:]))).infinite == (900, 2)
 
 
-@pytest.mark.parametrize("d", [1, 2, 7, 9, 33, 70])
+@pytest.mark.parametrize("d", [1, 2, 3, 4, 5, 6, 7, 9, 33, 70])
 def test_factorize(backend, d):
     root = np.random.default_rng(d).normal(size=(2, 3, d, 2 * d))
     covs = root @ root.swapaxes(-1, -2)

@@ -85,3 +85,14 @@ def test_acceleration_ends_no_lower_with_many_components(covariance):
     )
     assert quick.history[-1] > plain.history[-1]
     assert never_falls(quick.history)
+
+
+@pytest.mark.parametrize("covariance", ["VVV", "VEV", "EVE"])
+def test_a_run_learns_nothing_from_those_before_it(covariance):
+    """Small runs on one thread pass their working memory on."""
+    rows = np.random.default_rng(0).normal(size=(6000, 2))
+    forwards, backwards = (
+        [row["loglik"] for row in gx.fit_groups(rows, 2, by=by, covariance=covariance, threads=1).table]
+        for by in (np.arange(100).repeat(60), np.arange(100)[::-1].repeat(60))
+    )
+    assert forwards == backwards[::-1]
