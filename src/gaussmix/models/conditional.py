@@ -187,6 +187,10 @@ class Conditional(ConditionalFront):
         self._each_group(rows, fill, cells, for_peaks)
         return blanked(result, rows)
 
+    def std(self, X: Any) -> Floats:
+        """The standard deviation, between branches as well as within them: (n, numeric)."""
+        return self._answer(X, Slices.std, cells=2)
+
     def cov(self, X: Any) -> Floats:
         """The covariance, between branches as well as within them: (n, numeric, numeric)."""
         return self._answer(X, Slices.cov, (self._width,), self._width * (8 if any(self._transforms) else 1))

@@ -66,7 +66,10 @@ class Slices(NamedTuple):
     def std(self) -> Floats:
         if self.noise or any(self.transforms) or self.dof is not None or self.gap_root is not None:
             return np.column_stack([line.std() for line in self._lines()])
-        squares = self.covariances.variances[..., None] + np.square(self.means - self.mean().T)
+        # In place, since fresh arrays of this size cost more in page faults than in arithmetic.
+        squares = self.means - self.mean().T
+        squares *= squares
+        squares += self.covariances.variances[..., None]
         return np.sqrt(self._averaged(squares))
 
     def quantiles(self, levels: Floats) -> Floats:
