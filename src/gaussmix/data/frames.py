@@ -211,7 +211,9 @@ class _Pandas(Frame):
         return frame if keep_others else frame.take(sorted(columns), axis=1)
 
     def like(self, columns: Mapping[Any, Vector], natives: Natives = ()) -> Any:
-        return super().like(columns, natives).set_axis(self.frame.index)
+        frame = super().like(columns, natives)
+        frame.index = self.frame.index
+        return frame
 
     def assigned(self, columns: Mapping[str, Rows]) -> Any:
         return self.frame.assign(**columns)
@@ -492,7 +494,9 @@ def build(container: str, columns: Mapping[Any, Vector], natives: Natives = ()) 
         return pl.DataFrame([_polars(str(name), cells) for name, cells in columns.items()])
     import pandas as pd
 
-    return pd.DataFrame({name: _series(cells, native) for (name, cells), native in pairs})
+    return pd.DataFrame(
+        {name: _series(cells, native) for (name, cells), native in pairs}, copy=len(pairs) > 1
+    )
 
 
 def as_frame(data: Any) -> Frame | None:
