@@ -1,32 +1,17 @@
-"""``gx.learn``: the coverage of its intervals, its CPU time beside missForest's, its time against the rows,
-and its time with a target beside LightGBM's.
+"""``gx.learn``: its time beside missForest's and LightGBM's, and the coverage of its intervals."""
 
-    python bench/learning.py coverage [CSV ...]
-    python bench/learning.py impute [CSV ...]
-    python bench/learning.py rows [N ...]
-    python bench/learning.py target [N ...]
-
-With no files, the tables are scikit-learn's bundled ones and the penguins.
-"""
-
-import argparse
-import resource
+import json
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from common import QUICK, SHARED, duration, figure, size
 
 import gaussmix as gx
 
-# A column with fewer values than this is discrete, and its intervals must cover more than they claim.
-CONTINUOUS_VALUES = 50
 
-
-def tables(paths):
-    if paths:
-        return {Path(path).stem: pd.read_csv(path) for path in paths}
+def small_tables():
     from sklearn import datasets
 
     found = {name: getattr(datasets, f"load_{name}")(as_frame=True).frame for name in ("diabetes", "wine")}
@@ -34,22 +19,39 @@ def tables(paths):
     return found | {"penguins": pd.read_csv(Path(__file__).parents[1] / "examples/penguins.csv").dropna()}
 
 
-def coverage(paths):
-    """The share of unseen values within the 90% interval given the row's other cells."""
-    everything = []
-    for name, table in tables(paths).items():
-        table = table.sample(frac=1, random_state=0)
-        train, test = table[: 2 * len(table) // 3], table[2 * len(table) // 3 :]
-        model, shares = gx.learn(train), []
-        for column in table[list(model.names)].select_dtypes("number"):
-            if table[column].nunique() >= CONTINUOUS_VALUES:
-                others = model.conditional([other for other in model.names if other != column])
-                low, high = others.quantile(test, [0.05, 0.95])[:, 0].T
-                shares.append(test[column].between(low, high).mean())
-        if shares:
-            print(f"{name:12} {np.mean(shares):.1%} over {len(shares)} columns", flush=True)
-        everything += shares
-    print(f"{np.mean(everything):.1%} over all {len(everything)} columns")
+def targets():
+    """Each table's name, its rows, its target, and the share of the rows to leave out."""
+    untidy = SHARED / "league" / "untidy"
+    for name, about in json.loads((untidy / "tables.json").read_text()).items():
+        target, without = about["predict"]["target"], about["ids"] + about["predict"]["without"]
+        yield (
+            name,
+            pd.read_parquet(untidy / f"{name}.parquet").drop(columns=without).dropna(subset=target),
+            target,
+            0.25,
+        )
+    for path in sorted((SHARED / "league" / "published" / "regression").glob("*.parquet")):
+        yield path.stem, pd.read_parquet(path), "target", 0.1
+
+
+def intervals():
+    """The share of unseen targets within their 90% intervals. A table of under 2,000 rows is split ten times."""
+    for name, table, target, left_out in (
+        [("penguins", small_tables()["penguins"], "body_mass_g", 0.5)] if QUICK else targets()
+    ):
+        covered, n = [], min(int(left_out * len(table)), 2500)
+        for seed in range(10 if len(table) < 2000 and not QUICK else 1):
+            rows = table.sample(frac=1, random_state=seed)
+            model = gx.learn(rows[n:], target=target)
+            given = model.conditional([other for other in model.names if other != target])
+            covered.extend(rows[target][:n].between(*given.quantile(rows[:n], [0.05, 0.95])[:, 0].T))
+        yield {
+            "Table": name,
+            "Rows": f"{len(table):,}",
+            "Target's values": f"{table[target].nunique():,}",
+            "Forecasts": f"{len(covered):,}",
+            "Covered": f"{np.mean(covered):.1%}",
+        }
 
 
 def miss_forest(table):
@@ -84,21 +86,25 @@ def timed(work, *args):
     return work(*args), time.process_time() - began
 
 
-def impute(paths):
-    """A fifth of the cells is hidden."""
-    methods, totals = (lambda table: gx.learn(table).impute(table), miss_forest), np.zeros(2)
+def density():
+    """CPU time to learn a table and fill its gaps, which are a fifth of the small tables' cells."""
+    methods = (lambda table: gx.learn(table).impute(table), miss_forest)
     for method in methods:  # Loading the libraries is no part of the comparison.
         method(pd.DataFrame({"a": [1, 2, 4, None], "b": [None, 1, 3, 4]}))
-    for name, table in tables(paths).items():
+    for name, table in list(small_tables().items())[-1 if QUICK else 0 :]:
         hidden = np.random.default_rng(0).random(table.shape) < 0.2
         (ours, cpu), (theirs, their_cpu) = (timed(method, table.mask(hidden)) for method in methods)
-        totals += cpu, their_cpu
-        ratio = error(table, ours, hidden) / error(table, theirs, hidden)
-        print(
-            f"{name:12} error {ratio:.2f} of missForest's; CPU {cpu:.2f} s against {their_cpu:.1f} s",
-            flush=True,
-        )
-    print(f"{totals[0] / totals[1]:.3f} of missForest's CPU time")
+        yield {
+            "Table": f"{name}, {len(table):,} × {table.shape[1]}",
+            "Learn and impute": duration(cpu),
+            "missForest": duration(their_cpu),
+            "Error as a share of its": f"{error(table, ours, hidden) / error(table, theirs, hidden):.2f}",
+        }
+    for n in size(10_000), size(100_000):
+        yield {
+            "Table": f"mixed, {n:,} × 20",
+            "Learn and impute": duration(timed(methods[0], mixed_table(n))[1]),
+        }
 
 
 def mixed_table(n, d=20, missing=0.02):
@@ -114,18 +120,6 @@ def mixed_table(n, d=20, missing=0.02):
     return pd.DataFrame(columns)
 
 
-def rows(sizes):
-    for n in map(int, map(float, sizes or ["1e5", "1e6"])):
-        table = mixed_table(n)
-        model, learning = timed(gx.learn, table)
-        _, imputing = timed(model.impute, table)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        print(
-            f"{n:>9,} rows: learn {learning:.1f} s, impute {imputing:.1f} s of CPU; peak {peak:,.0f} MiB",
-            flush=True,
-        )
-
-
 def boosted(inputs, y):
     """A mean and two quantiles, at LightGBM's defaults."""
     from lightgbm import LGBMRegressor
@@ -134,10 +128,11 @@ def boosted(inputs, y):
     return [LGBMRegressor(verbose=-1, n_jobs=1, **own).fit(inputs, y) for own in objectives]
 
 
-def target(sizes):
+def target():
     """Thirty columns, of which the target depends on six. Times are CPU seconds on one thread."""
     boosted(np.eye(30), np.arange(30))
-    for n in map(int, map(float, sizes or ["2e4", "2e5"])):
+    gx.learn(mixed_table(300), target="c0", effort=0.1)
+    for n in size(20_000), size(200_000):
         inputs = mixed_table(n + 2000, 29, 0)
         y = (
             np.sin(2 * inputs.c0) * inputs.c5
@@ -148,16 +143,10 @@ def target(sizes):
         model, ours = timed(lambda table: gx.learn(table, target="y", threads=1), inputs.assign(y=y)[:n])
         (theirs, *_), their_time = timed(boosted, inputs[:n], y[:n])
         error = np.divide(*((own.predict(inputs[n:]) - y[n:]).std() for own in (model, theirs)))
-        print(f"{n:>9,} rows: {ours:.1f} s, {ours / their_time:.1f} of LightGBM's; RMSE {error:.2f} of its")
-        for kind, row in ("pandas", inputs[-1:]), ("dict", inputs[-1:].to_dict("list")):
-            seconds = np.median([timed(model.predict, row)[1] for _ in range(100)])
-            print(f"{'':16}one row as {kind}: {1e3 * seconds:.2f} ms")
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("job", choices=["coverage", "impute", "rows", "target"])
-    parser.add_argument("inputs", nargs="*")
-    options = parser.parse_args()
-    warnings.simplefilter("ignore", gx.InputWarning)
-    globals()[options.job](options.inputs)
+        row = {"Rows": f"{n:,}", "Learning": duration(ours), "Times LightGBM's": figure(ours / their_time)}
+        row["RMSE as a share of its"] = f"{error:.2f}"
+        for kind, one in ("pandas", inputs[-1:]), ("a dict", inputs[-1:].to_dict("list")):
+            row[f"One row from {kind}"] = duration(
+                np.median([timed(model.predict, one)[1] for _ in range(100)])
+            )
+        yield row

@@ -39,8 +39,8 @@ _GRACE, _FADED = 3, 0.04
 _LEAST_DENSITY = 1e-3
 # What each held-out row counts for in choosing a share.
 _ROW_EVIDENCE = 0.5
-# A share below this is not worth its time, unless it saves so many nats a row.
-_LEAST_SHARE, _WORTHWHILE = 0.2, 0.02
+# A share below this is not worth its time, unless it saves so many nats in the held-out rows.
+_LEAST_SHARE, _WORTHWHILE = 0.2, 7.0
 # The tuned members start so many nats ahead, since the held-out rows chose the others' weights.
 _LEAD = 3.0
 # A width is believed halfway once it rests on so many rows.
@@ -229,14 +229,14 @@ class _Outcomes(NamedTuple):
             squares = self.row_losses + other.row_losses + 1e-30
             rows = min(3 * squares.sum() ** 2 / (squares @ squares), rows)
         share = float(softmax(lead * shares - _ROW_EVIDENCE * rows * losses) @ shares)
-        saved = np.subtract(*np.interp([round(share), share], shares, losses))
+        saved = len(self.weights) * np.subtract(*np.interp([round(share), share], shares, losses))
         return share if min(share, 1 - share) > _LEAST_SHARE or saved > _WORTHWHILE else float(round(share))
 
     def width(self) -> float:
         """How wide the 90% intervals should have been. Ranks are spread evenly over their values' probabilities."""
         lower, upper = self.cells[2:]
         ranks = lower + np.arange(1, len(lower) + 1) * _GOLDEN % 1 * (upper - lower)
-        return float(np.clip(needed_width(ranks, self.weights), 0.5, 2))
+        return float(np.clip(needed_width(ranks, self.weights), 0.3, 2))
 
     @property
     def credibility(self) -> float:
