@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Mask
+from gaussmix._types import Floats, Ints
 from gaussmix.backends.native import NativeBackend
 from gaussmix.data import Column
 from gaussmix.data.clues import FEWEST_ROWS
@@ -37,6 +37,8 @@ _MOST_COMPONENTS, _MANY_ROWS = 150, 3000
 _MEMBER_ROWS, _MEMBER_ROWS_WITH_A_TARGET, _MOST_WORK = 8000, 1200, 2e9
 # A quarter of the rows is held out, up to this many times the root of their number.
 _HELD_OUT_ROOTS = {False: 10, True: 6}
+# They are judged in so many copies, and each cell is hidden in one. Rows with gaps lose little by having more.
+_TURNS = {False: 10, True: 4}
 # The search for shared errors takes so many times the root of the rows, if so many are unseen.
 _SEARCHED_ROOTS = 12
 # Fewer rows than this cannot spare any, and every recipe gets the same weight.
@@ -75,7 +77,7 @@ class Trial(NamedTuple):
 
 def _is_tall(trainer: Trainer) -> bool:
     """With so many rows, shrunk correlations gain little, and they bias the slopes of any analysis of the fills."""
-    return bool((~np.isnan(trainer.seen.points)).sum(axis=0).min() >= _TALL * len(trainer.blur))
+    return bool((~np.isnan(trainer.rows)).sum(axis=0).min() >= _TALL * len(trainer.blur))
 
 
 def _shrunk(
@@ -113,18 +115,27 @@ class _Budget(NamedTuple):
     lift: float
     most_work: float
 
+    @staticmethod
+    def of(rows: Floats, effort: float, has_target: bool) -> "_Budget":
+        n, gappy, lift = len(rows), bool(np.isnan(rows).mean() > _FEW_GAPS), max(effort, 1)
+        if not has_target:
+            return _Budget(min(n, round(lift * _MEMBER_ROWS)), gappy, lift, lift * _MOST_WORK)
+        # A small table is cheap, and is where the untuned members predict best.
+        most = round(lift * _MEMBER_ROWS_WITH_A_TARGET)
+        return _Budget(n if n < 2 * most else most, gappy, lift, 0)
+
     @property
     def economy(self) -> float:
         """With many rows a component, members vary less, and fewer members and steps do as well."""
         return min(1.0, math.sqrt(_MANY_ROWS * self.lift / self.n))
 
 
-def _recipes(plan: _Budget, d: int, slow: bool) -> list[Recipe]:
-    n, gappy, lift, _ = plan
+def _recipes(budget: _Budget, d: int, slow: bool) -> list[Recipe]:
+    n, gappy, lift, _ = budget
     finest = min(
         (n - _FIRST_ROWS) / _ROWS_A_COMPONENT[gappy], lift * _MOST_COMPONENTS, lift * MOST_ENTRIES / d**2
     )
-    recipes, steps = {}, max(_STEPS[True], round(_STEPS[gappy] * math.sqrt(plan.economy)))
+    recipes, steps = {}, max(_STEPS[True], round(_STEPS[gappy] * math.sqrt(budget.economy)))
     steps = max(steps, round(_SELECTIVE_STEPS * min(1, lift * _LITTLE_WORK / (n * d**2)))) if slow else steps
     for size in range(3):
         k = max(1, round(finest / _COARSER**size))
@@ -132,26 +143,22 @@ def _recipes(plan: _Budget, d: int, slow: bool) -> list[Recipe]:
     return list(recipes.values())
 
 
-def _turns(n: int, d: int, gappy: bool, rng: np.random.Generator) -> Ints:
-    """In which copy of the held-out rows each cell is hidden. Rows with gaps lose little by having more."""
-    return rng.permuted(np.tile(np.arange(d) % (4 if gappy else 10), (n, 1)), axis=1)
-
-
 def _trials(
     views: Views,
     rows: Floats,
     weights: Floats,
     n_held: int,
-    plan: _Budget,
+    budget: _Budget,
     rng: np.random.Generator,
     backend: NativeBackend,
     report: Report,
 ) -> list[Trial]:
     """The first view is tried at every size. The others keep to its best, and the plain ones to the extremes too."""
-    n, d, order = plan.n, len(views.views[0].owners), np.arange(len(rows))
+    n, d, order = budget.n, len(views.views[0].owners), np.arange(len(rows))
     held, kept = order[: n_held or None], order[n_held:][-n:]
     slow = np.isnan(rows[:, views.selective]).mean(axis=0).max(initial=0) > _MANY_GAPS
-    recipes, turns = _recipes(plan, d, slow), _turns(len(held), rows.shape[1], plan.gappy, rng)
+    recipes = _recipes(budget, d, slow)
+    turns = rng.permuted(np.tile(np.arange(rows.shape[1]) % _TURNS[budget.gappy], (len(held), 1)), axis=1)
     trials: list[Trial] = []
     for number, view in enumerate(views.views):
         report("searching", number, len(views.views))
@@ -172,15 +179,36 @@ def _trials(
     return trials
 
 
-def _members(trial: Trial, count: int, plan: _Budget, rng: np.random.Generator) -> list[Member]:
+def _plain_first(trials: list[Trial], shares: Floats) -> Floats:
+    plain = [trial.recipe.k == 1 and trial.trainer.view.name in _PLAIN_VIEWS for trial in trials]
+    return weighing.plain_first([trial.losses for trial in trials], shares, np.array(plain))
+
+
+def _shares(trials: list[Trial], views: Views, gaps: Floats) -> Floats:
+    """(2 + columns, trials): their weights in the density, in draws, and in what is said of each column."""
+    losses, sizes = [trial.losses for trial in trials], [trial.recipe.k for trial in trials]
+    # A coarse member would fill in the empty space between clusters, where odd rows lie.
+    finest = [
+        i for i, k in enumerate(sizes) if k == max(sizes) and trials[i].trainer.view.name in views.for_density
+    ]
+    density = np.zeros(len(trials))
+    density[finest] = weighing.density_weights([losses[i] for i in finest])
+    by_column = weighing.column_weights(losses, sizes, views.flat.columns)
+    for j in set(views.selective) - set(views.flat.columns):
+        share = min(gaps[j] / _MANY_GAPS, 1)
+        by_column[j] += share * (_plain_first(trials, np.eye(len(gaps))[j]) - by_column[j])
+    return weighing.pruned(np.vstack([density, weighing.density_weights(losses), by_column]))
+
+
+def _members(trial: Trial, count: int, budget: _Budget, rng: np.random.Generator) -> list[Member]:
     """The one that was tried, after one more step, and the rest from new starts."""
     trainer, recipe = trial.trainer, trial.recipe
     if recipe.k == 1:
         return [trainer.member(trainer.fit(recipe._replace(steps=1), rng))]
-    (n, d), members = trainer.seen.points.shape, []
+    n, d, members = len(trainer.rows), len(trainer.blur), []
     for number in range(count):
-        own = trainer.part(rng.permutation(n)[: plan.n]) if plan.n < n else trainer
-        last = trainer if n * recipe.k * d**2 <= plan.most_work else own
+        own = trainer.part(rng.permutation(n)[: budget.n]) if budget.n < n else trainer
+        last = trainer if n * recipe.k * d**2 <= budget.most_work else own
         estimate = trial.estimate
         if number:
             recipe = trial.recipe._replace(
@@ -194,7 +222,7 @@ def _members(trial: Trial, count: int, plan: _Budget, rng: np.random.Generator) 
 def _halves(trials: list[Trial], shares: Floats, most: int, rng: np.random.Generator) -> list[Member]:
     """An estimate from half the rows lies as far from that of all as that does from the truth."""
     # The doubt rests on as many differences as there are pairs, and a small table can afford more.
-    n, d = trials[0].trainer.seen.points.shape
+    n, d = len(trials[0].trainer.rows), len(trials[0].trainer.blur)
     more = 3 if n * d**2 <= _LITTLE_WORK else 1
     pairs = round(_PAIRS * (1 + more * float(shares @ [trial.recipe.k == 1 for trial in trials])))
     members = []
@@ -204,7 +232,7 @@ def _halves(trials: list[Trial], shares: Floats, most: int, rng: np.random.Gener
         if _is_tall(trainer):
             recipe = recipe._replace(decorrelation=0.0, rank=0)
         # Each half gets its share of the rows that have the fewest gaps.
-        order = np.lexsort([rng.random(len(trainer.weights)), np.isnan(trainer.seen.points).sum(axis=1)])
+        order = np.lexsort([rng.random(len(trainer.weights)), np.isnan(trainer.rows).sum(axis=1)])
         for half in map(trainer.part, (order[::2], order[1::2])):
             members.append(half.member(half.fit(recipe, rng)))
     return members
@@ -225,71 +253,50 @@ def assemble(
     given, weights = rows[has_value], weights[has_value]
     rows = screening.without_wild_cells(columns, given, rng, backend)
     used = np.flatnonzero(~np.isnan(rows).all(axis=1))
-    rows, weights, n, lift = rows[used], weights[used] / weights[used].mean(), len(used), max(effort, 1)
-    views, gaps = make_views(columns, rows, weights, rng, lift), np.isnan(rows).mean(axis=0)
-    gappy, most = (
-        bool(gaps.mean() > _FEW_GAPS),
-        round(lift * (_MEMBER_ROWS_WITH_A_TARGET if targets else _MEMBER_ROWS)),
+    rows, weights, n = rows[used], weights[used] / weights[used].mean(), len(used)
+    budget, gaps = _Budget.of(rows, effort, bool(targets)), np.isnan(rows).mean(axis=0)
+    views, gappy = make_views(columns, rows, weights, rng, budget.lift), budget.gappy
+    n_held = (
+        round(min(n / 4, _HELD_OUT_ROOTS[gappy] * math.sqrt(budget.n))) if n >= _FEWEST_TO_HOLD_OUT else 0
     )
-    # A small table is cheap, and is where the untuned members predict best.
-    plan = _Budget(
-        n if targets and n < 2 * most else min(n, most), gappy, lift, 0 if targets else lift * _MOST_WORK
-    )
-    n_held = round(min(n / 4, _HELD_OUT_ROOTS[gappy] * math.sqrt(plan.n))) if n >= _FEWEST_TO_HOLD_OUT else 0
-    trials = _trials(views, rows, weights, n_held, plan, rng, backend, report)
-    losses, sizes = [trial.losses for trial in trials], np.array([trial.recipe.k for trial in trials])
-    plain = (sizes == 1) & [trial.trainer.view.name in _PLAIN_VIEWS for trial in trials]
-    # A coarse member would fill in the empty space between clusters, where odd rows lie.
-    finest = np.flatnonzero(
-        [t.trainer.view.name in views.for_density and t.recipe.k == sizes.max() for t in trials]
-    )
-    density = np.zeros(len(trials))
-    density[finest] = weighing.density_weights([losses[i] for i in finest])
-    by_column = weighing.column_weights(losses, sizes.tolist(), views.flat.columns)
-    for j in set(views.selective) - set(views.flat.columns):
-        by_column[j] += min(gaps[j] / _MANY_GAPS, 1) * (
-            weighing.plain_first(losses, np.eye(len(gaps))[j], plain) - by_column[j]
-        )
-    shares = weighing.pruned(np.vstack([density, weighing.density_weights(losses), by_column]))
-    widths, variances = weighing.widths(losses, shares[2:], len(rows), rng)
+    trials = _trials(views, rows, weights, n_held, budget, rng, backend, report)
+    shares = _shares(trials, views, gaps)
+    widths, variances = weighing.widths([trial.losses for trial in trials], shares[2:], len(rows), rng)
     # Beside a target there are few more members than were judged, so the intervals are narrowed only once.
     widths = np.maximum(widths, np.sqrt(widths)) if targets else widths
     calibration = Calibration(widths, variances, fences(views.ranges, len(columns)), _FLARE, len(columns))
     tried = [trial.member for trial in trials]
     judged = Ensemble(columns, tried, shares[0], shares[1], shares[2:], calibration, _RESERVED_ROWS / (n + 1))
-    table, tuned = (
-        tuning.TuningRows(rows, given[used], weights, judged, n_held, backend.threads),
-        list[Tuned](),
-    )
-    unseen = rows[: max(n_held, min(n - plan.n, round(_SEARCHED_ROOTS * math.sqrt(n))))]
+    table = tuning.TuningRows(rows, given[used], weights, judged, n_held, backend.threads)
+    unseen = rows[: max(n_held, min(n - budget.n, round(_SEARCHED_ROOTS * math.sqrt(n))))]
     tunable = [j for j, column in enumerate(columns) if tuning.can_tune(column, rows[:, j], effort)]
-    asked = dict.fromkeys(targets) or groupings.missed(judged, unseen, tunable)
+    asked, tuned = dict.fromkeys(targets) or groupings.missed(judged, unseen, tunable), list[Tuned]()
     for j, sources in asked.items():
         report("fitting", len(tuned), len(asked))
         tuned.append(tuning.tune(table, j, effort, rng, sources))
     demand = _DEMAND[gappy] @ np.vstack([shares[:2], shares[2:][list(targets) or slice(None)].mean(axis=0)])
     # The untuned members get as much of their usual effort as they have of the targets' forecasts.
     needed = 1 - min((own.share for own in tuned if own.is_target), default=0)
-    counts = _allotted(demand, sizes > 1, round(_MORE_MEMBERS[gappy] * effort * plan.economy * needed))
+    counts = _allotted(demand, trials, round(_MORE_MEMBERS[gappy] * effort * budget.economy * needed))
     counts |= (counts == 0) & shares.any(axis=0)
     members: list[Member] = []
     for trial, count in zip(trials, counts.tolist(), strict=True):
         report("fitting", len(members), int(counts.sum()))
-        members += _members(trial, count, plan, rng) if count else []
+        members += _members(trial, count, budget, rng) if count else []
     shares = (shares / np.maximum(counts, 1)).repeat(counts, axis=1)
     halves = []
     if gaps.max() > _FOR_HALVES and n >= 2 * FEWEST_ROWS:
-        most = math.ceil(lift * _MOST_IN_A_HALF * (plan.n / n if targets else 1))
-        halves = _halves(trials, weighing.plain_first(losses, gaps / gaps.max(), plain), most, rng)
+        most = math.ceil(budget.lift * _MOST_IN_A_HALF * (budget.n / n if targets else 1))
+        halves = _halves(trials, _plain_first(trials, gaps / gaps.max()), most, rng)
     tuned = [own for own in tuned if own.is_target or own.members]
     return Ensemble(
         columns, members, shares[0], shares[1], shares[2:], calibration, judged.reserve, halves, n, tuned
     )
 
 
-def _allotted(demand: Floats, varies: Mask, more: int) -> Ints:
+def _allotted(demand: Floats, trials: list[Trial], more: int) -> Ints:
     """One member for each recipe in demand, and so many more where they lower the variance most."""
-    counts = (demand > 0).astype(np.int64)
-    for _ in range(more if (demand * varies).any() else 0):
-        counts[(demand * varies / (counts + 0.5)).argmax()] += 1
+    counts, varying = (demand > 0).astype(np.int64), demand * [trial.recipe.k > 1 for trial in trials]
+    for _ in range(more if varying.any() else 0):
+        counts[(varying / (counts + 0.5)).argmax()] += 1
     return counts

@@ -64,10 +64,11 @@ class OutlierScore:
         seen, local = self._view.see(rows), np.zeros(len(rows))
         numeric = np.isin(self._view.owners, list(self._view.scales))
         gappy = np.flatnonzero(np.isnan(seen.points[:, numeric]).any(axis=1))
+        lacking = self._view.see(rows[gappy])
         for member in self._members:
             points = seen.points.copy()
             if len(gappy):
-                likeliest = member.log_joint(seen.take(gappy)).argmax(axis=1)
+                likeliest = member.log_joint(lacking).argmax(axis=1)
                 own = gappy[order := likeliest.argsort(kind="stable")]
                 points[own] = np.where(numeric, member.fill(points[own], likeliest[order])[0], points[own])
             local -= logsumexp(member.log_joint(seen._replace(points=points), whole=True), axis=1)

@@ -37,16 +37,16 @@ _LEVEL_BLUR = 0.015
 _LEAST_BLUR, _MOST_BLUR = 1e-4, 0.03
 # The least variance along a flat direction. Much less would cost the factors their digits.
 _THINNEST = 1e-9
-# Each start stretches the columns at random by about this factor's log, so that members err in different ways.
-_STRETCH = 0.35
+# In a start, levels lie this much farther apart, so that few components hold several.
+_LEVEL_STRETCH = 2.0
 # Rows added to each component's weight, and to its levels in the table's own proportions.
 _WEIGHT_PULL, _LEVEL_PULL = 0.3, 0.1
 # One Gaussian cannot collapse onto a value, and EM would magnify any more blur in the slopes that fill gaps.
 _GAUSSIAN_BLUR = 1e-4
 # The Gaussian that first fills the gaps is run to within so many nats a parameter, in at most so many steps.
 _GAUSSIAN_NATS, _GAUSSIAN_STEPS = 0.002, 60
-# The regression that guesses a level has at most so many classes and rows, and this ridge for each term.
-_FEW_CLASSES, _MOST_REGRESSED, _RIDGE = 8, 3000, 0.1
+# The regression that guesses a level has at most so many levels and rows, and this ridge for each term.
+_FEW_LEVELS, _MOST_REGRESSED, _RIDGE = 8, 3000, 0.1
 _GOLDEN = (5**0.5 - 1) / 2
 # A limit on the entries of a member's covariances.
 MOST_ENTRIES = 300_000
@@ -109,7 +109,7 @@ class Trainer:
     """
 
     view: View
-    seen: ViewRows
+    rows: Floats
     weights: Floats
     blur: Floats
     backend: NativeBackend
@@ -120,16 +120,21 @@ class Trainer:
     def of(
         view: View, rows: Floats, weights: Floats, backend: NativeBackend, least_blur: float = _LEAST_BLUR
     ) -> Trainer:
-        seen, blur = view.see(rows), np.full(len(view.owners), _LEVEL_BLUR)
-        seen.points[np.abs(seen.points) > WILD] = np.nan
+        blur = np.full(len(view.owners), _LEVEL_BLUR)
         for j in view.scales:
             lower, upper = view.edges(j, rows[:2000, j][~np.isnan(rows[:2000, j])])
             rounding = np.square(upper - lower) / 12 if len(lower) else np.zeros(1)
             blur[view.spans[j]] = min(rounding.mean(), np.median(rounding), _MOST_BLUR) + least_blur
-        return Trainer(view, seen, weights, blur, backend)
+        return Trainer(view, rows, weights, blur, backend)
 
     def part(self, rows: Ints) -> Trainer:
-        return replace(self, seen=self.seen.take(rows), weights=self.weights[rows])
+        return replace(self, rows=self.rows[rows], weights=self.weights[rows])
+
+    @cached_property
+    def seen(self) -> ViewRows:
+        seen = self.view.see(self.rows)
+        seen.points[np.abs(seen.points) > WILD] = np.nan
+        return seen
 
     @cached_property
     def _source(self) -> ArraySource:
@@ -175,38 +180,35 @@ class Trainer:
 
         A Gaussian would fill them on a straight line, which bends no chance towards 0 or 1.
         """
-        codings = self.view.codings
-        columns = [j for j in self.selective if j in codings and len(codings[j].points) <= _FEW_CLASSES]
+        columns = [j for j in self.selective if 0 < len(self.view.columns[j].levels) <= _FEW_LEVELS]
         if not columns:
             return self
-        seen = self.seen.take(np.arange(len(self.weights)))
+        rows = self.rows.copy()
         for j in columns:
-            span, points, gaps = self.view.spans[j], self.seen.points.copy(), seen.classes[j] < 0
+            span, points, gaps = self.view.spans[j], self.seen.points.copy(), np.isnan(rows[:, j])
             if gaps.all() or not gaps.any():
                 continue
             points[:, span] = np.nan
             filled = self.backend.evaluate(RowBlock(points), self._gaussian.components, fill=True).filled
             design = logit.standardised(np.delete(filled, span, axis=1), self.weights)[0]
             own = np.flatnonzero(~gaps)[:_MOST_REGRESSED]
-            known = np.eye(len(codings[j].points))[seen.classes[j][own]]
+            known = np.eye(len(self.view.columns[j].levels))[rows[own, j].astype(np.intp)]
             ridge = _RIDGE * design.shape[1]
             slopes = logit.fitted_logit(design[own], known, self.weights[own], ridge, tol=1e-3)
             chances = logit.probabilities(slopes, design[gaps])
             # Evenly spread draws add less noise than random ones.
             uniforms = (chances[:, 0].argsort().argsort() + 1) * _GOLDEN % 1
-            seen.classes[j][gaps] = classes = choose_components(chances, uniforms)
-            seen.points[gaps, span] = codings[j].points[classes]
-        return replace(self, seen=seen, selective=())
+            rows[gaps, j] = choose_components(chances, uniforms)
+        return replace(self, rows=rows, selective=())
 
     def start(self, k: int, rng: np.random.Generator) -> Moments:
         """Of a partition about random rows. Those of k-means++ would spend the components on outliers."""
         own, labels = self._guessed, np.zeros((1, len(self.weights)), np.int32)
         has_gaps = np.isnan(own.seen.points).any()
         if k > 1:
-            stretch = np.exp(_STRETCH * rng.standard_normal(len(self.view.columns)))
-            stretch[list(self.view.codings)] *= 2
+            stretch = np.where(np.isin(self.view.owners, list(self.view.codings)), _LEVEL_STRETCH, 1.0)
             points = RowBlock(own._filled if has_gaps else own.seen.points, self.weights)
-            labels = kmeans(self.backend, points, stretch[self.view.owners], k, 1, rng, steps=0)
+            labels = kmeans(self.backend, points, stretch, k, 1, rng, steps=0)
         if not has_gaps:
             return partition_moments(own._source, labels, k, Form.FULL)
         # Fills at their means would leave the gaps no variance. Each part takes the Gaussian's expected moments.

@@ -102,9 +102,6 @@ class ViewRows(NamedTuple):
     points: Floats
     classes: dict[int, Ints]
 
-    def take(self, rows: Ints) -> "ViewRows":
-        return ViewRows(self.points[rows], {j: classes[rows] for j, classes in self.classes.items()})
-
 
 class FlatDirections(NamedTuple):
     """Combinations of columns that hardly vary, on the raw or the log scale. They need not be exact, as rules are.

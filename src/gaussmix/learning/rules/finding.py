@@ -225,51 +225,45 @@ def _absences(
     columns: Columns, rows: Floats, gaps: Mask, rules: Sequence[TableRule]
 ) -> Iterator[list[TableRule]]:
     """For each column's zeros or gaps, the source that accounts for most of them, and then for most of the rest."""
-    has_zeros = [not c.levels and not c.dates and c.low == 0 for c in columns]
-    targets = [(j, False) for j in np.flatnonzero(has_zeros).tolist() if j not in _computed(rules)]
-    targets += [(j, True) for j in np.flatnonzero(gaps.any(axis=0)).tolist()]
-    for target, is_gap in targets:
+    zeros = [j for j, c in enumerate(columns) if not c.levels and not c.dates and c.low == 0]
+    gappy = np.flatnonzero(gaps.any(axis=0)).tolist()
+    codes = {j: np.nan_to_num(rows[:, j] + 1).astype(np.intp) for j, c in enumerate(columns) if c.levels}
+    for target, is_gap in [(j, False) for j in zeros if j not in _computed(rules)] + [
+        (j, True) for j in gappy
+    ]:
         absent = gaps[:, target] if is_gap else rows[:, target] == 0
-        seen = np.ones(len(rows), bool) if is_gap else ~np.isnan(rows[:, target])
-        if min(absent.sum(), (seen & ~absent).sum()) < FEWEST_ROWS:
+        present = ~absent & (~np.isnan(rows[:, target]) | is_gap)
+        if min(absent.sum(), present.sum()) < FEWEST_ROWS:
             continue
-        present, candidates = 1 - absent.sum() / seen.sum(), []
-        for source, column in enumerate(columns):
-            x = rows[:, source]
-            if source == target or any(
-                set(rule.at) == {source, target} and _is_both_ways(rule, is_gap) for rule in rules
-            ):
+        seen, candidates = absent | present, []
+        share = present.sum() / seen.sum()
+        sources: list[tuple[int, tuple[float, ...]]] = [(j, (0.0,)) for j in zeros]
+        sources += [(j, ()) for j in gappy if is_gap]
+        sources += [(j, keys) for j, x in codes.items() if (keys := _absent_levels(x, seen, present, share))]
+        settled = [set(r.at) for r in rules if isinstance(r, Absence) and r.only and r.is_gap == is_gap]
+        for source, keys in sources:
+            holds = seen & (np.isin(rows[:, source], keys) if keys else gaps[:, source])
+            n, exceptions = np.count_nonzero(holds), np.count_nonzero(holds & present)
+            if source == target or {source, target} in settled or n < FEWEST_ROWS or exceptions > _BROKEN * n:
                 continue
-            ways: list[tuple[float, ...]] = [(0.0,)] * has_zeros[source] + [()] * (
-                is_gap and bool(gaps[:, source].any())
-            )
-            if column.levels:
-                keys = x[own := seen & (x >= 0)].astype(np.intp)
-                counts, others = np.bincount(keys), np.bincount(keys, ~absent[own])
-                # Each level must show it by itself, or the choice of levels would make a rule of noise.
-                sure = (counts >= FEWEST_ROWS) & (counts * -np.log1p(-present) >= _EVIDENCE)
-                if (sure := sure & (others <= min(_BROKEN, _OF_CHANCE * present) * counts)).any():
-                    ways.append(tuple(np.flatnonzero(sure).astype(float).tolist()))
-            for keys_found in ways:
-                holds = seen & (np.isin(x, keys_found) if keys_found else gaps[:, source])
-                if (
-                    holds.sum() >= FEWEST_ROWS
-                    and (exceptions := (holds & ~absent).sum()) <= _BROKEN * holds.sum()
-                ):
-                    elsewhere = absent & ~holds & (~np.isnan(x) | (not keys_found))
-                    only = bool(elsewhere.sum() <= _BROKEN * absent.sum())
-                    # One way only, a rule with exceptions is hard to tell from a tendency.
-                    if only or exceptions <= _BROKEN * present * holds.sum():
-                        candidates.append((holds, Absence((source, target), keys_found, is_gap, only)))
+            elsewhere = absent & ~holds & (~np.isnan(rows[:, source]) | (not keys))
+            only = bool(elsewhere.sum() <= _BROKEN * absent.sum())
+            # One way only, a rule with exceptions is hard to tell from a tendency.
+            if only or exceptions <= _BROKEN * share * n:
+                candidates.append((holds, Absence((source, target), keys, is_gap, only)))
         left = absent.copy()
-        for holds, rule in sorted(candidates, key=lambda pair: -pair[0].sum()):
+        for holds, rule in sorted(candidates, key=lambda pair: (-pair[0].sum(), pair[1].at)):
             if (holds & left).sum() >= max(FEWEST_ROWS, absent.sum() / 10):
                 yield [rule]
                 left &= ~holds
 
 
-def _is_both_ways(rule: TableRule, is_gap: bool) -> bool:
-    return isinstance(rule, Absence) and rule.only and rule.is_gap == is_gap
+def _absent_levels(codes: Ints, seen: Mask, present: Mask, share: float) -> tuple[float, ...]:
+    """Each level must show it by itself, or the choice of levels would make a rule of noise. Code 0 is a gap."""
+    counts, exceptions = np.bincount(codes, seen)[1:], np.bincount(codes, present)[1:]
+    sure = (counts >= FEWEST_ROWS) & (counts * -np.log1p(-share) >= _EVIDENCE)
+    sure &= exceptions <= min(_BROKEN, _OF_CHANCE * share) * counts
+    return tuple(np.flatnonzero(sure).astype(float).tolist())
 
 
 def _orders(columns: Columns, rows: Floats, rules: Sequence[TableRule]) -> Iterator[list[TableRule]]:
