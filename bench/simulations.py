@@ -8,6 +8,7 @@ from common import size
 from scipy.special import expit
 
 import gaussmix as gx
+from gaussmix.sklearn import MixtureOutlierDetector
 
 SHARE, TABLES, RESAMPLES, DRAWS = 0.6, size(200), 100, 10
 
@@ -48,16 +49,22 @@ def pooled(tables, analyse, truth):
     return ((name, low[name] <= value <= high[name]) for name, value in truth.items())
 
 
+def mean_of_y(table):
+    return {"mean": table[:, 1].mean()}, {"mean": table[:, 1].var(ddof=1) / len(table)}
+
+
 def imputed_mean(rng, apart):
     """y is missing more often where x is high."""
     rows = clusters(rng, 400, 2, apart)[0]
     rows[rng.random(400) < expit(rows[:, 0] - apart / 3 - 0.5), 1] = np.nan
     tables = gx.select(rows, [1, 2, 3], covariance="full").best.impute(rows, DRAWS, rng)
+    return pooled(tables, mean_of_y, {"mean": (1 - SHARE) * apart / 2**0.5})
 
-    def analyse(table):
-        return {"mean": table[:, 1].mean()}, {"mean": table[:, 1].var(ddof=1) / len(table)}
 
-    return pooled(tables, analyse, {"mean": (1 - SHARE) * apart / 2**0.5})
+def imputed_normal(rng):
+    rows = gx.Gaussian([0, 0], [[1, 0.6], [0.6, 1]]).sample(100, seed=rng)
+    rows[rng.random(100) < np.where(rows[:, 0] > 0, 0.7, 0.2), 1] = np.nan
+    return pooled(gx.fit(rows).impute(rows, DRAWS, rng), mean_of_y, {"mean": 0})
 
 
 def imputed_effect(rng, gappy):
@@ -139,6 +146,7 @@ def errors():
 
 def analyses():
     settings = {
+        "`Fit.impute`: 100 rows of one Gaussian": (imputed_normal,),
         "`Fit.impute`: 400 rows, clusters 2.5 sd apart": (imputed_mean, 2.5),
         "`Fit.impute`: 200 rows, gaps in a treatment and its response": (imputed_effect, ["arm", "y"]),
         "`relate`: 600 × 4, classes 2.5 sd apart": (three_step, 2.5),
@@ -148,3 +156,19 @@ def analyses():
     for name, setting in settings.items():
         shares = coverage(*setting)
         yield {"Analysis": name, "Held": ", ".join(f"{part} {share}" for part, share in shares.items())}
+
+
+def false_alarms():
+    """Three components in five columns overfit 150 rows, and a threshold from training scores would show it."""
+    normal = gx.Mixture([0.6, 0.4], [np.zeros(5), np.full(5, 4)], [np.eye(5) + 0.5, np.eye(5)])
+    for alpha in 0.05, 0.2:
+        rates = []
+        for rng in map(np.random.default_rng, range(TABLES)):
+            detector = MixtureOutlierDetector(3, alpha=alpha, effort=0).fit(normal.sample(150, seed=rng))
+            fresh = normal.sample(1000, seed=rng)
+            masks = False, rng.random(fresh.shape) < 0.2, np.arange(5) > 0
+            rates.append([np.mean(detector.predict(np.where(gaps, np.nan, fresh)) < 0) for gaps in masks])
+        shares = (f"{share:.1%}" for share in np.mean(rates, axis=0))
+        yield {"`alpha`": alpha} | dict(
+            zip(["Complete rows", "A fifth missing", "One cell"], shares, strict=True)
+        )

@@ -70,18 +70,6 @@ def test_an_empty_row_adds_nothing():
     np.testing.assert_allclose(plain.model.posterior([None, None])[0], plain.model.weights)
 
 
-def test_pooled_intervals_cover():
-    truth, covered, runs = gx.Gaussian([0, 0], [[1, 0.6], [0.6, 1]]), 0, 300
-    for seed in range(runs):
-        rng = np.random.default_rng(seed)
-        rows = truth.sample(100, seed=rng)
-        rows[rng.random(100) < np.where(rows[:, 0] > 0, 0.7, 0.2), 1] = np.nan
-        tables = np.array(gx.fit(rows, tol=1e-6).impute(rows, draws=5, seed=rng))[..., 1]
-        low, high = gx.pool(tables.mean(axis=1), tables.var(axis=1, ddof=1) / 100, dof=99).interval()
-        covered += low < 0 < high
-    assert 0.92 <= covered / runs <= 0.98
-
-
 def test_rubin_s_rules():
     pooled = gx.pool([[1.0, 5], [2.0, 5], [6.0, 5]], [[2.0, 4], [3.0, 4], [4.0, 4]])
     total = 3 + 4 / 3 * 7

@@ -95,19 +95,6 @@ def test_the_classifier_names_a_class_that_it_cannot_fit(blobs):
         MixtureClassifier().fit(blobs, labels)
 
 
-@pytest.mark.filterwarnings("ignore::gaussmix.CollapseWarning")
-@pytest.mark.parametrize("alpha", [0.05, 0.2])
-def test_false_alarms_come_at_the_rate_asked_for(alpha):
-    # Three components in five columns overfit 90 rows, and a threshold from training scores would show it.
-    rates = []
-    for seed in range(60):
-        detector = MixtureOutlierDetector(3, alpha=alpha, effort=0).fit(NORMAL.sample(150, seed=seed) * 1000)
-        fresh = NORMAL.sample(1000, seed=100 + seed) * 1000
-        one_column = np.where(np.arange(5) == 0, fresh, np.nan)
-        rates.append([np.mean(detector.predict(rows) < 0) for rows in (fresh, with_gaps(fresh), one_column)])
-    assert (np.abs(np.mean(rates, axis=0) - alpha) < 3 * stats.sem(rates)).all()
-
-
 def test_p_values_agree_with_flags():
     detector = MixtureOutlierDetector(effort=0).fit(with_gaps(NORMAL.sample(2000, seed=0), share=0.1))
     rows = with_gaps(NORMAL.sample(3000, seed=1))
