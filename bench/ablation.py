@@ -1,74 +1,191 @@
-"""What each mechanism and constant of the search earns: python bench/ablation.py [NAME ...]
+"""What each mechanism and constant of the search earns.
 
-Each line changes some of search/tuning.py, and gives the mean adjusted Rand index on the labelled tables, the share of
-drawn tables on which the fit ends over two nats below a run from the true model, and the CPU time of all those fits.
+Each row makes one change, and fits the kind of table that the change is for. A fit is worse or better if it ends two
+nats from the default's, or 0.02 in adjusted Rand index where the classes are known. An unsound fit is the worse one.
 """
 
-import sys
 import time
-import warnings
-from pathlib import Path
+from functools import cache
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from common import machine
+from common import QUICK, SHARED, Shape, overlapping, real_table
 from sklearn.metrics import adjusted_rand_score
 
 import gaussmix as gx
-from gaussmix.search import tuning
+from gaussmix.search import lines, rare, starts, tuning
+
+
+def mixture(rng, d, k, apart=5.0, unlike=0.5):
+    """Clusters of unequal weights, sizes and shapes."""
+    roots = (np.eye(d) + 0.6 * unlike * rng.normal(size=(k, d, d))) * np.exp(unlike * rng.normal(size=(k, 1, 1)))
+    roots += 0.2 * np.eye(d)
+    means = rng.normal(size=(k, d)) * apart * k ** (1 / d) / d**0.5
+    return gx.Mixture(rng.dirichlet(np.full(k, 2.0)) * 0.8 + 0.2 / k, means, roots.mT @ roots)
+
+
+def labelled(_):
+    """All but the two that take longer than the others together."""
+    for path in sorted((SHARED / "league/labelled").glob("*.csv")):
+        if path.stem not in ("digits", "vowel"):
+            classes = (table := pd.read_csv(path)).pop("label")
+            for seed in range(3):
+                yield table.to_numpy(float), classes.nunique(), {"seed": seed, "classes": classes}
+
+
+def few_clusters(rng):
+    """As they are, beside noise in small units, in skewed axes, beside correlated noise, and of very unlike sizes."""
+    for turn in range(120):
+        d, k, kind = rng.choice([1, 2, 4, 8]), rng.choice([2, 3, 4]), turn % 5
+        rows = mixture(rng, d, k, unlike=1.5 if kind == 4 else 0.4).sample(n := k * (60 + 12 * d), seed=rng)
+        if kind == 1:
+            rows = np.c_[rows, 0.1 * rng.normal(size=(n, 12))]
+        elif kind == 2:
+            rows = rows @ (rng.normal(size=(d, d)) * np.exp(rng.normal(size=(d, 1))))
+        elif kind == 3:
+            rows = np.c_[rows, 30 * rng.normal(size=(n, 1)) + 6 * rng.normal(size=(n, 10))]
+        yield rows, k, {}
+
+
+def many_clusters(rng):
+    for d, k in ((2, 6), (4, 8), (2, 10), (12, 3), (3, 16), (2, 25)) * 3:
+        yield mixture(rng, d, k).sample(k * (50 + 15 * d), seed=rng), k, {"tol": 1e-5}
+
+
+def costly(rng):
+    for n, d, k in (6000, 20, 24), (8000, 10, 40), (5000, 30, 16):
+        yield mixture(rng, d, k, unlike=0.2).sample(n, seed=rng), k, {"max_iter": 3}
+
+
+def sampled(rng):
+    for d, k, apart in ((2, 4, 2), (4, 6, 1.5), (8, 4, 1.5), (3, 8, 4), (6, 3, 1)) * 2:
+        yield mixture(rng, d, k, apart, 0.2).sample(30_000, seed=rng), k, {}
+
+
+def rare_clusters(rng):
+    """Two far ones, or a tight one amid the rest."""
+    for d, far in ((2, True), (8, True), (2, False), (4, False)) * 2:
+        rows = rng.normal(size=(60_000, d)) + 8 * rng.integers(2, size=(60_000, 1))
+        rows[:40] = rows[:40] + np.repeat([[60], [-45]], 20, axis=0) if far else 1 + rng.normal(size=(40, d)) / 300
+        yield rows, 3 + far, {}
+
+
+def very_many_rows(_):
+    for d, k, unlike, seed in (6, 8, 0.0, 3), (6, 8, 0.15, 4), (8, 10, 0.1, 5):
+        yield overlapping(Shape(0, d, k), unlike, seed).sample(600_000, seed=1), k, {}
+
+
+def likeliest(rng):
+    for name in ("faithful", "iris", "diabetes", "mcycle", "watermelon"):
+        for k in 3, 4, 5:
+            yield real_table(name), k, {"choose": "likelihood", "seed": rng.integers(100)}
+
+
+def regressions(rng):
+    for k, q, noise in ((2, 1, 0.5), (3, 1, 0.3), (2, 4, 1.0), (3, 3, 0.5), (4, 2, 0.3)) * 6:
+        x, own = rng.normal(size=(400, q)), rng.choice(k, 400, p=rng.dirichlet(np.full(k, 6.0)))
+        y = np.vecdot(x, 2 * rng.normal(size=(k, q))[own]) + rng.normal(size=k)[own]
+        y += noise * np.exp(rng.normal(size=k))[own] * rng.normal(size=400)
+        yield pd.DataFrame(x).add_prefix("x").assign(y=y), k, {"predictors": [f"x{j}" for j in range(q)]}
+
+
+def latent_classes(rng):
+    for k, d in ((2, 5), (3, 8), (4, 8), (5, 12)) * 4:
+        shares = rng.dirichlet(np.full(3, 1.2), (k, d)).cumsum(axis=2)[rng.integers(k, size=600)]
+        yield (rng.random((600, d, 1)) > shares).sum(axis=2), k, {"categorical": "all"}
+
+
+def guided(rng):
+    """With a few labels, with held weights, or beside wild rows."""
+    for turn in range(48):
+        rows = (truth := mixture(rng, 3, k := 3 + turn % 2, 3)).sample(400, seed=rng)
+        if turn % 3 == 0:
+            yield rows, k, {"labels": np.where(np.arange(400) < 12, truth.predict(rows), np.nan)}
+        elif turn % 3 == 1:
+            yield rows, k, {"fixed": {"weights": truth.weights}}
+        else:
+            yield np.r_[rows, 1e4 * rng.normal(size=(8, 3))], k, {"tails": 4}
+
+
+def tuned(**values):
+    return patch.dict(vars(tuning), values)
+
+
+def without_start(*kind):
+    return tuned(STARTS=tuple(own for own in tuning.STARTS if own[: len(kind)] != kind))
+
 
 CHANGES = {
-    "default": {},
-    "no moves": {"TURNS": 0, "TIGHT": 0.0},
-    "always moves": {"MOVED_FROM": 2},
-    "half the starts": {"STARTS_A_CONTRAST": tuning.STARTS_A_CONTRAST / 2},
-    "twice the starts": {"STARTS_A_CONTRAST": tuning.STARTS_A_CONTRAST * 2},
-    "no tight rival": {"TIGHT": 0.0},
-    "no weight pull": {"WEIGHT_PULL": 0.0},
-    "no decorrelation": {"DECORRELATION": 1e-3},
-    "half the pull": {"PULL": tuning.PULL / 2},
-    "twice the pull": {"PULL": tuning.PULL * 2},
+    "No pull to the pooled covariance": (tuned(PULL=0.01), labelled),
+    "Twice that pull": (tuned(PULL=2 * tuning.PULL), labelled),
+    "No pull to equal weights": (tuned(WEIGHT_PULL=0.0), labelled),
+    "No shrinking of correlations": (tuned(DECORRELATION=1e-3), labelled),
+    "No standardised starts": (without_start("standardised"), labelled, few_clusters),
+    "No whitened starts": (without_start("whitened"), labelled, few_clusters),
+    "No starts in raw units": (without_start("raw"), few_clusters),
+    "No starts from one column": (without_start("column"), few_clusters),
+    "No random centres": (without_start("whitened", 0), few_clusters, likeliest),
+    "Only k starts": (tuned(STARTS_A_PAIR=0), labelled, few_clusters),
+    "Three times the starts": (tuned(STARTS_A_PAIR=3 * tuning.STARTS_A_PAIR), labelled, few_clusters),
+    "At most 8 starts": (tuned(MOST_STARTS=8), many_clusters),
+    "A first round of 3 steps": (tuned(RACE=((1, 3, 1e-3), tuning.RACE[1])), labelled),
+    "Races to a tenth of the tolerance": (tuned(RACE=((1, 8, 1e-4), (4, 40, 1e-4))), labelled, few_clusters),
+    "No moves": (tuned(TURNS=0), many_clusters, sampled, likeliest),
+    "Moves for any k": (tuned(MOVED_FROM=2), few_clusters),
+    "No relocations": (tuned(SPLITS=1), many_clusters, likeliest),
+    "Two splits a turn": (tuned(SPLITS=0), many_clusters),
+    "No patience": (tuned(PATIENCE=0), many_clusters),
+    "No moves past the budget": (tuned(BRIEF_TURNS=0), costly),
+    "No starts past the budget": (tuned(FEWEST_ENTRANTS=1), costly),
+    "No allowance for chance on a sample": (tuned(CHANCE=0, CHANCE_A_PARAMETER=0), sampled),
+    "No more rows asked on a sample": (tuned(PLENTY=1), sampled),
+    "No runners-up": (tuned(FINALISTS=1), sampled, likeliest),
+    "Half the starts for the likeliest": (tuned(LIKELIEST_STARTS=36), likeliest),
+    "No rival for tight clusters": (tuned(TIGHT=0.0), few_clusters),
+    "No scan for rare clusters": (tuned(RARE_CLUSTERS=0), rare_clusters),
+    "No halving of a rare component": (patch.object(rare, "_half_of_rare", lambda *_: None), rare_clusters),
+    "No components held alike": (tuned(SHRINKAGES=()), very_many_rows),
+    "No doubling": (tuned(DOUBLINGS=0), very_many_rows),
+    "No starts from lines": (patch.object(lines.Lines, "starts", lambda *_: []), regressions),
+    "No softening of levels": (tuned(SOFTENING=0.0), latent_classes),
+    "No starts from labels or held values": (patch.object(starts.Starts, "_informed", lambda *_: []), guided),
+    "No starts without wild rows": (patch.object(starts.Starts, "without_wild_rows", []), guided),
 }
 
 
-def labelled():
-    """All but digits, which takes longer than the others together."""
-    for path in sorted((Path(__file__).resolve().parents[2] / "shared/league/labelled").glob("*.csv")):
-        table = pd.read_csv(path)
-        if path.stem != "digits":
-            labels = table.pop("label")
-            yield table.to_numpy(float), labels
+@cache
+def tables(kind):
+    return list(kind(np.random.default_rng(0)))[: 1 if QUICK else None]
 
 
-def drawn(count=120):
-    """Distinct clusters of unequal sizes, shapes and units, with the log-likelihood near the truth."""
-    rng = np.random.default_rng(0)
-    for _ in range(count):
-        d, k = rng.choice([1, 2, 3, 5, 8]), rng.choice([2, 2, 3, 3, 4, 5, 7, 12])
-        roots = (np.eye(d) + 0.4 * rng.normal(size=(k, d, d))) * np.exp(0.6 * rng.normal(size=(k, 1, 1)))
-        means, units = rng.normal(size=(k, d)) * 5 * k ** (1 / d) / d**0.5, np.exp(rng.normal(size=d))
-        roots = (roots + 0.2 * np.eye(d)) * units
-        truth = gx.Mixture(rng.dirichlet(np.full(k, 3.0)) * 0.7 + 0.3 / k, means * units, roots.mT @ roots)
-        rows = truth.sample(k * (40 + 12 * d), seed=rng)
-        yield rows, k, gx.fit(rows, init=truth).loglik
+def score(rows, k, classes=None, **options):
+    fit = gx.fit(rows, k, threads=1, **options)
+    if classes is not None:
+        return adjusted_rand_score(classes, fit.model.predict(rows))
+    return np.nan if "unsound" in {note.code for note in fit.notes} else fit.loglik
 
 
-def measure(tables, known):
-    began = time.process_time()
-    agreement = [
-        adjusted_rand_score(labels, gx.fit(rows, labels.nunique(), seed=seed).model.predict(rows))
-        for rows, labels in tables
-        for seed in range(3)
-    ]
-    missed = [gx.fit(rows, k).loglik < loglik - 2 for rows, k, loglik in known]
-    return f"{np.mean(agreement):.3f} | {np.mean(missed):.1%} | {time.process_time() - began:.1f} s"
+def measure(kind):
+    """Each table's score, and the processor time of all."""
+    cases, began = tables(kind), time.process_time()
+    return np.array([score(rows, k, **options) for rows, k, options in cases]), time.process_time() - began
 
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    tables, known = list(labelled()), list(drawn())
-    print(f"{machine()}\n| Search | ARI | Missed | CPU |")
-    for name in sys.argv[1:] or CHANGES:
-        with patch.dict(vars(tuning), CHANGES[name]):
-            print(f"| {name} | {measure(tables, known)} |", flush=True)
+def search():
+    default = cache(measure)
+    for name, (change, *kinds) in CHANGES.items():
+        for kind in kinds:
+            before, usual = default(kind)
+            with change:
+                after, spent = measure(kind)
+            gains = np.nan_to_num(after, nan=-1e9) - np.nan_to_num(before, nan=-1e9)
+            least, mean = 0.02 if kind is labelled else 2, np.nanmean(after - before)
+            yield {
+                "Change": name,
+                "Tables": f"{len(gains)} {kind.__name__.replace('_', ' ')}",
+                "Worse": int(np.count_nonzero(gains < -least)),
+                "Better": int(np.count_nonzero(gains > least)),
+                "Mean change": f"{mean:+.3f} ARI" if kind is labelled else f"{mean:+,.1f} nats",
+                "Time": f"{spent / usual:.1f}×",
+            }

@@ -25,7 +25,7 @@ from gaussmix.stats import LABELS, Moments
 # times the first.
 _LARGER_SHARE, _LARGER_CELLS, _LARGER_AT_LEAST = 1 / 8, 2**20, 2.5
 _ON_LARGER_SAMPLE, _ON_ALL_ROWS = [Round(4, 9, 1e-4), Round(2, 12, 1e-4)], [Round(4, 2)]
-# A rival that the first sample puts this far behind, a row, is not worth a pass over all rows.
+# A rival that the first sample puts this far behind, a row, is not worth more rows.
 _FAR_BEHIND = 0.01
 # Clusters about 3 sd apart leave a row this much log certainty, and need nothing more.
 _LITTLE_DOUBT = 0.08
@@ -42,6 +42,7 @@ def on_more_rows(search: Search, ranking: Ranking) -> Ranking:
     problem, sample, objective = search.problem, search.sample, ranking.state.objective
     if sample.is_all or problem.k == 1:
         return ranking
+    ranking = pick(ranking, objective >= objective[0] - _FAR_BEHIND * sample.source.survey.total)
     most, larger = _LARGER_CELLS // (sample.width + n_terms(problem.source)), None
     if pool := problem.pool(problem.k):
         larger = pool.part(most)
@@ -49,10 +50,8 @@ def on_more_rows(search: Search, ranking: Ranking) -> Ranking:
         sample.rows
     ):
         larger = Sample(problem.source, size, problem.seed, problem.backend).source
-    else:
-        ranking = pick(ranking, objective >= objective[0] - _FAR_BEHIND * sample.source.survey.total)
-        if len(ranking.jobs) == 1:
-            return ranking
+    elif len(ranking.jobs) == 1:
+        return ranking
     rounds = _ON_LARGER_SAMPLE if larger else _ON_ALL_ROWS
     ranking = search.race(ranking.state.estimate, ranking.jobs, rounds, larger or problem.source).best(2)
     return _on_pool(search, pool, ranking) if pool and problem.settings.effort else ranking
