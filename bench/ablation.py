@@ -14,12 +14,14 @@ from common import QUICK, SHARED, Shape, overlapping, real_table
 from sklearn.metrics import adjusted_rand_score
 
 import gaussmix as gx
-from gaussmix.search import lines, rare, starts, tuning
+from gaussmix.search import lines, moves, rare, starts, tuning
 
 
 def mixture(rng, d, k, apart=5.0, unlike=0.5):
     """Clusters of unequal weights, sizes and shapes."""
-    roots = (np.eye(d) + 0.6 * unlike * rng.normal(size=(k, d, d))) * np.exp(unlike * rng.normal(size=(k, 1, 1)))
+    roots = (np.eye(d) + 0.6 * unlike * rng.normal(size=(k, d, d))) * np.exp(
+        unlike * rng.normal(size=(k, 1, 1))
+    )
     roots += 0.2 * np.eye(d)
     means = rng.normal(size=(k, d)) * apart * k ** (1 / d) / d**0.5
     return gx.Mixture(rng.dirichlet(np.full(k, 2.0)) * 0.8 + 0.2 / k, means, roots.mT @ roots)
@@ -65,10 +67,15 @@ def sampled(rng):
 
 def rare_clusters(rng):
     """Two far ones, or a tight one amid the rest."""
-    for d, far in ((2, True), (8, True), (2, False), (4, False)) * 2:
-        rows = rng.normal(size=(60_000, d)) + 8 * rng.integers(2, size=(60_000, 1))
-        rows[:40] = rows[:40] + np.repeat([[60], [-45]], 20, axis=0) if far else 1 + rng.normal(size=(40, d)) / 300
-        yield rows, 3 + far, {}
+    for d in 2, 4, 8:
+        rows = rng.normal(size=(200_000, d)) + 8 * rng.integers(2, size=(200_000, 1))
+        yield np.r_[rows, rows[:12] + 60, rows[12:24] - 45], 4, {}
+        yield np.r_[rows, 0.5 + rng.normal(size=(150, d)) / 300], 3, {}
+
+
+def overlapping_rows(_):
+    for d, k, seed in (2, 4, 0), (4, 6, 1), (6, 5, 2):
+        yield overlapping(Shape(0, d, k), 0.1, seed).sample(250_000, seed=1), k, {}
 
 
 def very_many_rows(_):
@@ -80,20 +87,30 @@ def likeliest(rng):
     for name in ("faithful", "iris", "diabetes", "mcycle", "watermelon"):
         for k in 3, 4, 5:
             yield real_table(name), k, {"choose": "likelihood", "seed": rng.integers(100)}
+    for turn in range(40):
+        rows = (3 * mixture(rng, 2, 2, 1).sample(30, seed=rng)).round(turn % 2)
+        yield rows, 3, {"choose": "likelihood", "effort": 0.5}
 
 
 def regressions(rng):
-    for k, q, noise in ((2, 1, 0.5), (3, 1, 0.3), (2, 4, 1.0), (3, 3, 0.5), (4, 2, 0.3)) * 6:
-        x, own = rng.normal(size=(400, q)), rng.choice(k, 400, p=rng.dirichlet(np.full(k, 6.0)))
-        y = np.vecdot(x, 2 * rng.normal(size=(k, q))[own]) + rng.normal(size=k)[own]
-        y += noise * np.exp(rng.normal(size=k))[own] * rng.normal(size=400)
+    """Lines that cross, that run side by side, and that differ in their noise."""
+    for turn in range(24):
+        k, q, kind = 2 + turn % 2, 1 + turn // 2 % 2 * 2, turn // 4 % 3
+        x, own, slopes = rng.uniform(-3, 3, (300, q)), rng.integers(k, size=300), 2 * rng.normal(size=(k, q))
+        slopes = (slopes - slopes.mean(axis=0), 3 * slopes[[0] * k], slopes[0] + 0.1 * slopes)[kind]
+        noise = np.where(own, 1, 0.01) if kind == 2 else 0.2
+        y = np.vecdot(x, slopes[own]) + own * (kind == 1) + noise * rng.normal(size=300)
         yield pd.DataFrame(x).add_prefix("x").assign(y=y), k, {"predictors": [f"x{j}" for j in range(q)]}
 
 
 def latent_classes(rng):
     for k, d in ((2, 5), (3, 8), (4, 8), (5, 12)) * 4:
         shares = rng.dirichlet(np.full(3, 1.2), (k, d)).cumsum(axis=2)[rng.integers(k, size=600)]
-        yield (rng.random((600, d, 1)) > shares).sum(axis=2), k, {"categorical": "all"}
+        yield (
+            (rng.random((600, d, 1)) > shares).sum(axis=2),
+            k,
+            {"categorical": "all", "reg": rng.choice([None, 0])},
+        )
 
 
 def guided(rng):
@@ -133,14 +150,17 @@ CHANGES = {
     "Races to a tenth of the tolerance": (tuned(RACE=((1, 8, 1e-4), (4, 40, 1e-4))), labelled, few_clusters),
     "No moves": (tuned(TURNS=0), many_clusters, sampled, likeliest),
     "Moves for any k": (tuned(MOVED_FROM=2), few_clusters),
-    "No relocations": (tuned(SPLITS=1), many_clusters, likeliest),
+    "No relocations": (
+        patch.object(moves.Moves, "_relocation", lambda own: own._splits(1)[0]),
+        few_clusters,
+        likeliest,
+    ),
     "Two splits a turn": (tuned(SPLITS=0), many_clusters),
     "No patience": (tuned(PATIENCE=0), many_clusters),
     "No moves past the budget": (tuned(BRIEF_TURNS=0), costly),
     "No starts past the budget": (tuned(FEWEST_ENTRANTS=1), costly),
-    "No allowance for chance on a sample": (tuned(CHANCE=0, CHANCE_A_PARAMETER=0), sampled),
-    "No more rows asked on a sample": (tuned(PLENTY=1), sampled),
-    "No runners-up": (tuned(FINALISTS=1), sampled, likeliest),
+    "No larger sample": (tuned(LARGER_STEPS=0), overlapping_rows),
+    "No runners-up": (tuned(FINALISTS=1), likeliest),
     "Half the starts for the likeliest": (tuned(LIKELIEST_STARTS=36), likeliest),
     "No rival for tight clusters": (tuned(TIGHT=0.0), few_clusters),
     "No scan for rare clusters": (tuned(RARE_CLUSTERS=0), rare_clusters),

@@ -44,15 +44,14 @@ class ManyTables:
 
     def __init__(self, source: ArraySource, edges: Ints, seed: int, threads: int | None) -> None:
         self.source, self.seed = source, seed
-        self.backend, rows, names = NativeBackend(threads), source.rows, source.names
-        self.rows, self.ranges = rows, between(edges)
+        self.backend, self.rows, self.ranges = NativeBackend(threads), source.rows, between(edges)
         self.survey = self._survey()
-        if np.sum(self.survey.n_rows) < len(rows) and not (used := rows.used).all():
-            self.rows, self.ranges = rows[used], np.concatenate([[0], np.cumsum(used)])[self.ranges]
+        if np.sum(self.survey.n_rows) < len(self.rows) and not (used := self.rows.used).all():
+            self.rows, self.ranges = self.rows[used], np.concatenate([[0], np.cumsum(used)])[self.ranges]
             self.survey = self._survey()
         self.sizes = self.ranges[:, 1] - self.ranges[:, 0]
         # With categories, the numbers alone do not settle it, and a table's own fit says why it fails.
-        self.reasons = {} if source.levels else self._reasons(self.survey, names)
+        self.reasons = {} if source.levels else self._reasons(self.survey, source.names)
 
     def _survey(self) -> Survey:
         """Of the numeric columns."""
@@ -75,9 +74,7 @@ class ManyTables:
         return reasons | dict.fromkeys(empty, "Every row is empty or has weight 0.")
 
     def alone(self, table: int) -> ArraySource:
-        source = self.source.holding(self.rows[slice(*self.ranges[table])])
-        source.weight_kind = self.source.weight_kind
-        return source
+        return self.source.holding(self.rows[slice(*self.ranges[table])])
 
     def split(self, k: int, settings: Settings, *, batched: bool = True) -> tuple[Ints, Ints]:
         """Of the tables that can be given k components, those that can share batches, and those that cannot."""
@@ -85,9 +82,7 @@ class ManyTables:
         wanted[list(self.reasons)] = False
         # Rules for anything else read more of a table than a batch holds.
         usual = Settings(**{name: getattr(settings, name) for name in _BATCHED_SETTINGS})
-        batched = (
-            batched and not (source.levels or source.fields or settings.holds_values) and usual == settings
-        )
+        batched &= usual == settings and not (source.levels or source.fields or settings.holds_values)
         small = batched & (self.sizes < tuning.LONE_ROWS)
         return np.flatnonzero(wanted & small), np.flatnonzero(wanted & ~small)
 
@@ -103,20 +98,16 @@ class ManyTables:
 
         ``summarise`` is given runs whose ``tables`` are places among all, and the problem of just those.
         """
-        batches, threads = (
-            list(self._batches(tables, sizes[-1], family, settings)),
-            self.backend.threads or default_threads(),
-        )
+        batches = list(self._batches(tables, sizes[-1], family, settings))
+        threads = self.backend.threads or default_threads()
         # Much of the work is NumPy's, so batches go one to a thread unless one is most of it.
         rows = [int(self.sizes[batch].sum()) for batch in batches]
         shared = bool(rows) and sum(rows) >= 1.5 * max(rows) and threads > 1
         settings = replace(settings, threads=max(1, threads // len(batches))) if shared else settings
 
         def search(batch: Ints) -> list[Summary]:
-            sample, found = (
-                Tables(self.rows, self.ranges[batch], self.seed, NativeBackend(settings.threads)),
-                [],
-            )
+            sample = Tables(self.rows, self.ranges[batch], self.seed, NativeBackend(settings.threads))
+            found = []
             for k in sizes:
                 if not len(enough := np.flatnonzero(self.sizes[batch] >= k)):
                     break
@@ -145,14 +136,9 @@ class ManyTables:
         if not settings.is_steady:
             # Its search is far wider, and its floor under the weights follows the number of rows.
             rows = np.ravel(self.survey.total / self.survey.row_weight)[tables]
-            effort, kinds = (
-                effort * tuning.LIKELIEST_EFFORT**2,
-                kinds + 64 * np.unique(rows, return_inverse=True)[1],
-            )
+            effort = effort * tuning.LIKELIEST_EFFORT**2
+            kinds = kinds + 64 * np.unique(rows, return_inverse=True)[1]
         for kind in np.unique(kinds)[::-1]:
             own, size = tables[kinds == kind], int(sizes[kinds == kind].max())
-            most = (
-                min(_MOST_NUMBERS / np.prod(family.form.shape(k, d)), _MOST_CELLS / (d * size * k / 2))
-                / effort
-            )
-            yield from np.array_split(own, min(int(len(own) / most) + 1, len(own)))
+            most = min(_MOST_NUMBERS / np.prod(family.form.shape(k, d)), _MOST_CELLS / (d * size * k / 2))
+            yield from np.array_split(own, min(int(len(own) * effort / most) + 1, len(own)))

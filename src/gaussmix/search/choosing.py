@@ -23,6 +23,7 @@ from gaussmix.search.problem import Problem
 from gaussmix.search.race import Plan, Search
 from gaussmix.search.rare import with_rare_clusters
 from gaussmix.search.soundness import Flaw, thinnest
+from gaussmix.search.steadying import steadied
 
 
 def best_run(problem: Problem, report: Report = silent, watch: Watch | None = None) -> Run:
@@ -32,7 +33,7 @@ def best_run(problem: Problem, report: Report = silent, watch: Watch | None = No
 
 
 def best_runs(problem: Problem, report: Report = silent, watch: Watch | None = None) -> list[Runs]:
-    """Search each table for the problem's k components, and run its winner to the end."""
+    """Search each table, and run plain EM from its winner. Where that is unsound, a steadied estimate stands in."""
     final = FinalRuns(problem, watch)
     report("searching", 0, 1)
     if not problem.settings.is_steady:
@@ -43,34 +44,42 @@ def best_runs(problem: Problem, report: Report = silent, watch: Watch | None = N
     is_hard = problem.k >= tuning.MOVED_FROM or contrasts >= tuning.MOVED_FROM_CONTRASTS
     if is_hard or problem.settings.effort > 1 or not problem.sample.is_all:
         ranking = search.moved(ranking, plan, report)
-    winners = on_more_rows(search, ranking).best(1).state
+    winners = on_more_rows(search, ranking.best(1)).state
     if problem.k > 1 and problem.settings.effort:
         winners = with_rare_clusters(search, _with_tight_clusters(problem, winners))
-    found = final.near(winners)
-    if problem.settings.may_steady or not (unsound := found[0].flaws > 0).any():
-        return found
-    # No steadied estimate may stand in, and a sound optimum elsewhere is the best that is left.
-    tables = np.flatnonzero(unsound)
-    return [*found[0].where(~unsound), _likeliest(final.of(tables), report)._replace(tables=tables)]
+    plain = final.converge_all(Start(winners.estimate), while_sound=True)
+    if not (unsound := plain.flaws > 0).any():
+        return [plain]
+    (lost,) = plain.where(unsound)
+    if problem.settings.may_steady:
+        others = steadied(final.of(lost.tables), pick(winners, unsound))._replace(
+            flaws=lost.flaws, collapsed=lost.state
+        )
+    else:
+        # A sound optimum elsewhere is the best that is left.
+        others = _likeliest(final.of(lost.tables), report)
+    return [*plain.where(~unsound), others._replace(tables=lost.tables)]
 
 
 def _steadied_plan(search: Search) -> Plan:
     problem, effort = search.problem, search.problem.settings.effort
     needed = problem.k + int(tuning.STARTS_A_PAIR * math.comb(problem.k, 2) * problem.sample.width**0.5)
-    return search.plan(effort, min(needed, tuning.MOST_STARTS) * effort)
+    return search.plan(effort, min(needed, tuning.MOST_STARTS) * effort, tuning.RACE)
 
 
 def _likeliest(final: FinalRuns, report: Report) -> Runs:
     """The best of each table's finalists that stays sound in the final run."""
     problem, effort = final.problem, final.problem.settings.effort
     search = Search.plain(problem, least := problem.least_weight)
-    plan = search.plan(tuning.LIKELIEST_EFFORT * effort, tuning.LIKELIEST_STARTS * effort)
-    ranking = on_more_rows(search, search.moved(search.started(plan), plan, report))
-    places = np.arange(len(ranking.jobs)) - ranking.jobs.searchsorted(ranking.jobs)
-    winners = pick(ranking.state, places == 0)
+    plan = search.plan(
+        tuning.LIKELIEST_EFFORT * effort, tuning.LIKELIEST_STARTS * effort, tuning.LIKELIEST_RACE
+    )
+    ranking = search.moved(search.started(plan), plan, report)
+    winners = on_more_rows(search, ranking.best(1)).state
     if problem.k > 1 and effort:
         winners = with_rare_clusters(search, winners)
     runs = final.converge_all(Start(winners.estimate, None, least))
+    places = np.arange(len(ranking.jobs)) - ranking.jobs.searchsorted(ranking.jobs)
     for place in range(1, tuning.FINALISTS):
         if (next_ := (places == place) & (ranking.flaws == 0) & (runs.flaws[ranking.jobs] > 0)).any():
             tables = ranking.jobs[next_]
@@ -88,10 +97,10 @@ def _with_tight_clusters(problem: Problem, winners: State) -> State:
     search, survey = Search.blurred(problem), problem.sample.source.survey
     unpooled = search.race(search.rule.adopt(own.estimate), np.arange(len(tables)), [tuning.SHORT_RUN])
     rivals = search.moved(unpooled, _steadied_plan(search)).best(1)
-    margin = (
-        search.rule.n_parameters(problem.k, problem.d) / survey.n_rows + tuning.OVERWHELMING
-    ) * survey.total
-    wins = (rivals.flaws == 0) & (rivals.state.objective > unpooled.state.objective + np.ravel(margin))
+    margin = search.rule.n_parameters(problem.k, problem.d) / survey.n_rows + tuning.OVERWHELMING
+    wins = (rivals.flaws == 0) & (
+        rivals.state.objective > unpooled.state.objective + np.ravel(margin * survey.total)
+    )
     overwrite(winners, tables[wins], pick(rivals.state, wins))
     return winners
 
@@ -107,7 +116,7 @@ def _may_hide_clusters(problem: Problem, winners: State) -> Mask:
     if tight.any():
         survey = sample.source.survey
         rows = estimate.weights * survey.total / survey.row_weight
-        tight = tight & (rows >= tuning.PLENTY * problem.check.fewest)
+        tight = tight & (rows >= tuning.TIGHT_ROWS * problem.check.fewest)
     return np.asarray(tight.any(axis=1))
 
 
@@ -116,7 +125,7 @@ def steadied_from(final: FinalRuns, labels: Ints) -> Run:
     search = Search.steadied(final.problem)
     partition, only = final.problem.starts.agreeing(labels[None], final.problem.k), np.ones((1, 1), bool)
     start = final.problem.starts.moments(partition, only, final.problem.k, search.rule)
-    return final.steadied(search.race(start, np.zeros(1, np.intp), [tuning.SHORT_RUN]).state).lone()
+    return steadied(final, search.race(start, np.zeros(1, np.intp), [tuning.SHORT_RUN]).state).lone()
 
 
 class Verdict(NamedTuple):

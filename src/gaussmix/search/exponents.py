@@ -121,7 +121,7 @@ def with_best_exponents(solved: Solved, on_gain: OnGain = lambda *_: None) -> So
     )
     limits = np.array([exponent_range(power) for power in powers.values()])
     origin = np.array([power.exponent for power in powers.values()])
-    best, best_source, flaw = first, source, FinalRuns(problem).flaw(first.state)
+    best, best_source, flaw = first, source, problem.check.worst(first.state, problem.survey)
 
     def cost(steps: Floats) -> tuple[float, Floats]:
         nonlocal best, best_source
@@ -136,19 +136,16 @@ def with_best_exponents(solved: Solved, on_gain: OnGain = lambda *_: None) -> So
             best.start._replace(estimate=_in_box(best.state.estimate, final.problem)),
             while_sound=not flaw and not first.collapsed,
         )
-        if ran.state.objective[0] == -np.inf or (not first.collapsed and final.flaw(ran.state) > flaw):
+        is_worse = not first.collapsed and final.problem.check.worst(ran.state, final.problem.survey) > flaw
+        if is_worse or ran.state.objective[0] == -np.inf:
             return _REPELLING, np.zeros(len(steps))
         if ran.state.objective[0] >= best.state.objective[0]:
             best, best_source = ran, tried
             on_gain(final.problem, ran._replace(history=[*first.history, ran.history[-1]]))
         estimate = ran.state.estimate
         if problem.noise or BOUNDS in source.fields:
-            slopes = np.array(
-                [
-                    _difference(problem, tried, j, estimate, _NUDGE * unit)
-                    for j, unit in zip(moved, units, strict=True)
-                ]
-            )
+            nudges = zip(moved, _NUDGE * units, strict=True)
+            slopes = np.array([_difference(problem, tried, j, estimate, nudge) for j, nudge in nudges])
         else:
             numbers = problem.model(estimate, slice(None))._parts.numbers
             slopes = source.raw.reduce(

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gaussmix._types import Floats, Ints, Mask
+from gaussmix._types import Ints, Mask
 from gaussmix.backends.native import SINGULAR
-from gaussmix.engine.batch import Estimate, overwrite, pick
+from gaussmix.engine.batch import Estimate, pick
 from gaussmix.engine.loop import RemainingGain, State, default_tolerance, run
 from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.robust import NOISE_REMEDY
@@ -20,12 +20,8 @@ from gaussmix.errors import InputError, Note
 from gaussmix.models.joins import Joins
 from gaussmix.search.problem import Problem
 from gaussmix.search.settings import Settings
-from gaussmix.search.steadying import settle
-from gaussmix.search.tables import Tables
+from gaussmix.sources.base import RangeSource
 from gaussmix.stats import ERRORS
-
-# A lighter steadying has kept the search's clusters if it leaves this share of the rows in them.
-_SAME_CLUSTERS = 0.9
 
 
 class Start(NamedTuple):
@@ -124,8 +120,7 @@ class FinalRuns(NamedTuple):
             # With errors the last digits take thousands of steps, however cheap each may be.
             work = np.inf if ERRORS in problem.source.fields else rule.pass_work(n, problem.d, k)
             tol = default_tolerance(n, work, rule.n_parameters(k, problem.d), k)
-        allowed = tol * np.squeeze(problem.survey.total)
-        return RemainingGain(allowed, wary=True)
+        return RemainingGain(tol * np.squeeze(problem.survey.total), wary=True)
 
     def converge(self, start: Start, *, while_sound: bool = False, is_near: bool = False) -> Run:
         """For a lone table."""
@@ -137,7 +132,7 @@ class FinalRuns(NamedTuple):
             if watch:
                 watch(steps_taken + step, state, start)
             # Checks at steps 1, 2, 4 and so on cost little, and waste at most as many steps as were needed.
-            return while_sound and step.bit_count() == 1 and self.flaw(state) > 0
+            return while_sound and step.bit_count() == 1 and problem.check.worst(state, problem.survey) > 0
 
         ran = run_single(
             problem.source,
@@ -152,28 +147,16 @@ class FinalRuns(NamedTuple):
         )
         return Run(ran.state, bool(ran.converged[0]), ran.history[0].tolist(), start)
 
-    def flaw(self, state: State) -> int:
-        return self.problem.check.worst(state, self.problem.survey)
-
     def converge_all(self, start: Start, *, while_sound: bool = False) -> Runs:
         """Only a plain run is checked for flaws."""
         problem, settings, (m, k) = self.problem, self.problem.settings, start.estimate.weights.shape
         histories: Any
-        if isinstance(problem.sample, Tables):
+        if isinstance(problem.source, RangeSource):
             rule = problem.rule(start.steadying, least_weight=start.least_weight)
-            first, stop = rule.adopt(start.estimate), self.stopping(rule, k)
-            ran = run(
-                problem.source,
-                rule,
-                first,
-                max_iter=settings.max_iter,
-                stop=stop,
-                accelerate=settings.accelerate,
-            )
+            first, stop, steps = rule.adopt(start.estimate), self.stopping(rule, k), settings.max_iter
+            ran = run(problem.source, rule, first, max_iter=steps, stop=stop, accelerate=settings.accelerate)
             state, converged = ran.state, ran.converged
-            histories = (
-                own[: steps + 1].copy() for own, steps in zip(ran.history, ran.n_iter.tolist(), strict=True)
-            )
+            histories = (own[: n + 1].copy() for own, n in zip(ran.history, ran.n_iter.tolist(), strict=True))
         else:
             # A collapse is worth stopping early on many rows, and where too few make it certain.
             watched = not problem.sample.is_all or problem.sample.is_scarce(problem.form)
@@ -183,37 +166,3 @@ class FinalRuns(NamedTuple):
         if start.steadying is None:
             flaws = problem.check.flaws(state, problem.survey).max(axis=1)
         return Runs(np.arange(m), state, converged, np.fromiter(histories, object, m), start, flaws)
-
-    def near(self, winners: State) -> list[Runs]:
-        """The plain optimum that EM reaches from each steadied one. Where that is unsound, a steadied estimate."""
-        plain = self.converge_all(Start(winners.estimate), while_sound=True)
-        if not (unsound := plain.flaws > 0).any() or not self.problem.settings.may_steady:
-            return [plain]
-        (lost,) = plain.where(unsound)
-        steadied = self.of(lost.tables).steadied(pick(winners, unsound))
-        return [
-            *plain.where(~unsound),
-            steadied._replace(tables=lost.tables, flaws=lost.flaws, collapsed=lost.state),
-        ]
-
-    def steadied(self, winners: State) -> Runs:
-        """Blur only the columns that have collapsed, which distorts least, unless the clusters then slide away."""
-        sample, runs = self.problem.sample, self._settled(winners, 0.0)
-        positions, owners = sample.members()
-        moved = sample.labels(runs.state.estimate.components) != sample.labels(winners.estimate.components)
-        slid = np.bincount(owners, moved[positions]) > (1 - _SAME_CLUSTERS) * np.bincount(owners)
-        if slid.all():
-            return self._settled(winners, sample.scales.blur)
-        if slid.any():
-            final = self.of(tables := np.flatnonzero(slid))
-            again = final._settled(pick(winners, slid), final.problem.sample.scales.blur)
-            overwrite(runs, slid, again._replace(tables=tables))
-        return runs
-
-    def _settled(self, winners: State, least_blur: Floats | float) -> Runs:
-        def converge(steadying: Steadying, start: State, tables: Ints) -> Runs:
-            # A prior pulls by itself.
-            steadying = Steadying(steadying.blur) if self.problem.settings.prior else steadying
-            return self.of(tables).converge_all(Start(start.estimate, steadying))._replace(tables=tables)
-
-        return settle(self.problem.sample, self.problem.survey, winners, converge, least_blur)

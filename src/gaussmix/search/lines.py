@@ -21,7 +21,7 @@ class Lines:
 
     def starts(self, k: int, how_many: int) -> list[Ints]:
         """The first few cut in one way throughout, and the rest in any."""
-        made: list[Ints] = [np.zeros(len(self.sample.rows), np.int32) for _ in range(how_many)]
+        made: list[Ints] = [np.zeros(len(self.sample.rows), np.int32) for _ in range(max(how_many, _KINDS))]
         for turn, labels in enumerate(made):
             for part in range(1, k):
                 sizes = np.bincount(labels)

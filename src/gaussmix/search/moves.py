@@ -80,10 +80,8 @@ class Moves:
 
     def _relocation(self) -> tuple[Ints, Mask]:
         """Any component, for the rows near a random one: from its fewest up to an even share."""
-        (component, place, growth), lengths = (
-            self.rng.random(3),
-            self.sizes.reshape(self.count, -1).sum(axis=1),
-        )
+        (component, place, growth) = self.rng.random(3)
+        lengths = self.sizes.reshape(self.count, -1).sum(axis=1)
         usual = np.maximum(lengths / self.k, self.fewest)
         sizes = np.minimum((self.fewest * (usual / self.fewest) ** growth).astype(np.intp), lengths - 1)
         centres = self.rows[lengths.cumsum() - lengths + (place * lengths).astype(np.intp)]

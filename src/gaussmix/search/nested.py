@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix.engine.batch import join, pick
 from gaussmix.engine.loop import RemainingGain, State, expect, run
 from gaussmix.search import tuning
 from gaussmix.search.doubling import doubled, merged_down
@@ -24,9 +23,6 @@ from gaussmix.stats import LABELS, Moments
 # A second sample has this share of the rows, and few enough cells to stay in cache. It is drawn if it is so many
 # times the first.
 _LARGER_SHARE, _LARGER_CELLS, _LARGER_AT_LEAST = 1 / 8, 2**20, 2.5
-_ON_LARGER_SAMPLE, _ON_ALL_ROWS = [Round(4, 9, 1e-4), Round(2, 12, 1e-4)], [Round(4, 2)]
-# A rival that the first sample puts this far behind, a row, is not worth more rows.
-_FAR_BEHIND = 0.01
 # Clusters about 3 sd apart leave a row this much log certainty, and need nothing more.
 _LITTLE_DOUBT = 0.08
 # Runs on parts of the pool may leave this much a row.
@@ -37,37 +33,31 @@ _SHRUNK_STEPS, _RELAXED_STEPS = (60, 42), 15
 _DOUBLED_STEPS, _LEAST_SHRINKAGE = 30, 0.003
 
 
-def on_more_rows(search: Search, ranking: Ranking) -> Ranking:
-    """Let fresh rows rank a lone table's finalists, since what fits a sample best has fitted its noise too."""
-    problem, sample, objective = search.problem, search.sample, ranking.state.objective
-    if sample.is_all or problem.k == 1:
-        return ranking
-    ranking = pick(ranking, objective >= objective[0] - _FAR_BEHIND * sample.source.survey.total)
-    most, larger = _LARGER_CELLS // (sample.width + n_terms(problem.source)), None
+def on_more_rows(search: Search, leader: Ranking) -> Ranking:
+    """A lone table's leader, taken further on a larger sample."""
+    problem, sample, state = search.problem, search.sample, leader.state
+    if sample.is_all or state.log_certainty[0] > -_LITTLE_DOUBT * state.moments.counts.sum():
+        return leader
+    most = _LARGER_CELLS // (sample.width + n_terms(problem.source))
+    size = min(int(problem.survey.n_rows * _LARGER_SHARE), most)
     if pool := problem.pool(problem.k):
         larger = pool.part(most)
-    elif (size := min(int(problem.survey.n_rows * _LARGER_SHARE), most)) > _LARGER_AT_LEAST * len(
-        sample.rows
-    ):
+    elif size > _LARGER_AT_LEAST * len(sample.rows):
         larger = Sample(problem.source, size, problem.seed, problem.backend).source
-    elif len(ranking.jobs) == 1:
-        return ranking
-    rounds = _ON_LARGER_SAMPLE if larger else _ON_ALL_ROWS
-    ranking = search.race(ranking.state.estimate, ranking.jobs, rounds, larger or problem.source).best(2)
-    return _on_pool(search, pool, ranking) if pool and problem.settings.effort else ranking
-
-
-def _on_pool(search: Search, pool: Pool, ranking: Ranking) -> Ranking:
-    """The best of the leader and its rivals, and the leader as it was in case that collapses."""
-    settings, leader = search.problem.settings, ranking.best(1)
-    state, flaw = leader.state, leader.flaws[0]
-    are_apart = state.log_certainty[0] > -_LITTLE_DOUBT * state.moments.counts.sum()
+    else:
+        return leader
+    leader = search.race(state.estimate, leader.jobs, [Round(1, tuning.LARGER_STEPS, 1e-4)], larger)
     # Variational Bayes is meant to empty components, and held values belong to particular ones.
-    if settings.method != "em" or settings.holds_values or flaw == Flaw.FAILED or are_apart:
-        return ranking
+    may_move = (
+        problem.settings.effort and problem.settings.method == "em" and not problem.settings.holds_values
+    )
+    return _on_pool(search, pool, leader) if pool and may_move and leader.flaws[0] < Flaw.FAILED else leader
+
+
+def _on_pool(search: Search, pool: Pool, leader: Ranking) -> Ranking:
     runs = _PoolRuns(search, pool)
-    best = runs.scored(state.moments, 0.0, _RELAXED_STEPS)
-    if tuning.SHRINKAGES and runs.beats(rival := runs.annealed(state.moments), best):
+    best = runs.scored(leader.state.moments, 0.0, _RELAXED_STEPS)
+    if tuning.SHRINKAGES and runs.beats(rival := runs.annealed(leader.state.moments), best):
         best = rival
     # Labels belong to particular components. The cuts are random, so one doubling that fails says little.
     failures = 0
@@ -77,10 +67,7 @@ def _on_pool(search: Search, pool: Pool, ranking: Ranking) -> Ranking:
         elif (failures := failures + 1) == tuning.FAILED_DOUBLINGS:
             break
     found = search.race(search.rule.adopt(best.state.estimate), leader.jobs, [Round(1, 0)], pool.source)
-    if found.flaws[0] > flaw:
-        return ranking
-    # The two were scored on different rows, and the old leader is only a reserve.
-    return join([found, leader._replace(state=state._replace(objective=found.state.objective - 1))])
+    return leader if found.flaws[0] > leader.flaws[0] else found
 
 
 class _Scored(NamedTuple):

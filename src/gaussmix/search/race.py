@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Floats, Ints, Mask
+from gaussmix._types import Ints, Mask
 from gaussmix.engine.batch import Estimate, join, overwrite, pick
 from gaussmix.engine.loop import Outcome, RemainingGain, State, run
 from gaussmix.engine.rule import Rule
@@ -52,10 +52,6 @@ class Ranking(NamedTuple):
         fresh[1:] |= np.abs(objective[1:] - objective[:-1]) > _SAME_OPTIMUM
         order, jobs = order[fresh], jobs[fresh]
         return pick(self, order[np.arange(len(order)) - jobs.searchsorted(jobs) < keep])
-
-    def improves(self, old: Ranking, by: Floats | float) -> Mask:
-        improves: Mask = (self.flaws < old.flaws) | (self.state.objective > old.state.objective + by)
-        return improves
 
 
 def race(
@@ -137,7 +133,7 @@ class Search:
         fewest = tuning.MORE_THAN_WILD if problem.settings.is_robust else 1
         return Search(problem, problem.steadied_rule(), CollapseCheck(problem.sample, fewest, steadied=True))
 
-    def plan(self, effort: float, widest: float) -> Plan:
+    def plan(self, effort: float, widest: float, stages: Sequence[tuple[int, int, float]]) -> Plan:
         """``widest`` is the most starts, however cheap they may be."""
         k, d, (first, last) = self.problem.k, self.problem.d, self.sample.ranges[0].tolist()
         # Tables of about one size get one plan, and so can share a batch.
@@ -150,7 +146,7 @@ class Search:
         # A lone survivor of a costly race leaves its long run to the final one.
         rounds = [
             Round(math.ceil(width / share), steps, tol)
-            for share, steps, tol in tuning.RACE[: -1 if width == 1 else None]
+            for share, steps, tol in stages[: -1 if width == 1 else None]
         ]
         turns = round(tuning.TURNS * effort**0.5) if 1 < k <= _MOST_MOVED else 0
         patience = max(1, round((tuning.PATIENCE * k * effort) ** 0.5))
@@ -178,18 +174,11 @@ class Search:
             wanted = np.ones((count, len(own.jobs)), bool)
             moves = starts.moments(starts.agreeing(made, problem.k), wanted, problem.k, self.rule)
             raced = self.race(moves, np.tile(own.jobs, count), tuning.BRIEF_RACE if is_brief else plan.rounds)
-            # On a sample, a gain that chance could give is a loss on the other rows.
-            if self.sample.is_all or raced.best(1).improves(own, self._by_chance())[0]:
-                ranking = join([ranking, raced]).best(tuning.FINALISTS)
+            ranking = join([ranking, raced]).best(tuning.FINALISTS)
             earlier, leaders = leaders, ranking.best(1)
-            idle = np.where(leaders.improves(earlier, progress), 0, idle + 1)
+            gains = leaders.state.objective > earlier.state.objective + progress
+            idle = np.where(gains | (leaders.flaws < earlier.flaws), 0, idle + 1)
         return ranking.best(tuning.FINALISTS)
-
-    def _by_chance(self) -> float:
-        """About the most that one well-placed component can gain from a lone sample's noise."""
-        survey, d = self.sample.source.survey, self.problem.d
-        parameters = self.rule.n_parameters(2, d) - self.rule.n_parameters(1, d)
-        return (tuning.CHANCE + tuning.CHANCE_A_PARAMETER * parameters) * survey.total / survey.n_rows
 
     def starts(self, sizes: Sequence[int], how_many: int) -> tuple[Moments, Ints]:
         """The moments of each start, and its job: its table or, for several sizes, the place of its own."""
@@ -209,17 +198,12 @@ class Search:
         self, start: Moments | Estimate, jobs: Ints, rounds: Sequence[Round], source: Source | None = None
     ) -> Ranking:
         """``source`` replaces a lone sample."""
-        sample, check = self.sample, self.check
         self.problem.spent[0] += len(jobs) * isinstance(start, Moments)
-        if source is None and not sample.is_all:
-            # A search finds the chance alignments of a few rows, which mean nothing outside the sample.
-            share = int(tuning.PLENTY_SHARE * len(sample.rows) / start.means.shape[1])
-            check = replace(check, fewest=max(check.fewest, min(tuning.PLENTY * check.fewest, share)))
 
         def flaws(outcome: Outcome, jobs: Ints) -> Ints:
             self.problem.spent[1] += int(outcome.n_iter.sum())
-            own, sizes = check.of(jobs), None if self.sizes is None else self.sizes[jobs]
+            own, sizes = self.check.of(jobs), None if self.sizes is None else self.sizes[jobs]
             worst: Ints = own.flaws(outcome.state, (source or own.sample.source).survey, sizes).max(axis=1)
             return worst
 
-        return race(source or sample.source, self.rule, start, jobs, rounds, flaws=flaws)
+        return race(source or self.sample.source, self.rule, start, jobs, rounds, flaws=flaws)

@@ -53,11 +53,9 @@ class Scales:
 
     def __init__(self, rows: Floats, weights: Floats | None, whole: Survey) -> None:
         every = slice(None, None, len(rows) // _MOST_SORTED + 1)
-        self._rows, self._weights, self._whole = (
-            rows[every],
-            None if weights is None else weights[every, ..., None],
-            whole,
-        )
+        self._rows = rows[every]
+        self._weights = None if weights is None else weights[every, ..., None]
+        self._whole = whole
         values = np.sort(self._rows, axis=0)
         repeated = values[1:] == values[:-1]
         self._repeats = repeated.sum(axis=0)

@@ -20,8 +20,9 @@ from gaussmix.search.starts import Starts
 from gaussmix.search.tuning import Round
 from gaussmix.sources.base import Source
 
-_STARTS = 3
-_MOST_STEPS = 100
+# The imputer fits hundreds of models to choose among, so each gets a brief search.
+_STARTS, _MOST_STEPS = 3, 100
+# The prior on each mean is worth so many rows, which only keeps an empty component's finite.
 _MEAN_ROWS = 0.01
 
 
@@ -38,9 +39,8 @@ class ShrunkFits:
 
     def __init__(self, source: Source, most: int, tol: float, rng: np.random.Generator) -> None:
         self.source, self.tol, self.d = source, tol, len(source.survey.mean)
-        self.problem = Problem(
-            source, Settings(), most, Family.named("full", self.d), int(rng.integers(2**63))
-        )
+        family, seed = Family.named("full", self.d), int(rng.integers(2**63))
+        self.problem = Problem(source, Settings(), most, family, seed)
         self.sample = self.problem.sample
         self.problem.starts = Starts(self.sample, in_units=False)
         self._found: dict[Recipe, Estimate] = {}
@@ -64,11 +64,8 @@ class ShrunkFits:
         variances = (self.source.survey.variance + self.sample.floor) / k ** (2 / self.d)
         rule = self._rule(covariance, variances[None, None], rows / k)
         search = Search(self.problem, rule, CollapseCheck(self.sample, 0, steadied=True))
-        best = (
-            search.race(*search.starts([k], _STARTS), [Round(_STARTS, _MOST_STEPS, self.tol)])
-            .best(1)
-            .state.estimate
-        )
+        raced = search.race(*search.starts([k], _STARTS), [Round(_STARTS, _MOST_STEPS, self.tol)])
+        best = raced.best(1).state.estimate
         return best if self.sample.is_all else self._finished(rule, best)
 
     def _rule(self, covariance: str, target: Floats, rows: float) -> Rule:

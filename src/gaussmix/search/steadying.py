@@ -4,8 +4,7 @@ The search pulls every component towards the pooled covariance, which tells clus
 a tight one. Everything here takes a batch of models.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from gaussmix.covariance import Form
 from gaussmix.engine.batch import overwrite, pick
 from gaussmix.engine.loop import State
 from gaussmix.engine.rules.steady import Steadying
+from gaussmix.search.final import FinalRuns, Runs, Start
 from gaussmix.search.sample import AT_FLOOR, Sample
 from gaussmix.search.soundness import coarse_first_variances
 from gaussmix.stats import Moments, Survey
@@ -26,9 +26,8 @@ _ACROSS_RELATION = 1e-2
 _SETTLED = 0.05
 # A round narrows a component that was too wide about a hundredfold, so these reach the variance floor.
 _MOST_ROUNDS = 8
-
-# A batch of runs, with its ``state``.
-Ran = TypeVar("Ran", bound=Any)
+# A lighter steadying has kept the search's clusters if it leaves this share of the rows in them.
+_SAME_CLUSTERS = 0.9
 
 
 class _Collapse(NamedTuple):
@@ -47,20 +46,36 @@ class _Collapse(NamedTuple):
         return _Collapse(constant, present & (left < rounding), left < floor)
 
 
-def settle(
-    sample: Sample,
-    survey: Survey,
-    winner: State,
-    converge: Callable[[Steadying, State, Ints], Ran],
-    least_blur: Floats | float = 0.0,
-) -> Ran:
+def steadied(final: FinalRuns, winners: State) -> Runs:
+    """Blur only the columns that have collapsed, which distorts least, unless the clusters then slide away."""
+    sample, runs = final.problem.sample, _settled(final, winners, 0.0)
+    positions, owners = sample.members()
+    moved = sample.labels(runs.state.estimate.components) != sample.labels(winners.estimate.components)
+    slid = np.bincount(owners, moved[positions]) > (1 - _SAME_CLUSTERS) * np.bincount(owners)
+    if slid.all():
+        return _settled(final, winners, sample.scales.blur)
+    if slid.any():
+        final = final.of(tables := np.flatnonzero(slid))
+        again = _settled(final, pick(winners, slid), final.problem.sample.scales.blur)
+        overwrite(runs, slid, again._replace(tables=tables))
+    return runs
+
+
+def _settled(final: FinalRuns, winner: State, least_blur: Floats | float) -> Runs:
     """Converge from the search's winners, and again in each table whose result calls for another steadying.
 
     A winner's tight components are too wide, and so hold rows that are not theirs.
     """
-    collapse, moved = _Collapse.of(sample, winner.moments), np.ones(len(winner.objective), bool)
+
+    def converge(steadying: Steadying, start: State, tables: Ints) -> Runs:
+        # A prior pulls by itself.
+        steadying = Steadying(steadying.blur) if final.problem.settings.prior else steadying
+        return final.of(tables).converge_all(Start(start.estimate, steadying))._replace(tables=tables)
+
+    sample, survey = final.problem.sample, final.problem.survey
+    collapse = _Collapse.of(sample, winner.moments)
     steadying = _steadying(sample, survey, winner.moments, collapse, least_blur)
-    ran = converge(steadying, pick(winner, moved), np.flatnonzero(moved))
+    ran = converge(steadying, winner, np.arange(len(winner.objective)))
     for _ in range(_MOST_ROUNDS):
         # Gaps are filled from the steadied model, which would hide a collapse again.
         state = ran.state

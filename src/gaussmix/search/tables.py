@@ -119,12 +119,8 @@ class _Chosen(Tables):
 
     def __init__(self, every: Tables, which: Ints) -> None:
         self._every, self._which = every, which
-        self.rows, self.weights, self.seed, self.backend = (
-            every.rows,
-            every.weights,
-            every.seed,
-            every.backend,
-        )
+        self.rows, self.weights = every.rows, every.weights
+        self.seed, self.backend = every.seed, every.backend
         self._read(every.whole.for_models(which))
         self.ranges = self.whole.ranges
         vars(self.whole)["survey"] = _Rows(every.whole.survey, which)

@@ -35,13 +35,15 @@ SOFTENING = 0.1
 
 # One in so many entrants takes so many steps, unless a row can gain only so much. Eight sort out hopeless starts.
 RACE = ((1, 8, 1e-3), (4, 24, 1e-3))
+# The plain likelihood needs longer, since a slow collapse looks sound for a while.
+LIKELIEST_RACE = ((1, 8, 1e-4), (4, 40, 1e-4))
 # Enough to bring a model that is already in place close to its optimum under another objective.
 SHORT_RUN = Round(1, 24, 1e-4)
 # At effort 1, a search has entrants for so many multiply-adds a pass: about a tenth of a second in all, on two cores.
 BUDGET = 1.75e8
 # The first race takes this share of that. However costly a pass is, so many starts get one.
 FIRST_RACE, FEWEST_ENTRANTS = 1 / 4, 4
-# Runners-up are ranked again on more rows, and stand in if the likeliest collapses in the final run.
+# So many optima are kept, in case the likeliest collapses in the final run.
 FINALISTS = 3
 
 # Under the steadied objective, moves gain only from so many components on, or so many pairs of them times columns.
@@ -52,18 +54,17 @@ TURNS, PATIENCE = 7, 0.2
 SPLITS = 0.5
 # So many turns are taken even past the budget. A move then goes on only if it is ahead from the first step.
 BRIEF_TURNS, BRIEF_RACE = 4, (Round(0, 0), Round(1, 2))
-# What one well-placed component gains from a sample's noise alone: so many nats, and so many a parameter.
-CHANCE, CHANCE_A_PARAMETER = 8.0, 1.2
-# On a sample a component needs this multiple of its fewest rows, up to this share of an even split.
-PLENTY, PLENTY_SHARE = 4, 1 / 8
 
 # Pooling may hide tight clusters, if a component has less than this share of the pooled variance in some direction.
-TIGHT = 0.05
+# It needs this multiple of its fewest rows, or it may be tight by chance.
+TIGHT, TIGHT_ROWS = 0.05, 4
 # They win if they gain a nat for each parameter and this much a row besides, which overfitting and mild skew do not.
 OVERWHELMING = 0.1
 # The most components that are given to rare clusters.
 RARE_CLUSTERS = 8
 
+# Where clusters overlap in a sampled table, the winner takes so many steps on a larger sample before it meets all rows.
+LARGER_STEPS = 20
 # On very many rows, pulls towards equal weights and one covariance, as shares of an average component's rows.
 # The first all but ties the components.
 SHRINKAGES = (0.5, 0.05, 0.0)

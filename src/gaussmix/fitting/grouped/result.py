@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gaussmix._stored import Record, stored
-from gaussmix._types import Floats, Ints
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends import choose
 from gaussmix.backends.base import unscored
 from gaussmix.covariance import Form
@@ -21,7 +22,6 @@ from gaussmix.engine.batch import pick
 from gaussmix.engine.rules.steady import Steadying
 from gaussmix.errors import InputWarning, Note, column_label, printable, warn
 from gaussmix.fitting.diagnosis import STEADIED, flat_note
-from gaussmix.fitting.grouped.choosing import Batch
 from gaussmix.fitting.grouped.reading import Keyed, Layout, in_order, read_again
 from gaussmix.fitting.result import Fit
 from gaussmix.models import Mixture
@@ -34,6 +34,33 @@ from gaussmix.sources.options import RowOptions
 from gaussmix.stats import Components, Scores, criteria, log_weights
 
 _SHOWN = 10
+
+
+class Batch(NamedTuple):
+    """The fits of some ``groups`` that were searched together, with their components in order.
+
+    Attributes:
+        history: (m,) objects.
+        flaw: (m,). The worst ``Flaw``.
+        collapse: (m,). That of the plain optimum, where a steadied estimate stands in.
+        stand_ins: (m, 1, d). Which columns have no variance of their own.
+    """
+
+    covariance: str
+    n_parameters: int
+    groups: Ints
+    weights: Floats
+    means: Floats
+    covs: Floats
+    factors: Floats
+    loglik: Floats
+    log_certainty: Floats
+    converged: Mask
+    history: NDArray[Any]
+    flaw: Ints
+    collapse: Ints
+    stand_ins: Mask
+    steadying: Steadying | None
 
 
 @stored
@@ -104,10 +131,8 @@ class GroupFits(Mapping[Any, Fit]):
             raise KeyError(f"Group {key!r} could not be fitted. {self._reasons[j]}")
         if j in self._fits:
             return self._fits[j]
-        own, (n_rows, n_missing, total, centre) = (
-            pick(self._batches[self._chosen[j]], [self._places[j]]),
-            self._sizes,
-        )
+        own = pick(self._batches[self._chosen[j]], [self._places[j]])
+        (n_rows, n_missing, total, centre) = self._sizes
         return Fit(
             model=Mixture._from_factors(
                 own.weights[0], own.means[0], own.covs[0], own.factors[0], self._layout.names

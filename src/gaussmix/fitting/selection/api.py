@@ -10,18 +10,17 @@ from typing import Any, Unpack
 from gaussmix._stored import stored
 from gaussmix.backends.threads import blas_kept_aside
 from gaussmix.calls import remembered
+from gaussmix.engine.rules.families import Family
 from gaussmix.errors import printable
 from gaussmix.fitting.api import concluded
-from gaussmix.fitting.combinations import refuse
+from gaussmix.fitting.combinations import goes_with, refuse
 from gaussmix.fitting.diagnosis import selection_notes
 from gaussmix.fitting.matching import transforms_for
 from gaussmix.fitting.options import Keywords, Options, takes_options
 from gaussmix.fitting.result import Fit
 from gaussmix.fitting.selection import shapes
 from gaussmix.fitting.selection.enumeration import enumeration, remark
-from gaussmix.fitting.selection.ranks import unasked_families
-from gaussmix.fitting.selection.tournament import Tournament
-from gaussmix.fitting.selection.validation import cross_validate
+from gaussmix.fitting.selection.tournament import Tournament, cross_validate
 from gaussmix.inference.record import VALLEYS, SelectionRecord, listed_options, spelt
 from gaussmix.inference.table import ResultTable
 from gaussmix.models.display import aligned, counted
@@ -29,6 +28,8 @@ from gaussmix.progress import reporting
 from gaussmix.search.problem import Problem
 from gaussmix.sources.labels import sizes_for_labels
 
+# From so many columns, these ranks have far fewer parameters than a full covariance, and are tried unasked.
+_WIDE, _USUAL_RANKS = 40, (1, 2, 4, 8, 16)
 _USUAL_SIZES = range(1, 10)
 _ALSO_SHOWN = ("sabic", "relative_entropy", "smallest_class")
 _TITLES = {"loglik": "log-likelihood", "relative_entropy": "entropy", "smallest_class": "smallest"}
@@ -172,7 +173,7 @@ def select(
             possible = [size for size in sizes if size <= n]
             return Selection(*shapes.chosen(raw, transforms, options, possible, report), VALLEYS)
         if not options.given & {"rank"} and options.covariances == ("all",):
-            families |= unasked_families(d, asked)
+            families |= _low_rank_families(d, asked)
         winners, table = [], []
         with blas_kept_aside(d):
             for variant in tried:
@@ -182,10 +183,8 @@ def select(
                 (tournament := Tournament(own, transforms, families, sizes)).open(report)
                 if criterion == "cv":
                     cross_validate(tournament, report)
-                winner, rows = (
-                    tournament.decide(criterion).solved,
-                    [row | variant for row in tournament.table()],
-                )
+                winner = tournament.decide(criterion).solved
+                rows = [row | variant for row in tournament.table()]
                 winners.append((rows[0], winner))
                 table += rows
             report("selecting", 1, 1)
@@ -196,3 +195,10 @@ def select(
             notes = selection_notes(solved.problem, solved.ran.state.estimate.weights.size, sizes)
             best = concluded(solved, notes=notes)
     return Selection(best, table, criterion)
+
+
+def _low_rank_families(d: int, asked: dict[str, object]) -> dict[Family, str]:
+    """Low-rank families for wide data, if the other options allow any."""
+    # With errors or intervals, loadings cost as much as full covariances.
+    is_quick = goes_with("rank", asked) and not (asked.get("error_cov") or asked.get("intervals"))
+    return {Family.named("VVI", d, q): "VVI" for q in _USUAL_RANKS if is_quick and d >= _WIDE}

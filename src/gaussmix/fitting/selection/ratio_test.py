@@ -201,10 +201,8 @@ class _Test(NamedTuple):
             steady = options.changed(choose="steady", reg=settings.reg or None)
             if steady.settings.may_steady:
                 sizes = np.diff(edges)
-                rows, edges = (
-                    source.holding(source.rows[lost.repeat(sizes)]),
-                    np.append(0, sizes[lost].cumsum()),
-                )
+                rows = source.holding(source.rows[lost.repeat(sizes)])
+                edges = np.append(0, sizes[lost].cumsum())
                 overwrite(found[1], lost, self._fits(rows, edges, steady)[1])
         return found
 

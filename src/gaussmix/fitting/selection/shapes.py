@@ -79,9 +79,7 @@ def summary(table: list[dict[str, Any]], rows: int | None) -> list[str]:
         [str(row["k"]), *("" if row[key] is None else f"{row[key]:.2f}" for key in keys)]
         for row in table[:rows]
     ]
-    lines, reasons = (
-        aligned([["k", *keys], *cells], 0).splitlines(),
-        [None, *(row["reason"] for row in table[:rows])],
-    )
+    lines = aligned([["k", *keys], *cells], 0).splitlines()
+    reasons = [None, *(row["reason"] for row in table[:rows])]
     title = f"Selection by the density's valleys among {counted(len(table), 'number')} of clusters"
     return [title, *(f"{line}  {reason or ''}".rstrip() for line, reason in zip(lines, reasons, strict=True))]

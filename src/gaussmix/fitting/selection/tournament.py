@@ -20,12 +20,15 @@ from gaussmix.search.choosing import Verdict, best_run
 from gaussmix.search.exponents import Solved, powers_of, solve_transformed
 from gaussmix.search.problem import Problem
 from gaussmix.search.race import Search
+from gaussmix.search.sample import Sample
 from gaussmix.search.soundness import Flaw
-from gaussmix.search.tuning import Round
+from gaussmix.search.tuning import FOLDS, Round
 from gaussmix.sources.base import Source
 from gaussmix.sources.transformed import TransformedSource
 from gaussmix.stats import Moments, criteria
 
+# The folds are held in memory. A larger table is sampled.
+_MOST_CELLS = 2**23
 # Candidates share a batch, padded to the largest. This bounds the padding.
 _SIZES_IN_A_BATCH = 12
 # Each k gets a few starts, and a few steadied steps to choose among them. Each family then has a short plain run.
@@ -93,10 +96,8 @@ class Tournament:
         self._entered = [one for one in self.candidates if not one.reason]
 
     def _pose(self, problem: Problem) -> None:
-        self.problem, self._problems = (
-            problem,
-            {family: problem.in_family(family) for family in self.families},
-        )
+        self.problem = problem
+        self._problems = {family: problem.in_family(family) for family in self.families}
 
     def open(self, report: Report = silent) -> None:
         """Give every candidate a score. One family's are all finished, since such a table is read as a whole."""
@@ -188,10 +189,8 @@ class Tournament:
         ran = run(
             problem.source, problem.rule(rough=True), start, max_iter=round_.steps, stop=stop, accelerate=True
         )
-        state, flaws = (
-            problem.rescored(ran.state),
-            problem.check.flaws(ran.state, problem.survey, sizes).max(axis=1),
-        )
+        state = problem.rescored(ran.state)
+        flaws = problem.check.flaws(ran.state, problem.survey, sizes).max(axis=1)
         is_exact = ran.converged & (sizes == 1) & (flaws == 0) & (not powers_of(self.transforms))
         if problem.settings.may_steady and (tied := (flaws == Flaw.TIES) | (flaws == Flaw.FLAT)).any():
             steadied = problem.steadied_rule().update(pick(start, tied), np.empty((tied.sum(), 0)))
@@ -262,3 +261,52 @@ class Tournament:
         problem, _, ran = self._finish(candidate)
         model = problem.rule().model(ran.state.estimate, slice(None), None)
         return separation(problem.source, [Scorer.of(model, problem.source)])[0]
+
+
+def cross_validate(whole: Tournament, report: Report) -> None:
+    """Set each candidate's "cv". Every fold has a search of its own, so no held-out row helps to choose a start."""
+    problem, sizes = whole.problem, sorted({one.k for one in whole.candidates})
+    size = max(_MOST_CELLS // problem.sample.width, len(problem.sample.rows))
+    sample = (
+        problem.sample
+        if problem.sample.is_all
+        else Sample(problem.source, size, problem.seed, problem.backend)
+    )
+    rows, totals = sample.source.rows, np.zeros(len(whole.candidates))
+    for fold, held in enumerate(folds := _folds(problem, sample)):
+        report("validating", fold, FOLDS)
+        kept, unseen = (
+            sample.source.holding(replace(rows, weights=weights)[weights > 0])
+            for weights in (rows.frequencies - held, held)
+        )
+        most = max(min(problem.k, len(kept.rows)), sizes[0])
+        part = Problem(kept, problem.settings, most, problem.family, problem.seed)
+        # A level that only the held-out rows have must not be impossible.
+        part.categories, part.noise = problem.categories, problem.noise
+        (tournament := Tournament(part, {}, whole.families, sizes)).open()
+        estimates = (one.estimate for one in tournament.candidates)
+        totals += [expect(unseen, estimate).loglik[0] if estimate else np.nan for estimate in estimates]
+    scale = problem.survey.total / folds.sum()
+    jacobian = problem.source.log_jacobian if isinstance(problem.source, TransformedSource) else 0.0
+    for candidate, total in zip(whole.candidates, totals, strict=True):
+        candidate.scores["cv"] = float(-2 * (scale * total + jacobian)) if np.isfinite(total) else None
+
+
+def _folds(problem: Problem, sample: Sample) -> Floats:
+    """(folds, n). The weight of each row that each fold holds out. A count is so many rows, and they are dealt out."""
+    weights, rng = sample.source.rows.frequencies, problem.generator(0, 2)
+    are_counts = problem.source.weight_kind == "counts" and weights.max() < 2**53
+    counts = (
+        np.maximum(np.floor(weights), 1).astype(np.int64) if are_counts else np.ones(len(weights), np.int64)
+    )
+    if (n := counts.sum(dtype=float)) < 2 * FOLDS:
+        raise ValueError(
+            f"Cross-validation needs {2 * FOLDS} rows, and there are {n:.0f}. Use another criterion."
+        )
+    # A column with gaps keeps its first value out of the folds, so that each of them can fit it.
+    gaps, dealt = np.isnan(sample.rows), counts.copy()
+    dealt[gaps.argmin(axis=0)[gaps.any(axis=0)]] -= 1
+    held = np.eye(FOLDS)[rng.permutation(len(counts)) % FOLDS] * (dealt == 1)[:, None]
+    held[dealt > 1] = rng.multinomial(dealt[dealt > 1], np.full(FOLDS, 1 / FOLDS))
+    folds: Floats = held.T / counts * weights
+    return folds
