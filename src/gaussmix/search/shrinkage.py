@@ -26,7 +26,7 @@ _STARTS, _MOST_STEPS = 3, 100
 _MEAN_ROWS = 0.01
 
 
-class Recipe(NamedTuple):
+class Hyperparameters(NamedTuple):
     """``shrinkage`` is how many rows of uncorrelated columns the covariances are averaged with."""
 
     k: int
@@ -35,7 +35,7 @@ class Recipe(NamedTuple):
 
 
 class ShrunkFits:
-    """Fits recipes to one source, until the gain still to come is ``tol`` a row."""
+    """Fits to one source, each run until the gain still to come is ``tol`` a row."""
 
     def __init__(self, source: Source, most: int, tol: float, rng: np.random.Generator) -> None:
         self.source, self.tol, self.d = source, tol, len(source.survey.mean)
@@ -43,22 +43,22 @@ class ShrunkFits:
         self.problem = Problem(source, Settings(), most, family, seed)
         self.sample = self.problem.sample
         self.problem.starts = Starts(self.sample, in_units=False)
-        self._found: dict[Recipe, Estimate] = {}
+        self._found: dict[Hyperparameters, Estimate] = {}
 
-    def model(self, recipe: Recipe) -> Mixture:
-        estimate = self._estimate(recipe)
+    def model(self, chosen: Hyperparameters) -> Mixture:
+        estimate = self._estimate(chosen)
         return estimate.mixture(np.argsort(-estimate.weights[0], kind="stable"), self.source.names)
 
-    def _estimate(self, recipe: Recipe) -> Estimate:
-        if recipe not in self._found:
-            self._found[recipe] = self._fit(recipe)
-        return self._found[recipe]
+    def _estimate(self, chosen: Hyperparameters) -> Estimate:
+        if chosen not in self._found:
+            self._found[chosen] = self._fit(chosen)
+        return self._found[chosen]
 
-    def _fit(self, recipe: Recipe) -> Estimate:
-        k, covariance, rows = recipe
+    def _fit(self, chosen: Hyperparameters) -> Estimate:
+        k, covariance, rows = chosen
         if covariance == "full" and k > 1:
             # A component's own covariance leans on the tied one, which is a far better guess than the diagonal.
-            tied = self._estimate(recipe._replace(covariance="tied"))
+            tied = self._estimate(chosen._replace(covariance="tied"))
             rule = self._rule(covariance, tied.covs[:, :1], 2 * self.d + rows)
             return self._finished(rule, rule.start(tied.mixture(slice(None), None)))
         variances = (self.source.survey.variance + self.sample.floor) / k ** (2 / self.d)

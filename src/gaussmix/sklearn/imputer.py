@@ -16,7 +16,7 @@ from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
 from gaussmix.data.frames import any_frame, build
 from gaussmix.search.problem import require_room
-from gaussmix.search.shrinkage import Recipe, ShrunkFits
+from gaussmix.search.shrinkage import Hyperparameters, ShrunkFits
 from gaussmix.sklearn.estimator import Interval, RandomSeed, StrOptions, fitting
 from gaussmix.sklearn.learned import LearningEstimator, varying
 from gaussmix.sources.base import ArraySource
@@ -128,7 +128,7 @@ class _Fold:
         self.truth = self.rows[self.hidden]
         self.rows[self.hidden] = np.nan
 
-    def error(self, recipe: Recipe) -> float:
+    def error(self, recipe: Hyperparameters) -> float:
         return float(np.square(self.fits.model(recipe).impute(self.rows)[self.hidden] - self.truth).sum())
 
 
@@ -138,16 +138,16 @@ def _best_recipe(
     families: Sequence[str],
     shrinkages: Sequence[float],
     rng: np.random.Generator,
-) -> Recipe:
+) -> Hyperparameters:
     """Tune the shrinkage, climb through the sizes while that helps, and tune the shrinkage again."""
-    best = Recipe(sizes[0], families[0], shrinkages[len(shrinkages) // 2])
+    best = Hyperparameters(sizes[0], families[0], shrinkages[len(shrinkages) // 2])
     n = source.survey.n_rows
     if len(sizes) * len(families) * len(shrinkages) == 1 or n < 2 * _FOLDS * sizes[0]:
         return best
     sizes = [k for k in sizes if 2 * _FOLDS * k <= n]
-    folds, errors = _folds(source, sizes[-1], rng), dict[Recipe, float]()
+    folds, errors = _folds(source, sizes[-1], rng), dict[Hyperparameters, float]()
 
-    def beats_best(recipe: Recipe) -> bool:
+    def beats_best(recipe: Hyperparameters) -> bool:
         nonlocal best
         for candidate in (c for c in (best, recipe) if c not in errors):
             errors[candidate] = sum(fold.error(candidate) for fold in folds)
