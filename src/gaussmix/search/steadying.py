@@ -75,7 +75,9 @@ def _settled(final: FinalRuns, winner: State, least_blur: Floats | float) -> Run
     sample, survey = final.problem.sample, final.problem.survey
     collapse = _Collapse.of(sample, winner.moments)
     steadying = _steadying(sample, survey, winner.moments, collapse, least_blur)
-    ran = converge(steadying, winner, np.arange(len(winner.objective)))
+    # A copy, since the runs hold their starts, and are overwritten.
+    every = np.arange(len(winner.objective))
+    ran = converge(steadying, pick(winner, every), every)
     for _ in range(_MOST_ROUNDS):
         # Gaps are filled from the steadied model, which would hide a collapse again.
         state = ran.state
