@@ -27,6 +27,7 @@ def test_each_column_keeps_what_a_level_a_code_or_the_calendar_tells():
     assert (model.predict(new, "owner") == new.owner).mean() > 0.85
 
 
+@pytest.mark.filterwarnings("ignore:The model has not seen")
 def test_each_of_a_thousand_levels_counts():
     rng = np.random.default_rng(0)
     shop = rng.integers(0, 1000, 9500)
@@ -36,6 +37,17 @@ def test_each_of_a_thousand_levels_counts():
     found = gx.learn(table[:9000]).predict(table[9000:], "trade")
     # The noise alone has a median size of 0.67, and the shops' effects one of 6.7.
     assert (found - table.trade[9000:]).abs().median() < 1
+
+
+def test_a_level_counts_without_the_columns_that_go_with_it():
+    rng = np.random.default_rng(0)
+    shop = rng.integers(0, 150, 2500)
+    table = pd.DataFrame(
+        {"shop": [f"s{i}" for i in shop], "sales": rng.normal(rng.normal(0, 20, 150)[shop], 2)}
+    )
+    table["costs"] = table.sales / 2 + rng.normal(rng.normal(0, 5, 150)[shop])
+    found = gx.learn(table[:2000], effort=0.5).predict(table[2000:][["shop"]], "sales")
+    assert (found - table.sales[2000:]).std() < 4
 
 
 @pytest.mark.parametrize("seed", range(3))

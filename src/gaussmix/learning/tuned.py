@@ -26,7 +26,7 @@ WIDTH, COMPONENTS, BLOCK = 64, 7, 16
 # The map's directions, which are the gate's covariates and the regressions' predictors.
 _VIEW = Design(Schema.of(2 * WIDTH, tuple(f"v{i}" for i in range(2 * WIDTH))).columns)
 # Without columns whose importance adds up to this, the tuned members hand half their share to the untuned ones.
-_HALVING_LOSS = 0.4
+HALVING_LOSS = 0.4
 # Tuned members learn much of their tails themselves, and need less of the flare by this share.
 _OWN_TAILS = 0.6
 # What is measured of a number, and of levels.
@@ -202,7 +202,7 @@ class Tuned:
         return found, self._share_without(lacking @ self.importance)
 
     def _share_without(self, lost: Any) -> Any:
-        return self.share / (1 + np.square(lost / _HALVING_LOSS))
+        return self.share / (1 + np.square(lost / HALVING_LOSS))
 
     @cached_property
     def _never_missing(self) -> Mask:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, softmax
 
-from gaussmix._types import Floats, Ints
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.threads import in_parallel
 from gaussmix.data import Column
 from gaussmix.learning.calibration import needed_width
@@ -18,7 +18,16 @@ from gaussmix.learning.ensemble import FOR_MEANS, Ensemble
 from gaussmix.learning.forecasts import Forecast, LevelForecast
 from gaussmix.learning.members.scales import Scale, ValueCounts
 from gaussmix.learning.terms import Features, Singles, terms_of
-from gaussmix.learning.tuned import COMPONENTS, WIDTH, Network, Tuned, TunedMember, averaged, kernel
+from gaussmix.learning.tuned import (
+    COMPONENTS,
+    HALVING_LOSS,
+    WIDTH,
+    Network,
+    Tuned,
+    TunedMember,
+    averaged,
+    kernel,
+)
 
 _FEWEST_ROWS, _MOST_CLASSES = 48, 1024
 # Members come in pairs, and each pair holds out its own eighth of the rows, or so many. A small table gets more pairs.
@@ -31,6 +40,9 @@ _USUAL_ROWS, _USUAL_SLOTS = 20_000, 130
 _SCALE_PERIOD = 5
 # The share of rows that lose columns at random, so that any columns can be given.
 _MASKED = 0.1
+# A column that is tuned for a level's sake must be predicted from that alone too. This share of its rows are
+# copies that lack some or all other columns.
+_REDUCED = 0.3
 # A feature that fewer rows have moves more slowly, by the root.
 _COMMON = 100
 # After so many rounds, a curve or a set of codes is dropped once its scale falls below this, which saves its time.
@@ -90,13 +102,17 @@ def tune(
         size, pace = min(len(y) // _FOLDS, _MOST_HELD), min(effort, 4) ** 0.5 / (2 - is_target)
         pairs = math.ceil((2 if len(y) > _SMALL else 4) * effort) if is_target else 1
         adam = _Adam(column, network, network.features(inputs), y, weights / weights.mean(), pace)
+        if fine:
+            adam.add_copies(~np.isin(range(len(columns)), list(fine)), rng)
         jobs = [
             (np.arange(size) + pair % _FOLDS * size, *own)
             for pair in range(pairs)
             for own in zip(adam.scales, rng.spawn(2), strict=True)
         ]
         members = in_parallel(lambda job: adam.member(*job), jobs, fewest=2, threads=table.threads)
-        found = folds._replace(size=size).weighed(replace(found, members=members, share=1.0))
+        folds = folds._replace(size=size)
+        found = folds.weighed(replace(found, members=members, share=1.0))
+        found = folds.given_only(found, fine) if fine and found.share else found
     elif n_held and is_target:
         importance = folds.importance(found, _FEWEST_ROWS // 4)
         found = replace(found, importance=importance, figures=folds.outcomes(found).figures())
@@ -123,6 +139,14 @@ class _Adam:
         steps = effort * min(steps, _EPOCHS * n / self.batch)
         self.steps = _SCALE_PERIOD * math.ceil(steps / (_ROUNDS * _SCALE_PERIOD))
         self.counts = np.bincount(features.places.ravel(), features.values.ravel() != 0, features.n_features)
+
+    def add_copies(self, optional: Mask, rng: np.random.Generator) -> None:
+        """Half of them lack all the ``optional`` columns, and the others some."""
+        (places, values, *_), n = self.features, len(self.y)
+        lacking = optional & (rng.random((n, len(optional))) < 2 * rng.random((n, 1)))
+        reduced = values.copy()
+        reduced[:, 1:][lacking[:, self.network.column_of_slot[1:]]] = 0
+        self.features = self.features._replace(places=np.r_[places, places], values=np.r_[values, reduced])
 
     def _start(self, rng: np.random.Generator) -> Singles:
         """Only the lines and the columns of few levels start off zero."""
@@ -152,6 +176,8 @@ class _Adam:
         rates = (_RATE * np.minimum(_ROUNDS * done, 1) * (1.02 - done)).astype(np.float32)
         of_scales = np.s_[:, _SCALE_PERIOD - 1 :: _SCALE_PERIOD]
         order[of_scales], rates[of_scales] = rng.choice(held, order[of_scales].shape), -rates[of_scales]
+        if len(self.features.places) > len(self.y):
+            order[rng.random(shape) < _REDUCED] += len(self.y)
         return order, rates
 
     def member(self, held: Ints, scale: Scale | None, rng: np.random.Generator) -> TunedMember:
@@ -161,7 +187,8 @@ class _Adam:
             lower, upper = map(scale.forward, self.column.edges(self.y))
             targets, least_sd = (lower + upper) / 2, max(0.2 * float(np.quantile(upper - lower, 0.1)), 1e-3)
         paces = np.sqrt(np.minimum(self.counts / _COMMON, 1))
-        fixed = *(own.astype(np.float32) for own in (targets, self.weights, paces)), network.column_of_slot
+        by_row = (np.resize(own, len(self.features.places)) for own in (targets, self.weights))
+        fixed = *(own.astype(np.float32) for own in (*by_row, paces)), network.column_of_slot
         moments, features = np.zeros((2, len(parameters)), np.float32), self.features.take(held)
         scales = network.split(parameters).scales
         may_fade = scales < 1
@@ -331,3 +358,18 @@ class _Folds(NamedTuple):
         figures = self.outcomes(tuned).figures() if tuned.is_target else {}
         # All that was measured on single pairs, so the narrowing for their average comes last.
         return replace(tuned, width=tuned.width * narrowing, figures=figures)
+
+    def given_only(self, tuned: Tuned, sources: Collection[int]) -> Tuned:
+        """With the other columns' importance lowered, so that without them all it keeps the share that it earns.
+
+        The untuned members lose those columns too, and can make little of the ``sources``.
+        """
+        others = ~np.isin(range(len(tuned.importance)), list(sources))
+        folds = self._replace(inputs=np.where(others, np.nan, self.inputs[: self.n_held]))
+        bare = replace(
+            tuned, share=1.0, importance=0 * tuned.importance, absent=tuple(np.flatnonzero(others))
+        )
+        share = folds.outcomes(bare, shared=True).share(folds.outcomes(replace(bare, share=0.0)))
+        allowed = HALVING_LOSS * math.sqrt(max(tuned.share / max(share, 1e-9) - 1, 0))
+        lowered = min(allowed / (tuned.importance[others].sum() + 1e-9), 1)
+        return replace(tuned, importance=tuned.importance * np.where(others, lowered, 1))
