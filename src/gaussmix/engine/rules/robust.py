@@ -29,9 +29,11 @@ _FIRST_ODDS = 1 / 9
 # Below this, the likelihood of a t grows without end as it closes on any one row of a small table.
 _LEAST_FIXED_DOF = 0.1
 _INTO_INTERVALS = 0.1
-# A cell is wild if the gap before it is so many times the range of the cells that come before the gap. At each end
-# of a column at most so many cells can be, and one in twenty.
-_WILD_GAP, _MOST_WILD = 3, 10
+# A cell is wild if the gap before it is so many times the range of the cells that come before the gap.
+_WILD_GAP = 3
+# Wild cells raise the noise's weight inside the box too, where it then takes the clusters' tails. So at each end of a
+# column one cell in so many can be wild, but at least and at most so many, and never more than one in twenty.
+_CELLS_A_WILD, _FEWEST_WILD, _MOST_WILD = 250, 2, 10
 NOISE_REMEDY = (
     "A number for the noise is a density, not a share: lower it if you gave one, or use more components."
 )
@@ -129,7 +131,8 @@ def _tame_ends(cells: Floats, counts: Floats) -> Floats:
     """The (2, d) outermost cells that are not wild, from ``_ends`` in order, for columns of so many cells."""
     ends = cells[:, 0].copy()
     for j, count in enumerate(counts):
-        own = cells[:, : min(_MOST_WILD, int(count) // 20) + 1, j]
+        most = min(max(int(count) // _CELLS_A_WILD, _FEWEST_WILD), _MOST_WILD, int(count) // 20)
+        own = cells[:, : most + 1, j]
         ranges = -own[::-1, -1:] - own[:, 1:]
         for side, place in np.argwhere((np.diff(own) > _WILD_GAP * ranges) & (ranges > 0)):
             ends[side, j] = own[side, place + 1]
