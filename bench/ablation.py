@@ -74,7 +74,7 @@ def rare_clusters(rng):
 
 
 def overlapping_rows(_):
-    for d, k, seed in (2, 4, 0), (4, 6, 1), (6, 5, 2):
+    for d, k, seed in (4, 6, 1), (8, 12, 2), (8, 16, 0):
         yield overlapping(Shape(0, d, k), 0.1, seed).sample(250_000, seed=1), k, {}
 
 
@@ -103,16 +103,6 @@ def regressions(rng):
         yield pd.DataFrame(x).add_prefix("x").assign(y=y), k, {"predictors": [f"x{j}" for j in range(q)]}
 
 
-def latent_classes(rng):
-    for k, d in ((2, 5), (3, 8), (4, 8), (5, 12)) * 4:
-        shares = rng.dirichlet(np.full(3, 1.2), (k, d)).cumsum(axis=2)[rng.integers(k, size=600)]
-        yield (
-            (rng.random((600, d, 1)) > shares).sum(axis=2),
-            k,
-            {"categorical": "all", "reg": rng.choice([None, 0])},
-        )
-
-
 def guided(rng):
     """With a few labels, with held weights, or beside wild rows."""
     for turn in range(48):
@@ -129,8 +119,8 @@ def tuned(**values):
     return patch.dict(vars(tuning), values)
 
 
-def without_start(*kind):
-    return tuned(STARTS=tuple(own for own in tuning.STARTS if own[: len(kind)] != kind))
+def without_start(space):
+    return tuned(STARTS=tuple(own for own in tuning.STARTS if own != space))
 
 
 CHANGES = {
@@ -142,7 +132,7 @@ CHANGES = {
     "No whitened starts": (without_start("whitened"), labelled, few_clusters),
     "No starts in raw units": (without_start("raw"), few_clusters),
     "No starts from one column": (without_start("column"), few_clusters),
-    "No random centres": (without_start("whitened", 0), few_clusters, likeliest),
+    "Two steps of k-means": (tuned(LLOYD_STEPS=2), labelled, many_clusters),
     "Only k starts": (tuned(STARTS_A_PAIR=0), labelled, few_clusters),
     "Three times the starts": (tuned(STARTS_A_PAIR=3 * tuning.STARTS_A_PAIR), labelled, few_clusters),
     "At most 8 starts": (tuned(MOST_STARTS=8), many_clusters),
@@ -168,7 +158,6 @@ CHANGES = {
     "No components held alike": (tuned(SHRINKAGES=()), very_many_rows),
     "No doubling": (tuned(DOUBLINGS=0), very_many_rows),
     "No starts from lines": (patch.object(lines.Lines, "starts", lambda *_: []), regressions),
-    "No softening of levels": (tuned(SOFTENING=0.0), latent_classes),
     "No starts from labels or held values": (patch.object(starts.Starts, "_informed", lambda *_: []), guided),
     "No starts without wild rows": (patch.object(starts.Starts, "without_wild_rows", []), guided),
 }

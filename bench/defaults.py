@@ -1,64 +1,28 @@
-"""What the search for the best fit costs.
-
-python bench/defaults.py [tiny] [small] [large] [many_rows] [select] [acceleration]
-"""
-
-import sys
-import time
-import warnings
+"""What the search for the best fit costs."""
 
 import numpy as np
 import peers
-from common import SHAPES, Shape, clusters, keep_freed_memory, machine, overlapping, real_table, seconds
+from common import (
+    QUICK,
+    SHAPES,
+    Shape,
+    beside,
+    clusters,
+    duration,
+    figure,
+    once,
+    overlapping,
+    real_table,
+    seconds,
+    size,
+)
 from scipy.spatial.distance import pdist
 from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
 import gaussmix as gx
 
-SMALL = {
-    "faithful": (3, 4),
-    "iris": (3, 4),
-    "diabetes": (3,),
-    "watermelon": (3,),
-    "mcycle": (3, 4),
-    "penguins": (3, 4),
-}
-
-
-def once(action):
-    start = time.perf_counter()
-    return action(), time.perf_counter() - start
-
-
-def peer_seconds(action, repeats=3):
-    """With one thread or all, whichever suits it: on small tables its threads can cost more than they save."""
-    with threadpool_limits(1):
-        alone = seconds(action, repeats)
-    return min(alone, seconds(action, repeats))
-
-
-def small():
-    print("A default fit, against scikit-learn's n_init=10")
-    for name, sizes in SMALL.items():
-        rows = real_table(name)
-        for k in sizes:
-            ours = seconds(lambda rows=rows, k=k: gx.fit(rows, k))
-            theirs = peer_seconds(lambda x=rows, k=k: GaussianMixture(k, n_init=10, random_state=0).fit(x))
-            print(f"  {name:11} k = {k}  {1000 * ours:4.0f} ms, {ours / theirs:.2f} of its time")
-
-
-def tiny():
-    print("A default fit of 200 rows, against scikit-learn's single start")
-    tables = {
-        f"{d} columns, k = {k}, {apart} sd apart": (spaced(d, k, apart), k)
-        for apart in (6, 4, 2)
-        for d, k in ((1, 2), (2, 2), (4, 2), (4, 3))
-    }
-    for name, (rows, k) in (tables | {"faithful": (real_table("faithful")[:200], 2)}).items():
-        ours = seconds(lambda rows=rows, k=k: gx.fit(rows, k), 7)
-        theirs = peer_seconds(lambda rows=rows, k=k: GaussianMixture(k, random_state=0).fit(rows), 7)
-        print(f"  {name:32}{1000 * ours:5.1f} ms, {ours / theirs:4.1f} times its time")
+REAL = "faithful", "iris", "diabetes", "watermelon", "mcycle", "penguins"
 
 
 def spaced(d, k, apart):
@@ -67,68 +31,72 @@ def spaced(d, k, apart):
     return means[rng.integers(k, size=200)] * apart / pdist(means).min() + rng.normal(size=(200, d))
 
 
-def large():
-    print("A default fit, against scikit-learn's single one")
-    for label in "ABC":
-        for separation in (1, 10):
-            (rows, _), k = clusters(SHAPES[label], separation), SHAPES[label].k
-            fit, ours = once(lambda rows=rows, k=k: gx.fit(rows, k))
-            peer, theirs = once(lambda rows=rows, k=k: GaussianMixture(k, random_state=0).fit(rows))
-            ahead = fit.loglik - peer.score_samples(rows).sum()
-            print(
-                f"  {label}, separation {separation:2}  {ours:5.2f} s, "
-                f"{ours / theirs:.2f} of its time, {ahead:+,.1f} nats",
-                flush=True,
-            )
-
-
-def many_rows():
-    print("A default fit of overlapping clusters, in the time of plain iterations")
-    shape = Shape(10_000_000, 8, 16)
-    for unlike in 0, 0.1:
-        truth = overlapping(shape, unlike)
-        rows = truth.sample(shape.n, seed=1)
-        step = peers.in_turns(peers.gaussmix(rows, truth.means, "full"), rounds=2, steps=3)[0] / 1000
-        fit, spent = once(lambda rows=rows: gx.fit(rows, shape.k))
-        ahead = fit.loglik / shape.n - truth.logpdf(rows).mean()
-        print(
-            f"  {shape}, {'unlike' if unlike else 'alike':7}{spent:5.1f} s, {spent / step:.1f} iterations' time, "
-            f"{fit.n_iter} steps, {ahead:+.1e} a row against the true model",
-            flush=True,
+def beside_scikit_learn(job, rows, k, starts):
+    """The two take turns. The peer has one thread or all, whichever suits it."""
+    peer, ours, theirs = GaussianMixture(k, n_init=starts, random_state=0), np.inf, np.inf
+    for _ in range(1 if QUICK else 3):
+        with threadpool_limits(1):
+            alone = seconds(lambda: peer.fit(rows))
+        ours, theirs = (
+            min(ours, seconds(lambda: gx.fit(rows, k), 6)),
+            min(theirs, alone, seconds(lambda: peer.fit(rows))),
         )
+    return beside(job, ours, f"scikit-learn, `n_init={starts}`", theirs)
+
+
+def small():
+    for apart in 6, 2:
+        for d, k in (1, 2), (2, 2), (4, 2), (4, 3):
+            yield beside_scikit_learn(f"200 × {d}, k = {k}, {apart} sd apart", spaced(d, k, apart), k, 1)
+    for name in REAL:
+        rows = real_table(name)
+        yield beside_scikit_learn(f"{name}, {len(rows)} × {rows.shape[1]}, k = 3", rows, 3, 10)
+
+
+def large():
+    for shape in map(SHAPES.get, "ABC"):
+        for separation, kind in (1, "overlapping"), (10, "distinct"):
+            rows, peer = clusters(shape, separation)[0], GaussianMixture(shape.k, random_state=0)
+            fit, ours = once(lambda rows=rows, k=shape.k: gx.fit(rows, k))
+            theirs = once(lambda rows=rows, peer=peer: peer.fit(rows))[1]
+            ahead = fit.loglik - peer.score_samples(rows).sum()
+            yield beside(f"{shape}, {kind}", ours, "scikit-learn", theirs) | {"Nats ahead": f"{ahead:+,.0f}"}
+    truth = overlapping(shape := Shape(size(10_000_000), 8, 16), 0.1)
+    rows = truth.sample(shape.n, seed=1)
+    step = peers.in_turns(peers.gaussmix(rows, truth.means, "full"), rounds=2, steps=3)[0] / 1000
+    fit, spent = once(lambda: gx.fit(rows, shape.k))
+    yield {
+        "Job": f"{shape}, overlapping",
+        "gaussmix": f"{duration(spent)}, or {figure(spent / step)} iterations",
+        "Peer": "The true model",
+        "Nats ahead": f"{fit.loglik - truth.logpdf(rows).sum():+,.0f}",
+    }
 
 
 def select():
-    print("select, against Mclust()")
-    tables = {name: real_table(name) for name in SMALL} | {"20,000 × 5": clusters(Shape(20_000, 5, 4), 3)[0]}
+    tables = {name: real_table(name) for name in REAL} | {"drawn": clusters(Shape(size(20_000), 5, 4), 3)[0]}
     for name, rows in tables.items():
-        bic, ours = gx.select(rows).best.bic, seconds(lambda rows=rows: gx.select(rows))
+        bic, ours = gx.select(rows).best.bic, seconds(lambda rows=rows: gx.select(rows), 5)
         run = peers.mclust(rows, rows[:0], "select")
-        theirs, their_bic = min(run(0) for _ in range(3 if len(rows) < 1000 else 1))
-        print(
-            f"  {name:11}{ours:6.2f} s, {ours / theirs:.2f} of its time, BIC {bic:.1f} against {their_bic:.1f}",
-            flush=True,
-        )
+        theirs, their_bic = min(run(0) for _ in range(3 if len(rows) < 1000 and not QUICK else 1))
+        row = beside(f"{name}, {len(rows):,} × {rows.shape[1]}", ours, "`Mclust()`", theirs)
+        yield row | {"BIC less the peer's": f"{round(bic - their_bic, 1) + 0:.1f}"}
 
 
 def acceleration():
-    print("Passes to one tolerance, plain and accelerated")
-    for shape in (Shape(20_000, 1, 2), Shape(20_000, 2, 3), Shape(20_000, 8, 6), Shape(20_000, 8, 6, "diag")):
-        rows, means = clusters(shape)
+    """Passes to one tolerance."""
+    for d, k, covariance in (1, 2, "full"), (2, 3, "full"), (8, 6, "full"), (8, 6, "diag"):
+        rows, means = clusters(shape := Shape(size(20_000), d, k, covariance))
         options = {
             "init": peers.start_model(means),
-            "covariance": shape.covariance,
+            "covariance": covariance,
             "tol": 1e-8,
             "max_iter": 100_000,
         }
         plain, quick = (gx.fit(rows, accelerate=on, **options) for on in (False, True))
-        print(f"  {shape!s:28}{plain.n_iter:6} and {quick.n_iter:4}, {quick.loglik - plain.loglik:+.4f} nats")
-
-
-if __name__ == "__main__":
-    keep_freed_memory()
-    warnings.simplefilter("ignore")
-    print(machine())
-    parts = {part.__name__: part for part in (tiny, small, large, many_rows, select, acceleration)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+        yield {
+            "Shape": str(shape),
+            "Plain passes": f"{plain.n_iter:,}",
+            "Accelerated": f"{quick.n_iter:,}",
+            "Nats ahead": f"{quick.loglik - plain.loglik:+.3f}",
+        }

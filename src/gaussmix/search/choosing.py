@@ -124,7 +124,7 @@ def steadied_from(final: FinalRuns, labels: Ints) -> Run:
     """A steadied estimate from one partition of a lone sample, whose numbering it keeps."""
     search = Search.steadied(final.problem)
     partition, only = final.problem.starts.agreeing(labels[None], final.problem.k), np.ones((1, 1), bool)
-    start = final.problem.starts.moments(partition, only, final.problem.k, search.rule)
+    start = search.sample.moments(partition, only, final.problem.k, search.rule)
     return steadied(final, search.race(start, np.zeros(1, np.intp), [tuning.SHORT_RUN]).state).lone()
 
 

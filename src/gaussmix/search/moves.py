@@ -11,9 +11,6 @@ from gaussmix.search.lines import Lines
 from gaussmix.search.starts import Starts
 from gaussmix.search.tables import between
 
-# The steps of k-means that cut a component in two.
-_LLOYD_STEPS = 8
-
 
 def cheapest_merges(means: Floats, sizes: Floats | Ints) -> tuple[Ints, Floats]:
     """For each of (m, k, e) parts, its partner in the merge that adds least to the sum of squares, and how much."""
@@ -65,7 +62,7 @@ class Moves:
         """Free the components that cost least to lose, for the halves that gain most by parting."""
         order, sizes, leaving = self.parts.argsort(kind="stable"), self.sizes, np.empty(len(self.rows), bool)
         block, ranges = RowBlock(self.rows[order]), between(np.concatenate([[0], sizes.cumsum()]))
-        unmoved, steps = np.zeros(self.sums.shape), np.array([_LLOYD_STEPS])
+        unmoved, steps = np.zeros(self.sums.shape), np.array([tuning.LLOYD_STEPS])
         leaving[order] = self.sample.backend.partition_ranges(
             block, ranges, unmoved, unmoved + 1, 2, self.rng.random((1, 3)), steps
         )[0][0]

@@ -172,7 +172,7 @@ class Search:
             starts = problem.of(own.jobs).starts
             made = Moves(starts, own.state.estimate, self.check.fewest, rng).make(count)
             wanted = np.ones((count, len(own.jobs)), bool)
-            moves = starts.moments(starts.agreeing(made, problem.k), wanted, problem.k, self.rule)
+            moves = starts.sample.moments(starts.agreeing(made, problem.k), wanted, problem.k, self.rule)
             raced = self.race(moves, np.tile(own.jobs, count), tuning.BRIEF_RACE if is_brief else plan.rounds)
             ranking = join([ranking, raced]).best(tuning.FINALISTS)
             earlier, leaders = leaders, ranking.best(1)
@@ -190,7 +190,7 @@ class Search:
             made = [starts.make(k, how_many, problem.settings.fixed) for k in sizes]
             partitions, wanted = made[0] if len(made) == 1 else map(np.vstack, zip(*made, strict=True))
             places = np.arange(len(made)).repeat([len(own) for _, own in made])
-            moments.append(starts.moments(partitions, wanted, max(sizes), self.rule))
+            moments.append(starts.sample.moments(partitions, wanted, max(sizes), self.rule))
             jobs.append((tables + places[:, None])[wanted])
         return join(moments), np.concatenate(jobs)
 

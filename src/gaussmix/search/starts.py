@@ -13,13 +13,12 @@ from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
 from gaussmix.covariance import Form
 from gaussmix.data import RowBlock
-from gaussmix.engine.rule import Rule
 from gaussmix.engine.rules.categories import Categories
 from gaussmix.engine.rules.likelihood import Fixed
 from gaussmix.search import tuning
 from gaussmix.search.lines import Lines
 from gaussmix.search.sample import Sample
-from gaussmix.stats import LEVELS, Components, Moments
+from gaussmix.stats import Components
 
 # Held values belong to particular components, so this many partitions enter, each under so many numberings.
 _RENUMBERED, _NUMBERINGS = 3, 6
@@ -35,7 +34,7 @@ def kmeans(
     k: int,
     count: int,
     rng: np.random.Generator,
-    steps: int = 8,
+    steps: int = tuning.LLOYD_STEPS,
 ) -> Ints:
     """(count, n) partitions of rows without gaps, seen through (d,) scales or a (d, e) matrix.
 
@@ -90,13 +89,6 @@ class Starts:
             self._made[k, how_many] = self.agreeing(labels, k), fresh
         return self._made[k, how_many]
 
-    def moments(self, partitions: Ints, wanted: Mask, k: int, rule: Rule) -> Moments:
-        """Of (s, n) partitions, in those tables that (s, tables) ``wanted`` marks."""
-        moments = self.sample.moments(partitions, wanted, k, rule)
-        if categories := self.sample.categories:
-            moments.extras[LEVELS][...] += tuning.SOFTENING * (categories.shares - moments.extras[LEVELS])
-        return moments
-
     def agreeing(self, partitions: Ints, k: int) -> Ints:
         """With each labelled row in its own part."""
         known = self.sample.source.rows.labels
@@ -106,9 +98,9 @@ class Starts:
         sample, draws = self.sample, _draws(k, how_many, rng)
         labels = np.zeros((how_many, len(sample.rows)), np.int32)
         hashes = np.empty((how_many, len(sample.ranges)), np.uint64)
-        by_space, steps = defaultdict[str | int, list[int]](list), np.empty(how_many, np.int64)
+        by_space, steps = defaultdict[str | int, list[int]](list), np.full(how_many, tuning.LLOYD_STEPS)
         columns = cycle(range(self.d) or ["random"])  # Latent classes are usually started at random.
-        for place, (space, steps[place]) in enumerate(islice(cycle(tuning.STARTS), how_many)):
+        for place, space in enumerate(islice(cycle(tuning.STARTS), how_many)):
             by_space[next(columns) if space == "column" else space].append(place)
         for space, own in by_space.items():
             if space == "random":

@@ -23,15 +23,12 @@ DECORRELATION = 0.5
 # Where the model has a place for wild rows, a steadied component needs this many: fewer are not a cluster.
 MORE_THAN_WILD = 4
 
-# Starts are taken in this order, again and again: the space in which k-means cuts the rows, and its steps.
-# With no steps the centres are random rows. Each "column" is the next most promising one, alone.
-STARTS = (("standardised", 8), ("whitened", 8), ("raw", 8), ("column", 8), ("whitened", 0))
+# Starts are k-means partitions in these spaces, in turn. Each "column" is the next most promising one, alone.
+STARTS, LLOYD_STEPS = ("standardised", "whitened", "raw", "column"), 8
 # A search takes k starts, and so many more for each pair of components times the root of the columns, up to a limit.
 STARTS_A_PAIR, MOST_STARTS = 0.75, 24
 # The plain likelihood has far more optima. Its search takes so many starts, and this multiple of the effort.
 LIKELIEST_STARTS, LIKELIEST_EFFORT = 72, 3
-# A start's probabilities of levels move this share of the way to the data's, since EM is slow to leave 0.
-SOFTENING = 0.1
 
 # One in so many entrants takes so many steps, unless a row can gain only so much. Eight sort out hopeless starts.
 RACE = ((1, 8, 1e-3), (4, 24, 1e-3))
