@@ -153,3 +153,38 @@ def test_a_target_must_be_learned_and_a_column_named(learned):
         gx.learn(sales(30), target="y", exclude="y")
     with pytest.raises(ValueError, match="Name the column"):
         learned.predict({"size": [1.0]})
+
+
+def test_a_target_keeps_what_many_levels_tell_when_a_better_column_is_not_given():
+    rng = np.random.default_rng(0)
+    shop = rng.integers(0, 120, 3000)
+    table = pd.DataFrame(
+        {"shop": [f"s{i}" for i in shop], "y": rng.normal(0, 20, 120)[shop] + rng.normal(0, 2, 3000)}
+    )
+    table["tax"] = table.y / 5 + rng.normal(0, 0.2, 3000)
+    model, new = gx.learn(table[:2500], target="y", effort=0.5), table[2500:]
+    assert (model.predict(new) - new.y).std() < 1.1
+    for own in model, model.marginal(["shop", "y"]):
+        assert (own.predict(new[["shop"]]) - new.y).std() < 4
+
+
+def test_a_table_too_small_to_tune_still_says_which_columns_matter():
+    table = sales(40).assign(y=lambda own: 3 * own.a + own.y / 10)
+    assert "adds: a " in gx.learn(table, target="y").summary()
+
+
+def test_levels_that_are_numbers_have_moments_quantiles_and_draws():
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 2, 2000)
+    table = {
+        "x": np.array(["a", "b"])[x],
+        "y": np.where(rng.random(2000) < np.where(x, 0.8, 0.2), 10, 0),
+        "z": rng.normal(size=2000),
+    }
+    given, row = (
+        gx.learn(table, target="y", effort=0.1).conditional(["x", "z"]),
+        {"x": ["b"] * 500, "z": [0.0] * 500},
+    )
+    assert (given.mean(row)[0, 0], given.std(row)[0, 0]) == pytest.approx((8, 4), abs=0.6)
+    assert given.quantile(row, [0.05, 0.5])[0, 0].tolist() == [0, 10]
+    assert given.sample(row, seed=0)["y"].mean() == pytest.approx(8, abs=0.8)

@@ -271,9 +271,12 @@ def assemble(
     unseen = rows[: max(n_held, min(n - budget.n, round(_SEARCHED_ROOTS * math.sqrt(n))))]
     tunable = [j for j, column in enumerate(columns) if tuning.can_tune(column, rows[:, j], effort)]
     asked, tuned = dict.fromkeys(targets) or groupings.missed(judged, unseen, tunable), list[Tuned]()
-    for j, sources in asked.items():
-        report("fitting", len(tuned), len(asked))
-        tuned.append(tuning.tune(table, j, effort, rng, sources))
+    for done, (j, sources) in enumerate(asked.items()):
+        report("fitting", done, len(asked))
+        if targets:
+            tuned += tuning.tune_target(table, j, effort, rng)
+        else:
+            tuned.append(tuning.tune(table, j, effort, rng, sources))
     demand = _DEMAND[gappy] @ np.vstack([shares[:2], shares[2:][list(targets) or slice(None)].mean(axis=0)])
     # The untuned members get as much of their usual effort as they have of the targets' forecasts.
     needed = 1 - min((own.share for own in tuned if own.is_target), default=0)

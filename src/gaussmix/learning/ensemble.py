@@ -37,7 +37,7 @@ class Ensemble:
         reserve: The probability kept for rows unlike any seen. Their cells are independent, with Cauchy tails.
         halves: Members that were each fitted to half the rows, and that serve only to fill gaps with draws.
         n_rows: How many distinct rows the members were fitted to, or 0 to take them as certain.
-        tuned: For some columns, members that were tuned to predict them.
+        tuned: For some columns, members that were tuned to predict them. A target may have a second set.
     """
 
     columns: Sequence[Column]
@@ -132,16 +132,22 @@ class Ensemble:
         self, rows: Floats, asked: Mask, columns: Sequence[int], ask: _Question
     ) -> dict[int, Forecast | LevelForecast]:
         """Of the cells in some columns that are ``asked`` about."""
-        found, rest, untuned = {}, {}, np.zeros(rows.shape, bool)
+        untuned, handed_on, layers = np.zeros(rows.shape, bool), np.ones(rows.shape), []
         untuned[:, columns] = asked[:, columns]
         for tuned in self.tuned:
-            if tuned.members and (own := untuned[:, (j := tuned.column)].copy()).any():
-                found[j], shares = tuned.forecast(self.columns[j], rows[own], self.calibration.flare)
-                rest[j] = np.where(shares < 1 - 1e-9, 1 - shares, 0)
-                untuned[own, j] = rest[j] > 0
-        if (needed := untuned.any(axis=1)).any():
-            for j, other in self._averaged(rows[needed], untuned[needed], ask):
-                found[j] = found[j].mixed(other, rest[j]) if j in rest else other
+            if (own := untuned[:, (j := tuned.column)].copy()).any():
+                kept = tuned.kept(rows[own])
+                rest = (1 - tuned.share * kept * handed_on[own, j]).round(9)
+                # A column's second set of members bids only for what the first gave up for lack of inputs.
+                untuned[own, j], handed_on[own, j] = rest > 0, np.minimum((1 - kept) / (rest + 1e-12), 1)
+                if tuned.members and (rest < 1).any():
+                    layers.append(
+                        (j, tuned.forecast(self.columns[j], rows[own], self.calibration.flare), rest)
+                    )
+        needed = untuned.any(axis=1)
+        found = dict(self._averaged(rows[needed], untuned[needed], ask))
+        for j, forecast, rest in reversed(layers):
+            found[j] = forecast.mixed(found[j], rest) if rest.any() else forecast
         return {j: found[j] for j in columns if j in found}
 
     def _averaged(
@@ -264,7 +270,7 @@ class Ensemble:
             for block in self.blocks(len(own)):
                 rows[own[block]] = chain.draw(self.members[i], rows[own[block]], rng)
         # A row's only gap is drawn from the same forecast that gives its quantiles.
-        for j in (own.column for own in self.tuned if own.members):
+        for j in sorted({own.column for own in self.tuned if own.members}):
             own = np.flatnonzero(np.isnan(given[:, j]) & (np.isnan(given).sum(axis=1) == 1))
             for block in self.blocks(len(own), 1):
                 rows[own[block], j] = self.forecasts(given[own[block]], [j], FOR_TAILS)[j].draw(rng)

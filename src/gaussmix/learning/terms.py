@@ -22,7 +22,7 @@ _COARSE, _FINE = 8, 48
 _SCORE_KNOTS = 33
 # Each value gets its own feature if this share of the rows have values that recur.
 _RECURRING = 0.4
-_FEW_LEVELS = 30
+FEW_LEVELS = 30
 # The scale that a term starts with. Those that could learn rows by heart must earn theirs on held-out rows.
 _PLAIN, _FLEXIBLE, _FINEST = 1.0, 0.2, 0.1
 
@@ -71,7 +71,7 @@ def terms_of(columns: Sequence[Column], rows: Floats, fine: Collection[int]) -> 
     for j, column in enumerate(columns):
         if len(x := rows[~np.isnan(rows[:, j]), j]) >= FEWEST_ROWS:
             if column.levels:
-                terms += _codes(j, x, _PLAIN if len(column.levels) < _FEW_LEVELS else _FLEXIBLE, 0)
+                terms += _codes(j, x, _PLAIN if len(column.levels) < FEW_LEVELS else _FLEXIBLE, 0)
             else:
                 terms += _of_number(j, ValueCounts.of(column, x, np.ones(len(x))), x, j in fine)
                 terms += _of_date(j, column, x, j in fine) if column.dates else []

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -177,7 +177,7 @@ class Tuned:
         share: The members' share of the column's forecast. The untuned ones have the rest.
         width: What calibrates their intervals.
         importance: (columns,). How much shuffling each column adds to the held-out loss, as a multiple of the
-            untuned members' loss.
+            untuned members' loss. The column itself, which is never given, stands for any that a marginal left out.
         figures: On held-out rows: "rows", and the ``FIGURES``.
         is_target: Whether the user named the column.
         absent: Columns that are not given. A gap in any other may tell something, as it did in the learned rows.
@@ -193,24 +193,28 @@ class Tuned:
     is_target: bool
     absent: tuple[int, ...] = ()
 
-    def forecast(self, column: Column, rows: Floats, flare: float) -> tuple[Forecast | LevelForecast, Floats]:
-        """Also returns the share that is theirs of each row's whole forecast."""
-        features, lacking = self.network.features(rows), np.isnan(rows) & self._never_missing
-        lacking[:, list(self.absent)] = True
-        features.values[:, 1:][lacking[:, self.network.column_of_slot[1:]]] = 0
-        found = averaged(self.members, column, features, self.width, flare * (1 - _OWN_TAILS * self.share))
-        return found, self._share_without(lacking @ self.importance)
+    def forecast(self, column: Column, rows: Floats, flare: float) -> Forecast | LevelForecast:
+        features = self.network.features(rows)
+        features.values[:, 1:][self._lacking(rows)[:, self.network.column_of_slot[1:]]] = 0
+        return averaged(self.members, column, features, self.width, flare * (1 - _OWN_TAILS * self.share))
 
-    def _share_without(self, lost: Any) -> Any:
-        return self.share / (1 + np.square(lost / HALVING_LOSS))
+    def kept(self, rows: Floats) -> Floats:
+        """How much of its share it keeps in each row, which may lack columns that matter."""
+        return np.asarray(1 / (1 + np.square(self._lacking(rows) @ self.importance / HALVING_LOSS)))
+
+    def _lacking(self, rows: Floats) -> Mask:
+        lacking: Mask = np.isnan(rows) & self._never_missing
+        lacking[:, list(self.absent)] = True
+        return lacking
 
     @cached_property
     def _never_missing(self) -> Mask:
         """The columns whose features for a gap were never trained."""
         terms = self.network.terms
         lasts = np.cumsum([term.n_features for term in terms]) - 1
-        trained = np.any([self.network.split(m.parameters).table[lasts] for m in self.members], axis=(0, 2))
-        gappy = [t.column for t, own in zip(terms[1:], trained[1:], strict=True) if own and t.kind != "hats"]
+        tables = [self.network.split(member.parameters).table for member in self.members]
+        trained = {i for table in tables for i in np.flatnonzero(table[lasts].any(axis=1)).tolist() if i}
+        gappy = [terms[i].column for i in trained if terms[i].kind != "hats"]
         return ~np.isin(range(len(self.importance)), gappy)
 
     def of_terms(self, terms: dict[int, Term]) -> "Tuned":
@@ -230,11 +234,6 @@ class Tuned:
             for i, term in enumerate(self.network.terms)
             if not i or term.column in kept
         }
-        lost = max(self.importance.sum() - self.importance[kept].sum(), 0)
-        return replace(
-            self.of_terms(terms),
-            column=kept.index(self.column),
-            share=float(self._share_without(lost)),
-            importance=self.importance[kept],
-            figures={},
-        )
+        importance, j = self.importance[kept], kept.index(self.column)
+        importance[j] += np.delete(self.importance, kept).sum()
+        return replace(self.of_terms(terms), column=j, importance=importance, figures={})

@@ -17,7 +17,7 @@ from gaussmix.learning.calibration import needed_width
 from gaussmix.learning.ensemble import FOR_MEANS, Ensemble
 from gaussmix.learning.forecasts import Forecast, LevelForecast
 from gaussmix.learning.members.scales import Scale, ValueCounts
-from gaussmix.learning.terms import Features, Singles, terms_of
+from gaussmix.learning.terms import FEW_LEVELS, Features, Singles, terms_of
 from gaussmix.learning.tuned import (
     COMPONENTS,
     HALVING_LOSS,
@@ -87,8 +87,26 @@ def can_tune(column: Column, x: Floats, effort: float) -> bool:
     return bool(enough and 1 != len(column.levels) <= _MOST_CLASSES * max(effort, 1))
 
 
+def tune_target(table: TuningRows, j: int, effort: float, rng: np.random.Generator) -> list[Tuned]:
+    """Its members hand on a row that lacks a column that matters. The untuned ones make little of many levels and of
+    dates, so where there are such columns, a second set is tuned to take those rows.
+    """
+    inputs = {i: column for i, column in enumerate(table.judged.columns) if i != j}
+    sources = [i for i, column in inputs.items() if column.dates or len(column.levels) >= FEW_LEVELS]
+    found = [tune(table, j, effort, rng, None)]
+    if 0 < len(sources) < len(inputs):
+        found.append(tune(table, j, effort, rng, sources, second=True))
+    return found
+
+
 def tune(
-    table: TuningRows, j: int, effort: float, rng: np.random.Generator, fine: Collection[int] | None
+    table: TuningRows,
+    j: int,
+    effort: float,
+    rng: np.random.Generator,
+    fine: Collection[int] | None,
+    *,
+    second: bool = False,
 ) -> Tuned:
     """``fine`` are the inputs whose single values are told apart. A target, for which it is None, has all."""
     columns, seen, is_target = table.judged.columns, ~np.isnan(table.rows[:, j]), fine is None
@@ -103,16 +121,21 @@ def tune(
         pairs = math.ceil((2 if len(y) > _SMALL else 4) * effort) if is_target else 1
         adam = _Adam(column, network, network.features(inputs), y, weights / weights.mean(), pace)
         if fine:
-            adam.add_copies(~np.isin(range(len(columns)), list(fine)), rng)
+            # Half of the copies lack all the other columns, and the rest lack some.
+            others = ~np.isin(range(len(columns)), list(fine))
+            adam.add_copies(lacking := others & (rng.random(inputs.shape) < 2 * rng.random((len(y), 1))))
         jobs = [
             (np.arange(size) + pair % _FOLDS * size, *own)
             for pair in range(pairs)
             for own in zip(adam.scales, rng.spawn(2), strict=True)
         ]
         members = in_parallel(lambda job: adam.member(*job), jobs, fewest=2, threads=table.threads)
-        folds = folds._replace(size=size)
+        folds = folds._replace(size=size, inputs=np.where(lacking, np.nan, inputs) if second else inputs)
         found = folds.weighed(replace(found, members=members, share=1.0))
-        found = folds.given_only(found, fine) if fine and found.share else found
+        if second:
+            found = replace(found, importance=found.importance * ~others)
+        elif fine and found.share:
+            found = folds.given_only(found, others)
     elif n_held and is_target:
         importance = folds.importance(found, _FEWEST_ROWS // 4)
         found = replace(found, importance=importance, figures=folds.outcomes(found).figures())
@@ -140,10 +163,9 @@ class _Adam:
         self.steps = _SCALE_PERIOD * math.ceil(steps / (_ROUNDS * _SCALE_PERIOD))
         self.counts = np.bincount(features.places.ravel(), features.values.ravel() != 0, features.n_features)
 
-    def add_copies(self, optional: Mask, rng: np.random.Generator) -> None:
-        """Half of them lack all the ``optional`` columns, and the others some."""
-        (places, values, *_), n = self.features, len(self.y)
-        lacking = optional & (rng.random((n, len(optional))) < 2 * rng.random((n, 1)))
+    def add_copies(self, lacking: Mask) -> None:
+        """A copy of each row, without the cells that are ``lacking``."""
+        places, values, *_ = self.features
         reduced = values.copy()
         reduced[:, 1:][lacking[:, self.network.column_of_slot[1:]]] = 0
         self.features = self.features._replace(places=np.r_[places, places], values=np.r_[values, reduced])
@@ -359,12 +381,11 @@ class _Folds(NamedTuple):
         # All that was measured on single pairs, so the narrowing for their average comes last.
         return replace(tuned, width=tuned.width * narrowing, figures=figures)
 
-    def given_only(self, tuned: Tuned, sources: Collection[int]) -> Tuned:
-        """With the other columns' importance lowered, so that without them all it keeps the share that it earns.
+    def given_only(self, tuned: Tuned, others: Mask) -> Tuned:
+        """With the importance of the ``others`` lowered, so that without them all it keeps the share that it earns.
 
-        The untuned members lose those columns too, and can make little of the ``sources``.
+        The untuned members lose those columns too, and can make little of the rest.
         """
-        others = ~np.isin(range(len(tuned.importance)), list(sources))
         folds = self._replace(inputs=np.where(others, np.nan, self.inputs[: self.n_held]))
         bare = replace(
             tuned, share=1.0, importance=0 * tuned.importance, absent=tuple(np.flatnonzero(others))
