@@ -82,7 +82,7 @@ class ManyTables:
         wanted[list(self.reasons)] = False
         # Rules for anything else read more of a table than a batch holds.
         usual = Settings(**{name: getattr(settings, name) for name in _BATCHED_SETTINGS})
-        batched &= usual == settings and not (source.levels or source.fields or settings.holds_values)
+        batched &= not (source.levels or source.fields or settings.holds_values) and usual == settings
         small = batched & (self.sizes < tuning.LONE_ROWS)
         return np.flatnonzero(wanted & small), np.flatnonzero(wanted & ~small)
 
