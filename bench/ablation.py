@@ -36,6 +36,14 @@ def labelled(_):
                 yield table.to_numpy(float), classes.nunique(), {"seed": seed, "classes": classes}
 
 
+def real(_):
+    """Small tables with several good optima, under many seeds."""
+    ais = pd.read_csv(SHARED / "league/labelled/ais.csv").drop(columns="label").to_numpy(float)
+    for rows, k in (real_table("diabetes"), 3), (real_table("iris"), 4), (real_table("mcycle"), 4), (ais, 2):
+        for seed in range(20):
+            yield rows, k, {"seed": seed}
+
+
 def few_clusters(rng):
     """As they are, beside noise in small units, in skewed axes, beside correlated noise, and of very unlike sizes."""
     for turn in range(120):
@@ -133,11 +141,12 @@ CHANGES = {
     "No starts in raw units": (without_start("raw"), few_clusters),
     "No starts from one column": (without_start("column"), few_clusters),
     "Two steps of k-means": (tuned(LLOYD_STEPS=2), labelled, many_clusters),
-    "Only k starts": (tuned(STARTS_A_PAIR=0), labelled, few_clusters),
-    "Three times the starts": (tuned(STARTS_A_PAIR=3 * tuning.STARTS_A_PAIR), labelled, few_clusters),
+    "No random centres": (tuned(ROUGH_STEPS=tuning.LLOYD_STEPS), real, many_clusters),
+    "Only k starts": (tuned(MORE_STARTS=0), real, few_clusters),
+    "Three times the starts": (tuned(MORE_STARTS=3 * tuning.MORE_STARTS), real, few_clusters),
     "At most 8 starts": (tuned(MOST_STARTS=8), many_clusters),
-    "A first round of 3 steps": (tuned(RACE=((1, 3, 1e-3), tuning.RACE[1])), labelled),
-    "Races to a tenth of the tolerance": (tuned(RACE=((1, 8, 1e-4), (4, 40, 1e-4))), labelled, few_clusters),
+    "A first round of 3 steps": (tuned(RACE=((1, 3, 1e-4), tuning.RACE[1])), labelled),
+    "Races to ten times the tolerance": (tuned(RACE=((1, 8, 1e-3), (4, 40, 1e-3))), real),
     "No moves": (tuned(TURNS=0), many_clusters, sampled, likeliest),
     "Moves for any k": (tuned(MOVED_FROM=2), few_clusters),
     "No relocations": (

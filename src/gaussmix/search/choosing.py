@@ -63,17 +63,15 @@ def best_runs(problem: Problem, report: Report = silent, watch: Watch | None = N
 
 def _steadied_plan(search: Search) -> Plan:
     problem, effort = search.problem, search.problem.settings.effort
-    needed = problem.k + int(tuning.STARTS_A_PAIR * math.comb(problem.k, 2) * problem.sample.width**0.5)
-    return search.plan(effort, min(needed, tuning.MOST_STARTS) * effort, tuning.RACE)
+    needed = problem.k + int(tuning.MORE_STARTS * (problem.k - 1) ** 2 * problem.sample.width**0.5)
+    return search.plan(effort, min(needed, tuning.MOST_STARTS) * effort)
 
 
 def _likeliest(final: FinalRuns, report: Report) -> Runs:
     """The best of each table's finalists that stays sound in the final run."""
     problem, effort = final.problem, final.problem.settings.effort
     search = Search.plain(problem, least := problem.least_weight)
-    plan = search.plan(
-        tuning.LIKELIEST_EFFORT * effort, tuning.LIKELIEST_STARTS * effort, tuning.LIKELIEST_RACE
-    )
+    plan = search.plan(tuning.LIKELIEST_EFFORT * effort, tuning.LIKELIEST_STARTS * effort)
     ranking = search.moved(search.started(plan), plan, report)
     winners = on_more_rows(search, ranking.best(1)).state
     if problem.k > 1 and effort:

@@ -133,7 +133,7 @@ class Search:
         fewest = tuning.MORE_THAN_WILD if problem.settings.is_robust else 1
         return Search(problem, problem.steadied_rule(), CollapseCheck(problem.sample, fewest, steadied=True))
 
-    def plan(self, effort: float, widest: float, stages: Sequence[tuple[int, int, float]]) -> Plan:
+    def plan(self, effort: float, widest: float) -> Plan:
         """``widest`` is the most starts, however cheap they may be."""
         k, d, (first, last) = self.problem.k, self.problem.d, self.sample.ranges[0].tolist()
         # Tables of about one size get one plan, and so can share a batch.
@@ -146,7 +146,7 @@ class Search:
         # A lone survivor of a costly race leaves its long run to the final one.
         rounds = [
             Round(math.ceil(width / share), steps, tol)
-            for share, steps, tol in stages[: -1 if width == 1 else None]
+            for share, steps, tol in tuning.RACE[: -1 if width == 1 else None]
         ]
         turns = round(tuning.TURNS * effort**0.5) if 1 < k <= _MOST_MOVED else 0
         patience = max(1, round((tuning.PATIENCE * k * effort) ** 0.5))

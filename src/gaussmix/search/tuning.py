@@ -25,15 +25,16 @@ MORE_THAN_WILD = 4
 
 # Starts are k-means partitions in these spaces, in turn. Each "column" is the next most promising one, alone.
 STARTS, LLOYD_STEPS = ("standardised", "whitened", "raw", "column"), 8
-# A search takes k starts, and so many more for each pair of components times the root of the columns, up to a limit.
-STARTS_A_PAIR, MOST_STARTS = 0.75, 24
+# The second time round, and every other time after, k-means takes only so many steps, so that the starts differ more.
+# With none, the centres are random rows.
+ROUGH_STEPS = 0
+# A search takes k starts, and this many more times (k − 1)² √d, up to a limit.
+MORE_STARTS, MOST_STARTS = 0.75, 24
 # The plain likelihood has far more optima. Its search takes so many starts, and this multiple of the effort.
 LIKELIEST_STARTS, LIKELIEST_EFFORT = 72, 3
 
 # One in so many entrants takes so many steps, unless a row can gain only so much. Eight sort out hopeless starts.
-RACE = ((1, 8, 1e-3), (4, 24, 1e-3))
-# The plain likelihood needs longer, since a slow collapse looks sound for a while.
-LIKELIEST_RACE = ((1, 8, 1e-4), (4, 40, 1e-4))
+RACE = ((1, 8, 1e-4), (4, 40, 1e-4))
 # Enough to bring a model that is already in place close to its optimum under another objective.
 SHORT_RUN = Round(1, 24, 1e-4)
 # At effort 1, a search has entrants for so many multiply-adds a pass: about a tenth of a second in all, on two cores.
