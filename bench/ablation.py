@@ -147,6 +147,7 @@ CHANGES = {
     "At most 8 starts": (tuned(MOST_STARTS=8), many_clusters),
     "A first round of 3 steps": (tuned(RACE=((1, 3, 1e-4), tuning.RACE[1])), labelled),
     "Races to ten times the tolerance": (tuned(RACE=((1, 8, 1e-3), (4, 40, 1e-3))), real),
+    "No dropping of those far behind": (tuned(FAR_BEHIND=np.inf), real, few_clusters),
     "No moves": (tuned(TURNS=0), many_clusters, sampled, likeliest),
     "Moves for any k": (tuned(MOVED_FROM=2), few_clusters),
     "No relocations": (

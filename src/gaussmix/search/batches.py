@@ -29,9 +29,6 @@ from gaussmix.stats import Survey
 # share Python's cost, and little enough to stay near the cache and to notice Ctrl-C.
 _MOST_CELLS, _MOST_NUMBERS = 2**19, 2**15
 
-# Fewer cells than this are not worth a batch for each thread.
-_LEAST_CELLS = 2**15
-
 _BATCHED_SETTINGS = "max_iter", "tol", "reg", "accelerate", "effort", "threads", "choose"
 
 Summary = TypeVar("Summary")
@@ -102,7 +99,7 @@ class ManyTables:
         ``summarise`` is given runs whose ``tables`` are places among all, and the problem of just those.
         """
         threads = self.backend.threads or default_threads()
-        batches = list(self._batches(tables, sizes[-1], family, settings, threads))
+        batches = list(self._batches(tables, sizes[-1], family, settings))
         # Much of the work is NumPy's, so batches go one to a thread unless one is most of it.
         rows = [int(self.sizes[batch].sum()) for batch in batches]
         shared = bool(rows) and sum(rows) >= 1.5 * max(rows) and threads > 1
@@ -131,9 +128,7 @@ class ManyTables:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _batches(
-        self, tables: Ints, k: int, family: Family, settings: Settings, threads: int
-    ) -> Iterator[Ints]:
+    def _batches(self, tables: Ints, k: int, family: Family, settings: Settings) -> Iterator[Ints]:
         """Tables that get one plan: of one kind, and within a factor of two in size."""
         d, sizes, effort = self.rows.values.shape[1], self.sizes[tables], max(settings.effort, 1)
         kinds = 4 * np.frexp(sizes)[1] + 2 * (np.ravel(self.survey.n_missing)[tables] > 0)
@@ -146,5 +141,4 @@ class ManyTables:
         for kind in np.unique(kinds)[::-1]:
             own, size = tables[kinds == kind], int(sizes[kinds == kind].max())
             most = min(_MOST_NUMBERS / np.prod(family.form.shape(k, d)), _MOST_CELLS / (d * size * k / 2))
-            count = max(int(len(own) * effort / most) + 1, min(threads, len(own) * size * d // _LEAST_CELLS))
-            yield from np.array_split(own, min(count, len(own)))
+            yield from np.array_split(own, min(int(len(own) * effort / most) + 1, len(own)))

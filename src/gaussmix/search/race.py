@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from gaussmix._types import Ints, Mask
+from gaussmix._types import Floats, Ints, Mask
 from gaussmix.engine.batch import Estimate, join, overwrite, pick
 from gaussmix.engine.loop import Outcome, RemainingGain, State, run
 from gaussmix.engine.rule import Rule
@@ -69,23 +69,28 @@ def race(
     A job is one of the source's tables or, where that has only one, any label. ``flaws`` judges each model.
     """
 
+    def total(jobs: Ints) -> Floats:
+        totals = np.ravel(source.survey.total)
+        return totals[jobs if len(totals) > 1 else 0]
+
     def ran(start: Moments | Estimate | State, jobs: Ints, round_: Round) -> Ranking:
-        totals = np.ravel(source.survey.total if round_.tol else 0.0)
-        stop = RemainingGain(round_.tol * totals[jobs if len(totals) > 1 else 0])
+        stop = RemainingGain(round_.tol and round_.tol * total(jobs))
         rows, rules = source.for_models(jobs), rule.for_models(jobs)
         outcome = run(rows, rules, start, max_iter=round_.steps, stop=stop, accelerate=accelerate)
         found = flaws(outcome, jobs) if flaws else np.zeros(len(jobs), np.intp)
         return Ranking(outcome.state, jobs, found, outcome.converged)
 
     ranking = ran(start, jobs, rounds[0])
-    for round_ in rounds[1:]:
+    for last, round_ in pairwise(rounds):
         if ranking.converged.all():
             break
         ranking = ranking.best(round_.keep)
-        if (going := ~ranking.converged).all():
-            ranking = ran(ranking.state, ranking.jobs, round_)
+        objective, jobs = ranking.state.objective, ranking.jobs
+        is_near = objective >= objective[jobs.searchsorted(jobs)] - tuning.FAR_BEHIND * total(jobs)
+        if (going := ~ranking.converged & (is_near | (not last.steps))).all():
+            ranking = ran(ranking.state, jobs, round_)
         elif going.any():
-            overwrite(ranking, going, ran(pick(ranking.state, going), ranking.jobs[going], round_))
+            overwrite(ranking, going, ran(pick(ranking.state, going), jobs[going], round_))
     return ranking
 
 
@@ -145,7 +150,7 @@ class Search:
             entrants = min(entrants, max(2, _RACED_LOADINGS // (k * self.rule.rank * d)))
         # A lone survivor of a costly race leaves its long run to the final one.
         rounds = [
-            Round(math.ceil(width / share), steps, tol)
+            Round(max(round(width / share), 1), steps, tol)
             for share, steps, tol in tuning.RACE[: -1 if width == 1 else None]
         ]
         turns = round(tuning.TURNS * effort**0.5) if 1 < k <= _MOST_MOVED else 0

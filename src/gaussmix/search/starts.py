@@ -99,7 +99,7 @@ class Starts:
         labels = np.zeros((how_many, len(sample.rows)), np.int32)
         hashes = np.empty((how_many, len(sample.ranges)), np.uint64)
         by_space, steps = defaultdict[str | int, list[int]](list), np.full(how_many, tuning.LLOYD_STEPS)
-        steps[np.arange(how_many) // len(tuning.STARTS) % 2 > 0] = tuning.ROUGH_STEPS
+        steps[len(tuning.STARTS) : 2 * len(tuning.STARTS)] = tuning.ROUGH_STEPS
         columns = cycle(range(self.d) or ["random"])  # Latent classes are usually started at random.
         for place, space in enumerate(islice(cycle(tuning.STARTS), how_many)):
             by_space[next(columns) if space == "column" else space].append(place)

@@ -25,8 +25,7 @@ MORE_THAN_WILD = 4
 
 # Starts are k-means partitions in these spaces, in turn. Each "column" is the next most promising one, alone.
 STARTS, LLOYD_STEPS = ("standardised", "whitened", "raw", "column"), 8
-# The second time round, and every other time after, k-means takes only so many steps, so that the starts differ more.
-# With none, the centres are random rows.
+# The second time round, it takes only so many steps, so that the starts differ more. With none, the centres are random.
 ROUGH_STEPS = 0
 # A search takes k starts, and this many more times (k − 1)² √d, up to a limit.
 MORE_STARTS, MOST_STARTS = 0.75, 24
@@ -35,6 +34,8 @@ LIKELIEST_STARTS, LIKELIEST_EFFORT = 72, 3
 
 # One in so many entrants takes so many steps, unless a row can gain only so much. Eight sort out hopeless starts.
 RACE = ((1, 8, 1e-4), (4, 40, 1e-4))
+# A model that is this far behind its leader, in nats a row, takes no further round.
+FAR_BEHIND = 0.03
 # Enough to bring a model that is already in place close to its optimum under another objective.
 SHORT_RUN = Round(1, 24, 1e-4)
 # At effort 1, a search has entrants for so many multiply-adds a pass: about a tenth of a second in all, on two cores.
