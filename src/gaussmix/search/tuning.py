@@ -35,7 +35,7 @@ LIKELIEST_STARTS, LIKELIEST_EFFORT = 72, 3
 # One in so many entrants takes so many steps, unless a row can gain only so much. Eight sort out hopeless starts.
 RACE = ((1, 8, 1e-4), (4, 40, 1e-4))
 # A model that is this far behind its leader, in nats a row, takes no further round.
-FAR_BEHIND = 0.03
+FAR_BEHIND = 0.1
 # Enough to bring a model that is already in place close to its optimum under another objective.
 SHORT_RUN = Round(1, 24, 1e-4)
 # At effort 1, a search has entrants for so many multiply-adds a pass: about a tenth of a second in all, on two cores.
