@@ -137,9 +137,6 @@ class Distribution(Model):
             rows = replace(rows, errors=errors_for(X, error_cov, numbers, self._schema.pick(numeric).names))
         return X, replace(rows, bounds=bounds)
 
-    def _score(self, rows: Any, first_row: int = 0, **wanted: bool) -> Scores:
-        return self._parts.score(rows, first_row, **wanted)
-
     def _scores(self, X: Any, error_cov: Any = None, intervals: Any = None, **wanted: bool) -> Scores:
         return self._parts.score(self._read(X, error_cov, intervals)[1], 0, **wanted)
 

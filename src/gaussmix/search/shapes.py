@@ -140,7 +140,7 @@ class Pieces:
         if model._noise:
             # Components would soak up the clutter, so its share is found from the rows that are about that sparse.
             rows, share = self.sample.source.rows, 0.5
-            above = model._score(rows).logpdf - model._noise.log_density(rows) - math.log(_ABOVE_NOISE)
+            above = model._parts.score(rows).logpdf - model._noise.log_density(rows) - math.log(_ABOVE_NOISE)
             for _ in range(10):
                 self._clear = above > math.log(share)
                 share = max(min(float(np.average(~self._clear, weights=rows.weights)), 0.5), 1 / len(rows))
@@ -185,7 +185,7 @@ class Pieces:
 
     def partitions(self, density: Density, ks: list[int]) -> list[Ints]:
         """The clusters of the compared rows, for each number of clusters."""
-        posterior = density.model._score(self._compared, posterior=True).posterior
+        posterior = density.model._parts.score(self._compared, posterior=True).posterior
         return [density.joins(k).summed(posterior).argmax(axis=1) for k in ks]
 
     def labels(self, ran: Run) -> Ints:
@@ -255,12 +255,12 @@ def _joined(final: FinalRuns, pieces: Pieces, density: Density, fits: list[Fitte
     """One fit's components, cut back to the density's clusters, and then run on all the rows."""
     problem, joins = final.problem, density.joins(final.problem.k)
     rows = pieces.sample.source.rows[seeds := pieces.seeds(len(fits[-1]))]
-    posterior = density.model._score(rows, posterior=True).posterior
+    posterior = density.model._parts.score(rows, posterior=True).posterior
     clusters = joins.summed(posterior).argmax(axis=1)
     # The coarsest fit that keeps to its sides of the valleys, or else the one that strays least.
     tried = []
     for fit in fits:
-        tried.append(_within(fit._base._score(rows, posterior=True).posterior, clusters, problem.k))
+        tried.append(_within(fit._base._parts.score(rows, posterior=True).posterior, clusters, problem.k))
         if tried[-1][0] < _STRAYS:
             break
     parts = min(tried, key=lambda own: own[0] // _STRAYS)[1]
