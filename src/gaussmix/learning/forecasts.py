@@ -160,15 +160,13 @@ class Forecast(NamedTuple):
             discrete, column.log_unit, np.log(2 * half)
         )
         # A bound that is no value of the column cuts the forecast off.
-        cuts = [
+        low, high = (
             self._score(np.full(self.n, end))
             if np.isfinite(end) and not column.is_discrete(np.array(end))
-            else side
-            for end, side in zip(
-                (column.low, column.high), np.outer([-1, 1], np.full(self.n, np.inf)), strict=True
-            )
-        ]
-        return np.asarray(logs - np.maximum(log_between(*cuts), -700))
+            else np.full(self.n, beyond)
+            for end, beyond in ((column.low, -np.inf), (column.high, np.inf))
+        )
+        return np.asarray(logs - np.maximum(log_between(low, high), -700))
 
     @property
     def _lines(self) -> list[tuple[Scale, Line]]:

@@ -160,7 +160,7 @@ class TableModel(Model):
         name = self._scope.ensemble.columns[j].name
         others = [own for own in self._names or () if own != name]
         frame = frame_for(X := in_memory(X, self._schema), self._names, self._d)
-        if frame is not None and frame.has_names:
+        if frame.has_names:
             X, names = frame, set(frame.names)
             if not (given := [own for own in others if own in names]):
                 raise ValueError(

@@ -79,25 +79,19 @@ def of_scope(scope: Scope) -> Fields:
 def rounded(ensemble: Ensemble) -> Ensemble:
     """With no more digits than its rows can tell, so that its file is small and gives the same answers."""
 
+    def single(part: Floats) -> Floats:
+        return part.astype(np.float32).astype(float)
+
     def coarse(member: Member) -> Member:
         sds = np.linalg.norm(member.covariances.roots, axis=2)[:, :, None]
-        error = np.minimum(_ROUNDING / np.sqrt(member.weights * ensemble.n_rows), _MOST_ROUNDING)[
-            :, None, None
-        ]
-        steps = 2 ** np.floor(np.log2(error / sds)) / np.where(np.eye(sds.shape[1]), 16, 1)
-        parts = (
-            member.means,
-            np.round(member.factors / steps) * steps + 0.0,
-            *map(_coarse_shares, member.shares.values()),
-        )
-        means, factors, *shares = (part.astype(np.float32).astype(float) for part in parts)
-        return Member(
-            member.view, member.weights, means, factors, dict(zip(member.shares, shares, strict=True))
-        )
+        errors = np.minimum(_ROUNDING / np.sqrt(member.weights * ensemble.n_rows), _MOST_ROUNDING)
+        steps = 2 ** np.floor(np.log2(errors[:, None, None] / sds)) / np.where(np.eye(sds.shape[1]), 16, 1)
+        factors = single(np.round(member.factors / steps) * steps + 0.0)
+        shares = {j: single(_coarse_shares(own)) for j, own in member.shares.items()}
+        return Member(member.view, member.weights, single(member.means), factors, shares)
 
-    return replace(
-        ensemble, members=list(map(coarse, ensemble.members)), halves=list(map(coarse, ensemble.halves))
-    )
+    members, halves = (list(map(coarse, own)) for own in (ensemble.members, ensemble.halves))
+    return replace(ensemble, members=members, halves=halves)
 
 
 def _coarse_shares(shares: Floats) -> Floats:
@@ -168,10 +162,8 @@ def _scope(fields: Fields) -> Scope:
     _require(0 < fields["reserve"] < 1, "reserve")
     weights, in_draws = (_shares(fields, key, (len(members),)) for key in ("weights", "draw_weights"))
     by_column = _shares(fields, "column_weights", (len(columns), len(members)))
-    halves, n_rows = (
-        [_member(own, views[own["view"]]) for own in fields.get("halves", ())],
-        fields.get("n_distinct", 0),
-    )
+    halves = [_member(own, views[own["view"]]) for own in fields.get("halves", ())]
+    n_rows = fields.get("n_distinct", 0)
     _require(type(n_rows) is int and n_rows >= 0, "n_distinct")
     origin = Origin(**fields["table"])
     origin = origin._replace(names=tuple(map(str, origin.names)), notes=tuple(map(str, origin.notes)))
@@ -186,17 +178,10 @@ def _scope(fields: Fields) -> Scope:
         _require(
             np.isnan(x) or (x in range(len(column.levels)) if column.levels else np.isfinite(x)), "given"
         )
+    calibration, reserve = _calibration(fields, len(columns)), fields["reserve"]
+    tuned = [_tuned(own, columns) for own in fields.get("tuned", ())]
     ensemble = Ensemble(
-        columns,
-        members,
-        weights,
-        in_draws,
-        by_column,
-        _calibration(fields, len(columns)),
-        fields["reserve"],
-        halves,
-        n_rows,
-        [_tuned(own, columns) for own in fields.get("tuned", ())],
+        columns, members, weights, in_draws, by_column, calibration, reserve, halves, n_rows, tuned
     )
     chain = Chain.from_record(
         TableRules.from_record(columns, fields.get("rules", [])), fields.get("chain", [])
@@ -207,10 +192,8 @@ def _scope(fields: Fields) -> Scope:
 def _tuned(fields: Fields, columns: list[Column]) -> Tuned:
     places, terms, scales = range(len(columns)), [], dict[bytes, Scale]()
     for own in fields["terms"]:
-        knots, sizes = (
-            numbers(own, "knots"),
-            [float(numbers(own, key, ())) for key in ("period", "unit", "scale")],
-        )
+        knots = numbers(own, "knots")
+        sizes = [float(numbers(own, key, ())) for key in ("period", "unit", "scale")]
         heights = numbers(own, "heights", knots.shape if own["kind"] == "line" else (0,))
         rises = knots.ndim == 1 and len(knots) > (own["kind"] != "codes") and (np.diff(knots) > 0).all()
         _require(rises and own["kind"] in KINDS and own["column"] in places, "A tuned term")

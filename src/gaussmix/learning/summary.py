@@ -13,6 +13,8 @@ from gaussmix.learning.scope import Scope
 from gaussmix.models.display import aligned
 
 _MOST_SHOWN = 6
+# If to shuffle every column in turn adds less than this share to the loss, none matters.
+_LEAST_IMPORTANCE = 1e-3
 
 
 def spelt(column: Column, values: list[float]) -> str:
@@ -57,7 +59,7 @@ def targets(scope: Scope) -> list[str]:
     """For each target, how well it was predicted in held-out rows, and from which columns."""
     columns, lines = scope.ensemble.columns, []
     for own in scope.ensemble.tuned:
-        if not (own.is_target and own.figures and own.column in scope.shown):
+        if not (own.figures and own.column in scope.shown):
             continue
         column, figures = columns[own.column], own.figures
         if column.levels:
@@ -68,10 +70,10 @@ def targets(scope: Scope) -> list[str]:
             error = f"{figures['rmse']:,.0f}" if figures["rmse"] >= 1000 else f"{figures['rmse']:.3g}"
             found = f"the root mean squared error is {error}{' s' * column.dates}, "
             found += f"and the 90% intervals cover {figures['coverage']:.0%}"
-        shares = own.importance / max(own.importance.sum(), 1e-300)
-        ranked = [
-            j for j in np.argsort(-shares)[:_MOST_SHOWN] if shares[j] >= 0.01 < 10 * own.importance.sum()
-        ]
+        shares = (
+            own.importance / total if (total := own.importance.sum()) > _LEAST_IMPORTANCE else np.zeros(1)
+        )
+        ranked = [j for j in np.argsort(-shares)[:_MOST_SHOWN] if shares[j] >= 0.01]
         matter = ", ".join(f"{columns[j].name} {shares[j]:.0%}" for j in ranked) or "none"
         lines.append(f"Target {column.name}: in {figures['rows']:,.0f} held-out rows, {found}.")
         lines.append(f"Columns that matter, by their share of the loss that shuffling them adds: {matter}.")

@@ -22,7 +22,7 @@ from gaussmix.models.gates import Logit
 from gaussmix.models.line import Line
 
 # kTunedWidth and kTunedComponents of the kernel, whose outputs come in blocks of 16.
-WIDTH, COMPONENTS, BLOCK = 64, 7, 16
+WIDTH, COMPONENTS, _BLOCK = 64, 7, 16
 # The map's directions, which are the gate's covariates and the regressions' predictors.
 _VIEW = Design(Schema.of(2 * WIDTH, tuple(f"v{i}" for i in range(2 * WIDTH))).columns)
 # Without columns whose importance adds up to this, the tuned members hand half their share to the untuned ones.
@@ -75,16 +75,9 @@ class Network:
 
     @cached_property
     def _shapes(self) -> list[tuple[int, ...]]:
-        outputs, table = -(-max(self.classes, 1) // BLOCK) * BLOCK, (len(self.term_of_feature), WIDTH)
-        return [
-            table,
-            (WIDTH, WIDTH),
-            (WIDTH,),
-            (2 * WIDTH, outputs),
-            (outputs,),
-            (BLOCK,),
-            (len(self.terms),),
-        ]
+        outputs = -(-max(self.classes, 1) // _BLOCK) * _BLOCK
+        of_map = [(len(self.term_of_feature), WIDTH), (WIDTH, WIDTH), (WIDTH,)]
+        return [*of_map, (2 * WIDTH, outputs), (outputs,), (_BLOCK,), (len(self.terms),)]
 
     @cached_property
     def ends(self) -> Ints:
@@ -131,9 +124,8 @@ class TunedMember:
 
     @cached_property
     def gate(self) -> Logit:
-        logits = self._coefficients[
-            slice(self.network.classes) if self.scale is None else slice(1, 1 + COMPONENTS)
-        ]
+        classes = self.network.classes
+        logits = self._coefficients[:classes] if classes else self._coefficients[1 : 1 + COMPONENTS]
         even = np.full(len(logits), 1 / len(logits))
         return Logit(even, np.log(even), _VIEW, logits, np.zeros(2 * WIDTH))
 
@@ -158,13 +150,12 @@ def averaged(
     members: Sequence[TunedMember], column: Column, features: Features, width: float = 1.0, flare: float = 0.0
 ) -> Forecast | LevelForecast:
     total = sum(member.weight for member in members)
+    weighted = [(member.weight / total, member) for member in members if member.weight]
     if column.levels:
-        return LevelForecast(
-            column, np.asarray(sum(m.weight / total * m.probabilities(features) for m in members))
-        )
+        return LevelForecast(column, np.asarray(sum(w * own.probabilities(features) for w, own in weighted)))
     views = [
-        (scale, Normals.of_lines([(m.weight / total, m.line(features)) for m in members if m.scale is scale]))
-        for scale in {id(m.scale): m.scale for m in members if m.scale and m.weight}.values()
+        (scale, Normals.of_lines([(w, own.line(features)) for w, own in weighted if own.scale is scale]))
+        for scale in {id(own.scale): own.scale for _, own in weighted if own.scale}.values()
     ]
     return Forecast(column, np.full(len(features.places), width), flare, views)
 

@@ -294,7 +294,10 @@ class _Outcomes(NamedTuple):
     def figures(self) -> dict[str, float]:
         (errors, likelihoods, lower, upper), mean = self.cells, partial(np.average, weights=self.weights)
         if self.column.levels:
-            found = {"log_loss": -mean(np.log(likelihoods + 1e-6)), "accuracy": 1 - mean(errors)}
+            found = {
+                "log_loss": mean(np.abs(np.log(likelihoods.clip(1e-6, 1)))),
+                "accuracy": 1 - mean(errors),
+            }
         else:
             found = {
                 "rmse": self.column.spread * mean(errors**2) ** 0.5,

@@ -110,7 +110,7 @@ class MixtureClassifier(ClassifierMixin, SearchingEstimator):  # type: ignore[mi
         self.classes_, codes[known] = np.unique(labels, return_inverse=True)
         source, k = ArraySource(rows, self._names), len(self.classes_)
         self._varying = varying(source.survey)
-        options = {"labels": codes} | self._options(self._generator())
+        options: dict[str, Any] = {"labels": codes} | self._options(self._generator())
         # The labelled rows may be too few to show the spread within classes, so a first fit finds it.
         first = fit(source, k, covariance="diag", **options).model.predict(values)
         surveys = [choose().survey(rows[np.where(known, codes, first) == j]) for j in range(k)]

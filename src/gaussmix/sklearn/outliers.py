@@ -125,7 +125,7 @@ class MixtureOutlierDetector(OutlierMixin, SearchingEstimator):  # type: ignore[
             own, alike = gappy[places], np.sort(rescore(np.flatnonzero(patterns[pattern])))
             rank = alike.searchsorted(scores[own], "right")
             scores[own] = np.where(rank > 0, complete[rank - 1], complete[0] + (scores[own] - alike[0]))
-        return scores
+        return np.asarray(scores)
 
     def p_values(self, X: Any) -> Floats:
         """For each row, the chance that a normal one is at least as strange: (n,)."""
