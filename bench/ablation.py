@@ -169,7 +169,7 @@ CHANGES = {
     "No doubling": (tuned(DOUBLINGS=0), very_many_rows),
     "No starts from lines": (patch.object(lines.Lines, "starts", lambda *_: []), regressions),
     "No starts from labels or held values": (patch.object(starts.Starts, "_informed", lambda *_: []), guided),
-    "No starts without wild rows": (patch.object(starts.Starts, "without_wild_rows", []), guided),
+    "No starts without wild rows": (patch.object(starts.Starts, "without_wild_rows", None), guided),
 }
 
 

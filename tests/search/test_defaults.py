@@ -168,3 +168,10 @@ def test_progress_is_reported():
     seen = []
     fit = gx.fit(two_blobs(), 2, progress=seen.append)
     assert (seen[0].stage, seen[-1]) == ("searching", ("fitting", fit.n_iter, 1000))
+
+
+def test_regressions_that_lie_apart_along_the_predictor_are_found():
+    options = {"columns": "bill_depth_mm", "predictors": "bill_length_mm"}
+    with pytest.warns(gx.InputWarning):
+        fits = [gx.fit("examples/penguins.csv", 2, seed=seed, **options) for seed in range(5)]
+    assert min(fit.loglik for fit in fits) > -673

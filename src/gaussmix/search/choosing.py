@@ -126,25 +126,25 @@ def steadied_from(final: FinalRuns, labels: Ints) -> Run:
     return steadied(final, search.race(start, np.zeros(1, np.intp), [tuning.SHORT_RUN]).state).lone()
 
 
-class Verdict(NamedTuple):
+class RunScores(NamedTuple):
     """What runs are compared by. Each array has an entry for each table.
 
     Attributes:
         state: Under the plain likelihood.
-        merit: The log-likelihood of blurred rows, to which tied values add nothing.
+        blurred: The log-likelihood of blurred rows, to which tied values add nothing.
         flaw: The worst. A steadied estimate is judged only by whether its components hold rows.
         collapse: The plain optimum's flaw, where a steadied estimate stands in for that.
         has_rows: Whether each component has the rows that a plain estimate would need.
     """
 
     state: State
-    merit: Floats
+    blurred: Floats
     flaw: Ints
     collapse: Ints
     has_rows: Mask
 
     @staticmethod
-    def of(problem: Problem, ran: Run | Runs) -> Verdict:
+    def of(problem: Problem, ran: Run | Runs) -> RunScores:
         check, survey, state = problem.check, problem.survey, problem.rescored(ran.state)
         flaw = (
             ran.flaws
@@ -155,4 +155,4 @@ class Verdict(NamedTuple):
         if ran.collapsed:
             collapse, by_rows = flaw, replace(check, steadied=True).flaws(ran.state, survey).max(axis=1)
             flaw, has_rows = by_rows * (by_rows > Flaw.FEW_ROWS), by_rows == 0
-        return Verdict(state, problem.without_ties(state, ran.start.steadying), flaw, collapse, has_rows)
+        return RunScores(state, problem.without_ties(state, ran.start.steadying), flaw, collapse, has_rows)

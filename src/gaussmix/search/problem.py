@@ -110,19 +110,13 @@ class Problem:
             other.noise = self.noise
         return other
 
-    def narrowed(self, family: Family, k: int) -> Problem:
-        """The problem that ``fit`` poses for this one model. What is already known of the rows is kept."""
-        other = Problem(self.source, replace(self.settings, rank=family.rank), k, family, self.seed)
+    def in_family(self, family: Family, k: int | None = None) -> Problem:
+        """Other covariances on the same sample or, given k, the very problem that ``fit`` poses for that model."""
+        settings = replace(self.settings, rank=family.rank) if k else self.settings
+        other = Problem(self.source, settings, k or self.k, family, self.seed)
         other.names, other.categories, other.noise = self.names, self.categories, self.noise
-        if min(other._sample_size, self.survey.length) == min(self._sample_size, self.survey.length):
+        if not k or other._sample_size == self._sample_size:
             other.sample, other.starts = self.sample, self.starts
-        return other
-
-    def in_family(self, family: Family) -> Problem:
-        """Other covariances, on the same sample."""
-        other = Problem(self.source, self.settings, self.k, family, self.seed)
-        other.names, other.categories, other.noise = self.names, self.categories, self.noise
-        other.sample, other.starts = self.sample, self.starts
         return other
 
     def of(self, tables: Ints) -> Problem:
@@ -136,9 +130,8 @@ class Problem:
 
     @property
     def _sample_size(self) -> int:
-        return sample_size(
-            self.d + n_terms(self.source), self.k, self.form, self.settings.effort, self.settings.rank
-        )
+        d, settings = self.d + n_terms(self.source), self.settings
+        return min(sample_size(d, self.k, self.form, settings.effort, settings.rank), self.survey.length)
 
     @cached_property
     def sample(self) -> Sample:
@@ -150,18 +143,12 @@ class Problem:
 
     def pool(self, k: int, *, small: bool = False) -> Pool | None:
         """The large sample, if it can save passes in fitting such a model. The first caller decides its size."""
-        n, d, most, family = self.survey.n_rows, self.d, self.k, self.family
-        if (
-            k == 1
-            or family.rank
-            or n_terms(self.source)
-            or not Pool.could_pay(n, family.form.pass_work(n, d + len(self.source.levels), k))
-        ):
+        n, d = self.survey.n_rows, self.d
+        work = self.form.pass_work(n, d + len(self.source.levels), k)
+        if k == 1 or self.family.rank or n_terms(self.source) or not Pool.could_pay(n, work):
             return None
         if self._pool is None:
-            parameters = (
-                most * (2 * d + 1 + self.survey.levels.size) + math.prod(self.form.shape(most, d)) // 2
-            )
+            parameters = k * (2 * d + 1 + self.survey.levels.size) + math.prod(self.form.shape(k, d)) // 2
             # Beside a GPU's passes, steps on the host would be no saving.
             backend = getattr(self.source, "backend", self.sample.source.backend)
             self._pool = Pool(self.source, parameters, self.sample.scales.spread, backend, small=small)

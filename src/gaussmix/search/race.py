@@ -188,10 +188,9 @@ class Search:
     def starts(self, sizes: Sequence[int], how_many: int) -> tuple[Moments, Ints]:
         """The moments of each start, and its job: its table or, for several sizes, the place of its own."""
         problem, moments, jobs = self.problem, [], []
-        sources = [(np.arange(len(self.sample.ranges)), problem.starts)]
-        for tables, starts in sources + (
-            problem.starts.without_wild_rows if problem.settings.is_robust else []
-        ):
+        tables = np.arange(len(self.sample.ranges))
+        others = problem.starts.without_wild_rows if problem.settings.is_robust else None
+        for starts in filter(None, (problem.starts, others)):
             made = [starts.make(k, how_many, problem.settings.fixed) for k in sizes]
             partitions, wanted = made[0] if len(made) == 1 else map(np.vstack, zip(*made, strict=True))
             places = np.arange(len(made)).repeat([len(own) for _, own in made])

@@ -26,23 +26,23 @@ from gaussmix.stats import SLOPES, Moments
 # The grid is laid over an even sample of so many rows and cells, and this share as many of the least likely of all.
 _ROWS, _CELLS, _UNLIKELY_SHARE = 2**17, 2**19, 1 / 3
 # A cluster as wide as the others is sought among so many of those.
-_STRAYS = 1000
-# Its steps, in pooled standard deviations. A wide crowd lies among the least likely rows, and a tight one anywhere.
+_LEAST_LIKELY = 1000
+# Its steps, in pooled standard deviations. A wide cluster lies among the least likely rows, and a tight one anywhere.
 # Steps that do not divide each other put their borders elsewhere, which matters in many columns.
 _WIDE, _TIGHT = (32, 8, 2), (2, 1, 0.7, 1 / 2, 1 / 8, 1 / 32, 1 / 128, 1 / 1024)
-# A crowd has so many distinct rows, and is so many nats less likely than chance, which seldom happens in 10⁵ cells.
+# A dense cell has so many distinct rows, and is so many nats less likely than chance, as one in 10⁶ is.
 _FEWEST_ROWS, _SURPRISE = 4, 14.0
 # Below this weight, a component may have taken several rare clusters, and its rows count among the least likely.
 _RARE_WEIGHT = 0.01
 # It has then at least so many times their variance in some column.
 _FAR_WIDER = 10.0
-# So many components are offered to a crowd, which shows its worth at once. All rows then judge in a few steps.
-_SPARED, _ROUNDS, _VERDICT = 3, (Round(4, 3), Round(2, 9, 1e-5)), (Round(2, 3),)
+# So many components are offered to a cell, which shows its worth at once. All rows then judge in a few steps.
+_SPARED, _ROUNDS, _ON_ALL_ROWS = 3, (Round(4, 3), Round(2, 9, 1e-5)), (Round(2, 3),)
 # A rare cluster takes a component only for so many nats, and one for each parameter.
 _LEAST_GAIN = 50.0
 
 
-class _Crowd(NamedTuple):
+class _DenseCell(NamedTuple):
     """The rows in one cell of the grid, the nats that they stand to gain, and the cell's sides."""
 
     gain: float
@@ -53,54 +53,53 @@ class _Crowd(NamedTuple):
 def with_rare_clusters(search: Search, leader: State) -> State:
     """The leader, or a model that gives some of its components to rare clusters."""
     problem, sample = search.problem, search.sample
-    # Loadings fit a sample of very wide rows so closely that all other rows look like strays.
+    # Loadings fit a sample of very wide rows so closely that all other rows look like outliers.
     too_wide = problem.family.rank and sample.width > len(sample.rows)
     if np.max(problem.survey.n_rows) < tuning.LONE_ROWS or too_wide or problem.settings.holds_values:
         return leader
-    if SLOPES in problem.source.fields:  # The grid knows nothing of lines.
+    # The grid knows nothing of lines.
+    if SLOPES in problem.source.fields or leader.objective[0] == -np.inf:
         return leader
     size = min(_ROWS, _CELLS // sample.width)
     if size > len(sample.rows) and not sample.is_all:
         # The large sample has been read already, which saves a pass.
         pool = problem.pool(problem.k)
         sample = Sample(pool.source if pool else problem.source, size, problem.seed, problem.backend)
-    # Steadying would widen a tight crowd until nothing was left of it.
+    # Steadying would widen a tight cluster until nothing was left of it.
     sharp = Search.blurred(problem) if problem.settings.is_steady else search
     for _ in range(min(problem.k - 1, tuning.RARE_CLUSTERS)):
-        if leader.objective[0] == -np.inf:
-            break
-        scanned = _with_strays(sample, problem.source, leader.estimate)
-        crowds = _crowds(scanned, leader.estimate, problem.sample.scales.middle)
-        tried = zip((search, sharp, search), (*crowds, _half_of_rare(scanned, leader.estimate)), strict=True)
-        rivals = (_rival(own, scanned, leader.estimate, crowd) for own, crowd in tried if crowd)
+        scanned = _with_unlikely_rows(sample, problem.source, leader.estimate)
+        cells = _dense_cells(scanned, leader.estimate, problem.sample.scales.middle)
+        tried = zip((search, sharp, search), (*cells, _half_of_rare(scanned, leader.estimate)), strict=True)
+        rivals = (_rival(own, scanned, leader.estimate, cell) for own, cell in tried if cell)
         if (rival := next(filter(None, rivals), None)) is None:
             break
         leader = rival
     return leader
 
 
-def _with_strays(sample: Sample, whole: Source, leader: Estimate) -> ArraySource:
+def _with_unlikely_rows(sample: Sample, whole: Source, leader: Estimate) -> ArraySource:
     """The sample and the least likely of all rows, weighted to stand for all."""
     rows, survey = sample.source.rows, whole.survey
     if len(rows) == survey.n_rows:
         return sample.source
-    large = leader.weights >= min(_STRAYS / survey.n_rows, _RARE_WEIGHT, leader.weights.max())
+    large = leader.weights >= min(_LEAST_LIKELY / survey.n_rows, _RARE_WEIGHT, leader.weights.max())
     bulk = leader._replace(log_weights=np.where(large, leader.log_weights, -np.inf)).components
     scores = sample.evaluate(bulk).logpdf
     most = int(_UNLIKELY_SHARE * len(rows))
     limit = np.partition(scores, place := most * len(rows) // survey.n_rows)[place]
-    strays = whole.least_likely(bulk, limit, most)
-    rows = rows[scores > strays.logpdf.max(initial=-np.inf)]
+    unlikely = whole.least_likely(bulk, limit, most)
+    rows = rows[scores > unlikely.logpdf.max(initial=-np.inf)]
     scale = survey.total / sample.source.survey.total
     parts = (
         replace(rows, weights=scale * rows.frequencies),
-        replace(strays.rows, weights=strays.rows.frequencies),
+        replace(unlikely.rows, weights=unlikely.rows.frequencies),
     )
     return sample.source.holding(RowBlock.joined(parts))
 
 
-def _crowds(scanned: ArraySource, leader: Estimate, middle: Floats) -> list[_Crowd | None]:
-    """The best wide crowd and the best tight one."""
+def _dense_cells(scanned: ArraySource, leader: Estimate, middle: Floats) -> list[_DenseCell | None]:
+    """The best cell for a wide cluster, and the best for a tight one."""
     rows, units = scanned.rows, np.sqrt(pooled(leader.variances, leader.weights)[0, 0])
     seen, weights = ~np.isnan(rows.values), rows.frequencies
     logs = scanned.backend.evaluate(rows, leader.bare().components).logpdf
@@ -116,11 +115,11 @@ def _crowds(scanned: ArraySource, leader: Estimate, middle: Floats) -> list[_Cro
     if rows.codes is not None:
         kinds += np.einsum("ij,j->i", rows.codes, marks[d:])
 
-    def best_among(alive: Ints, steps: tuple[float, ...]) -> _Crowd | None:
+    def best_among(alive: Ints, steps: tuple[float, ...]) -> _DenseCell | None:
         """Only the rows of full cells go on to the next finer grid."""
         found = None
         for step in steps:
-            keys = kinds[alive] + np.einsum("ij,j->i", np.floor(points[alive] / step), marks[:d])
+            keys = kinds[alive] + np.einsum("ij,j->i", np.floor(points.take(alive, axis=0) / step), marks[:d])
             order = keys.argsort()
             counts = np.diff(np.flatnonzero(np.diff(keys[order], prepend=-np.inf)), append=len(order))
             full = counts >= _FEWEST_ROWS
@@ -135,14 +134,14 @@ def _crowds(scanned: ArraySource, leader: Estimate, middle: Floats) -> list[_Cro
             gains = mass * worth * (worth * mass**2 / squares > _SURPRISE)
             members = alive[firsts[best := gains.argmax()] :][: counts[best]]
             if gains[best] > (found.gain if found else _LEAST_GAIN) and _are_distinct(rows.values[members]):
-                found = _Crowd(gains[best], members, step * units)
+                found = _DenseCell(gains[best], members, step * units)
         return found
 
-    least_likely = logs.argpartition(count := min(_STRAYS, len(logs) - 1))[:count]
+    least_likely = logs.argpartition(count := min(_LEAST_LIKELY, len(logs) - 1))[:count]
     return [best_among(least_likely, _WIDE), best_among(np.arange(len(logs)), _TIGHT if d else ())]
 
 
-def _half_of_rare(scanned: ArraySource, leader: Estimate) -> _Crowd | None:
+def _half_of_rare(scanned: ArraySource, leader: Estimate) -> _DenseCell | None:
     """One end of the widest rare component, if that is far wider than the others."""
     variances = pooled(leader.variances, leader.weights * (leader.weights >= _RARE_WEIGHT) + 1e-300)[0]
     widths = (leader.weights[0, :, None] < _RARE_WEIGHT) * leader.variances[0] / variances
@@ -151,33 +150,33 @@ def _half_of_rare(scanned: ArraySource, leader: Estimate) -> _Crowd | None:
     component, column = np.unravel_index(widths.argmax(), widths.shape)
     own = scanned.backend.evaluate(scanned.rows, leader.components, labels=True).labels == component
     members = np.flatnonzero(own & (scanned.rows.values[:, column] > leader.means[0, component, column]))
-    return _Crowd(0.0, members, np.sqrt(variances[0])) if len(members) > 1 else None
+    return _DenseCell(0.0, members, np.sqrt(variances[0])) if len(members) > 1 else None
 
 
 def _are_distinct(rows: Floats) -> bool:
     return len(np.unique(np.nan_to_num(rows[:: len(rows) // 100 + 1]), axis=0)) >= _FEWEST_ROWS
 
 
-def _rival(search: Search, scanned: ArraySource, leader: Estimate, crowd: _Crowd) -> State | None:
-    """The best way to give the crowd a component, if all the rows prefer it to the leader."""
+def _rival(search: Search, scanned: ArraySource, leader: Estimate, cell: _DenseCell) -> State | None:
+    """The best way to give the cell a component, if all the rows prefer it to the leader."""
     problem, rule, leader = search.problem, search.rule, search.rule.adopt(leader)
-    if not (entrants := _entrants(search, scanned, expect(scanned, leader), crowd)):
+    if not (entrants := _entrants(search, scanned, expect(scanned, leader), cell)):
         return None
     starts = join([leader, rule.update(join(entrants), leader.memory.repeat(len(entrants), axis=0))])
     # The leader is a job of its own, and so stays in the race.
     raced = search.race(starts, np.minimum(np.arange(len(entrants) + 1), 1), _ROUNDS, scanned).best(1)
     margin = (_LEAST_GAIN + rule.n_parameters(problem.k, problem.d)) * problem.survey.row_weight
     if len(scanned.rows) < problem.survey.n_rows and np.diff(raced.state.objective) > margin:
-        raced = search.race(raced.state.estimate, raced.jobs, _VERDICT, problem.source)
+        raced = search.race(raced.state.estimate, raced.jobs, _ON_ALL_ROWS, problem.source)
     gain = raced.state.objective[1] - raced.state.objective[0]
     return pick(raced.state, [1]) if gain > margin and not raced.flaws[1] else None
 
 
-def _entrants(search: Search, scanned: ArraySource, leader: State, crowd: _Crowd) -> list[Moments]:
-    """For each component that could be spared, the moments with it merged away, and the crowd's in its place."""
-    rule, moments, rows = search.rule, leader.moments, scanned.holding(scanned.rows[crowd.members])
-    born = partition_moments(rows, np.zeros((1, len(crowd.members)), np.int32), 1, moments.form, rule.rank)
-    born.form.diagonals(born.covs)[...] += np.square(crowd.sides) / 12
+def _entrants(search: Search, scanned: ArraySource, leader: State, cell: _DenseCell) -> list[Moments]:
+    """For each component that could be spared, the moments with it merged away, and the cell's in its place."""
+    rule, moments, rows = search.rule, leader.moments, scanned.holding(scanned.rows[cell.members])
+    born = partition_moments(rows, np.zeros((1, len(cell.members)), np.int32), 1, moments.form, rule.rank)
+    born.form.diagonals(born.covs)[...] += np.square(cell.sides) / 12
     units = np.sqrt(pooled(leader.estimate.variances, moments.counts))
     (partners,), (losses,) = cheapest_merges(moments.means / units, moments.counts)
     # Both sides of a merge have the same loss, and the lighter one should go. Labelled components stay.

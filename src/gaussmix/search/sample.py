@@ -107,9 +107,6 @@ class Sample:
         """The sample of each of these tables. Here all are the one."""
         return self
 
-    def without(self, rows: Mask) -> "Sample":
-        return Sample(self.part(~rows), len(rows), self.seed, self.backend)
-
     @property
     def width(self) -> int:
         """The number of columns, categorical ones too."""

@@ -83,7 +83,13 @@ class Starts:
             labels, fresh = self._cut(k, how_many, rng)
             informed = self._informed(k, fixed, rng)
             if self.sample.source.rows.predictors is not None:
-                informed += Lines(self.sample, rng).starts(k, how_many)
+                lines = Lines(self.sample, rng)
+                informed += lines.starts(k, how_many)
+                # Groups may also lie apart in the predictors.
+                joint = np.vstack([lines.x[1:], lines.y]).T
+                informed += [
+                    *kmeans(self.sample.backend, RowBlock(joint), np.ones(joint.shape[1]), k, 2, rng)
+                ]
             if informed:
                 labels, fresh = np.vstack([*informed, labels]), np.vstack([*[True] * len(informed), fresh])
             self._made[k, how_many] = self.agreeing(labels, k), fresh
@@ -100,9 +106,10 @@ class Starts:
         hashes = np.empty((how_many, len(sample.ranges)), np.uint64)
         by_space, steps = defaultdict[str | int, list[int]](list), np.full(how_many, tuning.LLOYD_STEPS)
         steps[len(tuning.STARTS) : 2 * len(tuning.STARTS)] = tuning.ROUGH_STEPS
-        columns = cycle(range(self.d) or ["random"])  # Latent classes are usually started at random.
-        for place, space in enumerate(islice(cycle(tuning.STARTS), how_many)):
-            by_space[next(columns) if space == "column" else space].append(place)
+        # Latent classes are usually started at random.
+        columns = cycle(list[str | int](range(self.d)) or ["random"])
+        for place, kind in enumerate(islice(cycle(tuning.STARTS), how_many)):
+            by_space[next(columns) if kind == "column" else kind].append(place)
         for space, own in by_space.items():
             if space == "random":
                 labels[own], hashes[own, 0] = rng.integers(k, size=labels[own].shape), own
@@ -158,18 +165,15 @@ class Starts:
         return found
 
     @cached_property
-    def without_wild_rows(self) -> list[tuple[Ints, Starts]]:
-        """The tables that have wild rows, if any, and their starts without those. k-means would give them a part."""
-        if not (sample := self.sample).rows.size:
-            return []
-        positions, owners = sample.members()
-        low, high = (fence.reshape(-1, self.d)[owners] for fence in sample.scales.fences())
-        cells, wild = sample.rows[positions], np.zeros(len(sample.rows), bool)
-        wild[positions] = ((cells < low) | (cells > high)).any(axis=1)
-        counts = np.bincount(owners, wild[positions], len(sample.ranges))
-        if not len(tables := np.flatnonzero((counts > 0) & (2 * counts < np.bincount(owners)))):
-            return []
-        return [(tables, Starts(sample.of(tables).without(wild), in_units=self._in_units))]
+    def without_wild_rows(self) -> Starts | None:
+        """Those of a lone table's other rows, if a few are wild. k-means would give the wild ones a part."""
+        sample, (low, high) = self.sample, self.sample.scales.fences()
+        wild = np.asarray(((sample.rows < low) | (sample.rows > high)).any(axis=1))
+        if not 0 < 2 * np.count_nonzero(wild) < len(wild):
+            return None
+        return Starts(
+            Sample(sample.part(~wild), len(wild), sample.seed, sample.backend), in_units=self._in_units
+        )
 
 
 def _indicators(categories: Categories, codes: Ints) -> Floats:

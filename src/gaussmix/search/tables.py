@@ -69,10 +69,6 @@ class Tables(Sample):
     def of(self, tables: Ints) -> Tables:
         return _Chosen(self, tables)
 
-    def without(self, rows: Mask) -> Tables:
-        ranges = np.concatenate([[0], np.cumsum(~rows)])[self.ranges]
-        return Tables(self.whole.rows[~rows], ranges, self.seed, self.backend)
-
     def labels(self, components: Components) -> Ints:
         scores = self.whole.backend.evaluate_ranges(self.whole.rows, components, self.ranges)
         labels: Ints = scores.labels.astype(np.int32)

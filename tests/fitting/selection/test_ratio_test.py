@@ -179,3 +179,13 @@ def test_refusals(data, options, words):
 def test_a_misspelt_option():
     with pytest.raises(TypeError, match="'resample'"):
         gx.likelihood_ratio_test(ROWS, 1, resample=9)
+
+
+def test_errors_as_matrices_give_the_statistic_of_their_variances():
+    variances = np.tile([0.2, 0.5], (len(ROWS), 1))
+    plain, whole = (
+        gx.likelihood_ratio_test(ROWS, 1, error_cov=errors, **QUICK)
+        for errors in (variances, variances[..., None] * np.eye(2))
+    )
+    assert whole.statistic == pytest.approx(plain.statistic, abs=1e-3)
+    assert_allclose(whole.null_statistics, plain.null_statistics, atol=0.05)

@@ -8,9 +8,9 @@ import gaussmix as gx
 
 
 @pytest.mark.parametrize("name", ["faithful", "iris", "diabetes", "watermelon", "mcycle", "penguins"])
-@pytest.mark.parametrize("seed", [0, 1])
-def test_the_best_bic_is_mclust_s_or_better(reference, dataset, name, seed):
-    best = gx.select(dataset(name), seed=seed, choose="likelihood").best
+@pytest.mark.parametrize(("seed", "choose"), [(0, "likelihood"), (1, "likelihood"), (0, "steady")])
+def test_the_best_bic_is_mclust_s_or_better(reference, dataset, name, seed, choose):
+    best = gx.select(dataset(name), seed=seed, choose=choose).best
     assert best.bic <= -reference["mclust"][name]["default"]["bic"] + 1
     assert best.converged
 

@@ -16,13 +16,13 @@ from gaussmix.engine.batch import pick
 from gaussmix.errors import CollapseWarning, ConvergenceWarning, InputWarning, Note, warn
 from gaussmix.fitting.api import concluded
 from gaussmix.fitting.grouped.reading import Keyed, in_order, read
-from gaussmix.fitting.grouped.result import Batch, GroupFits
+from gaussmix.fitting.grouped.result import BatchFits, GroupFits
 from gaussmix.fitting.many import fit_each
 from gaussmix.fitting.options import Keywords, Options, takes_options
 from gaussmix.fitting.result import Fit
 from gaussmix.progress import Report, reporting
 from gaussmix.search.batches import ManyTables
-from gaussmix.search.choosing import Verdict
+from gaussmix.search.choosing import RunScores
 from gaussmix.search.exponents import Solved
 from gaussmix.search.final import Run, Runs
 from gaussmix.search.problem import Problem
@@ -113,12 +113,8 @@ def fit_keyed(keyed: Keyed, options: Options) -> GroupFits:
         text = f"EM had not converged in {slow:,} of {count:,} groups after {settings.max_iter} steps."
         tell(ConvergenceWarning, text, "Raise {max_iter}.", code="not_converged")
     survey: Any = tables.survey
-    sizes = (
-        survey.n_rows[:, 0],
-        survey.n_missing[:, 0],
-        survey.total[:, 0],
-        survey.mean[:, 0, : rows.values.shape[1]],
-    )
+    means = survey.mean[:, 0, : rows.values.shape[1]]
+    sizes = survey.n_rows[:, 0], survey.n_missing[:, 0], survey.total[:, 0], means
     found = batches, fits, reasons, settings, source.weight_kind
     return GroupFits(keyed.layout, keys.columns, keys.listed, tuple(notes), sizes, *found)
 
@@ -128,12 +124,12 @@ class _Entry(NamedTuple):
     tiers: Ints
     scores: Floats
     is_singular: Mask
-    fits: Batch | Fit
+    fits: BatchFits | Fit
 
 
 def _best_fits(
     tables: ManyTables, options: Options, report: Report
-) -> tuple[list[Batch], dict[int, Fit], dict[int, str]]:
+) -> tuple[list[BatchFits], dict[int, Fit], dict[int, str]]:
     """The fits that were found in batches, those that were found alone, and a reason for each group that has none."""
     count, sizes, failures = len(tables.sizes), list(options.sizes), dict[int, ValueError]()
     tiers, scores, chosen = np.full(count, _NONE), np.full(count, np.inf), np.full(count, -1)
@@ -167,27 +163,29 @@ def _best_fits(
         for key, (groups, *_, fits) in kept.items()
         if (own := chosen[groups] == key).any()
     ]
-    batches = [fits if own.all() else pick(fits, own) for fits, _, own in winners if isinstance(fits, Batch)]
+    batches = [
+        fits if own.all() else pick(fits, own) for fits, _, own in winners if isinstance(fits, BatchFits)
+    ]
     return batches, {int(groups[0]): fits for fits, groups, _ in winners if isinstance(fits, Fit)}, reasons
 
 
 def _entry(options: Options, name: str, groups: Ints, problem: Problem, ran: Run | Runs) -> _Entry:
-    verdict, n_parameters = Verdict.of(problem, ran), problem.n_parameters(problem.k)
+    scores, n_parameters = RunScores.of(problem, ran), problem.n_parameters(problem.k)
     tiers = np.select(
-        [verdict.flaw == Flaw.FAILED, verdict.flaw > 0, ~verdict.has_rows], [_NONE, _UNSOUND, _FEW_ROWS]
+        [scores.flaw == Flaw.FAILED, scores.flaw > 0, ~scores.has_rows], [_NONE, _UNSOUND, _FEW_ROWS]
     )
-    for place in np.flatnonzero(verdict.flaw == Flaw.EMPTY):
+    for place in np.flatnonzero(scores.flaw == Flaw.EMPTY):
         rows = problem.starts.points.values[slice(*problem.sample.ranges[place])]
         tiers[place] = _NONE if len(np.unique(rows, axis=0)) < problem.k else _UNSOUND
     # Where no candidate has the rows that it needs, the likelihood is no guide and the simplest wins.
-    bic = criteria(verdict.merit, 0, n_parameters, np.ravel(problem.survey.total))["bic"]
+    bic = criteria(scores.blurred, 0, n_parameters, np.ravel(problem.survey.total))["bic"]
     if isinstance(ran, Run):
-        fits: Batch | Fit = concluded(Solved(problem, name, ran), options.init)
+        fits: BatchFits | Fit = concluded(Solved(problem, name, ran), options.init)
     else:
-        estimate, steadying = verdict.state.estimate, ran.start.steadying
+        estimate, steadying = scores.state.estimate, ran.start.steadying
         order = np.arange(len(groups))[:, None], estimate.orders()
         own = slice(None) if estimate.form is Form.TIED else order
-        fits = Batch(
+        fits = BatchFits(
             name,
             n_parameters,
             groups,
@@ -195,16 +193,16 @@ def _entry(options: Options, name: str, groups: Ints, problem: Problem, ran: Run
             estimate.means[order],
             estimate.covs[own],
             estimate.factors[own],
-            verdict.state.loglik,
-            verdict.state.log_certainty,
+            scores.state.loglik,
+            scores.state.log_certainty,
             ran.converged,
             ran.history,
-            verdict.flaw,
-            verdict.collapse,
+            scores.flaw,
+            scores.collapse,
             problem.stand_ins > np.zeros(problem.survey.mean.shape),
             steadying and steadying._replace(target=steadying.target[own]),  # type: ignore[index]
         )
-    return _Entry(groups, tiers, np.where(tiers, n_parameters, bic), verdict.flaw == Flaw.FAILED, fits)
+    return _Entry(groups, tiers, np.where(tiers, n_parameters, bic), scores.flaw == Flaw.FAILED, fits)
 
 
 def _reason(n_rows: int, k: int, is_singular: bool) -> str:

@@ -36,7 +36,7 @@ from gaussmix.stats import Components, Scores, criteria, log_weights
 _SHOWN = 10
 
 
-class Batch(NamedTuple):
+class BatchFits(NamedTuple):
     """The fits of some ``groups`` that were searched together, with their components in order.
 
     Attributes:
@@ -97,7 +97,7 @@ class GroupFits(Mapping[Any, Fit]):
     ) -> None:
         """Each group is in ``batches``, ``fits`` or ``reasons``. ``sizes`` has its rows, gaps, weight and mean."""
         self._layout, self._columns, self._keys, self.notes = Layout(*layout), columns, keys, notes
-        self._sizes, self._batches, self._fits = sizes, [Batch(*one) for one in batches], fits
+        self._sizes, self._batches, self._fits = sizes, [BatchFits(*one) for one in batches], fits
         self._reasons, self._settings, self._weight_kind = reasons, settings, weight_kind
         # Each group's batch, or −1, and its place in that.
         self._chosen, self._places = np.full((2, len(keys)), -1)
@@ -154,7 +154,7 @@ class GroupFits(Mapping[Any, Fit]):
             weight_kind=self._weight_kind,
         )
 
-    def _notes(self, own: Batch) -> Iterator[Note]:
+    def _notes(self, own: BatchFits) -> Iterator[Note]:
         if len(flat := np.flatnonzero(own.stand_ins)):
             more = f" and {len(flat) - 1} more" * (len(flat) > 1)
             yield flat_note(column_label(int(flat[0]), self._layout.names) + more)

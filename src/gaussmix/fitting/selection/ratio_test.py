@@ -23,7 +23,7 @@ from gaussmix.models import checks, gaps
 from gaussmix.models.display import counted
 from gaussmix.progress import Report, reporting
 from gaussmix.search.batches import ManyTables
-from gaussmix.search.choosing import Verdict
+from gaussmix.search.choosing import RunScores
 from gaussmix.search.exponents import powers_of
 from gaussmix.search.final import Run, Runs
 from gaussmix.search.problem import Problem, require_room
@@ -160,22 +160,22 @@ class _Fits(NamedTuple):
     """Of each table, for one k. The log-likelihood is −inf where there is no fit to use."""
 
     loglik: Floats
-    merit: Floats
+    blurred: Floats
     steadied: Mask
     converged: Mask
 
 
 def _statistics(fewer: _Fits, more: _Fits) -> Floats:
     """A steadied estimate is blurred, and is compared with the other model under the same blur."""
-    gains = np.where(fewer.steadied | more.steadied, more.merit - fewer.merit, more.loglik - fewer.loglik)
+    gains = np.where(fewer.steadied | more.steadied, more.blurred - fewer.blurred, more.loglik - fewer.loglik)
     # k components are a case of k + 1, so the larger model's best is never the worse one.
     return 2 * np.maximum(gains, 0)
 
 
 def _summary(tables: Ints, problem: Problem, ran: Run | Runs) -> tuple[int, Ints, _Fits]:
-    state, merit, flaw, collapse, _ = Verdict.of(problem, ran)
-    loglik, merit = (np.where(flaw == Flaw.NONE, own, -np.inf) for own in (state.loglik, merit))
-    return problem.k, tables, _Fits(loglik, merit, collapse > 0, np.atleast_1d(ran.converged))
+    state, blurred, flaw, collapse, _ = RunScores.of(problem, ran)
+    loglik, blurred = (np.where(flaw == Flaw.NONE, own, -np.inf) for own in (state.loglik, blurred))
+    return problem.k, tables, _Fits(loglik, blurred, collapse > 0, np.atleast_1d(ran.converged))
 
 
 class _Test(NamedTuple):

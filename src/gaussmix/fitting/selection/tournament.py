@@ -16,7 +16,7 @@ from gaussmix.engine.loop import ONE_COMPONENT, RemainingGain, State, expect, ru
 from gaussmix.engine.rules.families import Family
 from gaussmix.inference.memberships import Scorer, separation
 from gaussmix.progress import Report, silent
-from gaussmix.search.choosing import Verdict, best_run
+from gaussmix.search.choosing import RunScores, best_run
 from gaussmix.search.exponents import Solved, powers_of, solve_transformed
 from gaussmix.search.problem import Problem
 from gaussmix.search.race import Search
@@ -119,8 +119,8 @@ class Tournament:
         if criterion != "cv":
             leaders, margin = self.leaders(), _CONTENTION + _CONTENTION_A_ROW * self.problem.survey.total
             for candidate in leaders[: max(1, round(_CONTENDERS * self.problem.settings.effort**0.5))]:
-                best = min(map(self.rank, leaders[:_CONTENDERS]))
-                if candidate.abandoned and self.rank(candidate)[1] < best[1] + margin:
+                lowest = min(map(self.rank, leaders[:_CONTENDERS]))
+                if candidate.abandoned and self.rank(candidate)[1] < lowest[1] + margin:
                     self._finish(candidate)
             while waiting := [one for one in self._around(self.leaders()[0]) if not one.solved]:
                 self._finish(waiting[0])
@@ -138,18 +138,18 @@ class Tournament:
         if candidate.solved:
             return candidate.solved
         family, has_powers = candidate.family, bool(powers_of(self.transforms))
-        own = (self.raw if has_powers else self.problem).narrowed(family, candidate.k)
+        own = (self.raw if has_powers else self.problem).in_family(family, candidate.k)
 
         def solve(source: Source) -> Solved:
             return Solved(problem := own.on(source), candidate.name, best_run(problem))
 
         candidate.solved = solve_transformed(own, self.transforms if has_powers else {}, solve, search=True)
         problem, _, ran = candidate.solved
-        state, merit, (flaw,), (collapse,), (has_rows,) = Verdict.of(problem, ran)
+        state, blurred, (flaw,), (collapse,), (has_rows,) = RunScores.of(problem, ran)
         # Ties are data: where they alone make a maximum unsound, the steadied estimate competes in its place.
         if not (has_rows and collapse in (Flaw.NONE, Flaw.TIES, Flaw.FLAT)):
             flaw = flaw or collapse
-        self._enter([candidate], state, merit, np.array([flaw]))
+        self._enter([candidate], state, blurred, np.array([flaw]))
         candidate.converged, candidate.abandoned = ran.converged, False
         if flaw:
             check, order = problem.check, problem.order(ran.state.estimate)
@@ -201,17 +201,15 @@ class Tournament:
         for candidate, exact in zip(candidates, is_exact.tolist(), strict=True):
             candidate.converged, candidate.abandoned = exact, not exact
 
-    def _enter(self, candidates: list[Candidate], state: State, merit: Floats, flaws: Ints) -> None:
-        facts = zip(
-            *(part.tolist() for part in (state.loglik, state.log_certainty, merit, flaws)), strict=True
-        )
-        for place, (one, (loglik, log_certainty, blurred, flaw)) in enumerate(
-            zip(candidates, facts, strict=True)
+    def _enter(self, candidates: list[Candidate], state: State, blurred: Floats, flaws: Ints) -> None:
+        facts = (part.tolist() for part in (state.loglik, state.log_certainty, blurred, flaws))
+        for place, (one, loglik, log_certainty, untied, flaw) in enumerate(
+            zip(candidates, *facts, strict=True)
         ):
             one.scores |= {"loglik": loglik} | criteria(
                 loglik, log_certainty, one.n_parameters, self.problem.survey.total
             )
-            one.batch, one.place, one.from_ties = state.estimate, place, loglik - blurred
+            one.batch, one.place, one.from_ties = state.estimate, place, loglik - untied
             one.flaw, one.reason = flaw, Flaw(flaw).words or None
 
     def rank(self, candidate: Candidate, *, blurred: bool = True) -> tuple[int, float, int]:
