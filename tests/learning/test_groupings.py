@@ -57,3 +57,9 @@ def test_groups_that_tell_nothing_cost_no_tuning(seed):
     table["shop"], table["age"] = rng.choice(list("abcdefghijklmnop"), n), rng.integers(18, 70, n)
     table["day"] = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(0, 900, n), "D")
     assert not gx.learn(table, effort=0.1)._scope.ensemble.tuned
+
+
+def test_effort_lifts_the_cap_on_levels():
+    table = {"shop": [f"s{i}" for i in range(80)] * 2, "x": np.arange(160.0) ** 0.5}
+    members = [gx.learn(table, effort=effort)._scope.ensemble.members[0] for effort in (0.1, 1.2)]
+    assert [member.shares[0].shape[1] for member in members] == [64, 77]

@@ -123,3 +123,13 @@ def test_chance_makes_no_rule():
 def test_the_report_lists_them(learned, tmp_path):
     learned.report(tmp_path / "report.html", orders(learned.n_rows))
     assert "total = shipping + net" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_zero_tells_the_level_that_goes_with_it():
+    rng = np.random.default_rng(0)
+    plan = rng.choice(["free", "basic", "full"], 400)
+    table = pd.DataFrame({"plan": plan, "fee": np.where(plan == "free", 0, rng.lognormal(0, 1.5, 400))})
+    model = gx.learn(table, effort=0.1)
+    asked = pd.DataFrame({"plan": None, "fee": [0, 1e-4] * 100})
+    for filled in model.impute(asked), *model.impute(asked, draws=2, seed=0):
+        assert ((filled.plan == "free") == (asked.fee == 0)).all()

@@ -90,7 +90,7 @@ class TableSample(NamedTuple):
             kept, weights = np.arange(len(weights)).repeat(repeats), weights / repeats
         else:
             first = originals(columns)
-            kept, weights = np.unique(first), np.bincount(first, weights / weights.max())
+            kept, weights = np.unique(first), np.bincount(first, weights / weights.max()).astype(float)
         kept = rng.permutation(kept)
         return self.rows[kept], self.states[kept], weights[kept] / weights[kept].mean()
 

@@ -47,6 +47,9 @@ _REDUCED = 0.3
 _COMMON = 100
 # After so many rounds, a curve or a set of codes is dropped once its scale falls below this, which saves its time.
 _GRACE, _FADED = 3, 0.04
+# Many columns may be tuned, so their terms of so many features are rounded to this step. On flights, that cut
+# their compressed size to 0.4, at the same errors.
+_MANY_FEATURES, _STEP = 64, 1 / 32
 # No row's density counts as less than this, in units of the column's spread.
 _LEAST_DENSITY = 1e-3
 # What each held-out row counts for in choosing a share.
@@ -130,6 +133,7 @@ def tune(
             for own in zip(adam.scales, rng.spawn(2), strict=True)
         ]
         members = in_parallel(lambda job: adam.member(*job), jobs, fewest=2, threads=table.threads)
+        members = members if is_target else list(map(_coarse, members))
         folds = folds._replace(size=size, inputs=np.where(lacking, np.nan, inputs) if second else inputs)
         found = folds.weighed(replace(found, members=members, share=1.0))
         if second:
@@ -142,6 +146,14 @@ def tune(
     members = [own for own in found.members if own.weight * found.share]
     used = {i for own in members for i in np.flatnonzero(network.split(own.parameters).scales > 0).tolist()}
     return replace(found, members=members).of_terms({i: terms[i] for i in sorted({0, *used})})
+
+
+def _coarse(member: TunedMember) -> TunedMember:
+    network, parameters = member.network, member.parameters.copy()
+    own = np.array([term.n_features > _MANY_FEATURES for term in network.terms])[network.term_of_feature]
+    table = network.split(parameters).table
+    table[own] = np.round(table[own] / _STEP) * _STEP + 0.0
+    return replace(member, parameters=parameters)
 
 
 class _Adam:

@@ -203,7 +203,8 @@ class Trainer:
 
     def start(self, k: int, rng: np.random.Generator) -> Moments:
         """Of a partition about random rows. Those of k-means++ would spend the components on outliers."""
-        own, labels = self._guessed, np.zeros((1, len(self.weights)), np.int32)
+        labels: Ints = np.zeros((1, len(self.weights)), np.int32)
+        own = self._guessed
         has_gaps = np.isnan(own.seen.points).any()
         if k > 1:
             stretch = np.where(np.isin(self.view.owners, list(self.view.codings)), _LEVEL_STRETCH, 1.0)
@@ -213,8 +214,8 @@ class Trainer:
             return partition_moments(own._source, labels, k, Form.FULL)
         # Fills at their means would leave the gaps no variance. Each part takes the Gaussian's expected moments.
         one = own._gaussian.components
-        parts = (part.repeat(k, axis=1) for part in (one.log_weights, one.means, one.factors))
-        return moments_under(own._source, Components(*parts, one.form), labels)
+        logs, means, factors = (part.repeat(k, axis=1) for part in (one.log_weights, one.means, one.factors))
+        return moments_under(own._source, Components(logs, means, factors, one.form), labels)
 
     def moments(self, recipe: Recipe, start: Moments | Estimate, fewest: int = FEWEST_ROWS) -> Moments:
         """What the last of the recipe's passes finds, without the components that have too few rows in it."""
