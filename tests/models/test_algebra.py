@@ -124,6 +124,18 @@ def test_modes_and_boundaries_on_a_line():
     assert_allclose(model.boundaries(), changes[changes < 6], atol=1e-4)
 
 
+def test_a_lattice_of_ridges_has_a_mode_at_each_crossing():
+    places, along = np.arange(-10.0, 11), [400, 0.01]
+    means = np.r_[np.c_[0 * places, places], np.c_[places, 0 * places]]
+    modes = gx.Mixture([1 / 42] * 42, means, [along] * 21 + [along[::-1]] * 21).modes()
+    assert len(modes) == len(np.unique(modes.round(), axis=0)) == 21**2
+
+
+def test_a_path_is_no_table():
+    with pytest.raises(ValueError, match=r"a path or one value.*gaussmix predict"):
+        gx.Gaussian([0, 0], np.eye(2)).logpdf("rows.csv")
+
+
 def test_a_mode_where_no_component_is():
     crossing = gx.Mixture([0.5, 0.5], [[1, 0], [0, 1]], [np.diag([1, 0.02]), np.diag([0.02, 1])])
     modes = crossing.modes()

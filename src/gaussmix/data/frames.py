@@ -149,8 +149,8 @@ class Frame(ABC):
         where = f" in row {index[0]}" if index else ""
         return (
             f"Column {self.labels[position] or position!r} holds {found}{where}, and only real numbers "
-            "can be modelled as such. Convert it, choose the numeric columns with columns=[...], or fit it as "
-            "a category with categorical=[...]."
+            "can be modelled as such. Convert it, choose the numeric columns with columns=[...], or give it "
+            "to fit as a category, with categorical=[...]."
         )
 
 

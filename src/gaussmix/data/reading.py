@@ -89,6 +89,11 @@ def places(frame: Frame, names: Names, d: int, source: Sequence[str] = ()) -> li
 
 def _mismatch(shape: tuple[int, ...], names: Names, d: int) -> ValueError:
     columns = f"the columns {listing(names)}" if names else "one column for each of the model's"
+    if not shape:
+        return ValueError(
+            f"The data is a path or one value, and the model needs a table. Pass {columns} as an array or a frame. "
+            "For a file, use the command line, as in gaussmix predict MODEL FILE."
+        )
     return ValueError(f"The data has shape {shape}, and the model needs shape (n, {d}). Pass {columns}.")
 
 

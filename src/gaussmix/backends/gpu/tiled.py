@@ -15,7 +15,7 @@ from gaussmix.covariance import LOG_2PI, Form
 from gaussmix.stats import Components, Scores, Stats
 
 
-class _Completion(NamedTuple):
+class _FilledTile(NamedTuple):
     """A tile of t rows with g gaps each, as one model's components see it."""
 
     scores: Tensor  # (k, t)
@@ -46,7 +46,7 @@ class TiledPass:
             for positions in members.split(max(1, self.device.workspace // (8 * cells))):
                 yield positions, rows[positions].double(), g
 
-    def _complete(self, tile: Tensor, g: int, model: int) -> _Completion:
+    def _complete(self, tile: Tensor, g: int, model: int) -> _FilledTile:
         factors, log_norms = self.factors[model], self.log_norms[model, :, None]
         deviations = tile - self.means[model, :, None]
         gaps = gap_covs = None
@@ -64,7 +64,7 @@ class TiledPass:
         densities = log_norms - torch.linalg.vector_norm(white, dim=2).square() / 2
         if g == tile.shape[1]:
             densities.zero_()
-        return _Completion(self.log_weights[model, :, None] + densities, deviations, gaps, gap_covs)
+        return _FilledTile(self.log_weights[model, :, None] + densities, deviations, gaps, gap_covs)
 
     def accumulate(self, rows: Tensor, weights: Tensor | None, labels: Tensor | None) -> Stats:
         (m, k, d), zeros = self.centres.shape, self.device.zeros
