@@ -188,3 +188,12 @@ def test_levels_that_are_numbers_have_moments_quantiles_and_draws():
     assert (given.mean(row)[0, 0], given.std(row)[0, 0]) == pytest.approx((8, 4), abs=0.6)
     assert given.quantile(row, [0.05, 0.5])[0, 0].tolist() == [0, 10]
     assert given.sample(row, seed=0)["y"].mean() == pytest.approx(8, abs=0.8)
+
+
+def test_the_spread_of_a_nearly_exact_target_agrees_with_its_intervals():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.random((900, 3)), columns=["a", "b", "c"])
+    table["y"] = np.exp(4 * table.a) * (1 + table.b * table.c) + rng.normal(0, 0.02, 900)
+    given, new = gx.learn(table[:400], target="y").conditional(["a", "b", "c"]), table[400:]
+    low, high = given.quantile(new, stats.norm.cdf([-1.5, 1.5]))[:, 0].T
+    assert 0.8 < np.median(3 * given.std(new)[:, 0] / (high - low)) < 2

@@ -75,12 +75,16 @@ class Normals(NamedTuple):
 
 
 class Forecast(NamedTuple):
-    """``widths``, (n,), and ``flare`` calibrate it: they stretch the normal score of each quantile's level."""
+    """``widths``, (n,), and ``flare`` calibrate it: they stretch the normal score of each quantile's level.
+
+    Its variance counts no value as farther out than the quantiles of the ``far_tail``.
+    """
 
     column: Column
     widths: Floats
     flare: float
     views: list[tuple[Scale, Normals]]
+    far_tail: float = 0.0
 
     def _stretched(self, z: Floats) -> Floats:
         """The mixture's normal score at the quantile whose own is z."""
@@ -108,20 +112,26 @@ class Forecast(NamedTuple):
         """In the views' units, and before calibration."""
         return np.asarray(np.sum([normals.variances(self.n) for _, normals in self.views], axis=0))
 
-    def _expected(self, power: int, about: Floats) -> Floats:
+    def _expected(self, power: int, about: Floats, ends: Floats | None = None) -> Floats:
+        """Of the distance from ``about``, for values held within the column's bounds and any (n, 2) ``ends``."""
         total = np.zeros(self.n)
         for scale, normals in self.views:
             x = scale.inverse(normals.means[:, None] + normals.sds[:, None] * _NODES)
+            if ends is not None:
+                x = x.clip(
+                    ends[normals.rows, :1] - self.column.half, ends[normals.rows, 1:] + self.column.half
+                )
             x = np.clip(x, self.column.low, self.column.high) - about[normals.rows, None]
             total += np.bincount(normals.rows, normals.shares * (x**power @ _NODE_WEIGHTS), self.n)
         return np.asarray(total / np.sqrt(2 * np.pi))
 
     def mean(self) -> Floats:
-        centre = np.full(self.n, self.column.centre)
-        return np.asarray(np.clip(centre + self._expected(1, centre), self.column.low, self.column.high))
+        centre, ends = np.full(self.n, self.column.centre), (self.column.low, self.column.high)
+        return np.asarray(np.clip(centre + self._expected(1, centre), *ends))
 
     def std(self) -> Floats:
-        return self.widths * np.sqrt(self._expected(2, self.mean()))
+        ends = self.quantiles(np.array([self.far_tail, 1 - self.far_tail])) if self.far_tail else None
+        return self.widths * np.sqrt(self._expected(2, self.mean(), ends))
 
     def best(self) -> Floats:
         return self.column.snapped(self.mean())

@@ -29,6 +29,9 @@ _VIEW = Design(Schema.of(2 * WIDTH, tuple(f"v{i}" for i in range(2 * WIDTH))).co
 HALVING_LOSS = 0.4
 # Tuned members learn much of their tails themselves, and need less of the flare by this share.
 _OWN_TAILS = 0.6
+# A wide component, which serves rows that lack columns, keeps a slight weight in all. Narrowing takes it out of the
+# quantiles, and without this limit it would still make most of the variance of a sharp forecast.
+_FAR_TAIL = 1e-3
 # What is measured of a number, and of levels.
 FIGURES = ("rmse", "coverage"), ("log_loss", "accuracy")
 
@@ -157,7 +160,7 @@ def averaged(
         (scale, Normals.of_lines([(w, own.line(features)) for w, own in weighted if own.scale is scale]))
         for scale in {id(own.scale): own.scale for _, own in weighted if own.scale}.values()
     ]
-    return Forecast(column, np.full(len(features.places), width), flare, views)
+    return Forecast(column, np.full(len(features.places), width), flare, views, _FAR_TAIL)
 
 
 @dataclass(frozen=True)
