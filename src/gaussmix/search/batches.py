@@ -19,9 +19,10 @@ from gaussmix.search import tuning
 from gaussmix.search.choosing import best_runs
 from gaussmix.search.final import Runs
 from gaussmix.search.problem import Problem
+from gaussmix.search.sample import scarce
 from gaussmix.search.scales import is_constant
 from gaussmix.search.settings import Settings
-from gaussmix.search.tables import Tables, between, scarce
+from gaussmix.search.tables import Tables, between
 from gaussmix.sources.base import ArraySource, column_faults
 from gaussmix.stats import Survey
 

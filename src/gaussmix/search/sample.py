@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -51,9 +50,14 @@ def sample_size(d: int, k: int, form: Form, effort: float, rank: int = 0) -> int
     return int(rows * max(1, effort) ** 0.5)
 
 
-def too_few(n_rows: Any, n_complete: Any, d: int) -> Any:
-    """Whether rows, of which so many have no gap, are too few for one Gaussian with correlations."""
-    return (n_rows < 2 * (d + 1)) & (n_complete <= _SCARCE_ROWS * d)
+def scarce(rows: Floats, ranges: Ints) -> Mask:
+    """Which of these tables have too few rows, and too few without a gap, for one Gaussian with correlations."""
+    d = rows.shape[1]
+    found: Mask = ranges[:, 1] - ranges[:, 0] < 2 * (d + 1)
+    if found.any():
+        whole = np.concatenate([[0], np.cumsum(~np.isnan(rows).any(axis=1))])
+        found &= whole[ranges[:, 1]] - whole[ranges[:, 0]] <= _SCARCE_ROWS * d
+    return found
 
 
 class Sample:
@@ -195,10 +199,13 @@ class Sample:
 
     def is_scarce(self, form: Form) -> bool:
         """Whether the rows are too few for even one Gaussian of this form."""
-        n, d = self.whole.survey.n_rows, self.rows.shape[1]
-        if form is Form.DIAGONAL or not too_few(n, 0, d):
-            return False
-        return bool(too_few(n, np.count_nonzero(~np.isnan(self.rows).any(axis=1)), d))
+        return form is not Form.DIAGONAL and self._is_scarce
+
+    @cached_property
+    def _is_scarce(self) -> bool:
+        # A sample of very wide rows may be scarce where all the rows are not.
+        d, n_rows = self.rows.shape[1], np.ravel(self.whole.survey.n_rows)[0]
+        return bool(n_rows < 2 * (d + 1) and scarce(self.rows, self.ranges[:1])[0])
 
     @property
     def shows_correlations(self) -> bool:

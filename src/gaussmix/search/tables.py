@@ -15,7 +15,7 @@ from gaussmix.data import RowBlock
 from gaussmix.engine.batch import Estimate, join, pick
 from gaussmix.engine.loop import partition_moments
 from gaussmix.engine.rule import Rule
-from gaussmix.search.sample import Sample, too_few
+from gaussmix.search.sample import Sample
 from gaussmix.search.scales import Scales
 from gaussmix.sources.base import RangeSource
 from gaussmix.stats import Components, Moments
@@ -34,16 +34,6 @@ def gathered(rows: RowBlock, positions: Ints | slice) -> RowBlock:
     for to, column in zip(columns, rows.values.T, strict=True):
         to[:] = column[positions]
     return rows.each(lambda field: columns.T if field is rows.values else field[positions])
-
-
-def scarce(rows: Floats, ranges: Ints) -> Mask:
-    """Which of these tables have too few rows for even one Gaussian with correlations."""
-    sizes, d = ranges[:, 1] - ranges[:, 0], rows.shape[1]
-    found: Mask = too_few(sizes, 0, d)
-    if found.any():
-        complete = np.concatenate([[0], np.cumsum(~np.isnan(rows).any(axis=1))])
-        found = too_few(sizes, complete[ranges[:, 1]] - complete[ranges[:, 0]], d)
-    return found
 
 
 class Tables(Sample):
@@ -90,10 +80,6 @@ class Tables(Sample):
             own = components.pick(slice(j, j + 1))
             filled[start:stop] = self.evaluate(own, RowBlock(self.rows[start:stop]), fill=True).filled
         return filled
-
-    def is_scarce(self, form: Form) -> bool:
-        first = self.rows[slice(*self.ranges[0])]
-        return form is not Form.DIAGONAL and bool(scarce(first, np.array([[0, len(first)]]))[0])
 
     @cached_property
     def scales(self) -> Scales:
