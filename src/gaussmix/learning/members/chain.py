@@ -212,10 +212,7 @@ def draw_levels(column: Column, of_levels: Ints | Floats, classes: Ints, rng: np
     """A level of each class, by their shares, given the class of each level."""
     order = of_levels.argsort(kind="stable")
     starts = of_levels[order].searchsorted(np.arange(classes.max(initial=0) + 2))
-    first, last, running = (
-        starts[classes],
-        starts[classes + 1],
-        np.r_[0, np.take(column.shares, order).cumsum()],
-    )
+    first, last = starts[classes], starts[classes + 1]
+    running = np.r_[0, np.take(column.shares, order).cumsum()]
     places = running.searchsorted(running[first] + rng.random(len(first)) * (running[last] - running[first]))
     return np.asarray(order[(places - 1).clip(first, last - 1)])

@@ -34,10 +34,8 @@ def find_rules(columns: Columns, rows: Floats, gaps: Mask, lift: float) -> Table
     if len(columns) > _MOST_COLUMNS * lift:
         return TableRules(columns)
     rows, gaps, rules = np.asfortranarray(rows), np.asfortranarray(gaps), list[TableRule]()
-    some, shuffled = (
-        rows[: round(lift * max(_FEWEST_ROWS_SEARCHED, _MOST_WORK / len(columns) ** 2))],
-        rows.copy("F"),
-    )
+    some = rows[: round(lift * max(_FEWEST_ROWS_SEARCHED, _MOST_WORK / len(columns) ** 2))]
+    shuffled = rows.copy("F")
     numeric = [j for j, column in enumerate(columns) if column.is_numeric and len(column.levels) != 1]
     numeric = numeric[: round(_MOST_IN_A_FORMULA * lift)]
 
@@ -122,10 +120,8 @@ def _formulas(columns: Columns, rows: Floats, own: list[int], is_product: bool) 
         group: list[TableRule] = []
         for last in sorted(related, key=lambda i: -sizes[i])[:_MOST_RESULTS]:
             others = sorted(related - {last}, key=kept.__getitem__)
-            terms, at = (
-                np.array([-normal[i] / normal[last] for i in others]),
-                [own[kept[i]] for i in [*others, last]],
-            )
+            terms = np.array([-normal[i] / normal[last] for i in others])
+            at = [own[kept[i]] for i in [*others, last]]
             group += _rounded(columns, rows, tuple(at), terms, complete[:, [*others, last]], is_product)
         # A sum of parts cannot fall below 0, as a difference can.
         yield sorted(group, key=lambda rule: isinstance(rule, Formula) and min(rule.terms) < 0)
