@@ -77,7 +77,7 @@ def rare_clusters(rng):
     """Two far ones, or a tight one amid the rest."""
     for d in 2, 4, 8:
         rows = rng.normal(size=(200_000, d)) + 8 * rng.integers(2, size=(200_000, 1))
-        yield np.r_[rows, rows[:12] + 60, rows[12:24] - 45], 4, {}
+        yield np.r_[rows[:60_000], rows[:20] + 60, rows[20:40] - 45], 4, {}
         yield np.r_[rows, 0.5 + rng.normal(size=(150, d)) / 300], 3, {}
 
 
@@ -102,7 +102,7 @@ def likeliest(rng):
 
 def regressions(rng):
     """Lines that cross, that run side by side, and that differ in their noise."""
-    for turn in range(24):
+    for turn in range(120):
         k, q, kind = 2 + turn % 2, 1 + turn // 2 % 2 * 2, turn // 4 % 3
         x, own, slopes = rng.uniform(-3, 3, (300, q)), rng.integers(k, size=300), 2 * rng.normal(size=(k, q))
         slopes = (slopes - slopes.mean(axis=0), 3 * slopes[[0] * k], slopes[0] + 0.1 * slopes)[kind]

@@ -119,6 +119,7 @@ class ManyTables:
                 with np.errstate(all="ignore"):
                     for runs in best_runs(problem):
                         own = problem.of(runs.tables)
+                        own.source.weight_kind = self.source.weight_kind
                         found.append(summarise(own, runs._replace(tables=batch[enough[runs.tables]])))
             return found
 

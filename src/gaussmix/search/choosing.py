@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gaussmix._types import Floats, Ints, Mask
+from gaussmix.data import RowBlock
 from gaussmix.engine.batch import overwrite, pick
-from gaussmix.engine.loop import State
+from gaussmix.engine.loop import State, expect
 from gaussmix.progress import Report, silent
 from gaussmix.search import tuning
 from gaussmix.search.final import FinalRuns, Run, Runs, Start, Watch
@@ -24,6 +25,7 @@ from gaussmix.search.race import Plan, Search
 from gaussmix.search.rare import with_rare_clusters
 from gaussmix.search.soundness import Flaw, thinnest
 from gaussmix.search.steadying import steadied
+from gaussmix.sources.base import Block, RangeSource, Source
 
 
 def best_run(problem: Problem, report: Report = silent, watch: Watch | None = None) -> Run:
@@ -155,4 +157,22 @@ class RunScores(NamedTuple):
         if ran.collapsed:
             collapse, by_rows = flaw, replace(check, steadied=True).flaws(ran.state, survey).max(axis=1)
             flaw, has_rows = by_rows * (by_rows > Flaw.FEW_ROWS), by_rows == 0
+        if problem.source.weight_kind == "sampling" and problem.k > 1 and check.fewest > 1:
+            has_rows &= (_effective_rows(problem.source, state) >= check.fewest).all(axis=1)
         return RunScores(state, problem.without_ties(state, ran.start.steadying), flaw, collapse, has_rows)
+
+
+def _effective_rows(source: Source, state: State) -> Floats:
+    """(m, k). Kish's count of each component's rows. One heavy row can give a component all the weight it needs."""
+    squared: Source
+    if isinstance(source, RangeSource):
+        squared = RangeSource(_squared(Block(source.rows, 0, source.backend)), source.ranges, source.backend)
+    else:
+        squared = source.mapped(_squared)
+    squares = expect(squared, state.estimate).moments.counts
+    return np.square(state.moments.counts) / np.maximum(squares, 1e-300)
+
+
+def _squared(block: Block) -> RowBlock:
+    rows = block.rows
+    return rows if rows.weights is None else replace(rows, weights=rows.weights**2)

@@ -148,7 +148,7 @@ class Tournament:
         state, blurred, (flaw,), (collapse,), (has_rows,) = RunScores.of(problem, ran)
         # Ties are data: where they alone make a maximum unsound, the steadied estimate competes in its place.
         if not (has_rows and collapse in (Flaw.NONE, Flaw.TIES, Flaw.FLAT)):
-            flaw = flaw or collapse
+            flaw = flaw or collapse or Flaw.FEW_ROWS
         self._enter([candidate], state, blurred, np.array([flaw]))
         candidate.converged, candidate.abandoned = ran.converged, False
         if flaw:
