@@ -168,6 +168,16 @@ def test_conditioning_shows_the_marginal_and_the_slice():
     assert joint.lines[-1].get_xdata() == [2, 2]
 
 
+def test_a_cut_that_meets_only_noise_is_flat():
+    rng = np.random.default_rng(0)
+    rows = np.vstack([rng.normal(size=(200, 2)), rng.uniform(-100, 100, (40, 2))])
+    model = gx.fit(rows, noise=True).model
+    heights, y = plot.conditioning(model, at=80, ax=Figure())[2].lines[0].get_data()
+    low, high = model.noise_box[:, 1]
+    np.testing.assert_allclose([y[0], y[-1]], [low, high])
+    np.testing.assert_allclose(heights[1:-1], 1 / (high - low))
+
+
 def test_pairs_puts_each_pair_in_its_panel(three):
     rows = three.sample(50, seed=0)
     grid = plot.pairs(three, rows, ["c", "a", "b"], ax=Figure())

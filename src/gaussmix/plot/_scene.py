@@ -51,8 +51,8 @@ class Scene(NamedTuple):
 
     @property
     def present(self) -> list[int]:
-        """The components that have weight."""
-        return np.flatnonzero(self.model.weights).tolist()
+        """The components that have weight, however little the noise leaves them."""
+        return np.flatnonzero(self.model._parts.gate.weights).tolist()
 
     @property
     def clusters(self) -> list[int]:
@@ -65,7 +65,7 @@ class Scene(NamedTuple):
 
     def among(self, components: Mask) -> Scene:
         """Without the other components."""
-        weights = self.model.weights * components
+        weights = self.model._parts.gate.weights * components
         return self._replace(model=self.model._with(gate=Constant.of(weights / weights.sum())))
 
     def radius(self, component: int, fall: float) -> float:
