@@ -157,3 +157,12 @@ def test_mistakes(truth):
     ]:
         with pytest.raises(ValueError, match=message):
             gx.merge_components(*arguments)
+
+
+@pytest.mark.parametrize("columns", [[1, 2], [1, 0], [2, 1, 0]])
+def test_an_array_is_taken_whole_or_as_the_columns_fitted(columns):
+    rows = gx.Mixture([0.5, 0.5], [[0, 5, 10], [2, 6, 13]], [np.eye(3)] * 2).sample(200, seed=0)
+    fit, picked = gx.fit(rows, 2, columns=columns), rows[:, columns]
+    for given, seen in (rows, picked), (picked, picked), (picked[:90], picked[:90]):
+        expected = entr(fit.model.posterior(seen)).sum()
+        assert gx.merge_components(fit, given).entropy[0] == pytest.approx(expected)

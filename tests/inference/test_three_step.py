@@ -136,6 +136,14 @@ def test_an_arrays_fitted_columns_are_no_outcomes():
             own.relate(rows, outcomes=1)
 
 
+def test_the_fitted_columns_of_an_array_may_be_given_again():
+    rows = study()[["pay", "a", "b"]].to_numpy()
+    fit = gx.fit(rows[:, 1:], 2)
+    assert column(fit.relate(rows, outcomes=0, columns=[1, 2]), "column") == [0, 0]
+    with pytest.raises(ValueError, match="by construction"):
+        fit.relate(rows, outcomes=2, columns=[1, 2])
+
+
 @pytest.mark.parametrize("options", [{"noise": True}, {"intervals": {"a": ("a", "high")}}, {"tails": 5}])
 def test_other_models_take_the_bootstrap(options):
     table = study(gap=3).assign(high=lambda own: own["a"] + own["ill"] / 10)

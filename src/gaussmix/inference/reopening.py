@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -62,8 +62,6 @@ def reopened(fit: FitRecord, data: Any, **arrays: Any) -> Iterator[Source]:
     called = {} if fit._call is None or isinstance(data, Source) else fit._call.options
     options: dict[str, Any] = {"sample_weight": called.get("sample_weight"), "weight_kind": fit.weight_kind}
     options |= {option: Variable(option) if asked is None else asked for option, asked in fit._fields}
-    if not (fit.model.names or isinstance(called.get("columns"), Variable)):
-        options["columns"] = called.get("columns")
     options |= {option: value for option, value in arrays.items() if value is not None}
     if lost := [option for option, value in options.items() if isinstance(value, Variable)]:
         raise ValueError(f"The fit had an array for {lost[0]}, and keeps none. Pass it again, as {lost[0]}=.")
@@ -71,8 +69,27 @@ def reopened(fit: FitRecord, data: Any, **arrays: Any) -> Iterator[Source]:
         # They are the fit's notes already.
         with warnings.catch_warnings(action="ignore", category=InputWarning):
             data = as_opened(data, fit._call, stack)
-            source = stack.enter_context(opened_for(fit.model, data, RowOptions(**options)))
+            reading = RowOptions(**options)
+            if not fit.model.names and reading.columns is None:
+                reading = _picking(fit, data, reading, called.get("columns"))
+            source = stack.enter_context(opened_for(fit.model, data, reading))
         yield source
+
+
+def _picking(fit: FitRecord, data: Any, options: RowOptions, columns: Any) -> RowOptions:
+    """With the ``columns`` of a fit that has no names, unless the caller has picked them already."""
+    if columns is None or isinstance(columns, Variable):
+        return options
+    picking = replace(options, columns=columns)
+    shape = np.shape(data[:1]) if isinstance(data, list) else getattr(data, "shape", ())
+    if not shape or math.prod(shape[1:]) != fit.model._d:
+        return picking
+    # The fit may only have put the columns in another order.
+    for own in options, picking:
+        with suppress(ValueError), opened_for(fit.model, data, own) as source:
+            if is_of(fit, source):
+                return own
+    return options
 
 
 def as_opened(data: Any, call: Call | None, stack: ExitStack) -> Any:
@@ -84,15 +101,9 @@ def as_opened(data: Any, call: Call | None, stack: ExitStack) -> Any:
 
 @contextmanager
 def verified(fit: FitRecord, data: Any, **arrays: Any) -> Iterator[Source]:
-    """As ``reopened``, if they are the rows that were fitted. Of an array, the columns fitted will do too."""
-    d, shape = fit.model._d, np.shape(data[:1]) if isinstance(data, list) else getattr(data, "shape", ())
-    with ExitStack() as stack:
-        try:
-            _verify(fit, source := stack.enter_context(reopened(fit, data, **arrays)))
-        except ValueError:
-            if fit.model.names or not shape or math.prod(shape[1:]) != d:
-                raise
-            _verify(fit, source := stack.enter_context(reopened(fit, data, **arrays | {"columns": range(d)})))
+    """As ``reopened``, if they are the rows that were fitted."""
+    with reopened(fit, data, **arrays) as source:
+        _verify(fit, source)
         yield source
 
 

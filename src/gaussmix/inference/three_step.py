@@ -178,7 +178,7 @@ def relate(
         )
     held = fitted_rows(fit, data, **arrays)
     used, posterior = held.rows.used, posteriors(fit.model, held)
-    columns = _read(fit, data, outcomes + covariates, categorical, used)
+    columns = _read(fit, data, outcomes + covariates, categorical, used, arrays.get("columns"))
     if not (posterior.argmax(axis=1) >= fit.k).any():
         posterior = _among(posterior, fit.k)  # Noise that is given no row is no class.
     rows, k = _Assigned.of(posterior, held.rows.frequencies[used]), posterior.shape[1]
@@ -211,9 +211,12 @@ def relate(
 
 
 def _read(
-    fit: FitRecord, data: Any, columns: list[Any], categorical: list[Any], used: Mask
+    fit: FitRecord, data: Any, columns: list[Any], categorical: list[Any], used: Mask, picked: Any
 ) -> list[_Auxiliary]:
-    """The ``used`` rows of some columns. Text, truth values and the ``categorical`` ones have levels."""
+    """The ``used`` rows of some columns. Text, truth values and the ``categorical`` ones have levels.
+
+    ``picked`` are the columns that were fitted, if the caller gave them again.
+    """
     if unused := [column for column in categorical if column not in columns]:
         raise InputError(
             f"{unused[0]!r} is neither an outcome nor a covariate.", "Leave it out of {categorical}."
@@ -231,7 +234,8 @@ def _read(
             values = np.where((own := next(codes)) < 0, np.nan, own - first) if levels else next(numbers)
             found[key], first = _Auxiliary(name, values, levels), first + len(levels)
     # Without names, the fit took the columns of its call, or all of them.
-    picked = fit._call and fit._call.options.get("columns")
+    if picked is None and fit._call:
+        picked = fit._call.options.get("columns")
     fitted = [*(fit.model.names or (range(fit.model._d) if picked is None else listed(picked)))]
     fitted += [name for option, asked in fit._fields if option in fit.model._parts.designs for name in asked]
     if both := [own.key for own in found.values() if own.key in fitted]:
