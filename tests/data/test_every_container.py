@@ -168,3 +168,16 @@ def test_the_command_fills_decimals_as_the_library_does(tmp_path):
 def test_a_learned_model_reads_a_path_as_it_does_the_table(ending, models, files):
     assert_array_equal(models["learned"].logpdf(files[ending]), models["learned"].logpdf(TABLE))
     assert_same_cells(as_pandas(models["learned"].impute(files[ending])), models["learned"].impute(TABLE))
+
+
+def test_a_column_chosen_by_position_may_share_its_name_with_one_left_out():
+    rows = np.random.default_rng(0).normal(size=(30, 3))
+    model = gx.fit(pd.DataFrame(rows, columns=["a", "b", "b"]), 1, columns=[0, 2]).model
+    assert model.names == ("a", "b")
+    assert model.means[0] == pytest.approx(rows[:, [0, 2]].mean(axis=0))
+
+
+def test_columns_chosen_by_name_are_not_guessed_in_a_later_chunk_without_names():
+    rows = np.random.default_rng(0).normal(size=(30, 2))
+    with pytest.raises(ValueError, match="Chunk 1: There is no column 'b'"):
+        gx.fit([pd.DataFrame(rows, columns=["a", "b"]), rows], 1, columns=["b", "a"])

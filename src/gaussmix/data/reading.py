@@ -121,6 +121,7 @@ class Reader:
         self.names, self.weight_column, self.width = names, weight_column, width
         self.categorical = categorical
         self.levels: Levels = {}
+        self._first: tuple[list[Any], list[int]] = [], []  # the first chunk's labels, and those chosen
 
     def read(self, chunk: Any, weights: Any = None) -> RowBlock:
         frame, chosen = self.find(chunk)
@@ -146,6 +147,8 @@ class Reader:
         names, width, columns = self.names, self.width, self.columns
         frame = any_frame(chunk) if width is None else frame_for(chunk, names, width)
         by_name = names and frame.has_names
+        if by_name and frame.labels == self._first[0]:
+            return frame, self._first[1]  # even where another column has the name of a chosen one
         if width is not None and (by_name or (columns is None and self.weight_column is None)):
             return frame, places(frame, names, width)
         if columns is None and by_name:
@@ -161,10 +164,8 @@ class Reader:
 
     def _settle(self, frame: Frame, chosen: list[int]) -> None:
         labels, self.width = [frame.labels[j] for j in chosen], len(chosen)
-        is_named = all(isinstance(label, str) for label in labels)
+        self._first, is_named = (frame.labels, chosen), all(isinstance(label, str) for label in labels)
         self.names = checked_names(labels, self.width) if is_named else None
-        if any(isinstance(column, str) for column in self.columns or ()) and is_named:
-            self.columns = None  # The names find them.
         if self.categorical is True:
             self.categorical = [j for j, place in enumerate(chosen) if frame.holds_labels(place)]
         elif self.categorical:
