@@ -162,3 +162,10 @@ def test_postal_codes_in_a_file_are_no_amounts(tmp_path):
 @pytest.mark.parametrize("cells", [["a remark"], [12.5], ["one remark", "another"]])
 def test_a_nearly_empty_column_holds_no_rows_own_cell(cells):
     assert list(described({"x": X, "c": [*cells, *[None] * (200 - len(cells))]})[0]) == ["x"]
+
+
+@pytest.mark.parametrize("dtype", [object, str])
+def test_text_with_lone_surrogates_is_refused_by_its_column(dtype):
+    table = {"x": np.arange(40.0) ** 0.5, "town": np.array(["K\udcf6ln", "Bonn"] * 20, dtype)}
+    with pytest.raises(ValueError, match=r"Column 'town' holds '\\udcf6'.*encoding"):
+        gx.learn(table)

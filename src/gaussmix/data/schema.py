@@ -70,6 +70,8 @@ class Schema:
                 coded[name] = factorised(cells)
             except TypeError:
                 out.setdefault("not single values", []).append(name)
+            else:
+                _require_unicode(name, coded[name].values)
         people, where = (
             clues.people(list(coded.values()), weights),
             {n: j for j, n in enumerate(like.names)},
@@ -232,6 +234,18 @@ class Schema:
             for p, x in zip(chosen, values.T, strict=True)
         }
         return frame.replaced(columns, keep_others=False)
+
+
+def _require_unicode(name: str, values: Vector) -> None:
+    """Python's text may hold lone surrogates, which stand for bytes that were not decoded. Arrow's cannot."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "OU":
+        try:
+            "".join(value for value in values.tolist() if isinstance(value, str)).encode()
+        except UnicodeEncodeError as error:
+            raise ValueError(
+                f"Column {name!r} holds {error.object[error.start]!r}, which is no character (a lone surrogate). "
+                "Read its text again with the right encoding, or leave the column out."
+            ) from None
 
 
 @lru_cache(maxsize=4096)
