@@ -282,3 +282,35 @@ def test_digits_that_are_labels_keep_their_spelling_all_through_long_files(tmp_p
             assert source.levels == dict(enumerate(levels.values()))
         assert list(gx.fit_groups(paths, 1, by="zip", columns="x")) == ["02134", "10001"]
         assert gx.learn(paths, effort=0.01).levels["zip"] == ("02134", "10001")
+
+
+@pytest.mark.filterwarnings("ignore::gaussmix.InputWarning")
+@pytest.mark.parametrize("block", [4000, 1 << 20])
+def test_codes_that_first_show_far_down_a_file_keep_their_spelling(tmp_path, monkeypatch, block):
+    monkeypatch.setattr("gaussmix.files.formats.text.FIRST_BLOCK", block)
+    monkeypatch.setattr("gaussmix.files.formats.text.BLOCK", block)
+    late = {"zip": ["007", "7"], "account": [str(2**62), str(2**62 + 1)], "dose": ["05", "5"]}
+    table = pd.DataFrame({name: ["7", "8"] * 2600 + own * 200 for name, own in late.items()})
+    table.loc[100, "dose"], table.loc[3, "zip"] = "7.5", None
+    table["x"] = np.random.default_rng(0).normal(size=len(table)).round(3)
+    table.to_csv(path := tmp_path / "a.csv", index=False)
+    model = gx.learn(path, effort=0.1)
+    assert model.levels["zip"] == ("007", "7", "8")
+    assert model.levels["account"] == (*late["account"], "7", "8")
+    assert "dose" not in model.levels
+    filled = model.marginal(["x", "dose"]).impute(path)
+    assert list(pa.table(filled)["zip"].to_pylist()[-402:]) == list(table["zip"][-402:])
+
+
+@pytest.mark.parametrize("categorical", [None, "w"])
+@pytest.mark.parametrize("ending", ["csv", "parquet", "feather"])
+def test_weights_that_are_listed_among_the_columns_are_fitted_too(tmp_path, out_of_core, ending, categorical):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"w": rng.integers(1, 4, 500), "x": rng.normal(size=500).round(3), "y": 0.5})
+    getattr(table, f"to_{ending}")(path := tmp_path / f"a.{ending}")
+    options = {"columns": ["w", "x"], "categorical": categorical}
+    expected = gx.fit(table.loc[table.index.repeat(table["w"])], 1, **options)
+    for data in table, path:
+        found = gx.fit(data, 1, sample_weight="w", **options)
+        assert (found.model.names, found.model.levels) == (("w", "x"), expected.model.levels)
+        assert found.loglik == pytest.approx(expected.loglik)

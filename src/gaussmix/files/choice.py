@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from gaussmix._types import ColumnKey, Names, Rows
 from gaussmix.data import listed, listing, positions
@@ -18,7 +19,7 @@ from gaussmix.files.table import Batch, Kind, Table
 Columns = ColumnKey | Iterable[ColumnKey]
 # A leading zero or more digits than a float holds make a code, which must stay as it is spelt.
 CODE = r"^\s*(0\d+|-?\d{16,})\s*$"
-_SHOW_CODES = 5000  # cells
+_FRACTION = r"\d[.,]\d"
 _NAMES_DATES = re.compile(r"(?i:(^|(?<!\bto)(?<!_to)[ _.-])(date|datum|fecha|dob)$|^date[ _]of)|(?<!To)Date$")
 # The years 1910 to 2099, as a spreadsheet counts days and as YYYYMMDD.
 _DATE_RANGES = (3654, 73051), (19100101, 21000101)
@@ -52,10 +53,17 @@ def require_distinct(table: Table, chosen: Sequence[int]) -> None:
 
 def holds_codes(batch: Batch, position: int) -> bool:
     """Whether a column of digits names things, as postal codes do."""
-    if batch.table.kinds[position] is not Kind.NUMERIC or not is_text(batch.columns[position].type):
+    if batch.table.kinds[position] is not Kind.NUMERIC or not may_hold_codes(batch, position):
         return False
-    cells = batch.columns[position][:_SHOW_CODES]
-    return not count(cells[:20], r"\d[.,]\d") and count(cells, CODE) > 0 and not count(cells, r"\d[.,]\d")
+    # Comparisons take a fraction of the pattern's time, and leave it few cells.
+    lengths = pc.binary_length(cells := batch.columns[position])
+    odd = pc.or_(pc.and_(pc.less(cells, "1"), pc.greater(lengths, 1)), pc.greater(lengths, 15))
+    return count(cells.filter(odd), CODE) > 0 and not count(cells, _FRACTION)
+
+
+def may_hold_codes(batch: Batch, position: int) -> bool:
+    """Whether a column is text, and does not begin with fractions."""
+    return is_text(batch.columns[position].type) and not count(batch.columns[position][:20], _FRACTION)
 
 
 class Choice:
@@ -64,7 +72,7 @@ class Choice:
     ``categorical`` is as ``fit`` takes it.
 
     Attributes:
-        weight: The position of the column of weights, if there is one.
+        weight: The position of the column of weights, if there is one. It is fitted only if it was asked for.
         censored: The positions of the columns that may hold cells such as ``<85``.
     """
 
@@ -79,7 +87,7 @@ class Choice:
     ) -> None:
         self._table, self._asked = table, columns is not None
         self.weight = None if weight is None else locate(table, weight)[0]
-        out = {*locate(table, exclude), self.weight}
+        out = {*locate(table, exclude), None if self._asked else self.weight}
         offered = range(len(table.kinds)) if columns is None else locate(table, columns)
         self.candidates = [j for j in offered if j not in out]
         self._dropped: dict[int, str] = {}
@@ -94,7 +102,9 @@ class Choice:
             self._categorical = locate(table, categorical)
         categorical_places(self._categorical, table.names(), self.candidates)
         self.censored = locate(table, censored)
-        if unfit := [j for j in self.censored if j not in self.candidates or j in self._categorical]:
+        if unfit := [
+            j for j in self.censored if j not in self.candidates or j in (*self._categorical, self.weight)
+        ]:
             raise InputError(
                 f"Column {table.name(unfit[0])!r} is censored, but is not among the numeric columns to fit.",
                 "Add it to {columns}, or leave it out of {censored}.",

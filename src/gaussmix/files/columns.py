@@ -15,8 +15,8 @@ from gaussmix._types import Floats, Rows
 from gaussmix.data import Column, Schema
 from gaussmix.data.arrow import is_text
 from gaussmix.data.levels import Level, Levels, Tally, coded, level_numbers
-from gaussmix.data.vectors import Cells, Vector, as_vector, expanded, factorised, family, narrowed
-from gaussmix.files.choice import CODE, holds_codes, require_distinct
+from gaussmix.data.vectors import Cells, Vector, as_vector, expanded, factorised, family, joined, narrowed
+from gaussmix.files.choice import CODE, holds_codes, may_hold_codes, require_distinct
 from gaussmix.files.numbers import ABOVE, BELOW, Style
 from gaussmix.files.table import Batch, Kind, Table, is_numeric
 from gaussmix.files.totals import TotalsWatch
@@ -108,17 +108,42 @@ def _parsed(batch: Batch, reading: Mapping[int, str | None]) -> list[int]:
 def typed_batches(
     table: Table, reading: Mapping[int, str | None], totals: bool
 ) -> Iterator[tuple[Batch, dict[int, Vector]]]:
+    """A column of whole numbers comes as text from the batch that shows it to be codes. See ``joined_batches``."""
     require_distinct(table, list(reading))
     watch = TotalsWatch(table) if totals and table.is_text and not table.dialect.keep_totals else None
-    for number, batch in enumerate(table.batches(list(reading))):
-        if not number:
-            reading = {j: how or (LABELS if holds_codes(batch, j) else None) for j, how in reading.items()}
-        columns = typed(batch, reading)
-        if watch and (parsed := _parsed(batch, reading)):
+    undecided = {j for j, how in reading.items() if how is None}
+    for batch in table.batches(list(reading)):
+        reading = {**reading, **{j: LABELS for j in undecided if holds_codes(batch, j)}}
+        columns, parsed = typed(batch, reading), _parsed(batch, reading)
+        undecided -= {j for j in parsed if j in undecided and _has_fractions(batch, j, columns[j])}
+        undecided -= {j for j in undecided if reading[j]}
+        batch.table.converted -= undecided
+        if watch and parsed:
             watch.see(batch, parsed, np.column_stack([columns[j] for j in parsed]))
         yield batch, columns
     if watch:
         watch.finish()
+
+
+def _has_fractions(batch: Batch, position: int, numbers: Rows) -> bool:
+    is_spelt = is_text(batch.columns[position].type) and not may_hold_codes(batch, position)
+    return is_spelt or not _are_whole(numbers)
+
+
+def joined_batches(parts: Sequence[Vector]) -> Vector:
+    """One column of ``typed_batches``. The numbers that came before its first code get their digits back."""
+    has_text = any(isinstance(part, pa.Array) and is_text(part.type) for part in parts)
+    return joined(list(map(_as_digits, parts)) if has_text else parts)
+
+
+def _as_digits(cells: Vector) -> Vector:
+    if isinstance(cells, np.ndarray) and cells.dtype == np.float64 and _are_whole(cells):
+        return pa.array(cells, from_pandas=True).cast(pa.int64()).cast(pa.string())
+    return cells
+
+
+def _are_whole(x: Rows) -> bool:
+    return not ((np.abs(x) > 2**53) | (x > np.floor(x))).any()
 
 
 def meant(table: Table, spellings: Sequence[Any]) -> list[Any]:
@@ -153,8 +178,7 @@ def settled(table: Table, cells: Vector) -> Vector:
         return cells
     if family(cells) == "number":
         x = np.asarray(cells, np.float64)
-        is_whole = not ((np.abs(x) > 2**53) | (x != x.round()) & (x == x)).any()
-        return pa.array(x, from_pandas=True).cast(pa.int64()) if is_whole else x
+        return pa.array(x, from_pandas=True).cast(pa.int64()) if _are_whole(x) else x
     found = Cells.of(cells)
     if (levels := meant(table, found.values)) == found.values:
         return cells

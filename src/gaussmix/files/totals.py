@@ -30,7 +30,7 @@ class TotalsWatch:
             if (row := pc.index(pc.match_substring_regex(batch.columns[j], TOTAL), True).as_py()) >= 0:
                 raise _labelled(batch, row, j)
         with np.errstate(over="ignore", invalid="ignore"):
-            for j, total in zip(positions, np.nansum(rows, axis=0).tolist(), strict=True):
+            for j, total in dict(zip(positions, np.nansum(rows, axis=0).tolist(), strict=True)).items():
                 self._sums[j] = self._sums.get(j, 0.0) + total
         self._count += len(batch)
         self._last = batch, positions, rows

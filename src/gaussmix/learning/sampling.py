@@ -1,6 +1,6 @@
 """One pass over a table of any size, which keeps a bounded random sample of its rows and describes them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -102,6 +102,7 @@ class _Reservoir:
     """
 
     def __init__(self, names: list[str], most: int, rng: np.random.Generator) -> None:
+        self.join: Callable[[list[Vector]], Vector] = joined
         self.names, self.most, self.rng, self.threshold, self.n_rows = names, most, rng, 0.0, 0
         self.parts: list[list[Vector]] = []
         self.keys, self.weights = np.empty(0), np.empty(0)
@@ -131,7 +132,7 @@ class _Reservoir:
         is_first = name not in self._first
         first = self._first.setdefault(name, taken(cells, seen[:1]))
         try:
-            places = factorised(joined([first, taken(cells, seen)])).places
+            places = factorised(self.join([first, taken(cells, seen)])).places
         except TypeError:  # which is reported with all the rows in hand
             self._wanted[name] = 0
             return rows[:0]
@@ -144,7 +145,7 @@ class _Reservoir:
             self.threshold = np.partition(self.keys, -self.most - 1)[-self.most - 1]
         kept = np.flatnonzero(self.keys > self.threshold)
         self.parts = [
-            [taken(_joined(name, own), kept) for name, *own in zip(self.names, *self.parts, strict=True)]
+            [taken(self._joined(name, own), kept) for name, *own in zip(self.names, *self.parts, strict=True)]
         ]
         self.keys, self.weights, self.places = self.keys[kept], self.weights[kept], self.places[kept]
         return self.parts[0]
@@ -153,14 +154,13 @@ class _Reservoir:
         """A row that was sure to be kept stands for itself alone."""
         return np.where(np.isinf(self.keys), self.weights, np.maximum(self.weights, self.threshold))
 
-
-def _joined(name: str, parts: list[Vector]) -> Vector:
-    try:
-        return joined(parts)
-    except TypeError:
-        raise ValueError(
-            f"Column {name!r} has different types in different chunks. Give it one type."
-        ) from None
+    def _joined(self, name: str, parts: list[Vector]) -> Vector:
+        try:
+            return self.join(parts)
+        except TypeError:
+            raise ValueError(
+                f"Column {name!r} has different types in different chunks. Give it one type."
+            ) from None
 
 
 def _chosen(request: TableRequest, names: list[str], offered: Iterable[int]) -> dict[int, str | None]:
@@ -189,7 +189,8 @@ def _in_file(request: TableRequest, table: Any) -> tuple[dict[int, str | None], 
     from gaussmix.files.table import Kind
 
     weight = request.weights if isinstance(request.weights, str) else None
-    offered = Choice(table, request.columns, request.exclude, weight).candidates
+    choice = Choice(table, request.columns, request.exclude, weight)
+    offered = (j for j in choice.candidates if j != choice.weight)
     chosen = _chosen(request, table.names(), (j for j in offered if table.kinds[j] is not Kind.INDEX))
     ways = {None: None, "date": DATES, "categorical": LABELS, "boolean": LABELS}
     return chosen, {j: ways.get(kind, NUMBERS) for j, kind in chosen.items()}
@@ -210,6 +211,10 @@ def gather(
         like = any_frame(dict.fromkeys(table.names(), ())) if is_file(table) else first.frame
         names, chosen = like.names, chosen or _in_frame(request, like)
         reservoir = _Reservoir([names[j] for j in chosen], most, rng)
+        if is_file(table):
+            from gaussmix.files.columns import joined_batches, settled
+
+            reservoir.join = joined_batches
         for frame, weights, _ in chain([first], parts):
             columns = list(map(frame.column, positions(reservoir.names, frame.names, len(frame.labels))))
             reservoir.add(columns, np.ones(frame.n_rows) if weights is None else weights)
@@ -219,8 +224,6 @@ def gather(
     sample = dict(zip(reservoir.names, reservoir.compact(), strict=True))
     is_read = is_file(table) or isinstance(table, Source)
     if is_file(table):
-        from gaussmix.files.columns import settled
-
         sample = {name: settled(table, cells) for name, cells in sample.items()}
     weights = reservoir.kept_weights()
     for note in (notes := list(table.notes if is_read else ())):

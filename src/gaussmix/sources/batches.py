@@ -16,7 +16,7 @@ from gaussmix.data.clues import may_be_identifier
 from gaussmix.data.dicts import is_dicts, is_one_row
 from gaussmix.data.frames import Frame, any_frame
 from gaussmix.data.levels import as_rows
-from gaussmix.data.vectors import as_arrow, expanded, joined
+from gaussmix.data.vectors import as_arrow, expanded
 from gaussmix.models.lazy import whole_rows, without_rows
 from gaussmix.sources.base import Source
 from gaussmix.sources.chunks import RereadSource, first_chunk
@@ -154,10 +154,10 @@ def in_memory(data: Any, schema: Schema) -> Any:
     if not is_paths(data):
         return data
     from gaussmix.data.arrow import pa
-    from gaussmix.files.columns import reading_for
+    from gaussmix.files.columns import joined_batches, reading_for
 
     with opened(data) as table:
         every = dict.fromkeys(range(len(table.kinds))) | reading_for(table, schema)
         frames = [part.frame for part in batches(table, reading=every)]
-    columns = (joined([frame.column(j) for frame in frames]) for j in range(len(frames[0].labels)))
+    columns = (joined_batches([frame.column(j) for frame in frames]) for j in range(len(frames[0].labels)))
     return pa.table([as_arrow(expanded(cells)) for cells in columns], frames[0].labels)

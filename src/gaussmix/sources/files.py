@@ -130,9 +130,10 @@ def as_source(
         places = RowPlaces(table, choice.weight)
         # The censored columns' highs are kept as columns before the table's first.
         uppers = [-1 - j for j in choice.censored]
-        for batch in table.batches(
-            (choice.candidates if table.n_rows is None else choice.columns()) + weight + list(beside)
-        ):
+        # The weights are kept as a column after its last, since theirs may be fitted too.
+        weights = [len(table.kinds)] * len(weight)
+        offered = choice.candidates if table.n_rows is None else choice.columns()
+        for batch in table.batches(list(dict.fromkeys([*offered, *weight, *beside]))):
             if not length:
                 choice.find_codes(batch)
             labelled = list(filter(choice.is_categorical, chosen := choice.columns()))
@@ -143,6 +144,8 @@ def as_source(
             if totals:
                 totals.see(batch, positions, rows)
             observed[positions] |= ~np.isnan(rows).all(axis=0)
+            batch.table.converted -= {*labelled, *beside}
+            positions = positions[: len(positions) - len(weight)] + weights
             if labelled:
                 codes = [numbering.see(batch, j, rows[:, -1] if weight else None) for j in labelled]
                 positions, rows = positions + labelled, np.column_stack([rows, *codes])
@@ -158,7 +161,7 @@ def as_source(
             raise ValueError(f"{table.label} has no rows under its header. Check the export that wrote it.")
         choice.drop_empty(np.flatnonzero(~observed).tolist())
         choice.drop_identifiers(lambda some: next(store.read(some)))
-        names, positions = choice.names(), choice.columns() + uppers + weight
+        names, positions = choice.names(), choice.columns() + uppers + weights
         levels = numbering.levels(positions)
 
         def read() -> Iterator[RowBlock]:
