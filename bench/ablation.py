@@ -2,6 +2,7 @@
 
 Each row makes one change, and fits the kind of table that the change is for. A fit is worse or better if it ends two
 nats from the default's, or 0.02 in adjusted Rand index where the classes are known. An unsound fit is the worse one.
+``search`` turns mechanisms off, and is in the manual. ``constants`` halves and doubles every number in turn.
 """
 
 import time
@@ -14,7 +15,22 @@ from common import QUICK, SHARED, Shape, overlapping, real_table
 from sklearn.metrics import adjusted_rand_score
 
 import gaussmix as gx
-from gaussmix.search import lines, moves, rare, starts, tuning
+from gaussmix.fitting.selection import tournament
+from gaussmix.search import (
+    doubling,
+    lines,
+    moves,
+    nested,
+    race,
+    rare,
+    sample,
+    scales,
+    shapes,
+    soundness,
+    starts,
+    steadying,
+    tuning,
+)
 
 
 def mixture(rng, d, k, apart=5.0, unlike=0.5):
@@ -123,8 +139,28 @@ def guided(rng):
             yield np.r_[rows, 1e4 * rng.normal(size=(8, 3))], k, {"tails": 4}
 
 
-def tuned(**values):
-    return patch.dict(vars(tuning), values)
+def selections(rng):
+    """The score is half the winner's BIC, with its sign turned."""
+    for name in "faithful", "iris", "diabetes", "watermelon", "mcycle", "penguins":
+        for seed in range(2):
+            yield real_table(name), None, {"seed": seed}
+    for d, k in (2, 3), (3, 5), (5, 4), (2, 7):
+        yield mixture(rng, d, k).sample(100 * k, seed=rng), None, {}
+
+
+def any_shape(rng):
+    """The suite's small sets without noise, and the labelled tables, on which plain Gaussians should be kept."""
+    for path in sorted((SHARED / "league/published/shapes").glob("*.npz")):
+        with np.load(path) as arrays:
+            if len(classes := arrays["y"]) <= 800 and classes.min() > 0:
+                yield arrays["X"].astype(float), int(classes.max()), {"shape": "any", "classes": classes}
+    yield from (
+        (rows, k, options | {"shape": "any"}) for rows, k, options in labelled(rng) if not options["seed"]
+    )
+
+
+def tuned(module=tuning, **values):
+    return patch.dict(vars(module), values)
 
 
 def without_start(space):
@@ -170,6 +206,30 @@ CHANGES = {
     "No starts from lines": (patch.object(lines.Lines, "starts", lambda *_: []), regressions),
     "No starts from labels or held values": (patch.object(starts.Starts, "_informed", lambda *_: []), guided),
     "No starts without wild rows": (patch.object(starts.Starts, "without_wild_rows", None), guided),
+    "No blur of common values": (tuned(scales, _SPIKE_ROWS=10**9), labelled),
+    "No check for thin components": (tuned(soundness, _THIN_OF_ALL=0.0), likeliest),
+    "No fine grids for rare clusters": (tuned(rare, _TIGHT=(2,)), rare_clusters),
+    "`select` with one start": (tuned(tournament, _STARTS=1), selections),
+    "`select` with one contender": (tuned(tournament, _CONTENDERS=1), selections),
+    "Valleys without finer fits": (tuned(shapes, _FINER=(1.0,) * 6), any_shape),
+    "Valleys whatever they gain": (tuned(shapes, _GAIN=-np.inf), any_shape),
+    "Valleys that fits disagree on": (tuned(shapes, _AGREEMENT=-1.0), any_shape),
+    "Valleys around stray rows": (tuned(shapes, _ENTROPY=0.0), any_shape),
+    "Valleys in few rows": (tuned(shapes, _FEWEST_ROWS=1), any_shape),
+}
+# The tables on which each module's numbers are tried. Those of ``tuning`` have rows of their own above.
+MODULES = {
+    doubling: very_many_rows,
+    nested: overlapping_rows,
+    race: many_clusters,
+    rare: rare_clusters,
+    sample: sampled,
+    scales: labelled,
+    shapes: any_shape,
+    soundness: real,
+    starts: guided,
+    steadying: labelled,
+    tournament: selections,
 }
 
 
@@ -179,6 +239,8 @@ def tables(kind):
 
 
 def score(rows, k, classes=None, **options):
+    if k is None:
+        return -gx.select(rows, threads=1, **options).best.bic / 2
     fit = gx.fit(rows, k, threads=1, **options)
     if classes is not None:
         return adjusted_rand_score(classes, fit.model.predict(rows))
@@ -191,20 +253,33 @@ def measure(kind):
     return np.array([score(rows, k, **options) for rows, k, options in cases]), time.process_time() - began
 
 
+by_default = cache(measure)
+
+
+def effect(change, kind):
+    before, usual = by_default(kind)
+    with change:
+        after, spent = measure(kind)
+    gains, mean = np.nan_to_num(after, nan=-1e9) - np.nan_to_num(before, nan=-1e9), np.nanmean(after - before)
+    least = 0.02 if (known := kind in (labelled, any_shape)) else 2
+    return {
+        "Tables": f"{len(gains)} {kind.__name__.replace('_', ' ')}",
+        "Worse": int(np.count_nonzero(gains < -least)),
+        "Better": int(np.count_nonzero(gains > least)),
+        "Mean change": f"{mean:+.3f} ARI" if known else f"{mean:+,.1f} nats",
+        "Time": f"{spent / usual:.1f}×",
+    }
+
+
 def search():
-    default = cache(measure)
     for name, (change, *kinds) in CHANGES.items():
-        for kind in kinds:
-            before, usual = default(kind)
-            with change:
-                after, spent = measure(kind)
-            gains = np.nan_to_num(after, nan=-1e9) - np.nan_to_num(before, nan=-1e9)
-            least, mean = 0.02 if kind is labelled else 2, np.nanmean(after - before)
-            yield {
-                "Change": name,
-                "Tables": f"{len(gains)} {kind.__name__.replace('_', ' ')}",
-                "Worse": int(np.count_nonzero(gains < -least)),
-                "Better": int(np.count_nonzero(gains > least)),
-                "Mean change": f"{mean:+.3f} ARI" if kind is labelled else f"{mean:+,.1f} nats",
-                "Time": f"{spent / usual:.1f}×",
-            }
+        yield from ({"Change": name} | effect(change, kind) for kind in kinds)
+
+
+def constants():
+    for module, kind in MODULES.items():
+        for name, value in list(vars(module).items()):
+            if name.isupper() and type(value) in (int, float):
+                for other in type(value)(value / 2), 2 * value:
+                    label = f"{module.__name__.rpartition('.')[2]}.{name}: {value:g} to {other:g}"
+                    yield {"Change": label} | effect(tuned(module, **{name: other}), kind)

@@ -1,4 +1,4 @@
-// Rows with cells that are known only to lie in intervals, as backends/intervals.py states the method. Lanes
+// Rows with cells that are known only to lie in intervals, as backends/reference.py states the method. Lanes
 // run across components. This stage takes such a row whole, with its gaps, and then acts as Gaps does: it
 // patches the row with its expected values, corrects its score, and adds its covariance to the scatter.
 #pragma once

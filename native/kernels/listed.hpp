@@ -60,11 +60,11 @@ struct Tables {
         offsets(arena.take<double>(model.k)) {}
 };
 
-struct Scratch {
+struct ListedWork {
   V* x;
   double* scores;
 
-  Scratch(const Model& model, Arena& arena)
+  ListedWork(const Model& model, Arena& arena)
       : x(arena.take<V>(divide_up(model.d, kWidth))),
         scores(arena.take<double>(model.k + kTogether + kWidth)) {}
 };
@@ -94,7 +94,7 @@ inline size_t plan(const Model& model, void* memory) {
 
 inline size_t scratch_bytes(const Model& model) {
   Arena arena{nullptr};
-  Scratch(model, arena);
+  ListedWork(model, arena);
   return arena.used;
 }
 
@@ -128,7 +128,7 @@ inline void accumulate(const Model& model, void* memory, const Rows& rows, const
                        Shortlists lists, void* scratch, double* sums) {
   Arena planned{memory}, arena{scratch};
   const Tables t(model, planned);
-  const Scratch own(model, arena);
+  const ListedWork own(model, arena);
   const size_t width = divide_up(model.d, kListedPadding) * kListedPadding;
   double *const counts = sums + 2 * model.k * width, *const totals = counts + model.k;
   for (size_t place = range.begin; place < range.end; ++place) {
