@@ -100,14 +100,12 @@ class Plan(NamedTuple):
     Attributes:
         turns: The most turns of moves.
         paid_turns: Those that the budget pays for. Any later one is brief.
-        patience: How many in a row may fail.
     """
 
     entrants: int
     rounds: list[Round]
     turns: int
     paid_turns: float
-    patience: int
 
 
 class Search:
@@ -154,8 +152,7 @@ class Search:
             for share, steps, tol in tuning.RACE[: -1 if width == 1 else None]
         ]
         turns = round(tuning.TURNS * effort**0.5) if 1 < k <= _MOST_MOVED else 0
-        patience = max(1, round((tuning.PATIENCE * k * effort) ** 0.5))
-        return Plan(entrants, rounds, turns, (affordable - entrants) / max(width, 2), patience)
+        return Plan(entrants, rounds, turns, (affordable - entrants) / max(width, 2))
 
     def started(self, plan: Plan) -> Ranking:
         # One pass sorts out the starts that there is no time for.
@@ -165,11 +162,11 @@ class Search:
     def moved(self, ranking: Ranking, plan: Plan, report: Report = silent) -> Ranking:
         """The few best, once moves have stopped improving on each table's leader."""
         problem, survey, count = self.problem, self.sample.source.survey, max(plan.rounds[0].keep, 2)
-        idle, leaders = np.zeros(len(self.sample.ranges), np.intp), ranking.best(1)
+        gained, leaders = np.ones(len(self.sample.ranges), bool), ranking.best(1)
         progress = _PROGRESS + _PROGRESS_A_ROW * np.ravel(survey.total)
         for turn in range(plan.turns):
             is_brief = turn >= plan.paid_turns
-            going = (idle < (1 if is_brief else plan.patience)) & (leaders.flaws < Flaw.FAILED)
+            going = gained & (leaders.flaws < Flaw.FAILED)
             if not going.any() or (is_brief and turn >= tuning.BRIEF_TURNS):
                 break
             report("searching", turn + 1, plan.turns + 1)
@@ -182,7 +179,7 @@ class Search:
             ranking = join([ranking, raced]).best(tuning.FINALISTS)
             earlier, leaders = leaders, ranking.best(1)
             gains = leaders.state.objective > earlier.state.objective + progress
-            idle = np.where(gains | (leaders.flaws < earlier.flaws), 0, idle + 1)
+            gained = gains | (leaders.flaws < earlier.flaws)
         return ranking.best(tuning.FINALISTS)
 
     def starts(self, sizes: Sequence[int], how_many: int) -> tuple[Moments, Ints]:

@@ -34,8 +34,6 @@ _WIDE, _TIGHT = (32, 8, 2), (2, 1, 0.7, 1 / 2, 1 / 8, 1 / 32, 1 / 128, 1 / 1024)
 _FEWEST_ROWS, _SURPRISE = 4, 14.0
 # Below this weight, a component may have taken several rare clusters, and its rows count among the least likely.
 _RARE_WEIGHT = 0.01
-# It has then at least so many times their variance in some column.
-_FAR_WIDER = 10.0
 # So many components are offered to a cell, which shows its worth at once. All rows then judge in a few steps.
 _SPARED, _ROUNDS, _ON_ALL_ROWS = 3, (Round(4, 3), Round(2, 9, 1e-5)), (Round(2, 3),)
 # A rare cluster takes a component only for so many nats, and one for each parameter.
@@ -70,7 +68,7 @@ def with_rare_clusters(search: Search, leader: State) -> State:
     for _ in range(min(problem.k - 1, tuning.RARE_CLUSTERS)):
         scanned = _with_unlikely_rows(sample, problem.source, leader.estimate)
         cells = _dense_cells(scanned, leader.estimate, problem.sample.scales.middle)
-        tried = zip((search, sharp, search), (*cells, _half_of_rare(scanned, leader.estimate)), strict=True)
+        tried = zip((search, sharp), cells, strict=True)
         rivals = (_rival(own, scanned, leader.estimate, cell) for own, cell in tried if cell)
         if (rival := next(filter(None, rivals), None)) is None:
             break
@@ -139,18 +137,6 @@ def _dense_cells(scanned: ArraySource, leader: Estimate, middle: Floats) -> list
 
     least_likely = logs.argpartition(count := min(_LEAST_LIKELY, len(logs) - 1))[:count]
     return [best_among(least_likely, _WIDE), best_among(np.arange(len(logs)), _TIGHT if d else ())]
-
-
-def _half_of_rare(scanned: ArraySource, leader: Estimate) -> _DenseCell | None:
-    """One end of the widest rare component, if that is far wider than the others."""
-    variances = pooled(leader.variances, leader.weights * (leader.weights >= _RARE_WEIGHT) + 1e-300)[0]
-    widths = (leader.weights[0, :, None] < _RARE_WEIGHT) * leader.variances[0] / variances
-    if widths.max(initial=0) < _FAR_WIDER:
-        return None
-    component, column = np.unravel_index(widths.argmax(), widths.shape)
-    own = scanned.backend.evaluate(scanned.rows, leader.components, labels=True).labels == component
-    members = np.flatnonzero(own & (scanned.rows.values[:, column] > leader.means[0, component, column]))
-    return _DenseCell(0.0, members, np.sqrt(variances[0])) if len(members) > 1 else None
 
 
 def _are_distinct(rows: Floats) -> bool:

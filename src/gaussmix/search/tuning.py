@@ -47,8 +47,8 @@ FINALISTS = 3
 
 # Under the steadied objective, moves gain only from so many components on, or so many pairs of them times columns.
 MOVED_FROM, MOVED_FROM_CONTRASTS = 5, 30
-# The most turns of moves. The root of this times k may fail in a row, since a turn tries only some components.
-TURNS, PATIENCE = 7, 0.2
+# The most turns of moves. The first that gains nothing is the last.
+TURNS = 7
 # This share of the moves are the most promising splits. The rest relocate a component at random.
 SPLITS = 0.5
 # So many turns are taken even past the budget. A move then goes on only if it is ahead from the first step.
