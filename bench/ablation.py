@@ -12,6 +12,8 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 from common import QUICK, SHARED, Shape, overlapping, real_table
+from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score
 
 import gaussmix as gx
@@ -149,7 +151,7 @@ def selections(rng):
 
 
 def any_shape(rng):
-    """The suite's small sets without noise, and the labelled tables, on which plain Gaussians should be kept."""
+    """The suite's small sets without noise, and labelled tables, on which plain Gaussians should be kept."""
     for path in sorted((SHARED / "league/published/shapes").glob("*.npz")):
         with np.load(path) as arrays:
             if len(classes := arrays["y"]) <= 800 and classes.min() > 0:
@@ -157,6 +159,11 @@ def any_shape(rng):
     yield from (
         (rows, k, options | {"shape": "any"}) for rows, k, options in labelled(rng) if not options["seed"]
     )
+    cancer, digits = load_breast_cancer(), load_digits()
+    for columns in [0, 1, 4], [20, 21, 27, 24], [3, 23, 7, 13, 26, 6]:
+        yield cancer.data[:, columns], 2, {"shape": "any", "classes": cancer.target}
+    for own in (np.isin(digits.target, pair) for pair in ((1, 7), (3, 8))):
+        yield PCA(5).fit_transform(digits.data[own]), 2, {"shape": "any", "classes": digits.target[own]}
 
 
 def tuned(module=tuning, **values):

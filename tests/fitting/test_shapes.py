@@ -169,3 +169,11 @@ def test_the_command_line(tmp_path, monkeypatch, capsys):
     assert ari(SIDES, found["cluster"]) == 1
     assert list(found.filter(like="probability_")) == ["probability_0", "probability_1"]
     assert "2 clusters in" in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def test_unreliable_valleys_do_not_replace_overlapping_classes():
+    from sklearn.datasets import load_breast_cancer
+
+    rows, classes = load_breast_cancer(return_X_y=True)
+    rows = rows[:, [3, 23, 7, 13, 26, 6]]
+    assert adjusted_rand_score(classes, gx.fit(rows, 2, shape="any").model.predict(rows)) > 0.6
