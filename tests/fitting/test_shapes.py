@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
-from sklearn.datasets import make_circles, make_moons
+from sklearn.datasets import load_breast_cancer, make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score as ari
 
 import gaussmix as gx
@@ -172,8 +172,6 @@ def test_the_command_line(tmp_path, monkeypatch, capsys):
 
 
 def test_unreliable_valleys_do_not_replace_overlapping_classes():
-    from sklearn.datasets import load_breast_cancer
-
     rows, classes = load_breast_cancer(return_X_y=True)
     rows = rows[:, [3, 23, 7, 13, 26, 6]]
-    assert adjusted_rand_score(classes, gx.fit(rows, 2, shape="any").model.predict(rows)) > 0.6
+    assert ari(classes, gx.fit(rows, 2, shape="any").model.predict(rows)) > 0.6

@@ -134,7 +134,7 @@ KINDS = {
     "array and list": lambda: (X, SITE.tolist()),
     "array with keys inside": lambda: (np.column_stack([X, SITE]), -1),
     "chunks": lambda: ([X[:100], X[100:]], SITE),
-    "dates": lambda: (X, np.datetime64("2020-01-01") + SITE),
+    "dates": lambda: (X, np.datetime64("2020-01-01") + SITE.astype("m8[D]")),
     "group by group": lambda: (FRAME.sort_values("site", kind="stable", ascending=False), "site"),
 }
 
