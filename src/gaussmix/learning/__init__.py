@@ -1,6 +1,6 @@
 """One model of a whole table: an average of mixtures, each fitted to its own view of the columns.
 
-``table`` turns users' data into numbers and back, ``members`` holds the mixtures and their fitting, and
+``sampling`` keeps a sample of the rows, ``members`` holds the mixtures and their fitting, and
 ``ensemble`` averages their answers, which ``model`` and ``conditional`` give in the table's own terms.
 """
 
