@@ -84,10 +84,11 @@ def nearest():
     # Not in turns, since starting Armadillo's process empties the caches.
     ours, theirs = (peers.in_turns(run, rounds=50, steps=100)[0] / 1000 for run in runs)
     yield beside(str(shape), ours, "Armadillo", theirs)
-    rows, means = clusters(shape := Shape(4096, 16 if QUICK else 256, 2))
-    runs = peers.gaussmix(rows, means, "full"), peers.gmmx(rows, means, "full")
-    ours, theirs = peers.in_turns(*runs, rounds=6, steps=8) / 1000
-    yield beside(str(shape), ours, "gmmx, in float32", theirs)
+    # On wide rows JAX now and then waits for ever, so it gets a capped process and several tries.
+    shapes = [Shape(4096, 16 if QUICK else 256, 2)]
+    tries = ([peers.measure(name, shapes, 0.3, 2)[0] for _ in range(4)] for name in ("gaussmix", "gmmx"))
+    ours, theirs = (min(one[0] for one in own if not isinstance(one, str)) / 1000 for own in tries)
+    yield beside(str(shapes[0]), ours, "gmmx, in float32", theirs)
 
 
 def sized(d, k, covariance="full"):

@@ -252,12 +252,12 @@ def needed_bytes(name, shape):
     return 8 * shape.n * (4 * shape.d + shape.k * (arrays + arrays_a_column * shape.d))
 
 
-def measure(name, shapes, *, budget=1.0, patience=7, environment=None, allowed=None):
+def measure(name, shapes, budget=1.0, patience=7):
     """For each shape, ``(milliseconds, log-likelihood)``, or the reason why there is none.
 
-    A step gets ``patience`` seconds. A shape gets ``allowed`` bytes, and is not tried if it plainly needs more memory.
+    A step gets ``patience`` seconds. A shape is not tried if it plainly needs more memory than is allowed.
     """
-    allowed, settings = allowed or allowed_bytes(), os.environ | KEEP_FREED_MEMORY | (environment or {})
+    allowed, settings = allowed_bytes(), os.environ | KEEP_FREED_MEMORY
     fitting, results = [shape for shape in shapes if needed_bytes(name, shape) <= allowed], []
     while len(results) < len(fitting):
         arguments = json.dumps([name, fitting[len(results) :], budget, patience, allowed])
