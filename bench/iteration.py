@@ -85,10 +85,11 @@ def nearest():
     ours, theirs = (peers.in_turns(run, rounds=50, steps=100)[0] / 1000 for run in runs)
     yield beside(str(shape), ours, "Armadillo", theirs)
     # On wide rows JAX now and then waits for ever, so it gets a capped process and several tries.
-    shapes = [Shape(4096, 16 if QUICK else 256, 2)]
-    tries = ([peers.measure(name, shapes, 0.3, 2)[0] for _ in range(4)] for name in ("gaussmix", "gmmx"))
-    ours, theirs = (min(one[0] for one in own if not isinstance(one, str)) / 1000 for own in tries)
-    yield beside(str(shapes[0]), ours, "gmmx, in float32", theirs)
+    shape = Shape(4096, 16 if QUICK else 256, 2)
+    tries = [peers.measure("gmmx", [shape], 0.3, 2)[0] for _ in range(4)]
+    theirs = np.median([one[0] for one in tries if not isinstance(one, str)])
+    (ours,) = peers.in_turns(peers.gaussmix(*clusters(shape), "full"), rounds=6, steps=8)
+    yield beside(str(shape), ours / 1000, "gmmx, in float32", theirs / 1000)
 
 
 def sized(d, k, covariance="full"):
