@@ -49,6 +49,8 @@ class _Collapse(NamedTuple):
 def steadied(final: FinalRuns, winners: State) -> Runs:
     """Blur only the columns that have collapsed, which distorts least, unless the clusters then slide away."""
     sample, runs = final.problem.sample, _settled(final, winners, 0.0)
+    if not sample.scales.blur.any():
+        return runs  # with nothing to blur, a second try would repeat the first
     positions, owners = sample.members()
     moved = sample.labels(runs.state.estimate.components) != sample.labels(winners.estimate.components)
     slid = np.bincount(owners, moved[positions]) > (1 - _SAME_CLUSTERS) * np.bincount(owners)
