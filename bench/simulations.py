@@ -132,9 +132,8 @@ def coverage(setting, *arguments):
 
 def errors():
     """For the weights, the means and the variances."""
-    settings = [(300, 2, 5), (500, 2, 3), (500, 1, 2.5), (500, 4, 2.5), (500, 2, 2), (600, 2, 3)]
-    for n, d, apart in settings:
-        weighted = n == 600
+    plain = (300, 2, 5), (500, 2, 3), (500, 1, 2.5), (500, 4, 2.5), (500, 2, 2)
+    for n, d, apart, weighted in [*((*own, False) for own in plain), (600, 2, 3, True)]:
         yield {
             "Rows × columns": f"{n} × {d}" + ", sampling weights" * weighted,
             "Apart, in sd": f"{apart}",

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gaussmix._types import Floats, Rows
+from gaussmix._types import Floats, Ints, Rows
 from gaussmix.errors import InputWarning, Note, warn
 
 # These compare equal to native byte order only.
@@ -190,3 +190,10 @@ def _share_partitions(option: Any, data: Any) -> bool:
 
 def _only_numbers_rows(index: Any) -> bool:
     return index.dtype.kind in "iu" and bool((index == np.arange(len(index))).all())
+
+
+def first_values(rows: Floats) -> Ints:
+    """For each column that has gaps, the first row with a value in it. A part that keeps these can fit every column."""
+    gaps = np.isnan(rows)
+    places: Ints = gaps.argmin(axis=0)[gaps.any(axis=0)]
+    return places

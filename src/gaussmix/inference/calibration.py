@@ -15,6 +15,7 @@ from scipy.special import ndtr, ndtri
 
 from gaussmix._types import Floats, Rows
 from gaussmix.data import RowBlock
+from gaussmix.data.arrays import first_values
 from gaussmix.engine.rules.families import Family
 from gaussmix.inference.reopening import scaled
 from gaussmix.models import Conditional, Mixture
@@ -95,8 +96,7 @@ def _unseen(fit: FitRecord, rows: RowBlock, rng: np.random.Generator) -> Iterato
     settings = replace(fit._settings, effort=fit._settings.effort / tuning.FOLDS)
     original = settings.prior.model if settings.prior else None
     folds = np.arange(len(rows)) % tuning.FOLDS
-    # A column keeps its first value out of the folds, so that each of them can fit it.
-    folds[(gaps := np.isnan(rows.values)).argmin(axis=0)[gaps.any(axis=0)]] = -1
+    folds[first_values(rows.values)] = -1  # no fold holds these out
     for fold in range(min(tuning.FOLDS, math.ceil(_ENOUGH_ROWS * tuning.FOLDS / len(rows)))):
         if not 0 < np.count_nonzero(folds == fold) <= len(rows) - (k if original is None else 1):
             continue

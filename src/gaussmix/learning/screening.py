@@ -9,6 +9,7 @@ from scipy.special import ndtri
 from gaussmix._types import Floats, Ints, Mask
 from gaussmix.backends.native import NativeBackend
 from gaussmix.data import Column
+from gaussmix.data.arrays import first_values
 from gaussmix.data.clues import FEWEST_ROWS
 from gaussmix.engine.batch import Estimate
 from gaussmix.learning.ensemble import Ensemble
@@ -69,8 +70,7 @@ def _off_the_pattern(
     numeric = [j for j, column in enumerate(columns) if not column.levels]
     if not numeric or len(columns) < 2 or n < _ROWS_A_COMPONENT:
         return wild
-    # Each column's first value comes along, however rare values are.
-    fitted = np.union1d(np.arange(min(n, _MOST_FITTED)), (~np.isnan(rows)).argmax(axis=0))
+    fitted = np.union1d(np.arange(min(n, _MOST_FITTED)), first_values(rows))
     view = plain_view(columns, rows[fitted], rng, ValueCounts.log_if_skewed)
     d, handful, trimmed = len(view.owners), _handful(n), _handful(len(fitted))
     if not (k := min(n // (_ROWS_A_COMPONENT + _ROWS_A_COORDINATE * d), _MOST_COMPONENTS) or n > 10 * d):

@@ -95,6 +95,10 @@ class Network:
         heights = [t.heights if t.kind == "line" else t.knots for t in self.terms]
         return np.array(table, float), np.concatenate([t.knots for t in self.terms]), np.concatenate(heights)
 
+    def hide(self, values: Singles, lacking: Mask) -> None:
+        """Clear the (n, slots) values of the (n, columns) cells that are ``lacking``. The constant stays."""
+        values[:, 1:][lacking[:, self.column_of_slot[1:]]] = 0
+
     def features(self, rows: Floats) -> Features:
         shape = len(rows), len(self.term_of_slot)
         places, values = np.empty(shape, np.int32), np.empty(shape, np.float32)
@@ -189,7 +193,7 @@ class Tuned:
 
     def forecast(self, column: Column, rows: Floats, flare: float) -> Forecast | LevelForecast:
         features = self.network.features(rows)
-        features.values[:, 1:][self._lacking(rows)[:, self.network.column_of_slot[1:]]] = 0
+        self.network.hide(features.values, self._lacking(rows))
         return averaged(self.members, column, features, self.width, flare * (1 - _OWN_TAILS * self.share))
 
     def kept(self, rows: Floats) -> Floats:

@@ -179,7 +179,7 @@ class _Adam:
         """A copy of each row, without the cells that are ``lacking``."""
         places, values, *_ = self.features
         reduced = values.copy()
-        reduced[:, 1:][lacking[:, self.network.column_of_slot[1:]]] = 0
+        self.network.hide(reduced, lacking)
         self.features = self.features._replace(places=np.r_[places, places], values=np.r_[values, reduced])
 
     def _start(self, rng: np.random.Generator) -> Singles:

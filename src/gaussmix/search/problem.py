@@ -312,6 +312,10 @@ class Problem:
         )
         return self._with_extras(Steadied(plain, self.steadying(pull)), rough=True)
 
+    def blurred_rule(self) -> Rule:
+        """The search's blur without its pulls."""
+        return self.rule(Steadying(self.sample.usual_steadying.blur), rough=True)
+
     def without_ties(self, state: State, steadying: Steadying | None = None) -> Floats:
         """Each model's log-likelihood of blurred rows, to which tied values add nothing. ``state`` is rescored."""
         scales, moments = self.sample.scales, state.moments
@@ -321,8 +325,7 @@ class Problem:
         if steadying is not None:
             moments = moments._replace(covs=state.estimate.covs.copy())
             moments.form.diagonals(moments.covs)[...] -= steadying.blur
-        rule = self.rule(Steadying(self.sample.usual_steadying.blur), rough=True)
-        blurred = expect(self.source, rule.update(moments, state.estimate.memory)).loglik
+        blurred = expect(self.source, self.blurred_rule().update(moments, state.estimate.memory)).loglik
         return np.where(matters & np.isfinite(blurred), blurred, state.loglik)
 
     def rescored(self, state: State) -> State:

@@ -13,7 +13,6 @@ from gaussmix._types import Floats, Ints, Mask
 from gaussmix.engine.batch import Estimate, join, overwrite, pick
 from gaussmix.engine.loop import Outcome, RemainingGain, State, run
 from gaussmix.engine.rule import Rule
-from gaussmix.engine.rules.steady import Steadying
 from gaussmix.progress import Report, silent
 from gaussmix.search import tuning
 from gaussmix.search.moves import Moves
@@ -128,8 +127,7 @@ class Search:
     def blurred(problem: Problem) -> Search:
         """Under the likelihood of blurred rows, which rewards tight clusters but not tied values."""
         least = None if problem.check.least is None else problem.sample.scales.blur / 2
-        rule = problem.rule(Steadying(problem.sample.usual_steadying.blur), rough=True)
-        return Search(problem, rule, replace(problem.check, least=least))
+        return Search(problem, problem.blurred_rule(), replace(problem.check, least=least))
 
     @staticmethod
     def steadied(problem: Problem) -> Search:

@@ -11,6 +11,7 @@ import numpy as np
 
 from gaussmix._types import Floats, Ints
 from gaussmix.covariance import Form
+from gaussmix.data.arrays import first_values
 from gaussmix.engine.batch import Estimate, overwrite, pick
 from gaussmix.engine.loop import ONE_COMPONENT, RemainingGain, State, expect, run
 from gaussmix.engine.rules.families import Family
@@ -301,9 +302,8 @@ def _folds(problem: Problem, sample: Sample) -> Floats:
         raise ValueError(
             f"Cross-validation needs {2 * FOLDS} rows, and there are {n:.0f}. Use another criterion."
         )
-    # A column with gaps keeps its first value out of the folds, so that each of them can fit it.
-    gaps, dealt = np.isnan(sample.rows), counts.copy()
-    dealt[gaps.argmin(axis=0)[gaps.any(axis=0)]] -= 1
+    dealt = counts.copy()
+    dealt[first_values(sample.rows)] -= 1  # no fold holds these out
     held = np.eye(FOLDS)[rng.permutation(len(counts)) % FOLDS] * (dealt == 1)[:, None]
     held[dealt > 1] = rng.multinomial(dealt[dealt > 1], np.full(FOLDS, 1 / FOLDS))
     folds: Floats = held.T / counts * weights

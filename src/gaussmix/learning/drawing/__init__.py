@@ -14,6 +14,7 @@ import numpy as np
 from gaussmix._types import Floats, Ints
 from gaussmix.backends.threads import in_parallel
 from gaussmix.data import Column
+from gaussmix.data.arrays import first_values
 from gaussmix.data.clues import ENOUGH_ROWS, FEWEST_ROWS
 from gaussmix.learning.drawing.features import (
     EMPTY,
@@ -172,11 +173,8 @@ def grown(
         values = d <= _MOST_COLUMNS and (len(rows) >= _FEWEST_ROWS or any(map(_spans_many_decades, rows.T)))
     if not (values or lacking.any()):
         return []
-    # Each column's first value comes along, however rare values are.
-    used = np.union1d(
-        np.arange(len(rows))[: round(lift * max(_ROWS_OF_A_WIDE_TABLE, _MOST_WORK / d**2))],
-        (~np.isnan(rows)).argmax(axis=0),
-    )
+    most = round(lift * max(_ROWS_OF_A_WIDE_TABLE, _MOST_WORK / d**2))
+    used = np.union1d(np.arange(min(len(rows), most)), first_values(rows))
     rows, states, weights = np.asfortranarray(rows[used]), states[used], weights[used]
     # Columns of many values follow from those of few.
     sizes = [len(np.unique(x[~np.isnan(x)])) for x in rows.T]
